@@ -1,0 +1,65 @@
+# make demo       set up, build, and write examples/demo.h5 on RANKS ranks
+# make test       set up, build, and run every test that this machine can
+# make test-gpu   pack the GPU tests for a machine without Rust, and run them if this one has a GPU
+# make lint       formatting, clippy, ruff and mypy
+
+RANKS ?= 4
+MPIRUN ?= mpirun
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+EMULATOR := $(TARGET)/emulator/libcuda.so
+
+# What set-up fetched comes after what the machine has.
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+PYTHON := .tools/bin/python
+
+# Open MPI otherwise refuses root, as in a container, and more ranks than cores.
+demo: export OMPI_ALLOW_RUN_AS_ROOT := 1
+demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
+demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
+demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
+
+.PHONY: build setup setup-test demo test test-gpu lint emulator clean
+
+build: setup
+	cargo build --release --locked
+
+setup:
+	@scripts/setup.sh
+
+setup-test:
+	@scripts/setup.sh test
+
+demo: build
+	env $(MPIRUN) -n $(RANKS) $(TARGET)/release/gpuwrite examples/demo.toml
+
+test: setup-test $(EMULATOR)
+	cargo test --release --locked
+	cargo build --release --locked --bins --examples
+	$(PYTHON) -m pytest
+
+test-gpu: setup-test
+	$(PYTHON) scripts/pack_gpu_tests.py $(TARGET)/gpu-tests
+	@if nvidia-smi -L >/dev/null 2>&1; then PYTHON=$(CURDIR)/$(PYTHON) $(TARGET)/gpu-tests/run; else \
+	    echo "GPU tests SKIPPED: no GPU here. Copy $(TARGET)/gpu-tests to a machine with one, and start its ./run"; fi
+
+# Clippy needs the kernels to exist, but for one architecture only.
+lint: setup-test
+	cargo fmt --check
+	CUDAARCHS=80 cargo clippy --release --locked --all-targets -- -D warnings
+	NVCC= cargo clippy --release --locked --no-default-features -- -D warnings
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+emulator: $(EMULATOR)
+
+# A GPU faults on a misaligned access, so the emulator traps on one too.
+$(EMULATOR): $(wildcard kernels/* tests/emulator/*)
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 -O2 -g -shared -fPIC -fvisibility=hidden -Wall -Wno-unknown-pragmas -U_FORTIFY_SOURCE \
+	    -fno-strict-aliasing -ffp-contract=off -fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error \
+	    -Ikernels tests/emulator/*.cpp -Wl,-soname,libcuda.so -o $@.$$$$ && mv $@.$$$$ $@
+
+clean:
+	cargo clean
+	rm -rf .tools .cargo examples/demo.h5

@@ -1,0 +1,191 @@
+// Gather: reads a chunk's elements, in the chunk's own order, from wherever they lie in the
+// caller's array, and supplies the fill value where the chunk reaches past the array.
+#pragma once
+#include "warp.cuh"
+
+namespace gw {
+
+// A warp takes a piece of 1024 elements at a time, and the block's warps take a round of pieces.
+constexpr u32 PIECE = 1024;
+constexpr u32 ROUND = PIECE * WARPS;
+
+template <int W> struct ElementOf;
+template <> struct ElementOf<1> { using type = u8; };
+template <> struct ElementOf<2> { using type = u16; };
+template <> struct ElementOf<4> { using type = u32; };
+template <> struct ElementOf<8> { using type = unsigned long long; };
+
+// Four consecutive elements of W bytes, which is what one lane loads at a time.
+template <int W>
+struct Quad {
+    using Element = typename ElementOf<W>::type;
+    static constexpr u32 ALIGNMENT = W < 4 ? 4 * W : 16;
+
+    u32 word[W];
+
+    __device__ __forceinline__ void load_aligned(u64 address) {
+        if constexpr (W == 1) {
+            word[0] = __ldg(array_at<const u32>(address));
+        } else if constexpr (W == 2) {
+            const uint2 v = __ldg(array_at<const uint2>(address));
+            word[0] = v.x, word[1] = v.y;
+        } else {
+#pragma unroll
+            for (int i = 0; i < W; i += 4) {
+                const uint4 v = __ldg(array_at<const uint4>(address) + i / 4);
+                word[i] = v.x, word[i + 1] = v.y, word[i + 2] = v.z, word[i + 3] = v.w;
+            }
+        }
+    }
+
+    // Moves the elements down by one place and puts `element` last.
+    __device__ __forceinline__ void push(Element element) {
+        if constexpr (W < 4) {
+#pragma unroll
+            for (int i = 0; i < W; i++)
+                word[i] = __funnelshift_r(word[i], i + 1 < W ? word[(i + 1) % W] : element, 8 * W);
+        } else {
+#pragma unroll
+            for (int i = 0; i < W; i++)
+                word[i] = i < 3 * W / 4 ? word[(i + W / 4) % W]
+                                        : u32(u64(element) >> 32 * (i % (W / 4)));
+        }
+    }
+};
+
+// One block's work: the same GW_SEGMENT_BYTES elements of W planes, so W segments.
+template <int W>
+class Tile {
+    using Element = typename Quad<W>::Element;
+
+    const GwGeometry* geometry;
+    u64 origin;
+    u32 dense;
+    u32 chunk_elements;
+    u32 tiles_per_chunk;
+    u64 first_segment;
+
+public:
+    u32 chunk;
+    u32 first;        // element of the chunk
+    u32 elements;     // in this tile
+    u32 first_plane;  // 8 in the second half of 16-byte elements, otherwise 0
+    u64 fill;
+
+    __device__ __forceinline__ Tile(const GwBatch& batch, u32 block) {
+        const bool halved = W == GW_MAX_PLANES && batch.element_bytes > GW_MAX_PLANES;
+        const u32 tile = halved ? block / 2 : block;
+        first_plane = halved ? block % 2 * GW_MAX_PLANES : 0;
+        tiles_per_chunk = batch.tiles_per_chunk;
+        chunk_elements = batch.chunk_elements;
+        chunk = tile / tiles_per_chunk;
+        const u32 tile_in_chunk = tile - chunk * tiles_per_chunk;
+        first = tile_in_chunk * GW_SEGMENT_BYTES;
+        elements = min(chunk_elements - first, u32(GW_SEGMENT_BYTES));
+        first_segment =
+            (u64(chunk) * batch.element_bytes + first_plane) * tiles_per_chunk + tile_in_chunk;
+        fill = first_plane ? batch.fill[1] : batch.fill[0];
+
+        const GwChunk source = array_at<const GwChunk>(batch.chunks_dev)[chunk];
+        geometry = array_at<const GwGeometry>(batch.geometries_dev) + source.geometry;
+        origin = source.origin_dev + first_plane;
+        dense = source.dense;
+    }
+
+    // The batch-wide index of the segment that one of this tile's planes makes.
+    __device__ __forceinline__ u64 segment(u32 plane) const {
+        return first_segment + plane * tiles_per_chunk;
+    }
+
+    // How many elements the piece at `start` holds.
+    __device__ __forceinline__ u32 piece_elements(u32 start) const {
+        return start < elements ? min(elements - start, PIECE) : 0;
+    }
+
+    // Asks for the round at `start`, so that it arrives while the block does other things.
+    __device__ __forceinline__ void prefetch_round(u32 start) const {
+        if (start >= elements || first + start + ROUND > dense) return;
+        const u8* round = array_at<const u8>(origin) + u64(first + start) * W;
+#pragma unroll
+        for (u32 line = 0; line < ROUND * W / 128; line += GW_BLOCK_THREADS)
+            if (line + threadIdx.x < ROUND * W / 128) prefetch(round + (line + threadIdx.x) * 128);
+    }
+
+    // Loads N quads, `spacing` elements apart, from element `start` of the tile on. `end` bounds
+    // what any lane of the warp asks for. Elements past the end of the chunk read as zero.
+    template <int N>
+    __device__ __forceinline__ void load(Quad<W> (&quads)[N], u32 start, u32 spacing,
+                                         u32 end) const {
+        if (first + end <= dense) {
+            const u64 address = origin + u64(first + start) * W;
+#pragma unroll
+            for (int i = 0; i < N; i++) quads[i].load_aligned(address + i * spacing * W);
+        } else {
+            load_strided(quads, first + start, spacing);
+        }
+    }
+
+private:
+    // Splits off the coordinate along `axis`, leaving in `index` what the slower axes share.
+    GW_DEVICE u32 take_coordinate(u32& index, const GwAxis& axis) {
+        const u64 low = __umulhi(index, u32(axis.reciprocal));
+        const u32 quotient = (u64(index) * u32(axis.reciprocal >> 32) + low) >> 32;
+        const u32 coordinate = index - quotient * axis.length;
+        index = quotient;
+        return coordinate;
+    }
+
+    // Finds N runs of `run` elements. Bit i of the result is set if run i lies in the array and
+    // within one row, and then `address[i]` is its first element.
+    template <int N>
+    __device__ __forceinline__ u32 locate(u64 (&address)[N], u32 start, u32 spacing,
+                                          u32 run) const {
+        u32 index[N], found = low_bits(N);
+#pragma unroll
+        for (int i = 0; i < N; i++) index[i] = start + i * spacing, address[i] = origin;
+#pragma unroll 1
+        for (u32 d = 0, ndim = geometry->ndim; d < ndim; d++, run = 1) {
+            const GwAxis axis = geometry->axes[d];
+#pragma unroll
+            for (int i = 0; i < N; i++) {
+                // The slowest axis takes what is left, so an index past the chunk is not found.
+                const u32 at = d + 1 < ndim ? take_coordinate(index[i], axis) : index[i];
+                if (at + run > axis.present) found &= ~(1u << i);
+                address[i] += at * axis.stride;
+            }
+        }
+        return found;
+    }
+
+    template <int N>
+    __device__ __forceinline__ void load_strided(Quad<W> (&quads)[N], u32 start,
+                                                 u32 spacing) const {
+        u64 address[N];
+        const u32 found = locate(address, start, spacing, 4);
+        const int64_t stride = geometry->axes[0].stride;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            quads[i] = {};
+            if (!(found >> i & 1)) {
+                // The quad crosses the end of a row or the array's edge.
+#pragma unroll 1
+                for (u32 e = 0; e < 4; e++) quads[i].push(load_element(start + i * spacing + e));
+            } else if (stride == W && address[i] % Quad<W>::ALIGNMENT == 0) {
+                quads[i].load_aligned(address[i]);
+            } else {
+#pragma unroll
+                for (int e = 0; e < 4; e++)
+                    quads[i].push(__ldg(array_at<const Element>(address[i] + e * stride)));
+            }
+        }
+    }
+
+    __device__ __forceinline__ Element load_element(u32 index) const {
+        if (index >= chunk_elements) return 0;
+        u64 address[1];
+        return locate(address, index, 0, 1) ? __ldg(array_at<const Element>(address[0]))
+                                            : Element(fill);
+    }
+};
+
+}  // namespace gw

@@ -1,0 +1,143 @@
+// Histogram: guesses from a sample which planes are worth coding, and counts their tokens.
+#pragma once
+#include "tokens.cuh"
+
+namespace gw {
+
+// Sets of a tile's planes, one bit each.
+struct PlaneChoice {
+    u32 counted;   // not obviously noise
+    u32 searched;  // counted, and likely to have runs
+};
+
+// Counts 1024 elements spread over the tile, and leaves `counts` clear again. A wrong guess costs
+// some ratio, never a value: a plane that is not counted is stored as it is.
+template <int W>
+GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
+                                    u32 (&verdicts)[W]) {
+    constexpr u32 QUADS = 2, SAMPLED = 4 * QUADS * GW_BLOCK_THREADS;
+    constexpr u32 EQUAL_QUADS = NO_SYMBOL;
+    const u32 lane = lane_id();
+
+    if (tile.elements < 4 * SAMPLED) {
+        counts.clear();
+        __syncthreads();
+        return {low_bits(W), low_bits(W)};
+    }
+
+    // Each thread samples its own stretch, at a place that varies so that no one column is chosen.
+    const u32 places = tile.elements / SAMPLED;
+    const u32 place = threadIdx.x * places + __umulhi(threadIdx.x * 0x9e3779b9u, places);
+    Quad<W> quads[QUADS];
+    tile.load(quads, place * 4 * QUADS, 4, tile.elements);
+    counts.clear();
+    __syncthreads();
+#pragma unroll
+    for (u32 i = 0; i < QUADS; i++) {
+        u32 planes[W];
+        split_planes(quads[i], planes);
+#pragma unroll
+        for (u32 p = 0; p < W; p++) {
+#pragma unroll
+            for (u32 byte = 0; byte < 4; byte++) atomicAdd(&counts.literal(p, planes[p], byte), 1);
+            const bool equal = planes[p] == __byte_perm(planes[p], 0, 0x0000);
+            atomicAdd(&counts.slot[p][equal ? EQUAL_QUADS : END_OF_BLOCK], 1);
+        }
+    }
+    __syncthreads();
+
+    for (u32 p = warp_id(); p < W; p += WARPS) {
+        uint4* units = reinterpret_cast<uint4*>(counts.slot[p]);
+        const uint4 a = units[lane], b = units[32 + lane];
+        const u32 equal_quads = counts.slot[p][EQUAL_QUADS];
+        const u32 squares = warp_sum(a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w + b.x * b.x +
+                                     b.y * b.y + b.z * b.z + b.w * b.w);
+        __syncwarp();
+        units[lane] = units[32 + lane] = {};
+        counts.slot[p][END_OF_BLOCK + lane] = 0;
+
+        // Uniform bytes give this many equal pairs; 12% more is five standard deviations.
+        constexpr u32 CHANCE_PAIRS = SAMPLED * (SAMPLED - 1) / 256;
+        const bool skewed = squares > SAMPLED + CHANCE_PAIRS * 112 / 100;
+        // Runs that are no more frequent than chance makes them are cheaper as literals.
+        const float collision = squares * (1.0f / (SAMPLED * SAMPLED));
+        const float by_chance = SAMPLED / 4 * collision * collision * collision;
+        const bool runs = collision > 0.25f || equal_quads > 1.5f + 4 * by_chance;
+        if (lane == 0) verdicts[p] = runs ? 2 : skewed ? 1 : 0;
+    }
+    __syncthreads();
+    const u32 verdict = lane < W ? verdicts[lane] : 0;
+    return {__ballot_sync(ALL, verdict >= 1), __ballot_sync(ALL, verdict == 2)};
+}
+
+template <int W>
+GW_DEVICE void count_word(PlaneTables<W>& counts, u32 plane, u32 word) {
+#pragma unroll
+    for (u32 byte = 0; byte < 4; byte++) atomicAdd(&counts.literal(plane, word, byte), 1);
+}
+
+// Counts the tokens of one plane of a piece of `elements`.
+template <int W>
+GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip, u32 elements,
+                           bool search) {
+    u32* slot = counts.slot[plane];
+    const u32 lane = lane_id();
+
+    if (search && elements == PIECE && is_constant(strip)) {
+        const u32 symbol = lane < LONGEST_MATCHES    ? SYMBOLS - 1
+                           : lane == LONGEST_MATCHES ? symbol_of_length(REST_MATCH)
+                           : lane == 31              ? strip.word[0] & 0xff
+                                                     : NO_SYMBOL;
+        atomicAdd(&slot[symbol], 1);
+        return;
+    }
+
+    const u32 present = present_bytes(elements);
+    const u32 matched = search ? matched_bytes(strip, present) : 0;
+    const u32 literals = present & ~matched;
+    if (__all_sync(ALL, literals == ALL)) {
+#pragma unroll
+        for (u32 i = 0; i < 8; i++) count_word(counts, plane, strip.word[i]);
+        return;
+    }
+
+    // Counting the other bytes in a spare slot is faster than branching round them.
+#pragma unroll
+    for (u32 i = 0; i < 32; i++) {
+        u32* literal = &counts.literal(plane, strip.word[i / 4], i % 4);
+        atomicAdd(literals >> i & 1 ? literal : &counts.slot[0][NO_SYMBOL], 1);
+    }
+    const Matches matches = join_matches(matched);
+    atomicAdd(&slot[matches.last_length ? symbol_of_length(matches.last_length) : NO_SYMBOL], 1);
+    for (u32 left = matches.inner; left != 0;) {
+        const u32 later = left & ((left | (left - 1)) + 1);
+        atomicAdd(&slot[SHORT_MATCH + __popc(left ^ later)], 1);
+        left = later;
+    }
+    __syncwarp();
+}
+
+// Symbol 32 * row + lane is row `row` of a lane's array.
+constexpr int SYMBOL_ROWS = 9;
+
+// Reads a finished histogram into a warp's registers.
+GW_DEVICE void read_counts(u32* slot, u32 (&count)[SYMBOL_ROWS]) {
+    const u32 lane = lane_id();
+    if (lane >= MIN_MATCH) atomicAdd(&slot[symbol_of_length(lane)], slot[SHORT_MATCH + lane]);
+    __syncwarp();
+#pragma unroll
+    for (int row = 0; row < SYMBOL_ROWS; row++) {
+        const u32 symbol = 32 * row + lane;
+        count[row] = symbol == END_OF_BLOCK ? 1 : symbol < SYMBOLS ? slot[symbol] : 0;
+    }
+}
+
+// Matches only repeat literals, so a segment holds nothing but `byte` if no other literal occurs.
+GW_DEVICE bool holds_only(const u32 (&count)[SYMBOL_ROWS], u32 byte) {
+    u32 others = 0;
+#pragma unroll
+    for (u32 row = 0; row < 8; row++) others |= 32 * row + lane_id() == byte ? 0 : count[row];
+    return __all_sync(ALL, others == 0);
+}
+
+}  // namespace gw

@@ -1,0 +1,48 @@
+// The entry points. A batch of chunks is encoded by four launches:
+//
+//   gw_measure_W   gather > shuffle > tokens > histogram > code, and adler     (measure.cuh)
+//   gw_size        each chunk's segment offsets, size and checksum             (scan.cuh)
+//   gw_place       each chunk's offset in the output                           (scan.cuh)
+//   gw_pack_W      gather > shuffle > tokens > bits, and framing               (pack.cuh)
+//
+// The words used throughout, from large to small:
+//
+//   plane     byte p of every element of a chunk; HDF5's shuffle stores the planes in turn
+//   tile      32768 elements of a chunk: one block's work. W is the number of its planes
+//   segment   one plane of a tile: one deflate block, independent of all others
+//   piece     1024 elements of a tile: what a warp takes at a time
+//   strip     32 bytes of one plane of a piece: what a lane takes
+//   unit      16 bytes of the output
+#include "copy.cuh"
+#include "field.h"
+#include "measure.cuh"
+#include "pack.cuh"
+#include "scan.cuh"
+
+// The second figure is the blocks wanted on a multiprocessor, which caps the registers.
+#define GW_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(GW_BLOCK_THREADS, blocks)
+
+GW_KERNEL(8) gw_measure_1(const GwBatch batch) { gw::measure_tile<1>(batch); }
+GW_KERNEL(8) gw_measure_2(const GwBatch batch) { gw::measure_tile<2>(batch); }
+GW_KERNEL(8) gw_measure_4(const GwBatch batch) { gw::measure_tile<4>(batch); }
+GW_KERNEL(5) gw_measure_8(const GwBatch batch) { gw::measure_tile<8>(batch); }
+
+GW_KERNEL(1) gw_size(const GwBatch batch) { gw::size_chunks(batch); }
+GW_KERNEL(1) gw_place(const GwBatch batch) { gw::place_chunks(batch); }
+
+GW_KERNEL(6) gw_pack_1(const GwBatch batch) { gw::pack_tile<1>(batch); }
+GW_KERNEL(6) gw_pack_2(const GwBatch batch) { gw::pack_tile<2>(batch); }
+GW_KERNEL(6) gw_pack_4(const GwBatch batch) { gw::pack_tile<4>(batch); }
+GW_KERNEL(5) gw_pack_8(const GwBatch batch) { gw::pack_tile<8>(batch); }
+
+GW_KERNEL(1) gw_copy(const GwCopy* copies_dev, uint32_t blocks_each) {
+    gw::copy_boxes(copies_dev, blocks_each);
+}
+
+GW_KERNEL(1) gw_find_values(const GwBatch batch, uint64_t pitch, uint32_t blocks_each) {
+    gw::find_values(batch, pitch, blocks_each);
+}
+
+GW_KERNEL(1) gw_generate(const __grid_constant__ GwField field, void* out_dev) {
+    gw::generate_run<GW_FIELD_RUN>(field, out_dev, uint64_t(blockIdx.x) * GW_BLOCK_THREADS + threadIdx.x);
+}

@@ -1,0 +1,90 @@
+// The first pass: reads a tile, and leaves each of its segments' code and exact size, and the
+// tile's share of the checksum. Nothing is encoded yet.
+#pragma once
+#include "adler.cuh"
+#include "code.cuh"
+
+namespace gw {
+
+template <int W>
+struct MeasureShared {
+    PlaneTables<W> counts;
+    union {
+        PlaneBuffer planes[W];
+        CodeScratch scratch;
+    } of_warp[WARPS];
+    u32 verdicts[W];
+};
+
+// Counts one piece of every chosen plane, and adds it to the checksum.
+template <int W>
+GW_DEVICE void measure_piece(const Tile<W>& tile, u32 start, PlaneChoice choice,
+                             PlaneTables<W>& counts, PlaneBuffer (&planes)[W], AdlerSums<W>& sums) {
+    // Where runs are not looked for, order does not matter, so bytes are counted as loaded.
+    const u32 elements = tile.piece_elements(start);
+    const u32 in_strips = elements == PIECE ? choice.searched : choice.counted;
+    const u32 as_loaded = choice.counted & ~in_strips;
+#pragma unroll
+    for (u32 first_row = 0; first_row < PIECE_ROWS; first_row += ROWS_PER_LOAD<W>) {
+        u32 rows[ROWS_PER_LOAD<W>][W];
+        load_rows(tile, start, first_row, rows);
+#pragma unroll
+        for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++)
+            sums.add(rows[i], start / ROUND * (ROUND / ROW) + first_row + i);
+#pragma unroll
+        for (u32 p = 0; p < W; p++) {
+            if (in_strips >> p & 1) {
+#pragma unroll
+                for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++) planes[p].put_row(first_row + i, rows[i][p]);
+            } else if (as_loaded >> p & 1) {
+#pragma unroll
+                for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++) count_word(counts, p, rows[i][p]);
+            }
+        }
+    }
+    __syncwarp();
+#pragma unroll 1
+    for (u32 left = in_strips; left != 0; left &= left - 1) {
+        const u32 p = __ffs(left) - 1;
+        count_piece(counts, p, planes[p].strip(), elements, choice.searched >> p & 1);
+    }
+    __syncwarp();
+}
+
+template <int W>
+GW_DEVICE void measure_tile(const GwBatch& batch) {
+    __shared__ MeasureShared<W> shared;
+    const Tile<W> tile(batch, blockIdx.x);
+    const u32 warp = warp_id();
+    tile.prefetch_round(0);
+    const PlaneChoice choice = sample_planes(tile, shared.counts, shared.verdicts);
+
+    AdlerSums<W> sums;
+#pragma unroll 1
+    for (u32 start = warp * PIECE; start < tile.elements; start += ROUND)
+        measure_piece(tile, start, choice, shared.counts, shared.of_warp[warp].planes, sums);
+    const GwSums share =
+        sums.finish(tile.first_plane, batch.chunk_elements, tile.first + warp * PIECE);
+    if (lane_id() == 0) array_at<GwSums>(batch.sums_dev)[u64(blockIdx.x) * WARPS + warp] = share;
+    __syncthreads();
+
+    // It is mostly the same planes that need a code, so they move to other warps from tile to
+    // tile, and so to the multiprocessor's other schedulers.
+#pragma unroll 1
+    for (u32 p = (warp + blockIdx.x) % WARPS; p < W; p += WARPS) {
+        GwSegment segment = {};
+        segment.bytes = stored_segment_bytes(tile.elements);
+        if (choice.counted >> p & 1) {
+            u32 count[SYMBOL_ROWS];
+            read_counts(shared.counts.slot[p], count);
+            if (choice.searched >> p & 1) segment.flags |= GW_SEGMENT_RUNS;
+            if (holds_only(count, tile.fill >> 8 * p & 0xff)) segment.flags |= GW_SEGMENT_ALL_FILL;
+            build_code(count, array_at<GwCode>(batch.codes_dev)[tile.segment(p)], segment,
+                       shared.of_warp[warp].scratch);
+        }
+        if (lane_id() == 0) array_at<GwSegment>(batch.segments_dev)[tile.segment(p)] = segment;
+        __syncwarp();
+    }
+}
+
+}  // namespace gw

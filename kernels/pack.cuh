@@ -1,0 +1,183 @@
+// The second pass: reads a tile again and writes its segments, each in its final place.
+#pragma once
+#include "bits.cuh"
+
+namespace gw {
+
+template <int W>
+struct PackShared {
+    PlaneTables<W> tokens;
+    // The stage runs on into the first plane's buffer. Planes are packed in rising order, so that
+    // one has always been read by then.
+    struct {
+        uint4 stage[STAGE_UNITS - sizeof(PlaneBuffer) / GW_UNIT_BYTES];
+        PlaneBuffer planes[W];
+    } of_warp[WARPS];
+    alignas(8) u16 piece_bits[2][WARPS];
+};
+
+// The tokens of a strip with matches: one slot for each byte, empty where a match covers it.
+//
+// Matches start at least four bytes apart, so at most one in each word. It covers the word's third
+// byte unless it starts at the fourth, and its token takes that slot.
+template <int W>
+GW_DEVICE void look_up_with_matches(PlaneTables<W>& tables, u32 plane, const Strip& strip,
+                                    u32 literals, Matches matches, u32 (&token)[32]) {
+    const u32* slot = tables.slot[plane];
+    const u32 starts = matches.inner & ~(matches.inner << 1);
+#pragma unroll
+    for (u32 i = 0; i < 8; i++) {
+        const u32 start = starts & 0xfu << 4 * i;
+        u32 match = slot[SHORT_MATCH + __popc(matches.inner & ~(matches.inner + start))];
+        // A match that reaches the strip's end covers the last word's third byte too.
+        if (i == 7 && matches.last_length != 0)
+            match = match_token(slot[symbol_of_length(matches.last_length)], matches.last_length);
+
+        const bool third_is_literal = literals >> (4 * i + 2) & 1;
+        const u32 otherwise[4] = {0, 0, match, third_is_literal ? match : 0};
+#pragma unroll
+        for (u32 byte = 0; byte < 4; byte++)
+            token[4 * i + byte] = literals >> (4 * i + byte) & 1
+                                      ? tables.literal(plane, strip.word[i], byte)
+                                      : otherwise[byte];
+    }
+}
+
+// Appends one plane of a piece of `elements` to its segment. The mirror of `count_piece`.
+template <int W>
+GW_DEVICE void pack_piece(PlaneTables<W>& tables, u32 plane, const Strip& strip, u32 elements,
+                          bool search, PieceWriter& piece, uint4* segment, u32& position) {
+    const u32* slot = tables.slot[plane];
+    const u32 lane = lane_id();
+
+    if (search && elements == PIECE && is_constant(strip)) {
+        const u32 literal = lane == 0 ? slot[strip.word[0] & 0xff] : 0;
+        const u32 rest = match_token(slot[symbol_of_length(REST_MATCH)], REST_MATCH);
+        const u32 match = lane < LONGEST_MATCHES ? slot[SYMBOLS - 1] : lane == LONGEST_MATCHES ? rest : 0;
+        LaneWriter writer = piece.begin(literal + match, position);
+        writer.prepend(literal, match);
+        piece.finish(writer, segment);
+        return;
+    }
+
+    const u32 present = present_bytes(elements);
+    const u32 matched = search ? matched_bytes(strip, present) : 0;
+    const u32 literals = present & ~matched;
+    u32 token[32];
+    if (__all_sync(ALL, literals == ALL)) {
+#pragma unroll
+        for (u32 i = 0; i < 32; i++) token[i] = tables.literal(plane, strip.word[i / 4], i % 4);
+    } else {
+        look_up_with_matches(tables, plane, strip, literals, join_matches(matched), token);
+    }
+
+    u32 sum = 0;
+#pragma unroll
+    for (u32 i = 0; i < 32; i++) sum += token[i];
+    LaneWriter writer = piece.begin(sum, position);
+#pragma unroll
+    for (int i = 30; i >= 0; i -= 2) writer.prepend(token[i], token[i + 1]);
+    piece.finish(writer, segment);
+}
+
+// One warp writes what comes before a segment's data, and fetches its table.
+GW_DEVICE void begin_segment(uint4* output, u32 bytes, u32 header_bits, u32 elements,
+                             const GwCode& code, u32* slot) {
+    const u32 lane = lane_id();
+    if (lane == 0) output[0] = segment_head(bytes, header_bits ? 0 : elements);
+    if (header_bits == 0) return;
+    if (lane * UNIT_BITS < header_bits)
+        output[1 + lane] = __ldg(reinterpret_cast<const uint4*>(code.header) + lane);
+#pragma unroll
+    for (u32 unit = 0; unit < SLOTS / 4; unit += 32)
+        if (unit + lane < SLOTS / 4)
+            reinterpret_cast<uint4*>(slot)[unit + lane] =
+                __ldg(reinterpret_cast<const uint4*>(code.table) + unit + lane);
+}
+
+// Loads the piece at `start`. Planes in `coded` go to their buffers, and the others straight from
+// registers to the output. Lane p holds plane p's `offset` in the stream.
+template <int W>
+GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuffer (&planes)[W],
+                            u8* stream, u32 offset) {
+    // Stored planes are written to the end of their last unit; the bytes past the data are zero.
+    const u32 end = (tile.elements + GW_UNIT_BYTES - 1) / GW_UNIT_BYTES * GW_UNIT_BYTES;
+#pragma unroll
+    for (u32 first_row = 0; first_row < PIECE_ROWS; first_row += ROWS_PER_LOAD<W>) {
+        u32 rows[ROWS_PER_LOAD<W>][W];
+        load_rows(tile, start, first_row, rows);
+        const u32 at = start + first_row * ROW + 4 * lane_id();
+#pragma unroll
+        for (u32 p = 0; p < W; p++) {
+            if (coded >> p & 1) {
+#pragma unroll
+                for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++) planes[p].put_row(first_row + i, rows[i][p]);
+            } else {
+                u8* output = stream + (__shfl_sync(ALL, offset, p) + GW_UNIT_BYTES + at);
+#pragma unroll
+                for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++)
+                    if (at + i * ROW < end) __stcs(reinterpret_cast<u32*>(output + i * ROW), rows[i][p]);
+            }
+        }
+    }
+    __syncwarp();
+}
+
+template <int W>
+GW_DEVICE void pack_tile(const GwBatch& batch) {
+    __shared__ PackShared<W> shared;
+    // Last tile first: that is what the first pass has left in the cache.
+    const Tile<W> tile(batch, gridDim.x - 1 - blockIdx.x);
+    const u32 lane = lane_id(), warp = warp_id();
+    tile.prefetch_round(0);
+
+    // Lane p keeps what the warp needs to know of plane p.
+    const GwSegment mine = array_at<const GwSegment>(batch.segments_dev)[tile.segment(lane % W)];
+    u8* stream = array_at<u8>(batch.output_dev) + array_at<const u64>(batch.offsets_dev)[tile.chunk];
+    const u32 stream_bytes = array_at<const u32>(batch.sizes_dev)[tile.chunk];
+    if (stream_bytes == 0) return;
+    const u32 coded = __ballot_sync(ALL, lane < W && mine.header_bits != 0);
+    const u32 searched = __ballot_sync(ALL, mine.flags & GW_SEGMENT_RUNS);
+    u32 my_position = UNIT_BITS + (mine.header_bits ? mine.header_bits : 8 * tile.elements);
+    const auto segment_of = [&](u32 plane) {
+        return reinterpret_cast<uint4*>(stream + __shfl_sync(ALL, mine.offset, plane));
+    };
+
+    if (threadIdx.x == 0 && tile.first == 0 && tile.first_plane == 0) {
+        uint4* units = reinterpret_cast<uint4*>(stream);
+        units[0] = stream_head(batch.element_bytes);
+        units[stream_bytes / GW_UNIT_BYTES - 1] =
+            stream_tail(array_at<const u32>(batch.adlers_dev)[tile.chunk]);
+    }
+    for (u32 p = warp; p < W; p += WARPS)
+        begin_segment(segment_of(p), __shfl_sync(ALL, u32(mine.bytes), p),
+                      __shfl_sync(ALL, u32(mine.header_bits), p), tile.elements,
+                      array_at<const GwCode>(batch.codes_dev)[tile.segment(p)], shared.tokens.slot[p]);
+    __syncthreads();
+
+    auto& buffers = shared.of_warp[warp];
+    PieceWriter piece(reinterpret_cast<uint4*>(&buffers), shared.piece_bits, warp);
+#pragma unroll 1
+    for (u32 round = 0; round < tile.elements; round += ROUND) {
+        const u32 start = round + warp * PIECE, elements = tile.piece_elements(start);
+        if (elements != 0) spread_piece(tile, start, coded, buffers.planes, stream, mine.offset);
+#pragma unroll 1
+        for (u32 left = coded; left != 0; left &= left - 1) {
+            const u32 p = __ffs(left) - 1;
+            u32 position = __shfl_sync(ALL, my_position, p);
+            pack_piece(shared.tokens, p, buffers.planes[p].strip(), elements, searched >> p & 1,
+                       piece, segment_of(p), position);
+            if (lane == p) my_position = position;
+        }
+    }
+    piece.barrier();
+
+    for (u32 p = warp; p < W; p += WARPS) {
+        const u32 end = __shfl_sync(ALL, my_position, p);
+        const u32 last = coded >> p & 1 ? shared.tokens.slot[p][END_OF_BLOCK] : 0;
+        if (last != 0 || end % UNIT_BITS != 0)
+            end_segment(reinterpret_cast<u32*>(segment_of(p)), end, token_bits(last), token_length(last));
+    }
+}
+
+}  // namespace gw

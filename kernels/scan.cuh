@@ -1,0 +1,56 @@
+// Scan: between the passes, turns exact sizes into final places, so that the second pass writes
+// every byte where it belongs and nothing has to be compacted.
+#pragma once
+#include "adler.cuh"
+
+namespace gw {
+
+// A warp for each chunk: its segments' offsets, its size and its checksum.
+GW_DEVICE void size_chunks(const GwBatch& batch) {
+    const u32 lane = lane_id(), chunk = blockIdx.x * WARPS + warp_id();
+    if (chunk >= batch.chunk_count) return;
+
+    const u32 count = batch.element_bytes * batch.tiles_per_chunk;
+    GwSegment* segments = array_at<GwSegment>(batch.segments_dev) + u64(chunk) * count;
+    u32 size = GW_UNIT_BYTES, all_fill = GW_SEGMENT_ALL_FILL;
+    for (u32 i = lane; i - lane < count; i += 32) {
+        const u32 bytes = i < count ? segments[i].bytes : 0;
+        const u32 end = size + warp_scan(bytes);
+        if (i < count) segments[i].offset = end - bytes, all_fill &= segments[i].flags;
+        size = __shfl_sync(ALL, end, 31);
+    }
+    size = __all_sync(ALL, all_fill) ? 0 : size + GW_UNIT_BYTES;
+
+    const u32 shares = count / min(batch.element_bytes, u32(GW_MAX_PLANES)) * WARPS;
+    const u32 adler = combine_adler(array_at<const GwSums>(batch.sums_dev) + u64(chunk) * shares,
+                                    shares, batch.chunk_elements * batch.element_bytes);
+    if (lane == 0) {
+        array_at<u32>(batch.sizes_dev)[chunk] = size;
+        array_at<u32>(batch.adlers_dev)[chunk] = adler;
+    }
+}
+
+// One block: each chunk's offset in the output, which is under 64 GiB.
+GW_DEVICE void place_chunks(const GwBatch& batch) {
+    __shared__ u32 warp_units[WARPS];
+    const u32* sizes = array_at<const u32>(batch.sizes_dev);
+    const u32 each = (batch.chunk_count + GW_BLOCK_THREADS - 1) / GW_BLOCK_THREADS;
+    const u32 first = threadIdx.x * each, end = min(first + each, batch.chunk_count);
+    const u32 warp = warp_id();
+
+    u32 units = 0;
+    for (u32 i = first; i < end; i++) units += __ldg(&sizes[i]) / GW_UNIT_BYTES;
+    const u32 through = warp_scan(units);
+    if (lane_id() == 31) warp_units[warp] = through;
+    __syncthreads();
+
+    u32 before = through - units;
+    for (u32 earlier = 0; earlier < warp; earlier++) before += warp_units[earlier];
+    u64 offset = u64(before) * GW_UNIT_BYTES;
+    for (u32 i = first; i < end; i++) {
+        array_at<u64>(batch.offsets_dev)[i] = offset;
+        offset += __ldg(&sizes[i]);
+    }
+}
+
+}  // namespace gw

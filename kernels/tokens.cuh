@@ -1,0 +1,113 @@
+// Tokens: splits a piece of a plane into literals and runs. A run is a deflate match at
+// distance 1 (RFC 1951, 3.2.5). Both passes call this, so they see the same tokens.
+#pragma once
+#include "shuffle.cuh"
+
+namespace gw {
+
+// A plane's histogram and its code table have the same slots. First come deflate's symbols:
+// literals, the end of the block, and 29 match lengths. The last 32 slots are for matches that
+// end inside a strip, by their length, which spares the inner loops working out a symbol.
+constexpr u32 END_OF_BLOCK = 256;
+constexpr u32 FIRST_LENGTH = 257;
+constexpr u32 SYMBOLS = 286;
+constexpr u32 NO_SYMBOL = 287;
+constexpr u32 SHORT_MATCH = 288;
+constexpr u32 SLOTS = 320;
+static_assert(sizeof(GwCode::table) == 4 * SLOTS);
+
+template <int W>
+struct alignas(16) PlaneTables {
+    u32 slot[W][SLOTS];
+
+    // The slot of a plane that one byte of `word` selects. The dot product extracts the byte,
+    // scales it and adds the plane's offset in one instruction.
+    __device__ __forceinline__ u32& literal(u32 plane, u32 word, u32 byte) {
+        const u32 offset = __dp4a(word, 4u << 8 * byte, plane * SLOTS * 4);
+        return *reinterpret_cast<u32*>(reinterpret_cast<u8*>(slot) + offset);
+    }
+
+    __device__ __forceinline__ void clear() {
+        for (u32 i = threadIdx.x; i < W * SLOTS / 4; i += GW_BLOCK_THREADS)
+            reinterpret_cast<uint4*>(slot)[i] = {};
+    }
+};
+
+constexpr u32 MIN_MATCH = 3;
+constexpr u32 MAX_MATCH = 258;
+
+// How many extra bits follow the symbol of a match length below MAX_MATCH.
+GW_DEVICE u32 extra_bits_of_length(u32 length) { return 29 - __clz((length - MIN_MATCH) | 4); }
+
+GW_DEVICE u32 symbol_of_length(u32 length) {
+    const u32 extra = extra_bits_of_length(length);
+    return FIRST_LENGTH + 4 * extra + ((length - MIN_MATCH) >> extra);
+}
+
+GW_DEVICE u32 extra_bits_of_symbol(u32 symbol) {
+    return symbol < FIRST_LENGTH + 8 || symbol == SYMBOLS - 1 ? 0 : (symbol - FIRST_LENGTH) / 4 - 1;
+}
+
+// A piece of one value is a literal and four matches, one for each of the first lanes. Three have
+// the greatest length, whose symbol needs no extra bits, and the fourth takes the rest.
+constexpr u32 LONGEST_MATCHES = 3;
+constexpr u32 REST_MATCH = PIECE - 1 - LONGEST_MATCHES * MAX_MATCH;
+
+GW_DEVICE bool is_constant(const Strip& strip) {
+    const u32 first = __byte_perm(__shfl_sync(ALL, strip.word[0], 0), 0, 0x0000);
+    u32 difference = 0;
+#pragma unroll
+    for (int i = 0; i < 8; i++) difference |= strip.word[i] ^ first;
+    return __all_sync(ALL, difference == 0);
+}
+
+// In the masks below, bit i stands for byte i of the lane's strip.
+
+// The bytes that exist, in a piece of `elements`.
+GW_DEVICE u32 present_bytes(u32 elements) {
+    return low_bits(elements - min(elements, 32 * lane_id()));
+}
+
+// The bytes that equal the byte before them.
+GW_DEVICE u32 repeated_bytes(const Strip& strip) {
+    u32 before = __shfl_up_sync(ALL, strip.word[7], 1);
+    u32 changed[4] = {};  // for each 8 bytes, their mask times 128
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+        const u32 step = strip.word[i] ^ __funnelshift_l(before, strip.word[i], 8);
+        const u32 nonzero = (((step & 0x7f7f7f7f) + 0x7f7f7f7f) | step) & 0x80808080;
+        changed[i / 2] = __dp4a(nonzero, 0x08040201u << i % 2 * 4, changed[i / 2]);
+        before = strip.word[i];
+    }
+    const u32 starts_piece = lane_id() == 0;
+    return ~((changed[0] >> 7 | starts_piece) + (changed[1] << 1) + (changed[2] << 9) +
+             (changed[3] << 17));
+}
+
+// The bytes that matches cover: three or more repeats in a row within the strip.
+GW_DEVICE u32 matched_bytes(const Strip& strip, u32 present) {
+    const u32 repeated = repeated_bytes(strip) & present;
+    const u32 third = repeated & repeated << 1 & repeated << 2;
+    return third | third >> 1 | third >> 2;
+}
+
+// The matches that start in one strip.
+struct Matches {
+    u32 inner;        // the bytes of those that also end in it
+    u32 last_length;  // of the one that reaches its end, with what later strips add; or 0
+};
+
+// Joins matches across strips. Every eighth lane starts afresh, which keeps lengths within 256.
+GW_DEVICE Matches join_matches(u32 matched) {
+    const u32 lane = lane_id();
+    const u32 carried_in = __shfl_up_sync(ALL, matched, 1) >> 31 & (lane % 8 != 0);
+    const u32 own = matched & (matched + carried_in);
+    const u32 continued = __popc(matched ^ own);
+
+    const u32 whole_strips = trailing_ones(__ballot_sync(ALL, continued == 32) >> 1 >> lane);
+    const u32 beyond = 32 * whole_strips + __shfl_sync(ALL, continued, lane + 1 + whole_strips);
+    const u32 at_end = __clz(~own);
+    return {own & low_bits(32 - at_end), at_end ? at_end + beyond : 0};
+}
+
+}  // namespace gw

@@ -1,0 +1,86 @@
+// Warp-wide sums and scans, and the few instructions that differ between architectures.
+#pragma once
+#include "abi.h"
+
+#define GW_DEVICE static __device__ __forceinline__
+
+namespace gw {
+
+using u8 = uint8_t;
+using u16 = uint16_t;
+using u32 = uint32_t;
+using u64 = uint64_t;
+
+constexpr u32 ALL = 0xffffffffu;
+constexpr u32 WARPS = GW_BLOCK_THREADS / 32;
+
+GW_DEVICE u32 lane_id() { return threadIdx.x % 32; }
+
+// The shuffle tells the compiler that all lanes agree, so it keeps one copy for the warp.
+GW_DEVICE u32 warp_id() { return __shfl_sync(ALL, threadIdx.x / 32, 0); }
+
+// The lowest `n` bits, for n from 0 to 32.
+GW_DEVICE u32 low_bits(u32 n) { return __funnelshift_lc(ALL, 0, n); }
+
+GW_DEVICE u32 trailing_ones(u32 x) { return __popc(x & ~(x + 1)); }
+
+// How many lanes below this one are in `lanes`.
+GW_DEVICE u32 rank_in(u32 lanes) { return __popc(lanes & low_bits(lane_id())); }
+
+GW_DEVICE u32 warp_sum(u32 x) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(ALL, x);
+#else
+    for (u32 distance = 16; distance > 0; distance /= 2) x += __shfl_xor_sync(ALL, x, distance);
+    return x;
+#endif
+}
+
+GW_DEVICE u32 warp_max(u32 x) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(ALL, x);
+#else
+    for (u32 distance = 16; distance > 0; distance /= 2)
+        x = max(x, __shfl_xor_sync(ALL, x, distance));
+    return x;
+#endif
+}
+
+// The sum over this lane and all lanes below it.
+GW_DEVICE u32 warp_scan(u32 x) {
+#pragma unroll
+    for (u32 distance = 1; distance < 32; distance *= 2) {
+#ifdef __CUDA_ARCH__
+        // The shuffle itself says whether its source lane exists, which saves a comparison.
+        asm volatile(
+            "{ .reg .pred exists; .reg .u32 below;"
+            "  shfl.sync.up.b32 below|exists, %0, %1, 0, -1;"
+            "  @exists add.u32 %0, %0, below; }"
+            : "+r"(x)
+            : "r"(distance));
+#else
+        const u32 below = __shfl_up_sync(ALL, x, distance);
+        if (lane_id() >= distance) x += below;
+#endif
+    }
+    return x;
+}
+
+// Starts a cache line on its way to L2.
+GW_DEVICE void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+// The array at a device address that the host passed.
+template <class T>
+GW_DEVICE T* array_at(u64 address) {
+    T* array = reinterpret_cast<T*>(address);
+#ifdef __CUDA_ARCH__
+    __builtin_assume(__isGlobal(array));
+#endif
+    return array;
+}
+
+}  // namespace gw

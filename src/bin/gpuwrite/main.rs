@@ -1,0 +1,131 @@
+//! The `gpuwrite` command: parses its arguments, calls the library, and reports.
+
+mod console;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use gpuwrite::job::Job;
+use gpuwrite::{Error, ErrorKind, Group, Result};
+use serde::Serialize;
+
+use self::console::Console;
+
+/// Compresses arrays on the GPU into one ordinary HDF5 file.
+///
+/// Start it under MPI, as `mpirun -n 4 gpuwrite config.toml`, or by itself.
+#[derive(Parser)]
+#[command(
+    version,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+#[command(after_long_help = concat!("A small config:\n\n", include_str!("../../../examples/demo.toml")))]
+struct Arguments {
+    /// The TOML file that names the output and the datasets
+    #[arg(required = true)]
+    config: Option<PathBuf>,
+
+    /// Check the config and show slabs, chunks and memory, without writing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Print the summary as JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+
+    /// Print no progress
+    #[arg(long, short)]
+    quiet: bool,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show facts about MPI, the GPUs and this build
+    Doctor,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // SAFETY: ignoring a signal installs no handler. A file size limit then fails the write, which
+    // is reported and cleaned up, instead of killing the process.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    match arguments.command {
+        Some(Command::Doctor) => conclude(doctor(&arguments), true),
+        None => launch(&arguments),
+    }
+}
+
+#[cfg(feature = "mpi")]
+fn launch(arguments: &Arguments) -> ExitCode {
+    use gpuwrite::mpi::traits::Communicator;
+    use gpuwrite::mpi::{self, Threading};
+
+    let Some((universe, _)) = mpi::initialize_with_threading(Threading::Funneled) else {
+        return conclude(Err(Error::new(ErrorKind::Communication, "cannot start MPI")), true);
+    };
+    let world = universe.world();
+    let job =
+        || conclude(gpuwrite::Mpi::new(&world).and_then(|group| run(group, arguments)), world.rank() == 0);
+    // A rank that panics must take the others with it, or they would wait for ever.
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(job)).unwrap_or_else(|_| world.abort(101))
+}
+
+#[cfg(not(feature = "mpi"))]
+fn launch(arguments: &Arguments) -> ExitCode {
+    conclude(run(gpuwrite::SingleProcess, arguments), true)
+}
+
+fn run(group: impl Group + 'static, arguments: &Arguments) -> Result<()> {
+    let speaks = group.rank() == 0;
+    let console = Console::install(speaks && !arguments.quiet);
+    let job = Job::open(group, arguments.config.clone().unwrap_or_default())?;
+    let text = if arguments.dry_run {
+        render(&job.preview()?, arguments)
+    } else {
+        let summary = job.run(|progress| console.show(progress));
+        console.finish();
+        render(&summary?, arguments)
+    };
+    if speaks { print(&text) } else { Ok(()) }
+}
+
+fn doctor(arguments: &Arguments) -> Result<()> {
+    let facts = gpuwrite::environment();
+    if arguments.json {
+        let facts: Vec<_> =
+            facts.iter().map(|(topic, text)| serde_json::json!({ "topic": topic, "text": text })).collect();
+        return print(&format!("{:#}", serde_json::Value::from(facts)));
+    }
+    print(&facts.iter().map(|(topic, text)| format!("{topic:10}{text}")).collect::<Vec<_>>().join("\n"))
+}
+
+fn render(result: &(impl Display + Serialize), arguments: &Arguments) -> String {
+    let json = arguments.json.then(|| serde_json::to_string(result).ok()).flatten();
+    json.unwrap_or_else(|| result.to_string())
+}
+
+fn print(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::new(ErrorKind::Io, format!("cannot print the result: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// All ranks have the same outcome, so one tells of it.
+fn conclude(outcome: Result<()>, speaks: bool) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if speaks {
+        console::say(&format!("gpuwrite: error: {error}"));
+    }
+    ExitCode::FAILURE
+}

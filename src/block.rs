@@ -1,0 +1,159 @@
+//! What a rank hands to a write.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+
+use crate::cuda::{self, Gpu};
+use crate::definition::Definition;
+use crate::dtype::{DType, Element};
+use crate::error::{Error, Result};
+use crate::layout::{Dims, Order, Region, Strides};
+use crate::view::{Memory, View};
+
+/// A box of a dataset's elements that this rank holds, in host or GPU memory.
+///
+/// `offset` is the position of its first element in the dataset. The elements lie in C order
+/// without gaps unless [`strides`](Self::strides) says otherwise. They are never changed. A block
+/// is checked by the write, so that a fault on one rank is an error on all.
+#[derive(Clone, Debug)]
+pub struct Block<'a> {
+    address: u64,
+    /// Of a slice. Nothing is known about the memory behind a pointer.
+    length: Option<usize>,
+    dtype: Option<DType>,
+    offset: Vec<u64>,
+    shape: Vec<u64>,
+    strides: Option<Vec<i64>>,
+    stream: *mut c_void,
+    data: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Block<'a> {
+    /// Elements on the host, of the dataset's type.
+    pub fn new<T: Element>(data: &'a [T], offset: &[u64], shape: &[u64]) -> Self {
+        Self { dtype: Some(T::DTYPE), ..Self::from_bytes(bytemuck::cast_slice(data), offset, shape) }
+    }
+
+    /// The bytes of elements on the host, for types such as `float16` that Rust lacks.
+    pub fn from_bytes(data: &'a [u8], offset: &[u64], shape: &[u64]) -> Self {
+        Self::at(data.as_ptr() as u64, Some(data.len()), offset, shape)
+    }
+
+    /// Elements of the dataset's type in device, managed or host memory; gpuwrite finds out which.
+    ///
+    /// # Safety
+    /// Every element that the shape and strides reach from `first` must be readable, and must not
+    /// change, from when the block's stream reaches the write until the write returns.
+    pub unsafe fn from_pointer(first: *const c_void, offset: &[u64], shape: &[u64]) -> Self {
+        Self::at(first as u64, None, offset, shape)
+    }
+
+    fn at(address: u64, length: Option<usize>, offset: &[u64], shape: &[u64]) -> Self {
+        let (offset, shape) = (offset.to_vec(), shape.to_vec());
+        Self {
+            address,
+            length,
+            dtype: None,
+            offset,
+            shape,
+            strides: None,
+            stream: std::ptr::null_mut(),
+            data: PhantomData,
+        }
+    }
+
+    /// The distance between neighbours along each axis, in elements. It may be zero, and for a
+    /// pointer negative. This describes Fortran order, ghost cells and other views without a copy.
+    #[must_use]
+    pub fn strides(self, strides: &[i64]) -> Self {
+        Self { strides: Some(strides.to_vec()), ..self }
+    }
+
+    /// The `cudaStream_t` on which the elements are being computed. The write waits for the work
+    /// queued there. Without this it waits for the default stream.
+    ///
+    /// # Safety
+    /// The stream must be live when the block is written, and belong to gpuwrite's CUDA context.
+    #[must_use]
+    pub unsafe fn stream(self, stream: *mut c_void) -> Self {
+        Self { stream, ..self }
+    }
+
+    /// Checks the block against its dataset, and orders `gpu`'s stream after the block's.
+    pub(crate) fn resolve(&self, dataset: &Definition, gpu: Option<&Gpu>) -> Result<(Region, View<'a>)> {
+        if let Some(dtype) = self.dtype.filter(|&dtype| dtype != dataset.dtype) {
+            return Err(Error::invalid(format!(
+                "the block holds {dtype}, but the dataset {}",
+                dataset.dtype
+            )));
+        }
+        let region = self.region(&dataset.grid.shape)?;
+        let element_bytes = dataset.dtype.size();
+        if region.is_empty() {
+            return Ok((region, View::packed(&[], region.shape, element_bytes)));
+        }
+        let strides = self.byte_strides(element_bytes)?;
+        let memory = match self.length {
+            Some(_) => Memory::Host,
+            None if self.address == 0 => {
+                return Err(Error::invalid("the block has elements, but its pointer is null"));
+            }
+            None => cuda::locate(self.address, gpu)?,
+        };
+        if let (Some(gpu), None) = (gpu, self.length) {
+            // SAFETY: `stream` has the caller vouch for it.
+            unsafe { gpu.stream.follow(self.stream) }?;
+            if memory == Memory::Host {
+                gpu.stream.synchronize()?;
+            }
+        }
+        // SAFETY: a slice holds every element, as `byte_strides` checked. A pointer's caller vouches for it.
+        Ok((region, unsafe { View::new(self.address, region.shape, strides, element_bytes, memory) }))
+    }
+
+    fn region(&self, dataset: &[u64]) -> Result<Region> {
+        let inside = |axis: usize| {
+            self.offset[axis].checked_add(self.shape[axis]).is_some_and(|end| end <= dataset[axis])
+        };
+        if self.offset.len() != dataset.len()
+            || self.shape.len() != dataset.len()
+            || !(0..dataset.len()).all(inside)
+        {
+            return Err(Error::invalid(format!(
+                "a block of shape {:?} at offset {:?} does not lie inside the dataset's shape {dataset:?}",
+                self.shape, self.offset
+            )));
+        }
+        let dims = |values: &[u64]| values.iter().copied().collect::<Dims>();
+        Ok(Region { start: dims(&self.offset), shape: dims(&self.shape) })
+    }
+
+    fn byte_strides(&self, element_bytes: usize) -> Result<Strides> {
+        let packed = Order::C.strides(&self.shape, 1);
+        let strides = self.strides.as_deref().unwrap_or(&packed);
+        let unsuitable =
+            || Error::invalid(format!("strides {strides:?} do not suit a block of shape {:?}", self.shape));
+        // An axis of length 1 has no neighbours, so its stride means nothing.
+        let axes = || {
+            strides
+                .iter()
+                .zip(&self.shape)
+                .map(|(&stride, &length)| (if length > 1 { stride } else { 0 }, length - 1))
+        };
+        let last: i128 = axes().map(|(stride, steps)| i128::from(stride).abs() * i128::from(steps)).sum();
+        let reach = (last + 1).saturating_mul(element_bytes as i128);
+        if strides.len() != self.shape.len() || reach > 1 << 60 {
+            return Err(unsuitable());
+        }
+        match self.length {
+            Some(_) if axes().any(|(stride, _)| stride < 0) => Err(unsuitable()),
+            Some(length) if reach > length as i128 || (self.strides.is_none() && reach != length as i128) => {
+                Err(Error::invalid(format!(
+                    "a block of shape {:?} takes {reach} bytes, but its slice has {length}",
+                    self.shape
+                )))
+            }
+            _ => Ok(axes().map(|(stride, _)| stride * element_bytes as i64).collect()),
+        }
+    }
+}

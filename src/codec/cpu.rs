@@ -1,0 +1,212 @@
+//! The CPU back end: shuffle, then libdeflate, with a chunk to a thread.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use libdeflater::{CompressionLvl, Compressor, Decompressor};
+use rayon::prelude::*;
+
+use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Payload, Source};
+use crate::error::{Error, Result};
+use crate::pool::{Lease, Pool};
+use crate::view::View;
+
+/// On shuffled numbers this makes files the size of zlib's level 4.
+const LEVEL: i32 = 1;
+
+pub(super) fn stream_bound(bytes: u64) -> u64 {
+    // libdeflate's worst case is five bytes for each stored block of 5000, and the zlib framing.
+    bytes + bytes / 1000 + 32
+}
+
+pub(crate) struct CpuEncoder {
+    threads: Arc<rayon::ThreadPool>,
+    /// A slot of `bound` bytes for each chunk of a batch.
+    outputs: Arc<Pool<Vec<u8>>>,
+    transfer_bytes: usize,
+}
+
+impl CpuEncoder {
+    pub fn new(threads: Arc<rayon::ThreadPool>, budget: Budget) -> Self {
+        Self { threads, outputs: Pool::new(budget.0 / 2), transfer_bytes: budget.transfer() }
+    }
+}
+
+impl Encoder for CpuEncoder {
+    fn start(&mut self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<Encoding> {
+        let slot = format.bound() as usize;
+        let mut slots =
+            self.outputs.take((slot * sources.len()) as u64, |bytes| Ok(vec![0; bytes as usize]))?;
+        let jobs = slots.par_chunks_mut(slot).zip(sources);
+        let sizes: Vec<u32> = self.threads.install(|| {
+            jobs.map_init(Deflater::new, |deflater, (slot, source)| {
+                let chunk = &mut slot[..format.bytes() as usize];
+                gather(format, source, chunk);
+                if holds_only(chunk, &format.fill) { Ok(0) } else { deflater.encode_in_place(format, slot) }
+            })
+            .collect::<Result<_>>()
+        })?;
+        let payload =
+            Box::new(Slots { slots, slot, sizes: sizes.clone(), transfer_bytes: self.transfer_bytes });
+        Ok(Box::new(|| Ok(Encoded { sizes, payload, kernel_time: Duration::ZERO })))
+    }
+
+    fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()> {
+        views.iter().for_each(|view| view.append_to(bytes));
+        Ok(())
+    }
+}
+
+fn fill(chunk: &mut [u8], pattern: &[u8; 16]) {
+    let (whole, rest) = chunk.as_chunks_mut();
+    whole.fill(*pattern);
+    rest.copy_from_slice(&pattern[..rest.len()]);
+}
+
+fn holds_only(chunk: &[u8], pattern: &[u8; 16]) -> bool {
+    let (whole, rest) = chunk.as_chunks();
+    whole.iter().all(|bytes| bytes == pattern) && pattern.starts_with(rest)
+}
+
+fn gather(format: &ChunkFormat, source: &Source<'_>, chunk: &mut [u8]) {
+    let (base, pieces) = match source {
+        Source::Direct(view) => (Some(view), &[][..]),
+        Source::Pieces { before, pieces } => (before.as_ref(), &pieces[..]),
+    };
+    if base.is_none_or(|view| view.shape() != format.shape) {
+        fill(chunk, &format.fill);
+    }
+    if let Some(view) = base {
+        view.copy_into(chunk, &format.shape, &[]);
+    }
+    for (at, view) in pieces {
+        view.copy_into(chunk, &format.shape, at);
+    }
+}
+
+/// HDF5's shuffle filter: the first byte of every element, then every second byte, and so on.
+fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
+    fn of_size<const N: usize>(chunk: &[u8], planes: &mut [u8]) {
+        const IN_CACHE: usize = 1024;
+        let elements = chunk.as_chunks::<N>().0;
+        for (index, tile) in elements.chunks(IN_CACHE).enumerate() {
+            for byte in 0..N {
+                let plane = &mut planes[byte * elements.len() + index * IN_CACHE..];
+                plane.iter_mut().zip(tile).for_each(|(to, element)| *to = element[byte]);
+            }
+        }
+    }
+    match element_bytes {
+        2 => of_size::<2>(chunk, planes),
+        4 => of_size::<4>(chunk, planes),
+        8 => of_size::<8>(chunk, planes),
+        16 => of_size::<16>(chunk, planes),
+        _ => planes.copy_from_slice(chunk),
+    }
+}
+
+struct Deflater {
+    compressor: Compressor,
+    planes: Vec<u8>,
+}
+
+impl Deflater {
+    fn new() -> Self {
+        Self {
+            compressor: Compressor::new(CompressionLvl::new(LEVEL).unwrap_or_default()),
+            planes: Vec::new(),
+        }
+    }
+
+    /// Replaces the chunk at the start of `slot` by its stored form, and returns the size of that.
+    fn encode_in_place(&mut self, format: &ChunkFormat, slot: &mut [u8]) -> Result<u32> {
+        let bytes = format.bytes() as usize;
+        let size = match format.codec {
+            Codec::None => bytes,
+            Codec::Deflate => {
+                self.planes.resize(bytes, 0);
+                shuffle(format.element_bytes, &slot[..bytes], &mut self.planes);
+                self.compressor.zlib_compress(&self.planes, slot).map_err(Error::internal)?
+            }
+        };
+        u32::try_from(size).map_err(Error::internal)
+    }
+}
+
+/// The stored form of a chunk that holds only the fill value.
+pub(crate) fn encode_fill(format: &ChunkFormat) -> Result<Vec<u8>> {
+    let mut slot = vec![0; format.bound() as usize];
+    fill(&mut slot, &format.fill);
+    let size = Deflater::new().encode_in_place(format, &mut slot)?;
+    slot.truncate(size as usize);
+    Ok(slot)
+}
+
+/// The elements of a stored chunk.
+pub(crate) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
+    if format.codec == Codec::None {
+        return Ok(stored);
+    }
+    let mut planes = vec![0; format.bytes() as usize];
+    if Decompressor::new().zlib_decompress(&stored, &mut planes) != Ok(planes.len()) {
+        return Err(Error::io(
+            "keep the rest of a chunk that is written in part",
+            "the stored chunk is damaged",
+        ));
+    }
+    let mut chunk = stored;
+    chunk.resize(planes.len(), 0);
+    for (byte, plane) in planes.chunks(format.elements() as usize).enumerate() {
+        chunk[byte..].iter_mut().step_by(format.element_bytes).zip(plane).for_each(|(to, from)| *to = *from);
+    }
+    Ok(chunk)
+}
+
+struct Slots {
+    slots: Lease<Vec<u8>>,
+    slot: usize,
+    sizes: Vec<u32>,
+    transfer_bytes: usize,
+}
+
+impl Payload for Slots {
+    fn hand_to_background(&mut self) {
+        self.slots.hand_to_background();
+    }
+
+    fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
+        let mut joined = Vec::with_capacity(self.transfer_bytes.min(self.slots.len()));
+        let mut joining = Duration::ZERO;
+        for (slot, &size) in self.slots.chunks(self.slot).zip(&self.sizes) {
+            let mut rest = &slot[..size as usize];
+            while !rest.is_empty() {
+                let started = Instant::now();
+                let (now, later) = rest.split_at(rest.len().min(self.transfer_bytes - joined.len()));
+                joined.extend_from_slice(now);
+                rest = later;
+                joining += started.elapsed();
+                if joined.len() == self.transfer_bytes {
+                    sink(&joined)?;
+                    joined.clear();
+                }
+            }
+        }
+        if !joined.is_empty() {
+            sink(&joined)?;
+        }
+        Ok(joining)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bound_is_not_below_libdeflates() {
+        let mut compressor = Deflater::new().compressor;
+        for bytes in [1, 4999, 5001, 1 << 20, (1 << 32) - 1] {
+            assert!(stream_bound(bytes) >= compressor.zlib_compress_bound(bytes as usize) as u64);
+        }
+    }
+}

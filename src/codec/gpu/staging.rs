@@ -1,0 +1,195 @@
+//! Copies for what the encoder cannot read in place: host memory, and chunks in several pieces.
+
+use std::borrow::Cow;
+
+use super::geometry::is_aligned;
+use crate::codec::{ChunkFormat, Source};
+use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
+use crate::cuda::{DeviceBuffer, Gpu, argument};
+use crate::error::Result;
+use crate::layout::{Dims, Order, Strides};
+use crate::pool::Lease;
+use crate::view::{Memory, View, offset_of};
+
+/// The buffers that one batch is staged in. The views that it returns last as long as it does.
+pub(super) struct Staging<'g> {
+    gpu: &'g Gpu,
+    buffers: Vec<Lease<DeviceBuffer>>,
+}
+
+fn views_of<'s, 'a>(source: &'s mut Source<'a>) -> impl Iterator<Item = &'s mut View<'a>> {
+    let (base, pieces) = match source {
+        Source::Direct(view) => (Some(view), &mut [][..]),
+        Source::Pieces { before, pieces } => (before.as_mut(), &mut pieces[..]),
+    };
+    base.into_iter().chain(pieces.iter_mut().map(|piece| &mut piece.1))
+}
+
+/// # Safety
+/// The device must hold an array of this shape at `address` for as long as the view is used.
+unsafe fn packed_on_device<'a>(address: u64, shape: Dims, element_bytes: usize) -> View<'a> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        View::new(address, shape, Order::C.strides(&shape, element_bytes), element_bytes, Memory::Device)
+    }
+}
+
+/// A copy of `view` to the array with `strides` at `address`, in the largest grains that fit.
+fn copy_to(view: &View<'_>, address: u64, strides: &[i64]) -> GwCopy {
+    let mut axes = view.copy_axes(strides);
+    let bits = view.address() | address | axes[0].length | 16;
+    let bits = axes[1..].iter().fold(bits, |bits, axis| bits | axis.from as u64 | axis.to as u64);
+    let grain = 1 << bits.trailing_zeros();
+    axes[0].length /= grain;
+    (axes[0].from, axes[0].to) = (grain as i64, grain as i64);
+
+    let mut copy = GwCopy {
+        from_dev: view.address(),
+        to_dev: address,
+        grain_bytes: grain as u32,
+        ndim: axes.len() as u32,
+        grains: view.bytes() as u64 / grain,
+        ..GwCopy::default()
+    };
+    for (i, axis) in axes.iter().enumerate() {
+        (copy.length[i], copy.from_stride[i], copy.to_stride[i]) = (axis.length as u32, axis.from, axis.to);
+    }
+    copy
+}
+
+impl<'g> Staging<'g> {
+    pub fn new(gpu: &'g Gpu) -> Self {
+        Self { gpu, buffers: Vec::new() }
+    }
+
+    /// The same sources, with all that was on the host now on the device.
+    pub fn upload_host_views<'s, 'a>(&mut self, sources: &'s [Source<'a>]) -> Result<Cow<'s, [Source<'a>]>> {
+        if sources
+            .iter()
+            .all(|source| matches!(source, Source::Direct(view) if view.memory() == Memory::Device))
+        {
+            return Ok(Cow::Borrowed(sources));
+        }
+        let mut sources = sources.to_vec();
+        let on_host: Vec<&mut View<'a>> =
+            sources.iter_mut().flat_map(views_of).filter(|view| view.memory() == Memory::Host).collect();
+        let mut packed =
+            Vec::with_capacity(on_host.iter().map(|view| view.bytes().next_multiple_of(16)).sum());
+        for view in &on_host {
+            view.append_to(&mut packed);
+            packed.resize(packed.len().next_multiple_of(16), 0);
+        }
+        if !packed.is_empty() {
+            let buffer = self.gpu.upload(&packed)?;
+            let mut address = buffer.address();
+            self.buffers.push(buffer);
+            for view in on_host {
+                // SAFETY: the view was packed to this place in a buffer that `self` keeps.
+                *view = unsafe { packed_on_device(address, view.shape(), view.element_bytes()) };
+                address += view.bytes().next_multiple_of(16) as u64;
+            }
+        }
+        Ok(Cow::Owned(sources))
+    }
+
+    /// Each chunk as one view that the encoder can read, assembled first where it has none.
+    pub fn one_view_each<'a>(
+        &mut self,
+        format: &ChunkFormat,
+        sources: &[Source<'a>],
+    ) -> Result<Vec<View<'a>>> {
+        let in_place = |source: &Source<'a>| match source {
+            Source::Direct(view) if is_aligned(view) => Some(*view),
+            _ => None,
+        };
+        let others: Vec<&Source<'a>> = sources.iter().filter(|source| in_place(source).is_none()).collect();
+        let pitch = format.bytes().next_multiple_of(16);
+        let mut next = 0;
+        if !others.is_empty() {
+            let buffer = self.gpu.take(pitch * others.len() as u64)?;
+            self.assemble(format, others.into_iter(), &buffer, pitch)?;
+            next = buffer.address();
+            self.buffers.push(buffer);
+        }
+        let mut assembled = || {
+            next += pitch;
+            // SAFETY: the chunk was assembled at this place in a buffer that `self` keeps.
+            unsafe { packed_on_device(next - pitch, format.shape, format.element_bytes) }
+        };
+        Ok(sources.iter().map(|source| in_place(source).unwrap_or_else(&mut assembled)).collect())
+    }
+
+    /// Builds whole chunks from sources on the device, `pitch` bytes apart in `buffer`.
+    pub fn assemble<'s>(
+        &self,
+        format: &ChunkFormat,
+        sources: impl Iterator<Item = &'s Source<'s>>,
+        buffer: &DeviceBuffer,
+        pitch: u64,
+    ) -> Result<()> {
+        let fill_value = self.gpu.upload(&format.fill)?;
+        let no_strides: Strides = format.shape.iter().map(|_| 0).collect();
+        // SAFETY: every element is the one at the start of `fill_value`.
+        let fill = unsafe {
+            View::new(fill_value.address(), format.shape, no_strides, format.element_bytes, Memory::Device)
+        };
+        let strides = Order::C.strides(&format.shape, format.element_bytes);
+
+        let (mut beneath, mut on_top) = (Vec::new(), Vec::new());
+        for (index, source) in sources.enumerate() {
+            let chunk = buffer.span(index as u64 * pitch, format.bytes() as usize);
+            let mut place = |at: &[u64], view: &View<'_>| {
+                on_top.push(copy_to(view, chunk + offset_of(at, &strides) as u64, &strides));
+                view.bytes() as u64
+            };
+            let (given, before) = match source {
+                Source::Direct(view) => (place(&[], view), None),
+                Source::Pieces { before, pieces } => {
+                    (pieces.iter().map(|(at, view)| place(at, view)).sum(), *before)
+                }
+            };
+            if given < format.bytes() {
+                beneath.push(copy_to(&before.unwrap_or(fill), chunk, &strides));
+            }
+        }
+        self.copy(&beneath)?;
+        self.copy(&on_top)
+    }
+
+    /// Appends the elements of views on the device, in C order.
+    pub fn download(&self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()> {
+        let total: usize = views.iter().map(View::bytes).sum();
+        let buffer = self.gpu.take(total as u64)?;
+        let mut offset = 0;
+        let mut copies = Vec::with_capacity(views.len());
+        for view in views {
+            let strides = Order::C.strides(&view.shape(), view.element_bytes());
+            copies.push(copy_to(view, buffer.span(offset, view.bytes()), &strides));
+            offset += view.bytes() as u64;
+        }
+        self.copy(&copies)?;
+        let start = bytes.len();
+        bytes.resize(start + total, 0);
+        self.gpu.stream.download(&buffer, 0, &mut bytes[start..])
+    }
+
+    fn copy(&self, copies: &[GwCopy]) -> Result<()> {
+        const GRAINS_PER_THREAD: u64 = 8;
+        if copies.is_empty() {
+            return Ok(());
+        }
+        let count = copies.len() as u64;
+        let mean_grains = copies.iter().map(|copy| copy.grains).sum::<u64>().div_ceil(count);
+        let blocks_each = mean_grains.div_ceil(GRAINS_PER_THREAD * u64::from(GW_BLOCK_THREADS)) as u32;
+        let table = self.gpu.upload(copies)?;
+        let address = table.address();
+        // SAFETY: each copy reads a view on the device, and writes a span of one of our buffers.
+        unsafe {
+            self.gpu.stream.launch(
+                "gw_copy",
+                count * u64::from(blocks_each),
+                &mut [argument(&address), argument(&blocks_each)],
+            )
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Brings encoded bytes to the host through two pinned buffers: one fills while the other is written.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use crate::codec::Payload;
+use crate::cuda::{Context, DeviceBuffer, Event, PinnedBuffer, Stream};
+use crate::error::Result;
+use crate::pool::Lease;
+use crate::worker::lock;
+
+pub(super) struct Transfer {
+    /// Not the kernels' stream, so that copies run beside the next batch's encoding.
+    stream: Stream,
+    buffers: [PinnedBuffer; 2],
+    buffer_bytes: usize,
+}
+
+/// A copy to one of the buffers that is under way.
+struct Filling {
+    bytes: usize,
+    started: Event,
+    ended: Event,
+}
+
+impl Transfer {
+    pub fn new(context: &Arc<Context>, buffer_bytes: usize) -> Result<Self> {
+        let buffers = [PinnedBuffer::new(context, buffer_bytes)?, PinnedBuffer::new(context, buffer_bytes)?];
+        Ok(Self { stream: Stream::new(context)?, buffers, buffer_bytes })
+    }
+
+    /// Starts to fill one buffer from the end of `ranges`, and takes that much off them.
+    fn fill(&mut self, turn: usize, output: &DeviceBuffer, ranges: &mut Vec<Range<u64>>) -> Result<Filling> {
+        let started = self.stream.mark()?;
+        let mut bytes = 0;
+        while bytes < self.buffer_bytes
+            && let Some(range) = ranges.pop()
+        {
+            let part = ((range.end - range.start) as usize).min(self.buffer_bytes - bytes);
+            let to = &mut self.buffers[turn].bytes()[bytes..][..part];
+            // SAFETY: `drain` waits for `ended` before it reads the buffer, and for the stream before it returns.
+            unsafe { self.stream.start_download(output, range.start, to) }?;
+            ranges.extend(Some(range.start + part as u64..range.end).filter(|rest| !rest.is_empty()));
+            bytes += part;
+        }
+        Ok(Filling { bytes, started, ended: self.stream.mark()? })
+    }
+
+    fn drain(
+        &mut self,
+        output: &DeviceBuffer,
+        ranges: &[Range<u64>],
+        sink: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<Duration> {
+        let mut ranges: Vec<Range<u64>> = ranges.iter().rev().cloned().collect();
+        let mut copying = Duration::ZERO;
+        let (mut turn, mut current) = (0, self.fill(0, output, &mut ranges)?);
+        while current.bytes > 0 {
+            let next = self.fill(1 - turn, output, &mut ranges)?;
+            copying += current.ended.wait_since(&current.started)?;
+            sink(&self.buffers[turn].bytes()[..current.bytes])?;
+            (turn, current) = (1 - turn, next);
+        }
+        Ok(copying)
+    }
+}
+
+/// A batch's encoded bytes on the device.
+pub(super) struct DevicePayload {
+    output: Lease<DeviceBuffer>,
+    ranges: Vec<Range<u64>>,
+    transfer: Arc<Mutex<Transfer>>,
+}
+
+impl DevicePayload {
+    /// The chunks lie `pitch` apart in `output`, or without that, one after another.
+    pub fn new(
+        output: Lease<DeviceBuffer>,
+        sizes: &[u32],
+        pitch: Option<u64>,
+        transfer: Arc<Mutex<Transfer>>,
+    ) -> Self {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for (index, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
+            let start = pitch.map(|pitch| index as u64 * pitch);
+            match ranges.last_mut() {
+                Some(last) if start.is_none_or(|start| start == last.end) => last.end += u64::from(size),
+                _ => ranges.push(start.unwrap_or(0)..start.unwrap_or(0) + u64::from(size)),
+            }
+        }
+        Self { output, ranges, transfer }
+    }
+}
+
+impl Payload for DevicePayload {
+    fn hand_to_background(&mut self) {
+        self.output.hand_to_background();
+    }
+
+    fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
+        let mut transfer = lock(&self.transfer);
+        let outcome = transfer.drain(&self.output, &self.ranges, sink);
+        outcome.inspect_err(|_| drop(transfer.stream.synchronize()))
+    }
+}

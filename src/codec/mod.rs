@@ -1,0 +1,147 @@
+//! Chunks to bytes, on the GPU or on the CPU. Knows no files or ranks.
+
+mod cpu;
+mod gpu;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::cpu::{CpuEncoder, decode, encode_fill};
+pub(crate) use self::gpu::GpuEncoder;
+use crate::error::Result;
+use crate::layout::{Dims, volume};
+use crate::view::View;
+
+/// How chunks are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Codec {
+    /// HDF5's shuffle and deflate filters, which every reader has.
+    #[default]
+    Deflate,
+    /// Not at all.
+    None,
+}
+
+/// What all chunks of a dataset have in common.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ChunkFormat {
+    pub shape: Dims,
+    pub element_bytes: usize,
+    /// The fill value, repeated.
+    pub fill: [u8; 16],
+    pub codec: Codec,
+}
+
+impl ChunkFormat {
+    pub fn elements(&self) -> u64 {
+        volume(&self.shape)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.elements() * self.element_bytes as u64
+    }
+
+    /// The most that either encoder makes of one chunk.
+    pub fn bound(&self) -> u64 {
+        match self.codec {
+            Codec::Deflate => gpu::stream_bound(self).max(cpu::stream_bound(self.bytes())),
+            Codec::None => self.bytes(),
+        }
+    }
+
+    /// The memory that one chunk of a batch takes: its output, and what is kept about it.
+    pub fn footprint(&self) -> u64 {
+        const DESCRIPTIONS: u64 = 1024;
+        self.bound() + gpu::scratch_bytes(self) + DESCRIPTIONS
+    }
+}
+
+/// Where a chunk's elements are. Those that it does not give have the fill value.
+#[derive(Clone, Debug)]
+pub(crate) enum Source<'a> {
+    /// One view that starts at the chunk's first element.
+    Direct(View<'a>),
+    /// Views that do not overlap, each with its position in the chunk, laid over what the whole
+    /// chunk held before.
+    Pieces { before: Option<View<'a>>, pieces: Vec<(Dims, View<'a>)> },
+}
+
+/// A batch of encoded chunks. It does not depend on any file: its sizes and bytes are all that
+/// is needed to store it, in this process or another.
+pub(crate) struct Encoded {
+    /// Of each chunk; 0 for one that holds only the fill value.
+    pub sizes: Vec<u32>,
+    /// The chunks' bytes, one after another.
+    pub payload: Box<dyn Payload>,
+    /// From the first kernel's start to the last one's end.
+    pub kernel_time: Duration,
+}
+
+impl Encoded {
+    /// The batch of a rank that has no chunks.
+    pub fn nothing() -> Self {
+        Self { sizes: Vec::new(), payload: Box::new(NoBytes), kernel_time: Duration::ZERO }
+    }
+}
+
+struct NoBytes;
+
+impl Payload for NoBytes {
+    fn hand_to_background(&mut self) {}
+
+    fn drain(&self, _: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
+        Ok(Duration::ZERO)
+    }
+}
+
+/// Encoded bytes, wherever they are.
+pub(crate) trait Payload: Send {
+    /// Says that another thread will drain and drop this.
+    fn hand_to_background(&mut self);
+
+    /// Passes the bytes to `sink` in host memory, [`Budget::transfer`] at a time. Returns how long
+    /// bringing them there took.
+    fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration>;
+}
+
+/// Gives the batch when it is ready. Until it has been called or dropped, the sources are read.
+pub(crate) type Encoding = Box<dyn FnOnce() -> Result<Encoded> + Send>;
+
+pub(crate) trait Encoder: Send {
+    /// Starts on a batch. Waits first if earlier batches fill the budget.
+    fn start(&mut self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<Encoding>;
+
+    /// Appends the elements of each view, in C order.
+    fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()>;
+}
+
+/// How a rank's working memory is divided.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget(pub u64);
+
+impl Budget {
+    pub const MINIMUM: u64 = 1 << 20;
+
+    /// At worst a rank holds at once a batch's input, that of other ranks, the assembled chunks,
+    /// their output, and the output before it. A sixth covers buffers that are rounded up.
+    pub const BATCHES: u64 = 6;
+
+    /// The most that the footprints of one batch add up to. Past 2 GiB nothing is gained.
+    pub fn batch(self) -> u64 {
+        (self.0 / Self::BATCHES).min(2 << 30)
+    }
+
+    /// The most chunks in one batch. Rank 0 hears of every rank's, so there is a limit on that too.
+    pub fn batch_chunks(self, format: &ChunkFormat, ranks: usize) -> usize {
+        let fitting = (self.batch() / format.footprint()) as usize;
+        fitting.min(1 << 15).min((1 << 24) / ranks).max(1)
+    }
+
+    /// The bytes that go to the host, and to the file, at a time.
+    pub fn transfer(self) -> usize {
+        1 << (self.0 / 32).min(8 << 20).ilog2()
+    }
+}

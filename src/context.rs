@@ -1,0 +1,175 @@
+//! What a rank sets up once: its group, its GPU or CPU threads, and its buffers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use bytesize::ByteSize;
+
+use crate::codec::{Budget, CpuEncoder, Encoder, GpuEncoder};
+use crate::cuda::Gpu;
+use crate::error::{Error, Result};
+use crate::group::{Group, Node};
+use crate::worker::{Worker, lock};
+
+/// Where chunks are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// On the GPU if there is one that works, otherwise on the CPU.
+    #[default]
+    Auto,
+    /// On the GPU, or not at all.
+    Cuda,
+    /// On the CPU.
+    Cpu,
+}
+
+/// Settings for a [`Context`]. Start from `default()`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ContextOptions {
+    /// Where chunks are compressed.
+    pub device: Device,
+    /// Working memory per rank in bytes, on the GPU and again on the host: 2 GiB unless set. Less
+    /// is used where the GPU has less free.
+    pub memory: u64,
+}
+
+impl Default for ContextOptions {
+    fn default() -> Self {
+        Self { device: Device::Auto, memory: 2 << 30 }
+    }
+}
+
+impl ContextOptions {
+    pub(crate) fn budget(&self) -> Result<Budget> {
+        if self.memory < Budget::MINIMUM {
+            return Err(Error::invalid(format!(
+                "memory of {} is too little; give at least {}, with its unit",
+                ByteSize(self.memory),
+                ByteSize(Budget::MINIMUM)
+            )));
+        }
+        Ok(Budget(self.memory))
+    }
+}
+
+/// The ranks that write together, each with its encoder and buffers. Files that are made from
+/// one context share these.
+///
+/// The GPU is that of the thread's current CUDA context. If there is none, the ranks of a node
+/// take the visible GPUs in turn.
+#[derive(Clone)]
+pub struct Context(Arc<Mutex<Engine>>);
+
+pub(crate) struct Engine {
+    pub group: Box<dyn Group>,
+    /// Writes to files. It ends before the encoder goes, whose buffers it reads.
+    pub background: Arc<Worker>,
+    pub encoder: Box<dyn Encoder>,
+    pub processor: Processor,
+    /// The same on all ranks.
+    pub budget: Budget,
+    pub node: Node,
+    pub device: String,
+}
+
+/// What a rank computes on.
+#[derive(Clone)]
+pub(crate) enum Processor {
+    Gpu(Arc<Gpu>),
+    Cpu(Arc<rayon::ThreadPool>),
+}
+
+impl Processor {
+    pub fn gpu(&self) -> Option<&Gpu> {
+        match self {
+            Self::Gpu(gpu) => Some(gpu),
+            Self::Cpu(_) => None,
+        }
+    }
+
+    /// Its encoder and its description. `why_not` is why a GPU that was wanted is not used.
+    fn encoder(&self, budget: Budget, why_not: Option<Error>) -> Result<(Box<dyn Encoder>, String)> {
+        Ok(match self {
+            Self::Gpu(gpu) => {
+                (Box::new(GpuEncoder::new(gpu.clone(), budget)?), format!("cuda ({})", gpu.context.name()?))
+            }
+            Self::Cpu(threads) => {
+                let why = why_not.map(|why| format!("; no GPU is used: {why}")).unwrap_or_default();
+                let description = format!("cpu (threads per rank: {}{why})", threads.current_num_threads());
+                (Box::new(CpuEncoder::new(threads.clone(), budget)), description)
+            }
+        })
+    }
+}
+
+fn start_threads(count: usize) -> Result<Arc<rayon::ThreadPool>> {
+    let threads =
+        rayon::ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "gpuwrite-encode".into());
+    threads.build().map(Arc::new).map_err(|error| Error::io("start the encoder's threads", error))
+}
+
+impl Context {
+    /// Collective.
+    pub fn new(group: impl Group + 'static, options: &ContextOptions) -> Result<Self> {
+        Self::on(Box::new(group), options)
+    }
+
+    pub(crate) fn on(group: Box<dyn Group>, options: &ContextOptions) -> Result<Self> {
+        let node = Node::survey(&*group)?;
+        let (gpu, why_not) = match options.device {
+            Device::Cpu => (Ok(None), None),
+            Device::Cuda => (Gpu::open(node.local_rank).map(Some).map_err(needs_gpu), None),
+            Device::Auto => Gpu::open(node.local_rank)
+                .map_or_else(|why| (Ok(None), Some(why)), |gpu| (Ok(Some(gpu)), None)),
+        };
+        // Free memory is measured after this, when every rank that shares the GPU has its context.
+        let gpu = group.agree("starting", gpu)?.map(Arc::new);
+        let budget = agree_on_budget(&*group, options, gpu.as_deref())?;
+
+        let parts = || {
+            let processor = match gpu {
+                Some(gpu) => Processor::Gpu(gpu),
+                None => Processor::Cpu(start_threads(node.threads)?),
+            };
+            let (encoder, device) = processor.encoder(budget, why_not)?;
+            Ok((processor, encoder, device, Arc::new(Worker::start("gpuwrite-write")?)))
+        };
+        let (processor, encoder, device, background) = group.agree("starting", parts())?;
+        log::debug!("rank {} compresses on {device}", group.rank());
+        Ok(Self(Arc::new(Mutex::new(Engine { group, background, encoder, processor, budget, node, device }))))
+    }
+
+    /// What this rank compresses on, for people to read: `cuda (NVIDIA H100)`, say. After
+    /// [`Device::Auto`] has taken the CPU, it says why.
+    pub fn device(&self) -> String {
+        self.engine().device.clone()
+    }
+
+    pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {
+        lock(&self.0)
+    }
+}
+
+fn needs_gpu(why: Error) -> Error {
+    Error::new(why.kind(), format!("device = \"cuda\" needs a GPU, but {why}; \"auto\" would use the CPU"))
+}
+
+/// The least that any rank asks for, or that any GPU can spare for each of its ranks.
+fn agree_on_budget(group: &dyn Group, options: &ContextOptions, gpu: Option<&Gpu>) -> Result<Budget> {
+    let spare = gpu.map(|gpu| Ok((gpu.context.uuid()?, gpu.context.free_bytes()?))).transpose();
+    let mine = spare.and_then(|spare| Ok((options.budget()?.0, spare)));
+    let bytes = group.decide("starting", mine, |ranks| {
+        let mut sharers = HashMap::<[u8; 16], u64>::new();
+        let gpus = || ranks.iter().filter_map(|rank| rank.1);
+        gpus().for_each(|(uuid, _)| *sharers.entry(uuid).or_default() += 1);
+        // A quarter is left for the driver, which loads kernels late and rounds allocations up.
+        let shares = gpus().map(|(uuid, free)| (free / 4 * 3 / sharers[&uuid]).max(Budget::MINIMUM));
+        Ok(ranks.iter().map(|rank| rank.0).chain(shares).min().unwrap_or(options.memory))
+    })?;
+    if bytes < options.memory && group.rank() == 0 {
+        log::info!("working memory is {} a rank, which is what every rank has to spare", ByteSize(bytes));
+    }
+    Ok(Budget(bytes))
+}

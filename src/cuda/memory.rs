@@ -1,0 +1,74 @@
+//! Device memory and pinned host memory.
+
+use std::sync::Arc;
+
+use cudarc::driver::result;
+
+use super::Context;
+use crate::error::Result;
+
+pub(crate) struct DeviceBuffer {
+    context: Arc<Context>,
+    address: u64,
+    bytes: u64,
+}
+
+impl DeviceBuffer {
+    pub(super) fn new(context: &Arc<Context>, bytes: u64) -> Result<Self> {
+        // SAFETY: the memory is never read on the host, so it may stay unset.
+        let address = context.run(|| Ok(unsafe { result::malloc_sync(bytes as usize) }?))?;
+        Ok(Self { context: context.clone(), address, bytes })
+    }
+
+    /// A multiple of 256.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The address of `bytes` bytes at `offset`, which must lie inside.
+    pub fn span(&self, offset: u64, bytes: usize) -> u64 {
+        assert!(offset + bytes as u64 <= self.bytes);
+        self.address + offset
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and the driver waits for work that still uses it.
+        let _ = self.context.run(|| Ok(unsafe { result::free_sync(self.address) }?));
+    }
+}
+
+/// Host memory that the GPU can copy to at full speed.
+pub(crate) struct PinnedBuffer {
+    context: Arc<Context>,
+    start: *mut u8,
+    bytes: usize,
+}
+
+// SAFETY: this owns its memory, as a `Vec` does.
+unsafe impl Send for PinnedBuffer {}
+
+impl PinnedBuffer {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        // SAFETY: the memory is set before anything can read it.
+        let start = context.run(|| unsafe {
+            let start = result::malloc_host(bytes, 0)?.cast::<u8>();
+            start.write_bytes(0, bytes);
+            Ok(start)
+        })?;
+        Ok(Self { context: context.clone(), start, bytes })
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the memory is ours and set. Whoever starts a copy into it waits for that first.
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.bytes) }
+    }
+}
+
+impl Drop for PinnedBuffer {
+    fn drop(&mut self) {
+        // SAFETY: the memory is ours, and the driver waits for copies that still use it.
+        let _ = self.context.run(|| Ok(unsafe { result::free_host(self.start.cast()) }?));
+    }
+}

@@ -1,0 +1,120 @@
+//! The one error type.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+/// The result of a gpuwrite call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A call or a config asks for something impossible. Nothing was changed.
+    Invalid,
+    /// An input file is missing, damaged or of a kind that cannot be read.
+    Input,
+    /// The output exists, and the mode does not allow replacing it.
+    Exists,
+    /// Creating, writing or closing the output failed.
+    Io,
+    /// There is no usable GPU, or a CUDA call failed.
+    Device,
+    /// The ranks could not communicate.
+    Communication,
+    /// A fault in gpuwrite.
+    Internal,
+}
+
+/// A failure, with where it happened. A collective call returns the same one on every rank.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    file: Option<String>,
+    dataset: Option<String>,
+    rank: Option<usize>,
+}
+
+impl Error {
+    /// Makes an error, as a [`Group`](crate::Group) of your own needs to.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details { kind, message: message.into(), file: None, dataset: None, rank: None }))
+    }
+
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file concerned, if any.
+    pub fn file(&self) -> Option<&Path> {
+        self.0.file.as_deref().map(Path::new)
+    }
+
+    /// The dataset concerned, if any.
+    pub fn dataset(&self) -> Option<&str> {
+        self.0.dataset.as_deref()
+    }
+
+    /// The lowest rank that failed, unless all failed alike.
+    pub fn rank(&self) -> Option<usize> {
+        self.0.rank
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub(crate) fn internal(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, format!("{message}; this is a fault in gpuwrite"))
+    }
+
+    /// `action` completes "cannot ...".
+    pub(crate) fn io(action: &str, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+    }
+
+    // The first to name a place wins, since it was nearest to the fault.
+
+    pub(crate) fn in_file(mut self, path: &Path) -> Self {
+        self.0.file.get_or_insert_with(|| path.display().to_string());
+        self
+    }
+
+    pub(crate) fn in_dataset(mut self, name: &str) -> Self {
+        self.0.dataset.get_or_insert_with(|| name.to_owned());
+        self
+    }
+
+    pub(crate) fn on_rank(mut self, rank: usize) -> Self {
+        self.0.rank.get_or_insert(rank);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(rank) = self.0.rank {
+            write!(f, "rank {rank}: ")?;
+        }
+        if let Some(dataset) = &self.0.dataset {
+            write!(f, "dataset \"{dataset}\": ")?;
+        }
+        if let Some(file) = &self.0.file {
+            write!(f, "{file}: ")?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,166 @@
+//! The processes that write a file together: an MPI communicator, or a single process.
+
+#[cfg(feature = "mpi")]
+mod mpi;
+#[cfg(feature = "mpi")]
+mod mpi_file;
+mod node;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+#[cfg(feature = "mpi")]
+pub use self::mpi::Mpi;
+pub(crate) use self::node::Node;
+use crate::error::{Error, Result};
+
+/// What gpuwrite needs of a set of processes. Implement it to stand in for MPI.
+///
+/// All methods but `rank` and `size` are collective: every rank calls them in the same order. They
+/// are only called from within a gpuwrite call, on the thread that made it.
+pub trait Group: Send {
+    /// This process's number, from 0.
+    fn rank(&self) -> usize;
+
+    /// The number of processes.
+    fn size(&self) -> usize;
+
+    /// Gives rank 0 every rank's bytes, in rank order. The others get an empty list.
+    fn gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>>;
+
+    /// Gives every rank the bytes that rank 0 passed.
+    fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>>;
+
+    /// The sum of what the ranks below this one passed.
+    fn prefix_sum(&self, mine: u64) -> Result<u64>;
+
+    /// Sends `outgoing[r]` to rank r, and returns what each rank sent to this one.
+    fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
+
+    /// Opens a file for collective writes, which only MPI offers.
+    #[doc(hidden)]
+    fn open_collective(&self, _path: &Path) -> Result<Box<dyn CollectiveFile>> {
+        Err(Error::invalid("io = \"mpi-io\" needs MPI; use \"pwrite\""))
+    }
+}
+
+/// A file that all ranks write at once. Both methods are collective.
+pub trait CollectiveFile: Send {
+    /// Writes this rank's bytes, which may be none, and are under 2 GiB.
+    fn write_at(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Closes the file.
+    fn close(self: Box<Self>) -> Result<()>;
+}
+
+/// The group of this process alone.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SingleProcess;
+
+impl Group for SingleProcess {
+    fn rank(&self) -> usize {
+        0
+    }
+
+    fn size(&self) -> usize {
+        1
+    }
+
+    fn gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![mine.to_vec()])
+    }
+
+    fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        Ok(bytes)
+    }
+
+    fn prefix_sum(&self, _mine: u64) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        Ok(outgoing)
+    }
+}
+
+pub(crate) fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(Error::internal)
+}
+
+pub(crate) fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(Error::internal)
+}
+
+/// Typed collectives. Each takes this rank's *result*, and if any rank has failed, all return the
+/// same error. So a rank that fails goes on to the next of these instead of returning early, and
+/// no other is left waiting. `doing` names the stage, to catch ranks that make different calls.
+impl dyn Group + '_ {
+    /// Gathers every rank's value, lets rank 0 work out an answer, and gives that to all.
+    pub(crate) fn decide<T: Serialize + DeserializeOwned, U: Serialize + DeserializeOwned>(
+        &self,
+        doing: &str,
+        mine: Result<T>,
+        on_root: impl FnOnce(Vec<T>) -> Result<U>,
+    ) -> Result<U> {
+        let messages = self.gather(&to_bytes(&(doing, mine))?)?;
+        let answer = match self.rank() {
+            0 => to_bytes(&unpack(doing, &messages).and_then(on_root))?,
+            _ => Vec::new(),
+        };
+        from_bytes(&self.broadcast(answer)?)?
+    }
+
+    /// Returns this rank's own value, if all succeeded.
+    pub(crate) fn agree<T>(&self, doing: &str, mine: Result<T>) -> Result<T> {
+        self.decide(doing, mine.as_ref().map(|_| ()).map_err(Error::clone), |_| Ok(()))?;
+        mine
+    }
+
+    /// Gives every rank all ranks' values.
+    pub(crate) fn share<T: Serialize + DeserializeOwned>(
+        &self,
+        doing: &str,
+        mine: Result<T>,
+    ) -> Result<Vec<T>> {
+        self.decide(doing, mine, Ok)
+    }
+
+    /// Has rank 0 act, if all ranks passed the same `arguments`.
+    pub(crate) fn if_same<U: Serialize + DeserializeOwned>(
+        &self,
+        doing: &str,
+        arguments: Result<impl Serialize>,
+        on_root: impl FnOnce() -> Result<U>,
+    ) -> Result<U> {
+        let digest = arguments.and_then(|arguments| to_bytes(&arguments)).map(|bytes| {
+            let mut hasher = DefaultHasher::new();
+            bytes.hash(&mut hasher);
+            hasher.finish()
+        });
+        self.decide(doing, digest, |digests| match digests.iter().position(|d| *d != digests[0]) {
+            Some(rank) => Err(Error::invalid(format!(
+                "ranks 0 and {rank} passed different arguments when {doing}; all must pass the same"
+            ))),
+            None => on_root(),
+        })
+    }
+}
+
+fn unpack<T: DeserializeOwned>(doing: &str, messages: &[Vec<u8>]) -> Result<Vec<T>> {
+    let mut results = Vec::with_capacity(messages.len());
+    for (rank, message) in messages.iter().enumerate() {
+        let (theirs, rest) = postcard::take_from_bytes::<&str>(message).map_err(Error::internal)?;
+        if theirs != doing {
+            return Err(Error::invalid(format!(
+                "rank 0 is {doing} while rank {rank} is {theirs}; all must make the same calls in the same order"
+            )));
+        }
+        results.push(from_bytes::<Result<T>>(rest)?);
+    }
+    let alike = results.iter().all(|result| result.as_ref().err() == results[0].as_ref().err());
+    let blame = |rank: usize, error: Error| if alike { error } else { error.on_rank(rank) };
+    results.into_iter().enumerate().map(|(rank, result)| result.map_err(|error| blame(rank, error))).collect()
+}

@@ -1,0 +1,41 @@
+//! What a rank shares with the others on its machine.
+
+use rustix::thread::{CpuSet, sched_getaffinity};
+
+use super::Group;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Node {
+    /// This rank's number among those on its machine.
+    pub local_rank: usize,
+    /// The threads that this rank may run without taking another rank's cores.
+    pub threads: usize,
+    /// What ranks' ranges in a file are aligned to. Network file systems cache whole pages, so
+    /// ranks on different machines must not write to the same one.
+    pub alignment: u64,
+}
+
+impl Node {
+    pub fn survey(group: &dyn Group) -> Result<Self> {
+        let host = rustix::system::uname().nodename().to_bytes().to_vec();
+        let allowed = sched_getaffinity(None).unwrap_or_default();
+        let cores: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).collect();
+        let ranks =
+            group.share("starting", Ok((host.clone(), cores.clone(), rustix::param::page_size() as u64)))?;
+
+        let here = || ranks.iter().enumerate().filter(|(_, other)| other.0 == host);
+        let rivals = here().filter(|(_, other)| other.1.iter().any(|core| cores.contains(core))).count();
+        // This takes in a container's CPU quota as well as the affinity.
+        let available = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            local_rank: here().filter(|(rank, _)| *rank < group.rank()).count(),
+            threads: (available / rivals.max(1)).max(1),
+            alignment: if here().count() == ranks.len() {
+                1
+            } else {
+                ranks.iter().map(|rank| rank.2).fold(1, u64::max)
+            },
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! Reads TOML values so that every complaint shows the line that it is about.
+
+use std::fmt::Display;
+use std::ops::Range;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Error, Result};
+
+/// A place in a config's text.
+#[derive(Clone)]
+pub(super) struct Place<'t> {
+    text: &'t str,
+    span: Range<usize>,
+}
+
+impl<'t> Place<'t> {
+    pub fn new(text: &'t str, span: Range<usize>) -> Self {
+        Self { text, span }
+    }
+
+    /// An error that quotes the line, with the place underlined.
+    pub fn error(&self, message: impl Display) -> Error {
+        const CONTEXT: usize = 80;
+        let start = (0..=self.span.start.min(self.text.len())).rfind(|&at| self.text.is_char_boundary(at));
+        let (before, after) = self.text.split_at(start.unwrap_or(0));
+        let number = before.matches('\n').count() + 1;
+        let before: Vec<char> = before.rsplit('\n').next().unwrap_or_default().chars().collect();
+        let before: String = before[before.len().saturating_sub(CONTEXT)..].iter().collect();
+        let after: String = after.lines().next().unwrap_or_default().chars().take(CONTEXT).collect();
+
+        let line = format!("{before}{after}").replace(char::is_control, " ");
+        let indent = " ".repeat(before.chars().count());
+        let marks =
+            "^".repeat(after.char_indices().take_while(|(at, _)| *at < self.span.len()).count().max(1));
+        Error::invalid(format!("line {number}: {message}\n    {line}\n    {indent}{marks}"))
+    }
+}
+
+/// The one of `known` that `word` is most likely a slip for.
+fn nearest<'k>(word: &str, known: impl Iterator<Item = &'k str>) -> Option<&'k str> {
+    let word: String = word.to_lowercase().chars().take(64).collect();
+    let likeness = |known: &&str| {
+        strsim::jaro_winkler(&word, known) + strsim::normalized_damerau_levenshtein(&word, known)
+    };
+    known.max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// The keys that a table may have.
+pub(super) struct Schema {
+    /// How the user writes the table.
+    pub title: &'static str,
+    pub keys: &'static [&'static str],
+}
+
+pub(super) struct Table<'t> {
+    entries: &'t DeTable<'t>,
+    schema: &'static Schema,
+    pub place: Place<'t>,
+}
+
+impl<'t> Table<'t> {
+    /// Refuses keys that `schema` lacks.
+    pub fn new(entries: &'t DeTable<'t>, place: Place<'t>, schema: &'static Schema) -> Result<Self> {
+        let Some(key) = entries.keys().find(|key| !schema.keys.contains(&key.get_ref().as_ref())) else {
+            return Ok(Self { entries, schema, place });
+        };
+        let name: &str = key.get_ref();
+        let advice = match super::SCHEMAS.iter().find(|other| other.keys.contains(&name)) {
+            Some(other) => format!("it belongs in {}", other.title),
+            None => {
+                format!("did you mean `{}`?", nearest(name, schema.keys.iter().copied()).unwrap_or_default())
+            }
+        };
+        let name: String = name.chars().take(80).collect();
+        Err(Place::new(place.text, key.span())
+            .error(format!("unknown key `{name}` in {}; {advice}", schema.title)))
+    }
+
+    pub fn get(&self, key: &'static str) -> Option<Value<'t>> {
+        self.entries.get(key).map(|value| Value::new(self.place.text, key, value))
+    }
+
+    /// Reads a key that may be left out.
+    pub fn optional<T>(
+        &self,
+        key: &'static str,
+        read: impl FnOnce(&Value<'t>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        self.get(key).as_ref().map(read).transpose()
+    }
+
+    pub fn required(&self, key: &'static str) -> Result<Value<'t>> {
+        self.get(key).ok_or_else(|| self.place.error(format!("{} needs `{key}`", self.schema.title)))
+    }
+}
+
+pub(super) struct Value<'t> {
+    pub key: &'t str,
+    pub raw: &'t DeValue<'t>,
+    pub place: Place<'t>,
+}
+
+impl<'t> Value<'t> {
+    fn new(text: &'t str, key: &'t str, value: &'t Spanned<DeValue<'t>>) -> Self {
+        Self { key, raw: value.get_ref(), place: Place::new(text, value.span()) }
+    }
+
+    /// An error that says what the value should be.
+    pub fn must_be(&self, what: &str) -> Error {
+        self.place.error(format!("`{}` must be {what}", self.key))
+    }
+
+    pub fn text(&self) -> Result<&'t str> {
+        self.raw.as_str().ok_or_else(|| self.must_be("a string in quotes"))
+    }
+
+    pub fn integer(&self) -> Option<i128> {
+        self.raw.as_integer().and_then(|integer| i128::from_str_radix(integer.as_str(), integer.radix()).ok())
+    }
+
+    /// An integer is taken as a float too. A number too large for a float is not infinity.
+    pub fn float(&self) -> Option<f64> {
+        let Some(float) = self.raw.as_float() else { return self.integer().map(|n| n as f64) };
+        float.as_str().parse().ok().filter(|x: &f64| !x.is_infinite() || float.as_str().ends_with("inf"))
+    }
+
+    /// The items, if this is an array.
+    pub fn items(&self) -> Option<Vec<Self>> {
+        Some(self.raw.as_array()?.iter().map(|item| Self::new(self.place.text, self.key, item)).collect())
+    }
+
+    /// The entries of a table whose keys are the user's to choose.
+    pub fn entries(&self) -> Option<Vec<Self>> {
+        Some(
+            self.raw
+                .as_table()?
+                .iter()
+                .map(|(key, value)| Self::new(self.place.text, key.get_ref(), value))
+                .collect(),
+        )
+    }
+
+    pub fn table(&self, schema: &'static Schema) -> Result<Table<'t>> {
+        let entries =
+            self.raw.as_table().ok_or_else(|| self.must_be(&format!("a table, as in {}", schema.title)))?;
+        Table::new(entries, self.place.clone(), schema)
+    }
+
+    /// One of some words, in any letter case.
+    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T> {
+        let word = self.raw.as_str().unwrap_or_default().trim().to_lowercase();
+        choices.iter().find(|choice| choice.0 == word).map(|choice| choice.1).ok_or_else(|| {
+            let words: Vec<String> = choices.iter().map(|choice| format!("\"{}\"", choice.0)).collect();
+            self.must_be(&format!("one of {}", words.join(", ")))
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! The kinds of value that config keys take.
+
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+
+use super::table::Value;
+use crate::attribute::Attribute;
+use crate::dtype::{DType, Number};
+use crate::error::Result;
+
+/// A relative path counts from `base`, the config's directory.
+pub(super) fn path(value: &Value<'_>, base: &Path) -> Result<PathBuf> {
+    match value.text()? {
+        "" => Err(value.must_be("the path of a file")),
+        text if text.contains(char::is_control) => {
+            Err(value.must_be("a path without control characters; separate its parts with /"))
+        }
+        text => Ok(match text.strip_prefix("~/").zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => base.join(text),
+        }),
+    }
+}
+
+pub(super) fn lengths(value: &Value<'_>) -> Result<Vec<u64>> {
+    const WHAT: &str = "a list of whole numbers that are not negative, such as [64, 64, 64]";
+    let length = |item: &Value<'_>| {
+        item.integer().and_then(|n| u64::try_from(n).ok()).ok_or_else(|| item.must_be(WHAT))
+    };
+    value.items().ok_or_else(|| value.must_be(WHAT))?.iter().map(length).collect()
+}
+
+pub(super) fn dtype(value: &Value<'_>) -> Result<DType> {
+    // NumPy prints little-endian types with one of these in front.
+    value.text()?.trim_start_matches(['<', '|', '=']).parse().map_err(|error| value.place.error(error))
+}
+
+/// Bytes. As in Slurm, `2G` is 2 GiB; `2 GB` is taken as the same, since this is memory.
+pub(super) fn size(value: &Value<'_>) -> Result<u64> {
+    let parsed = match value.raw.as_str() {
+        None => value.integer().and_then(|bytes| u64::try_from(bytes).ok()),
+        Some(text) => {
+            let text = text.trim().to_lowercase();
+            let stem = text.trim_end_matches('b').trim_end_matches('i');
+            let binary = if stem.ends_with(char::is_alphabetic) { format!("{stem}ib") } else { text.clone() };
+            binary.parse::<ByteSize>().ok().map(|size| size.0)
+        }
+    };
+    parsed.ok_or_else(|| value.must_be("a size, such as \"2 GiB\" or \"512 MiB\""))
+}
+
+fn whole(value: &Value<'_>) -> Option<Number> {
+    let n = value.integer()?;
+    i64::try_from(n).map(Number::from).or(u64::try_from(n).map(Number::from)).ok()
+}
+
+pub(super) fn number(value: &Value<'_>) -> Result<Number> {
+    let complex = || match &value.items()?[..] {
+        [re, im] => Some([re.float()?, im.float()?].into()),
+        _ => None,
+    };
+    let number = whole(value).or_else(|| value.float().map(Number::from)).or_else(complex);
+    number.ok_or_else(|| {
+        value.must_be("a number without quotes (nan and inf are numbers), or [real, imaginary]")
+    })
+}
+
+/// Integers become int64, floats float64, and dates text.
+fn attribute(value: &Value<'_>) -> Result<Attribute> {
+    fn all<'t, T>(items: &[Value<'t>], read: impl Fn(&Value<'t>) -> Option<T>) -> Option<Vec<T>> {
+        items.iter().map(read).collect()
+    }
+    let list = value.items();
+    let items = list.as_deref().unwrap_or(std::slice::from_ref(value));
+    let text = |item: &Value<'_>| {
+        item.raw.as_str().map(str::to_owned).or(item.raw.as_datetime().map(ToString::to_string))
+    };
+    let exact_float =
+        |item: &Value<'_>| item.float().filter(|&x| item.integer().is_none_or(|n| x as i128 == n));
+
+    let attribute = (all(items, |item| i64::try_from(item.integer()?).ok())
+        .map(|values| Attribute::from(&values[..])))
+    .or_else(|| all(items, |item| u64::try_from(item.integer()?).ok()).map(|values| values[..].into()))
+    .or_else(|| all(items, exact_float).map(|values| values[..].into()))
+    .or_else(|| all(items, |item| item.raw.as_bool()).map(|values| values[..].into()))
+    .or_else(|| {
+        all(items, text).map(|values| values.iter().map(String::as_str).collect::<Vec<_>>()[..].into())
+    })
+    .ok_or_else(|| {
+        value.must_be("a string, a 64-bit number, true or false, or a flat list of one of these")
+    })?;
+    attribute.check(value.key).map_err(|error| value.place.error(error))?;
+    Ok(Attribute { is_list: list.is_some(), ..attribute })
+}
+
+pub(super) fn attributes(value: &Value<'_>) -> Result<Vec<(String, Attribute)>> {
+    let entries = value.entries().ok_or_else(|| value.must_be("a table, such as { units = \"K\" }"))?;
+    entries.iter().map(|entry| Ok((entry.key.to_owned(), attribute(entry)?))).collect()
+}

@@ -1,0 +1,107 @@
+//! The synthetic field: random Fourier modes with Kolmogorov's spectrum. `kernels/field.h` sums them.
+
+use std::ffi::c_void;
+
+use rayon::prelude::*;
+
+use crate::cuda::abi::{self, GW_BLOCK_THREADS, GW_FIELD_RUN, GW_WAVES, GwField, GwWave};
+use crate::cuda::{DeviceBuffer, Gpu, argument};
+use crate::dtype::{Class, DType};
+use crate::error::Result;
+use crate::layout::{Dims, Grid, Order, Region, automatic_chunks};
+use crate::pool::Lease;
+
+unsafe extern "C" {
+    fn gw_generate_on_host(field: *const GwField, out: *mut c_void);
+}
+
+/// A value depends only on the dataset's shape and type and on its own position.
+pub(super) struct Turbulence {
+    dtype: DType,
+    waves: [GwWave; GW_WAVES as usize],
+}
+
+/// SplitMix64, so that the field never changes with a library's version.
+fn random(state: &mut u64) -> u32 {
+    *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let mixed = (*state ^ *state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    ((mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as u32
+}
+
+impl Turbulence {
+    pub fn new(shape: &[u64], dtype: DType) -> Self {
+        // From one mode to the next the wavenumber grows by 2^(1/8), so from one wave across the
+        // domain to about 15. An energy spectrum of k^(-5/3) makes the amplitudes fall as k^(-1/3).
+        const WAVENUMBER_RATIO: f64 = 1.090_507_732_665_257_7;
+        const AMPLITUDE_RATIO: f64 = 0.971_531_941_153_605_9;
+        const TURN: f64 = 4_294_967_296.0;
+        // This keeps the sum of all amplitudes below 8, as the kernel needs.
+        let (mut wavenumber, mut amplitude) = (1.0, 0.36);
+        let mut state = 0;
+        let waves = std::array::from_fn(|_| {
+            let direction: Vec<f64> =
+                shape.iter().map(|_| f64::from(random(&mut state) as i32) + 0.5).collect();
+            let norm = direction.iter().map(|x| x * x).sum::<f64>().sqrt();
+            let mut wave = GwWave { amplitude, phase: random(&mut state), ..GwWave::default() };
+            for (step, axis) in wave.step.iter_mut().zip(Order::C.axes(shape.len())) {
+                *step =
+                    (wavenumber * direction[axis] / norm / shape[axis].max(1) as f64 * TURN) as i64 as u32;
+            }
+            (wavenumber, amplitude) = (wavenumber * WAVENUMBER_RATIO, amplitude * AMPLITUDE_RATIO);
+            wave
+        });
+        Self { dtype, waves }
+    }
+
+    fn describe(&self, region: &Region) -> GwField {
+        let mut field = GwField {
+            length: [1; _],
+            number: match self.dtype.class() {
+                Class::Unsigned => abi::GW_UNSIGNED,
+                Class::Signed => abi::GW_SIGNED,
+                Class::Float | Class::Complex => abi::GW_FLOAT,
+            },
+            number_bytes: self.dtype.part().size() as u32,
+            components: (self.dtype.size() / self.dtype.part().size()) as u32,
+            waves: self.waves,
+        };
+        for (i, axis) in Order::C.axes(region.ndim()).enumerate() {
+            field.length[i] = region.shape[axis];
+            for wave in &mut field.waves {
+                wave.phase = wave.phase.wrapping_add(wave.step[i].wrapping_mul(region.start[axis] as u32));
+            }
+        }
+        field
+    }
+
+    /// Makes `region` in C order, and waits for it.
+    pub fn on_gpu(&self, gpu: &Gpu, region: &Region) -> Result<Lease<DeviceBuffer>> {
+        let field = self.describe(region);
+        let buffer = gpu.take(region.volume() * self.dtype.size() as u64)?;
+        let runs = region.volume() / field.length[0] * field.length[0].div_ceil(GW_FIELD_RUN.into());
+        let (blocks, address) = (runs.div_ceil(GW_BLOCK_THREADS.into()), buffer.address());
+        // SAFETY: the buffer holds the region, and outlives the kernel.
+        unsafe { gpu.stream.launch("gw_generate", blocks, &mut [argument(&field), argument(&address)]) }?;
+        gpu.stream.synchronize().map(|()| buffer)
+    }
+
+    /// Makes `region` in C order, on the current thread pool. `bytes` is aligned for any number.
+    pub fn on_host(&self, region: &Region, mut bytes: &mut [u8]) {
+        assert!(bytes.as_ptr().cast::<u64>().is_aligned());
+        // Such chunks follow each other in C order.
+        let parts = Grid::new(region.shape, automatic_chunks(&region.shape, self.dtype.size(), 1 << 20));
+        let jobs: Vec<(Region, &mut [u8])> = (Region::whole(parts.counts).points())
+            .map(|cell| {
+                let part = parts.chunk_region(&cell);
+                let start: Dims =
+                    part.start.iter().zip(region.start).map(|(at, origin)| at + origin).collect();
+                let out = bytes.split_off_mut(..part.volume() as usize * self.dtype.size());
+                (Region { start, ..part }, out.expect("the buffer holds the region"))
+            })
+            .collect();
+        jobs.into_par_iter().for_each(|(part, out)| {
+            // SAFETY: `out` holds the part, and lies a whole number of elements from an aligned address.
+            unsafe { gw_generate_on_host(&self.describe(&part), out.as_mut_ptr().cast()) }
+        });
+    }
+}

@@ -1,0 +1,120 @@
+//! What a job would do.
+
+use std::fmt;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::config::{Config, Origin};
+use super::input::Array;
+use super::summary::count;
+use crate::codec::Codec;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::layout::{Region, Slab};
+
+/// A job's slabs, chunks and memory. It displays and serialises as the command's `--dry-run`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Preview {
+    output: String,
+    ranks: usize,
+    /// The limit per rank.
+    memory: u64,
+    bytes_in: u64,
+    datasets: Vec<DatasetPreview>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct DatasetPreview {
+    name: String,
+    shape: Vec<u64>,
+    dtype: DType,
+    codec: Codec,
+    synthetic: bool,
+    bytes_in: u64,
+    chunks: Option<Vec<u64>>,
+    chunk_bytes: u64,
+    chunk_count: u64,
+    /// The most that a rank loads and encodes at a time, and how often the busiest does.
+    batch_bytes: u64,
+    batches: usize,
+    /// Each rank's slab, as boxes.
+    slabs: Vec<Vec<Region>>,
+}
+
+impl Preview {
+    pub(super) fn new(config: &Config, arrays: &[Array], ranks: usize) -> Result<Self> {
+        let budget = config.context.budget()?;
+        let mut datasets = Vec::new();
+        for ((definition, array), dataset) in
+            super::definitions(config, arrays, budget)?.iter().zip(arrays).zip(&config.datasets)
+        {
+            let slabs: Vec<Slab> =
+                (0..ranks).map(|rank| Slab::of_rank(definition.grid, array.order, rank, ranks)).collect();
+            let batch_chunks = budget.batch_chunks(&definition.format, ranks) as u64;
+            let most_chunks = slabs.iter().map(Slab::chunk_count).max().unwrap_or(0);
+            datasets.push(DatasetPreview {
+                name: definition.name.clone(),
+                shape: array.shape.to_vec(),
+                dtype: array.dtype,
+                codec: dataset.codec,
+                synthetic: matches!(dataset.origin, Origin::Turbulence { .. }),
+                bytes_in: definition.bytes(),
+                chunks: definition.is_chunked().then(|| definition.grid.chunk.to_vec()),
+                chunk_bytes: definition.format.bytes(),
+                chunk_count: definition.grid.chunk_count(),
+                batch_bytes: most_chunks.min(batch_chunks) * definition.format.bytes(),
+                batches: most_chunks.div_ceil(batch_chunks) as usize,
+                slabs: slabs.iter().map(|slab| slab.boxes(u64::MAX).collect()).collect(),
+            });
+        }
+        let bytes_in = datasets.iter().map(|dataset| dataset.bytes_in).sum();
+        Ok(Self { output: config.output.display().to_string(), ranks, memory: budget.0, bytes_in, datasets })
+    }
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "would write {} to {} with {}",
+            ByteSize(self.bytes_in),
+            self.output,
+            count(self.ranks as u64, "rank")
+        )?;
+        write!(f, "memory: at most {} a rank, on the GPU and on the host", ByteSize(self.memory))?;
+        self.datasets.iter().try_for_each(|dataset| write!(f, "\n\n{dataset}"))
+    }
+}
+
+impl fmt::Display for DatasetPreview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const RANKS_SHOWN: usize = 8;
+        let label = if self.synthetic { ", synthetic" } else { "" };
+        write!(f, "{}: {} {:?}, {}{label}", self.name, self.dtype, self.shape, ByteSize(self.bytes_in))?;
+        let Some(chunks) = &self.chunks else {
+            return write!(f, "\n  chunks   none, for a scalar or an empty array");
+        };
+        let codec = if self.codec == Codec::None { "not compressed" } else { "shuffle + deflate" };
+        write!(
+            f,
+            "\n  chunks   {} of {chunks:?}, {} each, {codec}",
+            self.chunk_count,
+            ByteSize(self.chunk_bytes)
+        )?;
+        write!(f, "\n  batches  about {} a rank, of up to {}", self.batches, ByteSize(self.batch_bytes))?;
+        for (rank, boxes) in self.slabs.iter().enumerate() {
+            if rank + 1 < RANKS_SHOWN || rank + 1 == self.slabs.len() {
+                let boxes: Vec<String> = boxes.iter().map(Region::to_string).collect();
+                write!(
+                    f,
+                    "\n  slab of rank {rank}: {}",
+                    if boxes.is_empty() { "empty".into() } else { boxes.join(" + ") }
+                )?;
+            } else if rank + 1 == RANKS_SHOWN {
+                write!(f, "\n  ... (--json lists every rank's)")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! What a job reports when it has ended.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::config::{Config, Origin};
+use crate::report::{DatasetReport, Report, Seconds};
+
+/// What a job did. It displays as the command's closing summary, and serialises as its `--json`.
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    output: String,
+    ranks: usize,
+    /// `cuda`, `cpu`, or `mixed` where ranks differ.
+    device: &'static str,
+    device_detail: String,
+    bytes_in: u64,
+    bytes_out: u64,
+    ratio: f64,
+    seconds: JobSeconds,
+    datasets: Vec<DatasetSummary>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct JobSeconds {
+    total: f64,
+    load: f64,
+    #[serde(flatten)]
+    writing: Seconds,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct DatasetSummary {
+    #[serde(flatten)]
+    report: DatasetReport,
+    /// None where no chunk is stored.
+    ratio: Option<f64>,
+    synthetic: bool,
+}
+
+/// The different things that ranks compress on: whether each is a GPU, and its description.
+pub(super) type Devices = BTreeSet<(bool, String)>;
+
+fn join(devices: &Devices) -> String {
+    devices.iter().map(|device| &device.1[..]).collect::<Vec<_>>().join(" and ")
+}
+
+pub(super) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(super) fn describe_ranks(ranks: usize, devices: &Devices) -> String {
+    format!("{} on {}", count(ranks as u64, "rank"), join(devices))
+}
+
+impl Summary {
+    /// `times` has each rank's time in loading and in all.
+    pub(super) fn new(
+        config: &Config,
+        ranks: usize,
+        devices: &Devices,
+        report: Report,
+        times: &[(Duration, Duration)],
+    ) -> Self {
+        let longest = |of: fn(&(Duration, Duration)) -> Duration| {
+            times.iter().map(of).max().unwrap_or_default().as_secs_f64()
+        };
+        let datasets =
+            report.datasets.into_iter().zip(&config.datasets).map(|(report, config)| DatasetSummary {
+                ratio: (report.bytes_out > 0).then(|| report.bytes_in as f64 / report.bytes_out as f64),
+                synthetic: matches!(config.origin, Origin::Turbulence { .. }),
+                report,
+            });
+        Self {
+            output: config.output.display().to_string(),
+            ranks,
+            device: match devices.iter().filter(|device| device.0).count() {
+                0 => "cpu",
+                gpus if gpus == devices.len() => "cuda",
+                _ => "mixed",
+            },
+            device_detail: join(devices),
+            bytes_in: report.bytes_in,
+            bytes_out: report.bytes_out,
+            ratio: report.bytes_in as f64 / report.bytes_out as f64,
+            seconds: JobSeconds {
+                total: longest(|rank| rank.1),
+                load: longest(|rank| rank.0),
+                writing: report.seconds,
+            },
+            datasets: datasets.collect(),
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let JobSeconds { total, load, writing: Seconds { compress, transfer, write, .. } } = self.seconds;
+        writeln!(f, "wrote     {}", self.output)?;
+        writeln!(f, "device    {}, {}", self.device_detail, count(self.ranks as u64, "rank"))?;
+        writeln!(
+            f,
+            "bytes     {} in, {} out, ratio {:.2}",
+            ByteSize(self.bytes_in),
+            ByteSize(self.bytes_out),
+            self.ratio
+        )?;
+        write!(
+            f,
+            "time      {total:.2} s: load {load:.3}, compress {compress:.3}, transfer {transfer:.3}, write {write:.3} (these overlap)"
+        )?;
+        let width = self
+            .datasets
+            .iter()
+            .map(|dataset| dataset.report.name.chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(60);
+        for DatasetSummary { report, ratio, synthetic } in &self.datasets {
+            let ratio = ratio.map_or("no chunks stored".into(), |ratio| format!("ratio {ratio:.2}"));
+            let label = if *synthetic { ", synthetic" } else { "" };
+            write!(
+                f,
+                "\ndataset   {:width$}  {} {:?}, {ratio}{label}",
+                report.name, report.dtype, report.shape
+            )?;
+        }
+        Ok(())
+    }
+}

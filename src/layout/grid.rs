@@ -1,0 +1,76 @@
+//! A dataset's grid of chunks.
+
+use super::{Dims, Region, volume};
+
+/// A *cell* is a chunk's position in the grid, and its *number* counts cells in C order.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grid {
+    pub shape: Dims,
+    pub chunk: Dims,
+    /// Chunks along each axis.
+    pub counts: Dims,
+}
+
+impl Grid {
+    pub fn new(shape: Dims, chunk: Dims) -> Self {
+        let counts = shape.iter().zip(&chunk).map(|(length, &chunk)| length.div_ceil(chunk)).collect();
+        Self { shape, chunk, counts }
+    }
+
+    pub fn ndim(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn chunk_count(&self) -> u64 {
+        volume(&self.counts)
+    }
+
+    pub fn number(&self, cell: &[u64]) -> u64 {
+        cell.iter().zip(&self.counts).fold(0, |number, (at, count)| number * count + at)
+    }
+
+    /// The first element of the chunk with this number.
+    pub fn origin(&self, mut number: u64) -> Dims {
+        let mut origin = self.chunk;
+        for axis in (0..self.ndim()).rev() {
+            origin[axis] *= number % self.counts[axis];
+            number /= self.counts[axis];
+        }
+        origin
+    }
+
+    /// The dataset's elements in one cell.
+    pub fn chunk_region(&self, cell: &[u64]) -> Region {
+        self.elements_between(|axis| (cell[axis], cell[axis] + 1))
+    }
+
+    /// The dataset's elements in a box of cells.
+    pub fn elements_in(&self, cells: &Region) -> Region {
+        self.elements_between(|axis| (cells.start[axis], cells.end(axis)))
+    }
+
+    fn elements_between(&self, cells: impl Fn(usize) -> (u64, u64)) -> Region {
+        Region::from_bounds(self.ndim(), |axis| {
+            let (first, end) = cells(axis);
+            (first * self.chunk[axis], (end * self.chunk[axis]).min(self.shape[axis]))
+        })
+    }
+
+    /// The cells that a region, which is not empty, has elements in.
+    pub fn touched(&self, region: &Region) -> Region {
+        Region::from_bounds(self.ndim(), |axis| {
+            (region.start[axis] / self.chunk[axis], region.end(axis).div_ceil(self.chunk[axis]))
+        })
+    }
+
+    /// The cells of which a region has every element.
+    pub fn covered(&self, region: &Region) -> Region {
+        Region::from_bounds(self.ndim(), |axis| {
+            let end = match region.end(axis) {
+                end if end == self.shape[axis] => self.counts[axis],
+                end => end / self.chunk[axis],
+            };
+            (region.start[axis].div_ceil(self.chunk[axis]), end)
+        })
+    }
+}

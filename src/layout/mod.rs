@@ -1,0 +1,66 @@
+//! Shapes, the chunk grid, and who owns what. Pure: no CUDA, MPI or I/O.
+
+mod chunking;
+mod grid;
+mod plan;
+mod region;
+mod slab;
+
+pub(crate) use chunking::automatic_chunks;
+pub(crate) use grid::Grid;
+pub(crate) use plan::{BorderChunk, Piece, Plan};
+pub(crate) use region::Region;
+pub(crate) use slab::Slab;
+
+use crate::error::{Error, Result};
+
+/// The most dimensions that a dataset can have.
+pub const MAX_DIMS: usize = 8;
+
+/// A shape or a position, the slowest axis first.
+pub(crate) type Dims = tinyvec::ArrayVec<[u64; MAX_DIMS]>;
+
+/// The distance in bytes between neighbours along each axis.
+pub(crate) type Strides = tinyvec::ArrayVec<[i64; MAX_DIMS]>;
+
+/// How an array without gaps lies in memory or in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// The last axis varies fastest.
+    C,
+    /// The first axis varies fastest.
+    Fortran,
+}
+
+impl Order {
+    /// The axes, the fastest first.
+    pub fn axes(self, ndim: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..ndim).map(move |i| if self == Self::C { ndim - 1 - i } else { i })
+    }
+
+    pub fn strides(self, shape: &[u64], element_bytes: usize) -> Strides {
+        let mut strides: Strides = shape.iter().map(|_| 0).collect();
+        let mut stride = element_bytes as i64;
+        for axis in self.axes(shape.len()) {
+            strides[axis] = stride;
+            stride *= shape[axis] as i64;
+        }
+        strides
+    }
+}
+
+/// Takes a caller's shape, if its size in bytes leaves room for arithmetic on it.
+pub(crate) fn checked_shape(shape: &[u64], element_bytes: usize) -> Result<Dims> {
+    let dims = Dims::try_from(shape).map_err(|_| {
+        Error::invalid(format!("a shape of {} dimensions is over the limit of {MAX_DIMS}", shape.len()))
+    })?;
+    let bytes = shape.iter().try_fold(element_bytes as u64, |bytes, &n| bytes.checked_mul(n.max(1)));
+    match bytes {
+        Some(bytes) if bytes <= 1 << 60 => Ok(dims),
+        _ => Err(Error::invalid(format!("shape {shape:?} is over the limit of 1 EiB"))),
+    }
+}
+
+pub(crate) fn volume(shape: &[u64]) -> u64 {
+    shape.iter().product()
+}

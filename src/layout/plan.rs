@@ -1,0 +1,118 @@
+//! Which rank encodes which chunk of a write, given every rank's blocks.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::{Dims, Grid, Region};
+use crate::error::{Error, Result};
+
+/// The part of one chunk that one block holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Piece {
+    pub rank: usize,
+    pub block: usize,
+    pub region: Region,
+}
+
+/// A chunk that no single block covers.
+#[derive(Debug)]
+pub(crate) struct BorderChunk {
+    pub number: u64,
+    pub region: Region,
+    pub pieces: Vec<Piece>,
+}
+
+impl BorderChunk {
+    /// Whether this write gives all of its elements.
+    pub fn is_complete(&self) -> bool {
+        self.pieces.iter().map(|piece| piece.region.volume()).sum::<u64>() == self.region.volume()
+    }
+
+    /// The rank that holds the most of it, so that the least has to be sent. Ties go by the
+    /// chunk's number, which shares out the chunks of an evenly cut border.
+    fn owner(&self) -> Option<usize> {
+        let mut held = BTreeMap::<usize, u64>::new();
+        for piece in &self.pieces {
+            *held.entry(piece.rank).or_default() += piece.region.volume();
+        }
+        let mut ranks: Vec<(usize, u64)> = held.into_iter().collect();
+        ranks.sort_by_key(|&(_, elements)| Reverse(elements));
+        let most = ranks.first()?.1;
+        let tied = ranks.iter().take_while(|rank| rank.1 == most).count();
+        Some(ranks[(self.number % tied as u64) as usize].0)
+    }
+}
+
+/// One rank's share of a write. Every chunk that the write touches is in one rank's plan.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    /// For each of this rank's blocks that is not empty, its index and the cells that it covers.
+    covered: Vec<(usize, Region)>,
+    pub borders: Vec<BorderChunk>,
+    /// Whether any rank has border chunks. All ranks agree on this.
+    pub any_borders: bool,
+}
+
+impl Plan {
+    /// `blocks[r]` are rank r's, all inside the dataset. Fails if one of `rank`'s overlaps another.
+    pub fn new(grid: &Grid, blocks: &[Vec<Region>], rank: usize) -> Result<Self> {
+        let all = blocks.iter().enumerate().flat_map(|(rank, regions)| {
+            let pieces =
+                regions.iter().enumerate().map(move |(block, &region)| Piece { rank, block, region });
+            pieces.filter(|piece| !piece.region.is_empty())
+        });
+        let mine: Vec<Piece> = all.clone().filter(|block| block.rank == rank).collect();
+        let reach = mine.iter().map(|block| grid.touched(&block.region)).reduce(|a, b| a.hull(&b));
+        let near: Vec<Piece> = all
+            .clone()
+            .filter(|block| {
+                reach.is_some_and(|reach| grid.touched(&block.region).intersection(&reach).is_some())
+            })
+            .collect();
+
+        let mut borders = BTreeMap::new();
+        for block in &mine {
+            let (touched, covered) = (grid.touched(&block.region), grid.covered(&block.region));
+            let chunks = grid.elements_in(&touched);
+            let neighbours: Vec<&Piece> =
+                near.iter().filter(|other| other.region.intersection(&chunks).is_some()).collect();
+            refuse_overlap(block, &neighbours)?;
+            if touched != covered {
+                for cell in touched.points().filter(|cell| !covered.contains(cell)) {
+                    borders.entry(grid.number(&cell)).or_insert_with(|| border(grid, &cell, &neighbours));
+                }
+            }
+        }
+        Ok(Self {
+            covered: mine.iter().map(|block| (block.block, grid.covered(&block.region))).collect(),
+            borders: borders.into_values().filter(|chunk| chunk.owner() == Some(rank)).collect(),
+            any_borders: all
+                .into_iter()
+                .any(|block| grid.touched(&block.region) != grid.covered(&block.region)),
+        })
+    }
+
+    /// The chunks that one of this rank's blocks covers: that block, and the chunk's cell.
+    pub fn whole_chunks(&self) -> impl Iterator<Item = (usize, Dims)> {
+        self.covered.iter().flat_map(|&(block, cells)| cells.points().map(move |cell| (block, cell)))
+    }
+}
+
+fn border(grid: &Grid, cell: &[u64], blocks: &[&Piece]) -> BorderChunk {
+    let region = grid.chunk_region(cell);
+    let piece = |block: &&Piece| Some(Piece { region: block.region.intersection(&region)?, ..**block });
+    BorderChunk { number: grid.number(cell), region, pieces: blocks.iter().filter_map(piece).collect() }
+}
+
+fn refuse_overlap(block: &Piece, others: &[&Piece]) -> Result<()> {
+    for other in others.iter().filter(|other| (other.rank, other.block) != (block.rank, block.block)) {
+        if let Some(common) = block.region.intersection(&other.region) {
+            return Err(Error::invalid(format!(
+                "block {} of rank {} and block {} of rank {} overlap in {common}; \
+                 give each element once, without ghost cells",
+                block.region, block.rank, other.region, other.rank
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! Boxes of elements, or of chunks.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Dims, volume};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Region {
+    pub start: Dims,
+    pub shape: Dims,
+}
+
+impl Region {
+    /// All of an array.
+    pub fn whole(shape: Dims) -> Self {
+        Self { start: shape.iter().map(|_| 0).collect(), shape }
+    }
+
+    /// From the start and end along each axis. An end before its start makes it empty.
+    pub fn from_bounds(ndim: usize, bounds: impl Fn(usize) -> (u64, u64)) -> Self {
+        let (start, shape) =
+            (0..ndim).map(bounds).map(|(start, end)| (start, end.saturating_sub(start))).unzip();
+        Self { start, shape }
+    }
+
+    pub fn ndim(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn end(&self, axis: usize) -> u64 {
+        self.start[axis] + self.shape[axis]
+    }
+
+    pub fn volume(&self) -> u64 {
+        volume(&self.shape)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    pub fn contains(&self, point: &[u64]) -> bool {
+        point.iter().enumerate().all(|(axis, at)| (self.start[axis]..self.end(axis)).contains(at))
+    }
+
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        let common = Self::from_bounds(self.ndim(), |axis| {
+            (self.start[axis].max(other.start[axis]), self.end(axis).min(other.end(axis)))
+        });
+        (!common.is_empty()).then_some(common)
+    }
+
+    /// The smallest region that holds both.
+    pub fn hull(&self, other: &Self) -> Self {
+        Self::from_bounds(self.ndim(), |axis| {
+            (self.start[axis].min(other.start[axis]), self.end(axis).max(other.end(axis)))
+        })
+    }
+
+    /// The same region, counted from `origin`.
+    pub fn relative_to(&self, origin: &[u64]) -> Self {
+        let start = self.start.iter().zip(origin).map(|(at, origin)| at - origin).collect();
+        Self { start, shape: self.shape }
+    }
+
+    /// Every position, in C order.
+    pub fn points(self) -> impl Iterator<Item = Dims> {
+        std::iter::successors((!self.is_empty()).then_some(self.start), move |point| {
+            let mut next = *point;
+            for axis in (0..self.ndim()).rev() {
+                next[axis] += 1;
+                if next[axis] < self.end(axis) {
+                    return Some(next);
+                }
+                next[axis] = self.start[axis];
+            }
+            None
+        })
+    }
+}
+
+/// As a NumPy slice: `[0:4, 8:16]`.
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ranges: Vec<String> =
+            (0..self.ndim()).map(|axis| format!("{}:{}", self.start[axis], self.end(axis))).collect();
+        write!(f, "[{}]", ranges.join(", "))
+    }
+}

@@ -1,0 +1,79 @@
+//! Sharing out a dataset that no simulation has already divided among the ranks.
+
+use std::ops::Range;
+
+use super::{Grid, Order, Region};
+
+/// A rank's part: consecutive whole chunks, counted in the order of the source. All ranks' parts
+/// are within one chunk of each other in size, and each is nearly one stretch of the source.
+#[derive(Clone, Debug)]
+pub(crate) struct Slab {
+    grid: Grid,
+    order: Order,
+    chunks: Range<u64>,
+}
+
+impl Slab {
+    pub fn of_rank(grid: Grid, order: Order, rank: usize, ranks: usize) -> Self {
+        let share = |n: usize| (u128::from(grid.chunk_count()) * n as u128).div_ceil(ranks as u128);
+        Self { grid, order, chunks: share(rank) as u64..share(rank + 1) as u64 }
+    }
+
+    pub fn chunk_count(&self) -> u64 {
+        self.chunks.end - self.chunks.start
+    }
+
+    /// The slab as boxes of elements, each of at most `max_chunks` chunks.
+    pub fn boxes(&self, max_chunks: u64) -> impl Iterator<Item = Region> {
+        let mut next = self.chunks.start;
+        std::iter::from_fn(move || {
+            let left = self.chunks.end - next;
+            let cells = (left > 0).then(|| self.largest_box(next, left.min(max_chunks)))?;
+            next += cells.volume();
+            Some(self.grid.elements_in(&cells))
+        })
+    }
+
+    /// The largest box of at most `room` consecutive cells that starts at the `position`th.
+    fn largest_box(&self, mut position: u64, mut room: u64) -> Region {
+        let mut cells = Region::whole(self.grid.counts);
+        for axis in self.order.axes(self.grid.ndim()) {
+            let count = self.grid.counts[axis];
+            cells.start[axis] = position % count;
+            cells.shape[axis] = room.min(count - cells.start[axis]);
+            position /= count;
+            room = if cells.shape[axis] == count { room / count } else { 1 };
+        }
+        cells
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::layout::{Dims, volume};
+
+    #[test]
+    fn the_ranks_boxes_hold_every_element_once() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for _ in 0..500 {
+            let shape: Dims = (0..random.usize(0..5)).map(|_| random.u64(0..9)).collect();
+            let grid = Grid::new(shape, shape.iter().map(|_| random.u64(1..4)).collect());
+            let order = if random.bool() { Order::C } else { Order::Fortran };
+            let (ranks, max_chunks) = (random.usize(1..9), random.u64(1..40));
+            let mut seen = HashSet::new();
+            for rank in 0..ranks {
+                let slab = Slab::of_rank(grid, order, rank, ranks);
+                assert!(slab.chunk_count() <= grid.chunk_count().div_ceil(ranks as u64));
+                for region in slab.boxes(max_chunks) {
+                    assert_eq!(grid.touched(&region), grid.covered(&region));
+                    assert!(grid.touched(&region).volume() <= max_chunks);
+                    assert!(region.points().all(|point| seen.insert(point)));
+                }
+            }
+            assert_eq!(seen.len() as u64, volume(&shape));
+        }
+    }
+}

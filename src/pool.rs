@@ -1,0 +1,122 @@
+//! Buffers within a memory budget.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use crate::error::Result;
+use crate::worker::lock;
+
+/// Lends buffers and keeps them for reuse, so that a steady series of writes allocates nothing.
+/// When the budget is spent, taking one waits until the background thread gives one back.
+pub(crate) struct Pool<B> {
+    state: Mutex<State<B>>,
+    returned: Condvar,
+}
+
+struct State<B> {
+    budget: u64,
+    /// Of all buffers, idle or lent.
+    allocated: u64,
+    idle: Vec<(u64, B)>,
+    in_background: usize,
+}
+
+pub(crate) struct Lease<B> {
+    pool: Arc<Pool<B>>,
+    buffer: Option<(u64, B)>,
+    in_background: bool,
+}
+
+impl<B> Pool<B> {
+    pub fn new(budget: u64) -> Arc<Self> {
+        let state = State { budget, allocated: 0, idle: Vec::new(), in_background: 0 };
+        Arc::new(Self { state: Mutex::new(state), returned: Condvar::new() })
+    }
+
+    pub fn set_budget(&self, budget: u64) {
+        lock(&self.state).budget = budget;
+    }
+
+    /// A buffer of at least `bytes`, and of at most a quarter more.
+    pub fn take(self: &Arc<Self>, bytes: u64, allocate: impl FnOnce(u64) -> Result<B>) -> Result<Lease<B>> {
+        // Eight sizes to each doubling, so that requests that differ a little share buffers.
+        let size = bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 16).max(256));
+        let mut state = lock(&self.state);
+        let buffer = loop {
+            if let Some(index) = state.idle.iter().rposition(|idle| idle.0 == size) {
+                break state.idle.remove(index);
+            }
+            let fits = state.allocated + size <= state.budget;
+            if !fits && !state.idle.is_empty() {
+                let (freed, _longest_idle) = state.idle.remove(0);
+                state.allocated -= freed;
+            } else if !fits && state.in_background > 0 {
+                state = self.returned.wait(state).unwrap_or_else(PoisonError::into_inner);
+            } else {
+                let buffer = allocate(size)?;
+                state.allocated += size;
+                break (size, buffer);
+            }
+        };
+        Ok(Lease { pool: self.clone(), buffer: Some(buffer), in_background: false })
+    }
+}
+
+impl<B> Lease<B> {
+    /// Says that another thread will drop this, so that it is worth waiting for.
+    pub fn hand_to_background(&mut self) {
+        if !std::mem::replace(&mut self.in_background, true) {
+            lock(&self.pool.state).in_background += 1;
+        }
+    }
+}
+
+impl<B> Deref for Lease<B> {
+    type Target = B;
+
+    fn deref(&self) -> &B {
+        &self.buffer.as_ref().expect("a lease has its buffer until it is dropped").1
+    }
+}
+
+impl<B> DerefMut for Lease<B> {
+    fn deref_mut(&mut self) -> &mut B {
+        &mut self.buffer.as_mut().expect("a lease has its buffer until it is dropped").1
+    }
+}
+
+impl<B> Drop for Lease<B> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.pool.state);
+        state.idle.extend(self.buffer.take());
+        state.in_background -= usize::from(self.in_background);
+        self.pool.returned.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_pool_waits_for_the_background_and_reuses_its_buffer() {
+        let pool = Pool::new(4096);
+        let mut first = pool.take(4096, |_| Ok("first")).unwrap();
+        first.hand_to_background();
+        std::thread::scope(|scope| {
+            let second = scope.spawn(|| *pool.take(4000, |_| Ok("second")).unwrap());
+            std::thread::yield_now();
+            drop(first);
+            assert_eq!(second.join().unwrap(), "first");
+        });
+    }
+
+    #[test]
+    fn idle_buffers_of_other_sizes_make_room() {
+        let pool = Pool::new(10_000);
+        for bytes in [3000, 4000, 5000, 9000, 100] {
+            assert!(*pool.take(bytes, Ok).unwrap() >= bytes);
+            assert!(lock(&pool.state).allocated <= 10_000);
+        }
+    }
+}

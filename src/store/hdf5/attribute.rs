@@ -1,0 +1,48 @@
+//! Writes attributes in the types that h5py gives them.
+
+use std::ffi::{CString, c_char, c_void};
+
+use hdf5::Datatype;
+use hdf5::types::TypeDescriptor;
+use hdf5_sys::h5a::{H5Acreate2, H5Adelete, H5Aexists, H5Awrite};
+use hdf5_sys::h5p::H5P_DEFAULT;
+
+use super::handle::{Handle, c_string, h5, stored_type};
+use crate::attribute::{Attribute, Values};
+use crate::error::Result;
+
+/// Replaces any attribute of the same name.
+pub(super) fn write(object: &Handle, name: &str, value: &Attribute) -> Result<()> {
+    let texts: Vec<CString>;
+    let pointers: Vec<*const c_char>;
+    let (datatype, data): (Datatype, *const c_void) = match &value.values {
+        Values::Numbers(dtype, bytes) => (stored_type(*dtype)?, bytes.as_ptr().cast()),
+        Values::Flags(flags) => (Datatype::from_descriptor(&TypeDescriptor::Boolean)?, flags.as_ptr().cast()),
+        Values::Texts(strings) => {
+            texts = strings.iter().map(|text| c_string(text)).collect::<Result<_>>()?;
+            pointers = texts.iter().map(|text| text.as_ptr()).collect();
+            (Datatype::from_descriptor(&TypeDescriptor::VarLenUnicode)?, pointers.as_ptr().cast())
+        }
+    };
+    let length = [value.len() as u64];
+    let space = Handle::dataspace(if value.is_list { &length } else { &[] })?;
+    let properties = Handle::utf8_name(*hdf5::globals::H5P_ATTRIBUTE_CREATE)?;
+
+    let name = c_string(name)?;
+    if h5!(H5Aexists(**object, name.as_ptr()))? > 0 {
+        h5!(H5Adelete(**object, name.as_ptr()))?;
+    }
+    let attribute = Handle::new(h5!(H5Acreate2(
+        **object,
+        name.as_ptr(),
+        datatype.id(),
+        *space,
+        *properties,
+        H5P_DEFAULT
+    ))?);
+    if value.len() > 0 {
+        // `data` holds `len` values of the attribute's own type.
+        h5!(H5Awrite(*attribute, datatype.id(), data))?;
+    }
+    Ok(())
+}

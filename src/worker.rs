@@ -1,0 +1,77 @@
+//! A background thread that runs jobs in order.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::JoinHandle;
+
+use crate::error::{Error, Result};
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Locks a mutex whether or not a thread panicked with it: that panic is reported as an error.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The first error among some jobs.
+#[derive(Clone, Default)]
+pub(crate) struct Outcome(Arc<OnceLock<Error>>);
+
+impl Outcome {
+    pub fn check(&self) -> Result<()> {
+        self.0.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn record(&self, result: Result<()>) {
+        if let Err(error) = result {
+            self.0.get_or_init(|| error);
+        }
+    }
+}
+
+pub(crate) struct Worker {
+    jobs: Option<Sender<Job>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    pub fn start(name: &str) -> Result<Self> {
+        let (jobs, queue) = channel::<Job>();
+        let thread = std::thread::Builder::new()
+            .name(name.into())
+            .spawn(move || queue.into_iter().for_each(|job| job()))
+            .map_err(|error| Error::io("start a thread", error))?;
+        Ok(Self { jobs: Some(jobs), thread: Some(thread) })
+    }
+
+    /// Queues a job. It is skipped if `outcome` has an error by its turn.
+    pub fn submit(&self, outcome: &Outcome, job: impl FnOnce() -> Result<()> + Send + 'static) {
+        let outcome = outcome.clone();
+        self.send(Box::new(move || {
+            if outcome.check().is_ok() {
+                let result = catch_unwind(AssertUnwindSafe(job));
+                outcome.record(result.unwrap_or_else(|_| Err(Error::internal("a job panicked"))));
+            }
+        }));
+    }
+
+    /// Returns when every job queued so far has ended.
+    pub fn wait(&self) {
+        let (alive, ended) = channel::<()>();
+        self.send(Box::new(move || drop(alive)));
+        let _ = ended.recv();
+    }
+
+    fn send(&self, job: Job) {
+        // No job lets a panic out, so the thread receives until `drop`.
+        let _ = self.jobs.as_ref().map(|jobs| jobs.send(job));
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.jobs = None;
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,210 @@
+// A stand-in for libcuda.so that runs our real kernels on the CPU, so that the whole GPU back end
+// can be tested without a GPU. It finds faults of logic, bounds and alignment. Everything happens
+// at once, so it cannot find faults of ordering between streams, and says nothing about speed.
+//
+//   EMULATED_GPUS          how many there are (1)
+//   EMULATED_FREE_BYTES    the memory of each (8 GiB)
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "simt.h"
+// The kernels need that first.
+#include "kernels.cu"
+
+void run_grid(uint32_t blocks, const std::function<void()>& body);
+
+namespace {
+
+enum Result { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
+
+using Kernel = std::function<void(void**)>;
+
+template <class... Parameters, size_t... I>
+Kernel unpacking(void (*kernel)(Parameters...), std::index_sequence<I...>) {
+    return [=](void** arguments) { kernel(*static_cast<Parameters*>(arguments[I])...); };
+}
+
+template <class... Parameters>
+Kernel unpacking(void (*kernel)(Parameters...)) {
+    return unpacking(kernel, std::index_sequence_for<Parameters...>());
+}
+
+#define ENTRY(name) {#name, unpacking(name)}
+const std::map<std::string, Kernel> KERNELS = {
+    ENTRY(gw_measure_1), ENTRY(gw_measure_2), ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_size),
+    ENTRY(gw_place),     ENTRY(gw_pack_1),    ENTRY(gw_pack_2),    ENTRY(gw_pack_4),    ENTRY(gw_pack_8),
+    ENTRY(gw_copy),      ENTRY(gw_find_values), ENTRY(gw_generate),
+};
+
+uint64_t setting(const char* name, uint64_t otherwise) {
+    const char* value = getenv(name);
+    return value ? strtoull(value, nullptr, 10) : otherwise;
+}
+
+// A context is its device's number plus one.
+thread_local std::vector<uintptr_t> contexts;
+uintptr_t current() { return contexts.empty() ? 0 : contexts.back(); }
+Result in_context() { return current() ? SUCCESS : INVALID_CONTEXT; }
+
+// Device memory has a gap on either side of each allocation, and may only be
+// touched while the "device" works. A stray access by a kernel or by the host then faults.
+struct Allocation {
+    size_t bytes;
+    int device;
+};
+std::mutex device_lock;
+std::map<uint64_t, Allocation> allocations;
+const uint64_t PAGE = sysconf(_SC_PAGESIZE);
+
+uint64_t free_bytes() {
+    uint64_t bytes = setting("EMULATED_FREE_BYTES", uint64_t(8) << 30);
+    for (const auto& [address, allocation] : allocations) bytes -= allocation.bytes;
+    return bytes;
+}
+
+const Allocation* holder(uint64_t address, size_t bytes) {
+    auto after = allocations.upper_bound(address);
+    if (after == allocations.begin()) return nullptr;
+    const auto& [start, allocation] = *--after;
+    return address + bytes <= start + allocation.bytes ? &allocation : nullptr;
+}
+
+void protect(uint64_t address, size_t bytes, int access) {
+    mprotect(reinterpret_cast<void*>(address / PAGE * PAGE), address % PAGE + bytes, access);
+}
+
+template <class Work>
+Result touching(uint64_t address, size_t bytes, Work work) {
+    const std::lock_guard guard(device_lock);
+    if (!holder(address, bytes)) return INVALID_VALUE;
+    protect(address, bytes, PROT_READ | PROT_WRITE);
+    work(reinterpret_cast<void*>(address));
+    protect(address, bytes, PROT_NONE);
+    return in_context();
+}
+
+template <class T, class U>
+Result give(T* out, U value) {
+    *out = T(value);
+    return SUCCESS;
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+Result cuInit(unsigned) { return setting("EMULATED_GPUS", 1) ? SUCCESS : NO_DEVICE; }
+Result cuDriverGetVersion(int* version) { return give(version, 13000); }
+Result cuGetErrorString(Result error, const char** text) {
+    return give(text, error == OUT_OF_MEMORY ? "out of memory" : error == NO_DEVICE ? "no device" : "emulated error");
+}
+
+Result cuDeviceGetCount(int* count) { return give(count, setting("EMULATED_GPUS", 1)); }
+Result cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
+Result cuDeviceGetAttribute(int* value, int, int) { return give(value, 0); }
+Result cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, setting("EMULATED_FREE_BYTES", uint64_t(8) << 30)); }
+Result cuDeviceGetName(char* name, int length, int device) {
+    snprintf(name, length, "emulator %d", device);
+    return SUCCESS;
+}
+Result cuDeviceGetUuid(char* uuid, int device) {
+    memset(uuid, device, 16);
+    return SUCCESS;
+}
+
+Result cuDevicePrimaryCtxRetain(uintptr_t* context, int device) { return give(context, device + 1); }
+Result cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
+Result cuCtxGetCurrent(uintptr_t* context) { return give(context, current()); }
+Result cuCtxGetDevice(int* device) { return give(device, current() - 1), in_context(); }
+Result cuCtxPushCurrent_v2(uintptr_t context) { return contexts.push_back(context), SUCCESS; }
+Result cuCtxPopCurrent_v2(uintptr_t* context) { return give(context, current()), contexts.pop_back(), SUCCESS; }
+Result cuCtxSetCurrent(uintptr_t context) { return contexts = {context}, SUCCESS; }
+
+Result cuModuleLoadData(uintptr_t* module, const void*) { return give(module, 1), in_context(); }
+Result cuModuleUnload(uintptr_t) { return in_context(); }
+Result cuModuleGetFunction(const Kernel** kernel, uintptr_t, const char* name) {
+    const auto found = KERNELS.find(name);
+    return found == KERNELS.end() ? NOT_FOUND : give(kernel, &found->second);
+}
+
+Result cuStreamCreate(uintptr_t* stream, unsigned) { return give(stream, 16), in_context(); }
+Result cuStreamDestroy_v2(uintptr_t) { return in_context(); }
+Result cuStreamSynchronize(uintptr_t) { return in_context(); }
+Result cuStreamWaitEvent(uintptr_t, uintptr_t, unsigned) { return in_context(); }
+Result cuEventCreate(uintptr_t* event, unsigned) { return give(event, 1), in_context(); }
+Result cuEventDestroy_v2(uintptr_t) { return in_context(); }
+Result cuEventRecord(uintptr_t, uintptr_t) { return in_context(); }
+Result cuEventSynchronize(uintptr_t) { return in_context(); }
+Result cuEventElapsedTime(float* milliseconds, uintptr_t, uintptr_t) { return give(milliseconds, 0); }
+
+Result cuMemGetInfo_v2(size_t* free, size_t* total) {
+    const std::lock_guard guard(device_lock);
+    return cuDeviceTotalMem_v2(total, 0), give(free, free_bytes()), in_context();
+}
+
+Result cuMemAlloc_v2(uint64_t* address, size_t bytes) {
+    const std::lock_guard guard(device_lock);
+    if (bytes == 0) return INVALID_VALUE;
+    if (bytes > free_bytes()) return OUT_OF_MEMORY;
+    const size_t pages = (bytes + PAGE - 1) / PAGE * PAGE;
+    char* start = static_cast<char*>(mmap(nullptr, pages + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    *address = (uint64_t(start) + PAGE + pages - bytes) / 256 * 256;
+    protect(*address, bytes, PROT_READ | PROT_WRITE);
+    memset(reinterpret_cast<void*>(*address), 0xa7, bytes);
+    protect(*address, bytes, PROT_NONE);
+    allocations[*address] = {bytes, int(current() - 1)};
+    return in_context();
+}
+
+Result cuMemFree_v2(uint64_t address) {
+    const std::lock_guard guard(device_lock);
+    const auto freed = allocations.extract(address);
+    if (!freed) return INVALID_VALUE;
+    munmap(reinterpret_cast<void*>(address / PAGE * PAGE - PAGE), address % PAGE + freed.mapped().bytes + 2 * PAGE);
+    return in_context();
+}
+
+Result cuMemHostAlloc(void** address, size_t bytes, unsigned) { return give(address, malloc(bytes)), in_context(); }
+Result cuMemFreeHost(void* address) { return free(address), in_context(); }
+
+Result cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, uintptr_t) {
+    return touching(to, bytes, [&](void* device) { memcpy(device, from, bytes); });
+}
+
+Result cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, uintptr_t) {
+    return touching(from, bytes, [&](void* device) { memcpy(to, device, bytes); });
+}
+
+Result cuPointerGetAttributes(unsigned count, const int* attributes, int** answers, uint64_t address) {
+    constexpr int MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, ON_DEVICE = 2;
+    const std::lock_guard guard(device_lock);
+    if (const Allocation* allocation = holder(address, 1)) {
+        for (unsigned i = 0; i < count; i++) {
+            if (attributes[i] == MEMORY_TYPE) *answers[i] = ON_DEVICE;
+            if (attributes[i] == DEVICE_ORDINAL) *answers[i] = allocation->device;
+        }
+    }
+    return SUCCESS;
+}
+
+Result cuLaunchKernel(const Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
+                      unsigned, uintptr_t, void** arguments, void**) {
+    if (blocks == 0 || threads != GW_BLOCK_THREADS) return INVALID_VALUE;
+    const std::lock_guard guard(device_lock);
+    for (const auto& [address, allocation] : allocations) protect(address, allocation.bytes, PROT_READ | PROT_WRITE);
+    run_grid(blocks, [&] { (*kernel)(arguments); });
+    for (const auto& [address, allocation] : allocations) protect(address, allocation.bytes, PROT_NONE);
+    return in_context();
+}
+
+}  // extern "C"
