@@ -32,8 +32,7 @@ struct AdlerSums {
         for (u32 p = 0; p < W; p++) bytes += of_plane[p], by_plane += (first_plane + p) * of_plane[p];
         const u64 weighted = u64(by_plane) * chunk_elements + u64(by_row) * ROW +
                              u64(bytes) * (start + 4 * lane_id()) + by_place;
-        return {warp_sum(bytes) % ADLER_MODULUS,
-                warp_sum(u32(weighted % ADLER_MODULUS)) % ADLER_MODULUS};
+        return {warp_sum(bytes) % ADLER_MODULUS, warp_sum(u32(weighted % ADLER_MODULUS)) % ADLER_MODULUS};
     }
 };
 

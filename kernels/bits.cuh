@@ -13,13 +13,13 @@ constexpr u32 STAGE_UNITS = PIECE * MAX_CODE_BITS / UNIT_BITS + 1;
 // A word of the stage is stored by the lane that holds its first bit. Lanes that start later in
 // the word add their bits in `finish`.
 class LaneWriter {
-    u32* word;     // the next to be stored
-    u32 window;    // the 32 bits that follow the current position
-    u32 backwards; // minus the current position; only its low bits are kept right
+    FallingCursor next;  // the word to be stored
+    u32 window;          // the 32 bits that follow the current position
+    u32 backwards;       // minus the current position; only its low bits are kept right
 
 public:
     __device__ __forceinline__ LaneWriter(u32* stage, u32 end)
-        : word(stage + (int(end - 1) >> 5)), window(0), backwards(-end) {}
+        : next(stage + (int(end - 1) >> 5)), window(0), backwards(-end) {}
 
     // The two tokens must have fewer than 32 bits together.
     __device__ __forceinline__ void prepend(u32 first, u32 second) {
@@ -27,14 +27,14 @@ public:
         const u32 pushed_out = __funnelshift_l(window, 0, lengths);
         window = __funnelshift_l(first, __funnelshift_l(second, window, second), first);
         const u32 moved = backwards + lengths;
-        if ((moved ^ backwards) & 32) *word-- = __funnelshift_r(window, pushed_out, moved);
+        next.store_if((moved ^ backwards) & 32, __funnelshift_r(window, pushed_out, moved));
         backwards = moved;
     }
 
     __device__ __forceinline__ void finish() {
         __syncwarp();
         const u32 rest = __funnelshift_r(0, window, backwards);
-        if (rest != 0) atomicOr(word, rest);
+        if (rest != 0) atomicOr(next.word(), rest);
         __syncwarp();
     }
 };
@@ -76,8 +76,7 @@ public:
         position = after(0x01010101u);
 
         // Only the first and last units have words that no lane stores.
-        if (lane == 0) stage[0] = {};
-        if (lane == 1 && end >= UNIT_BITS) stage[end / UNIT_BITS] = {};
+        if (lane == 0) stage[0] = stage[end / UNIT_BITS] = {};
         __syncwarp();
         return LaneWriter(reinterpret_cast<u32*>(stage), start % UNIT_BITS + lane_end);
     }

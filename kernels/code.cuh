@@ -61,9 +61,9 @@ GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& 
     ListEntry entry[SYMBOL_ROWS];
 #pragma unroll
     for (int row = 0; row < SYMBOL_ROWS; row++) {
-        entry[row] = row < LAST ? list_entry(length[row], true)
-                                : list_entry(lane < in_last_row ? length[row] : DISTANCE_BITS,
-                                             lane < in_last_row + 2);
+        entry[row] =
+            row < LAST ? list_entry(length[row], true)
+                       : list_entry(lane < in_last_row ? length[row] : DISTANCE_BITS, lane < in_last_row + 2);
         atomicAdd(&scratch.tally[entry[row].symbol], 1);
     }
     __syncwarp();

@@ -26,11 +26,16 @@ GW_DEVICE void copy_boxes(const GwCopy* copies, u32 blocks) {
     const GwCopy& copy = copies[blockIdx.x / blocks];
     const u32 block = blockIdx.x % blocks;
     switch (copy.grain_bytes) {
-        case 1: return copy_grains<u8>(copy, block, blocks);
-        case 2: return copy_grains<u16>(copy, block, blocks);
-        case 4: return copy_grains<u32>(copy, block, blocks);
-        case 8: return copy_grains<u64>(copy, block, blocks);
-        default: return copy_grains<uint4>(copy, block, blocks);
+        case 1:
+            return copy_grains<u8>(copy, block, blocks);
+        case 2:
+            return copy_grains<u16>(copy, block, blocks);
+        case 4:
+            return copy_grains<u32>(copy, block, blocks);
+        case 8:
+            return copy_grains<u64>(copy, block, blocks);
+        default:
+            return copy_grains<uint4>(copy, block, blocks);
     }
 }
 

@@ -27,8 +27,8 @@ GW_DEVICE u32 empty_blocks(u32 index, u32 start, u32 blocks) {
 // The zlib header, seven empty blocks, and an empty stored block that carries the format.
 GW_DEVICE uint4 stream_head(u32 element_bytes) {
     const u32 format = STREAM_VERSION | (31 - __clz(element_bytes)) << 4;
-    return {0x0178 | empty_blocks(0, 16, 7), empty_blocks(1, 16, 7),
-            empty_blocks(2, 16, 7) | format << 25, EMPTY_STORED};
+    return {0x0178 | empty_blocks(0, 16, 7), empty_blocks(1, 16, 7), empty_blocks(2, 16, 7) | format << 25,
+            EMPTY_STORED};
 }
 
 // Nine empty blocks, the last marked final, and the big-endian checksum.
@@ -70,8 +70,7 @@ GW_DEVICE u32 stored_segment_bytes(u32 data_bytes) {
 GW_DEVICE void end_segment(u32* segment, u32 end, u32 last_bits, u32 last_length) {
     const Padding padding = padding_after(end + last_length);
     const u32 lane = lane_id(), index = end / 32 + lane, words = padding.segment_bytes / 4;
-    u32 word = index + 1 == words ? EMPTY_STORED
-                                  : empty_blocks(index, end + last_length, padding.blocks);
+    u32 word = index + 1 == words ? EMPTY_STORED : empty_blocks(index, end + last_length, padding.blocks);
     if (lane == 0) word |= last_bits << end % 32;
     if (lane == 1) word |= __funnelshift_l(last_bits, 0, end);
     if (index / 4 == (end - 1) / UNIT_BITS) {

@@ -9,11 +9,24 @@ namespace gw {
 constexpr u32 PIECE = 1024;
 constexpr u32 ROUND = PIECE * WARPS;
 
-template <int W> struct ElementOf;
-template <> struct ElementOf<1> { using type = u8; };
-template <> struct ElementOf<2> { using type = u16; };
-template <> struct ElementOf<4> { using type = u32; };
-template <> struct ElementOf<8> { using type = unsigned long long; };
+template <int W>
+struct ElementOf;
+template <>
+struct ElementOf<1> {
+    using type = u8;
+};
+template <>
+struct ElementOf<2> {
+    using type = u16;
+};
+template <>
+struct ElementOf<4> {
+    using type = u32;
+};
+template <>
+struct ElementOf<8> {
+    using type = unsigned long long;
+};
 
 // Four consecutive elements of W bytes, which is what one lane loads at a time.
 template <int W>
@@ -47,8 +60,7 @@ struct Quad {
         } else {
 #pragma unroll
             for (int i = 0; i < W; i++)
-                word[i] = i < 3 * W / 4 ? word[(i + W / 4) % W]
-                                        : u32(u64(element) >> 32 * (i % (W / 4)));
+                word[i] = i < 3 * W / 4 ? word[(i + W / 4) % W] : u32(u64(element) >> 32 * (i % (W / 4)));
         }
     }
 };
@@ -82,8 +94,7 @@ public:
         const u32 tile_in_chunk = tile - chunk * tiles_per_chunk;
         first = tile_in_chunk * GW_SEGMENT_BYTES;
         elements = min(chunk_elements - first, u32(GW_SEGMENT_BYTES));
-        first_segment =
-            (u64(chunk) * batch.element_bytes + first_plane) * tiles_per_chunk + tile_in_chunk;
+        first_segment = (u64(chunk) * batch.element_bytes + first_plane) * tiles_per_chunk + tile_in_chunk;
         fill = first_plane ? batch.fill[1] : batch.fill[0];
 
         const GwChunk source = array_at<const GwChunk>(batch.chunks_dev)[chunk];
@@ -102,20 +113,10 @@ public:
         return start < elements ? min(elements - start, PIECE) : 0;
     }
 
-    // Asks for the round at `start`, so that it arrives while the block does other things.
-    __device__ __forceinline__ void prefetch_round(u32 start) const {
-        if (start >= elements || first + start + ROUND > dense) return;
-        const u8* round = array_at<const u8>(origin) + u64(first + start) * W;
-#pragma unroll
-        for (u32 line = 0; line < ROUND * W / 128; line += GW_BLOCK_THREADS)
-            if (line + threadIdx.x < ROUND * W / 128) prefetch(round + (line + threadIdx.x) * 128);
-    }
-
     // Loads N quads, `spacing` elements apart, from element `start` of the tile on. `end` bounds
     // what any lane of the warp asks for. Elements past the end of the chunk read as zero.
     template <int N>
-    __device__ __forceinline__ void load(Quad<W> (&quads)[N], u32 start, u32 spacing,
-                                         u32 end) const {
+    __device__ __forceinline__ void load(Quad<W> (&quads)[N], u32 start, u32 spacing, u32 end) const {
         if (first + end <= dense) {
             const u64 address = origin + u64(first + start) * W;
 #pragma unroll
@@ -138,8 +139,7 @@ private:
     // Finds N runs of `run` elements. Bit i of the result is set if run i lies in the array and
     // within one row, and then `address[i]` is its first element.
     template <int N>
-    __device__ __forceinline__ u32 locate(u64 (&address)[N], u32 start, u32 spacing,
-                                          u32 run) const {
+    __device__ __forceinline__ u32 locate(u64 (&address)[N], u32 start, u32 spacing, u32 run) const {
         u32 index[N], found = low_bits(N);
 #pragma unroll
         for (int i = 0; i < N; i++) index[i] = start + i * spacing, address[i] = origin;
@@ -158,8 +158,7 @@ private:
     }
 
     template <int N>
-    __device__ __forceinline__ void load_strided(Quad<W> (&quads)[N], u32 start,
-                                                 u32 spacing) const {
+    __device__ __forceinline__ void load_strided(Quad<W> (&quads)[N], u32 start, u32 spacing) const {
         u64 address[N];
         const u32 found = locate(address, start, spacing, 4);
         const int64_t stride = geometry->axes[0].stride;
@@ -183,8 +182,7 @@ private:
     __device__ __forceinline__ Element load_element(u32 index) const {
         if (index >= chunk_elements) return 0;
         u64 address[1];
-        return locate(address, index, 0, 1) ? __ldg(array_at<const Element>(address[0]))
-                                            : Element(fill);
+        return locate(address, index, 0, 1) ? __ldg(array_at<const Element>(address[0])) : Element(fill);
     }
 };
 

@@ -4,6 +4,12 @@
 
 namespace gw {
 
+template <int W>
+GW_DEVICE void count_word(PlaneTables<W>& counts, u32 plane, u32 word) {
+#pragma unroll
+    for (u32 byte = 0; byte < 4; byte++) atomicAdd(&counts.at(offset_of_literal(plane, word, byte)), 1);
+}
+
 // Sets of a tile's planes, one bit each.
 struct PlaneChoice {
     u32 counted;   // not obviously noise
@@ -13,8 +19,7 @@ struct PlaneChoice {
 // Counts 1024 elements spread over the tile, and leaves `counts` clear again. A wrong guess costs
 // some ratio, never a value: a plane that is not counted is stored as it is.
 template <int W>
-GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
-                                    u32 (&verdicts)[W]) {
+GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts, u32 (&verdicts)[W]) {
     constexpr u32 QUADS = 2, SAMPLED = 4 * QUADS * GW_BLOCK_THREADS;
     constexpr u32 EQUAL_QUADS = NO_SYMBOL;
     const u32 lane = lane_id();
@@ -38,8 +43,7 @@ GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
         split_planes(quads[i], planes);
 #pragma unroll
         for (u32 p = 0; p < W; p++) {
-#pragma unroll
-            for (u32 byte = 0; byte < 4; byte++) atomicAdd(&counts.literal(p, planes[p], byte), 1);
+            count_word(counts, p, planes[p]);
             const bool equal = planes[p] == __byte_perm(planes[p], 0, 0x0000);
             atomicAdd(&counts.slot[p][equal ? EQUAL_QUADS : END_OF_BLOCK], 1);
         }
@@ -50,8 +54,8 @@ GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
         uint4* units = reinterpret_cast<uint4*>(counts.slot[p]);
         const uint4 a = units[lane], b = units[32 + lane];
         const u32 equal_quads = counts.slot[p][EQUAL_QUADS];
-        const u32 squares = warp_sum(a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w + b.x * b.x +
-                                     b.y * b.y + b.z * b.z + b.w * b.w);
+        const u32 squares = warp_sum(a.x * a.x + a.y * a.y + a.z * a.z + a.w * a.w + b.x * b.x + b.y * b.y +
+                                     b.z * b.z + b.w * b.w);
         __syncwarp();
         units[lane] = units[32 + lane] = {};
         counts.slot[p][END_OF_BLOCK + lane] = 0;
@@ -70,16 +74,9 @@ GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
     return {__ballot_sync(ALL, verdict >= 1), __ballot_sync(ALL, verdict == 2)};
 }
 
-template <int W>
-GW_DEVICE void count_word(PlaneTables<W>& counts, u32 plane, u32 word) {
-#pragma unroll
-    for (u32 byte = 0; byte < 4; byte++) atomicAdd(&counts.literal(plane, word, byte), 1);
-}
-
 // Counts the tokens of one plane of a piece of `elements`.
 template <int W>
-GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip, u32 elements,
-                           bool search) {
+GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip, u32 elements, bool search) {
     u32* slot = counts.slot[plane];
     const u32 lane = lane_id();
 
@@ -104,17 +101,19 @@ GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip
     // Counting the other bytes in a spare slot is faster than branching round them.
 #pragma unroll
     for (u32 i = 0; i < 32; i++) {
-        u32* literal = &counts.literal(plane, strip.word[i / 4], i % 4);
-        atomicAdd(literals >> i & 1 ? literal : &counts.slot[0][NO_SYMBOL], 1);
+        const u32 literal = offset_of_literal(plane, strip.word[i / 4], i % 4);
+        atomicAdd(&counts.at(literals >> i & 1 ? literal : offset_of_slot(0, NO_SYMBOL)), 1);
     }
     const Matches matches = join_matches(matched);
-    atomicAdd(&slot[matches.last_length ? symbol_of_length(matches.last_length) : NO_SYMBOL], 1);
-    for (u32 left = matches.inner; left != 0;) {
+    const u32 last = symbol_of_length(max(matches.last_length, MIN_MATCH));
+    atomicAdd(&slot[matches.last_length ? last : NO_SYMBOL], 1);
+    // All lanes go round together, and those that have run out count matches of no length. Once a
+    // warp may split, the compiler guards every later shuffle.
+    for (u32 left = matches.inner; __any_sync(ALL, left != 0);) {
         const u32 later = left & ((left | (left - 1)) + 1);
         atomicAdd(&slot[SHORT_MATCH + __popc(left ^ later)], 1);
         left = later;
     }
-    __syncwarp();
 }
 
 // Symbol 32 * row + lane is row `row` of a lane's array.

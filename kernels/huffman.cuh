@@ -8,9 +8,7 @@ namespace gw {
 // A code of at most LIMIT bits has 2^LIMIT places, and a symbol of length n takes 2^(LIMIT - n)
 // of them: its share. Shares are powers of two, so floats hold them and their sums exactly.
 
-GW_DEVICE float power_of_two_below(float x) {
-    return __uint_as_float(__float_as_uint(x) & 0x7f800000);
-}
+GW_DEVICE float power_of_two_below(float x) { return __uint_as_float(__float_as_uint(x) & 0x7f800000); }
 
 // Whole numbers below 2^23 that are added to this appear as such in the low bits.
 constexpr float INTEGER_BIAS = 8388608.0f;
@@ -54,8 +52,7 @@ GW_DEVICE u32 scale_shares(const u32 (&count)[ROWS], float (&share)[ROWS], u32 p
 // Chooses code lengths without sorting. At least two symbols must occur, and no count may be over
 // 2^15. The code comes out complete, which inflaters demand.
 template <int LIMIT, int ROWS>
-GW_DEVICE void choose_lengths(const u32 (&count)[ROWS], u32 (&length)[ROWS], int rounds,
-                              int bisections) {
+GW_DEVICE void choose_lengths(const u32 (&count)[ROWS], u32 (&length)[ROWS], int rounds, int bisections) {
     static_assert(LIMIT <= 12, "a claim must fit in 32 bits");
     constexpr u32 PLACES = 1u << LIMIT;
 

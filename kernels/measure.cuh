@@ -18,8 +18,8 @@ struct MeasureShared {
 
 // Counts one piece of every chosen plane, and adds it to the checksum.
 template <int W>
-GW_DEVICE void measure_piece(const Tile<W>& tile, u32 start, PlaneChoice choice,
-                             PlaneTables<W>& counts, PlaneBuffer (&planes)[W], AdlerSums<W>& sums) {
+GW_DEVICE void measure_piece(const Tile<W>& tile, u32 start, PlaneChoice choice, PlaneTables<W>& counts,
+                             PlaneBuffer (&planes)[W], AdlerSums<W>& sums) {
     // Where runs are not looked for, order does not matter, so bytes are counted as loaded.
     const u32 elements = tile.piece_elements(start);
     const u32 in_strips = elements == PIECE ? choice.searched : choice.counted;
@@ -56,15 +56,13 @@ GW_DEVICE void measure_tile(const GwBatch& batch) {
     __shared__ MeasureShared<W> shared;
     const Tile<W> tile(batch, blockIdx.x);
     const u32 warp = warp_id();
-    tile.prefetch_round(0);
     const PlaneChoice choice = sample_planes(tile, shared.counts, shared.verdicts);
 
     AdlerSums<W> sums;
 #pragma unroll 1
     for (u32 start = warp * PIECE; start < tile.elements; start += ROUND)
         measure_piece(tile, start, choice, shared.counts, shared.of_warp[warp].planes, sums);
-    const GwSums share =
-        sums.finish(tile.first_plane, batch.chunk_elements, tile.first + warp * PIECE);
+    const GwSums share = sums.finish(tile.first_plane, batch.chunk_elements, tile.first + warp * PIECE);
     if (lane_id() == 0) array_at<GwSums>(batch.sums_dev)[u64(blockIdx.x) * WARPS + warp] = share;
     __syncthreads();
 

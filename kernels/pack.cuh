@@ -16,39 +16,72 @@ struct PackShared {
     alignas(8) u16 piece_bits[2][WARPS];
 };
 
+GW_DEVICE u32 last_match_token(const u32* slot, Matches matches) {
+    const u32 length = max(matches.last_length, MIN_MATCH);
+    const u32 token = match_token(slot[symbol_of_length(length)], length);
+    return matches.last_length ? token : 0;
+}
+
 // The tokens of a strip with matches: one slot for each byte, empty where a match covers it.
 //
 // Matches start at least four bytes apart, so at most one in each word. It covers the word's third
 // byte unless it starts at the fourth, and its token takes that slot.
 template <int W>
-GW_DEVICE void look_up_with_matches(PlaneTables<W>& tables, u32 plane, const Strip& strip,
-                                    u32 literals, Matches matches, u32 (&token)[32]) {
-    const u32* slot = tables.slot[plane];
+GW_DEVICE void look_up_with_matches(PlaneTables<W>& tables, u32 plane, const Strip& strip, u32 literals,
+                                    Matches matches, u32 (&token)[32]) {
     const u32 starts = matches.inner & ~(matches.inner << 1);
+    const u32 nothing = offset_of_slot(plane, SHORT_MATCH);
 #pragma unroll
     for (u32 i = 0; i < 8; i++) {
         const u32 start = starts & 0xfu << 4 * i;
-        u32 match = slot[SHORT_MATCH + __popc(matches.inner & ~(matches.inner + start))];
-        // A match that reaches the strip's end covers the last word's third byte too.
-        if (i == 7 && matches.last_length != 0)
-            match = match_token(slot[symbol_of_length(matches.last_length)], matches.last_length);
-
+        const u32 match = nothing + 4 * __popc(matches.inner & ~(matches.inner + start));
         const bool third_is_literal = literals >> (4 * i + 2) & 1;
-        const u32 otherwise[4] = {0, 0, match, third_is_literal ? match : 0};
+        const u32 otherwise[4] = {nothing, nothing, match, third_is_literal ? match : nothing};
 #pragma unroll
-        for (u32 byte = 0; byte < 4; byte++)
-            token[4 * i + byte] = literals >> (4 * i + byte) & 1
-                                      ? tables.literal(plane, strip.word[i], byte)
-                                      : otherwise[byte];
+        for (u32 byte = 0; byte < 4; byte++) {
+            const u32 literal = offset_of_literal(plane, strip.word[i], byte);
+            token[4 * i + byte] = tables.at(literals >> (4 * i + byte) & 1 ? literal : otherwise[byte]);
+        }
     }
+    // A match that reaches the strip's end covers the last word's third byte too.
+    token[30] |= last_match_token(tables.slot[plane], matches);
+}
+
+// A piece whose strips have no more literals than this is quicker to take a literal at a time.
+constexpr u32 FEW_LITERALS = 5;
+
+// Appends such a piece, in which no strip has more than `most` literals. From its end, a strip is
+// its last match; then each literal, with the match that follows it; then any match at its start.
+GW_DEVICE void pack_few_literals(const u32* slot, const PlaneBuffer& buffer, u32 literals, Matches matches,
+                                 u32 most, PieceWriter& piece, uint4* segment, u32& position) {
+    const u32 last = last_match_token(slot, matches);
+    u32 literal[FEW_LITERALS + 1], match[FEW_LITERALS + 1], sum = last;
+#pragma unroll
+    for (u32 i = 0; i <= FEW_LITERALS; i++) {
+        if (i > most) break;
+        const u32 at = literals ? 31 - __clz(literals) : 0, before = low_bits(at);
+        literal[i] = slot[literals ? buffer.byte(at) : SHORT_MATCH];
+        match[i] = slot[SHORT_MATCH + __popc(matches.inner & ~before)];
+        literals &= before, matches.inner &= before;
+        sum += literal[i] + match[i];
+    }
+    LaneWriter writer = piece.begin(sum, position);
+    writer.prepend(0, last);
+#pragma unroll
+    for (u32 i = 0; i <= FEW_LITERALS; i++) {
+        if (i > most) break;
+        writer.prepend(literal[i], match[i]);
+    }
+    piece.finish(writer, segment);
 }
 
 // Appends one plane of a piece of `elements` to its segment. The mirror of `count_piece`.
 template <int W>
-GW_DEVICE void pack_piece(PlaneTables<W>& tables, u32 plane, const Strip& strip, u32 elements,
+GW_DEVICE void pack_piece(PlaneTables<W>& tables, u32 plane, const PlaneBuffer& buffer, u32 elements,
                           bool search, PieceWriter& piece, uint4* segment, u32& position) {
     const u32* slot = tables.slot[plane];
     const u32 lane = lane_id();
+    const Strip strip = buffer.strip();
 
     if (search && elements == PIECE && is_constant(strip)) {
         const u32 literal = lane == 0 ? slot[strip.word[0] & 0xff] : 0;
@@ -66,9 +99,13 @@ GW_DEVICE void pack_piece(PlaneTables<W>& tables, u32 plane, const Strip& strip,
     u32 token[32];
     if (__all_sync(ALL, literals == ALL)) {
 #pragma unroll
-        for (u32 i = 0; i < 32; i++) token[i] = tables.literal(plane, strip.word[i / 4], i % 4);
+        for (u32 i = 0; i < 32; i++) token[i] = tables.at(offset_of_literal(plane, strip.word[i / 4], i % 4));
     } else {
-        look_up_with_matches(tables, plane, strip, literals, join_matches(matched), token);
+        const Matches matches = join_matches(matched);
+        const u32 most = warp_max(__popc(literals));
+        if (most <= FEW_LITERALS)
+            return pack_few_literals(slot, buffer, literals, matches, most, piece, segment, position);
+        look_up_with_matches(tables, plane, strip, literals, matches, token);
     }
 
     u32 sum = 0;
@@ -81,8 +118,8 @@ GW_DEVICE void pack_piece(PlaneTables<W>& tables, u32 plane, const Strip& strip,
 }
 
 // One warp writes what comes before a segment's data, and fetches its table.
-GW_DEVICE void begin_segment(uint4* output, u32 bytes, u32 header_bits, u32 elements,
-                             const GwCode& code, u32* slot) {
+GW_DEVICE void begin_segment(uint4* output, u32 bytes, u32 header_bits, u32 elements, const GwCode& code,
+                             u32* slot) {
     const u32 lane = lane_id();
     if (lane == 0) output[0] = segment_head(bytes, header_bits ? 0 : elements);
     if (header_bits == 0) return;
@@ -95,11 +132,25 @@ GW_DEVICE void begin_segment(uint4* output, u32 bytes, u32 header_bits, u32 elem
                 __ldg(reinterpret_cast<const uint4*>(code.table) + unit + lane);
 }
 
+// Writes one plane of some rows as it is: all of them, or those within `room` bytes.
+template <int W>
+GW_DEVICE void store_rows(u32* output, const u32 (&rows)[ROWS_PER_LOAD<W>][W], u32 plane, bool all,
+                          int room) {
+    if (all) {
+#pragma unroll
+        for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++) __stcs(output + i * ROW / 4, rows[i][plane]);
+    } else {
+#pragma unroll
+        for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++)
+            if (int(i * ROW) < room) output[i * ROW / 4] = rows[i][plane];
+    }
+}
+
 // Loads the piece at `start`. Planes in `coded` go to their buffers, and the others straight from
 // registers to the output. Lane p holds plane p's `offset` in the stream.
 template <int W>
-GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuffer (&planes)[W],
-                            u8* stream, u32 offset) {
+GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuffer (&planes)[W], u8* stream,
+                            u32 offset) {
     // Stored planes are written to the end of their last unit; the bytes past the data are zero.
     const u32 end = (tile.elements + GW_UNIT_BYTES - 1) / GW_UNIT_BYTES * GW_UNIT_BYTES;
 #pragma unroll
@@ -114,9 +165,7 @@ GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuff
                 for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++) planes[p].put_row(first_row + i, rows[i][p]);
             } else {
                 u8* output = stream + (__shfl_sync(ALL, offset, p) + GW_UNIT_BYTES + at);
-#pragma unroll
-                for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++)
-                    if (at + i * ROW < end) __stcs(reinterpret_cast<u32*>(output + i * ROW), rows[i][p]);
+                store_rows(reinterpret_cast<u32*>(output), rows, p, start + PIECE <= end, int(end - at));
             }
         }
     }
@@ -129,7 +178,6 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
     // Last tile first: that is what the first pass has left in the cache.
     const Tile<W> tile(batch, gridDim.x - 1 - blockIdx.x);
     const u32 lane = lane_id(), warp = warp_id();
-    tile.prefetch_round(0);
 
     // Lane p keeps what the warp needs to know of plane p.
     const GwSegment mine = array_at<const GwSegment>(batch.segments_dev)[tile.segment(lane % W)];
@@ -165,8 +213,8 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
         for (u32 left = coded; left != 0; left &= left - 1) {
             const u32 p = __ffs(left) - 1;
             u32 position = __shfl_sync(ALL, my_position, p);
-            pack_piece(shared.tokens, p, buffers.planes[p].strip(), elements, searched >> p & 1,
-                       piece, segment_of(p), position);
+            pack_piece(shared.tokens, p, buffers.planes[p], elements, searched >> p & 1, piece, segment_of(p),
+                       position);
             if (lane == p) my_position = position;
         }
     }

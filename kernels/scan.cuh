@@ -22,8 +22,8 @@ GW_DEVICE void size_chunks(const GwBatch& batch) {
     size = __all_sync(ALL, all_fill) ? 0 : size + GW_UNIT_BYTES;
 
     const u32 shares = count / min(batch.element_bytes, u32(GW_MAX_PLANES)) * WARPS;
-    const u32 adler = combine_adler(array_at<const GwSums>(batch.sums_dev) + u64(chunk) * shares,
-                                    shares, batch.chunk_elements * batch.element_bytes);
+    const u32 adler = combine_adler(array_at<const GwSums>(batch.sums_dev) + u64(chunk) * shares, shares,
+                                    batch.chunk_elements * batch.element_bytes);
     if (lane == 0) {
         array_at<u32>(batch.sizes_dev)[chunk] = size;
         array_at<u32>(batch.adlers_dev)[chunk] = adler;

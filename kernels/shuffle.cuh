@@ -41,8 +41,7 @@ GW_DEVICE void split_planes(const Quad<W>& quad, u32 (&planes)[W]) {
 
 // Loads rows of the piece at `start`, from `first_row` on, as `rows[row][plane]`.
 template <int W>
-GW_DEVICE void load_rows(const Tile<W>& tile, u32 start, u32 first_row,
-                         u32 (&rows)[ROWS_PER_LOAD<W>][W]) {
+GW_DEVICE void load_rows(const Tile<W>& tile, u32 start, u32 first_row, u32 (&rows)[ROWS_PER_LOAD<W>][W]) {
     Quad<W> quads[ROWS_PER_LOAD<W>];
     tile.load(quads, start + first_row * ROW + 4 * lane_id(), ROW, start + PIECE);
 #pragma unroll
@@ -68,6 +67,11 @@ struct alignas(16) PlaneBuffer {
         const u32 unit = 2 * lane_id() + lane_id() / 4 % 2;
         const uint4 a = units[unit], b = units[unit ^ 1];
         return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    }
+
+    // One byte of this lane's strip, for an `index` that is only known at run time.
+    __device__ __forceinline__ u32 byte(u32 index) const {
+        return reinterpret_cast<const u8*>(word)[(32 * lane_id() + lane_id() / 4 % 2 * 16) ^ index];
     }
 };
 

@@ -16,20 +16,27 @@ constexpr u32 SHORT_MATCH = 288;
 constexpr u32 SLOTS = 320;
 static_assert(sizeof(GwCode::table) == 4 * SLOTS);
 
+// Inner loops choose between slots by their offsets in bytes, which needs no branch.
+GW_DEVICE u32 offset_of_slot(u32 plane, u32 slot) { return 4 * (plane * SLOTS + slot); }
+
+// The slot that one byte of `word` selects. The dot product extracts the byte, scales it and adds
+// the plane's offset in one instruction.
+GW_DEVICE u32 offset_of_literal(u32 plane, u32 word, u32 byte) {
+    return __dp4a(word, 4u << 8 * byte, offset_of_slot(plane, 0));
+}
+
 template <int W>
 struct alignas(16) PlaneTables {
     u32 slot[W][SLOTS];
 
-    // The slot of a plane that one byte of `word` selects. The dot product extracts the byte,
-    // scales it and adds the plane's offset in one instruction.
-    __device__ __forceinline__ u32& literal(u32 plane, u32 word, u32 byte) {
-        const u32 offset = __dp4a(word, 4u << 8 * byte, plane * SLOTS * 4);
+    __device__ __forceinline__ u32& at(u32 offset) {
         return *reinterpret_cast<u32*>(reinterpret_cast<u8*>(slot) + offset);
     }
 
     __device__ __forceinline__ void clear() {
-        for (u32 i = threadIdx.x; i < W * SLOTS / 4; i += GW_BLOCK_THREADS)
-            reinterpret_cast<uint4*>(slot)[i] = {};
+#pragma unroll
+        for (u32 first = 0; first < W * SLOTS / 4; first += GW_BLOCK_THREADS)
+            if (first + threadIdx.x < W * SLOTS / 4) reinterpret_cast<uint4*>(slot)[first + threadIdx.x] = {};
     }
 };
 
@@ -64,9 +71,7 @@ GW_DEVICE bool is_constant(const Strip& strip) {
 // In the masks below, bit i stands for byte i of the lane's strip.
 
 // The bytes that exist, in a piece of `elements`.
-GW_DEVICE u32 present_bytes(u32 elements) {
-    return low_bits(elements - min(elements, 32 * lane_id()));
-}
+GW_DEVICE u32 present_bytes(u32 elements) { return low_bits(elements - min(elements, 32 * lane_id())); }
 
 // The bytes that equal the byte before them.
 GW_DEVICE u32 repeated_bytes(const Strip& strip) {
@@ -80,8 +85,7 @@ GW_DEVICE u32 repeated_bytes(const Strip& strip) {
         before = strip.word[i];
     }
     const u32 starts_piece = lane_id() == 0;
-    return ~((changed[0] >> 7 | starts_piece) + (changed[1] << 1) + (changed[2] << 9) +
-             (changed[3] << 17));
+    return ~((changed[0] >> 7 | starts_piece) + (changed[1] << 1) + (changed[2] << 9) + (changed[3] << 17));
 }
 
 // The bytes that matches cover: three or more repeats in a row within the strip.

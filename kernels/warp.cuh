@@ -40,8 +40,7 @@ GW_DEVICE u32 warp_max(u32 x) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_max_sync(ALL, x);
 #else
-    for (u32 distance = 16; distance > 0; distance /= 2)
-        x = max(x, __shfl_xor_sync(ALL, x, distance));
+    for (u32 distance = 16; distance > 0; distance /= 2) x = max(x, __shfl_xor_sync(ALL, x, distance));
     return x;
 #endif
 }
@@ -66,12 +65,41 @@ GW_DEVICE u32 warp_scan(u32 x) {
     return x;
 }
 
-// Starts a cache line on its way to L2.
-GW_DEVICE void prefetch([[maybe_unused]] const void* address) {
+// A position in an array of words in shared memory, which moves down as words are stored. From a
+// plain pointer the compiler makes three more instructions for each conditional store.
+class FallingCursor {
 #ifdef __CUDA_ARCH__
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+    u32 address;
+
+public:
+    __device__ __forceinline__ explicit FallingCursor(u32* word) : address(__cvta_generic_to_shared(word)) {}
+
+    __device__ __forceinline__ void store_if(u32 condition, u32 value) {
+        asm volatile(
+            "{ .reg .pred due; setp.ne.u32 due, %1, 0;"
+            "  @due st.shared.u32 [%0], %2;"
+            "  @due sub.u32 %0, %0, 4; }"
+            : "+r"(address)
+            : "r"(condition), "r"(value)
+            : "memory");
+    }
+
+    __device__ __forceinline__ u32* word() const {
+        return static_cast<u32*>(__cvta_shared_to_generic(address));
+    }
+#else
+    u32* address;
+
+public:
+    __device__ explicit FallingCursor(u32* word) : address(word) {}
+
+    __device__ void store_if(u32 condition, u32 value) {
+        if (condition) *address-- = value;
+    }
+
+    __device__ u32* word() const { return address; }
 #endif
-}
+};
 
 // The array at a device address that the host passed.
 template <class T>

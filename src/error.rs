@@ -39,12 +39,21 @@ struct Details {
     file: Option<String>,
     dataset: Option<String>,
     rank: Option<usize>,
+    /// Whether it is about the ranks being in different places, so that none may add its own.
+    placeless: bool,
 }
 
 impl Error {
     /// Makes an error, as a [`Group`](crate::Group) of your own needs to.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), file: None, dataset: None, rank: None }))
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            file: None,
+            dataset: None,
+            rank: None,
+            placeless: false,
+        }))
     }
 
     /// What sort of thing went wrong.
@@ -71,6 +80,13 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// The ranks have not made the same call.
+    pub(crate) fn disagreement(message: impl Into<String>) -> Self {
+        let mut error = Self::invalid(message);
+        error.0.placeless = true;
+        error
+    }
+
     pub(crate) fn input(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Input, message)
     }
@@ -87,12 +103,16 @@ impl Error {
     // The first to name a place wins, since it was nearest to the fault.
 
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
-        self.0.file.get_or_insert_with(|| path.display().to_string());
+        if !self.0.placeless {
+            self.0.file.get_or_insert_with(|| path.display().to_string());
+        }
         self
     }
 
     pub(crate) fn in_dataset(mut self, name: &str) -> Self {
-        self.0.dataset.get_or_insert_with(|| name.to_owned());
+        if !self.0.placeless {
+            self.0.dataset.get_or_insert_with(|| name.to_owned());
+        }
         self
     }
 

@@ -65,7 +65,7 @@ impl File {
         let payload = engine
             .group
             .if_same("creating a file", Ok(arguments), || {
-                let created = catalog.insert(Catalog::create(path, options.mode)?);
+                let created = catalog.insert(Catalog::create(path, options.mode, options.io)?);
                 Ok(created.path().as_os_str().to_owned().into_vec())
             })
             .and_then(|working| {

@@ -34,10 +34,10 @@ impl CpuEncoder {
 
 impl Encoder for CpuEncoder {
     fn start(&mut self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<Encoding> {
-        let slot = format.bound() as usize;
+        let (sources, slot) = (format.one_by_one(sources), format.bound() as usize);
         let mut slots =
             self.outputs.take((slot * sources.len()) as u64, |bytes| Ok(vec![0; bytes as usize]))?;
-        let jobs = slots.par_chunks_mut(slot).zip(sources);
+        let jobs = slots.par_chunks_mut(slot).zip(&sources);
         let sizes: Vec<u32> = self.threads.install(|| {
             jobs.map_init(Deflater::new, |deflater, (slot, source)| {
                 let chunk = &mut slot[..format.bytes() as usize];

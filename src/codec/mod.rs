@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::cpu::{CpuEncoder, decode, encode_fill};
 pub(crate) use self::gpu::GpuEncoder;
 use crate::error::Result;
-use crate::layout::{Dims, volume};
+use crate::layout::{Dims, Grid, Region, volume};
 use crate::view::View;
 
 /// How chunks are compressed.
@@ -59,14 +59,39 @@ impl ChunkFormat {
     }
 }
 
-/// Where a chunk's elements are. Those that it does not give have the fill value.
+/// Where the elements of chunks are. Those that it does not give have the fill value.
 #[derive(Clone, Debug)]
 pub(crate) enum Source<'a> {
-    /// One view that starts at the chunk's first element.
+    /// A view that starts at a chunk's first element. It gives every chunk that it reaches into,
+    /// in C order.
     Direct(View<'a>),
-    /// Views that do not overlap, each with its position in the chunk, laid over what the whole
+    /// One chunk: views that do not overlap, each with its position, laid over what the whole
     /// chunk held before.
     Pieces { before: Option<View<'a>>, pieces: Vec<(Dims, View<'a>)> },
+}
+
+impl ChunkFormat {
+    /// The same chunks, with one source for each.
+    fn one_by_one<'a>(&self, sources: &[Source<'a>]) -> Vec<Source<'a>> {
+        let mut chunks = Vec::new();
+        for source in sources {
+            let Source::Direct(view) = source else {
+                chunks.push(source.clone());
+                continue;
+            };
+            let grid = Grid::new(view.shape(), self.shape);
+            let cells = Region::whole(grid.counts).points();
+            chunks.extend(cells.map(|cell| Source::Direct(view.part(&grid.chunk_region(&cell)))));
+        }
+        chunks
+    }
+
+    fn chunk_count(&self, source: &Source<'_>) -> usize {
+        match source {
+            Source::Direct(view) => Grid::new(view.shape(), self.shape).chunk_count() as usize,
+            Source::Pieces { .. } => 1,
+        }
+    }
 }
 
 /// A batch of encoded chunks. It does not depend on any file: its sizes and bytes are all that

@@ -141,7 +141,7 @@ impl dyn Group + '_ {
             hasher.finish()
         });
         self.decide(doing, digest, |digests| match digests.iter().position(|d| *d != digests[0]) {
-            Some(rank) => Err(Error::invalid(format!(
+            Some(rank) => Err(Error::disagreement(format!(
                 "ranks 0 and {rank} passed different arguments when {doing}; all must pass the same"
             ))),
             None => on_root(),
@@ -154,7 +154,7 @@ fn unpack<T: DeserializeOwned>(doing: &str, messages: &[Vec<u8>]) -> Result<Vec<
     for (rank, message) in messages.iter().enumerate() {
         let (theirs, rest) = postcard::take_from_bytes::<&str>(message).map_err(Error::internal)?;
         if theirs != doing {
-            return Err(Error::invalid(format!(
+            return Err(Error::disagreement(format!(
                 "rank 0 is {doing} while rank {rank} is {theirs}; all must make the same calls in the same order"
             )));
         }

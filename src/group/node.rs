@@ -17,6 +17,10 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    pub fn spans_machines(&self) -> bool {
+        self.alignment > 1
+    }
+
     pub fn survey(group: &dyn Group) -> Result<Self> {
         let host = rustix::system::uname().nodename().to_bytes().to_vec();
         let allowed = sched_getaffinity(None).unwrap_or_default();

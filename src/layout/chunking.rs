@@ -12,7 +12,9 @@ const MIB: u64 = 1 << 20;
 /// quickest to gather and, with the longest rows, compresses best.
 pub(crate) fn automatic_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64) -> Dims {
     let total = volume(shape) * element_bytes as u64;
-    let usual = (total / 16).next_power_of_two().clamp(256 * KIB, MIB);
+    // With fewer elements, what the encoder adds to each byte plane would begin to tell.
+    let smallest = 64 * KIB * element_bytes.max(4) as u64;
+    let usual = (total / 16).next_power_of_two().clamp(smallest, MIB);
     let for_the_index = (total >> 18).next_power_of_two().min(64 * MIB);
     let mut room = (usual.max(for_the_index).min(max_bytes) / element_bytes as u64).max(1);
 
@@ -73,7 +75,7 @@ mod tests {
             let chunk = automatic_chunks(&shape, 4, limit);
             assert!(volume(&chunk) * 4 <= limit, "{shape:?}: {chunk:?}");
             for (length, chunk) in shape.iter().zip(chunk) {
-                assert!(chunk <= *length && length.next_multiple_of(chunk) <= length + length / 8);
+                assert!(chunk <= *length && length.next_multiple_of(chunk) <= length + length / 8 + 1);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Dims, Grid, Region};
+use super::{Dims, Grid, Order, Region};
 use crate::error::{Error, Result};
 
 /// The part of one chunk that one block holds.
@@ -18,6 +18,7 @@ pub(crate) struct Piece {
 #[derive(Debug)]
 pub(crate) struct BorderChunk {
     pub number: u64,
+    pub cell: Dims,
     pub region: Region,
     pub pieces: Vec<Piece>,
 }
@@ -92,16 +93,36 @@ impl Plan {
         })
     }
 
-    /// The chunks that one of this rank's blocks covers: that block, and the chunk's cell.
-    pub fn whole_chunks(&self) -> impl Iterator<Item = (usize, Dims)> {
-        self.covered.iter().flat_map(|&(block, cells)| cells.points().map(move |cell| (block, cell)))
+    /// The chunks that one of this rank's blocks covers, in batches of at most `max_chunks`. A
+    /// batch is a list of blocks, each with a box of its cells.
+    pub fn whole_chunks(&self, max_chunks: u64) -> Vec<Vec<(usize, Region)>> {
+        let (mut batches, mut batch, mut room) = (Vec::new(), Vec::new(), max_chunks);
+        for &(block, cells) in &self.covered {
+            let mut taken = 0;
+            while taken < cells.volume() {
+                let part = cells.stretch(taken, room.min(cells.volume() - taken), Order::C);
+                batch.push((block, part));
+                (taken, room) = (taken + part.volume(), room - part.volume());
+                if room == 0 {
+                    batches.push(std::mem::take(&mut batch));
+                    room = max_chunks;
+                }
+            }
+        }
+        batches.extend((!batch.is_empty()).then_some(batch));
+        batches
     }
 }
 
-fn border(grid: &Grid, cell: &[u64], blocks: &[&Piece]) -> BorderChunk {
+fn border(grid: &Grid, cell: &Dims, blocks: &[&Piece]) -> BorderChunk {
     let region = grid.chunk_region(cell);
     let piece = |block: &&Piece| Some(Piece { region: block.region.intersection(&region)?, ..**block });
-    BorderChunk { number: grid.number(cell), region, pieces: blocks.iter().filter_map(piece).collect() }
+    BorderChunk {
+        number: grid.number(cell),
+        cell: *cell,
+        region,
+        pieces: blocks.iter().filter_map(piece).collect(),
+    }
 }
 
 fn refuse_overlap(block: &Piece, others: &[&Piece]) -> Result<()> {

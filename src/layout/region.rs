@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dims, volume};
+use super::{Dims, Order, volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Region {
@@ -63,6 +63,20 @@ impl Region {
     pub fn relative_to(&self, origin: &[u64]) -> Self {
         let start = self.start.iter().zip(origin).map(|(at, origin)| at - origin).collect();
         Self { start, shape: self.shape }
+    }
+
+    /// Counting positions in `order`, the largest box of at most `room` consecutive ones that
+    /// starts at the `first`th.
+    pub fn stretch(&self, mut first: u64, mut room: u64, order: Order) -> Self {
+        let mut stretch = *self;
+        for axis in order.axes(self.ndim()) {
+            let length = self.shape[axis];
+            stretch.start[axis] += first % length;
+            stretch.shape[axis] = room.min(length - first % length);
+            first /= length;
+            room = if stretch.shape[axis] == length { room / length } else { 1 };
+        }
+        stretch
     }
 
     /// Every position, in C order.

@@ -25,26 +25,13 @@ impl Slab {
 
     /// The slab as boxes of elements, each of at most `max_chunks` chunks.
     pub fn boxes(&self, max_chunks: u64) -> impl Iterator<Item = Region> {
-        let mut next = self.chunks.start;
+        let (all, mut next) = (Region::whole(self.grid.counts), self.chunks.start);
         std::iter::from_fn(move || {
             let left = self.chunks.end - next;
-            let cells = (left > 0).then(|| self.largest_box(next, left.min(max_chunks)))?;
+            let cells = (left > 0).then(|| all.stretch(next, left.min(max_chunks), self.order))?;
             next += cells.volume();
             Some(self.grid.elements_in(&cells))
         })
-    }
-
-    /// The largest box of at most `room` consecutive cells that starts at the `position`th.
-    fn largest_box(&self, mut position: u64, mut room: u64) -> Region {
-        let mut cells = Region::whole(self.grid.counts);
-        for axis in self.order.axes(self.grid.ndim()) {
-            let count = self.grid.counts[axis];
-            cells.start[axis] = position % count;
-            cells.shape[axis] = room.min(count - cells.start[axis]);
-            position /= count;
-            room = if cells.shape[axis] == count { room / count } else { 1 };
-        }
-        cells
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::hdf5::{Hdf5Dataset, Hdf5File, Medium};
 use super::output::Output;
-use super::{Extent, Mode};
+use super::{ChunkList, Extent, Io, Mode};
 use crate::attribute::Attribute;
 use crate::codec::encode_fill;
 use crate::definition::Definition;
@@ -20,6 +20,7 @@ pub(crate) struct Catalog {
     datasets: Vec<Entry>,
     file: Hdf5File,
     output: Output,
+    io: Io,
     indexed: Outcome,
     index_time: Arc<Mutex<Duration>>,
 }
@@ -33,13 +34,14 @@ struct Entry {
 }
 
 impl Catalog {
-    pub fn create(path: &Path, mode: Mode) -> Result<Self> {
+    pub fn create(path: &Path, mode: Mode, io: Io) -> Result<Self> {
         let (output, file) = Output::create(path, mode)?;
         Ok(Self {
             indexer: Worker::start("gpuwrite-index")?,
             datasets: Vec::new(),
             file: Hdf5File::create(Medium::new(file))?,
             output,
+            io,
             indexed: Outcome::default(),
             index_time: Arc::default(),
         })
@@ -74,23 +76,27 @@ impl Catalog {
         (stored.len() as u64, stored.values().map(|extent| u64::from(extent.size)).sum())
     }
 
-    /// Finds room for each rank's chunks, given by number and size, and queues their indexing.
-    /// The ranks' ranges follow each other from the address returned, each rounded up to `alignment`.
-    pub fn place(&mut self, dataset: usize, ranks: &[Vec<(u64, u32)>], alignment: u64) -> Result<u64> {
+    /// Finds room for each rank's chunks, and queues their indexing. The ranks' ranges follow each
+    /// other from the address returned, each rounded up to `alignment`.
+    pub fn place(&mut self, dataset: usize, ranks: &[ChunkList], alignment: u64) -> Result<u64> {
         self.indexed.check()?;
-        let range = |chunks: &Vec<(u64, u32)>| {
-            chunks.iter().map(|chunk| u64::from(chunk.1)).sum::<u64>().next_multiple_of(alignment)
-        };
+        let range = |chunks: &ChunkList| chunks.bytes().next_multiple_of(alignment);
         let medium = self.file.medium();
-        let base = medium.reserve(ranks.iter().map(range).sum(), alignment);
+        let bytes = ranks.iter().map(range).sum();
+        let base = medium.reserve(bytes, alignment);
+        if self.io == Io::MpiIo {
+            // On a full disk, Open MPI's collective write may hang or report success.
+            medium.preallocate(base, bytes)?;
+        }
 
         let entry = &mut self.datasets[dataset];
-        let mut placed = Vec::with_capacity(ranks.iter().map(Vec::len).sum());
+        let mut placed = Vec::with_capacity(ranks.iter().map(|chunks| chunks.sizes.len()).sum());
         let mut fill_chunk = None;
         let mut start = base;
         for chunks in ranks {
             let mut address = start;
-            for &(number, size) in chunks {
+            for (cell, &size) in chunks.cells.iter().flat_map(|cells| cells.points()).zip(&chunks.sizes) {
+                let number = entry.definition.grid.number(&cell);
                 if size > 0 {
                     placed.push((number, Extent { address, size }));
                     address += u64::from(size);

@@ -16,6 +16,22 @@ pub use self::output::Mode;
 pub(crate) use self::output::check_target;
 pub use self::payload::Io;
 pub(crate) use self::payload::PayloadWriter;
+use crate::layout::Region;
+
+/// The chunks of one rank's batch, in the order of their bytes.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChunkList {
+    /// Boxes of cells, each taken in C order.
+    pub cells: Vec<Region>,
+    /// Of each chunk; 0 for one that holds only the fill value.
+    pub sizes: Vec<u32>,
+}
+
+impl ChunkList {
+    pub fn bytes(&self) -> u64 {
+        self.sizes.iter().copied().map(u64::from).sum()
+    }
+}
 
 /// Where a chunk's bytes are in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

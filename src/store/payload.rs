@@ -137,6 +137,11 @@ impl PayloadWriter {
         self.check()
     }
 
+    /// Sends this rank's flushed bytes on from its machine's cache, so that others can read them.
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(|error| Error::io("write", error))
+    }
+
     /// Reads a chunk that some rank has flushed.
     pub fn read(&self, extent: Extent) -> Result<Vec<u8>> {
         let mut bytes = vec![0; extent.size as usize];

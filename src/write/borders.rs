@@ -85,7 +85,9 @@ impl Write<'_> {
                 .collect())
         })?;
         if extents.iter().flatten().any(Option::is_some) {
-            group.agree(DOING, self.target.payload.flush())?;
+            let (payload, shared) = (&mut self.target.payload, self.engine.node.spans_machines());
+            group
+                .agree(DOING, payload.flush().and_then(|()| if shared { payload.sync() } else { Ok(()) }))?;
         }
         let read = |extent| decode(&self.definition.format, self.target.payload.read(extent)?);
         Ok(extents[group.rank()].iter().map(|extent| extent.map(read).transpose()).collect())
@@ -113,7 +115,9 @@ impl Write<'_> {
             let place = |piece: &Piece| (piece.region.relative_to(&chunk.region.start).start, view_of(piece));
             let pieces = chunk.pieces.iter().map(place).collect();
             let before = stored.as_ref().map(|bytes| View::packed(bytes, format.shape, format.element_bytes));
-            batch.numbers.push(chunk.number);
+            batch
+                .cells
+                .push(Region::from_bounds(chunk.cell.len(), |axis| (chunk.cell[axis], chunk.cell[axis] + 1)));
             batch.sources.push(Source::Pieces { before, pieces });
         }
         batch

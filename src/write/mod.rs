@@ -17,7 +17,7 @@ use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::layout::{Plan, Region};
 use crate::report::Seconds;
-use crate::store::{Catalog, PayloadWriter};
+use crate::store::{Catalog, ChunkList, PayloadWriter};
 use crate::view::View;
 
 /// The file, as a write needs it.
@@ -55,7 +55,8 @@ fn part_of<'a>((region, view): &Held<'a>, part: &Region) -> View<'a> {
 /// What a rank encodes in one round.
 #[derive(Default)]
 struct Batch<'a> {
-    numbers: Vec<u64>,
+    /// The box of cells that each source gives.
+    cells: Vec<Region>,
     sources: Vec<Source<'a>>,
 }
 
@@ -79,7 +80,7 @@ impl Write<'_> {
         let all: Vec<Vec<Region>> =
             group.decide(doing, regions.map(|regions| (self.index, regions)), |ranks| {
                 if let Some(rank) = ranks.iter().position(|rank| rank.0 != self.index) {
-                    return Err(Error::invalid(format!(
+                    return Err(Error::disagreement(format!(
                         "rank {rank} is writing another dataset; all must write the same"
                     )));
                 }
@@ -118,16 +119,15 @@ impl Write<'_> {
 
     fn write_whole_chunks(&mut self, plan: &Plan, held: &[Held<'_>]) -> Result<()> {
         let grid = self.definition.grid;
-        let mut chunks = plan.whole_chunks().peekable();
+        let mut batches = plan.whole_chunks(self.batch_chunks() as u64).into_iter();
         loop {
-            let started = Instant::now();
-            let (numbers, sources) = (chunks.by_ref().take(self.batch_chunks()))
-                .map(|(block, cell)| {
-                    (grid.number(&cell), Source::Direct(part_of(&held[block], &grid.chunk_region(&cell))))
+            let boxes = batches.next().unwrap_or_default().into_iter();
+            let (cells, sources) = boxes
+                .map(|(block, cells)| {
+                    (cells, Source::Direct(part_of(&held[block], &grid.elements_in(&cells))))
                 })
                 .unzip();
-            self.target.seconds.compress += started.elapsed().as_secs_f64();
-            if !self.round(Ok(Batch { numbers, sources }), chunks.peek().is_some())? {
+            if !self.round(Ok(Batch { cells, sources }), batches.len() > 0)? {
                 return Ok(());
             }
         }
@@ -135,22 +135,21 @@ impl Write<'_> {
 
     /// Encodes a batch, places it and starts to write it. Returns whether any rank has `more`.
     fn round(&mut self, batch: Result<Batch<'_>>, more: bool) -> Result<bool> {
-        let (numbers, encoded) = match batch {
-            Ok(batch) => (batch.numbers, self.encode(&batch.sources)),
+        let (cells, encoded) = match batch {
+            Ok(batch) => (batch.cells, self.encode(&batch.sources)),
             Err(error) => (Vec::new(), self.encode(&[]).and(Err(error))),
         };
         let encoded = self.target.payload.check().and(encoded);
-        let sizes = |encoded: &Encoded| numbers.iter().copied().zip(encoded.sizes.iter().copied()).collect();
-        let mine = encoded.as_ref().map(|encoded| (sizes(encoded), more)).map_err(Error::clone);
+        let sizes = encoded.as_ref().map(|encoded| encoded.sizes.clone()).map_err(Error::clone);
+        let mine = sizes.map(|sizes| (ChunkList { cells, sizes }, more));
 
         let alignment = self.engine.node.alignment;
         let group = &self.engine.group;
-        let placement = group.decide("placing chunks", mine, |ranks: Vec<(Vec<(u64, u32)>, bool)>| {
-            let more = ranks.iter().any(|rank| rank.1);
-            let chunks: Vec<Vec<(u64, u32)>> = ranks.into_iter().map(|rank| rank.0).collect();
-            let largest = chunks.iter().map(|rank| rank.iter().map(|chunk| u64::from(chunk.1)).sum()).max();
-            let base = self.target.on_root()?.place(self.index, &chunks, alignment)?;
-            Ok(Placement { base, largest: largest.unwrap_or(0), more })
+        let placement = group.decide("placing chunks", mine, |ranks| {
+            let (lists, more): (Vec<ChunkList>, Vec<bool>) = ranks.into_iter().unzip();
+            let largest = lists.iter().map(ChunkList::bytes).max().unwrap_or(0);
+            let base = self.target.on_root()?.place(self.index, &lists, alignment)?;
+            Ok(Placement { base, largest, more: more.contains(&true) })
         })?;
         let encoded = encoded?;
         let bytes: u64 = encoded.sizes.iter().copied().map(u64::from).sum();

@@ -24,7 +24,14 @@ void run_grid(uint32_t blocks, const std::function<void()>& body);
 
 namespace {
 
-enum Result { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_FOUND = 500 };
+enum Result {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    INVALID_CONTEXT = 201,
+    NOT_FOUND = 500
+};
 
 using Kernel = std::function<void(void**)>;
 
@@ -40,8 +47,8 @@ Kernel unpacking(void (*kernel)(Parameters...)) {
 
 #define ENTRY(name) {#name, unpacking(name)}
 const std::map<std::string, Kernel> KERNELS = {
-    ENTRY(gw_measure_1), ENTRY(gw_measure_2), ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_size),
-    ENTRY(gw_place),     ENTRY(gw_pack_1),    ENTRY(gw_pack_2),    ENTRY(gw_pack_4),    ENTRY(gw_pack_8),
+    ENTRY(gw_measure_1), ENTRY(gw_measure_2),   ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_size),
+    ENTRY(gw_place),     ENTRY(gw_pack_1),      ENTRY(gw_pack_2),    ENTRY(gw_pack_4),    ENTRY(gw_pack_8),
     ENTRY(gw_copy),      ENTRY(gw_find_values), ENTRY(gw_generate),
 };
 
@@ -106,13 +113,17 @@ extern "C" {
 Result cuInit(unsigned) { return setting("EMULATED_GPUS", 1) ? SUCCESS : NO_DEVICE; }
 Result cuDriverGetVersion(int* version) { return give(version, 13000); }
 Result cuGetErrorString(Result error, const char** text) {
-    return give(text, error == OUT_OF_MEMORY ? "out of memory" : error == NO_DEVICE ? "no device" : "emulated error");
+    return give(text, error == OUT_OF_MEMORY ? "out of memory"
+                      : error == NO_DEVICE   ? "no device"
+                                             : "emulated error");
 }
 
 Result cuDeviceGetCount(int* count) { return give(count, setting("EMULATED_GPUS", 1)); }
 Result cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 Result cuDeviceGetAttribute(int* value, int, int) { return give(value, 0); }
-Result cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, setting("EMULATED_FREE_BYTES", uint64_t(8) << 30)); }
+Result cuDeviceTotalMem_v2(size_t* bytes, int) {
+    return give(bytes, setting("EMULATED_FREE_BYTES", uint64_t(8) << 30));
+}
 Result cuDeviceGetName(char* name, int length, int device) {
     snprintf(name, length, "emulator %d", device);
     return SUCCESS;
@@ -127,7 +138,9 @@ Result cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 Result cuCtxGetCurrent(uintptr_t* context) { return give(context, current()); }
 Result cuCtxGetDevice(int* device) { return give(device, current() - 1), in_context(); }
 Result cuCtxPushCurrent_v2(uintptr_t context) { return contexts.push_back(context), SUCCESS; }
-Result cuCtxPopCurrent_v2(uintptr_t* context) { return give(context, current()), contexts.pop_back(), SUCCESS; }
+Result cuCtxPopCurrent_v2(uintptr_t* context) {
+    return give(context, current()), contexts.pop_back(), SUCCESS;
+}
 Result cuCtxSetCurrent(uintptr_t context) { return contexts = {context}, SUCCESS; }
 
 Result cuModuleLoadData(uintptr_t* module, const void*) { return give(module, 1), in_context(); }
@@ -157,7 +170,8 @@ Result cuMemAlloc_v2(uint64_t* address, size_t bytes) {
     if (bytes == 0) return INVALID_VALUE;
     if (bytes > free_bytes()) return OUT_OF_MEMORY;
     const size_t pages = (bytes + PAGE - 1) / PAGE * PAGE;
-    char* start = static_cast<char*>(mmap(nullptr, pages + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    char* start =
+        static_cast<char*>(mmap(nullptr, pages + 2 * PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     *address = (uint64_t(start) + PAGE + pages - bytes) / 256 * 256;
     protect(*address, bytes, PROT_READ | PROT_WRITE);
     memset(reinterpret_cast<void*>(*address), 0xa7, bytes);
@@ -170,11 +184,14 @@ Result cuMemFree_v2(uint64_t address) {
     const std::lock_guard guard(device_lock);
     const auto freed = allocations.extract(address);
     if (!freed) return INVALID_VALUE;
-    munmap(reinterpret_cast<void*>(address / PAGE * PAGE - PAGE), address % PAGE + freed.mapped().bytes + 2 * PAGE);
+    munmap(reinterpret_cast<void*>(address / PAGE * PAGE - PAGE),
+           address % PAGE + freed.mapped().bytes + 2 * PAGE);
     return in_context();
 }
 
-Result cuMemHostAlloc(void** address, size_t bytes, unsigned) { return give(address, malloc(bytes)), in_context(); }
+Result cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+    return give(address, malloc(bytes)), in_context();
+}
 Result cuMemFreeHost(void* address) { return free(address), in_context(); }
 
 Result cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, uintptr_t) {
@@ -197,11 +214,12 @@ Result cuPointerGetAttributes(unsigned count, const int* attributes, int** answe
     return SUCCESS;
 }
 
-Result cuLaunchKernel(const Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
-                      unsigned, uintptr_t, void** arguments, void**) {
+Result cuLaunchKernel(const Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+                      unsigned, unsigned, uintptr_t, void** arguments, void**) {
     if (blocks == 0 || threads != GW_BLOCK_THREADS) return INVALID_VALUE;
     const std::lock_guard guard(device_lock);
-    for (const auto& [address, allocation] : allocations) protect(address, allocation.bytes, PROT_READ | PROT_WRITE);
+    for (const auto& [address, allocation] : allocations)
+        protect(address, allocation.bytes, PROT_READ | PROT_WRITE);
     run_grid(blocks, [&] { (*kernel)(arguments); });
     for (const auto& [address, allocation] : allocations) protect(address, allocation.bytes, PROT_NONE);
     return in_context();

@@ -71,9 +71,15 @@ inline uint32_t __brev(uint32_t x) {
 inline uint64_t joined(uint32_t low, uint32_t high) { return uint64_t(high) << 32 | low; }
 inline uint32_t byte_of(uint64_t x, uint32_t n) { return x >> 8 * n & 0xff; }
 
-inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t n) { return joined(low, high) << n % 32 >> 32; }
-inline uint32_t __funnelshift_lc(uint32_t low, uint32_t high, uint32_t n) { return joined(low, high) << min(n, 32u) >> 32; }
-inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t n) { return joined(low, high) >> n % 32; }
+inline uint32_t __funnelshift_l(uint32_t low, uint32_t high, uint32_t n) {
+    return joined(low, high) << n % 32 >> 32;
+}
+inline uint32_t __funnelshift_lc(uint32_t low, uint32_t high, uint32_t n) {
+    return joined(low, high) << min(n, 32u) >> 32;
+}
+inline uint32_t __funnelshift_r(uint32_t low, uint32_t high, uint32_t n) {
+    return joined(low, high) >> n % 32;
+}
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors) {
     uint32_t result = 0;
     for (int n = 0; n < 4; n++) result |= byte_of(joined(low, high), selectors >> 4 * n & 7) << 8 * n;
@@ -86,7 +92,9 @@ inline uint32_t __dp4a(uint32_t a, uint32_t b, uint32_t sum) {
 inline uint32_t __dp2a_lo(uint32_t halves, uint32_t bytes, uint32_t sum) {
     return sum + (halves & 0xffff) * byte_of(bytes, 0) + (halves >> 16) * byte_of(bytes, 1);
 }
-inline uint32_t __dp2a_hi(uint32_t halves, uint32_t bytes, uint32_t sum) { return __dp2a_lo(halves, bytes >> 16, sum); }
+inline uint32_t __dp2a_hi(uint32_t halves, uint32_t bytes, uint32_t sum) {
+    return __dp2a_lo(halves, bytes >> 16, sum);
+}
 
 inline uint32_t __float_as_uint(float x) {
     uint32_t bits;
@@ -100,8 +108,12 @@ inline float __uint_as_float(uint32_t bits) {
 }
 
 template <class T>
-T __ldg(const T* address) { return *address; }
+T __ldg(const T* address) {
+    return *address;
+}
 template <class T>
-void __stcs(T* address, T value) { *address = value; }
+void __stcs(T* address, T value) {
+    *address = value;
+}
 inline void atomicAdd(uint32_t* address, uint32_t value) { *address += value; }
 inline void atomicOr(uint32_t* address, uint32_t value) { *address |= value; }

@@ -42,7 +42,7 @@ pub(in crate::codec) fn scratch_bytes(format: &ChunkFormat) -> u64 {
     if format.codec == Codec::Deflate { scratch_parts(format).iter().sum() } else { 0 }
 }
 
-/// Queues the kernels for the chunks that start with `views`, which are on the device. `batch`
+/// Queues the kernels for the chunks in `views`, which are on the device. `batch`
 /// has the output, of `stream_bound` a chunk, and the sizes. Returns the event of their start.
 pub(super) fn queue(
     gpu: &Gpu,
@@ -50,7 +50,7 @@ pub(super) fn queue(
     views: &[View<'_>],
     mut batch: GwBatch,
 ) -> Result<Event> {
-    let chunks = views.len() as u64;
+    let chunks = u64::from(batch.chunk_count);
     let descriptions = Descriptions::of(format, views);
     let (sources, geometries) = (gpu.upload(&descriptions.chunks)?, gpu.upload(&descriptions.geometries)?);
     (batch.chunks_dev, batch.geometries_dev) = (sources.address(), geometries.address());

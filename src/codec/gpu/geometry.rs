@@ -1,7 +1,5 @@
 //! Tells the kernels where each chunk's elements lie.
 
-use std::collections::HashMap;
-
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_MAX_PLANES, GwAxis, GwChunk, GwGeometry};
 use crate::layout::{Dims, Order, Strides};
@@ -12,6 +10,8 @@ use crate::view::View;
 pub(super) struct Descriptions {
     pub chunks: Vec<GwChunk>,
     pub geometries: Vec<GwGeometry>,
+    /// What each geometry was made from.
+    layouts: Vec<(Dims, Strides)>,
 }
 
 /// Whether the kernels can read a view where it is: they load whole elements, or halves of 16.
@@ -21,33 +21,52 @@ pub(super) fn is_aligned(view: &View<'_>) -> bool {
 }
 
 impl Descriptions {
+    /// The caller waits while this runs, so it does little for each chunk.
     pub fn of(format: &ChunkFormat, views: &[View<'_>]) -> Self {
         let mut all = Self::default();
-        let mut known = HashMap::<(Dims, Strides), usize>::new();
-        for alike in views.chunk_by(|a, b| a.shape() == b.shape() && a.strides() == b.strides()) {
-            let index = *known.entry((alike[0].shape(), alike[0].strides())).or_insert_with(|| {
-                all.geometries.push(geometry(format, &alike[0]));
-                all.geometries.len() - 1
-            });
-            let row = all.geometries[index].axes[0];
-            let is_dense =
-                row.stride == format.element_bytes as i64 && format.element_bytes <= GW_MAX_PLANES as usize;
-            all.chunks.extend(alike.iter().map(|view| GwChunk {
-                origin_dev: view.address(),
-                geometry: index as u32,
-                dense: if is_dense && view.address() % 16 == 0 { row.present } else { 0 },
-            }));
+        for view in views {
+            all.add(format, view, 0, view.address(), view.shape());
         }
         all
+    }
+
+    /// Adds the chunks that start at `origin` in all axes before `axis`, and have `present`
+    /// elements along those.
+    fn add(&mut self, format: &ChunkFormat, view: &View<'_>, axis: usize, origin: u64, mut present: Dims) {
+        let Some(&chunk) = format.shape.get(axis) else {
+            let geometry = self.geometry_of(format, present, view.strides());
+            let row = self.geometries[geometry].axes[0];
+            let is_dense = row.stride == format.element_bytes as i64
+                && format.element_bytes <= GW_MAX_PLANES as usize
+                && origin.is_multiple_of(16);
+            let dense = if is_dense { row.present } else { 0 };
+            return self.chunks.push(GwChunk { origin_dev: origin, geometry: geometry as u32, dense });
+        };
+        let (length, stride) = (present[axis], view.strides()[axis]);
+        for start in (0..length).step_by(chunk as usize) {
+            present[axis] = chunk.min(length - start);
+            self.add(format, view, axis + 1, origin.wrapping_add_signed(start as i64 * stride), present);
+        }
+    }
+
+    fn geometry_of(&mut self, format: &ChunkFormat, present: Dims, strides: Strides) -> usize {
+        // A box has two kinds of chunk along each axis, so the same few keep coming back.
+        const REMEMBERED: usize = 16;
+        let recent =
+            self.layouts.iter().rev().take(REMEMBERED).position(|known| *known == (present, strides));
+        if recent.is_none() {
+            self.layouts.push((present, strides));
+            self.geometries.push(geometry(format, &present, &strides));
+        }
+        self.layouts.len() - 1 - recent.unwrap_or(0)
     }
 }
 
 /// The chunk's axes, joined wherever the array has all of one and the next follows without a gap.
-fn geometry(format: &ChunkFormat, view: &View<'_>) -> GwGeometry {
+fn geometry(format: &ChunkFormat, present: &[u64], strides: &[i64]) -> GwGeometry {
     let mut axes: Vec<GwAxis> = Vec::new();
     for axis in Order::C.axes(format.shape.len()).filter(|&axis| format.shape[axis] > 1) {
-        let (length, present, stride) =
-            (format.shape[axis] as u32, view.shape()[axis] as u32, view.strides()[axis]);
+        let (length, present, stride) = (format.shape[axis] as u32, present[axis] as u32, strides[axis]);
         match axes.last_mut() {
             Some(inner)
                 if inner.present == inner.length && stride == inner.stride * i64::from(inner.length) =>

@@ -47,7 +47,8 @@ impl GpuEncoder {
     }
 
     fn queue(&self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<(Queued, Lease<DeviceBuffer>)> {
-        let (gpu, chunks) = (&self.gpu, sources.len());
+        let gpu = &self.gpu;
+        let chunks: usize = sources.iter().map(|source| format.chunk_count(source)).sum();
         let pitch = format.bound().next_multiple_of(16);
         let output = gpu.take(pitch * chunks as u64)?;
         let sizes = gpu.take(size_of::<u32>() as u64 * chunks as u64)?;
@@ -65,12 +66,12 @@ impl GpuEncoder {
         let sources = staging.upload_host_views(sources)?;
         let (started, pitch) = match format.codec {
             Codec::Deflate => {
-                let views = staging.one_view_each(format, &sources)?;
+                let views = staging.readable_views(format, &sources)?;
                 (deflate::queue(gpu, format, &views, batch)?, None)
             }
             Codec::None => {
                 let started = gpu.stream.mark()?;
-                staging.assemble(format, sources.iter(), &output, pitch)?;
+                staging.assemble(format, &format.one_by_one(&sources), &output, pitch)?;
                 gpu.stream.upload(&vec![0u32; chunks], &sizes)?;
                 let blocks_each = format.bytes().div_ceil(64 * u64::from(GW_BLOCK_THREADS)) as u32;
                 let arguments = &mut [argument(&batch), argument(&pitch), argument(&blocks_each)];

@@ -1,7 +1,5 @@
 //! Copies for what the encoder cannot read in place: host memory, and chunks in several pieces.
 
-use std::borrow::Cow;
-
 use super::geometry::is_aligned;
 use crate::codec::{ChunkFormat, Source};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
@@ -63,13 +61,7 @@ impl<'g> Staging<'g> {
     }
 
     /// The same sources, with all that was on the host now on the device.
-    pub fn upload_host_views<'s, 'a>(&mut self, sources: &'s [Source<'a>]) -> Result<Cow<'s, [Source<'a>]>> {
-        if sources
-            .iter()
-            .all(|source| matches!(source, Source::Direct(view) if view.memory() == Memory::Device))
-        {
-            return Ok(Cow::Borrowed(sources));
-        }
+    pub fn upload_host_views<'a>(&mut self, sources: &[Source<'a>]) -> Result<Vec<Source<'a>>> {
         let mut sources = sources.to_vec();
         let on_host: Vec<&mut View<'a>> =
             sources.iter_mut().flat_map(views_of).filter(|view| view.memory() == Memory::Host).collect();
@@ -89,11 +81,11 @@ impl<'g> Staging<'g> {
                 address += view.bytes().next_multiple_of(16) as u64;
             }
         }
-        Ok(Cow::Owned(sources))
+        Ok(sources)
     }
 
-    /// Each chunk as one view that the encoder can read, assembled first where it has none.
-    pub fn one_view_each<'a>(
+    /// The chunks as views that the encoder can read, assembled first where they have none.
+    pub fn readable_views<'a>(
         &mut self,
         format: &ChunkFormat,
         sources: &[Source<'a>],
@@ -102,28 +94,37 @@ impl<'g> Staging<'g> {
             Source::Direct(view) if is_aligned(view) => Some(*view),
             _ => None,
         };
-        let others: Vec<&Source<'a>> = sources.iter().filter(|source| in_place(source).is_none()).collect();
+        let others: Vec<Source<'a>> =
+            sources.iter().filter(|source| in_place(source).is_none()).cloned().collect();
+        let others = format.one_by_one(&others);
         let pitch = format.bytes().next_multiple_of(16);
         let mut next = 0;
         if !others.is_empty() {
             let buffer = self.gpu.take(pitch * others.len() as u64)?;
-            self.assemble(format, others.into_iter(), &buffer, pitch)?;
+            self.assemble(format, &others, &buffer, pitch)?;
             next = buffer.address();
             self.buffers.push(buffer);
         }
-        let mut assembled = || {
-            next += pitch;
-            // SAFETY: the chunk was assembled at this place in a buffer that `self` keeps.
-            unsafe { packed_on_device(next - pitch, format.shape, format.element_bytes) }
-        };
-        Ok(sources.iter().map(|source| in_place(source).unwrap_or_else(&mut assembled)).collect())
+        let mut views = Vec::new();
+        for source in sources {
+            if let Some(view) = in_place(source) {
+                views.push(view);
+                continue;
+            }
+            for _ in 0..format.chunk_count(source) {
+                // SAFETY: the chunk was assembled at this place in a buffer that `self` keeps.
+                views.push(unsafe { packed_on_device(next, format.shape, format.element_bytes) });
+                next += pitch;
+            }
+        }
+        Ok(views)
     }
 
-    /// Builds whole chunks from sources on the device, `pitch` bytes apart in `buffer`.
-    pub fn assemble<'s>(
+    /// Builds whole chunks, `pitch` bytes apart in `buffer`, each from one source on the device.
+    pub fn assemble(
         &self,
         format: &ChunkFormat,
-        sources: impl Iterator<Item = &'s Source<'s>>,
+        sources: &[Source<'_>],
         buffer: &DeviceBuffer,
         pitch: u64,
     ) -> Result<()> {
@@ -136,7 +137,7 @@ impl<'g> Staging<'g> {
         let strides = Order::C.strides(&format.shape, format.element_bytes);
 
         let (mut beneath, mut on_top) = (Vec::new(), Vec::new());
-        for (index, source) in sources.enumerate() {
+        for (index, source) in sources.iter().enumerate() {
             let chunk = buffer.span(index as u64 * pitch, format.bytes() as usize);
             let mut place = |at: &[u64], view: &View<'_>| {
                 on_top.push(copy_to(view, chunk + offset_of(at, &strides) as u64, &strides));

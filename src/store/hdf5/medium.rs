@@ -5,6 +5,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+
 use crate::error::{Error, Result};
 use crate::store::{Extent, output};
 use crate::worker::{Outcome, lock};
@@ -54,6 +57,15 @@ impl Medium {
         let address = free.next_multiple_of(alignment);
         *free = address + bytes;
         address
+    }
+
+    /// Has the file system set space aside, where it can, so that a full disk shows now.
+    pub fn preallocate(&self, address: u64, bytes: u64) -> Result<()> {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), address, bytes) {
+            Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
+            Err(Errno::INTR) => self.preallocate(address, bytes),
+            Err(error) => Err(Error::io("reserve space", io::Error::from(error))),
+        }
     }
 
     /// Writes a chunk of rank 0's own making.

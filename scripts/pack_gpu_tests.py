@@ -1,0 +1,53 @@
+"""Builds the tests and benchmarks, and packs them for a machine that has a GPU but no Rust."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# Cargo's name for each program, and its place in the pack.
+PROGRAMS = {
+    ("bin", "gpuwrite"): "bin/gpuwrite",
+    ("example", "slabs"): "bin/examples/slabs",
+    ("test", "library"): "bin/library-tests",
+    ("bench", "write"): "bin/bench-write",
+}
+
+
+def build() -> dict[tuple[str, str], str]:
+    """Returns the path of each program."""
+    selection = [f"--{kind}={name}" for kind, name in PROGRAMS]
+    command = [
+        "cargo",
+        "build",
+        "--release",
+        "--locked",
+        "--message-format=json-render-diagnostics",
+        *selection,
+    ]
+    output = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+    built = [message for message in map(json.loads, output.splitlines()) if message.get("executable")]
+    return {
+        (message["target"]["kind"][0], message["target"]["name"]): message["executable"] for message in built
+    }
+
+
+def main(pack: Path) -> None:
+    built = build()
+    for folder in ("bin", "tests", "benches"):
+        shutil.rmtree(pack / folder, ignore_errors=True)
+    for program, place in PROGRAMS.items():
+        (pack / place).parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["strip", "-o", pack / place, built[program]], check=True)
+    ignored = shutil.ignore_patterns("__pycache__", "*.rs")
+    for folder in ("tests/command", "benches"):
+        shutil.copytree(ROOT / folder, pack / folder, ignore=ignored)
+    shutil.copy(ROOT / "pyproject.toml", pack)
+    shutil.copy(ROOT / "scripts/run_gpu_tests.sh", pack / "run")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

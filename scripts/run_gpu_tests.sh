@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Runs the packed GPU tests: ./run [library] [command] [memcheck] [racecheck], or all four.
+# Needs the MPI that they were built with, compute-sanitizer, and Python with pytest and h5py.
+set -euo pipefail
+[ -z "${GPUWRITE_DATA:-}" ] || GPUWRITE_DATA=$(realpath "$GPUWRITE_DATA")
+cd "$(dirname "$0")"
+
+bin/gpuwrite doctor | tee /dev/stderr | grep 'takes the GPU' >/dev/null ||
+    { echo "these tests need a GPU that works" >&2; exit 1; }
+
+sanitize() {
+    compute-sanitizer --error-exitcode 1 --tool "$1" bin/library-tests --ignored --test-threads 1 "${@:2}"
+}
+
+[ $# -gt 0 ] || set -- library command memcheck racecheck
+for part; do
+    case $part in
+        library) bin/library-tests --ignored --test-threads 4 gpu:: ;;
+        command) GPUWRITE_BIN=$PWD/bin "${PYTHON:-python3}" -m pytest -m gpu ;;
+        memcheck) sanitize memcheck gpu:: ;;
+        # Only the encoder has shared memory, and the first set takes every path through it.
+        racecheck) sanitize racecheck streams::gpu:: ;;
+        *) echo "there is no part called $part" >&2; exit 2 ;;
+    esac
+done

@@ -1,0 +1,118 @@
+"""The kinds of input file, whole and damaged."""
+
+import h5py
+import numpy as np
+import pytest
+
+ARRAY = np.arange(24 * 35 * 11, dtype="f4").reshape(24, 35, 11)
+
+
+def test_raw_hdf5_and_every_npy_version(cpu_job):
+    job, folder = cpu_job, cpu_job.folder
+    ARRAY.tofile(folder / "values.bin")
+    job.add("raw", ARRAY, input="values.bin", shape=ARRAY.shape, dtype="float32", chunks=[5, 6, 7])
+    for version in (1, 2, 3):
+        with open(folder / f"v{version}.dat", "wb") as file:
+            np.lib.format.write_array(file, ARRAY, version=(version, 0))
+        job.add(f"npy{version}", ARRAY, input=f"v{version}.dat")
+    variables = {
+        "g/big endian": ARRAY.astype(">f8"),
+        "half": ARRAY.astype("f2"),
+        "complex": (ARRAY * (1 + 2j)).astype(">c8"),
+        "scalar": np.array(-3, "i2"),
+        "empty": np.zeros((3, 0), "u8"),
+    }
+    with h5py.File(folder / "in.h5", "w", userblock_size=1024) as file:
+        for name, array in variables.items():
+            file.create_dataset(name, data=array, compression="gzip" if array.ndim == 3 else None)
+            job.add(name, array, input="in.h5", variable=f"/{name}", chunks=[7] * array.ndim)
+    job.write(3)
+
+
+def test_netcdf_values_are_copied_as_stored_with_a_warning(cpu_job):
+    netcdf = pytest.importorskip("netCDF4")
+    with netcdf.Dataset(cpu_job.folder / "in.nc", "w") as file:
+        file.createDimension("time", None)
+        variable = file.createVariable("T", "i2", ("time",), zlib=True)
+        variable.scale_factor = 0.5
+        variable[:] = np.arange(100)
+    cpu_job.add("T", np.arange(0, 200, 2, dtype="i2"), input="in.nc", variable="T")
+    assert "not the input's scale_factor" in cpu_job.run(3).stderr
+    cpu_job.output.unlink()
+    cpu_job.write(3)
+
+
+def test_real_hdf5_and_netcdf_files(cpu_job, real_data):
+    paths = sorted(real_data.glob("files/*"))
+    if not paths:
+        pytest.skip("GPUWRITE_DATA has no files/")
+    for path in paths:
+        with h5py.File(path) as file:
+            names = []
+            file.visit(names.append)
+            for name in names:
+                if isinstance(file[name], h5py.Dataset) and file[name].dtype.kind in "iuf":
+                    cpu_job.add(f"{path.name}/{name}", file[name][...], input=path, variable=name)
+    cpu_job.write(3)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_each_rank_reads_only_its_own_part(cpu_job, order):
+    array = np.ones((256, 128, 256), "f4", order=order)
+    cpu_job.add("x", array, chunks=[32, 32, 32])
+    # A shell counts what its finished children have read.
+    result = cpu_job.run(4, "--quiet", shell='"$@" >/dev/null && grep rchar /proc/$$/io')
+    counts = [int(line.split()[1]) for line in result.stdout.splitlines()]
+    assert len(counts) == 4
+    assert all(array.nbytes / 4 <= count < array.nbytes / 3 for count in counts), counts
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"input": "absent.npy"}, "absent.npy: cannot read the input: No such file"),
+        ({"input": "."}, "not a regular file"),
+        ({"input": "short.npy"}, "the file is truncated"),
+        ({"input": "header.npy"}, "header is damaged or cut short"),
+        ({"input": "twice.npy"}, "more than one array"),
+        ({"input": "huge.npy"}, "over the limit"),
+        ({"input": "text.npy"}, "values of type <U1"),
+        ({"input": "records.npy"}, "records"),
+        ({"input": "good.npy", "dtype": "float64"}, "contradicts"),
+        ({"input": "good.npy", "variable": "T"}, "not an HDF5 or netCDF-4 file"),
+        ({"input": "values.bin"}, "give both `shape` and `dtype`"),
+        ({"input": "values.bin", "shape": [10], "dtype": "f4"}, "takes 40 bytes, but there are 36960"),
+        ({"input": "in.h5"}, "needs a `variable`; the file has /temperature, /words"),
+        ({"input": "in.h5", "variable": "temprature"}, 'no variable "temprature"; the file has /temperature'),
+        ({"input": "in.h5", "variable": "words"}, "only integers, IEEE floats and complex"),
+        ({"input": "short.h5", "variable": "temperature"}, "truncated file"),
+        ({"input": "lzf.h5", "variable": "x"}, "filter 'lzf' is not registered"),
+        ({"input": "classic.nc", "variable": "T"}, "nccopy"),
+    ],
+)
+def test_a_bad_input_is_named_with_its_cause(cpu_job, keys, words):
+    folder = cpu_job.folder
+    np.save(folder / "good.npy", ARRAY)
+    good = (folder / "good.npy").read_bytes()
+    np.save(folder / "text.npy", np.array(["a"]))
+    np.save(folder / "records.npy", np.zeros(2, "f4,i4"))
+    with h5py.File(folder / "in.h5", "w") as file:
+        file["temperature"], file["words"] = ARRAY, ["a"]
+    with h5py.File(folder / "lzf.h5", "w") as file:
+        file.create_dataset("x", data=np.ones(1000), compression="lzf")
+    damaged = {
+        "short.npy": good[:-1],
+        "header.npy": good[:40],
+        "twice.npy": good * 2,
+        "huge.npy": good.replace(b"(24, 35, 11), }" + b" " * 20, b"(99999999999, 99999999999, 9999), }"),
+        "values.bin": ARRAY.tobytes(),
+        "short.h5": (folder / "in.h5").read_bytes()[:-5000],
+        "classic.nc": b"CDF\x01" + bytes(100),
+    }
+    for name, content in damaged.items():
+        (folder / name).write_bytes(content)
+    cpu_job.add("fine", ARRAY)
+    cpu_job.add("bad", **keys)
+    message = cpu_job.fail(ranks=2)
+    assert 'dataset "bad"' in message
+    assert words in message

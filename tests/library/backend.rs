@@ -1,0 +1,84 @@
+//! The back ends under test, and arrays in their memory.
+
+use std::ffi::c_void;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Once;
+
+use cudarc::driver::{result, sys};
+use gpuwrite::{Context, ContextOptions, Device, Group};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    Cpu,
+    Emulated,
+    Gpu,
+}
+
+/// The emulator has the driver's name, so once it is loaded, that name means it.
+fn load_emulator() {
+    static LOADED: Once = Once::new();
+    LOADED.call_once(|| {
+        let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
+        let mut make = Command::new("make");
+        make.args(["--silent", "emulator"]).arg(format!("TARGET={}", target.display()));
+        assert!(make.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+        // SAFETY: the emulator's initialisers only set up its own tables.
+        std::mem::forget(unsafe { libloading::Library::new(target.join("emulator/libcuda.so")) }.unwrap());
+    });
+}
+
+impl Backend {
+    pub fn context(self, group: impl Group + 'static, memory: u64) -> Context {
+        if self != Self::Gpu {
+            load_emulator();
+        }
+        let mut options = ContextOptions::default();
+        options.memory = memory;
+        options.device = if self == Self::Cpu { Device::Cpu } else { Device::Cuda };
+        let context = Context::new(group, &options).unwrap();
+        assert_eq!(
+            context.device().contains("emulator"),
+            self == Self::Emulated,
+            "run gpu:: tests by themselves"
+        );
+        context
+    }
+
+    /// A copy of `bytes` where this back end's users keep their arrays. A context must exist.
+    pub fn array(self, bytes: &[u8]) -> Array {
+        if self == Self::Cpu {
+            return Array::Host(bytes.to_vec());
+        }
+        // SAFETY: the driver has been started, and the copy fits the allocation.
+        unsafe {
+            result::ctx::set_current(result::primary_ctx::retain(0).unwrap()).unwrap();
+            let address = result::malloc_sync(bytes.len().max(1)).unwrap();
+            result::memcpy_htod_async(address, bytes, std::ptr::null_mut()).unwrap();
+            Array::Device(address)
+        }
+    }
+}
+
+pub enum Array {
+    Host(Vec<u8>),
+    Device(sys::CUdeviceptr),
+}
+
+impl Array {
+    pub fn at(&self, offset: usize) -> *const c_void {
+        match self {
+            Self::Host(bytes) => bytes.as_ptr().wrapping_add(offset).cast(),
+            Self::Device(address) => (*address as usize + offset) as *const c_void,
+        }
+    }
+}
+
+impl Drop for Array {
+    fn drop(&mut self) {
+        if let Self::Device(address) = *self {
+            // SAFETY: the allocation is ours, and its context is still current.
+            let _ = unsafe { result::free_sync(address) };
+        }
+    }
+}
