@@ -41,6 +41,7 @@ mod environment;
 mod error;
 mod file;
 mod group;
+pub mod inspect;
 pub mod job;
 mod layout;
 mod pool;

@@ -4,12 +4,12 @@ mod console;
 
 use std::fmt::Display;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use gpuwrite::job::Job;
-use gpuwrite::{Error, ErrorKind, Group, Result};
+use gpuwrite::{Error, ErrorKind, Group, Result, inspect};
 use serde::Serialize;
 
 use self::console::Console;
@@ -48,6 +48,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// List a file's datasets, shapes, chunks, codecs, ratios and steps
+    Info {
+        /// An HDF5 file
+        file: PathBuf,
+    },
+    /// Decode and check every chunk of a file, and name the damaged ones (parallel under mpirun)
+    Verify {
+        /// An HDF5 file
+        file: PathBuf,
+    },
     /// Show facts about MPI, the GPUs and this build
     Doctor,
 }
@@ -59,7 +69,7 @@ fn main() -> ExitCode {
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     match arguments.command {
         Some(Command::Doctor) => conclude(doctor(&arguments), true),
-        None => launch(&arguments),
+        _ => launch(&arguments),
     }
 }
 
@@ -84,6 +94,28 @@ fn launch(arguments: &Arguments) -> ExitCode {
 }
 
 fn run(group: impl Group + 'static, arguments: &Arguments) -> Result<()> {
+    match &arguments.command {
+        Some(Command::Info { file }) => tell(&group, &inspect::info(&group, file)?, arguments),
+        Some(Command::Verify { file }) => verify(&group, file, arguments),
+        _ => write(group, arguments),
+    }
+}
+
+fn verify(group: &dyn Group, file: &Path, arguments: &Arguments) -> Result<()> {
+    let verification = inspect::verify(group, file)?;
+    tell(group, &verification, arguments)?;
+    match verification.is_damaged() {
+        true => Err(Error::new(ErrorKind::Input, format!("{} is damaged", file.display()))),
+        false => Ok(()),
+    }
+}
+
+/// Prints a result that all ranks have, once.
+fn tell(group: &dyn Group, result: &(impl Display + Serialize), arguments: &Arguments) -> Result<()> {
+    if group.rank() == 0 { print(&render(result, arguments)) } else { Ok(()) }
+}
+
+fn write(group: impl Group + 'static, arguments: &Arguments) -> Result<()> {
     let speaks = group.rank() == 0;
     let console = Console::install(speaks && !arguments.quiet);
     let job = Job::open(group, arguments.config.clone().unwrap_or_default())?;

@@ -1,0 +1,29 @@
+//! Describes and checks a file, as `gpuwrite info` and `gpuwrite verify` do.
+//!
+//! Both take any HDF5 file, change nothing, and take no lock, so a job may append meanwhile. Rank 0
+//! alone reads the metadata, so that all ranks see the file as it was at one moment.
+//!
+//! ```no_run
+//! # fn main() -> gpuwrite::Result<()> {
+//! let verification = gpuwrite::inspect::verify(&gpuwrite::SingleProcess, "out.h5")?;
+//! if verification.is_damaged() {
+//!     eprintln!("{verification}");
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod contents;
+mod filters;
+mod hdf5;
+mod inflate;
+mod info;
+mod stream;
+mod verify;
+
+pub use self::info::{Info, info};
+pub use self::verify::{Verification, verify};
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

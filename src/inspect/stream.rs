@@ -1,0 +1,151 @@
+//! Checks a zlib stream (RFC 1950): its length, its Adler-32, and in streams of ours the bits that
+//! inflate ignores. The GPU's keep their segments' lengths in some of those, as docs/format.md
+//! specifies; the rest are zero.
+
+use libdeflater::Adler32;
+
+use super::inflate::{Inflater, Stop};
+
+const UNIT: usize = 16;
+const SEGMENT_BYTES: u64 = 32768;
+/// What the GPU's streams have before their checksum.
+const TAIL: [u8; 12] = [2, 8, 0x20, 0x80, 0, 2, 8, 0x20, 0x80, 0, 3, 0];
+
+/// The error says what is wrong with the chunk.
+type Check<T = ()> = Result<T, String>;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Expected {
+    /// Of the decoded stream.
+    pub bytes: Option<u64>,
+    pub element_bytes: Option<u64>,
+    /// Whether it is from a file of ours. Other writers may put what they like in ignored bits.
+    pub ours: bool,
+}
+
+fn stream_head(element_bytes: u64) -> [u8; UNIT] {
+    let format = 1 | (element_bytes.ilog2() as u8) << 4;
+    [0x78, 1, 2, 8, 0x20, 0x80, 0, 2, 8, 0x20, 0, format << 1, 0, 0, 0xff, 0xff]
+}
+
+fn segment_head(units: usize, stored_bytes: u16) -> [u8; UNIT] {
+    let [low, middle, high] =
+        [(units & 31) << 3, (units >> 5 & 7) << 5, units >> 8 << 3].map(|bits| bits as u8);
+    let [a, b] = stored_bytes.to_le_bytes();
+    [low, 0, 0, 0xff, 0xff, 2, middle, 0, 0, 0xff, 0xff, high, a, b, !a, !b]
+}
+
+/// The bits from `bit` to the end of its byte.
+fn rest_of_byte(bytes: &[u8], bit: usize) -> u8 {
+    bytes.get(bit / 8).filter(|_| !bit.is_multiple_of(8)).map_or(0, |byte| byte >> (bit % 8))
+}
+
+/// The ignored bits of the block that starts at `bit`. Only a stored block has any.
+fn ignored_bits(bytes: &[u8], bit: usize) -> u8 {
+    let is_set = |bit: usize| bytes.get(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 != 0);
+    if is_set(bit + 1) || is_set(bit + 2) { 0 } else { rest_of_byte(bytes, bit + 3) }
+}
+
+/// The values are whole, but the bytes are not as they were written.
+fn changed(what: &str) -> String {
+    format!("{what} has changed, though inflate still gives the right values")
+}
+
+/// What a run of deflate blocks came to.
+struct Blocks {
+    bytes: u64,
+    /// The bit after the last block.
+    end: usize,
+    has_last: bool,
+    /// The last bit at which a block with an ignored bit set starts.
+    stray: Option<usize>,
+}
+
+pub(super) struct Checker(Inflater);
+
+impl Checker {
+    pub fn new() -> Self {
+        Self(Inflater::new())
+    }
+
+    pub fn check(&mut self, stream: &[u8], expected: Expected) -> Check {
+        let gpu = expected.bytes.zip(expected.element_bytes).filter(|&(bytes, size)| {
+            [1, 2, 4, 8, 16].contains(&size) && bytes % size == 0 && stream.starts_with(&stream_head(size))
+        });
+        let Some((bytes, element_bytes)) = gpu else { return self.check_whole(stream, expected) };
+        if self.has_sound_segments(stream, bytes / element_bytes, element_bytes) {
+            return Ok(());
+        }
+        // Whether values are lost is for an ordinary inflate to say.
+        self.check_whole(stream, Expected { ours: false, ..expected })?;
+        Err(changed("the framing of its segments"))
+    }
+
+    fn check_whole(&mut self, stream: &[u8], expected: Expected) -> Check {
+        let is_zlib = |&[method, flags]: &[u8; 2]| {
+            method & 0x8f == 8 && flags & 0x20 == 0 && u16::from_be_bytes([method, flags]).is_multiple_of(31)
+        };
+        let header = stream.split_first_chunk().filter(|(header, _)| is_zlib(header));
+        let (_, body) = header.ok_or("it does not start with a zlib header")?;
+        let mut adler = Adler32::new();
+        let blocks = self.inflate(body, expected.bytes.unwrap_or(u64::MAX), &mut adler)?;
+        let checksum = body[blocks.end.div_ceil(8)..].split_first_chunk().filter(|_| blocks.has_last);
+        let (&checksum, after) = checksum.ok_or("its deflate stream is cut short")?;
+        match expected.bytes {
+            Some(bytes) if bytes != blocks.bytes => {
+                Err(format!("it decodes to {} bytes, not {bytes}", blocks.bytes))
+            }
+            _ if checksum != adler.sum().to_be_bytes() => Err("its Adler-32 checksum is wrong".into()),
+            _ if expected.ours
+                && (blocks.stray.is_some() || rest_of_byte(body, blocks.end) != 0 || !after.is_empty()) =>
+            {
+                Err(changed("its padding"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Finds the segments as a parallel decoder does, and inflates each by itself.
+    fn has_sound_segments(&mut self, stream: &[u8], elements: u64, element_bytes: u64) -> bool {
+        let (mut rest, mut adler) = (&stream[UNIT..], Adler32::new());
+        for start in (0..element_bytes).flat_map(|_| (0..elements).step_by(SEGMENT_BYTES as usize)) {
+            let bytes = SEGMENT_BYTES.min(elements - start);
+            let Some(head) = rest.first_chunk::<UNIT>() else { return false };
+            let units =
+                usize::from(head[0] >> 3) | usize::from(head[6] >> 5) << 5 | usize::from(head[11] >> 3) << 8;
+            let Some((segment, later)) = rest.split_at_checked(UNIT * units) else { return false };
+            let is_sound = [0, bytes as u16].iter().any(|&stored| *head == segment_head(units, stored))
+                && self.inflate(segment, bytes, &mut adler).is_ok_and(|blocks| {
+                    (blocks.bytes, blocks.end, blocks.has_last) == (bytes, 8 * segment.len(), false)
+                        && blocks.stray.is_none_or(|bit| bit < 8 * UNIT)
+                });
+            if !is_sound {
+                return false;
+            }
+            rest = later;
+        }
+        rest.strip_prefix(&TAIL) == Some(&adler.sum().to_be_bytes())
+    }
+
+    /// Inflates up to the last block, or to a block that ends with `input`.
+    fn inflate(&mut self, input: &[u8], most: u64, adler: &mut Adler32) -> Check<Blocks> {
+        let mut blocks = Blocks { bytes: 0, end: 0, has_last: false, stray: None };
+        self.0.reset();
+        while !blocks.has_last && blocks.end < 8 * input.len() {
+            if ignored_bits(input, blocks.end) != 0 {
+                blocks.stray = Some(blocks.end);
+            }
+            let (output, stop) = self.0.advance(input);
+            adler.update(output);
+            blocks.bytes += output.len() as u64;
+            match stop {
+                _ if blocks.bytes > most => return Err(format!("it decodes to more than {most} bytes")),
+                Stop::Border { bit, is_last } => (blocks.end, blocks.has_last) = (bit, is_last),
+                Stop::Within => {}
+                Stop::Starved => return Err("its deflate stream is cut short".into()),
+                Stop::Invalid => return Err("its deflate stream is invalid".into()),
+            }
+        }
+        Ok(blocks)
+    }
+}
