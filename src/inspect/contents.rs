@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 
 /// How often a listing that has faults is made again, if the file changes meanwhile.
 const ATTEMPTS: usize = 20;
+/// What HDF5 says of a file whose superblock has a writer's mark.
+const MARKED: &str = "already open for write";
 
 /// What a dataset's comment says that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +69,7 @@ pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
 fn unopenable(cause: String) -> Error {
     if cause.contains("signature not found") {
         Error::input("this is not an HDF5 or netCDF-4 file, or its start is damaged")
-    } else if cause.contains("already open for write") {
+    } else if cause.contains(MARKED) {
         Error::input(
             "it is marked as open for writing; if its writer has died, `h5clear -s` removes the mark",
         )
@@ -111,8 +113,21 @@ impl Contents {
     }
 
     fn read_once(path: &Path, with_chunks: bool, growing: bool) -> Result<Self> {
-        let file = Object::open_file(path, growing).map_err(unopenable)?;
-        let recorded = file.recorded_length().map_err(unopenable)?;
+        // HDF5's own SWMR writers mark a file, and record a length that it may not have yet.
+        let (file, recorded) = match Object::open_file(path, false) {
+            Err(cause) if cause.contains(MARKED) => {
+                (Object::open_file(path, true).map_err(|_| unopenable(cause))?, 0)
+            }
+            opened => {
+                let mut file = opened.map_err(unopenable)?;
+                let recorded = file.recorded_length().map_err(unopenable)?;
+                if growing {
+                    drop(file);
+                    file = Object::open_file(path, true).map_err(unopenable)?;
+                }
+                (file, recorded)
+            }
+        };
         let metadata = path.metadata().map_err(unreadable)?;
         let mut contents =
             Self { metadata, writer: None, steps: None, datasets: Vec::new(), faults: Vec::new() };
