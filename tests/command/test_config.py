@@ -1,7 +1,11 @@
 """Configs as people write and save them."""
 
 import json
+import os
+import subprocess
+import unicodedata
 
+import h5py
 import numpy as np
 import pytest
 
@@ -37,6 +41,8 @@ def test_other_encodings_and_spellings_mean_the_same(cpu_job):
     variants += [
         respelled.replace('"2 GiB"', size).encode() for size in ('"2G"', '"2 GB"', '"2048MiB"', "2147483648")
     ]
+    variants += [CLEAN.replace("float32", name).encode() for name in ("np.float32", "Single")]
+    variants += [CLEAN.replace("2 GiB", size).encode() for size in ("2Gi", "2.0\u00a0gb", "2147483648 B")]
     for variant in variants:
         assert preview(cpu_job, variant) == expected, variant
 
@@ -64,6 +70,17 @@ def test_other_encodings_and_spellings_mean_the_same(cpu_job):
         ("float32", "float", "does not say its size"),
         ("2 GiB", "lots", "`memory` must be a size"),
         ("2 GiB", "2", "memory of 2 B is too little"),
+        ("2 GiB", "2 GiBB", "`memory` must be a size"),
+        ("2 GiB", "99999 EiB", "`memory` must be a size"),
+        ("2 GiB", "2.048 MB", "thousands or decimals"),
+        ("float32", ">f4", "must be little-endian"),
+        ("[output]", "```toml\n[output]", "code fence"),
+        ("dtype =", "dtype\u00a0=", "U+00A0, a no-break"),
+        ("cpu", "\uff43\uff50\uff55", "U+FF43, a full-width"),
+        ('"float32"', '"float32"\nfill_value = \u22121', "U+2212, a dash"),
+        ('"float32"', '"float64"\nfill_value = 1e-400', "must be a 64-bit number"),
+        ('"float32"', '"float64"\nfill_value = 1e400', "must be a 64-bit number"),
+        ('"float32"', '"float32"\nattrs = { "\u00e9" = 1, "e\u0301" = 2 }', "two attributes named"),
         ('"cpu"', "“cpu”", "straight quotes"),
         ('"float32"', '"uint8"\nfill_value = -1', "uint8 cannot hold -1"),
         ('"float32"', '"float32"\nattrs = { _FillValue = 1 }', "fill_value; set that instead"),
@@ -75,6 +92,47 @@ def test_other_encodings_and_spellings_mean_the_same(cpu_job):
 def test_a_bad_config_is_one_message_that_names_the_fix(cpu_job, old, new, words):
     cpu_job.config.write_text(CLEAN.replace(old, new), encoding="utf-8")
     assert words in cpu_job.fail(ranks=2, save=False)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        pytest.param("[run]", "1.0,2.0\n" * (1 << 19), "over the limit of 4 MiB", id="size"),
+        pytest.param("[8, 8]", "[" * 100_000, "max recursion depth", id="arrays"),
+        pytest.param("dtype", "a." * 100_000 + "a", "max recursion depth", id="keys"),
+        pytest.param("[8, 8]", str([1] * 100_000), "over the limit of 8", id="dimensions"),
+        pytest.param("[8, 8]", f"[8]\nchunks = {[1] * 100_000}", "over the limit of 8", id="chunks"),
+        pytest.param("[8, 8]", str([1 << 40] * 2), "over the limit of 1 EiB", id="shape"),
+        pytest.param("température", "a/" * 30_000 + "a", "at most 4096 bytes", id="name"),
+    ],
+)
+def test_what_is_past_a_limit_is_refused_cheaply_and_briefly(cpu_job, old, new, words):
+    cpu_job.config.write_text(CLEAN.replace(old, new), encoding="utf-8")
+    command = cpu_job.command([cpu_job.config], None)
+    with subprocess.Popen(command, env=cpu_job.environment, stderr=subprocess.PIPE, text=True) as process:
+        message = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert (os.waitstatus_to_exitcode(status), words in message) == (1, True), message[:500]
+    assert len(message) < 600
+    assert usage.ru_utime < 1
+
+
+def test_twenty_thousand_datasets_are_within_the_limits(cpu_job):
+    for number in range(20_000):
+        cpu_job.add(f"fields/{number}", generate="turbulence", shape=[8, 8], attrs={"long_name": "x" * 80})
+    assert len(json.loads(cpu_job.run(None, "--dry-run", "--json").stdout)["datasets"]) == 20_000
+
+
+@pytest.mark.parametrize(("saved", "typed"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_match_whether_joined_to_their_letters_or_not(cpu_job, saved, typed):
+    there, here = (unicodedata.normalize(form, "été 1") for form in (saved, typed))
+    (cpu_job.folder / there).mkdir()
+    with h5py.File(cpu_job.folder / there / "ü.h5", "w") as file:
+        file[there] = np.arange(5)
+    cpu_job.add("x", np.arange(5), input=f"{here}/ü.h5", variable=here, attrs={here: 1})
+    cpu_job.write(2)
+    with h5py.File(cpu_job.output) as file:
+        assert list(file["x"].attrs) == [unicodedata.normalize("NFC", here)]
 
 
 def test_a_missing_config_is_named(cpu_job):

@@ -1,5 +1,7 @@
 """The kinds of input file, whole and damaged."""
 
+import gzip
+
 import h5py
 import numpy as np
 import pytest
@@ -15,6 +17,10 @@ def test_raw_hdf5_and_every_npy_version(cpu_job):
         with open(folder / f"v{version}.dat", "wb") as file:
             np.lib.format.write_array(file, ARRAY, version=(version, 0))
         job.add(f"npy{version}", ARRAY, input=f"v{version}.dat")
+    old = (folder / "v1.dat").read_bytes().replace(b"(24, 35, 11), }   ", b"(24L, 35L, 11L), }")
+    assert b"24L" in old
+    (folder / "python2.npy").write_bytes(old)
+    job.add("python2", ARRAY, input="python2.npy")
     variables = {
         "g/big endian": ARRAY.astype(">f8"),
         "half": ARRAY.astype("f2"),
@@ -88,6 +94,8 @@ def test_each_rank_reads_only_its_own_part(cpu_job, order):
         ({"input": "short.h5", "variable": "temperature"}, "truncated file"),
         ({"input": "lzf.h5", "variable": "x"}, "filter 'lzf' is not registered"),
         ({"input": "classic.nc", "variable": "T"}, "nccopy"),
+        ({"input": "both.npz"}, "unzip it"),
+        ({"input": "good.npy.gz"}, "gunzip it"),
     ],
 )
 def test_a_bad_input_is_named_with_its_cause(cpu_job, keys, words):
@@ -100,7 +108,9 @@ def test_a_bad_input_is_named_with_its_cause(cpu_job, keys, words):
         file["temperature"], file["words"] = ARRAY, ["a"]
     with h5py.File(folder / "lzf.h5", "w") as file:
         file.create_dataset("x", data=np.ones(1000), compression="lzf")
+    np.savez(folder / "both.npz", ARRAY, ARRAY)
     damaged = {
+        "good.npy.gz": gzip.compress(good),
         "short.npy": good[:-1],
         "header.npy": good[:40],
         "twice.npy": good * 2,

@@ -8,6 +8,9 @@ use toml::de::{DeTable, DeValue};
 
 use crate::error::{Error, Result};
 
+/// Of a name, a path or a keyword. Linux takes no longer path.
+const MAX_TEXT_BYTES: usize = 4096;
+
 /// A place in a config's text.
 #[derive(Clone)]
 pub(super) struct Place<'t> {
@@ -31,11 +34,29 @@ impl<'t> Place<'t> {
         let after: String = after.lines().next().unwrap_or_default().chars().take(CONTEXT).collect();
 
         let line = format!("{before}{after}").replace(char::is_control, " ");
+        let hint = pasted(&line).map(|hint| format!(" ({hint})")).unwrap_or_default();
         let indent = " ".repeat(before.chars().count());
         let marks =
             "^".repeat(after.char_indices().take_while(|(at, _)| *at < self.span.len()).count().max(1));
-        Error::invalid(format!("line {number}: {message}\n    {line}\n    {indent}{marks}"))
+        Error::invalid(format!("line {number}: {message}{hint}\n    {line}\n    {indent}{marks}"))
     }
+}
+
+/// What is wrong with a line that came from a web page, a chat or another keyboard, and looks right.
+fn pasted(line: &str) -> Option<String> {
+    if line.trim_start().starts_with("```") {
+        return Some("remove the lines of the Markdown code fence".into());
+    }
+    line.split('#').next()?.chars().find_map(|character| {
+        let what = match character {
+            '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => "an invisible character",
+            '\u{2010}'..='\u{2015}' | '\u{2212}' => "a dash that is not -",
+            '\u{ff01}'..='\u{ff5e}' => "a full-width character",
+            _ if character.is_whitespace() && !character.is_ascii() => "a no-break or other special space",
+            _ => return None,
+        };
+        Some(format!("the line has U+{:04X}, {what}", u32::from(character)))
+    })
 }
 
 /// The one of `known` that `word` is most likely a slip for.
@@ -113,17 +134,25 @@ impl<'t> Value<'t> {
     }
 
     pub fn text(&self) -> Result<&'t str> {
-        self.raw.as_str().ok_or_else(|| self.must_be("a string in quotes"))
+        match self.raw.as_str() {
+            None => Err(self.must_be("a string in quotes")),
+            Some(text) if text.len() > MAX_TEXT_BYTES => {
+                Err(self.must_be(&format!("at most {MAX_TEXT_BYTES} bytes long")))
+            }
+            Some(text) => Ok(text),
+        }
     }
 
     pub fn integer(&self) -> Option<i128> {
         self.raw.as_integer().and_then(|integer| i128::from_str_radix(integer.as_str(), integer.radix()).ok())
     }
 
-    /// An integer is taken as a float too. A number too large for a float is not infinity.
+    /// An integer is taken as a float too. One beyond a float's range is neither infinity nor 0.
     pub fn float(&self) -> Option<f64> {
         let Some(float) = self.raw.as_float() else { return self.integer().map(|n| n as f64) };
-        float.as_str().parse().ok().filter(|x: &f64| !x.is_infinite() || float.as_str().ends_with("inf"))
+        let digits = float.as_str().split(['e', 'E']).next()?;
+        let is_ordinary = digits.contains(|digit| ('1'..='9').contains(&digit));
+        float.as_str().parse().ok().filter(|x: &f64| !is_ordinary || (x.is_finite() && *x != 0.0))
     }
 
     /// The items, if this is an array.

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 
-/// Room for some hundred thousand datasets.
-const MAX_BYTES: u64 = 16 << 20;
+/// Room for tens of thousands of datasets. Parsing can take a hundred times the text's size.
+const MAX_BYTES: u64 = 4 << 20;
 
 pub(in crate::job) fn read(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
@@ -18,7 +18,7 @@ pub(in crate::job) fn read(path: &Path) -> Result<String> {
         return Err(Error::invalid("this is an array, not a config; name it as an `input` in a TOML file"));
     }
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(Error::invalid("this is over 16 MiB, so it cannot be a config"));
+        return Err(Error::invalid("this is over the limit of 4 MiB for a config"));
     }
     let text = decode(&bytes)?;
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');

@@ -1,13 +1,35 @@
 //! The kinds of value that config keys take.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use unicode_normalization::UnicodeNormalization;
 
 use super::table::Value;
 use crate::attribute::Attribute;
 use crate::dtype::{DType, Number};
 use crate::error::Result;
+use crate::layout::MAX_DIMS;
+
+/// A name with each accent joined to its letter, as netCDF stores names. macOS may split them.
+pub(super) fn composed(name: &str) -> String {
+    name.nfc().collect()
+}
+
+/// Joins `path` to `base`. A part that exists only with its accents joined, or split, is taken so.
+fn join(base: &Path, path: &str) -> PathBuf {
+    if path.is_ascii() {
+        return base.join(path);
+    }
+    Path::new(path).iter().filter_map(|part| part.to_str()).fold(base.to_owned(), |parent, part| {
+        let spellings = [part.to_owned(), composed(part), part.nfd().collect()].map(|part| parent.join(part));
+        spellings
+            .into_iter()
+            .find(|path| path.symlink_metadata().is_ok())
+            .unwrap_or_else(|| parent.join(part))
+    })
+}
 
 /// A relative path counts from `base`, the config's directory.
 pub(super) fn path(value: &Value<'_>, base: &Path) -> Result<PathBuf> {
@@ -17,8 +39,8 @@ pub(super) fn path(value: &Value<'_>, base: &Path) -> Result<PathBuf> {
             Err(value.must_be("a path without control characters; separate its parts with /"))
         }
         text => Ok(match text.strip_prefix("~/").zip(std::env::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => base.join(text),
+            Some((rest, home)) => join(&home, rest),
+            None => join(base, text),
         }),
     }
 }
@@ -28,12 +50,20 @@ pub(super) fn lengths(value: &Value<'_>) -> Result<Vec<u64>> {
     let length = |item: &Value<'_>| {
         item.integer().and_then(|n| u64::try_from(n).ok()).ok_or_else(|| item.must_be(WHAT))
     };
+    if let Some(axes) = value.raw.as_array().map(|axes| axes.len()).filter(|&axes| axes > MAX_DIMS) {
+        return Err(value.place.error(format!("{axes} dimensions are over the limit of {MAX_DIMS}")));
+    }
     value.items().ok_or_else(|| value.must_be(WHAT))?.iter().map(length).collect()
 }
 
 pub(super) fn dtype(value: &Value<'_>) -> Result<DType> {
-    // NumPy prints little-endian types with one of these in front.
-    value.text()?.trim_start_matches(['<', '|', '=']).parse().map_err(|error| value.place.error(error))
+    let name = value.text()?.trim();
+    if name.starts_with('>') {
+        return Err(value.must_be("little-endian; save big-endian values as .npy, and leave `dtype` out"));
+    }
+    // As NumPy prints types, and as Python names them.
+    let bare = ["<", "|", "=", "np.", "numpy."].iter().find_map(|prefix| name.strip_prefix(prefix));
+    bare.unwrap_or(name).parse().map_err(|error| value.place.error(error))
 }
 
 /// Bytes. As in Slurm, `2G` is 2 GiB; `2 GB` is taken as the same, since this is memory.
@@ -42,9 +72,22 @@ pub(super) fn size(value: &Value<'_>) -> Result<u64> {
         None => value.integer().and_then(|bytes| u64::try_from(bytes).ok()),
         Some(text) => {
             let text = text.trim().to_lowercase();
-            let stem = text.trim_end_matches('b').trim_end_matches('i');
-            let binary = if stem.ends_with(char::is_alphabetic) { format!("{stem}ib") } else { text.clone() };
-            binary.parse::<ByteSize>().ok().map(|size| size.0)
+            let number = text.trim_end_matches(char::is_alphabetic);
+            let unit = match &text.as_bytes()[number.len()..] {
+                &[prefix] | &[prefix, b'b' | b'i'] if prefix != b'b' => format!("{}ib", char::from(prefix)),
+                _ => text[number.len()..].to_owned(),
+            };
+            let number = number.trim_end();
+            if number.split_once('.').is_some_and(|(whole, rest)| rest.len() == 3 && !whole.starts_with('0'))
+            {
+                return Err(value.must_be("written without a dot that may mark thousands or decimals"));
+            }
+            // What is too large comes back as the largest number.
+            format!("{number}{unit}")
+                .parse::<ByteSize>()
+                .ok()
+                .map(|size| size.0)
+                .filter(|&size| size < u64::MAX)
         }
     };
     parsed.ok_or_else(|| value.must_be("a size, such as \"2 GiB\" or \"512 MiB\""))
@@ -62,7 +105,7 @@ pub(super) fn number(value: &Value<'_>) -> Result<Number> {
     };
     let number = whole(value).or_else(|| value.float().map(Number::from)).or_else(complex);
     number.ok_or_else(|| {
-        value.must_be("a number without quotes (nan and inf are numbers), or [real, imaginary]")
+        value.must_be("a 64-bit number without quotes (nan and inf are numbers), or [real, imaginary]")
     })
 }
 
@@ -96,5 +139,10 @@ fn attribute(value: &Value<'_>) -> Result<Attribute> {
 
 pub(super) fn attributes(value: &Value<'_>) -> Result<Vec<(String, Attribute)>> {
     let entries = value.entries().ok_or_else(|| value.must_be("a table, such as { units = \"K\" }"))?;
-    entries.iter().map(|entry| Ok((entry.key.to_owned(), attribute(entry)?))).collect()
+    let mut names = HashSet::new();
+    let named = |entry: &Value<'_>| match composed(entry.key) {
+        name if names.insert(name.clone()) => Ok((name, attribute(entry)?)),
+        name => Err(entry.place.error(format!("there are two attributes named {name:?}"))),
+    };
+    entries.iter().map(named).collect()
 }

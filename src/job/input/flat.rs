@@ -36,27 +36,33 @@ fn unsupported(what: impl std::fmt::Display) -> Error {
     ))
 }
 
-fn read_header(mut file: &File) -> Result<NpyHeader> {
+/// The header, and its size.
+fn read_header(mut file: &File) -> Result<(NpyHeader, u64)> {
     let mut start = Vec::new();
     file.rewind().and_then(|()| file.take(1 << 16).read_to_end(&mut start)).map_err(unreadable)?;
-    let (text, length) = match start[..] {
+    let (before, length) = match start[..] {
         [_, _, _, _, _, _, 1, _, a, b, ..] => (10, u32::from_le_bytes([a, b, 0, 0])),
         [_, _, _, _, _, _, _, _, a, b, c, d, ..] => (12, u32::from_le_bytes([a, b, c, d])),
         _ => return Err(damaged_header("it has no length")),
     };
-    let text =
-        start[text..].get(..length as usize).ok_or_else(|| damaged_header("it is shorter than it says"))?;
+    let end = before + length as usize;
+    let text = start.get_mut(before..end).ok_or_else(|| damaged_header("it is shorter than it says"))?;
     // A plain array's header has one tuple in one dict. The parser is slow on deep nesting.
     if text.iter().filter(|byte| b"([{".contains(byte)).count() > 2 {
         return Err(unsupported("records"));
     }
-    file.rewind().map_err(unreadable)?;
-    NpyHeader::from_reader(file).map_err(damaged_header)
+    // Python 2 wrote lengths as `24L`.
+    for at in 1..text.len() {
+        if text[at] == b'L' && text[at - 1].is_ascii_digit() {
+            text[at] = b' ';
+        }
+    }
+    Ok((NpyHeader::from_reader(&start[..end]).map_err(damaged_header)?, end as u64))
 }
 
 impl FlatInput {
-    pub fn npy(mut file: File) -> Result<(Array, Self)> {
-        let header = read_header(&file)?;
+    pub fn npy(file: File) -> Result<(Array, Self)> {
+        let (header, start) = read_header(&file)?;
         let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported("records")) };
         let class = match code.type_char() {
             TypeChar::Int => Some(Class::Signed),
@@ -70,7 +76,6 @@ impl FlatInput {
         let order = if header.order() == npyz::Order::C { Order::C } else { Order::Fortran };
         let array = Array { shape: checked_shape(header.shape(), dtype.size())?, dtype, order };
 
-        let start = file.stream_position().map_err(unreadable)?;
         let input = Self { file, start, big_endian: code.endianness() == Endianness::Big };
         input.check_size(
             &array,
@@ -86,7 +91,7 @@ impl FlatInput {
         input.check_size(
             &array,
             "the file is truncated, or `shape` or `dtype` is wrong",
-            "`shape` or `dtype` is wrong",
+            "`shape` or `dtype` is wrong, or the file has a header or Fortran's record marks",
         )?;
         Ok((array, input))
     }

@@ -7,6 +7,7 @@ use hdf5::{Dataset, Datatype, Group, Selection, SliceOrIndex};
 use hdf5_sys::h5d::H5Dread;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::h5t::H5Tget_ebias;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Array, unreadable};
 use crate::attribute::FILL_VALUE;
@@ -80,8 +81,10 @@ fn same_float_format(a: &Datatype, b: &Datatype) -> bool {
 impl Hdf5Input {
     pub fn open(path: &Path, variable: Option<&str>) -> Result<(Array, Self)> {
         let file = hdf5::File::open(path).map_err(failed)?;
+        // An accent may be joined to its letter in one place and split from it in the other.
+        let spellings = |name: &str| [name.to_owned(), name.nfc().collect(), name.nfd().collect()];
         let dataset = variable
-            .and_then(|name| file.dataset(name).ok())
+            .and_then(|name| spellings(name).iter().find_map(|name| file.dataset(name).ok()))
             .ok_or_else(|| no_such_variable(&file, variable))?;
         let stored_type = dataset.dtype().map_err(failed)?;
         let descriptor = stored_type.to_descriptor().ok();

@@ -73,6 +73,14 @@ impl Input {
             _ if magic.starts_with(b"CDF") => {
                 return Err(Error::input("this is classic netCDF; convert it with `nccopy -k nc4` first"));
             }
+            _ if magic.starts_with(b"PK\x03\x04") => {
+                return Err(Error::input(
+                    "this is a .npz or other zip archive; unzip it, and name one of its files",
+                ));
+            }
+            _ if magic.starts_with(b"\x1f\x8b") => {
+                return Err(Error::input("this is a gzip file; gunzip it first"));
+            }
             (Some(_), ..) => {
                 return Err(Error::input("`variable` is set, but this is not an HDF5 or netCDF-4 file"));
             }

@@ -1,0 +1,167 @@
+//! Seeded mutations of configs, `.npy` headers and whole files. Each must be taken or refused,
+//! quickly and without a panic. For a longer run:
+//!
+//! `GPUWRITE_FUZZ_SEED=7 GPUWRITE_FUZZ_SCALE=100 cargo test --release --test fuzz`
+
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use gpuwrite::job::Job;
+use gpuwrite::{ErrorKind, Result, SingleProcess, inspect};
+
+const CONFIG: &str = r#"[output]
+path = "out é.h5"
+mode = "overwrite"
+[run]
+device = "cpu"
+memory = "1.5 GiB"
+[compression]
+codec = "gzip"
+[[dataset]]
+name = "a/température"
+generate = "turbulence"
+shape = [40, 50]
+dtype = "<f4"
+chunks = [8, 50]
+fill_value = -1e20
+attrs = { units = "K", n = [1, 2.5], day = 2024-01-02, yes = true }
+[[dataset]]
+name = "raw"
+input = "values.bin"
+shape = [3, 4]
+dtype = "c8"
+fill_value = [1, nan]
+compression = { codec = "none" }
+"#;
+
+/// Separated by spaces.
+const WORDS: &str = "0 1 -1 255 4294967296 9223372036854775807 18446744073709551615 99999999999999999999999999999999999999999 \
+    0x7fffffffffffffff 1e308 1e-320 inf nan true True [] [0] [[1]] {} () \"\" ' \" , . = # / .. ~/ \\ \\u0000 \n \r \0 \
+    é e\u{301} İ \u{a0} \u{feff} 😀 EiB b i L j f2 u1 c16 V0 U9 M8[s] O > | [[dataset]] shape input variable";
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+fn mutate(random: &mut Rng, sample: &[u8]) -> Vec<u8> {
+    let words: Vec<&str> = WORDS.split(' ').collect();
+    let mut bytes = sample.to_vec();
+    for _ in 0..random.usize(1..4) {
+        let at = random.usize(..=bytes.len());
+        let word_start =
+            at - bytes[..at].iter().rev().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        let word_end = at + bytes[at..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+        let word = words[random.usize(..words.len())].as_bytes();
+        let (old, new) = match random.u8(..16) {
+            0..8 => (word_start..word_end, word.to_vec()),
+            8..10 => (at..at, word.to_vec()),
+            10 => (at..at, word.repeat(random.usize(..300))),
+            11 | 12 => (at..bytes.len().min(at + 1), vec![random.u8(..)]),
+            13 => (at..bytes.len().min(at + random.usize(..30)), Vec::new()),
+            14 => (at..at, sample[random.usize(..sample.len())..].iter().take(40).copied().collect()),
+            _ => (at..bytes.len(), Vec::new()),
+        };
+        bytes.splice(old, new);
+    }
+    bytes
+}
+
+/// Puts each case in `path` and runs `attempt`. Some cases must be taken and some refused.
+fn fuzz(rounds: u64, path: &Path, case: impl Fn(&mut Rng) -> Vec<u8>, attempt: impl Fn(&[u8]) -> Result<()>) {
+    let mut random = Rng::with_seed(setting("GPUWRITE_FUZZ_SEED", 0));
+    let (rounds, mut taken) = (rounds * setting("GPUWRITE_FUZZ_SCALE", 1), 0);
+    for _ in 0..rounds {
+        let bytes = case(&mut random);
+        // A new file, since ext4 flushes one that is truncated and written again.
+        let _ = fs::remove_file(path);
+        fs::write(path, &bytes).unwrap();
+        let started = Instant::now();
+        let fault = match catch_unwind(AssertUnwindSafe(|| attempt(&bytes))) {
+            Err(_) => "a panic".into(),
+            Ok(_) if started.elapsed() > Duration::from_secs(10) => "a long wait".into(),
+            Ok(Err(error)) if error.kind() == ErrorKind::Internal => error.to_string(),
+            Ok(outcome) => {
+                taken += u64::from(outcome.is_ok());
+                continue;
+            }
+        };
+        panic!("{fault} from b\"{}\"", bytes.escape_ascii());
+    }
+    assert!(0 < taken && taken < rounds, "{taken} of {rounds} were taken");
+}
+
+fn preview(config: &Path) -> Result<()> {
+    Job::open(SingleProcess, config)?.preview().map(|preview| drop(preview.to_string()))
+}
+
+#[test]
+fn configs() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("config.toml");
+    fs::write(folder.path().join("values.bin"), [0; 96]).unwrap();
+    let utf16 = |text: &[u8]| -> Vec<u8> {
+        String::from_utf8_lossy(text).encode_utf16().flat_map(u16::to_le_bytes).collect()
+    };
+    let case = |random: &mut Rng| match random.u8(..10) {
+        0 => mutate(random, &utf16(CONFIG.as_bytes())),
+        1 => utf16(&mutate(random, CONFIG.as_bytes())),
+        2 => CONFIG.replace("1.5 GiB", &String::from_utf8_lossy(&mutate(random, b"1.5 GiB"))).into(),
+        _ => mutate(random, CONFIG.as_bytes()),
+    };
+    fuzz(10_000, &config, case, |_| preview(&config));
+}
+
+#[test]
+fn npy_headers() {
+    let folder = tempfile::tempdir().unwrap();
+    let config = folder.path().join("config.toml");
+    fs::write(&config, "output.path = 'out.h5'\n[[dataset]]\nname = 'x'\ninput = 'x.npy'").unwrap();
+    let file = |header: &[u8], version: u8| {
+        let length = (header.len() as u32 + 1).to_le_bytes();
+        [
+            b"\x93NUMPY",
+            &[version, 0][..],
+            &length[..if version == 1 { 2 } else { 4 }],
+            header,
+            b"\n",
+            &[0; 48],
+        ]
+        .concat()
+    };
+    let header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), }";
+    let case = |random: &mut Rng| match random.u8(1..=4) {
+        4 => mutate(random, &file(header, 1)),
+        version => file(&mutate(random, header), version),
+    };
+    fuzz(10_000, &folder.path().join("x.npy"), case, |_| preview(&config));
+}
+
+/// A file that passes must give the values that were written.
+#[test]
+fn flipped_bits_anywhere_in_a_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (config, path) = (folder.path().join("config.toml"), folder.path().join("out é.h5"));
+    fs::write(&config, &CONFIG[..CONFIG.rfind("[[dataset]]").unwrap()]).unwrap();
+    Job::open(SingleProcess, &config).unwrap().run(|_| ()).unwrap();
+    let values =
+        || hdf5::File::open(&path).unwrap().dataset("a/température").unwrap().read_raw::<f32>().unwrap();
+    let (whole, expected) = (fs::read(&path).unwrap(), values());
+    let case = |random: &mut Rng| {
+        let mut bytes = whole.clone();
+        if random.u8(..20) > 0 {
+            bytes[random.usize(..whole.len())] ^= 1 << random.u8(..8);
+        }
+        bytes
+    };
+    fuzz(200, &path, case, |bytes| {
+        if inspect::verify(&SingleProcess, &path)?.is_damaged() {
+            assert!(bytes != whole);
+            return Err(gpuwrite::Error::new(ErrorKind::Input, "damaged"));
+        }
+        assert!(values() == expected);
+        inspect::info(&SingleProcess, &path).map(drop)
+    });
+}
