@@ -150,7 +150,8 @@ gpuwrite_status gpuwrite_open(gpuwrite_context *context, const char *path, gpuwr
 gpuwrite_status gpuwrite_close(gpuwrite_file *file);
 
 /* The same, but returns once the arrays are compressed. Later calls on the context and its other
- * files carry the close on, and the first after a failure returns that instead of doing its work. */
+ * files carry the close on. If it fails, one of them returns the error, which names this file. A
+ * call on another file has then still done its own work, and that file is usable. */
 gpuwrite_status gpuwrite_close_async(gpuwrite_file *file);
 
 /* Carries on such closes without waiting. `remaining`, unless NULL, gets how many are unfinished. */
@@ -291,7 +292,7 @@ typedef struct {
 } gpuwrite_state;
 
 /* Starts any commit that is due, and waits for no I/O. `state`, unless NULL, gets the file's, which
- * is the same on all ranks. */
+ * is the same on all ranks, even where this fails. */
 gpuwrite_status gpuwrite_poll(gpuwrite_file *file, gpuwrite_state *state);
 
 /* Commits all that has been done, and waits for that. Within a step: all before the step. */

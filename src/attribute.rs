@@ -24,6 +24,16 @@ pub(crate) enum Values {
 pub(crate) const FILL_VALUE: &str = "_FillValue";
 
 impl Attribute {
+    /// The numbers of `dtype` in `bytes`, as a list. Bytes left over are an error when it is set.
+    pub fn list_from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        Self { values: Values::Numbers(dtype, bytes.to_vec()), is_list: true }
+    }
+
+    /// The same, for one number.
+    pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        Self::list_from_bytes(dtype, bytes).single()
+    }
+
     pub(crate) fn len(&self) -> usize {
         match &self.values {
             Values::Texts(texts) => texts.len(),
@@ -41,6 +51,11 @@ impl Attribute {
             _ if name == FILL_VALUE => "is written from the dataset's fill_value; set that instead",
             Values::Texts(texts) if texts.iter().any(|text| text.contains('\0')) => {
                 "has a NUL character, at which HDF5 would cut the text"
+            }
+            Values::Numbers(dtype, bytes)
+                if bytes.len() % dtype.size() != 0 || !self.is_list && self.len() != 1 =>
+            {
+                "has bytes that do not suit its type"
             }
             _ => return Ok(()),
         };

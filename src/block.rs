@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use crate::cuda::{self, Gpu};
-use crate::definition::Definition;
+use crate::definition::{Definition, Kind};
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
-use crate::layout::{Dims, Order, Region, Strides};
+use crate::layout::{Order, Region, Strides, checked_shape};
 use crate::view::{Memory, View};
 
 /// A box of a dataset's elements that this rank holds, in host or GPU memory.
@@ -43,7 +43,8 @@ impl<'a> Block<'a> {
     ///
     /// # Safety
     /// Every element that the shape and strides reach from `first` must be readable, and must not
-    /// change, from when the block's stream reaches the write until the write returns.
+    /// change, from when the block's stream reaches the write until the write has read it: see
+    /// [`File::write`](crate::File::write) and [`File::write_async`](crate::File::write_async).
     pub unsafe fn from_pointer(first: *const c_void, offset: &[u64], shape: &[u64]) -> Self {
         Self::at(first as u64, None, offset, shape)
     }
@@ -69,6 +70,12 @@ impl<'a> Block<'a> {
         Self { strides: Some(strides.to_vec()), ..self }
     }
 
+    /// The type of the elements, for the write to check. [`new`](Self::new) knows it already.
+    #[must_use]
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: self.dtype.or(Some(dtype)), ..self }
+    }
+
     /// The `cudaStream_t` on which the elements are being computed. The write waits for the work
     /// queued there. Without this it waits for the default stream.
     ///
@@ -87,7 +94,7 @@ impl<'a> Block<'a> {
                 dataset.dtype
             )));
         }
-        let region = self.region(&dataset.grid.shape)?;
+        let region = self.region(dataset)?;
         let element_bytes = dataset.dtype.size();
         if region.is_empty() {
             return Ok((region, View::packed(&[], region.shape, element_bytes)));
@@ -100,32 +107,40 @@ impl<'a> Block<'a> {
             }
             None => cuda::locate(self.address, gpu)?,
         };
-        if let (Some(gpu), None) = (gpu, self.length) {
-            // SAFETY: `stream` has the caller vouch for it.
-            unsafe { gpu.stream.follow(self.stream) }?;
-            if memory == Memory::Host {
-                gpu.stream.synchronize()?;
+        match gpu {
+            _ if self.length.is_some() => {}
+            Some(gpu) => {
+                // SAFETY: `stream` has the caller vouch for it.
+                unsafe { gpu.stream.follow(self.stream) }?;
+                if memory == Memory::Host {
+                    gpu.stream.synchronize()?;
+                }
             }
+            // SAFETY: as above.
+            None => unsafe { cuda::wait_for(self.stream) }?,
         }
         // SAFETY: a slice holds every element, as `byte_strides` checked. A pointer's caller vouches for it.
         Ok((region, unsafe { View::new(self.address, region.shape, strides, element_bytes, memory) }))
     }
 
-    fn region(&self, dataset: &[u64]) -> Result<Region> {
-        let inside = |axis: usize| {
-            self.offset[axis].checked_add(self.shape[axis]).is_some_and(|end| end <= dataset[axis])
-        };
-        if self.offset.len() != dataset.len()
-            || self.shape.len() != dataset.len()
-            || !(0..dataset.len()).all(inside)
-        {
+    /// Makes later work on the block's stream wait for what is queued on `gpu`'s.
+    pub(crate) fn release(&self, gpu: &Gpu) -> Result<()> {
+        // SAFETY: `stream` has the caller vouch for it.
+        if self.length.is_none() { unsafe { gpu.stream.lead(self.stream) } } else { Ok(()) }
+    }
+
+    fn region(&self, dataset: &Definition) -> Result<Region> {
+        if dataset.kind != Kind::Particles {
+            return Region::inside(&dataset.grid.shape, &self.offset, &self.shape);
+        }
+        let rows = dataset.grid.with_length(self.shape.first().copied().unwrap_or(0)).shape;
+        if self.shape != rows[..] || self.offset != vec![0; rows.len()] {
             return Err(Error::invalid(format!(
-                "a block of shape {:?} at offset {:?} does not lie inside the dataset's shape {dataset:?}",
+                "a block of particles needs shape {rows:?} and offsets of 0, not shape {:?} at offset {:?}",
                 self.shape, self.offset
             )));
         }
-        let dims = |values: &[u64]| values.iter().copied().collect::<Dims>();
-        Ok(Region { start: dims(&self.offset), shape: dims(&self.shape) })
+        checked_shape(&rows, dataset.dtype.size()).map(Region::whole)
     }
 
     fn byte_strides(&self, element_bytes: usize) -> Result<Strides> {

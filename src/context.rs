@@ -1,6 +1,7 @@
 //! What a rank sets up once: its group, its GPU or CPU threads, and its buffers.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use bytesize::ByteSize;
@@ -8,7 +9,9 @@ use bytesize::ByteSize;
 use crate::codec::{Budget, CpuEncoder, Encoder, GpuEncoder};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
+use crate::file::Closing;
 use crate::group::{Group, Node};
+use crate::signals::{Catcher, Stop};
 use crate::worker::{Worker, lock};
 
 /// Where chunks are compressed.
@@ -33,11 +36,14 @@ pub struct ContextOptions {
     /// Working memory per rank in bytes, on the GPU and again on the host: 2 GiB unless set. Less
     /// is used where the GPU has less free.
     pub memory: u64,
+    /// Whether SIGUSR1 and SIGTERM set [`State::stop_requested`](crate::State::stop_requested) for as
+    /// long as the context lasts, instead of ending the process.
+    pub catch_signals: bool,
 }
 
 impl Default for ContextOptions {
     fn default() -> Self {
-        Self { device: Device::Auto, memory: 2 << 30 }
+        Self { device: Device::Auto, memory: 2 << 30, catch_signals: false }
     }
 }
 
@@ -63,6 +69,13 @@ impl ContextOptions {
 pub struct Context(Arc<Mutex<Engine>>);
 
 pub(crate) struct Engine {
+    /// Tells this process's contexts apart.
+    pub id: u64,
+    pub closing: Closing,
+    pub files_opened: u64,
+    pub catcher: Option<Catcher>,
+    /// As of when the ranks last met.
+    pub stop: Stop,
     pub group: Box<dyn Group>,
     /// Writes to files. It ends before the encoder goes, whose buffers it reads.
     pub background: Arc<Worker>,
@@ -117,6 +130,8 @@ impl Context {
     }
 
     pub(crate) fn on(group: Box<dyn Group>, options: &ContextOptions) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let catcher = options.catch_signals.then(Catcher::new);
         let node = Node::survey(&*group)?;
         let (gpu, why_not) = match options.device {
             Device::Cpu => (Ok(None), None),
@@ -138,13 +153,48 @@ impl Context {
         };
         let (processor, encoder, device, background) = group.agree("starting", parts())?;
         log::debug!("rank {} compresses on {device}", group.rank());
-        Ok(Self(Arc::new(Mutex::new(Engine { group, background, encoder, processor, budget, node, device }))))
+        Ok(Self(Arc::new(Mutex::new(Engine {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            closing: Closing::default(),
+            files_opened: 0,
+            catcher,
+            stop: Stop::No,
+            group,
+            background,
+            encoder,
+            processor,
+            budget,
+            node,
+            device,
+        }))))
     }
 
     /// What this rank compresses on, for people to read: `cuda (NVIDIA H100)`, say. After
     /// [`Device::Auto`] has taken the CPU, it says why.
     pub fn device(&self) -> String {
         self.engine().device.clone()
+    }
+
+    /// Collective. Carries on the closes that [`File::close_async`](crate::File::close_async) has
+    /// started, without waiting. Returns how many are unfinished.
+    pub fn poll_closing(&self) -> Result<usize> {
+        let mut engine = self.engine();
+        engine.meet("polling closes", Ok(()), None)?;
+        engine.closing.take_failure().map(|()| engine.closing.remaining())
+    }
+
+    /// Collective. Waits until they are all finished. Where several have failed, each call returns
+    /// the next failure.
+    pub fn wait_closing(&self) -> Result<()> {
+        let mut engine = self.engine();
+        engine.meet("waiting for closes", Ok(()), None)?;
+        engine.finish_closing(|_| true);
+        engine.closing.take_failure()
+    }
+
+    /// As [`File::refuse`](crate::File::refuse), for a call on the context or one that opens a file.
+    pub fn refuse(&self, error: Error) -> Error {
+        self.engine().meet("refusing", Err(error.clone()), None).err().unwrap_or(error)
     }
 
     pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {

@@ -1,24 +1,53 @@
 //! What a dataset is: as the caller asks for it, and as it is then stored.
 
-use std::collections::BTreeSet;
-
 use bytesize::ByteSize;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::codec::{Budget, ChunkFormat, Codec};
 use crate::dtype::{DType, Number};
 use crate::error::{Error, Result};
-use crate::layout::{Dims, Grid, automatic_chunks, checked_shape, volume};
+use crate::layout::{
+    Dims, Grid, Region, automatic_chunks, checked_shape, fitted_chunks, particle_chunks, volume,
+};
 
-/// A request for a dataset. All ranks must make the same.
+/// The dataset with each step's time.
+pub(crate) const TIME: &str = "time";
+
+/// After the name of a dataset of particles: those with each step's first row, and its rows.
+pub(crate) const LEDGERS: [&str; 2] = ["_offset", "_count"];
+
+/// What HDF5 can index in a dataset that grows.
+pub(crate) const MOST_CHUNKS: u64 = u32::MAX as u64;
+
+/// How a dataset goes with the steps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Kind {
+    /// One array, which can be written at any time.
+    #[default]
+    Fixed,
+    /// An array of the given shape in each step. The file has it with a leading axis of steps.
+    Steps,
+    /// Any number of rows in each step. The first length of the shape is only a guess at a step's
+    /// rows from all ranks, for choosing chunks, and may be 0. Blocks have offsets of 0, and are put
+    /// one after another in the order of the ranks. In the file, step `i` is the `NAME_count[i]` rows
+    /// from `NAME_offset[i]` on.
+    Particles,
+}
+
+/// A request for a dataset. All ranks must make the same, but for their own blocks.
 #[derive(Clone, Debug, Serialize)]
 pub struct DatasetSpec {
-    name: String,
+    pub(crate) name: String,
     shape: Vec<u64>,
     dtype: DType,
+    kind: Kind,
     chunks: Option<Vec<u64>>,
     fill_value: Option<Number>,
     codec: Codec,
+    #[serde(skip)]
+    blocks: Vec<[Vec<u64>; 2]>,
 }
 
 impl DatasetSpec {
@@ -29,16 +58,32 @@ impl DatasetSpec {
             name: name.to_owned(),
             shape: shape.to_vec(),
             dtype,
+            kind: Kind::default(),
             chunks: None,
             fill_value: None,
             codec: Codec::default(),
+            blocks: Vec::new(),
         }
+    }
+
+    /// How it goes with the steps; [`Kind::Fixed`] if not set.
+    #[must_use]
+    pub fn kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
     }
 
     /// The chunk shape, cut down to the dataset's where it is larger. It is chosen if not set.
     #[must_use]
     pub fn chunks(self, shape: &[u64]) -> Self {
         Self { chunks: Some(shape.to_vec()), ..self }
+    }
+
+    /// Adds a block that this rank will write. Chunks are then chosen to line up with all ranks'
+    /// blocks, so that little or nothing has to move between ranks.
+    #[must_use]
+    pub fn block(mut self, offset: &[u64], shape: &[u64]) -> Self {
+        self.blocks.push([offset.to_vec(), shape.to_vec()]);
+        self
     }
 
     /// What unwritten elements read as, also recorded as `_FillValue`. They read as 0 if not set.
@@ -52,56 +97,110 @@ impl DatasetSpec {
     pub fn codec(self, codec: Codec) -> Self {
         Self { codec, ..self }
     }
+
+    /// This rank's blocks. Those of particles change, so they say nothing.
+    pub(crate) fn regions(&self) -> Result<Vec<Region>> {
+        checked_shape(&self.shape, self.dtype.size())?;
+        let blocks = self.blocks.iter().filter(|_| self.kind != Kind::Particles);
+        blocks.map(|[offset, shape]| Region::inside(&self.shape, offset, shape)).collect()
+    }
 }
 
 /// A request that has been checked, with nothing left open.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Definition {
     /// Without a leading slash.
     pub name: String,
     pub dtype: DType,
+    pub kind: Kind,
+    /// Of one step, where there are steps. The first length of particles is that of one chunk.
     pub grid: Grid,
     pub format: ChunkFormat,
     has_fill_value: bool,
 }
 
-impl Definition {
-    pub fn new(spec: &DatasetSpec, budget: Budget) -> Result<Self> {
-        Self::check(spec, budget).map_err(|error| error.in_dataset(&spec.name))
-    }
+/// What a file has of a dataset.
+pub(crate) struct Existing {
+    pub kind: Kind,
+    pub shape: Vec<u64>,
+    pub chunk: Option<Vec<u64>>,
+    pub codec: Codec,
+    pub fill: Option<Vec<u8>>,
+}
 
-    fn check(spec: &DatasetSpec, budget: Budget) -> Result<Self> {
+impl Definition {
+    /// `blocks` are those of all ranks.
+    pub fn new(spec: &DatasetSpec, blocks: &[Region], budget: Budget) -> Result<Self> {
         let name = object_path(&spec.name)?;
         if name.is_empty() {
             return Err(Error::invalid("a dataset needs a name"));
         }
         let element_bytes = spec.dtype.size();
-        let shape = checked_shape(&spec.shape, element_bytes)?;
+        let mut shape = checked_shape(&spec.shape, element_bytes)?;
         let fill = spec.dtype.pattern(spec.fill_value.unwrap_or(0.into()));
         let fill = fill.map_err(|error| Error::invalid(format!("fill_value: {error}")))?;
 
         // Half a batch leaves room for the encoder's tables.
-        let automatic = automatic_chunks(&shape, element_bytes, budget.batch() / 2);
+        let most = budget.batch() / 2;
+        let automatic = match spec.kind {
+            Kind::Particles if shape.is_empty() || shape[1..].contains(&0) => {
+                return Err(Error::invalid(
+                    "particles need a first axis for their rows, and no other of length 0",
+                ));
+            }
+            Kind::Particles => {
+                let chunk = particle_chunks(&shape, element_bytes, most);
+                shape[0] = spec.chunks.iter().flatten().next().map_or(chunk[0], |&rows| rows.max(1));
+                checked_shape(&shape, element_bytes).map(|_| chunk)?
+            }
+            _ if spec.chunks.is_some() => automatic_chunks(&shape, element_bytes, most),
+            _ => fitted_chunks(&shape, element_bytes, most, blocks),
+        };
         let chunk = spec.chunks.as_ref().map_or(Ok(automatic), |chunk| fit_chunks(chunk, &shape))?;
         let format = ChunkFormat { shape: chunk, element_bytes, fill, codec: spec.codec };
-        let (size, instead) = (ByteSize(format.bytes()), format!("smaller chunks, such as {automatic:?}"));
-        if format.bound() > u32::MAX.into() {
-            return Err(Error::invalid(format!(
-                "chunks of {chunk:?} take {size}, and HDF5 stores less than 4 GiB; use {instead}"
-            )));
-        }
-        if format.footprint() * Budget::BATCHES > budget.0 {
-            let needed = (format.footprint() * Budget::BATCHES).div_ceil(1 << 20);
-            return Err(Error::invalid(format!(
-                "chunks of {chunk:?} take {size}, too much for {} of working memory; set memory = \"{needed} MiB\", or use {instead}",
-                ByteSize(budget.0)
-            )));
-        }
+        check_size(&format, budget, &format!(", or use smaller chunks, such as {automatic:?}"))?;
         let grid = Grid::new(shape, chunk);
-        Ok(Self { name, dtype: spec.dtype, grid, format, has_fill_value: spec.fill_value.is_some() })
+        if grid.chunk_count() > MOST_CHUNKS {
+            return Err(Error::invalid(format!(
+                "shape {shape:?} has {} chunks of {chunk:?}, over the limit of {MOST_CHUNKS}; use larger chunks",
+                grid.chunk_count()
+            )));
+        }
+        let has_fill_value = spec.fill_value.is_some();
+        Ok(Self { name, dtype: spec.dtype, kind: spec.kind, grid, format, has_fill_value })
     }
 
-    /// Scalars and empty arrays cannot have chunks in HDF5.
+    /// This dataset as the file has it already: with those chunks, and that codec.
+    pub fn continuing(&self, found: &Existing, budget: Budget) -> Result<Self> {
+        let differs = |what: &str, theirs: String, ours: String| {
+            Err(Error::invalid(format!(
+                "the file has this dataset with {what} {theirs}, not {ours}; give the same, or another name"
+            )))
+        };
+        let from = usize::from(self.kind == Kind::Particles);
+        if found.kind != self.kind {
+            return differs("kind", format!("{:?}", found.kind), format!("{:?}", self.kind));
+        }
+        if found.shape.get(from..) != Some(&self.grid.shape[from..]) {
+            let what = if from == 0 { "shape" } else { "rows of shape" };
+            return differs(
+                what,
+                format!("{:?}", &found.shape[from..]),
+                format!("{:?}", &self.grid.shape[from..]),
+            );
+        }
+        let fill = found.fill.as_ref().map_or([0; 16], |fill| std::array::from_fn(|i| fill[i % fill.len()]));
+        if self.has_fill_value && fill != self.format.fill {
+            return differs("a fill value", "of its own".into(), "the one given".into());
+        }
+        let chunk = found.chunk.as_ref().map_or(self.grid.chunk, |chunk| chunk.iter().copied().collect());
+        let format = ChunkFormat { shape: chunk, fill, codec: found.codec, ..self.format };
+        check_size(&format, budget, "")?;
+        let grid = Grid::new(self.grid.shape, chunk);
+        Ok(Self { grid, format, has_fill_value: found.fill.is_some(), ..self.clone() })
+    }
+
+    /// Scalars and empty arrays have no chunks.
     pub fn is_chunked(&self) -> bool {
         self.grid.ndim() > 0 && volume(&self.grid.shape) > 0
     }
@@ -111,10 +210,34 @@ impl Definition {
         self.has_fill_value.then(|| &self.format.fill[..self.dtype.size()])
     }
 
-    /// Of all elements, uncompressed.
+    /// Of all elements of the grid, uncompressed.
     pub fn bytes(&self) -> u64 {
         volume(&self.grid.shape) * self.dtype.size() as u64
     }
+
+    /// Of one row of particles.
+    pub fn row_bytes(&self) -> u64 {
+        volume(&self.grid.shape[1..]) * self.dtype.size() as u64
+    }
+}
+
+/// `otherwise` is what else the caller can do.
+fn check_size(format: &ChunkFormat, budget: Budget, otherwise: &str) -> Result<()> {
+    let (chunk, size) = (format.shape, ByteSize(format.bytes()));
+    if format.bound() > u32::MAX.into() {
+        return Err(Error::invalid(format!(
+            "chunks of {chunk:?} take {size}, and HDF5 stores less than 4 GiB{}",
+            otherwise.replacen(", or", ";", 1)
+        )));
+    }
+    if format.footprint() * Budget::BATCHES > budget.0 {
+        let needed = (format.footprint() * Budget::BATCHES).div_ceil(1 << 20);
+        return Err(Error::invalid(format!(
+            "chunks of {chunk:?} take {size}, too much for {} of working memory; set memory = \"{needed} MiB\"{otherwise}",
+            ByteSize(budget.0)
+        )));
+    }
+    Ok(())
 }
 
 fn fit_chunks(chunk: &[u64], shape: &[u64]) -> Result<Dims> {
@@ -136,50 +259,4 @@ pub(crate) fn object_path(name: &str) -> Result<String> {
         )));
     }
     Ok(path.to_owned())
-}
-
-/// The names taken in a file.
-#[derive(Default)]
-pub(crate) struct Names {
-    datasets: BTreeSet<String>,
-    groups: BTreeSet<String>,
-}
-
-fn parents(path: &str) -> impl Iterator<Item = &str> {
-    path.match_indices('/').map(|(end, _)| &path[..end])
-}
-
-impl Names {
-    /// Checks that `path` does not lead through a dataset.
-    pub fn check_parents(&self, path: &str) -> Result<()> {
-        match parents(path).find(|parent| self.datasets.contains(*parent)) {
-            Some(parent) => {
-                Err(Error::invalid(format!("\"{parent}\" is a dataset, so \"{path}\" cannot be inside it")))
-            }
-            None => Ok(()),
-        }
-    }
-
-    pub fn check_new_dataset(&self, path: &str) -> Result<()> {
-        let taken =
-            |by: &str| Err(Error::invalid(format!("{by} has this name; choose another")).in_dataset(path));
-        if self.datasets.contains(path) {
-            return taken("another dataset");
-        }
-        if self.groups.contains(path) {
-            return taken("a group");
-        }
-        self.check_parents(path)
-    }
-
-    pub fn add_dataset(&mut self, path: &str) {
-        self.datasets.insert(path.to_owned());
-        self.add_object(path);
-    }
-
-    /// Notes that `path` exists: as a group, unless it is a dataset.
-    pub fn add_object(&mut self, path: &str) {
-        let itself = (!self.datasets.contains(path)).then_some(path);
-        self.groups.extend(parents(path).chain(itself).map(str::to_owned));
-    }
 }

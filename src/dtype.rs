@@ -82,6 +82,7 @@ impl DType {
     /// anything else that the type cannot hold is refused.
     pub(crate) fn pattern(self, value: Number) -> Result<[u8; 16]> {
         let bytes = match (self.class(), value.0) {
+            (_, Value::Exact(dtype, bytes)) => (dtype == self).then(|| bytes.to_vec()),
             (Class::Complex, Value::Complex(re, im)) => self.complex_bytes(re, im),
             (Class::Complex, real) => real.float().and_then(|re| self.complex_bytes(re, 0.0)),
             (Class::Float, real) => real.float().and_then(|x| self.float_bytes(x)),
@@ -147,6 +148,8 @@ enum Value {
     Whole(i128),
     Float(f64),
     Complex(f64, f64),
+    /// Its bytes, repeated.
+    Exact(DType, [u8; 16]),
 }
 
 impl Value {
@@ -154,7 +157,7 @@ impl Value {
         match self {
             Self::Whole(n) => Some(n as f64),
             Self::Float(x) => Some(x),
-            Self::Complex(..) => None,
+            Self::Complex(..) | Self::Exact(..) => None,
         }
     }
 
@@ -167,12 +170,23 @@ impl Value {
     }
 }
 
+impl Number {
+    /// The element of `dtype` that `bytes` start with, bit for bit.
+    ///
+    /// # Panics
+    /// If there are too few bytes.
+    pub fn from_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        Self(Value::Exact(dtype, std::array::from_fn(|i| bytes[i % dtype.size()])))
+    }
+}
+
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Value::Whole(n) => write!(f, "{n}"),
             Value::Float(x) => write!(f, "{x:?}"),
             Value::Complex(re, im) => write!(f, "[{re:?}, {im:?}]"),
+            Value::Exact(dtype, _) => write!(f, "the bytes of a {dtype}"),
         }
     }
 }

@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Communication,
     /// A fault in gpuwrite.
     Internal,
+    /// Another job or program is writing the output.
+    Busy,
 }
 
 /// A failure, with where it happened. A collective call returns the same one on every rank.

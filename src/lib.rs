@@ -46,6 +46,7 @@ pub mod job;
 mod layout;
 mod pool;
 mod report;
+mod signals;
 mod store;
 mod view;
 mod worker;
@@ -55,11 +56,11 @@ pub use attribute::Attribute;
 pub use block::Block;
 pub use codec::Codec;
 pub use context::{Context, ContextOptions, Device};
-pub use definition::DatasetSpec;
+pub use definition::{DatasetSpec, Kind};
 pub use dtype::{DType, Element, Number};
 pub use environment::environment;
 pub use error::{Error, ErrorKind, Result};
-pub use file::{Dataset, File, FileOptions};
+pub use file::{Dataset, File, State};
 #[cfg(feature = "mpi")]
 pub use group::Mpi;
 pub use group::{Group, SingleProcess};
@@ -68,4 +69,4 @@ pub use layout::MAX_DIMS;
 #[cfg(feature = "mpi")]
 pub use mpi;
 pub use report::{DatasetReport, Report, Seconds};
-pub use store::{Io, Mode};
+pub use store::{FileOptions, Io, Mode, Recovery, recover};

@@ -18,7 +18,8 @@ struct State<B> {
     /// Of all buffers, idle or lent.
     allocated: u64,
     idle: Vec<(u64, B)>,
-    in_background: usize,
+    /// The size of each that another thread will give back.
+    in_background: Vec<u64>,
 }
 
 pub(crate) struct Lease<B> {
@@ -29,12 +30,19 @@ pub(crate) struct Lease<B> {
 
 impl<B> Pool<B> {
     pub fn new(budget: u64) -> Arc<Self> {
-        let state = State { budget, allocated: 0, idle: Vec::new(), in_background: 0 };
+        let state = State { budget, allocated: 0, idle: Vec::new(), in_background: Vec::new() };
         Arc::new(Self { state: Mutex::new(state), returned: Condvar::new() })
     }
 
     pub fn set_budget(&self, budget: u64) {
         lock(&self.state).budget = budget;
+    }
+
+    /// The bytes that are lent, and that waiting would not bring back.
+    pub fn held(&self) -> u64 {
+        let state = lock(&self.state);
+        state.allocated
+            - state.idle.iter().map(|idle| idle.0).chain(state.in_background.iter().copied()).sum::<u64>()
     }
 
     /// A buffer of at least `bytes`, and of at most a quarter more.
@@ -47,10 +55,11 @@ impl<B> Pool<B> {
                 break state.idle.remove(index);
             }
             let fits = state.allocated + size <= state.budget;
-            if !fits && !state.idle.is_empty() {
+            // Freeing device memory waits for the whole GPU, so a buffer that is coming back is better.
+            if !fits && !state.idle.is_empty() && !state.in_background.contains(&size) {
                 let (freed, _longest_idle) = state.idle.remove(0);
                 state.allocated -= freed;
-            } else if !fits && state.in_background > 0 {
+            } else if !fits && !state.in_background.is_empty() {
                 state = self.returned.wait(state).unwrap_or_else(PoisonError::into_inner);
             } else {
                 let buffer = allocate(size)?;
@@ -66,7 +75,7 @@ impl<B> Lease<B> {
     /// Says that another thread will drop this, so that it is worth waiting for.
     pub fn hand_to_background(&mut self) {
         if !std::mem::replace(&mut self.in_background, true) {
-            lock(&self.pool.state).in_background += 1;
+            lock(&self.pool.state).in_background.extend(self.buffer.as_ref().map(|buffer| buffer.0));
         }
     }
 }
@@ -88,8 +97,11 @@ impl<B> DerefMut for Lease<B> {
 impl<B> Drop for Lease<B> {
     fn drop(&mut self) {
         let mut state = lock(&self.pool.state);
+        let size = self.buffer.as_ref().filter(|_| self.in_background).map(|buffer| buffer.0);
+        if let Some(index) = state.in_background.iter().position(|&other| Some(other) == size) {
+            state.in_background.swap_remove(index);
+        }
         state.idle.extend(self.buffer.take());
-        state.in_background -= usize::from(self.in_background);
         self.pool.returned.notify_all();
     }
 }

@@ -3,18 +3,20 @@
 use serde::{Deserialize, Serialize};
 
 use crate::codec::Codec;
-use crate::definition::Definition;
+use crate::definition::Kind;
 use crate::dtype::DType;
 
-/// What a closed file holds. It is the same on every rank.
+/// What a job has put in a file that is now closed. It is the same on every rank.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// The size of all datasets, uncompressed.
+    /// The file's steps, with those of earlier jobs.
+    pub steps: u64,
+    /// The sum of the datasets' `bytes_in`.
     pub bytes_in: u64,
-    /// The size of the file.
+    /// The size of the file, less what it had before.
     pub bytes_out: u64,
-    /// In the order of their creation.
+    /// Those that the job defined, in that order.
     pub datasets: Vec<DatasetReport>,
     /// The time in each stage.
     pub seconds: Seconds,
@@ -26,7 +28,9 @@ pub struct Report {
 pub struct DatasetReport {
     /// Its path, without a leading slash.
     pub name: String,
-    /// Its shape.
+    /// How it goes with the steps.
+    pub kind: Kind,
+    /// Its shape, with the axis of steps if it has one.
     pub shape: Vec<u64>,
     /// The type of its elements.
     pub dtype: DType,
@@ -34,27 +38,12 @@ pub struct DatasetReport {
     pub chunks: Option<Vec<u64>>,
     /// Its compression.
     pub codec: Codec,
-    /// Its size, uncompressed.
+    /// Its size, uncompressed, without the steps of earlier jobs.
     pub bytes_in: u64,
-    /// The size of its stored chunks.
+    /// The size of the stored chunks among that.
     pub bytes_out: u64,
     /// How many chunks are stored. The others hold only the fill value.
     pub chunks_stored: u64,
-}
-
-impl DatasetReport {
-    pub(crate) fn new(definition: &Definition, (chunks_stored, bytes_out): (u64, u64)) -> Self {
-        Self {
-            name: definition.name.clone(),
-            shape: definition.grid.shape.to_vec(),
-            dtype: definition.dtype,
-            chunks: definition.is_chunked().then(|| definition.grid.chunk.to_vec()),
-            codec: definition.format.codec,
-            bytes_in: definition.bytes(),
-            bytes_out,
-            chunks_stored,
-        }
-    }
 }
 
 /// Each stage's time on the rank that spent longest in it. The stages overlap.
@@ -69,8 +58,12 @@ pub struct Seconds {
     pub transfer: f64,
     /// Writing them to the file.
     pub write: f64,
+    /// Waiting for them to reach the disk.
+    pub sync: f64,
     /// Indexing chunks, on rank 0.
     pub index: f64,
+    /// Committing, on rank 0.
+    pub commit: f64,
 }
 
 impl Seconds {
@@ -80,7 +73,9 @@ impl Seconds {
             kernels: self.kernels.max(other.kernels),
             transfer: self.transfer.max(other.transfer),
             write: self.write.max(other.write),
+            sync: self.sync.max(other.sync),
             index: self.index.max(other.index),
+            commit: self.commit.max(other.commit),
         }
     }
 }

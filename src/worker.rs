@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
 use crate::error::{Error, Result};
+use crate::signals::HeldBack;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -40,7 +41,10 @@ impl Worker {
         let (jobs, queue) = channel::<Job>();
         let thread = std::thread::Builder::new()
             .name(name.into())
-            .spawn(move || queue.into_iter().for_each(|job| job()))
+            .spawn(move || {
+                let _limit = HeldBack::file_size_signal();
+                queue.into_iter().for_each(|job| job());
+            })
             .map_err(|error| Error::io("start a thread", error))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
     }

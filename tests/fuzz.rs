@@ -94,7 +94,7 @@ fn fuzz(rounds: u64, path: &Path, case: impl Fn(&mut Rng) -> Vec<u8>, attempt: i
 }
 
 fn preview(config: &Path) -> Result<()> {
-    Job::open(SingleProcess, config)?.preview().map(|preview| drop(preview.to_string()))
+    Job::open(SingleProcess, config, &Default::default())?.preview().map(|preview| drop(preview.to_string()))
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn flipped_bits_anywhere_in_a_file() {
     let folder = tempfile::tempdir().unwrap();
     let (config, path) = (folder.path().join("config.toml"), folder.path().join("out é.h5"));
     fs::write(&config, &CONFIG[..CONFIG.rfind("[[dataset]]").unwrap()]).unwrap();
-    Job::open(SingleProcess, &config).unwrap().run(|_| ()).unwrap();
+    Job::open(SingleProcess, &config, &Default::default()).unwrap().run(|_| ()).unwrap();
     let values =
         || hdf5::File::open(&path).unwrap().dataset("a/température").unwrap().read_raw::<f32>().unwrap();
     let (whole, expected) = (fs::read(&path).unwrap(), values());

@@ -51,6 +51,11 @@ impl Encoder for CpuEncoder {
         Ok(Box::new(|| Ok(Encoded { sizes, payload, kernel_time: Duration::ZERO })))
     }
 
+    /// A batch is finished as soon as it is started, so nothing is gained by keeping it back.
+    fn has_room(&self, _: u64) -> bool {
+        false
+    }
+
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()> {
         views.iter().for_each(|view| view.append_to(bytes));
         Ok(())

@@ -26,7 +26,7 @@ pub enum Codec {
 }
 
 /// What all chunks of a dataset have in common.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct ChunkFormat {
     pub shape: Dims,
     pub element_bytes: usize,
@@ -105,23 +105,6 @@ pub(crate) struct Encoded {
     pub kernel_time: Duration,
 }
 
-impl Encoded {
-    /// The batch of a rank that has no chunks.
-    pub fn nothing() -> Self {
-        Self { sizes: Vec::new(), payload: Box::new(NoBytes), kernel_time: Duration::ZERO }
-    }
-}
-
-struct NoBytes;
-
-impl Payload for NoBytes {
-    fn hand_to_background(&mut self) {}
-
-    fn drain(&self, _: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
-        Ok(Duration::ZERO)
-    }
-}
-
 /// Encoded bytes, wherever they are.
 pub(crate) trait Payload: Send {
     /// Says that another thread will drain and drop this.
@@ -139,6 +122,9 @@ pub(crate) trait Encoder: Send {
     /// Starts on a batch. Waits first if earlier batches fill the budget.
     fn start(&mut self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<Encoding>;
 
+    /// Whether batches of this footprint can be started, beside those that have not been finished.
+    fn has_room(&self, footprint: u64) -> bool;
+
     /// Appends the elements of each view, in C order.
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()>;
 }
@@ -150,19 +136,24 @@ pub(crate) struct Budget(pub u64);
 impl Budget {
     pub const MINIMUM: u64 = 1 << 20;
 
-    /// At worst a rank holds at once a batch's input, that of other ranks, the assembled chunks,
-    /// their output, and the output before it. A sixth covers buffers that are rounded up.
+    /// A rank holds at once the output of up to [`QUEUED`](Self::QUEUED) batches, and one batch's
+    /// input where that has to be copied. A sixth covers buffers that are rounded up.
     pub const BATCHES: u64 = 6;
+    pub const QUEUED: u64 = 4;
 
     /// The most that the footprints of one batch add up to. Past 2 GiB nothing is gained.
     pub fn batch(self) -> u64 {
         (self.0 / Self::BATCHES).min(2 << 30)
     }
 
-    /// The most chunks in one batch. Rank 0 hears of every rank's, so there is a limit on that too.
+    /// The most chunks in one batch.
     pub fn batch_chunks(self, format: &ChunkFormat, ranks: usize) -> usize {
-        let fitting = (self.batch() / format.footprint()) as usize;
-        fitting.min(1 << 15).min((1 << 24) / ranks).max(1)
+        ((self.batch() / format.footprint()) as usize).clamp(1, Self::most_chunks(ranks))
+    }
+
+    /// The same however small they are, since rank 0 hears of every rank's.
+    pub fn most_chunks(ranks: usize) -> usize {
+        ((1 << 22) / ranks).clamp(1, 1 << 15)
     }
 
     /// The bytes that go to the host, and to the file, at a time.

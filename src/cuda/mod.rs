@@ -118,6 +118,19 @@ pub(crate) fn locate(address: u64, gpu: Option<&Gpu>) -> Result<Memory> {
     }
 }
 
+/// Waits for a caller's stream, if this thread uses CUDA. The CPU can read pinned and managed memory,
+/// which that stream may still be writing.
+///
+/// # Safety
+/// `stream` must be a live stream, or one of the default streams.
+pub(crate) unsafe fn wait_for(stream: *mut c_void) -> Result<()> {
+    if driver_is_installed() && matches!(result::ctx::get_current(), Ok(Some(_))) {
+        // SAFETY: passed on from the caller.
+        unsafe { result::stream::synchronize(stream.cast()) }?;
+    }
+    Ok(())
+}
+
 /// A rank's GPU, with our stream on it and our share of its memory.
 pub(crate) struct Gpu {
     pub context: Arc<Context>,
@@ -138,6 +151,11 @@ impl Gpu {
 
     pub fn set_budget(&self, bytes: u64) {
         self.buffers.set_budget(bytes);
+    }
+
+    /// The part of the budget that is in use, and not on its way to a file.
+    pub fn held(&self) -> u64 {
+        self.buffers.held()
     }
 
     /// Device memory from the budget.

@@ -64,6 +64,16 @@ impl Stream {
         }
     }
 
+    /// Makes later work on the caller's stream wait for what is queued on this one now.
+    ///
+    /// # Safety
+    /// As for `follow`.
+    pub unsafe fn lead(&self, stream: *mut c_void) -> Result<()> {
+        let (event, flags) = (self.mark()?, CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT);
+        // SAFETY: the caller vouches for its stream, and the event is live.
+        self.context.run(|| Ok(unsafe { result::stream::wait_event(stream.cast(), event.raw, flags) }?))
+    }
+
     /// Copies to the start of `buffer`. `values`, which are not pinned, are free on return.
     pub fn upload<T: Copy>(&self, values: &[T], buffer: &DeviceBuffer) -> Result<()> {
         let to = buffer.span(0, size_of_val(values));

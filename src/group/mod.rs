@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 pub(crate) use self::node::Node;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// What gpuwrite needs of a set of processes. Implement it to stand in for MPI.
 ///
@@ -105,9 +105,12 @@ impl dyn Group + '_ {
         mine: Result<T>,
         on_root: impl FnOnce(Vec<T>) -> Result<U>,
     ) -> Result<U> {
-        let messages = self.gather(&to_bytes(&(doing, mine))?)?;
+        let messages = self.gather(&to_bytes(&(doing, mine.as_ref().err(), mine.as_ref().ok()))?)?;
         let answer = match self.rank() {
-            0 => to_bytes(&unpack(doing, &messages).and_then(on_root))?,
+            0 => to_bytes(&unpack(doing, &messages).and_then(|values| {
+                let is_its_own = |error: &Error| self.size() > 1 && error.kind() == ErrorKind::Io;
+                on_root(values).map_err(|error| if is_its_own(&error) { error.on_rank(0) } else { error })
+            }))?,
             _ => Vec::new(),
         };
         from_bytes(&self.broadcast(answer)?)?
@@ -135,32 +138,47 @@ impl dyn Group + '_ {
         arguments: Result<impl Serialize>,
         on_root: impl FnOnce() -> Result<U>,
     ) -> Result<U> {
-        let digest = arguments.and_then(|arguments| to_bytes(&arguments)).map(|bytes| {
-            let mut hasher = DefaultHasher::new();
-            bytes.hash(&mut hasher);
-            hasher.finish()
-        });
-        self.decide(doing, digest, |digests| match digests.iter().position(|d| *d != digests[0]) {
-            Some(rank) => Err(Error::disagreement(format!(
-                "ranks 0 and {rank} passed different arguments when {doing}; all must pass the same"
-            ))),
-            None => on_root(),
-        })
+        self.decide(doing, digest(arguments), |digests| check_same(doing, &digests).and_then(|()| on_root()))
     }
 }
 
-fn unpack<T: DeserializeOwned>(doing: &str, messages: &[Vec<u8>]) -> Result<Vec<T>> {
-    let mut results = Vec::with_capacity(messages.len());
-    for (rank, message) in messages.iter().enumerate() {
-        let (theirs, rest) = postcard::take_from_bytes::<&str>(message).map_err(Error::internal)?;
-        if theirs != doing {
-            return Err(Error::disagreement(format!(
-                "rank 0 is {doing} while rank {rank} is {theirs}; all must make the same calls in the same order"
-            )));
-        }
-        results.push(from_bytes::<Result<T>>(rest)?);
+/// Stands for `arguments` when ranks compare theirs.
+pub(crate) fn digest(arguments: Result<impl Serialize>) -> Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    to_bytes(&arguments?)?.hash(&mut hasher);
+    Ok(hasher.finish())
+}
+
+pub(crate) fn check_same(doing: &str, digests: &[u64]) -> Result<()> {
+    match digests.iter().position(|digest| *digest != digests[0]) {
+        Some(rank) => Err(Error::disagreement(format!(
+            "ranks 0 and {rank} passed different arguments when {doing}; all must pass the same"
+        ))),
+        None => Ok(()),
     }
-    let alike = results.iter().all(|result| result.as_ref().err() == results[0].as_ref().err());
-    let blame = |rank: usize, error: Error| if alike { error } else { error.on_rank(rank) };
-    results.into_iter().enumerate().map(|(rank, result)| result.map_err(|error| blame(rank, error))).collect()
+}
+
+/// The lowest rank's failure, which names that rank unless all failed alike.
+pub(crate) fn first_error(ranks: Vec<Option<Error>>) -> Option<Error> {
+    let alike = ranks.iter().all(|failure| *failure == ranks[0]);
+    let (rank, error) = ranks.into_iter().enumerate().find_map(|(rank, failure)| Some((rank, failure?)))?;
+    Some(if alike { error } else { error.on_rank(rank) })
+}
+
+fn unpack<T: DeserializeOwned>(doing: &str, messages: &[Vec<u8>]) -> Result<Vec<T>> {
+    let (mut failures, mut values) = (Vec::new(), Vec::new());
+    for message in messages {
+        let ((theirs, failure), value) =
+            postcard::take_from_bytes::<(&str, Option<Error>)>(message).map_err(Error::internal)?;
+        failures.push(failure);
+        values.push((theirs, value));
+    }
+    first_error(failures).map_or(Ok(()), Err)?;
+    if let Some((rank, (theirs, _))) = values.iter().enumerate().find(|(_, value)| value.0 != doing) {
+        return Err(Error::disagreement(format!(
+            "rank 0 is {doing} while rank {rank} is {theirs}; all must make the same calls in the same order"
+        )));
+    }
+    let value = |bytes| from_bytes::<Option<T>>(bytes)?.ok_or_else(|| Error::internal("a rank sent nothing"));
+    values.into_iter().map(|(_, bytes)| value(bytes)).collect()
 }

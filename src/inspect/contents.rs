@@ -10,22 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::filters::Pipeline;
 use super::hdf5::{ElementType, Entry, Kind, Layout, Object, Outcome};
 use crate::error::{Error, Result};
+use crate::store::hdf5::Role;
 
 /// How often a listing that has faults is made again, if the file changes meanwhile.
 const ATTEMPTS: usize = 20;
 /// What HDF5 says of a file whose superblock has a writer's mark.
 const MARKED: &str = "already open for write";
-
-/// What a dataset's comment says that it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Role {
-    Fixed,
-    Steps,
-    Particles,
-    Ledger,
-    Time,
-}
 
 /// Damage outside the chunks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -203,13 +193,7 @@ impl Contents {
 }
 
 fn role(dataset: &Object) -> Outcome<Role> {
-    Ok(match &dataset.comment()?[..] {
-        "gpuwrite steps" => Role::Steps,
-        "gpuwrite particles" => Role::Particles,
-        "gpuwrite ledger" => Role::Ledger,
-        "gpuwrite time" => Role::Time,
-        _ => Role::Fixed,
-    })
+    Ok(Role::from_comment(&dataset.comment()?))
 }
 
 /// An extensible array counts chunks with the unlimited axis slowest, but `H5Dchunk_iter` turns

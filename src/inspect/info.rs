@@ -7,12 +7,13 @@ use std::path::Path;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Contents, Dataset, Role};
+use super::contents::{Contents, Dataset};
 use super::count;
 use super::filters::Filter;
 use super::hdf5::Layout;
 use crate::error::{Error, Result};
 use crate::group::Group;
+use crate::store::hdf5::Role;
 
 /// What a file holds. It displays as `gpuwrite info` does, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]

@@ -15,7 +15,7 @@ unsafe extern "C" {
     fn gw_generate_on_host(field: *const GwField, out: *mut c_void);
 }
 
-/// A value depends only on the dataset's shape and type and on its own position.
+/// A value depends only on the dataset's shape and type, and on its own step and position.
 pub(super) struct Turbulence {
     dtype: DType,
     waves: [GwWave; GW_WAVES as usize],
@@ -29,7 +29,7 @@ fn random(state: &mut u64) -> u32 {
 }
 
 impl Turbulence {
-    pub fn new(shape: &[u64], dtype: DType) -> Self {
+    pub fn new(shape: &[u64], dtype: DType, time: u64) -> Self {
         // From one mode to the next the wavenumber grows by 2^(1/8), so from one wave across the
         // domain to about 15. An energy spectrum of k^(-5/3) makes the amplitudes fall as k^(-1/3).
         const WAVENUMBER_RATIO: f64 = 1.090_507_732_665_257_7;
@@ -47,6 +47,9 @@ impl Turbulence {
                 *step =
                     (wavenumber * direction[axis] / norm / shape[axis].max(1) as f64 * TURN) as i64 as u32;
             }
+            // An eddy turns over at a rate that is its wavenumber times its speed.
+            let advance = (wavenumber * amplitude * TURN / 32.0) as u32;
+            wave.phase = wave.phase.wrapping_add(advance.wrapping_mul(time as u32));
             (wavenumber, amplitude) = (wavenumber * WAVENUMBER_RATIO, amplitude * AMPLITUDE_RATIO);
             wave
         });

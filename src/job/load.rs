@@ -16,13 +16,14 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn open(origin: &Origin) -> Result<Self> {
+    /// A generated field changes from step to step.
+    pub fn open(origin: &Origin, step: u64) -> Result<Self> {
         Ok(match origin {
             Origin::File(config) => Self::File(Input::open(config)?),
             Origin::Turbulence { shape, dtype } => {
                 let array =
                     Array { shape: checked_shape(shape, dtype.size())?, dtype: *dtype, order: Order::C };
-                Self::Generated(array, Box::new(Turbulence::new(shape, *dtype)))
+                Self::Generated(array, Box::new(Turbulence::new(shape, *dtype, step)))
             }
         })
     }

@@ -31,6 +31,8 @@ struct DatasetPreview {
     dtype: DType,
     codec: Codec,
     synthetic: bool,
+    /// If it has any, its shape, chunks, batches and slabs are those of one.
+    steps: Option<u64>,
     bytes_in: u64,
     chunks: Option<Vec<u64>>,
     chunk_bytes: u64,
@@ -46,9 +48,8 @@ impl Preview {
     pub(super) fn new(config: &Config, arrays: &[Array], ranks: usize) -> Result<Self> {
         let budget = config.context.budget()?;
         let mut datasets = Vec::new();
-        for ((definition, array), dataset) in
-            super::definitions(config, arrays, budget)?.iter().zip(arrays).zip(&config.datasets)
-        {
+        for (array, dataset) in arrays.iter().zip(&config.datasets) {
+            let definition = dataset.definition(array, budget)?;
             let slabs: Vec<Slab> =
                 (0..ranks).map(|rank| Slab::of_rank(definition.grid, array.order, rank, ranks)).collect();
             let batch_chunks = budget.batch_chunks(&definition.format, ranks) as u64;
@@ -59,7 +60,8 @@ impl Preview {
                 dtype: array.dtype,
                 codec: dataset.codec,
                 synthetic: matches!(dataset.origin, Origin::Turbulence { .. }),
-                bytes_in: definition.bytes(),
+                steps: dataset.steps,
+                bytes_in: definition.bytes() * dataset.steps.unwrap_or(1),
                 chunks: definition.is_chunked().then(|| definition.grid.chunk.to_vec()),
                 chunk_bytes: definition.format.bytes(),
                 chunk_count: definition.grid.chunk_count(),
@@ -92,6 +94,9 @@ impl fmt::Display for DatasetPreview {
         const RANKS_SHOWN: usize = 8;
         let label = if self.synthetic { ", synthetic" } else { "" };
         write!(f, "{}: {} {:?}, {}{label}", self.name, self.dtype, self.shape, ByteSize(self.bytes_in))?;
+        if let Some(steps) = self.steps {
+            write!(f, "\n  steps    {steps}, each as follows")?;
+        }
         let Some(chunks) = &self.chunks else {
             return write!(f, "\n  chunks   none, for a scalar or an empty array");
         };

@@ -1,6 +1,6 @@
 //! What a job reports when it has ended.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::config::{Config, Origin};
+use super::writer::Outcome;
 use crate::report::{DatasetReport, Report, Seconds};
 
 /// What a job did. It displays as the command's closing summary, and serialises as its `--json`.
@@ -21,6 +22,11 @@ pub struct Summary {
     bytes_in: u64,
     bytes_out: u64,
     ratio: f64,
+    /// In the file, with those of earlier jobs.
+    steps: u64,
+    stopped: bool,
+    /// If it was stopped: where, and how to go on.
+    advice: Option<String>,
     seconds: JobSeconds,
     datasets: Vec<DatasetSummary>,
 }
@@ -58,23 +64,35 @@ pub(super) fn describe_ranks(ranks: usize, devices: &Devices) -> String {
 }
 
 impl Summary {
+    /// If a signal ended the job early: how far it came, and how to go on. The file is closed and whole.
+    pub fn stopped(&self) -> Option<&str> {
+        self.advice.as_deref()
+    }
+
     /// `times` has each rank's time in loading and in all.
     pub(super) fn new(
         config: &Config,
         ranks: usize,
         devices: &Devices,
-        report: Report,
+        mut report: Report,
+        outcome: Outcome,
         times: &[(Duration, Duration)],
     ) -> Self {
         let longest = |of: fn(&(Duration, Duration)) -> Duration| {
             times.iter().map(of).max().unwrap_or_default().as_secs_f64()
         };
-        let datasets =
-            report.datasets.into_iter().zip(&config.datasets).map(|(report, config)| DatasetSummary {
-                ratio: (report.bytes_out > 0).then(|| report.bytes_in as f64 / report.bytes_out as f64),
-                synthetic: matches!(config.origin, Origin::Turbulence { .. }),
-                report,
-            });
+        let kept = HashSet::<&String>::from_iter(&outcome.kept);
+        report.datasets.retain(|dataset| !kept.contains(&dataset.name));
+        let bytes_in = report.datasets.iter().map(|dataset| dataset.bytes_in).sum();
+        let generated =
+            config.datasets.iter().filter(|dataset| matches!(dataset.origin, Origin::Turbulence { .. }));
+        let generated: HashSet<&str> =
+            generated.map(|dataset| dataset.name.trim_start_matches('/')).collect();
+        let datasets = report.datasets.into_iter().map(|report| DatasetSummary {
+            ratio: (report.bytes_out > 0).then(|| report.bytes_in as f64 / report.bytes_out as f64),
+            synthetic: generated.contains(&report.name[..]),
+            report,
+        });
         Self {
             output: config.output.display().to_string(),
             ranks,
@@ -84,9 +102,12 @@ impl Summary {
                 _ => "mixed",
             },
             device_detail: join(devices),
-            bytes_in: report.bytes_in,
+            bytes_in,
             bytes_out: report.bytes_out,
-            ratio: report.bytes_in as f64 / report.bytes_out as f64,
+            ratio: bytes_in as f64 / report.bytes_out as f64,
+            steps: report.steps,
+            stopped: outcome.stopped.is_some(),
+            advice: outcome.stopped,
             seconds: JobSeconds {
                 total: longest(|rank| rank.1),
                 load: longest(|rank| rank.0),
@@ -99,7 +120,8 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let JobSeconds { total, load, writing: Seconds { compress, transfer, write, .. } } = self.seconds;
+        let JobSeconds { total, load, writing: Seconds { compress, transfer, write, sync, .. } } =
+            self.seconds;
         writeln!(f, "wrote     {}", self.output)?;
         writeln!(f, "device    {}, {}", self.device_detail, count(self.ranks as u64, "rank"))?;
         writeln!(
@@ -111,8 +133,11 @@ impl fmt::Display for Summary {
         )?;
         write!(
             f,
-            "time      {total:.2} s: load {load:.3}, compress {compress:.3}, transfer {transfer:.3}, write {write:.3} (these overlap)"
+            "time      {total:.2} s: load {load:.3}, compress {compress:.3}, transfer {transfer:.3}, write {write:.3}, sync {sync:.3} (these overlap)"
         )?;
+        if self.steps > 0 {
+            write!(f, "\nsteps     {} in the file", self.steps)?;
+        }
         let width = self
             .datasets
             .iter()

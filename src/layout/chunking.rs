@@ -11,13 +11,30 @@ const MIB: u64 = 1 << 20;
 /// The fastest axes are kept whole. A chunk is then one stretch of a C-ordered slab, which is the
 /// quickest to gather and, with the longest rows, compresses best.
 pub(crate) fn automatic_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64) -> Dims {
+    chunks_of(shape, wanted_elements(shape, element_bytes, max_bytes))
+}
+
+pub(super) fn wanted_elements(shape: &[u64], element_bytes: usize, max_bytes: u64) -> u64 {
     let total = volume(shape) * element_bytes as u64;
     // With fewer elements, what the encoder adds to each byte plane would begin to tell.
     let smallest = 64 * KIB * element_bytes.max(4) as u64;
     let usual = (total / 16).next_power_of_two().clamp(smallest, MIB);
     let for_the_index = (total >> 18).next_power_of_two().min(64 * MIB);
-    let mut room = (usual.max(for_the_index).min(max_bytes) / element_bytes as u64).max(1);
+    (usual.max(for_the_index).min(max_bytes) / element_bytes as u64).max(1)
+}
 
+/// Chunks for rows that are added step by step, about `shape[0]` at a time. Each step writes the last
+/// chunk of the one before again, so chunks are small beside a step.
+pub(crate) fn particle_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64) -> Dims {
+    let limit = match volume(shape) * element_bytes as u64 {
+        0 => 256 * KIB,
+        step => (step / 16).next_power_of_two().max(4 * KIB),
+    };
+    let endless: Dims = std::iter::once(1 << 40).chain(shape[1..].iter().copied()).collect();
+    chunks_of(&endless, wanted_elements(shape, element_bytes, max_bytes.min(limit)))
+}
+
+fn chunks_of(shape: &[u64], mut room: u64) -> Dims {
     let mut chunk: Dims = shape.iter().map(|_| 1).collect();
     for (axis, &length) in shape.iter().enumerate().rev() {
         if length > room {

@@ -1,9 +1,11 @@
 //! A dataset's grid of chunks.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Dims, Region, volume};
 
 /// A *cell* is a chunk's position in the grid, and its *number* counts cells in C order.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Grid {
     pub shape: Dims,
     pub chunk: Dims,
@@ -32,11 +34,24 @@ impl Grid {
     /// The first element of the chunk with this number.
     pub fn origin(&self, mut number: u64) -> Dims {
         let mut origin = self.chunk;
-        for axis in (0..self.ndim()).rev() {
+        for axis in (1..self.ndim()).rev() {
             origin[axis] *= number % self.counts[axis];
             number /= self.counts[axis];
         }
+        origin[0] *= number;
         origin
+    }
+
+    /// The number of the chunk that has this element.
+    pub fn number_at(&self, element: &[u64]) -> u64 {
+        self.number(&element.iter().zip(&self.chunk).map(|(at, chunk)| at / chunk).collect::<Dims>())
+    }
+
+    /// The same chunks, with their numbers, in a dataset whose first axis has this length.
+    pub fn with_length(&self, length: u64) -> Self {
+        let mut shape = self.shape;
+        shape[0] = length;
+        Self::new(shape, self.chunk)
     }
 
     /// The dataset's elements in one cell.

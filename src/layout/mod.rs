@@ -1,12 +1,14 @@
 //! Shapes, the chunk grid, and who owns what. Pure: no CUDA, MPI or I/O.
 
 mod chunking;
+mod fitting;
 mod grid;
 mod plan;
 mod region;
 mod slab;
 
-pub(crate) use chunking::automatic_chunks;
+pub(crate) use chunking::{automatic_chunks, particle_chunks};
+pub(crate) use fitting::fitted_chunks;
 pub(crate) use grid::Grid;
 pub(crate) use plan::{BorderChunk, Piece, Plan};
 pub(crate) use region::Region;

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Dims, Order, volume};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Region {
@@ -16,6 +17,18 @@ impl Region {
     /// All of an array.
     pub fn whole(shape: Dims) -> Self {
         Self { start: shape.iter().map(|_| 0).collect(), shape }
+    }
+
+    /// A caller's block, if it lies inside a dataset whose own shape has been checked.
+    pub fn inside(dataset: &[u64], offset: &[u64], shape: &[u64]) -> Result<Self> {
+        let fits =
+            |axis: usize| offset[axis].checked_add(shape[axis]).is_some_and(|end| end <= dataset[axis]);
+        if offset.len() != dataset.len() || shape.len() != dataset.len() || !(0..dataset.len()).all(fits) {
+            return Err(Error::invalid(format!(
+                "a block of shape {shape:?} at offset {offset:?} does not lie inside the dataset's shape {dataset:?}"
+            )));
+        }
+        Ok(Self { start: offset.iter().copied().collect(), shape: shape.iter().copied().collect() })
     }
 
     /// From the start and end along each axis. An end before its start makes it empty.

@@ -1,136 +1,358 @@
-//! Rank 0's side of a file: it hands out addresses, and has HDF5 index the chunks in the background.
+//! Rank 0's side of a file. It hands out addresses at once, and queues all work on the metadata
+//! for a thread of its own, so that neither indexing nor committing holds up the ranks.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::hdf5::{Hdf5Dataset, Hdf5File, Medium};
-use super::output::Output;
-use super::{ChunkList, Extent, Io, Mode};
+use serde::{Deserialize, Serialize};
+
+use super::hdf5::Medium;
+use super::index::Index;
+use super::{Checkpoint, ChunkList, Extent, FileOptions, Io, Names, Resume, Steps};
 use crate::attribute::Attribute;
-use crate::codec::encode_fill;
-use crate::definition::Definition;
-use crate::error::{Error, Result};
+use crate::codec::{Budget, encode_fill};
+use crate::definition::{Definition, Kind};
+use crate::error::Result;
+use crate::report::Seconds;
+use crate::signals::HeldBack;
 use crate::worker::{Outcome, Worker, lock};
 
+/// Ranges are aligned to stripes when they average this many, so that the gaps stay small.
+const STRIPES_WORTH_ALIGNING: u64 = 8;
+
 pub(crate) struct Catalog {
-    // Fields are dropped in order: the indexer ends before the file closes, and then it is deleted.
-    indexer: Worker,
+    // Fields are dropped in order: the thread ends before the file closes.
+    thread: Worker,
+    index: Arc<Mutex<Index>>,
+    medium: Arc<Medium>,
+    outcome: Outcome,
+    progress: Arc<Progress>,
+    names: Names,
+    /// Those that this job has defined.
+    defined: BTreeSet<String>,
+    /// Those that grow with the steps, until this job defines them or begins a step.
+    unclaimed: BTreeSet<String>,
     datasets: Vec<Entry>,
-    file: Hdf5File,
-    output: Output,
     io: Io,
-    indexed: Outcome,
-    index_time: Arc<Mutex<Duration>>,
+    stripe: Option<u64>,
+    size_before: u64,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// The last checkpoint whose bytes all ranks have written.
+    written: AtomicU64,
+    /// The last that is committed, and the file's size then.
+    committed: Mutex<(Checkpoint, u64)>,
+    seconds: Mutex<Seconds>,
 }
 
 struct Entry {
     definition: Definition,
-    handle: Arc<Hdf5Dataset>,
-    /// By chunk number. HDF5 could be asked instead, but only once the indexer has caught up, and
-    /// it finds a chunk's address by walking the whole index.
+    /// The chunks that can still be written again, by number. HDF5 could be asked instead, but only
+    /// once its thread has caught up, and it finds a chunk's address by walking the whole index.
     stored: HashMap<u64, Extent>,
+    /// The number and the bytes of the others that this job has stored.
+    finished: (u64, u64),
+    rows: u64,
+}
+
+/// What all ranks need to know of a file that rank 0 has opened.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Opened {
+    path: Vec<u8>,
+    lock: Option<Vec<u8>>,
+    pub steps: Steps,
+}
+
+impl Opened {
+    fn to_path(bytes: &[u8]) -> PathBuf {
+        <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+    }
+
+    pub fn path(&self) -> PathBuf {
+        Self::to_path(&self.path)
+    }
+
+    pub fn lock(&self) -> Option<PathBuf> {
+        self.lock.as_deref().map(Self::to_path)
+    }
+}
+
+impl Entry {
+    /// Forgets the chunks that no later step can touch.
+    fn end_step(&mut self) {
+        let grid = &self.definition.grid;
+        let first_kept = match self.definition.kind {
+            Kind::Fixed => return,
+            Kind::Steps => u64::MAX,
+            Kind::Particles => self.rows / grid.chunk[0] * grid.counts[1..].iter().product::<u64>(),
+        };
+        for (_, extent) in self.stored.extract_if(|&number, _| number < first_kept) {
+            self.finished = (self.finished.0 + 1, self.finished.1 + u64::from(extent.size));
+        }
+    }
+
+    /// Takes over what the file has of a dataset.
+    fn load(index: &mut Index, wanted: &Definition, budget: Budget) -> Result<Self> {
+        let dataset = index.reopen(&wanted.name)?;
+        let definition = wanted.continuing(&dataset.describe(wanted.dtype)?, budget)?;
+        let rows = if definition.kind == Kind::Particles { dataset.length() } else { 0 };
+        let mut entry = Self { definition, stored: HashMap::new(), finished: (0, 0), rows };
+        let grid = entry.definition.grid;
+        if entry.definition.is_chunked() && entry.definition.kind != Kind::Steps {
+            dataset.visit_chunks(|origin, extent| {
+                if origin[0] + grid.chunk[0] > rows {
+                    entry.stored.insert(grid.number_at(origin), extent);
+                }
+            })?;
+        }
+        Ok(entry)
+    }
 }
 
 impl Catalog {
-    pub fn create(path: &Path, mode: Mode, io: Io) -> Result<Self> {
-        let (output, file) = Output::create(path, mode)?;
-        Ok(Self {
-            indexer: Worker::start("gpuwrite-index")?,
+    pub(super) fn open(path: &Path, options: &FileOptions) -> Result<(Self, Opened)> {
+        let _limit = HeldBack::file_size_signal();
+        let (index, names, stripe) = Index::open(path, options)?;
+        let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
+        let opened = Opened {
+            path: bytes(index.output.path()),
+            lock: index.output.lock_path().map(bytes),
+            steps: index.summary()?,
+        };
+        let size_before = if index.output.is_seen() { index.medium.space.end() } else { 0 };
+        let committed = Mutex::new((Checkpoint { number: 0, steps: index.steps }, size_before));
+        let catalog = Self {
+            thread: Worker::start("gpuwrite-index")?,
+            medium: index.medium.clone(),
+            unclaimed: index.open_datasets().cloned().collect(),
+            index: Arc::new(Mutex::new(index)),
+            outcome: Outcome::default(),
+            progress: Arc::new(Progress { committed, ..Progress::default() }),
+            names,
+            defined: BTreeSet::new(),
             datasets: Vec::new(),
-            file: Hdf5File::create(Medium::new(file))?,
-            output,
-            io,
-            indexed: Outcome::default(),
-            index_time: Arc::default(),
-        })
+            io: options.io,
+            stripe,
+            size_before,
+        };
+        Ok((catalog, opened))
     }
 
-    /// Where the other ranks find the file while it is written.
-    pub fn path(&self) -> &Path {
-        self.output.path()
+    /// Fails if any work that was queued has.
+    pub(super) fn check(&self) -> Result<()> {
+        self.outcome.check()
     }
 
-    pub fn add_dataset(&mut self, definition: &Definition) -> Result<()> {
-        let handle = Arc::new(self.file.create_dataset(definition)?);
-        self.datasets.push(Entry { definition: definition.clone(), handle, stored: HashMap::new() });
+    fn later(&self, job: impl FnOnce(&mut Index) -> Result<()> + Send + 'static) {
+        let (index, progress) = (self.index.clone(), self.progress.clone());
+        self.thread.submit(&self.outcome, move || {
+            let (started, index) = (Instant::now(), &mut *lock(&index));
+            let outcome = job(index);
+            lock(&progress.seconds).index += started.elapsed().as_secs_f64();
+            index.medium.check().and(outcome)
+        });
+    }
+
+    fn now<T>(&self, job: impl FnOnce(&mut Index) -> Result<T>) -> Result<T> {
+        self.thread.wait();
+        self.check()?;
+        let _limit = HeldBack::file_size_signal();
+        let outcome = job(&mut lock(&self.index));
+        self.medium.check().and(outcome)
+    }
+
+    /// Whether an earlier job left a dataset of this name that this one has not defined.
+    pub fn inherits(&self, name: &str) -> bool {
+        self.size_before > 0 && self.names.has_dataset(name) && !self.defined.contains(name)
+    }
+
+    /// Adds a dataset, or finds it. Returns what it is, and if it was there, its rows of particles.
+    pub fn define(&mut self, wanted: Definition, budget: Budget) -> Result<(Definition, Option<u64>)> {
+        let exists = self.inherits(&wanted.name);
+        let entry = if exists {
+            self.now(|index| Entry::load(index, &wanted, budget))?
+        } else {
+            self.names.add_definition(&wanted)?;
+            let definition = wanted.clone();
+            self.later(move |index| index.define(&definition));
+            Entry { definition: wanted, stored: HashMap::new(), finished: (0, 0), rows: 0 }
+        };
+        let found = (entry.definition.clone(), exists.then_some(entry.rows));
+        self.unclaimed.remove(&entry.definition.name);
+        self.defined.insert(entry.definition.name.clone());
+        self.datasets.push(entry);
+        Ok(found)
+    }
+
+    pub fn set_attribute(&mut self, object: String, name: String, value: Attribute) -> Result<()> {
+        self.names.add_object(&object)?;
+        self.later(move |index| index.file()?.set_attribute(&object, &name, &value));
         Ok(())
     }
 
-    pub fn set_attribute(&self, object: &str, name: &str, value: &Attribute) -> Result<()> {
-        self.file.set_attribute(object, name, value)
+    pub fn write_scalar(&self, dataset: usize, value: Vec<u8>) {
+        let name = self.datasets[dataset].definition.name.clone();
+        self.later(move |index| index.dataset(&name)?.write_last(&value));
     }
 
-    pub fn write_scalar(&self, dataset: usize, value: &[u8]) -> Result<()> {
-        self.datasets[dataset].handle.write_scalar(value)
+    /// Makes a dataset of particles `rows` long.
+    pub fn grow(&mut self, dataset: usize, rows: u64) {
+        self.datasets[dataset].rows = rows;
+        let name = self.datasets[dataset].definition.name.clone();
+        self.later(move |index| index.dataset(&name)?.set_length(rows));
     }
 
     pub fn find(&self, dataset: usize, number: u64) -> Option<Extent> {
         self.datasets[dataset].stored.get(&number).copied()
     }
 
-    /// The number of a dataset's stored chunks, and their bytes.
-    pub fn stored(&self, dataset: usize) -> (u64, u64) {
-        let stored = &self.datasets[dataset].stored;
-        (stored.len() as u64, stored.values().map(|extent| u64::from(extent.size)).sum())
+    /// For each dataset, the number of its chunks that this job has stored or found, and their bytes.
+    pub fn stored(&self) -> Vec<(u64, u64)> {
+        let add = |sum: (u64, u64), extent: &Extent| (sum.0 + 1, sum.1 + u64::from(extent.size));
+        self.datasets.iter().map(|entry| entry.stored.values().fold(entry.finished, add)).collect()
     }
 
-    /// Finds room for each rank's chunks, and queues their indexing. The ranks' ranges follow each
-    /// other from the address returned, each rounded up to `alignment`.
-    pub fn place(&mut self, dataset: usize, ranks: &[ChunkList], alignment: u64) -> Result<u64> {
-        self.indexed.check()?;
+    /// Finds room for the ranks' batches, and queues their indexing. The batches follow each other
+    /// from the address returned, each rounded up to the alignment returned, which is at least `page`.
+    pub fn place(&mut self, batches: &[ChunkList], page: u64) -> Result<(u64, u64)> {
+        let mean = batches.iter().map(ChunkList::bytes).sum::<u64>() / batches.len().max(1) as u64;
+        let stripe = self.stripe.filter(|stripe| mean / STRIPES_WORTH_ALIGNING >= *stripe);
+        let alignment = stripe.map_or(page, |stripe| stripe.next_multiple_of(page));
         let range = |chunks: &ChunkList| chunks.bytes().next_multiple_of(alignment);
-        let medium = self.file.medium();
-        let bytes = ranks.iter().map(range).sum();
-        let base = medium.reserve(bytes, alignment);
+        let bytes = batches.iter().map(range).sum();
+        let base = self.medium.space.reserve(bytes, alignment);
         if self.io == Io::MpiIo {
             // On a full disk, Open MPI's collective write may hang or report success.
-            medium.preallocate(base, bytes)?;
+            let _limit = HeldBack::file_size_signal();
+            self.medium.disk(false).preallocate(base, bytes)?;
         }
-
-        let entry = &mut self.datasets[dataset];
-        let mut placed = Vec::with_capacity(ranks.iter().map(|chunks| chunks.sizes.len()).sum());
-        let mut fill_chunk = None;
-        let mut start = base;
-        for chunks in ranks {
-            let mut address = start;
-            for (cell, &size) in chunks.cells.iter().flat_map(|cells| cells.points()).zip(&chunks.sizes) {
-                let number = entry.definition.grid.number(&cell);
-                if size > 0 {
-                    placed.push((number, Extent { address, size }));
-                    address += u64::from(size);
-                } else if entry.stored.contains_key(&number) {
-                    // HDF5 cannot delete a chunk, so one that has become all fill must be stored.
-                    let bytes = fill_chunk.get_or_insert_with(|| encode_fill(&entry.definition.format));
-                    placed.push((number, medium.append(bytes.as_ref().map_err(Error::clone)?)?));
-                }
-            }
-            start += range(chunks);
+        let mut address = base;
+        for chunks in batches {
+            self.index_batch(chunks, address)?;
+            address += range(chunks);
         }
-        entry.stored.extend(placed.iter().copied());
-
-        let (handle, grid, index_time) =
-            (entry.handle.clone(), entry.definition.grid, self.index_time.clone());
-        self.indexer.submit(&self.indexed, move || {
-            let started = Instant::now();
-            placed
-                .into_iter()
-                .try_for_each(|(number, extent)| handle.index_chunk(&grid.origin(number), extent))?;
-            *lock(&index_time) += started.elapsed();
-            Ok(())
-        });
-        Ok(base)
+        Ok((base, alignment))
     }
 
-    /// Finishes the file and gives it its name. Every rank's bytes must be in it. Returns its size,
-    /// and the time that indexing took.
-    pub fn close(self) -> Result<(u64, Duration)> {
-        drop(self.indexer);
-        drop(self.datasets);
-        self.indexed.check()?;
-        let bytes = self.file.close()?;
-        self.output.publish()?;
-        Ok((bytes, *lock(&self.index_time)))
+    fn index_batch(&mut self, chunks: &ChunkList, mut address: u64) -> Result<()> {
+        let Entry { definition, stored, .. } = &mut self.datasets[chunks.dataset];
+        let (mut placed, mut emptied) = (Vec::with_capacity(chunks.sizes.len()), Vec::new());
+        for (cell, &size) in chunks.cells.iter().flat_map(|cells| cells.points()).zip(&chunks.sizes) {
+            let number = definition.grid.number(&cell);
+            if size > 0 {
+                placed.push((number, Extent { address, size }));
+                address += u64::from(size);
+            } else if stored.contains_key(&number) {
+                emptied.push(number);
+            }
+        }
+        if !emptied.is_empty() {
+            // HDF5 cannot delete a chunk, so one that has become all fill must be stored.
+            let (bytes, _limit) = (encode_fill(&definition.format)?, HeldBack::file_size_signal());
+            for number in emptied {
+                let address = self.medium.space.reserve(bytes.len() as u64, 1);
+                self.medium.disk(false).write(address, &bytes)?;
+                placed.push((number, Extent { address, size: bytes.len() as u32 }));
+            }
+        }
+        stored.extend(placed.iter().copied());
+        let (name, grid) = (definition.name.clone(), definition.grid);
+        self.later(move |index| {
+            let dataset = index.dataset(&name)?;
+            placed
+                .into_iter()
+                .try_for_each(|(number, extent)| dataset.index_chunk(&grid.origin(number), extent))
+        });
+        Ok(())
+    }
+
+    pub fn begin_step(&mut self) -> Result<()> {
+        self.names.add_time()?;
+        for name in std::mem::take(&mut self.unclaimed) {
+            log::warn!("dataset \"{name}\" of the file has not been defined, so its new steps will be empty");
+        }
+        self.later(Index::begin_step);
+        Ok(())
+    }
+
+    /// Ends a checkpoint after `change`, which flushes HDF5.
+    fn seal(&self, number: u64, change: impl FnOnce(&mut Index) -> Result<()> + Send + 'static) {
+        self.later(move |index| {
+            change(index).map(|()| index.medium.seal(Checkpoint { number, steps: index.steps }, false))
+        });
+    }
+
+    pub(super) fn seal_step(&mut self, number: u64, time: f64) {
+        self.datasets.iter_mut().for_each(Entry::end_step);
+        self.seal(number, move |index| index.end_step(time));
+    }
+
+    pub(super) fn seal_changes(&self, number: u64) {
+        self.seal(number, Index::flush);
+    }
+
+    /// Where a step has not ended, all that has been placed must be in the file.
+    pub(super) fn seal_last(&self, number: u64, in_step: bool) {
+        self.seal(number, move |index| {
+            if in_step {
+                index.keep_steps(index.steps)?;
+            }
+            index.close()
+        });
+    }
+
+    /// Drops steps as checkpoint `number`. All before it must be committed. Returns what is left:
+    /// the steps, and each dataset's rows of particles.
+    pub(super) fn resume(&mut self, number: u64, resume: Resume) -> Result<(Steps, Vec<u64>)> {
+        let mut datasets = std::mem::take(&mut self.datasets);
+        let steps = self.now(|index| {
+            let keep = index.kept_by(resume)?;
+            index.keep_steps(keep)?;
+            index.medium.seal(Checkpoint { number, steps: keep }, true);
+            for entry in datasets.iter_mut().filter(|entry| entry.definition.kind == Kind::Particles) {
+                *entry = Entry {
+                    finished: entry.finished,
+                    ..Entry::load(index, &entry.definition, Budget(u64::MAX))?
+                };
+            }
+            index.summary()
+        });
+        self.datasets = datasets;
+        Ok((steps?, self.datasets.iter().map(|entry| entry.rows).collect()))
+    }
+
+    /// Starts to commit what is sealed, up to checkpoint `number`, whose bytes all ranks have written.
+    pub(super) fn commit(&self, number: u64) {
+        if self.progress.written.fetch_max(number, Ordering::AcqRel) >= number {
+            return;
+        }
+        let (index, progress) = (self.index.clone(), self.progress.clone());
+        self.thread.submit(&self.outcome, move || {
+            // Where commits fall behind, this takes in all that have become due meanwhile.
+            let (started, due) = (Instant::now(), progress.written.load(Ordering::Acquire));
+            if let Some(committed) = lock(&index).commit(due)? {
+                *lock(&progress.committed) = committed;
+            }
+            lock(&progress.seconds).commit += started.elapsed().as_secs_f64();
+            Ok(())
+        });
+    }
+
+    pub(super) fn wait(&self) {
+        self.thread.wait();
+    }
+
+    pub(super) fn committed(&self) -> Checkpoint {
+        lock(&self.progress.committed).0
+    }
+
+    /// The bytes that this job's commits have added to the file, and the time that its metadata took.
+    pub(super) fn totals(&self) -> (u64, Seconds) {
+        (lock(&self.progress.committed).1 - self.size_before, *lock(&self.progress.seconds))
     }
 }

@@ -2,25 +2,38 @@
 //!
 //! Chunks are placed first and indexed afterwards. Every rank writes its own bytes, at addresses
 //! that rank 0 hands out ([`PayloadWriter`]). Meanwhile rank 0 alone runs HDF5, and tells it where
-//! each chunk already is ([`Catalog`]).
+//! each chunk already is ([`Catalog`]). A *checkpoint* ends a stretch of such work. It is committed
+//! once every rank has said that its bytes up to there are in the file ([`Store`]).
 
 mod catalog;
+mod commit;
 pub(crate) mod hdf5;
+mod index;
+mod lock;
+mod names;
+mod options;
 mod output;
 mod payload;
+mod shared;
+mod space;
+mod stripes;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::catalog::Catalog;
-pub use self::output::Mode;
+pub use self::index::{Recovery, recover};
+pub(crate) use self::names::Names;
+pub use self::options::{FileOptions, Io, Mode};
 pub(crate) use self::output::check_target;
-pub use self::payload::Io;
 pub(crate) use self::payload::PayloadWriter;
+pub(crate) use self::shared::{Standing, Store, Written};
+pub(crate) use self::stripes::check as check_stripes;
 use crate::layout::Region;
 
 /// The chunks of one rank's batch, in the order of their bytes.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChunkList {
+    pub dataset: usize,
     /// Boxes of cells, each taken in C order.
     pub cells: Vec<Region>,
     /// Of each chunk; 0 for one that holds only the fill value.
@@ -33,9 +46,30 @@ impl ChunkList {
     }
 }
 
-/// Where a chunk's bytes are in the file.
+/// Where a chunk's bytes are in the file. Journals store this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub address: u64,
     pub size: u32,
+}
+
+/// A state of the file that can be committed. Those of one job are numbered from 1.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub number: u64,
+    pub steps: u64,
+}
+
+/// A file's steps.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Steps {
+    pub count: u64,
+    pub last_time: Option<f64>,
+}
+
+/// Which steps to keep.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) enum Resume {
+    AtStep(u64),
+    AfterTime(f64),
 }

@@ -1,37 +1,29 @@
-//! The output's name. A file is written under another name beside it, and renamed when whole.
+//! The output's name. A new file is written under another name beside it, and renamed at its first
+//! commit.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use rustix::fs::FlockOperation;
 use tempfile::TempPath;
 
+use super::lock::Lock;
+use super::{FileOptions, Mode, stripes};
 use crate::error::{Error, ErrorKind, Result};
 
-/// What to do when the output exists.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Mode {
-    /// Refuse.
-    #[default]
-    Create,
-    /// Replace it, once the new file is whole.
-    Overwrite,
-}
-
-/// A file that is not yet under its name. Dropping it deletes it.
 pub(super) struct Output {
-    temporary: TempPath,
+    /// Until the file has its name. Dropping it deletes the file, which must be before the lock goes.
+    temporary: Option<TempPath>,
     target: PathBuf,
-    mode: Mode,
+    replaces: bool,
+    lock: Option<Lock>,
 }
 
 fn exists() -> Error {
     Error::new(
         ErrorKind::Exists,
-        "the file exists; set mode = \"overwrite\" to replace it, or choose another path",
+        "the file exists; set mode = \"overwrite\" to replace it or \"append\" to continue it, or choose another path",
     )
 }
 
@@ -55,48 +47,112 @@ pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
     }
 }
 
+/// A name beside `target`: short enough for any file system, and without the colon that MPI-IO
+/// takes for the end of a prefix.
+fn beside(target: &Path, suffix: &str) -> PathBuf {
+    let bytes = target.file_name().unwrap_or_default().as_encoded_bytes();
+    let mut name = String::from_utf8_lossy(bytes).replace(':', "_");
+    if name.len() > 200 || name.as_bytes() != bytes {
+        name = format!("{}-{:08x}", name.chars().take(48).collect::<String>(), libdeflater::crc32(bytes));
+    }
+    target.with_file_name(format!("{name}.gpuwrite-{suffix}"))
+}
+
 impl Output {
-    pub fn create(path: &Path, mode: Mode) -> Result<(Self, File)> {
-        let target = check_target(path, mode)?;
-        // Short enough for any file system, and without the colon that MPI-IO takes for a prefix.
-        let name = target.file_name().unwrap_or_default().to_string_lossy().replace(':', "_");
-        let prefix = format!("{}.", name.chars().take(48).collect::<String>());
-        let (file, temporary) = tempfile::Builder::new()
-            .prefix(&prefix)
-            .suffix(".partial")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(target.parent().unwrap_or(&target))
-            .map_err(|error| Error::io("create the file", error))?
-            .into_parts();
-        Ok((Self { temporary, target, mode }, file))
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.temporary
-    }
-
-    pub fn publish(self) -> Result<()> {
-        if let Ok(old) = fs::metadata(&self.target) {
-            // Replacing a private file must not make its name readable by all.
-            let _ = fs::set_permissions(&self.temporary, old.permissions());
+    /// Takes the name for this job, and removes any unfinished file that a dead one has left.
+    pub fn claim(path: &Path, mode: Mode) -> Result<Self> {
+        let target = check_target(path, if mode == Mode::Create { Mode::Overwrite } else { mode })?;
+        let lock = Lock::take(beside(&target, "lock"))?;
+        check_target(path, mode)?;
+        if lock.is_some() {
+            let _ = fs::remove_file(beside(&target, "partial"));
         }
-        let renamed = match self.mode {
-            Mode::Overwrite => self.temporary.persist(&self.target),
-            Mode::Create => self.temporary.persist_noclobber(&self.target).or_else(|refused| {
+        Ok(Self { temporary: None, target, replaces: mode == Mode::Overwrite, lock })
+    }
+
+    /// Opens the file that has the name, if there is one that is not empty.
+    pub fn open_existing(&mut self) -> Result<Option<File>> {
+        let file = match File::options().read(true).write(true).open(&self.target) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.map_err(|error| Error::io("open the file", error))?,
+        };
+        keep_other_writers_out(&file)?;
+        self.replaces = file.metadata().is_ok_and(|found| found.len() == 0);
+        Ok((!self.replaces).then_some(file))
+    }
+
+    pub fn create(&mut self, options: &FileOptions) -> Result<File> {
+        let is_alone = self.lock.is_some();
+        let suffix = if is_alone { "partial".into() } else { format!("partial-{:08x}", fastrand::u32(..)) };
+        let path = beside(&self.target, &suffix);
+        let is_striped = stripes::create(&path, options);
+        let opened = File::options().read(true).write(true).create_new(!is_striped).open(&path);
+        let file = opened.map_err(|error| Error::io("create the file", error))?;
+        self.temporary =
+            Some(TempPath::try_from_path(path).map_err(|error| Error::io("use this path", error))?);
+        if let Ok(old) = fs::metadata(&self.target) {
+            // What replaces a private file must not be readable by all. Every rank still has to open it.
+            let mode = std::os::unix::fs::PermissionsExt::mode(&old.permissions()) | 0o600;
+            let _ = file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
+        }
+        keep_other_writers_out(&file).map(|()| file)
+    }
+
+    /// Where the file is now.
+    pub fn path(&self) -> &Path {
+        self.temporary.as_deref().unwrap_or(&self.target)
+    }
+
+    pub fn lock_path(&self) -> Option<&Path> {
+        self.lock.as_ref().map(Lock::path)
+    }
+
+    /// Whether readers can find the file.
+    pub fn is_seen(&self) -> bool {
+        self.temporary.is_none()
+    }
+
+    /// Gives the file its name, unless it has it.
+    pub fn publish(&mut self, sync: bool) -> Result<()> {
+        let Some(temporary) = self.temporary.take() else { return Ok(()) };
+        let renamed = match self.replaces {
+            true => temporary.persist(&self.target),
+            false => temporary.persist_noclobber(&self.target).or_else(|refused| {
                 // Some file systems can neither link nor rename without replacing.
                 if self.target.exists() { Err(refused) } else { refused.path.persist(&self.target) }
             }),
         };
         renamed.map_err(|refused| match refused.error.kind() {
             io::ErrorKind::AlreadyExists => exists(),
-            _ => Error::io("give the finished file its name", refused.error),
-        })
+            _ => Error::io("give the file its name", refused.error),
+        })?;
+        let directory =
+            self.target.parent().filter(|_| sync).and_then(|directory| File::open(directory).ok());
+        match directory.map_or(Ok(()), |directory| directory.sync_all()) {
+            // Some file systems have no such thing.
+            Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOTSUP)) => {
+                Err(Error::io("sync the file's directory", error))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
-/// Closes a file and reports what that finds: NFS and Lustre may tell of a full disk only now.
-pub(super) fn close(file: File) -> Result<()> {
+/// Takes the lock that HDF5 takes for reading, which lets its readers in and keeps its writers out.
+fn keep_other_writers_out(file: &File) -> Result<()> {
+    match rustix::fs::flock(file, FlockOperation::NonBlockingLockShared) {
+        Err(rustix::io::Errno::WOULDBLOCK) => {
+            Err(Error::new(ErrorKind::Busy, "another program has the file open for writing; close it there"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Closes a descriptor of `file` and reports what that finds: NFS and Lustre may tell of a full
+/// disk only now.
+pub(super) fn check_close(file: &File) -> Result<()> {
+    let failed = |error| Error::io("close the file", error);
+    let copy = std::os::fd::IntoRawFd::into_raw_fd(file.try_clone().map_err(failed)?);
     // SAFETY: the descriptor is ours, and is not used again.
-    unsafe { rustix::io::try_close(std::os::fd::IntoRawFd::into_raw_fd(file)) }
-        .map_err(|error| Error::io("close the file", error))
+    if unsafe { libc::close(copy) } == 0 { Ok(()) } else { Err(failed(io::Error::last_os_error())) }
 }

@@ -3,32 +3,31 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Extent, output};
+use super::lock::Lock;
+use super::{Extent, FileOptions, Io, output};
 use crate::codec::Payload;
 use crate::error::{Error, Result};
 use crate::group::{CollectiveFile, Group};
+use crate::report::Seconds;
+use crate::signals::HeldBack;
 use crate::worker::{Outcome, Worker, lock};
 
-/// How ranks write their chunks. The file is the same either way.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub enum Io {
-    /// Each by itself with `pwrite`, on a background thread.
-    #[default]
-    Pwrite,
-    /// Together, with collective MPI-IO, before the call that writes returns.
-    MpiIo,
-}
+/// When checkpoints queue up, one sync serves many, but none waits longer than this for it.
+const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct WriteTimes {
-    pub transfer: Duration,
-    pub write: Duration,
+/// What the background thread needs. The lock lasts for as long as anything can still be written.
+struct Shared {
+    file: File,
+    _lock: Option<Lock>,
+    seconds: Mutex<Seconds>,
+    /// The numbers of the last checkpoint that is queued, and of the last whose bytes are safe.
+    queued: AtomicU64,
+    written: AtomicU64,
+    last_sync: Mutex<Instant>,
 }
 
 /// Bytes with their place in the file.
@@ -38,11 +37,7 @@ struct Placed {
 }
 
 impl Placed {
-    fn write(
-        &self,
-        times: &Mutex<WriteTimes>,
-        mut write_at: impl FnMut(u64, &[u8]) -> Result<()>,
-    ) -> Result<()> {
+    fn write(&self, shared: &Shared, mut write_at: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
         let (mut address, mut writing) = (self.address, Duration::ZERO);
         let transfer = self.payload.drain(&mut |bytes| {
             let started = Instant::now();
@@ -51,45 +46,68 @@ impl Placed {
             writing += started.elapsed();
             Ok(())
         })?;
-        let mut times = lock(times);
-        times.transfer += transfer;
-        times.write += writing;
+        let mut seconds = lock(&shared.seconds);
+        seconds.transfer += transfer.as_secs_f64();
+        seconds.write += writing.as_secs_f64();
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn sync(&self) -> Result<()> {
+        let started = Instant::now();
+        self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
+        lock(&self.seconds).sync += started.elapsed().as_secs_f64();
+        *lock(&self.last_sync) = Instant::now();
         Ok(())
     }
 }
 
 /// A failure to write is kept, and every later `check` returns it.
 pub(crate) struct PayloadWriter {
-    file: Arc<File>,
+    shared: Arc<Shared>,
     background: Arc<Worker>,
     collective: Option<Box<dyn CollectiveFile>>,
     /// For the next collective write, with the number of calls that the busiest rank needs.
-    waiting: Option<(Placed, u64)>,
+    waiting: (Vec<Placed>, u64),
+    sync: bool,
     outcome: Outcome,
-    times: Arc<Mutex<WriteTimes>>,
 }
 
 impl PayloadWriter {
     /// Collective.
-    pub fn open(group: &dyn Group, path: &Path, io: Io, background: Arc<Worker>) -> Result<Self> {
+    pub(super) fn open(
+        group: &dyn Group,
+        path: &Path,
+        job_lock: Option<Lock>,
+        options: &FileOptions,
+        background: Arc<Worker>,
+    ) -> Result<Self> {
         let file = File::options().read(true).write(true).open(path).map_err(|error| {
             Error::io(
-                "open the file that rank 0 made",
+                "open the file that rank 0 has opened",
                 format!("{error}; it must be on a file system that all ranks share"),
             )
         });
-        let file = Arc::new(group.agree("opening the file", file)?);
-        let collective = match io {
+        let shared = Shared {
+            file: group.agree("opening the file", file)?,
+            _lock: job_lock,
+            seconds: Mutex::default(),
+            queued: AtomicU64::new(0),
+            written: AtomicU64::new(0),
+            last_sync: Mutex::new(Instant::now()),
+        };
+        let collective = match options.io {
             Io::Pwrite => None,
             Io::MpiIo => Some(group.agree("opening the file", group.open_collective(path))?),
         };
         Ok(Self {
-            file,
+            shared: Arc::new(shared),
             background,
             collective,
-            waiting: None,
+            waiting: (Vec::new(), 0),
+            sync: options.sync,
             outcome: Outcome::default(),
-            times: Arc::default(),
         })
     }
 
@@ -97,65 +115,116 @@ impl PayloadWriter {
         self.outcome.check()
     }
 
-    /// Takes bytes to write at `address`. All ranks call this together, with the same `calls`: the
-    /// most pieces that any rank's payload drains in.
-    pub fn submit(&mut self, payload: Box<dyn Payload>, address: u64, calls: u64) {
-        let mut placed = Placed { payload, address };
+    /// Takes bytes to write, each at its address. All ranks call this together, with the same
+    /// `calls`: the most pieces that any rank's payloads drain in.
+    pub fn submit(&mut self, payloads: Vec<(Box<dyn Payload>, u64)>, calls: u64) {
+        let all = payloads.into_iter().map(|(payload, address)| Placed { payload, address });
         if self.collective.is_some() {
             self.write_waiting();
-            self.waiting = Some((placed, calls));
+            self.waiting = (all.collect(), calls);
             return;
         }
-        placed.payload.hand_to_background();
-        let (file, times) = (self.file.clone(), self.times.clone());
-        self.background.submit(&self.outcome, move || {
-            placed.write(&times, |address, bytes| {
-                file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))
-            })
-        });
+        for mut placed in all {
+            placed.payload.hand_to_background();
+            let shared = self.shared.clone();
+            self.background.submit(&self.outcome, move || {
+                placed.write(&shared, |address, bytes| {
+                    shared.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))
+                })
+            });
+        }
     }
 
     /// Does the collective write that `submit` has put off, so that the next batch could start.
+    /// All ranks call this together.
     pub fn write_waiting(&mut self) {
-        let (Some(file), Some((placed, mut calls))) = (&mut self.collective, self.waiting.take()) else {
+        let (Some(file), (all, mut calls)) = (&mut self.collective, std::mem::take(&mut self.waiting)) else {
             return;
         };
-        self.outcome.record(placed.write(&self.times, |address, bytes| {
-            calls -= 1;
-            file.write_at(address, bytes)
+        let _limit = HeldBack::file_size_signal();
+        self.outcome.record(all.iter().try_for_each(|placed| {
+            placed.write(&self.shared, |address, bytes| {
+                calls -= 1;
+                file.write_at(address, bytes)
+            })
         }));
         // A rank that has finished, or failed, still takes part.
         for _ in 0..calls {
-            self.outcome.record(file.write_at(placed.address, &[]));
+            self.outcome.record(file.write_at(0, &[]));
         }
     }
 
-    /// Returns when this rank's bytes are in the file. All ranks call this together.
-    pub fn flush(&mut self) -> Result<()> {
+    /// From now on every checkpoint syncs, so that rank 0 can read what other machines wrote.
+    pub fn insist_on_sync(&mut self) {
+        self.sync = true;
+    }
+
+    /// Notes in the background when all that has been submitted is safe. All ranks call this together.
+    pub(super) fn mark(&mut self, number: u64, is_last: bool) {
+        self.write_waiting();
+        if is_last {
+            self.close_collective();
+        }
+        let (shared, sync) = (self.shared.clone(), self.sync);
+        shared.queued.store(number, Ordering::Relaxed);
+        self.background.submit(&self.outcome, move || {
+            let is_overtaken = shared.queued.load(Ordering::Relaxed) > number;
+            if sync && is_overtaken && lock(&shared.last_sync).elapsed() < LONGEST_UNSYNCED {
+                return Ok(());
+            }
+            if sync {
+                shared.sync()?;
+            }
+            if is_last {
+                output::check_close(&shared.file)?;
+            }
+            shared.written.store(number, Ordering::Release);
+            Ok(())
+        });
+    }
+
+    /// The number of the last checkpoint whose bytes from this rank are safe.
+    pub(super) fn written(&self) -> u64 {
+        self.shared.written.load(Ordering::Acquire)
+    }
+
+    /// Returns when this rank's bytes are in the file, or have failed. All ranks call this together.
+    pub(super) fn wait(&mut self) {
         self.write_waiting();
         self.background.wait();
+    }
+
+    /// Returns when other ranks can read this one's bytes. All ranks call this together.
+    pub fn publish(&mut self, to_other_machines: bool) -> Result<()> {
+        self.wait();
+        if to_other_machines {
+            self.outcome.record(self.shared.sync());
+        }
         self.check()
     }
 
-    /// Sends this rank's flushed bytes on from its machine's cache, so that others can read them.
-    pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().map_err(|error| Error::io("write", error))
-    }
-
-    /// Reads a chunk that some rank has flushed.
+    /// Reads a chunk that some rank has published.
     pub fn read(&self, extent: Extent) -> Result<Vec<u8>> {
         let mut bytes = vec![0; extent.size as usize];
-        self.file
-            .read_exact_at(&mut bytes, extent.address)
+        (self.shared.file.read_exact_at(&mut bytes, extent.address))
             .map_err(|error| Error::io("read a chunk back", error))?;
         Ok(bytes)
     }
 
-    /// Collective.
-    pub fn close(mut self) -> Result<WriteTimes> {
-        let flushed = self.flush();
-        let closed = self.collective.take().map_or(Ok(()), CollectiveFile::close);
-        flushed.and(closed).and(Arc::into_inner(self.file).map_or(Ok(()), output::close))?;
-        Ok(*lock(&self.times))
+    /// All ranks call this together.
+    pub(super) fn close_collective(&mut self) {
+        self.waiting = Default::default();
+        self.outcome.record(self.collective.take().map_or(Ok(()), CollectiveFile::close));
+    }
+
+    pub(super) fn seconds(&self) -> Seconds {
+        *lock(&self.shared.seconds)
+    }
+}
+
+/// What is still queued for a file that is given up is not written.
+impl Drop for PayloadWriter {
+    fn drop(&mut self) {
+        self.outcome.record(Err(Error::internal("the file is closed")));
     }
 }

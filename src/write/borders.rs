@@ -19,7 +19,8 @@ impl Write<'_> {
             let received = self.fetch_pieces(chunks, held)?;
             let stored = self.read_stored(chunks)?;
             let batch = stored.as_ref().map(|stored| self.border_batch(chunks, held, &received, stored));
-            if !self.round(batch.map_err(Error::clone), batches.peek().is_some())? {
+            let queued = batch.map_err(Error::clone).and_then(|batch| self.queue(batch));
+            if !self.end_round(queued, batches.peek().is_some())? {
                 return Ok(());
             }
         }
@@ -71,25 +72,25 @@ impl Write<'_> {
     /// Collective. The present elements of each chunk that is stored and is not wholly rewritten.
     /// The outer error is every rank's, the inner only this one's.
     fn read_stored(&mut self, chunks: &[BorderChunk]) -> Result<Result<Vec<Option<Vec<u8>>>>> {
-        if !self.was_written {
+        if !self.target.was_written {
             return Ok(Ok(vec![None; chunks.len()]));
         }
         let group = &self.engine.group;
         let partial: Vec<Option<u64>> =
             chunks.iter().map(|chunk| (!chunk.is_complete()).then_some(chunk.number)).collect();
         let extents: Vec<Vec<Option<_>>> = group.decide(DOING, Ok(partial), |ranks| {
-            let catalog = self.target.on_root()?;
+            let catalog = self.pipeline.store.on_root()?;
             Ok(ranks
                 .iter()
-                .map(|numbers| numbers.iter().map(|&number| catalog.find(self.index, number?)).collect())
+                .map(|numbers| {
+                    numbers.iter().map(|&number| catalog.find(self.target.index, number?)).collect()
+                })
                 .collect())
         })?;
         if extents.iter().flatten().any(Option::is_some) {
-            let (payload, shared) = (&mut self.target.payload, self.engine.node.spans_machines());
-            group
-                .agree(DOING, payload.flush().and_then(|()| if shared { payload.sync() } else { Ok(()) }))?;
+            group.agree(DOING, self.pipeline.store.payload.publish(self.engine.node.spans_machines()))?;
         }
-        let read = |extent| decode(&self.definition.format, self.target.payload.read(extent)?);
+        let read = |extent| decode(&self.target.definition.format, self.pipeline.store.payload.read(extent)?);
         Ok(extents[group.rank()].iter().map(|extent| extent.map(read).transpose()).collect())
     }
 
@@ -100,7 +101,7 @@ impl Write<'_> {
         received: &'a [Vec<u8>],
         stored: &'a [Option<Vec<u8>>],
     ) -> Batch<'a> {
-        let (format, rank) = (&self.definition.format, self.engine.group.rank());
+        let (format, rank) = (&self.target.definition.format, self.engine.group.rank());
         let mut unread: Vec<&[u8]> = received.iter().map(Vec::as_slice).collect();
         let mut view_of = |piece: &Piece| {
             if piece.rank == rank {

@@ -1,47 +1,44 @@
 //! The one write pipeline.
 //!
 //! The ranks tell each other their blocks, and each works out which chunks it owns. Then they go
-//! through rounds together: each encodes a batch, rank 0 finds room for all, and each writes its
-//! bytes while it encodes the next. So memory depends on the batch, not on the array.
+//! through rounds together: each queues as many batches as its budget holds, rank 0 finds room for
+//! all, and each writes its bytes while it encodes the next. So memory depends on the budget, not on
+//! the array. A stream-ordered write leaves its last round queued, for a later call to place.
 
 mod borders;
+mod particles;
+mod pipeline;
 
-use std::time::Instant;
-
-use serde::{Deserialize, Serialize};
-
+pub(crate) use self::particles::Rows;
+use self::pipeline::Batch;
+pub(crate) use self::pipeline::Pipeline;
 use crate::block::Block;
-use crate::codec::{Encoded, Source};
+use crate::codec::{Codec, Source};
 use crate::context::Engine;
-use crate::definition::Definition;
+use crate::definition::{Definition, Kind};
 use crate::error::{Error, Result};
-use crate::layout::{Plan, Region};
-use crate::report::Seconds;
-use crate::store::{Catalog, ChunkList, PayloadWriter};
+use crate::layout::{Grid, Plan, Region};
 use crate::view::View;
 
-/// The file, as a write needs it.
-pub(crate) struct Target {
-    pub payload: PayloadWriter,
-    /// On rank 0 only.
-    pub catalog: Option<Catalog>,
-    pub seconds: Seconds,
-}
+const DOING: &str = "writing";
 
-impl Target {
-    pub fn on_root(&mut self) -> Result<&mut Catalog> {
-        self.catalog.as_mut().ok_or_else(|| Error::internal("only rank 0 has the catalog"))
-    }
+/// A dataset, as every rank keeps it between writes.
+pub(crate) struct Target {
+    pub index: usize,
+    pub definition: Definition,
+    /// Whether a write may find stored chunks.
+    pub was_written: bool,
+    /// Of particles.
+    pub rows: Rows,
 }
 
 /// One collective write to one dataset.
 pub(crate) struct Write<'w> {
     pub engine: &'w mut Engine,
+    pub pipeline: &'w mut Pipeline,
     pub target: &'w mut Target,
-    pub index: usize,
-    pub definition: &'w Definition,
-    /// Whether the dataset may have stored chunks already.
-    pub was_written: bool,
+    /// Whether it must wait for its kernels, or only make the blocks' streams wait.
+    pub blocking: bool,
 }
 
 /// A block that has been checked: where it goes, and where it is.
@@ -52,125 +49,117 @@ fn part_of<'a>((region, view): &Held<'a>, part: &Region) -> View<'a> {
     view.part(&part.relative_to(&region.start))
 }
 
-/// What a rank encodes in one round.
-#[derive(Default)]
-struct Batch<'a> {
-    /// The box of cells that each source gives.
-    cells: Vec<Region>,
-    sources: Vec<Source<'a>>,
-}
-
-/// Rank 0's answer to a round.
-#[derive(Serialize, Deserialize)]
-struct Placement {
-    base: u64,
-    /// The most bytes that any rank has.
-    largest: u64,
-    /// Whether any rank has another batch.
-    more: bool,
-}
-
 impl Write<'_> {
-    pub fn run(mut self, doing: &str, blocks: &[Block<'_>]) -> Result<()> {
-        let group = &self.engine.group;
+    pub fn run(mut self, blocks: &[Block<'_>]) -> Result<()> {
+        let (index, definition) = (self.target.index, &self.target.definition);
         let held: Result<Vec<Held<'_>>> =
-            blocks.iter().map(|block| block.resolve(self.definition, self.engine.processor.gpu())).collect();
+            blocks.iter().map(|block| block.resolve(definition, self.engine.processor.gpu())).collect();
         let regions =
             held.as_ref().map(|held| held.iter().map(|block| block.0).collect()).map_err(Error::clone);
-        let all: Vec<Vec<Region>> =
-            group.decide(doing, regions.map(|regions| (self.index, regions)), |ranks| {
-                if let Some(rank) = ranks.iter().position(|rank| rank.0 != self.index) {
-                    return Err(Error::disagreement(format!(
-                        "rank {rank} is writing another dataset; all must write the same"
-                    )));
-                }
-                Ok(ranks.into_iter().map(|rank| rank.1).collect())
-            })?;
-        let held = held?;
-        let plan = group.agree(doing, Plan::new(&self.definition.grid, &all, group.rank()))?;
+        let mine = regions.map(|regions| ((index, self.blocking), regions));
+        let all: Vec<Vec<Region>> = self.engine.group.decide(DOING, mine, |ranks| {
+            if let Some(rank) = ranks.iter().position(|rank| rank.0 != ranks[0].0) {
+                return Err(Error::disagreement(format!(
+                    "rank {rank} is writing another dataset than rank 0, or with another call; all must do the same"
+                )));
+            }
+            Ok(ranks.into_iter().map(|rank| rank.1).collect())
+        })?;
 
-        if self.definition.grid.ndim() == 0 {
-            return self.write_scalar(&held);
+        match definition.kind {
+            Kind::Particles => self.write_particles(held?, all)?,
+            _ => self.write_regions(definition.grid, &held?, &all)?,
         }
-        self.write_whole_chunks(&plan, &held)?;
+        self.target.was_written = true;
+        if self.blocking {
+            return self.pipeline.settle(self.engine);
+        }
+        let gpu = self.engine.processor.gpu();
+        let released = gpu.map_or(Ok(()), |gpu| blocks.iter().try_for_each(|block| block.release(gpu)));
+        self.engine.group.agree(DOING, released)
+    }
+
+    /// `all` has every rank's regions, and `held` this one's.
+    fn write_regions(&mut self, grid: Grid, held: &[Held<'_>], all: &[Vec<Region>]) -> Result<()> {
+        let group = &self.engine.group;
+        let plan = group.agree(DOING, Plan::new(&grid, all, group.rank()))?;
+        if grid.ndim() == 0 {
+            return self.write_scalar(held);
+        }
+        // Rank 0 must hear of a chunk's versions in their order.
+        if self.pipeline.unplaced.contains(&self.target.index) {
+            self.pipeline.settle(self.engine)?;
+        }
+        // It copies an uncompressed chunk that is written again, so it has to be able to read it.
+        let may_be_copied = self.target.was_written && self.target.definition.format.codec == Codec::None;
+        if may_be_copied && self.engine.node.spans_machines() {
+            self.pipeline.store.payload.insist_on_sync();
+        }
+        self.write_whole_chunks(grid, &plan, held)?;
         if plan.any_borders {
-            self.write_border_chunks(&plan.borders, &held)?;
+            self.write_border_chunks(&plan.borders, held)?;
         }
-        self.target.payload.write_waiting();
         Ok(())
     }
 
-    /// A scalar lives in its dataset's header, so it is rank 0's to write.
+    /// A scalar has no chunk, so it is rank 0's to write.
     fn write_scalar(&mut self, held: &[Held<'_>]) -> Result<()> {
         let views: Vec<View<'_>> = held.iter().map(|block| block.1).collect();
         let mut value = Vec::new();
         let mine = self.engine.encoder.download(&views, &mut value).map(|()| value);
         self.engine.group.decide("writing a scalar", mine, |values| {
-            match values.iter().find(|value| !value.is_empty()) {
-                Some(value) => self.target.on_root()?.write_scalar(self.index, value),
-                None => Ok(()),
+            if let Some(value) = values.into_iter().find(|value| !value.is_empty()) {
+                self.pipeline.store.on_root()?.write_scalar(self.target.index, value);
             }
+            Ok(())
         })
     }
 
     fn batch_chunks(&self) -> usize {
-        self.engine.budget.batch_chunks(&self.definition.format, self.engine.group.size())
+        self.engine.budget.batch_chunks(&self.target.definition.format, self.engine.group.size())
     }
 
-    fn write_whole_chunks(&mut self, plan: &Plan, held: &[Held<'_>]) -> Result<()> {
-        let grid = self.definition.grid;
-        let mut batches = plan.whole_chunks(self.batch_chunks() as u64).into_iter();
+    fn write_whole_chunks(&mut self, grid: Grid, plan: &Plan, held: &[Held<'_>]) -> Result<()> {
+        let batch_of = |boxes: Vec<(usize, Region)>| {
+            let source =
+                |(block, cells)| (cells, Source::Direct(part_of(&held[block], &grid.elements_in(&cells))));
+            let (cells, sources) = boxes.into_iter().map(source).unzip();
+            Batch { cells, sources }
+        };
+        let mut batches = plan.whole_chunks(self.batch_chunks() as u64).into_iter().map(batch_of).peekable();
         loop {
-            let boxes = batches.next().unwrap_or_default().into_iter();
-            let (cells, sources) = boxes
-                .map(|(block, cells)| {
-                    (cells, Source::Direct(part_of(&held[block], &grid.elements_in(&cells))))
-                })
-                .unzip();
-            if !self.round(Ok(Batch { cells, sources }), batches.len() > 0)? {
+            let mut queued = Ok(());
+            while queued.is_ok()
+                && let Some(batch) =
+                    batches.next_if(|next| self.pipeline.is_idle() || self.has_room(next.chunks()))
+            {
+                queued = self.queue(batch);
+            }
+            if !self.end_round(queued, batches.peek().is_some())? {
                 return Ok(());
             }
         }
     }
 
-    /// Encodes a batch, places it and starts to write it. Returns whether any rank has `more`.
-    fn round(&mut self, batch: Result<Batch<'_>>, more: bool) -> Result<bool> {
-        let (cells, encoded) = match batch {
-            Ok(batch) => (batch.cells, self.encode(&batch.sources)),
-            Err(error) => (Vec::new(), self.encode(&[]).and(Err(error))),
-        };
-        let encoded = self.target.payload.check().and(encoded);
-        let sizes = encoded.as_ref().map(|encoded| encoded.sizes.clone()).map_err(Error::clone);
-        let mine = sizes.map(|sizes| (ChunkList { cells, sizes }, more));
-
-        let alignment = self.engine.node.alignment;
-        let group = &self.engine.group;
-        let placement = group.decide("placing chunks", mine, |ranks| {
-            let (lists, more): (Vec<ChunkList>, Vec<bool>) = ranks.into_iter().unzip();
-            let largest = lists.iter().map(ChunkList::bytes).max().unwrap_or(0);
-            let base = self.target.on_root()?.place(self.index, &lists, alignment)?;
-            Ok(Placement { base, largest, more: more.contains(&true) })
-        })?;
-        let encoded = encoded?;
-        let bytes: u64 = encoded.sizes.iter().copied().map(u64::from).sum();
-        let address = placement.base + group.prefix_sum(bytes.next_multiple_of(alignment))?;
-        let calls = placement.largest.div_ceil(self.engine.budget.transfer() as u64);
-        self.target.payload.submit(encoded.payload, address, calls);
-        Ok(placement.more)
+    fn has_room(&self, chunks: u64) -> bool {
+        self.pipeline.has_room(self.engine, &self.target.definition.format, chunks)
     }
 
-    /// All ranks call this together, since it does any collective write of the previous round.
-    fn encode(&mut self, sources: &[Source<'_>]) -> Result<Encoded> {
-        let started = Instant::now();
-        let encoding =
-            (!sources.is_empty()).then(|| self.engine.encoder.start(&self.definition.format, sources));
-        let starting = started.elapsed();
-        self.target.payload.write_waiting();
+    fn queue(&mut self, batch: Batch<'_>) -> Result<()> {
+        self.pipeline.queue(self.engine, self.target.index, &self.target.definition.format, batch)
+    }
 
-        let resumed = Instant::now();
-        let encoded = encoding.map_or(Ok(Encoded::nothing()), |finish| finish?())?;
-        self.target.seconds.compress += (starting + resumed.elapsed()).as_secs_f64();
-        self.target.seconds.kernels += encoded.kernel_time.as_secs_f64();
-        Ok(encoded)
+    /// Collective. Returns whether any rank has `more` to queue. What is queued is placed first if
+    /// so, or if it fills any rank's budget.
+    fn end_round(&mut self, queued: Result<()>, more: bool) -> Result<bool> {
+        let mine = queued.map(|()| (more, !self.has_room(0)));
+        let (more, is_full) = self.engine.group.decide(DOING, mine, |ranks| {
+            Ok((ranks.iter().any(|rank| rank.0), ranks.iter().any(|rank| rank.1)))
+        })?;
+        self.pipeline.unplaced.push(self.target.index);
+        if more || is_full {
+            self.pipeline.place(self.engine)?;
+        }
+        Ok(more)
     }
 }

@@ -20,8 +20,10 @@ macro_rules! on_every_backend {
 }
 
 mod backend;
+mod closing;
 mod decompositions;
 mod misuse;
 mod ranks;
 mod reading;
+mod steps;
 mod streams;

@@ -1,7 +1,8 @@
 //! A fault on one rank is the same error on all, and nothing is lost.
 
 use gpuwrite::{
-    Block, DType, Dataset, DatasetSpec, Error, ErrorKind, File, FileOptions, Io, Mode, Result, SingleProcess,
+    Block, DType, Dataset, DatasetSpec, Error, ErrorKind, File, FileOptions, Io, Kind, Mode, Result,
+    SingleProcess,
 };
 
 use crate::backend::Backend;
@@ -101,7 +102,35 @@ fn impossible_datasets_are_refused() {
 }
 
 #[test]
-fn a_file_has_its_name_only_once_it_is_closed() {
+fn steps_out_of_order_are_refused() {
+    assert_says(&refused(|_, file, _| file.end_step()), "no step has begun");
+    assert_says(&refused(|_, file, _| file.begin_step(f64::NAN)), "must be finite");
+    assert_says(&refused(|rank, file, _| file.begin_step(rank as f64)), "passed different arguments");
+    assert_says(&refused(|_, file, _| file.resume_at_step(1)), "has only 0 steps");
+    let outside = refused(|_, file, _| {
+        let stepped = file.create_dataset(&DatasetSpec::new("y", &[1], DType::UInt8).kind(Kind::Steps))?;
+        file.write(stepped, &[])
+    });
+    assert_says(&outside, "within a step");
+    let named_time = refused(|_, file, _| {
+        file.create_dataset(&DatasetSpec::new("time", &[1], DType::UInt8))?;
+        file.begin_step(0.0)
+    });
+    assert_says(&named_time, "steps need the name \"time\"");
+}
+
+#[test]
+fn a_front_ends_refusal_reaches_every_rank() {
+    let error = refused(|rank, file, dataset| match rank {
+        2 => Err(file.refuse(Error::new(ErrorKind::Invalid, "not an array"))),
+        _ => file.write(dataset, &[]),
+    });
+    assert_eq!(error.rank(), Some(2));
+    assert_says(&error, "not an array");
+}
+
+#[test]
+fn a_file_has_its_name_only_once_it_is_committed() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("kept.h5");
     std::fs::write(&path, "old").unwrap();

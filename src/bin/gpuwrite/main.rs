@@ -8,11 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuwrite::job::Job;
+use gpuwrite::job::{Job, JobOptions};
 use gpuwrite::{Error, ErrorKind, Group, Result, inspect};
 use serde::Serialize;
 
 use self::console::Console;
+
+/// The exit status of a job that a signal has stopped: `EX_TEMPFAIL`, so "try again".
+const STOPPED: u8 = 75;
 
 /// Compresses arrays on the GPU into one ordinary HDF5 file.
 ///
@@ -33,6 +36,22 @@ struct Arguments {
     /// Check the config and show slabs, chunks and memory, without writing
     #[arg(long)]
     dry_run: bool,
+
+    /// Go on where this config was stopped: append until the file has all its datasets and steps
+    #[arg(long = "continue")]
+    continues: bool,
+
+    /// Write here instead of to the config's output.path
+    #[arg(long, value_name = "PATH")]
+    output: Option<PathBuf>,
+
+    /// Spread a new file over this many Lustre servers; -1 for all
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    stripe_count: Option<i32>,
+
+    /// The size of its stripes, such as 4M
+    #[arg(long, value_name = "SIZE")]
+    stripe_size: Option<String>,
 
     /// Print the summary as JSON, for scripts
     #[arg(long, global = true)]
@@ -58,17 +77,25 @@ enum Command {
         /// An HDF5 file
         file: PathBuf,
     },
+    /// After a job has died: finish a commit that was cut short, and remove what was never committed
+    Recover {
+        /// A file that gpuwrite wrote
+        file: PathBuf,
+    },
     /// Show facts about MPI, the GPUs and this build
     Doctor,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    // SAFETY: ignoring a signal installs no handler. A file size limit then fails the write, which
-    // is reported and cleaned up, instead of killing the process.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    // A file size limit then fails a write, MPI's own too, instead of killing the process. A warning of
+    // the time limit is caught while the job writes, and must not kill it before or after.
+    for signal in [libc::SIGXFSZ, libc::SIGUSR1] {
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
     match arguments.command {
-        Some(Command::Doctor) => conclude(doctor(&arguments), true),
+        Some(Command::Doctor) => conclude(doctor(&arguments).map(succeed), true),
         _ => launch(&arguments),
     }
 }
@@ -93,10 +120,20 @@ fn launch(arguments: &Arguments) -> ExitCode {
     conclude(run(gpuwrite::SingleProcess, arguments), true)
 }
 
-fn run(group: impl Group + 'static, arguments: &Arguments) -> Result<()> {
+fn succeed((): ()) -> ExitCode {
+    ExitCode::SUCCESS
+}
+
+fn run(group: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
     match &arguments.command {
-        Some(Command::Info { file }) => tell(&group, &inspect::info(&group, file)?, arguments),
-        Some(Command::Verify { file }) => verify(&group, file, arguments),
+        Some(Command::Info { file }) => tell(&group, &inspect::info(&group, file)?, arguments).map(succeed),
+        Some(Command::Verify { file }) => verify(&group, file, arguments).map(succeed),
+        // It is one process's work, and the launcher reports that one's failure.
+        Some(Command::Recover { .. }) if group.rank() > 0 => Ok(ExitCode::SUCCESS),
+        Some(Command::Recover { file }) => {
+            Console::install(false);
+            tell(&group, &gpuwrite::recover(file)?, arguments).map(succeed)
+        }
         _ => write(group, arguments),
     }
 }
@@ -115,18 +152,27 @@ fn tell(group: &dyn Group, result: &(impl Display + Serialize), arguments: &Argu
     if group.rank() == 0 { print(&render(result, arguments)) } else { Ok(()) }
 }
 
-fn write(group: impl Group + 'static, arguments: &Arguments) -> Result<()> {
+fn write(group: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
     let speaks = group.rank() == 0;
     let console = Console::install(speaks && !arguments.quiet);
-    let job = Job::open(group, arguments.config.clone().unwrap_or_default())?;
-    let text = if arguments.dry_run {
-        render(&job.preview()?, arguments)
-    } else {
-        let summary = job.run(|progress| console.show(progress));
-        console.finish();
-        render(&summary?, arguments)
-    };
-    if speaks { print(&text) } else { Ok(()) }
+    let mut options = JobOptions::default();
+    (options.continues, options.output) = (arguments.continues, arguments.output.clone());
+    (options.stripe_count, options.stripe_size) = (arguments.stripe_count, arguments.stripe_size.clone());
+    options.catch_signals = true;
+    let job = Job::open(group, arguments.config.clone().unwrap_or_default(), &options)?;
+    let show = |text: String| if speaks { print(&text) } else { Ok(()) };
+    if arguments.dry_run {
+        return show(render(&job.preview()?, arguments)).map(succeed);
+    }
+    let summary = job.run(|progress| console.show(progress));
+    console.finish();
+    let summary = summary?;
+    show(render(&summary, arguments))?;
+    let Some(advice) = summary.stopped() else { return Ok(ExitCode::SUCCESS) };
+    if speaks {
+        console::say(&format!("gpuwrite: stopped {advice}"));
+    }
+    Ok(ExitCode::from(STOPPED))
 }
 
 fn doctor(arguments: &Arguments) -> Result<()> {
@@ -154,10 +200,11 @@ fn print(text: &str) -> Result<()> {
 }
 
 /// All ranks have the same outcome, so one tells of it.
-fn conclude(outcome: Result<()>, speaks: bool) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if speaks {
-        console::say(&format!("gpuwrite: error: {error}"));
-    }
-    ExitCode::FAILURE
+fn conclude(outcome: Result<ExitCode>, speaks: bool) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        if speaks {
+            console::say(&format!("gpuwrite: error: {error}"));
+        }
+        ExitCode::FAILURE
+    })
 }

@@ -20,6 +20,7 @@ use crate::view::{Memory, View};
 pub(crate) struct GpuEncoder {
     gpu: Arc<Gpu>,
     transfer: Arc<Mutex<Transfer>>,
+    budget: Budget,
 }
 
 /// A batch whose kernels are queued. Dropping it waits for them, since they read the caller's array.
@@ -43,7 +44,7 @@ impl GpuEncoder {
     pub fn new(gpu: Arc<Gpu>, budget: Budget) -> Result<Self> {
         gpu.set_budget(budget.0);
         let transfer = Arc::new(Mutex::new(Transfer::new(&gpu.context, budget.transfer())?));
-        Ok(Self { gpu, transfer })
+        Ok(Self { gpu, transfer, budget })
     }
 
     fn queue(&self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<(Queued, Lease<DeviceBuffer>)> {
@@ -100,6 +101,10 @@ impl Encoder for GpuEncoder {
             let payload = Box::new(DevicePayload::new(output, &sizes, queued.pitch, transfer));
             Ok(Encoded { sizes, payload, kernel_time })
         }))
+    }
+
+    fn has_room(&self, footprint: u64) -> bool {
+        self.gpu.held() + footprint <= self.budget.0 / Budget::BATCHES * Budget::QUEUED
     }
 
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()> {

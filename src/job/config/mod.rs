@@ -1,5 +1,6 @@
 //! The config file. docs/config.md describes its keys.
 
+mod settings;
 mod table;
 pub(super) mod text;
 mod values;
@@ -8,17 +9,22 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 
+pub use self::settings::Settings;
+use self::settings::{Common, Tuning};
 use self::table::{Place, Schema, Table, Value};
+pub(super) use self::values::parse_size;
 use crate::attribute::Attribute;
 use crate::codec::Codec;
 use crate::context::{ContextOptions, Device};
 use crate::dtype::{DType, Number};
 use crate::error::{Error, Result};
-use crate::file::FileOptions;
-use crate::store::{Io, Mode};
+use crate::store::{FileOptions, Io, Mode, Resume};
 
 static TOP: Schema = Schema { title: "the top level", keys: &["output", "run", "compression", "dataset"] };
-static OUTPUT: Schema = Schema { title: "[output]", keys: &["path", "mode", "io"] };
+static OUTPUT: Schema = Schema {
+    title: "[output]",
+    keys: &["path", "mode", "io", "sync", "stripe_count", "stripe_size", "resume_step", "resume_time"],
+};
 static RUN: Schema = Schema { title: "[run]", keys: &["device", "memory"] };
 static COMPRESSION: Schema = Schema { title: "[compression]", keys: &["codec"] };
 static DATASET: Schema = Schema {
@@ -30,6 +36,7 @@ static DATASET: Schema = Schema {
         "generate",
         "shape",
         "dtype",
+        "steps",
         "chunks",
         "fill_value",
         "attrs",
@@ -38,7 +45,8 @@ static DATASET: Schema = Schema {
 };
 static SCHEMAS: [&Schema; 5] = [&TOP, &OUTPUT, &RUN, &COMPRESSION, &DATASET];
 
-const MODES: &[(&str, Mode)] = &[("create", Mode::Create), ("overwrite", Mode::Overwrite)];
+const MODES: &[(&str, Mode)] =
+    &[("create", Mode::Create), ("overwrite", Mode::Overwrite), ("append", Mode::Append)];
 const IOS: &[(&str, Io)] = &[("pwrite", Io::Pwrite), ("mpi-io", Io::MpiIo), ("mpiio", Io::MpiIo)];
 const DEVICES: &[(&str, Device)] =
     &[("auto", Device::Auto), ("cuda", Device::Cuda), ("gpu", Device::Cuda), ("cpu", Device::Cpu)];
@@ -50,6 +58,9 @@ pub(super) struct Config {
     pub output: PathBuf,
     pub file: FileOptions,
     pub context: ContextOptions,
+    pub resume: Option<Resume>,
+    /// Of the datasets that have any; 0 if none has.
+    pub steps: u64,
     pub datasets: Vec<DatasetConfig>,
 }
 
@@ -57,6 +68,7 @@ pub(super) struct Config {
 pub(super) struct DatasetConfig {
     pub name: String,
     pub origin: Origin,
+    pub steps: Option<u64>,
     pub chunks: Option<Vec<u64>>,
     pub fill_value: Option<Number>,
     pub attributes: Vec<(String, Attribute)>,
@@ -78,74 +90,96 @@ pub(super) struct InputConfig {
     pub dtype: Option<DType>,
 }
 
+/// Parses `text`, and gives its top level to `read`.
+fn with_top<T>(text: &str, read: impl FnOnce(&Table<'_>) -> Result<T>) -> Result<T> {
+    let document = DeTable::parse(text).map_err(|error| {
+        let quotes =
+            if text.contains(['“', '”', '‘', '’']) { " (TOML needs straight quotes)" } else { "" };
+        Place::new(text, error.span().unwrap_or(0..0)).error(format!("{}{quotes}", error.message()))
+    })?;
+    read(&Table::new(document.get_ref(), Place::new(text, 0..0), &TOP)?)
+}
+
+fn dataset_tables<'t>(top: &Table<'t>) -> Result<Vec<Table<'t>>> {
+    let entries = top.optional("dataset", |value| {
+        value.items().ok_or_else(|| value.must_be("written [[dataset]], with two brackets"))
+    })?;
+    entries.iter().flatten().map(|entry| entry.table(&DATASET)).collect()
+}
+
+fn dataset_name(table: &Table<'_>) -> Result<String> {
+    Ok(values::composed(table.required("name")?.text()?))
+}
+
 impl Config {
     /// `base` is the directory that relative paths count from.
     pub fn parse(text: &str, base: &Path) -> Result<Self> {
-        let document = DeTable::parse(text).map_err(|error| {
-            let quotes = if text.contains(['“', '”', '‘', '’']) {
-                " (TOML needs straight quotes)"
-            } else {
-                ""
-            };
-            Place::new(text, error.span().unwrap_or(0..0)).error(format!("{}{quotes}", error.message()))
-        })?;
-        let top = Table::new(document.get_ref(), Place::new(text, 0..0), &TOP)?;
-        let missing = |what: &str| Error::invalid(format!("the config needs {what}"));
+        with_top(text, |top| Self::from_top(top, base))
+    }
 
+    fn from_top(top: &Table<'_>, base: &Path) -> Result<Self> {
+        let missing = |what: &str| Error::invalid(format!("the config needs {what}"));
         let output =
             top.get("output").ok_or_else(|| missing("an [output] table with a `path`"))?.table(&OUTPUT)?;
-        let file = FileOptions {
-            mode: output.optional("mode", |value| value.choice(MODES))?.unwrap_or_default(),
-            io: output.optional("io", |value| value.choice(IOS))?.unwrap_or_default(),
-        };
-        let context = top.optional("run", run)?.unwrap_or_default();
-        let codec = codec(&top)?.unwrap_or_default();
-        let entries = top.optional("dataset", |value| {
-            value.items().ok_or_else(|| value.must_be("written [[dataset]], with two brackets"))
-        })?;
-        let entries = entries
-            .filter(|entries| !entries.is_empty())
-            .ok_or_else(|| missing("at least one [[dataset]]"))?;
+        let common = Common::parse(top)?;
+        let mut file = common.file(FileOptions::default());
+        file.mode = output.optional("mode", |value| value.choice(MODES))?.unwrap_or_default();
+        let tables = dataset_tables(top)?;
+        if tables.is_empty() {
+            return Err(missing("at least one [[dataset]]"));
+        }
+        let datasets: Vec<DatasetConfig> =
+            tables.iter().map(|table| dataset(table, base, &common)).collect::<Result<_>>()?;
+        let steps = datasets.iter().find_map(|dataset| dataset.steps).unwrap_or(0);
+        if let Some(other) = datasets.iter().position(|dataset| dataset.steps.is_some_and(|own| own != steps))
+        {
+            let same = format!("{steps}, as in the datasets before it: a file has one time axis");
+            return Err(tables[other].required("steps")?.must_be(&same));
+        }
         Ok(Self {
             output: values::path(&output.required("path")?, base)?,
+            resume: resume(&output, file.mode)?,
             file,
-            context,
-            datasets: entries
-                .iter()
-                .map(|entry| dataset(&entry.table(&DATASET)?, base, codec))
-                .collect::<Result<_>>()?,
+            context: common.context(ContextOptions::default()),
+            steps,
+            datasets,
         })
     }
 }
 
-fn run(value: &Value<'_>) -> Result<ContextOptions> {
-    let table = value.table(&RUN)?;
-    let mut options = ContextOptions::default();
-    options.device = table.optional("device", |value| value.choice(DEVICES))?.unwrap_or(options.device);
-    if let Some(memory) = table.get("memory") {
-        options.memory = values::size(&memory)?;
-        options.budget().map_err(|error| memory.place.error(error))?;
-    }
-    Ok(options)
+fn whole_number(value: &Value<'_>, least: u64) -> Result<u64> {
+    let number = value.integer().and_then(|n| u32::try_from(n).ok()).map(u64::from).filter(|&n| n >= least);
+    number.ok_or_else(|| value.must_be(&format!("a whole number from {least} to {}", u32::MAX)))
 }
 
-/// The codec in the `compression` of the top level or of a dataset.
-fn codec(parent: &Table<'_>) -> Result<Option<Codec>> {
-    let Some(value) = parent.get("compression") else { return Ok(None) };
-    if value.raw.is_str() {
-        return Err(value.must_be("a table, such as { codec = \"deflate\" }"));
+fn resume(output: &Table<'_>, mode: Mode) -> Result<Option<Resume>> {
+    match (output.get("resume_step"), output.get("resume_time")) {
+        (None, None) => Ok(None),
+        (Some(_), Some(time)) => Err(time.place.error("give `resume_step` or `resume_time`, not both")),
+        (Some(key), _) | (_, Some(key)) if mode != Mode::Append => {
+            Err(key.place.error(format!("`{}` needs mode = \"append\"", key.key)))
+        }
+        (Some(step), _) => whole_number(&step, 0).map(|step| Some(Resume::AtStep(step))),
+        (_, Some(time)) => match time.float().filter(|time| !time.is_nan()) {
+            Some(time) => Ok(Some(Resume::AfterTime(time))),
+            None => Err(time.must_be("a number")),
+        },
     }
-    value.table(&COMPRESSION)?.optional("codec", |value| value.choice(CODECS))
 }
 
-fn dataset(table: &Table<'_>, base: &Path, default_codec: Codec) -> Result<DatasetConfig> {
+fn dataset(table: &Table<'_>, base: &Path, common: &Common) -> Result<DatasetConfig> {
+    let (name, origin, tuning) = (dataset_name(table)?, origin(table, base)?, Tuning::parse(table)?);
+    if let (Origin::File(_), Some(steps)) = (&origin, table.get("steps")) {
+        return Err(steps.place.error("`steps` goes with `generate`, not with `input`"));
+    }
     Ok(DatasetConfig {
-        name: table.required("name")?.text()?.to_owned(),
-        origin: origin(table, base)?,
-        chunks: table.optional("chunks", values::lengths)?,
+        name,
+        origin,
+        steps: table.optional("steps", |value| whole_number(value, 1))?,
+        chunks: tuning.chunks,
         fill_value: table.optional("fill_value", values::number)?,
         attributes: table.optional("attrs", values::attributes)?.unwrap_or_default(),
-        codec: codec(table)?.unwrap_or(default_codec),
+        codec: tuning.codec.or(common.codec).unwrap_or_default(),
     })
 }
 

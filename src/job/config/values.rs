@@ -67,30 +67,27 @@ pub(super) fn dtype(value: &Value<'_>) -> Result<DType> {
 }
 
 /// Bytes. As in Slurm, `2G` is 2 GiB; `2 GB` is taken as the same, since this is memory.
-pub(super) fn size(value: &Value<'_>) -> Result<u64> {
-    let parsed = match value.raw.as_str() {
-        None => value.integer().and_then(|bytes| u64::try_from(bytes).ok()),
-        Some(text) => {
-            let text = text.trim().to_lowercase();
-            let number = text.trim_end_matches(char::is_alphabetic);
-            let unit = match &text.as_bytes()[number.len()..] {
-                &[prefix] | &[prefix, b'b' | b'i'] if prefix != b'b' => format!("{}ib", char::from(prefix)),
-                _ => text[number.len()..].to_owned(),
-            };
-            let number = number.trim_end();
-            if number.split_once('.').is_some_and(|(whole, rest)| rest.len() == 3 && !whole.starts_with('0'))
-            {
-                return Err(value.must_be("written without a dot that may mark thousands or decimals"));
-            }
-            // What is too large comes back as the largest number.
-            format!("{number}{unit}")
-                .parse::<ByteSize>()
-                .ok()
-                .map(|size| size.0)
-                .filter(|&size| size < u64::MAX)
-        }
+pub(in crate::job) fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_lowercase();
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &text.as_bytes()[number.len()..] {
+        &[prefix] | &[prefix, b'b' | b'i'] if prefix != b'b' => format!("{}ib", char::from(prefix)),
+        _ => text[number.len()..].to_owned(),
     };
-    parsed.ok_or_else(|| value.must_be("a size, such as \"2 GiB\" or \"512 MiB\""))
+    let number = number.trim_end();
+    if number.split_once('.').is_some_and(|(whole, rest)| rest.len() == 3 && !whole.starts_with('0')) {
+        return Err("written without a dot that may mark thousands or decimals");
+    }
+    // What is too large comes back as the largest number.
+    let size = format!("{number}{unit}").parse::<ByteSize>().ok().map(|size| size.0);
+    size.filter(|&size| size < u64::MAX).ok_or(A_SIZE)
+}
+
+const A_SIZE: &str = "a size, such as \"2 GiB\" or \"512 MiB\"";
+
+pub(super) fn size(value: &Value<'_>) -> Result<u64> {
+    let bytes = || value.integer().and_then(|bytes| u64::try_from(bytes).ok()).ok_or(A_SIZE);
+    value.raw.as_str().map_or_else(bytes, parse_size).map_err(|what| value.must_be(what))
 }
 
 fn whole(value: &Value<'_>) -> Option<Number> {

@@ -1,72 +1,141 @@
-//! Creates a dataset, and points its index at chunks that are already in the file.
+//! An open dataset: grows it, and points its index at chunks that are already in the file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use hdf5_sys::h5d::{H5D_layout_t, H5Dcreate2, H5Dwrite, H5Dwrite_chunk};
-use hdf5_sys::h5p::{
-    H5P_DEFAULT, H5Pset_chunk, H5Pset_deflate, H5Pset_fill_value, H5Pset_layout, H5Pset_shuffle,
-};
-use hdf5_sys::h5s::H5S_ALL;
+use hdf5::dataset::FillValue;
+use hdf5::filters::Filter;
+use hdf5::{Dataspace, H5Type};
+use hdf5_sys::h5d::{H5Dread, H5Dset_extent, H5Dwrite, H5Dwrite_chunk};
+use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_fill_value};
 
-use super::handle::{Handle, c_string, h5, stored_type};
+use super::Role;
+use super::handle::{Handle, h5, stored_type};
 use super::medium::{ALREADY_WRITTEN, Medium};
 use crate::codec::Codec;
-use crate::definition::Definition;
+use crate::definition::{Existing, Kind};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::store::Extent;
 
-/// Readers ignore the level. It is what HDF5 uses if someone later changes the dataset with it.
-const DEFLATE_LEVEL: u32 = 4;
-
 pub(in crate::store) struct Hdf5Dataset {
-    dataset: Handle,
-    datatype: hdf5::Datatype,
-    ndim: usize,
+    dataset: hdf5::Dataset,
+    role: Role,
+    /// With the axis of steps, if it has one.
+    shape: Vec<u64>,
     filtered: bool,
     medium: Arc<Medium>,
 }
 
+fn wide(lengths: Vec<usize>) -> Vec<u64> {
+    lengths.into_iter().map(|length| length as u64).collect()
+}
+
 impl Hdf5Dataset {
-    pub(super) fn create(
-        parent: &Handle,
-        name: &str,
-        definition: &Definition,
-        medium: Arc<Medium>,
-    ) -> Result<Self> {
-        let datatype = stored_type(definition.dtype)?;
-        let grid = &definition.grid;
-        let filtered = definition.format.codec == Codec::Deflate;
-        let properties = Handle::object_properties(*hdf5::globals::H5P_DATASET_CREATE)?;
-        if definition.is_chunked() {
-            h5!(H5Pset_chunk(*properties, grid.ndim() as i32, grid.chunk.as_ptr()))?;
-            if filtered {
-                h5!(H5Pset_shuffle(*properties))?;
-                h5!(H5Pset_deflate(*properties, DEFLATE_LEVEL))?;
-            }
-        } else if grid.ndim() == 0 {
-            h5!(H5Pset_layout(*properties, H5D_layout_t::H5D_COMPACT))?;
-        }
-        if let Some(value) = definition.fill_value() {
-            h5!(H5Pset_fill_value(*properties, datatype.id(), value.as_ptr().cast()))?;
-        }
-
-        let (name, space) = (c_string(name)?, Handle::dataspace(&grid.shape)?);
-        let link = Handle::utf8_name(*hdf5::globals::H5P_LINK_CREATE)?;
-        let dataset =
-            h5!(H5Dcreate2(**parent, name.as_ptr(), datatype.id(), *space, *link, *properties, H5P_DEFAULT))?;
-        Ok(Self { dataset: Handle::new(dataset), datatype, ndim: grid.ndim(), filtered, medium })
+    pub(super) fn new(object: Handle, medium: Arc<Medium>) -> Result<Self> {
+        let role = Role::from_comment(&object.comment()?);
+        // SAFETY: the identifier is open, and is handed over.
+        let dataset = unsafe { hdf5::from_id::<hdf5::Dataset>(*object) }
+            .map_err(|_| Error::invalid("something that is not a dataset has this name; choose another"))?;
+        object.into_raw();
+        let shape = wide(dataset.shape());
+        let role = if shape.is_empty() { Role::Fixed } else { role };
+        Ok(Self { shape, role, filtered: !dataset.filters().is_empty(), dataset, medium })
     }
 
-    pub fn write_scalar(&self, value: &[u8]) -> Result<()> {
-        assert!(self.ndim == 0 && value.len() == self.datatype.size());
-        h5!(H5Dwrite(*self.dataset, self.datatype.id(), H5S_ALL, H5S_ALL, H5P_DEFAULT, value.as_ptr().cast()))
-            .map(drop)
+    /// Along the first axis.
+    pub fn length(&self) -> u64 {
+        self.shape.first().copied().unwrap_or(0)
     }
 
-    /// Makes `extent` the chunk that starts at `origin`.
+    pub fn set_length(&mut self, length: u64) -> Result<()> {
+        if length != self.length() {
+            self.shape[0] = length;
+            h5!(H5Dset_extent(self.dataset.id(), self.shape.as_ptr()))?;
+        }
+        Ok(())
+    }
+
+    /// Sets a scalar, or the last element of a dataset with one axis.
+    pub fn write_last(&self, value: &[u8]) -> Result<()> {
+        let (datatype, mut space) = (self.dataset.dtype()?, self.dataset.space()?);
+        assert!(self.shape.len() <= 1 && value.len() == datatype.size());
+        if let [length] = self.shape[..] {
+            space = space.select(length as usize - 1)?;
+        }
+        let one = Dataspace::try_new(())?;
+        h5!(H5Dwrite(
+            self.dataset.id(),
+            datatype.id(),
+            one.id(),
+            space.id(),
+            H5P_DEFAULT,
+            value.as_ptr().cast()
+        ))
+        .map(drop)
+    }
+
+    /// Part of a dataset with one axis.
+    pub fn read_series<T: H5Type + bytemuck::Pod>(&self, range: Range<u64>) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); (range.end - range.start) as usize];
+        if !values.is_empty() {
+            let space = self.dataset.space()?.select(range.start as usize..range.end as usize)?;
+            let (datatype, part) = (hdf5::Datatype::from_type::<T>()?, Dataspace::try_new(values.len())?);
+            let buffer = values.as_mut_ptr().cast();
+            h5!(H5Dread(self.dataset.id(), datatype.id(), part.id(), space.id(), H5P_DEFAULT, buffer))?;
+        }
+        Ok(values)
+    }
+
+    /// What an earlier job made, if its elements are `dtype` and we can write it.
+    pub fn describe(&self, dtype: DType) -> Result<Existing> {
+        let unfit = |why: &str| {
+            Error::invalid(format!("the file has a dataset of this name, {why}; choose another name"))
+        };
+        let kind = self.role.kind().ok_or_else(|| unfit("which gpuwrite writes by itself"))?;
+        let datatype = self.dataset.dtype()?;
+        if datatype != stored_type(dtype)? {
+            return Err(unfit(&format!("whose elements are not {dtype}")));
+        }
+        let codec = match self.dataset.filters()[..] {
+            [] => Codec::None,
+            [Filter::Shuffle, Filter::Deflate(_)] => Codec::Deflate,
+            _ => return Err(unfit("with filters that gpuwrite does not write")),
+        };
+        let properties = self.dataset.dcpl()?;
+        let mut fill = vec![0; dtype.size()];
+        let has_fill_value = properties.fill_value_defined() == FillValue::UserDefined;
+        if has_fill_value {
+            h5!(H5Pget_fill_value(properties.id(), datatype.id(), fill.as_mut_ptr().cast()))?;
+        }
+        let first = usize::from(kind == Kind::Steps);
+        let chunk = self.dataset.chunk().map(|chunk| wide(chunk)[first..].to_vec());
+        if chunk.is_none() && !self.shape.is_empty() && !self.shape.contains(&0) {
+            return Err(unfit("which has no chunks"));
+        }
+        Ok(Existing {
+            kind,
+            shape: self.shape[first..].to_vec(),
+            chunk,
+            codec,
+            fill: has_fill_value.then_some(fill),
+        })
+    }
+
+    /// Gives each stored chunk's first element and place.
+    pub fn visit_chunks(&self, mut visit: impl FnMut(&[u64], Extent)) -> Result<()> {
+        Ok(self.dataset.chunks_visit(|chunk| {
+            visit(chunk.offset, Extent { address: chunk.addr, size: chunk.size as u32 });
+            0
+        })?)
+    }
+
+    /// Makes `extent` the chunk that starts at `origin`, in the last step if there are steps.
     pub fn index_chunk(&self, origin: &[u64], extent: Extent) -> Result<()> {
-        assert_eq!(origin.len(), self.ndim);
-        let mut address = self.offer(origin, extent)?;
+        let step = (self.role == Role::Steps).then(|| self.length() - 1);
+        let origin: Vec<u64> = step.into_iter().chain(origin.iter().copied()).collect();
+        assert_eq!(origin.len(), self.shape.len());
+        let mut address = self.offer(&origin, extent)?;
         // HDF5 keeps a chunk's old address if its size has not changed. A filtered chunk can be
         // given another size for a moment; the bytes of any other must be moved.
         if address != extent.address && !self.filtered {
@@ -74,8 +143,8 @@ impl Hdf5Dataset {
             return Ok(());
         }
         if address != extent.address {
-            self.offer(origin, Extent { size: extent.size - 1, ..extent })?;
-            address = self.offer(origin, extent)?;
+            self.offer(&origin, Extent { size: extent.size - 1, ..extent })?;
+            address = self.offer(&origin, extent)?;
         }
         if address != extent.address {
             return Err(Error::internal(format!("HDF5 did not take the place of the chunk at {origin:?}")));
@@ -85,20 +154,17 @@ impl Hdf5Dataset {
 
     /// Has HDF5 "write" a chunk while the driver offers it `extent`. Returns the address it used.
     fn offer(&self, origin: &[u64], extent: Extent) -> Result<u64> {
-        // The offer and the call are one step under the lock, so nothing else can take the space.
-        let (outcome, address) = hdf5::sync::sync(|| {
-            self.medium.offering(extent, || {
-                // The driver knows this buffer by its address, and neither it nor HDF5 reads it.
-                let buffer = std::ptr::from_ref(&ALREADY_WRITTEN).cast();
-                h5!(H5Dwrite_chunk(
-                    *self.dataset,
-                    H5P_DEFAULT,
-                    0,
-                    origin.as_ptr(),
-                    extent.size as usize,
-                    buffer
-                ))
-            })
+        let (outcome, address) = self.medium.offering(extent, || {
+            // The driver knows this buffer by its address, and neither it nor HDF5 reads it.
+            let buffer = std::ptr::from_ref(&ALREADY_WRITTEN).cast();
+            h5!(H5Dwrite_chunk(
+                self.dataset.id(),
+                H5P_DEFAULT,
+                0,
+                origin.as_ptr(),
+                extent.size as usize,
+                buffer
+            ))
         });
         self.medium.check().and(outcome)?;
         address.ok_or_else(|| Error::internal("HDF5 did not pass a chunk to the driver"))

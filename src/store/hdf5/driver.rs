@@ -29,6 +29,8 @@ mod ffi {
 /// From the range that HDF5 leaves to unregistered drivers. It is not stored in the file.
 const DRIVER_NUMBER: i32 = 487;
 
+const RAW_DATA: H5FD_mem_t = ffi::H5F_mem_t_H5FD_MEM_DRAW;
+
 /// HDF5 sees only the first field.
 #[repr(C)]
 struct OpenFile {
@@ -64,7 +66,6 @@ fn register() -> Result<hid_t> {
         get_eof: Some(end_of_file),
         read: Some(read),
         write: Some(write),
-        truncate: Some(truncate),
         ..H5FD_class_t::default()
     };
     h5!(H5FDregister(&class))
@@ -100,7 +101,7 @@ unsafe extern "C" fn close(file: *mut H5FD_t) -> herr_t {
 
 unsafe extern "C" fn allocate(file: *mut H5FD_t, kind: H5FD_mem_t, _: hid_t, bytes: hsize_t) -> haddr_t {
     // SAFETY: HDF5 passes an open file.
-    unsafe { medium(file) }.allocate(kind == ffi::H5F_mem_t_H5FD_MEM_DRAW, bytes)
+    unsafe { medium(file) }.allocate(kind == RAW_DATA, bytes)
 }
 
 /// Without this callback HDF5 would move the end of the address space back.
@@ -115,7 +116,7 @@ unsafe extern "C" fn end_of_addresses(file: *const H5FD_t, _: H5FD_mem_t) -> had
 
 unsafe extern "C" fn set_end_of_addresses(file: *mut H5FD_t, _: H5FD_mem_t, address: haddr_t) -> herr_t {
     // SAFETY: HDF5 passes an open file.
-    unsafe { medium(file) }.set_end(address);
+    unsafe { medium(file) }.space.set_end(address);
     0
 }
 
@@ -126,7 +127,7 @@ unsafe extern "C" fn end_of_file(file: *const H5FD_t, _: H5FD_mem_t) -> haddr_t 
 
 unsafe extern "C" fn read(
     file: *mut H5FD_t,
-    _: H5FD_mem_t,
+    kind: H5FD_mem_t,
     _: hid_t,
     address: haddr_t,
     bytes: usize,
@@ -135,14 +136,14 @@ unsafe extern "C" fn read(
     // SAFETY: HDF5 passes an open file and a buffer of `bytes`, which is set before it is a slice.
     unsafe {
         buffer.write_bytes(0, bytes);
-        medium(file).read(address, std::slice::from_raw_parts_mut(buffer.cast(), bytes));
+        medium(file).read(kind == RAW_DATA, address, std::slice::from_raw_parts_mut(buffer.cast(), bytes));
     }
     0
 }
 
 unsafe extern "C" fn write(
     file: *mut H5FD_t,
-    _: H5FD_mem_t,
+    kind: H5FD_mem_t,
     _: hid_t,
     address: haddr_t,
     bytes: usize,
@@ -154,13 +155,7 @@ unsafe extern "C" fn write(
         medium.note_chunk_address(address);
     } else {
         // SAFETY: any other buffer is HDF5's own, and holds `bytes`.
-        medium.write(address, unsafe { std::slice::from_raw_parts(buffer.cast(), bytes) });
+        medium.write(kind == RAW_DATA, address, unsafe { std::slice::from_raw_parts(buffer.cast(), bytes) });
     }
-    0
-}
-
-unsafe extern "C" fn truncate(file: *mut H5FD_t, _: hid_t, _closing: bool) -> herr_t {
-    // SAFETY: HDF5 passes an open file.
-    unsafe { medium(file) }.extend();
     0
 }

@@ -5,9 +5,10 @@ use std::ops::Deref;
 
 use hdf5::types::{CompoundField, CompoundType, FloatSize, IntSize, TypeDescriptor};
 use hdf5_sys::h5i::{H5Idec_ref, hid_t};
+use hdf5_sys::h5o::H5Oget_comment;
 use hdf5_sys::h5p::{
     H5P_CRT_ORDER_INDEXED, H5P_CRT_ORDER_TRACKED, H5Pcreate, H5Pset_attr_creation_order,
-    H5Pset_char_encoding, H5Pset_obj_track_times,
+    H5Pset_attr_phase_change, H5Pset_char_encoding, H5Pset_obj_track_times,
 };
 use hdf5_sys::h5s::H5Screate_simple;
 use hdf5_sys::h5t::H5T_cset_t;
@@ -38,13 +39,17 @@ pub(crate) fn cause_of(error: &hdf5::Error) -> String {
 
 impl From<hdf5::Error> for Error {
     fn from(error: hdf5::Error) -> Self {
-        Self::io("update the file's HDF5 metadata", cause_of(&error))
+        Self::io("use the file's HDF5 metadata", cause_of(&error))
     }
 }
 
 pub(super) fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(Error::internal)
 }
+
+/// So many links, or attributes, stay in their object's header, where adding one is a single write.
+/// More go to a heap and two B-trees, which only the journal can keep in step.
+pub(super) const MOST_IN_HEADER: u32 = 256;
 
 pub(super) struct Handle(hid_t);
 
@@ -65,6 +70,7 @@ impl Handle {
     pub fn object_properties(class: hid_t) -> Result<Self> {
         let properties = Self::properties(class)?;
         h5!(H5Pset_attr_creation_order(*properties, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED))?;
+        h5!(H5Pset_attr_phase_change(*properties, MOST_IN_HEADER, MOST_IN_HEADER / 2))?;
         h5!(H5Pset_obj_track_times(*properties, 0))?;
         Ok(properties)
     }
@@ -74,6 +80,20 @@ impl Handle {
         let properties = Self::properties(class)?;
         h5!(H5Pset_char_encoding(*properties, H5T_cset_t::H5T_CSET_UTF8))?;
         Ok(properties)
+    }
+
+    #[allow(deprecated, reason = "HDF5 prefers attributes, but comments are part of its format")]
+    pub fn set_comment(&self, text: &str) -> Result<()> {
+        use hdf5_sys::h5o::H5Oset_comment;
+        let text = c_string(text)?;
+        h5!(H5Oset_comment(self.0, text.as_ptr())).map(drop)
+    }
+
+    /// Empty if it has none, and cut short if it is far longer than ours.
+    pub fn comment(&self) -> Result<String> {
+        let mut bytes = [0u8; 128];
+        let length = h5!(H5Oget_comment(self.0, bytes.as_mut_ptr().cast(), bytes.len()))?;
+        Ok(String::from_utf8_lossy(&bytes[..(length as usize).min(bytes.len() - 1)]).into_owned())
     }
 
     /// No dimensions make a scalar.

@@ -1,15 +1,14 @@
-//! The open file beneath our HDF5 driver, and its address space, which HDF5 shares with the ranks.
+//! The open file beneath our HDF5 driver. It lets new blocks through, and holds back every change
+//! to one that a commit may point to.
 
+use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex};
-
-use rustix::fs::FallocateFlags;
-use rustix::io::Errno;
+use std::sync::Mutex;
 
 use crate::error::{Error, Result};
-use crate::store::{Extent, output};
+use crate::store::commit::{Committer, Detours, Disk, Stage, Superblock, Transaction};
+use crate::store::space::Space;
+use crate::store::{Checkpoint, Extent};
 use crate::worker::{Outcome, lock};
 
 /// Passed to `H5Dwrite_chunk` in place of the bytes that a rank writes itself.
@@ -17,29 +16,32 @@ pub(super) static ALREADY_WRITTEN: u8 = 0;
 
 pub(in crate::store) struct Medium {
     file: File,
-    /// The first address that has not been given out.
-    free: Mutex<u64>,
-    placing: Mutex<Placing>,
-    moves: Mutex<Vec<(Extent, u64)>>,
+    pub space: Space,
+    state: Mutex<State>,
     /// HDF5 cannot close a file cleanly after a failed write, so it is never told of one.
     outcome: Outcome,
 }
 
 #[derive(Default)]
-struct Placing {
+struct State {
     offered: Option<Extent>,
     used: Option<u64>,
+    superblock: Option<Superblock>,
+    /// Writes below this are held back.
+    settled: u64,
+    stage: Stage,
+    open: Transaction,
+    sealed: VecDeque<(Checkpoint, Transaction)>,
+    detours: Detours,
+    committer: Committer,
 }
 
 impl Medium {
-    pub fn new(file: File) -> Self {
-        Self {
-            file,
-            free: Mutex::new(0),
-            placing: Mutex::default(),
-            moves: Mutex::default(),
-            outcome: Outcome::default(),
-        }
+    /// `superblock` is that of a file that exists.
+    pub fn new(file: File, superblock: Option<Superblock>) -> Self {
+        let state =
+            State { superblock, settled: superblock.map_or(0, |found| found.end()), ..State::default() };
+        Self { file, space: Space::default(), state: Mutex::new(state), outcome: Outcome::default() }
     }
 
     /// Fails if any read or write has.
@@ -47,114 +49,107 @@ impl Medium {
         self.outcome.check()
     }
 
-    fn record(&self, action: &str, result: io::Result<()>) {
-        self.outcome.record(result.map_err(|error| Error::io(action, error)));
-    }
-
-    /// Never waits for HDF5, so indexing cannot hold up the ranks.
-    pub fn reserve(&self, bytes: u64, alignment: u64) -> u64 {
-        let mut free = lock(&self.free);
-        let address = free.next_multiple_of(alignment);
-        *free = address + bytes;
-        address
-    }
-
-    /// Has the file system set space aside, where it can, so that a full disk shows now.
-    pub fn preallocate(&self, address: u64, bytes: u64) -> Result<()> {
-        match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), address, bytes) {
-            Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
-            Err(Errno::INTR) => self.preallocate(address, bytes),
-            Err(error) => Err(Error::io("reserve space", io::Error::from(error))),
-        }
-    }
-
-    /// Writes a chunk of rank 0's own making.
-    pub fn append(&self, bytes: &[u8]) -> Result<Extent> {
-        let extent = Extent { address: self.reserve(bytes.len() as u64, 1), size: bytes.len() as u32 };
-        self.write(extent.address, bytes);
-        self.check().map(|()| extent)
+    pub fn disk(&self, sync: bool) -> Disk<'_> {
+        Disk { file: &self.file, sync }
     }
 
     /// Runs `call` with `extent` as the answer to HDF5's next request for raw data of its size.
     /// Also returns the address at which HDF5 then wrote [`ALREADY_WRITTEN`].
     pub(super) fn offering<T>(&self, extent: Extent, call: impl FnOnce() -> T) -> (T, Option<u64>) {
-        lock(&self.placing).offered = Some(extent);
-        (call(), std::mem::take(&mut *lock(&self.placing)).used)
+        lock(&self.state).offered = Some(extent);
+        let outcome = call();
+        let mut state = lock(&self.state);
+        state.offered = None;
+        (outcome, state.used.take())
     }
 
     pub(super) fn allocate(&self, is_raw_data: bool, bytes: u64) -> u64 {
         let offered =
-            lock(&self.placing).offered.take_if(|extent| is_raw_data && u64::from(extent.size) == bytes);
-        offered.map_or_else(|| self.reserve(bytes, 1), |extent| extent.address)
+            lock(&self.state).offered.take_if(|extent| is_raw_data && u64::from(extent.size) == bytes);
+        offered.map_or_else(|| self.space.reserve_block(bytes), |extent| extent.address)
     }
 
     pub(super) fn note_chunk_address(&self, address: u64) {
-        lock(&self.placing).used = Some(address);
+        lock(&self.state).used = Some(address);
     }
 
     /// The end of the address space, as HDF5 is told it: one byte late. HDF5 grows a block that
     /// reaches the end by moving the end, which could take space that a rank has just been given.
     pub(super) fn end_for_hdf5(&self) -> u64 {
-        let free = *lock(&self.free);
-        if free == 0 { 0 } else { free + 1 }
+        let end = self.space.end();
+        if end == 0 { 0 } else { end + 1 }
     }
 
-    pub(super) fn set_end(&self, address: u64) {
-        *lock(&self.free) = address;
-    }
-
+    /// HDF5 asks only while it opens the file.
     pub(super) fn length(&self) -> u64 {
-        let length = self.file.metadata().map(|metadata| metadata.len());
-        length.unwrap_or_else(|error| {
-            self.record("find the file's size", Err(error));
-            0
-        })
+        lock(&self.state).settled
     }
 
-    /// Makes the file as long as its address space, which readers demand.
-    pub(super) fn extend(&self) {
-        // No space is given out meanwhile, so this cannot cut off what a rank has written.
-        let free = lock(&self.free);
-        self.record("extend the file", self.file.set_len(*free + 1));
-    }
-
-    /// What lies past the end of the file reads as zeros.
-    pub(super) fn read(&self, mut address: u64, mut buffer: &mut [u8]) {
-        while !buffer.is_empty() {
-            match self.file.read_at(buffer, address) {
-                Ok(0) => return buffer.fill(0),
-                Ok(count) => (address, buffer) = (address + count as u64, &mut buffer[count..]),
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => return self.record("read the file's metadata", Err(error)),
-            }
+    pub(super) fn read(&self, is_raw_data: bool, address: u64, buffer: &mut [u8]) {
+        self.outcome.record(self.disk(false).read_into(address, buffer));
+        let mut state = lock(&self.state);
+        let held = state.sealed.iter().map(|sealed| &sealed.1).chain([&state.open]);
+        held.for_each(|changes| changes.blocks.overlay(address, buffer));
+        if !is_raw_data {
+            state.detours.observe(address, buffer);
         }
     }
 
-    pub(super) fn write(&self, address: u64, bytes: &[u8]) {
-        self.record("write", self.file.write_all_at(bytes, address));
+    pub(super) fn write(&self, is_raw_data: bool, address: u64, bytes: &[u8]) {
+        let mut state = lock(&self.state);
+        if address == 0 {
+            state.superblock = Superblock::parse(bytes);
+            return;
+        }
+        let stage = if is_raw_data { Stage::Index } else { state.stage.max(Stage::Shapes).of(bytes) };
+        if !is_raw_data {
+            state.detours.observe(address, bytes);
+        }
+        if address < state.settled {
+            state.open.blocks.insert(address, stage, bytes);
+        } else {
+            self.outcome.record(self.disk(false).write(address, bytes));
+        }
     }
 
     /// Notes that the bytes at `from`, once written, belong at `to`.
     pub(super) fn move_later(&self, from: Extent, to: u64) {
-        lock(&self.moves).push((from, to));
+        lock(&self.state).open.moves.push((from, to));
     }
 
-    pub(super) fn apply_moves(&self) -> Result<()> {
-        for (from, to) in std::mem::take(&mut *lock(&self.moves)) {
-            let mut bytes = vec![0; from.size as usize];
-            self.file
-                .read_exact_at(&mut bytes, from.address)
-                .map_err(|error| Error::io("read a chunk back", error))?;
-            self.write(to, &bytes);
-        }
-        self.check()
+    /// Runs `work`, which ends by flushing HDF5. The shapes that it changes commit at `stage`.
+    pub fn in_stage(&self, stage: Stage, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        lock(&self.state).stage = stage;
+        let outcome = work();
+        let mut state = lock(&self.state);
+        (state.stage, state.settled) = (Stage::Shapes, self.space.end());
+        self.check().and(outcome)
     }
 
-    /// Returns the file's size.
-    pub(super) fn close(medium: Arc<Self>) -> Result<u64> {
-        let medium =
-            Arc::into_inner(medium).ok_or_else(|| Error::internal("HDF5 still has the file open"))?;
-        let length = medium.length();
-        output::close(medium.file).and(medium.outcome.check()).map(|()| length)
+    /// Ends a transaction. HDF5 must just have been flushed.
+    pub fn seal(&self, checkpoint: Checkpoint, shrinks: bool) {
+        let mut state = lock(&self.state);
+        let changes = Transaction { shrinks, ..std::mem::take(&mut state.open) };
+        state.sealed.push_back((checkpoint, changes));
+    }
+
+    /// Commits as one the transactions up to number `last`. Returns the last of them, if there are
+    /// any, and the file's size.
+    pub fn commit(&self, last: u64, sync: bool, is_seen: bool) -> Result<Option<(Checkpoint, u64)>> {
+        self.check()?;
+        let state = &mut *lock(&self.state);
+        let due = state.sealed.iter().take_while(|sealed| sealed.0.number <= last).count();
+        let merged = state.sealed.drain(..due).reduce(|(_, mut changes), (checkpoint, later)| {
+            changes.absorb(later);
+            (checkpoint, changes)
+        });
+        let Some((checkpoint, changes)) = merged else { return Ok(None) };
+        let top =
+            state.superblock.ok_or_else(|| Error::internal("HDF5 made a superblock of another kind"))?;
+        let size = match is_seen {
+            true => state.committer.commit(self.disk(sync), &self.space, top, changes, &mut state.detours)?,
+            false => Committer::commit_unseen(self.disk(sync), &self.space, top, changes)?,
+        };
+        Ok(Some((checkpoint, size)))
     }
 }

@@ -1,72 +1,149 @@
 //! The file as HDF5 sees it, on rank 0. The library is our own serial copy, linked statically.
 
 mod attribute;
+mod creation;
 mod dataset;
 mod driver;
 mod handle;
 mod medium;
+mod role;
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 
-use hdf5_sys::h5f::{H5F_ACC_TRUNC, H5F_fspace_strategy_t, H5F_libver_t, H5Fclose, H5Fcreate};
+use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
+use hdf5_sys::h5f::{
+    H5F_ACC_RDWR, H5F_ACC_TRUNC, H5F_fspace_strategy_t, H5F_libver_t, H5F_scope_t, H5Fclose, H5Fcreate,
+    H5Fflush, H5Fget_create_plist, H5Fopen,
+};
 use hdf5_sys::h5g::H5Gcreate2;
-use hdf5_sys::h5l::H5Lexists;
+use hdf5_sys::h5i::{H5I_type_t, H5Iget_type, hid_t};
+use hdf5_sys::h5l::{H5L_info2_t, H5L_type_t, H5Lexists, H5Lvisit2};
 use hdf5_sys::h5o::H5Oopen;
 use hdf5_sys::h5p::{
-    H5P_CRT_ORDER_INDEXED, H5P_CRT_ORDER_TRACKED, H5P_DEFAULT, H5Pset_cache, H5Pset_file_space_strategy,
-    H5Pset_libver_bounds, H5Pset_link_creation_order,
+    H5P_CRT_ORDER_INDEXED, H5P_CRT_ORDER_TRACKED, H5P_DEFAULT, H5Pget_file_space_strategy, H5Pset_cache,
+    H5Pset_file_space_strategy, H5Pset_libver_bounds, H5Pset_link_creation_order, H5Pset_link_phase_change,
 };
 
+use self::creation::Layout;
 pub(super) use self::dataset::Hdf5Dataset;
-use self::handle::{Handle, c_string, h5};
+use self::handle::{Handle, MOST_IN_HEADER, c_string, h5};
 pub(crate) use self::handle::{cause_of, datatype};
 pub(super) use self::medium::Medium;
+pub(crate) use self::role::Role;
 use crate::attribute::{Attribute, FILL_VALUE, Values};
 use crate::definition::Definition;
-use crate::error::Result;
+use crate::dtype::DType;
+use crate::error::{Error, Result};
 
 /// Of everything that docs/format.md describes. The file records it.
 const FORMAT_VERSION: u32 = 1;
+
+/// Every allocation comes straight to our driver, and freed space is never reused.
+const NO_REUSE: H5F_fspace_strategy_t = H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_NONE;
 
 pub(super) struct Hdf5File {
     file: Handle,
     medium: Arc<Medium>,
 }
 
-/// netCDF lists links in the order of their creation, and will not change a file that lacks it.
-fn group_properties(class: hdf5_sys::h5i::hid_t) -> Result<Handle> {
+/// What a name in a file leads to.
+pub(super) enum Object {
+    Group,
+    Dataset(Role),
+    Other,
+}
+
+fn group_properties(class: hid_t) -> Result<Handle> {
     let properties = Handle::object_properties(class)?;
+    // netCDF lists links in the order of their creation, and will not change a file that lacks it.
     h5!(H5Pset_link_creation_order(*properties, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED))?;
+    h5!(H5Pset_link_phase_change(*properties, MOST_IN_HEADER, MOST_IN_HEADER / 2))?;
     Ok(properties)
+}
+
+fn access_properties(medium: &Arc<Medium>) -> Result<Handle> {
+    let access = driver::access_properties(medium)?;
+    let oldest_reader = H5F_libver_t::H5F_LIBVER_V110;
+    h5!(H5Pset_libver_bounds(*access, oldest_reader, oldest_reader))?;
+    // No chunk passes through HDF5, so a cache for each dataset would only take memory.
+    h5!(H5Pset_cache(*access, 0, 0, 0, 1.0))?;
+    Ok(access)
+}
+
+/// # Safety
+/// As HDF5 calls it, with the list that `objects` passes.
+unsafe extern "C" fn list_link(
+    _: hid_t,
+    name: *const c_char,
+    link: *const H5L_info2_t,
+    list: *mut c_void,
+) -> herr_t {
+    // SAFETY: HDF5 passes a string, the link's facts, and our own list.
+    unsafe {
+        let is_hard = (*link).type_ == H5L_type_t::H5L_TYPE_HARD;
+        (*list.cast::<Vec<(CString, bool)>>()).push((CStr::from_ptr(name).to_owned(), is_hard));
+    }
+    0
 }
 
 impl Hdf5File {
     /// `medium` is an empty file.
-    pub fn create(medium: Medium) -> Result<Self> {
-        let medium = Arc::new(medium);
-        let access = driver::access_properties(&medium)?;
-        let oldest_reader = H5F_libver_t::H5F_LIBVER_V110;
-        h5!(H5Pset_libver_bounds(*access, oldest_reader, oldest_reader))?;
-        // No chunk passes through HDF5, so a cache for each dataset would only take memory.
-        h5!(H5Pset_cache(*access, 0, 0, 0, 1.0))?;
-        let creation = group_properties(*hdf5::globals::H5P_FILE_CREATE)?;
-        // So that every allocation comes straight to our driver, and freed space is never reused.
-        h5!(H5Pset_file_space_strategy(*creation, H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_NONE, 0, 1))?;
+    pub fn create(medium: &Arc<Medium>) -> Result<Self> {
+        let (access, creation) =
+            (access_properties(medium)?, group_properties(*hdf5::globals::H5P_FILE_CREATE)?);
+        h5!(H5Pset_file_space_strategy(*creation, NO_REUSE, 0, 1))?;
         let file = Handle::new(h5!(H5Fcreate(c"output".as_ptr(), H5F_ACC_TRUNC, *creation, *access))?);
-
-        // A comment, unlike an attribute, is not taken for the user's data by netCDF or xarray.
-        let writer = c_string(&format!("gpuwrite {}, format {FORMAT_VERSION}", env!("CARGO_PKG_VERSION")))?;
-        #[allow(deprecated, reason = "HDF5 prefers attributes, but comments are part of its format")]
-        {
-            use hdf5_sys::h5o::H5Oset_comment;
-            h5!(H5Oset_comment(*file, writer.as_ptr()))?;
-        }
-        Ok(Self { file, medium })
+        file.set_comment(&format!("gpuwrite {}, format {FORMAT_VERSION}", env!("CARGO_PKG_VERSION")))?;
+        Ok(Self { file, medium: medium.clone() })
     }
 
-    pub fn medium(&self) -> &Medium {
-        &self.medium
+    /// Refuses a file that we did not make, since its commits would not be safe.
+    pub fn open(medium: &Arc<Medium>) -> Result<Self> {
+        let access = access_properties(medium)?;
+        let opened = h5!(H5Fopen(c"output".as_ptr(), H5F_ACC_RDWR, *access));
+        let file = Handle::new(medium.check().and(opened)?);
+        let creation = Handle::new(h5!(H5Fget_create_plist(*file))?);
+        let mut strategy = NO_REUSE;
+        h5!(H5Pget_file_space_strategy(*creation, &mut strategy, &mut 0, &mut 0))?;
+        let comment = file.comment()?;
+        let format = comment.strip_prefix("gpuwrite ").and_then(|rest| rest.rsplit(' ').next()?.parse().ok());
+        match format.filter(|_| strategy == NO_REUSE) {
+            Some(..=FORMAT_VERSION) => Ok(Self { file, medium: medium.clone() }),
+            Some(_) => {
+                Err(Error::input(format!("this file is from {comment}; continue it with that version")))
+            }
+            None => Err(Error::input(
+                "this file was not written by gpuwrite, or was repacked; choose another path",
+            )),
+        }
+    }
+
+    /// Every name in the file.
+    pub fn objects(&self) -> Result<Vec<(String, Object)>> {
+        let mut links = Vec::<(CString, bool)>::new();
+        let list = std::ptr::from_mut(&mut links).cast();
+        h5!(H5Lvisit2(
+            *self.file,
+            H5_index_t::H5_INDEX_NAME,
+            H5_iter_order_t::H5_ITER_NATIVE,
+            Some(list_link),
+            list
+        ))?;
+        let identify = |name: &CStr| {
+            let object = Handle::new(h5!(H5Oopen(*self.file, name.as_ptr(), H5P_DEFAULT))?);
+            // SAFETY: this takes no pointers, and the lock makes this the only thread in HDF5.
+            Ok(match hdf5::sync::sync(|| unsafe { H5Iget_type(*object) }) {
+                H5I_type_t::H5I_GROUP => Object::Group,
+                H5I_type_t::H5I_DATASET => Object::Dataset(Role::from_comment(&object.comment()?)),
+                _ => Object::Other,
+            })
+        };
+        let describe = |(name, is_hard): (CString, bool)| {
+            let object: Result<Object> = if is_hard { identify(&name) } else { Ok(Object::Other) };
+            Ok((name.to_string_lossy().into_owned(), object?))
+        };
+        links.into_iter().map(describe).collect()
     }
 
     /// Opens the object at `path`, making it and its parents as groups where they are missing.
@@ -85,10 +162,13 @@ impl Hdf5File {
         Ok(object)
     }
 
+    fn create_at(&self, path: &str, layout: &Layout<'_>) -> Result<Hdf5Dataset> {
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        Hdf5Dataset::new(layout.create(&self.open_or_create(parent)?, name)?, self.medium.clone())
+    }
+
     pub fn create_dataset(&self, definition: &Definition) -> Result<Hdf5Dataset> {
-        let (parent, name) = definition.name.rsplit_once('/').unwrap_or(("", &definition.name));
-        let dataset =
-            Hdf5Dataset::create(&self.open_or_create(parent)?, name, definition, self.medium.clone())?;
+        let dataset = self.create_at(&definition.name, &Layout::of(definition))?;
         if let Some(bytes) = definition.fill_value() {
             let value =
                 Attribute { values: Values::Numbers(definition.dtype, bytes.to_vec()), is_list: true };
@@ -97,17 +177,29 @@ impl Hdf5File {
         Ok(dataset)
     }
 
-    pub fn set_attribute(&self, object: &str, name: &str, value: &Attribute) -> Result<()> {
-        let outcome = self.open_or_create(object).and_then(|object| attribute::write(&object, name, value));
-        self.medium.check().and(outcome)
+    /// Makes a dataset of our own with one number for each step.
+    pub fn create_series(&self, path: &str, dtype: DType, role: Role) -> Result<Hdf5Dataset> {
+        self.create_at(path, &Layout::series(dtype, role))
     }
 
-    /// Writes the metadata and closes the file, whose datasets must be closed. Returns its size.
-    pub fn close(self) -> Result<u64> {
-        self.medium.apply_moves()?;
+    pub fn open_dataset(&self, path: &str) -> Result<Hdf5Dataset> {
+        let name = c_string(path)?;
+        let object = Handle::new(h5!(H5Oopen(*self.file, name.as_ptr(), H5P_DEFAULT))?);
+        Hdf5Dataset::new(object, self.medium.clone())
+    }
+
+    pub fn set_attribute(&self, object: &str, name: &str, value: &Attribute) -> Result<()> {
+        attribute::write(&self.open_or_create(object)?, name, value)
+    }
+
+    /// Has HDF5 pass all its changes to the medium.
+    pub fn flush(&self) -> Result<()> {
+        h5!(H5Fflush(*self.file, H5F_scope_t::H5F_SCOPE_LOCAL)).map(drop)
+    }
+
+    /// The same for the last time. The datasets must be closed.
+    pub fn close(self) -> Result<()> {
         let file = self.file.into_raw();
-        let closed = h5!(H5Fclose(file));
-        self.medium.check().and(closed)?;
-        Medium::close(self.medium)
+        h5!(H5Fclose(file)).map(drop)
     }
 }

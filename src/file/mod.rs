@@ -1,0 +1,105 @@
+//! A file that the ranks write together.
+
+mod closing;
+mod datasets;
+mod steps;
+
+use std::path::Path;
+
+pub(crate) use self::closing::Closing;
+pub use self::datasets::Dataset;
+use self::datasets::Defined;
+pub use self::steps::State;
+use crate::context::{Context, Engine};
+use crate::error::{Error, ErrorKind, Result};
+use crate::store::{FileOptions, Steps, Store};
+use crate::write::Pipeline;
+
+/// An HDF5 file being written.
+///
+/// Every method that returns a `Result` is collective: all ranks of the context call it, in the same
+/// order, and all get the same result. After an error of kind [`ErrorKind::Invalid`] the file is as
+/// it was. After any other, all that is left is to close it, which keeps what can be committed.
+///
+/// Readers see the file as of its last *commit*, and that is what is left if the job dies or this is
+/// dropped. A new file gets its name at its first. A step's commit starts in the first call after
+/// every rank's bytes of it are written, and finishes in the background; [`poll`](Self::poll) is the
+/// cheapest such call. [`flush`](Self::flush) and [`close`](Self::close) commit all, and wait.
+pub struct File {
+    state: Open,
+    context: Context,
+}
+
+struct Open {
+    /// The same on all ranks.
+    id: u64,
+    pipeline: Pipeline,
+    datasets: Vec<Defined>,
+    steps: Steps,
+    /// Of the step that has begun, if one has.
+    step_time: Option<f64>,
+    failure: Option<Error>,
+}
+
+impl File {
+    /// Starts a file, or with [`Mode::Append`](crate::Mode::Append) continues one. The path must lead
+    /// to the same place on all ranks.
+    pub fn create(context: &Context, path: impl AsRef<Path>, options: &FileOptions) -> Result<Self> {
+        let (path, engine) = (path.as_ref(), &mut *context.engine());
+        engine.meet("opening a file", Ok(()), None)?;
+        engine.make_way_for(path)?;
+        let (store, steps) = Store::open(&*engine.group, path, options, engine.background.clone())
+            .map_err(|error| error.in_file(path))?;
+        engine.files_opened += 1;
+        let state = Open {
+            id: engine.files_opened,
+            pipeline: Pipeline::new(store),
+            datasets: Vec::new(),
+            steps,
+            step_time: None,
+            failure: None,
+        };
+        Ok(Self { state, context: context.clone() })
+    }
+
+    /// Takes part in whatever call the other ranks are making on this file, and makes it fail. A front
+    /// end calls this when it finds fault with one rank's arguments. Returns the error that all get.
+    pub fn refuse(&mut self, error: Error) -> Error {
+        let met = self.state.run(&mut self.context.engine(), "refusing", Err(error.clone()), |_, _| Ok(()));
+        met.err().unwrap_or(error)
+    }
+
+    /// Runs a collective call, and then tells of any other file whose close has failed.
+    fn attempt(
+        &mut self,
+        doing: &str,
+        call: impl FnOnce(&mut Open, &mut Engine) -> Result<()>,
+    ) -> Result<()> {
+        let engine = &mut *self.context.engine();
+        self.state.run(engine, doing, Ok(()), call)?;
+        engine.closing.take_failure()
+    }
+}
+
+impl Open {
+    /// Runs a collective call, unless an earlier one has left the file unfit. The ranks meet first,
+    /// which starts any commit that is due, and brings up failures in the background.
+    fn run<T>(
+        &mut self,
+        engine: &mut Engine,
+        doing: &str,
+        arguments: Result<()>,
+        call: impl FnOnce(&mut Self, &mut Engine) -> Result<T>,
+    ) -> Result<T> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let outcome = engine
+            .meet(doing, arguments, Some((self.id, &mut self.pipeline.store)))
+            .and_then(|()| call(self, engine))
+            .map_err(|error| error.in_file(&self.pipeline.store.path));
+        self.failure = outcome.as_ref().err().filter(|error| error.kind() != ErrorKind::Invalid).cloned();
+        if self.failure.is_some() {
+            self.pipeline.discard();
+        }
+        outcome
+    }
+}

@@ -1,0 +1,138 @@
+//! Steps, and their commits.
+
+use super::{File, Open};
+use crate::context::Engine;
+use crate::definition::{Kind, MOST_CHUNKS};
+use crate::error::{Error, Result};
+use crate::signals::Stop;
+use crate::store::Resume;
+use crate::write::Rows;
+
+/// With this many steps uncommitted, the next waits. Small ones would never fill the working memory.
+const MOST_UNCOMMITTED: u64 = 256;
+
+/// Where a file stands, as of the last call on it. It is the same on every rank.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct State {
+    /// The steps that have ended, with those of earlier jobs. So it is the index of the next.
+    pub steps: u64,
+    /// The first so many of them are committed.
+    pub committed_steps: u64,
+    /// Of the last step that has ended.
+    pub time: Option<f64>,
+    /// Whether any rank has caught a signal to stop: see
+    /// [`ContextOptions::catch_signals`](crate::ContextOptions::catch_signals).
+    pub stop_requested: bool,
+}
+
+impl File {
+    /// Starts a step. `time` becomes its entry in the dataset `time`.
+    pub fn begin_step(&mut self, time: f64) -> Result<()> {
+        const DOING: &str = "beginning a step";
+        self.attempt(DOING, |file, engine| {
+            let arguments = file.check_next_step(time).map(|()| time);
+            engine.group.if_same(DOING, arguments, || file.pipeline.store.on_root()?.begin_step())?;
+            if let Some(last) = file.steps.last_time.filter(|&last| time <= last && engine.group.rank() == 0)
+            {
+                log::warn!("time {time} is not after the last step's, {last}; resuming drops later steps");
+            }
+            file.step_time = Some(time);
+            Ok(())
+        })
+    }
+
+    /// Ends the step. What it has not written reads as the fill value, or as no particles.
+    pub fn end_step(&mut self) -> Result<()> {
+        self.attempt("ending a step", |file, engine| {
+            let time = file.step_time.ok_or_else(|| Error::invalid("no step has begun, so none can end"))?;
+            file.pipeline.settle(engine)?;
+            file.pipeline.store.seal_step(time);
+            (file.steps.count, file.steps.last_time, file.step_time) =
+                (file.steps.count + 1, Some(time), None);
+            for dataset in &mut file.datasets {
+                dataset.target.was_written &= dataset.target.definition.kind != Kind::Steps;
+            }
+            if file.pipeline.store.backlog() >= MOST_UNCOMMITTED {
+                file.pipeline.store.commit_all(&*engine.group)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Not collective: it tells what the last call found.
+    pub fn state(&self) -> State {
+        State {
+            steps: self.state.steps.count,
+            committed_steps: self.state.pipeline.store.committed.steps,
+            time: self.state.steps.last_time,
+            stop_requested: self.context.engine().stop != Stop::No,
+        }
+    }
+
+    /// Starts any commit that is due, and waits for no I/O.
+    pub fn poll(&mut self) -> Result<State> {
+        self.attempt("polling", |_, _| Ok(())).map(|()| self.state())
+    }
+
+    /// Commits all that has been done, and waits for that. Within a step: all before the step.
+    pub fn flush(&mut self) -> Result<()> {
+        self.attempt("flushing", |file, engine| {
+            file.pipeline.settle(engine)?;
+            if file.step_time.is_none() {
+                file.pipeline.store.seal_changes();
+            }
+            file.pipeline.store.commit_all(&*engine.group)
+        })
+    }
+
+    /// For a job that restarts from an older checkpoint: drops step `step` and all after it, so that
+    /// it is the next to be written. This is committed on return.
+    pub fn resume_at_step(&mut self, step: u64) -> Result<()> {
+        self.resume(Resume::AtStep(step))
+    }
+
+    /// The same, from the first step whose time is later than `time`.
+    pub fn resume_after_time(&mut self, time: f64) -> Result<()> {
+        self.resume(Resume::AfterTime(time))
+    }
+
+    pub(crate) fn resume(&mut self, resume: Resume) -> Result<()> {
+        self.attempt("resuming", |file, engine| file.drop_steps(engine, resume))
+    }
+}
+
+impl Open {
+    fn check_next_step(&self, time: f64) -> Result<()> {
+        if self.step_time.is_some() {
+            return Err(Error::invalid("a step has begun already; end it first"));
+        }
+        if !time.is_finite() {
+            return Err(Error::invalid(format!("a step's time must be finite, not {time}")));
+        }
+        let mut stepped =
+            self.datasets.iter().map(|d| &d.target.definition).filter(|d| d.kind == Kind::Steps);
+        match stepped.find(|d| d.grid.chunk_count().saturating_mul(self.steps.count + 1) > MOST_CHUNKS) {
+            Some(full) => {
+                let message =
+                    format!("another step would give it over {MOST_CHUNKS} chunks; go on in a new file");
+                Err(Error::invalid(message).in_dataset(&full.name))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn drop_steps(&mut self, engine: &Engine, resume: Resume) -> Result<()> {
+        if self.step_time.is_some() {
+            return Err(Error::invalid("steps cannot be dropped within a step; end it first"));
+        }
+        self.pipeline.settle(engine)?;
+        let (steps, rows) = self.pipeline.store.resume(&*engine.group, resume)?;
+        self.steps = steps;
+        for (dataset, rows) in self.datasets.iter_mut().zip(rows) {
+            dataset.target.rows = Rows::stored(rows);
+            dataset.inherited = dataset.inherited.min(dataset.length(steps.count));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds every fault of a job that can be found before writing.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::config::{Config, DatasetConfig, Origin};
+use super::input::Array;
+use super::load::Source;
+use crate::attribute::FILL_VALUE;
+use crate::codec::Budget;
+use crate::definition::{DatasetSpec, Definition, Kind, MOST_CHUNKS};
+use crate::error::{Error, Result};
+use crate::store::Names;
+
+impl DatasetConfig {
+    pub(super) fn spec(&self, array: &Array) -> DatasetSpec {
+        let kind = if self.steps.is_some() { Kind::Steps } else { Kind::Fixed };
+        let mut spec = DatasetSpec::new(&self.name, &array.shape, array.dtype).kind(kind).codec(self.codec);
+        if let Some(chunks) = &self.chunks {
+            // The file shows chunks with a leading 1 for the steps, so people write that too.
+            let has_step_axis =
+                kind == Kind::Steps && chunks.len() == array.shape.len() + 1 && chunks[0] == 1;
+            spec = spec.chunks(&chunks[usize::from(has_step_axis)..]);
+        }
+        self.fill_value.into_iter().fold(spec, DatasetSpec::fill_value)
+    }
+
+    pub(super) fn definition(&self, array: &Array, budget: Budget) -> Result<Definition> {
+        Definition::new(&self.spec(array), &[], budget)
+    }
+}
+
+/// Returns what each dataset's source holds. `path` is the config's.
+pub(super) fn check_datasets(config: &Config, path: &Path, warn: bool) -> Result<Vec<Array>> {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let output = identity(&config.output);
+    let not_the_output = |input: &Path| match output.is_some() && identity(input) == output {
+        true => {
+            Err(Error::invalid("this is both an input and the output; write to another path").in_file(input))
+        }
+        false => Ok(()),
+    };
+    not_the_output(path)?;
+    let (mut names, mut total) = (Names::default(), 0u64);
+    let mut check = |dataset: &DatasetConfig| {
+        if let Origin::File(input) = &dataset.origin {
+            not_the_output(&input.path)?;
+        }
+        let source = Source::open(&dataset.origin, 0)?;
+        let definition = dataset.definition(&source.array(), config.context.budget()?)?;
+        names.add_definition(&definition)?;
+        let steps = dataset.steps.unwrap_or(1);
+        total = total.saturating_add(definition.bytes().saturating_mul(steps));
+        if total > 1 << 60 {
+            return Err(Error::invalid("with this dataset the job is over the limit of 1 EiB"));
+        }
+        if definition.grid.chunk_count() * steps > MOST_CHUNKS {
+            return Err(Error::invalid(format!(
+                "its steps have over {MOST_CHUNKS} chunks; use larger chunks"
+            )));
+        }
+        if let (Source::File(input), true) = (&source, warn) {
+            warn_of_lost_attributes(dataset, input.meaningful_attributes());
+        }
+        Ok(source.array())
+    };
+    let datasets = config.datasets.iter();
+    datasets.map(|dataset| check(dataset).map_err(|error| error.in_dataset(&dataset.name))).collect()
+}
+
+fn warn_of_lost_attributes(dataset: &DatasetConfig, mut lost: Vec<&str>) {
+    lost.retain(|&name| match name {
+        FILL_VALUE => dataset.fill_value.is_none(),
+        _ => dataset.attributes.iter().all(|given| given.0 != name),
+    });
+    if !lost.is_empty() {
+        log::warn!(
+            "dataset \"{}\": only values are copied, not the input's {}; use `fill_value` and `attrs` to keep their meaning",
+            dataset.name,
+            lost.join(", ")
+        );
+    }
+}

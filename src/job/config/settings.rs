@@ -1,0 +1,173 @@
+//! The keys that say how to write, not what. A program that links gpuwrite can take them too.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::table::{Table, Value};
+use super::{
+    CODECS, COMPRESSION, DEVICES, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values, with_top,
+};
+use crate::codec::Codec;
+use crate::context::{ContextOptions, Device};
+use crate::definition::DatasetSpec;
+use crate::error::Result;
+use crate::group::Group;
+use crate::store::{FileOptions, Io, check_stripes};
+
+/// Those for all datasets.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Common {
+    device: Option<Device>,
+    memory: Option<u64>,
+    io: Option<Io>,
+    sync: Option<bool>,
+    stripe_count: Option<i32>,
+    stripe_size: Option<u64>,
+    pub codec: Option<Codec>,
+}
+
+/// Those of one dataset.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Tuning {
+    pub chunks: Option<Vec<u64>>,
+    pub codec: Option<Codec>,
+}
+
+/// The codec in the `compression` of the top level or of a dataset.
+fn codec(parent: &Table<'_>) -> Result<Option<Codec>> {
+    let Some(value) = parent.get("compression") else { return Ok(None) };
+    if value.raw.is_str() {
+        return Err(value.must_be("a table, such as { codec = \"deflate\" }"));
+    }
+    value.table(&COMPRESSION)?.optional("codec", |value| value.choice(CODECS))
+}
+
+fn flag(value: &Value<'_>) -> Result<bool> {
+    let spelled = || value.choice(&[("true", true), ("false", false)]).ok();
+    value.raw.as_bool().or_else(spelled).ok_or_else(|| value.must_be("true or false"))
+}
+
+impl Common {
+    pub fn parse(top: &Table<'_>) -> Result<Self> {
+        let mut common = Self { codec: codec(top)?, ..Self::default() };
+        if let Some(run) = top.optional("run", |value| value.table(&RUN))? {
+            common.device = run.optional("device", |value| value.choice(DEVICES))?;
+            common.memory = run.optional("memory", |value| {
+                let options = ContextOptions { memory: values::size(value)?, ..ContextOptions::default() };
+                options.budget().map(|budget| budget.0).map_err(|error| value.place.error(error))
+            })?;
+        }
+        if let Some(output) = top.optional("output", |value| value.table(&OUTPUT))? {
+            let check = |value: &Value<'_>, stripe_count, stripe_size| {
+                check_stripes(&FileOptions { stripe_count, stripe_size, ..FileOptions::default() })
+                    .map_err(|error| value.place.error(error))
+            };
+            common.io = output.optional("io", |value| value.choice(IOS))?;
+            common.sync = output.optional("sync", flag)?;
+            common.stripe_count = output.optional("stripe_count", |value| {
+                let count = value.integer().and_then(|n| i32::try_from(n).ok()).unwrap_or(0);
+                check(value, Some(count), None).map(|()| count)
+            })?;
+            common.stripe_size = output.optional("stripe_size", |value| {
+                let size = values::size(value)?;
+                check(value, None, Some(size)).map(|()| size)
+            })?;
+        }
+        Ok(common)
+    }
+
+    pub fn context(&self, given: ContextOptions) -> ContextOptions {
+        let (device, memory) = (self.device.unwrap_or(given.device), self.memory.unwrap_or(given.memory));
+        ContextOptions { device, memory, ..given }
+    }
+
+    pub fn file(&self, given: FileOptions) -> FileOptions {
+        FileOptions {
+            io: self.io.unwrap_or(given.io),
+            sync: self.sync.unwrap_or(given.sync),
+            stripe_count: self.stripe_count.or(given.stripe_count),
+            stripe_size: self.stripe_size.or(given.stripe_size),
+            ..given
+        }
+    }
+}
+
+impl Tuning {
+    pub fn parse(dataset: &Table<'_>) -> Result<Self> {
+        Ok(Self { chunks: dataset.optional("chunks", values::lengths)?, codec: codec(dataset)? })
+    }
+}
+
+/// A config for a program that links gpuwrite, so that its users can change compression and memory
+/// without recompiling. What the config sets wins over what the program passes through it.
+///
+/// It has the command's keys, and needs none. Those that say what to write are the program's to
+/// decide: they are ignored, with a warning.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    common: Common,
+    /// By name, without a leading slash.
+    datasets: HashMap<String, Tuning>,
+}
+
+impl Settings {
+    /// Collective. Rank 0 reads its `path`, or without one the file that the environment variable
+    /// `GPUWRITE_CONFIG` names. With neither, nothing is set.
+    pub fn read(group: &dyn Group, path: Option<&Path>) -> Result<Self> {
+        const DOING: &str = "reading the config";
+        let found: Option<(String, String)> = group.decide(DOING, Ok(()), |_| {
+            let named = std::env::var_os("GPUWRITE_CONFIG").filter(|name| !name.is_empty());
+            let Some(path) = path.or(named.as_deref().map(Path::new)) else { return Ok(None) };
+            Ok(Some((path.display().to_string(), text::read(path).map_err(|error| error.in_file(path))?)))
+        })?;
+        let Some((path, text)) = found else { return Ok(Self::default()) };
+        let (settings, ignored) =
+            with_top(&text, Self::from_top).map_err(|error| error.in_file(path.as_ref()))?;
+        if !ignored.is_empty() && group.rank() == 0 {
+            log::warn!(
+                "{path}: the program decides what it writes, so these are ignored: {}",
+                ignored.join(", ")
+            );
+        }
+        Ok(settings)
+    }
+
+    fn from_top(top: &Table<'_>) -> Result<(Self, Vec<&'static str>)> {
+        const OF_OUTPUT: [&str; 4] = ["path", "mode", "resume_step", "resume_time"];
+        const OF_DATASET: [&str; 8] =
+            ["input", "variable", "generate", "shape", "dtype", "steps", "fill_value", "attrs"];
+        let (output, tables) = (top.optional("output", |value| value.table(&OUTPUT))?, dataset_tables(top)?);
+        let ignored = (OF_OUTPUT
+            .into_iter()
+            .filter(|key| output.iter().any(|table| table.get(key).is_some())))
+        .chain(OF_DATASET.into_iter().filter(|key| tables.iter().any(|table| table.get(key).is_some())));
+        let mut datasets = HashMap::new();
+        for table in &tables {
+            let name = dataset_name(table)?;
+            if datasets.insert(name.trim_start_matches('/').to_owned(), Tuning::parse(table)?).is_some() {
+                return Err(table.place.error(format!("\"{name}\" has settings already; give them once")));
+            }
+        }
+        Ok((Self { common: Common::parse(top)?, datasets }, ignored.collect()))
+    }
+
+    /// `options` with the config's `device` and `memory`.
+    pub fn context(&self, options: ContextOptions) -> ContextOptions {
+        self.common.context(options)
+    }
+
+    /// `options` with the config's `io`, `sync` and stripes.
+    pub fn file(&self, options: FileOptions) -> FileOptions {
+        self.common.file(options)
+    }
+
+    /// `spec` with the config's compression, and the chunks of any `[[dataset]]` of its name.
+    pub fn dataset(&self, mut spec: DatasetSpec) -> DatasetSpec {
+        let name = values::composed(spec.name.trim_start_matches('/'));
+        let tuning = self.datasets.get(&name).cloned().unwrap_or_default();
+        if let Some(chunks) = tuning.chunks {
+            spec = spec.chunks(&chunks);
+        }
+        tuning.codec.or(self.common.codec).into_iter().fold(spec, DatasetSpec::codec)
+    }
+}

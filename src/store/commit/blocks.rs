@@ -1,0 +1,128 @@
+//! Writes that are held back, each with its turn in a commit.
+
+use std::collections::BTreeMap;
+
+/// A commit that adds steps goes through these in order, and one that drops steps backwards.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::store) enum Stage {
+    /// Chunk indexes, and all else that does not give a dataset's shape.
+    #[default]
+    Index,
+    /// The shapes of the caller's datasets.
+    Shapes,
+    /// Those of the datasets that say which particles belong to which step.
+    Ledgers,
+    /// That of the time coordinate, which says which steps are whole.
+    Time,
+}
+
+impl Stage {
+    /// The stage of a block that HDF5 writes while the shapes of `self` are flushed.
+    pub fn of(self, block: &[u8]) -> Self {
+        if gives_shape(block) { self } else { Self::Index }
+    }
+}
+
+/// Whether this is the part of an object header that has the dataspace message.
+fn gives_shape(block: &[u8]) -> bool {
+    const DATASPACE: u8 = 1;
+    let messages = match block {
+        [b'O', b'H', b'D', b'R', 2, flags, ..] => {
+            let (times, limits) = (usize::from(flags >> 5 & 1) * 16, usize::from(flags >> 4 & 1) * 4);
+            6 + times + limits + (1 << (flags & 3))
+        }
+        [b'O', b'C', b'H', b'K', ..] => 4,
+        _ => return false,
+    };
+    // A message has a type, a size, flags and, in every object that we make, a creation order.
+    let mut rest = block.get(messages..block.len().saturating_sub(4)).unwrap_or_default();
+    while let [kind, low, high, _, _, _, body @ ..] = rest {
+        if *kind == DATASPACE {
+            return true;
+        }
+        rest = body.get(usize::from(u16::from_le_bytes([*low, *high]))..).unwrap_or_default();
+    }
+    false
+}
+
+/// No two overlap.
+#[derive(Default)]
+pub(in crate::store) struct Blocks(BTreeMap<u64, (Stage, Vec<u8>)>);
+
+impl Blocks {
+    fn overlapping(&self, start: u64, length: usize) -> impl Iterator<Item = (u64, &[u8])> {
+        let before_end = self.0.range(..start + length as u64).rev();
+        before_end
+            .map(|(&address, block)| (address, &block.1[..]))
+            .take_while(move |(address, bytes)| address + bytes.len() as u64 > start)
+    }
+
+    /// Joins it with those that it overlaps, at the latest stage of any.
+    pub fn insert(&mut self, address: u64, mut stage: Stage, bytes: &[u8]) {
+        let (mut start, mut end) = (address, address + bytes.len() as u64);
+        for (other, old) in self.overlapping(address, bytes.len()) {
+            (start, end) = (start.min(other), end.max(other + old.len() as u64));
+        }
+        let mut joined = vec![0; (end - start) as usize];
+        while let Some((&other, _)) = self.0.range(start..end).next() {
+            let (old_stage, old) = self.0.remove(&other).unwrap_or_default();
+            joined[(other - start) as usize..][..old.len()].copy_from_slice(&old);
+            stage = stage.max(old_stage);
+        }
+        joined[(address - start) as usize..][..bytes.len()].copy_from_slice(bytes);
+        self.0.insert(start, (stage, joined));
+    }
+
+    pub fn absorb(&mut self, later: Self) {
+        later.0.into_iter().for_each(|(address, (stage, bytes))| self.insert(address, stage, &bytes));
+    }
+
+    /// Lays the blocks over `buffer`, which was read at `start`.
+    pub fn overlay(&self, start: u64, buffer: &mut [u8]) {
+        for (address, bytes) in self.overlapping(start, buffer.len()) {
+            let from = &bytes[start.saturating_sub(address) as usize..];
+            let to = &mut buffer[address.saturating_sub(start) as usize..];
+            let common = from.len().min(to.len());
+            to[..common].copy_from_slice(&from[..common]);
+        }
+    }
+
+    pub fn contains(&self, address: u64) -> bool {
+        self.0.contains_key(&address)
+    }
+
+    /// The address and length of each.
+    pub fn spans(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.0.iter().map(|(&address, block)| (address, block.1.len() as u64))
+    }
+
+    /// Each stage's blocks, by rising address.
+    pub fn into_stages(self) -> [Vec<(u64, Vec<u8>)>; 4] {
+        let mut stages = <[Vec<_>; 4]>::default();
+        self.0
+            .into_iter()
+            .for_each(|(address, (stage, bytes))| stages[stage as usize].push((address, bytes)));
+        stages
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn held_writes_read_back_as_if_they_had_been_made() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..300 {
+            let (mut blocks, mut expected) = (Blocks::default(), [0u8; 200]);
+            for value in 1..12 {
+                let (start, length) = (random.usize(..170), random.usize(1..30));
+                expected[start..start + length].fill(value);
+                blocks.insert(start as u64, Stage::Index, &vec![value; length]);
+            }
+            let (start, mut found) = (random.usize(..150), [0u8; 50]);
+            blocks.overlay(start as u64, &mut found);
+            assert_eq!(found, expected[start..start + 50]);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Rank 0's reads and writes, with errors of ours.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::FallocateFlags;
+use rustix::io::Errno;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub(in crate::store) struct Disk<'f> {
+    pub file: &'f File,
+    /// Whether `barrier` does anything.
+    pub sync: bool,
+}
+
+impl Disk<'_> {
+    /// What lies past the end of the file reads as zeros.
+    pub fn read_into(self, mut address: u64, mut buffer: &mut [u8]) -> Result<()> {
+        while !buffer.is_empty() {
+            match self.file.read_at(buffer, address) {
+                Ok(0) => break,
+                Ok(count) => (address, buffer) = (address + count as u64, &mut buffer[count..]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(Error::io("read the file", error)),
+            }
+        }
+        buffer.fill(0);
+        Ok(())
+    }
+
+    pub fn read(self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.read_into(address, &mut bytes).map(|()| bytes)
+    }
+
+    pub fn write(self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))
+    }
+
+    /// No later write reaches the disk before an earlier one.
+    pub fn barrier(self) -> Result<()> {
+        let synced = if self.sync { self.file.sync_data() } else { Ok(()) };
+        synced.map_err(|error| Error::io("sync the file", error))
+    }
+
+    pub fn length(self) -> Result<u64> {
+        Ok(self.file.metadata().map_err(|error| Error::io("find the file's size", error))?.len())
+    }
+
+    /// Removes what lies past `end`, and returns how much that was.
+    pub fn cut_to(self, end: u64) -> Result<u64> {
+        let excess = self.length()?.saturating_sub(end);
+        if excess > 0 {
+            self.file.set_len(end).map_err(|error| Error::io("remove what was never committed", error))?;
+        }
+        Ok(excess)
+    }
+
+    /// Has the file system set space aside, where it can, so that a full disk shows now.
+    pub fn preallocate(self, address: u64, bytes: u64) -> Result<()> {
+        match rustix::fs::fallocate(self.file, FallocateFlags::empty(), address, bytes) {
+            Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
+            Err(Errno::INTR) => self.preallocate(address, bytes),
+            Err(error) => Err(Error::io("reserve space", io::Error::from(error))),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Commits. Until one, nothing that a reader can reach is changed; during one, the file is whole
+//! after every single write. docs/format.md gives the order and the reasons.
+
+mod blocks;
+mod detour;
+mod disk;
+mod journal;
+mod superblock;
+
+pub(super) use self::blocks::{Blocks, Stage};
+pub(super) use self::detour::Detours;
+pub(super) use self::disk::Disk;
+use self::journal::{Change, Journal};
+pub(super) use self::superblock::Superblock;
+use super::Extent;
+use super::space::Space;
+use crate::error::{Error, Result};
+
+/// A kill can cut a write short, but only where it crosses a multiple of this.
+pub(super) const PAGE: u64 = 4096;
+
+/// The changes in place that take a file from one whole state to the next. What is new in that
+/// state has been written already, where nothing points to it yet.
+#[derive(Default)]
+pub(super) struct Transaction {
+    pub blocks: Blocks,
+    /// Uncompressed chunks that were written again. HDF5 keeps their addresses, so they are copied.
+    pub moves: Vec<(Extent, u64)>,
+    /// Whether it drops steps, so that they must go out of sight before their index changes.
+    pub shrinks: bool,
+}
+
+impl Transaction {
+    /// Takes in the one that follows it.
+    pub fn absorb(&mut self, later: Self) {
+        self.blocks.absorb(later.blocks);
+        self.moves.extend(later.moves);
+        self.shrinks |= later.shrinks;
+    }
+
+    fn into_journal(self) -> Journal {
+        let mut stages = self.blocks.into_stages().map(|blocks| {
+            // A block is allocated before those that it points to, so they are written before it.
+            blocks.into_iter().rev().map(|(to, bytes)| Change::Write { to, bytes }).collect::<Vec<_>>()
+        });
+        stages[0].splice(0..0, self.moves.into_iter().map(|(from, to)| Change::Copy { from, to }));
+        if self.shrinks {
+            stages.reverse();
+        }
+        Journal(stages.into_iter().filter(|stage| !stage.is_empty()).collect())
+    }
+}
+
+/// HDF5's checksum for metadata.
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    unsafe extern "C" {
+        fn H5_checksum_metadata(data: *const u8, length: usize, seed: u32) -> u32;
+    }
+    // SAFETY: it reads `length` bytes, and touches none of the library's state.
+    unsafe { H5_checksum_metadata(bytes.as_ptr(), bytes.len(), 0) }.to_le_bytes()
+}
+
+/// Whether a block ends in the checksum of the rest.
+fn is_intact(block: &[u8]) -> bool {
+    block.split_last_chunk().is_some_and(|(rest, sum)| !rest.is_empty() && *sum == checksum(rest))
+}
+
+fn set_checksum(block: &mut [u8]) {
+    if let Some((rest, sum)) = block.split_last_chunk_mut() {
+        *sum = checksum(rest);
+    }
+}
+
+fn number_at(bytes: &[u8], at: usize) -> u64 {
+    bytemuck::pod_read_unaligned(&bytes[at..at + 8])
+}
+
+#[derive(Default)]
+pub(super) struct Committer {
+    /// The address and size of the space that every commit's journal is written to.
+    journal_area: (u64, u64),
+}
+
+impl Committer {
+    /// For a file that nobody can see yet, so that order does not matter. Returns its size.
+    pub fn commit_unseen(
+        disk: Disk<'_>,
+        space: &Space,
+        top: Superblock,
+        changes: Transaction,
+    ) -> Result<u64> {
+        changes.into_journal().apply(Disk { sync: false, ..disk })?;
+        let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
+        journal::clear(disk, end)?;
+        disk.write(0, &top.ending_at(end))?;
+        disk.barrier().map(|()| end)
+    }
+
+    /// Every rank's bytes that `changes` point to must be in the file. Returns the file's size.
+    pub fn commit(
+        &mut self,
+        disk: Disk<'_>,
+        space: &Space,
+        top: Superblock,
+        mut changes: Transaction,
+        detours: &mut Detours,
+    ) -> Result<u64> {
+        let diversions = detours.prepare(disk, space, &mut changes.blocks)?;
+        let journal = changes.into_journal();
+        let record = journal.to_bytes()?;
+        let length = record.len() as u64;
+        if length > self.journal_area.1 {
+            let size = length.max(2 * self.journal_area.1);
+            self.journal_area = (space.reserve(size, 1), size);
+        }
+        let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
+        journal::store(disk, &record, self.journal_area.0, end)?;
+        disk.barrier()?;
+        disk.write(0, &top.ending_at(end))?;
+        disk.barrier()?;
+        diversions.iter().try_for_each(|(address, bytes)| disk.write(*address, bytes))?;
+        journal.apply(disk)?;
+        journal::clear(disk, end).map(|()| end)
+    }
+}
+
+/// Finishes a file's last commit if that was cut short, and says whether it was.
+pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, bool)> {
+    let superblock = Superblock::read(disk)?;
+    let (end, length) = (superblock.end(), disk.length()?);
+    if length < end {
+        return Err(Error::input(format!(
+            "the file is cut short: it has {length} of {end} bytes; restore it, or copy it again"
+        )));
+    }
+    let Some(journal) = journal::load(disk, end)? else { return Ok((superblock, false)) };
+    journal.apply(disk)?;
+    journal::clear(disk, end)?;
+    disk.barrier().map(|()| (superblock, true))
+}

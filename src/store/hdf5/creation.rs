@@ -1,0 +1,84 @@
+//! Creates a dataset in HDF5.
+
+use hdf5_sys::h5d::{H5D_layout_t, H5Dcreate2};
+use hdf5_sys::h5p::{
+    H5P_DEFAULT, H5Pset_chunk, H5Pset_deflate, H5Pset_fill_value, H5Pset_layout, H5Pset_shuffle,
+};
+use hdf5_sys::h5s::{H5S_UNLIMITED, H5Screate_simple};
+
+use super::Role;
+use super::handle::{Handle, c_string, h5, stored_type};
+use crate::codec::Codec;
+use crate::definition::{Definition, Kind};
+use crate::dtype::DType;
+use crate::error::Result;
+
+/// Readers ignore the level. It is what HDF5 uses if someone later changes the dataset with it.
+const DEFLATE_LEVEL: u32 = 4;
+
+/// Of a dataset with one value for each step. It has no filters, so a value is added in place.
+const SERIES_CHUNK: u64 = 256;
+
+pub(super) struct Layout<'d> {
+    role: Role,
+    dtype: DType,
+    /// Unless the role is `Fixed`, the first axis is unlimited.
+    shape: Vec<u64>,
+    chunk: Option<Vec<u64>>,
+    codec: Codec,
+    fill_value: Option<&'d [u8]>,
+}
+
+impl<'d> Layout<'d> {
+    pub fn series(dtype: DType, role: Role) -> Self {
+        Self {
+            role,
+            dtype,
+            shape: vec![0],
+            chunk: Some(vec![SERIES_CHUNK]),
+            codec: Codec::None,
+            fill_value: None,
+        }
+    }
+
+    pub fn of(definition: &'d Definition) -> Self {
+        let (role, dtype, grid) = (Role::of(definition.kind), definition.dtype, &definition.grid);
+        let fill_value = definition.fill_value();
+        let (shape, chunk) = match definition.kind {
+            Kind::Fixed => (grid.shape.to_vec(), definition.is_chunked().then(|| grid.chunk.to_vec())),
+            Kind::Steps if grid.ndim() == 0 => return Self { fill_value, ..Self::series(dtype, role) },
+            Kind::Steps => ([&[0], &grid.shape[..]].concat(), Some([&[1], &grid.chunk[..]].concat())),
+            Kind::Particles => ([&[0], &grid.shape[1..]].concat(), Some(grid.chunk.to_vec())),
+        };
+        Self { role, dtype, shape, chunk, codec: definition.format.codec, fill_value }
+    }
+
+    pub fn create(&self, parent: &Handle, name: &str) -> Result<Handle> {
+        let datatype = stored_type(self.dtype)?;
+        let properties = Handle::object_properties(*hdf5::globals::H5P_DATASET_CREATE)?;
+        if let Some(chunk) = &self.chunk {
+            h5!(H5Pset_chunk(*properties, chunk.len() as i32, chunk.as_ptr()))?;
+            if self.codec == Codec::Deflate {
+                h5!(H5Pset_shuffle(*properties))?;
+                h5!(H5Pset_deflate(*properties, DEFLATE_LEVEL))?;
+            }
+        } else if self.shape.is_empty() {
+            h5!(H5Pset_layout(*properties, H5D_layout_t::H5D_COMPACT))?;
+        }
+        if let Some(value) = self.fill_value {
+            h5!(H5Pset_fill_value(*properties, datatype.id(), value.as_ptr().cast()))?;
+        }
+
+        let mut limits = self.shape.clone();
+        if self.role != Role::Fixed {
+            limits[0] = H5S_UNLIMITED;
+        }
+        let space =
+            Handle::new(h5!(H5Screate_simple(limits.len() as i32, self.shape.as_ptr(), limits.as_ptr()))?);
+        let (name, link) = (c_string(name)?, Handle::utf8_name(*hdf5::globals::H5P_LINK_CREATE)?);
+        let dataset =
+            h5!(H5Dcreate2(**parent, name.as_ptr(), datatype.id(), *space, *link, *properties, H5P_DEFAULT))?;
+        let dataset = Handle::new(dataset);
+        self.role.comment().map_or(Ok(()), |comment| dataset.set_comment(comment)).map(|()| dataset)
+    }
+}

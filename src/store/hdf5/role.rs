@@ -1,0 +1,47 @@
+//! What a dataset is to us. Its comment records that: netCDF and xarray would take an attribute for
+//! the user's own.
+
+use serde::{Deserialize, Serialize};
+
+use crate::definition::Kind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Role {
+    Fixed,
+    Steps,
+    Particles,
+    /// The offset or the count of each step's particles.
+    Ledger,
+    Time,
+}
+
+const COMMENTS: [(Role, &str); 4] = [
+    (Role::Steps, "gpuwrite steps"),
+    (Role::Particles, "gpuwrite particles"),
+    (Role::Ledger, "gpuwrite ledger"),
+    (Role::Time, "gpuwrite time"),
+];
+
+impl Role {
+    pub fn from_comment(comment: &str) -> Self {
+        COMMENTS.iter().find(|row| row.1 == comment).map_or(Self::Fixed, |row| row.0)
+    }
+
+    pub fn comment(self) -> Option<&'static str> {
+        COMMENTS.iter().find(|row| row.0 == self).map(|row| row.1)
+    }
+
+    pub fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Fixed => Self::Fixed,
+            Kind::Steps => Self::Steps,
+            Kind::Particles => Self::Particles,
+        }
+    }
+
+    /// None for the datasets that are ours to write.
+    pub fn kind(self) -> Option<Kind> {
+        [Kind::Fixed, Kind::Steps, Kind::Particles].into_iter().find(|&kind| Self::of(kind) == self)
+    }
+}

@@ -1,0 +1,235 @@
+//! The file's metadata, on rank 0's background thread: its datasets, its steps and its commits.
+
+mod opening;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use self::opening::{Recovery, recover};
+use super::commit::Stage;
+use super::hdf5::{Hdf5Dataset, Hdf5File, Medium, Role};
+use super::output::{self, Output};
+use super::{Checkpoint, Resume, Steps};
+use crate::definition::{Definition, Kind, LEDGERS, TIME};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+
+pub(super) struct Index {
+    // Fields are dropped in order: the datasets close before the file, and then it may be deleted.
+    /// Those of this job, and all that grow with the steps.
+    datasets: BTreeMap<String, Member>,
+    time: Option<Hdf5Dataset>,
+    file: Option<Hdf5File>,
+    pub medium: Arc<Medium>,
+    pub output: Output,
+    sync: bool,
+    /// Those that have ended.
+    pub steps: u64,
+    in_step: bool,
+}
+
+struct Member {
+    dataset: Hdf5Dataset,
+    growth: Growth,
+}
+
+enum Growth {
+    None,
+    Steps,
+    Particles {
+        /// Each step's offset, and its count.
+        ledgers: [Hdf5Dataset; 2],
+        /// Of the steps that have ended.
+        rows: u64,
+    },
+}
+
+/// The end of the last of the first `steps` steps' rows.
+fn rows_after(ledgers: &[Hdf5Dataset; 2], steps: u64) -> Result<u64> {
+    let Some(last) = steps.min(ledgers[0].length()).min(ledgers[1].length()).checked_sub(1) else {
+        return Ok(0);
+    };
+    Ok(ledgers[0].read_series::<u64>(last..last + 1)?[0]
+        .saturating_add(ledgers[1].read_series(last..last + 1)?[0]))
+}
+
+impl Index {
+    pub fn file(&self) -> Result<&Hdf5File> {
+        self.file.as_ref().ok_or_else(|| Error::internal("the file is closed"))
+    }
+
+    pub fn dataset(&mut self, name: &str) -> Result<&mut Hdf5Dataset> {
+        let member = self.datasets.get_mut(name).ok_or_else(|| Error::internal("a dataset is not open"))?;
+        Ok(&mut member.dataset)
+    }
+
+    pub fn open_datasets(&self) -> impl Iterator<Item = &String> {
+        self.datasets.keys()
+    }
+
+    fn need_time(&mut self) -> Result<()> {
+        if self.time.is_none() {
+            self.time = Some(self.file()?.create_series(TIME, DType::Float64, Role::Time)?);
+        }
+        Ok(())
+    }
+
+    pub fn define(&mut self, definition: &Definition) -> Result<()> {
+        if definition.kind != Kind::Fixed {
+            self.need_time()?;
+            if self.steps > 0 {
+                log::warn!(
+                    "dataset \"{}\" is new, so its first {} steps are empty",
+                    definition.name,
+                    self.steps
+                );
+            }
+        }
+        let mut dataset = self.file()?.create_dataset(definition)?;
+        let growth = match definition.kind {
+            Kind::Fixed => Growth::None,
+            Kind::Steps => {
+                dataset.set_length(self.steps + u64::from(self.in_step)).map(|()| Growth::Steps)?
+            }
+            Kind::Particles => {
+                let ledger = |suffix: &str| {
+                    let name = format!("{}{suffix}", definition.name);
+                    let mut ledger = self.file()?.create_series(&name, DType::Int64, Role::Ledger)?;
+                    ledger.set_length(self.steps).map(|()| ledger)
+                };
+                Growth::Particles { ledgers: [ledger(LEDGERS[0])?, ledger(LEDGERS[1])?], rows: 0 }
+            }
+        };
+        self.datasets.insert(definition.name.clone(), Member { dataset, growth });
+        Ok(())
+    }
+
+    /// Opens a dataset that an earlier job made.
+    pub fn reopen(&mut self, name: &str) -> Result<&mut Hdf5Dataset> {
+        if !self.datasets.contains_key(name) {
+            let dataset = self.file()?.open_dataset(name)?;
+            self.datasets.insert(name.to_owned(), Member { dataset, growth: Growth::None });
+        }
+        self.dataset(name)
+    }
+
+    pub fn begin_step(&mut self) -> Result<()> {
+        self.need_time()?;
+        self.in_step = true;
+        let mut stepped = self.datasets.values_mut().filter(|member| matches!(member.growth, Growth::Steps));
+        stepped.try_for_each(|member| member.dataset.set_length(self.steps + 1))
+    }
+
+    /// Runs `change` and flushes, so that the shapes that it changes commit at `stage`.
+    fn staged(&mut self, stage: Stage, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.medium.clone().in_stage(stage, || change(self).and_then(|()| self.file()?.flush()))
+    }
+
+    fn has_particles(&self) -> bool {
+        self.datasets.values().any(|member| matches!(member.growth, Growth::Particles { .. }))
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.staged(Stage::Shapes, |_| Ok(()))
+    }
+
+    pub fn end_step(&mut self, time: f64) -> Result<()> {
+        self.flush()?;
+        let step = self.steps;
+        let append = |series: &mut Hdf5Dataset, value: [u8; 8]| {
+            series.set_length(step + 1).and_then(|()| series.write_last(&value))
+        };
+        if self.has_particles() {
+            self.staged(Stage::Ledgers, |index| {
+                for Member { dataset, growth } in index.datasets.values_mut() {
+                    if let Growth::Particles { ledgers: [offsets, counts], rows } = growth {
+                        append(offsets, rows.to_le_bytes())?;
+                        append(counts, (dataset.length() - *rows).to_le_bytes())?;
+                        *rows = dataset.length();
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        (self.steps, self.in_step) = (step + 1, false);
+        self.staged(Stage::Time, |index| {
+            index.time.iter_mut().try_for_each(|t| append(t, time.to_le_bytes()))
+        })
+    }
+
+    fn times(&self, steps: std::ops::Range<u64>) -> Result<Vec<f64>> {
+        self.time.as_ref().map_or(Ok(Vec::new()), |time| time.read_series(steps))
+    }
+
+    pub fn summary(&self) -> Result<Steps> {
+        let last = self.times(self.steps.saturating_sub(1)..self.steps)?;
+        Ok(Steps { count: self.steps, last_time: last.first().copied() })
+    }
+
+    /// The number of steps that `resume` keeps.
+    pub fn kept_by(&self, resume: Resume) -> Result<u64> {
+        match resume {
+            Resume::AtStep(step) if step <= self.steps => Ok(step),
+            Resume::AtStep(step) => Err(Error::invalid(format!(
+                "cannot resume at step {step}, since the file has only {0} steps; give {0} or less",
+                self.steps
+            ))),
+            Resume::AfterTime(time) if time.is_nan() => {
+                Err(Error::invalid("the time to resume after is NaN"))
+            }
+            Resume::AfterTime(time) => {
+                Ok(self.times(0..self.steps)?.iter().take_while(|&&found| found <= time).count() as u64)
+            }
+        }
+    }
+
+    /// Drops all but the first `keep` steps, and any that has not ended. HDF5 rewrites a chunk that
+    /// it cuts, so every chunk that is indexed must be in the file.
+    pub fn keep_steps(&mut self, keep: u64) -> Result<()> {
+        (self.steps, self.in_step) = (keep, false);
+        let cut = |dataset: &mut Hdf5Dataset, length: u64| dataset.set_length(length.min(dataset.length()));
+        self.staged(Stage::Shapes, |index| {
+            index.datasets.values_mut().try_for_each(|Member { dataset, growth }| match growth {
+                Growth::None => Ok(()),
+                Growth::Steps => cut(dataset, keep),
+                Growth::Particles { ledgers, rows } => {
+                    *rows = rows_after(ledgers, keep)?.min(dataset.length());
+                    cut(dataset, *rows)
+                }
+            })
+        })?;
+        self.staged(Stage::Ledgers, |index| {
+            index.datasets.values_mut().try_for_each(|member| match &mut member.growth {
+                Growth::Particles { ledgers, .. } => {
+                    ledgers.iter_mut().try_for_each(|ledger| cut(ledger, keep))
+                }
+                _ => Ok(()),
+            })
+        })?;
+        self.staged(Stage::Time, |index| index.time.iter_mut().try_for_each(|time| cut(time, keep)))
+    }
+
+    /// Closes the file in HDF5, which leaves its last changes to be sealed.
+    pub fn close(&mut self) -> Result<()> {
+        self.medium.clone().in_stage(Stage::Shapes, || {
+            self.datasets.clear();
+            self.time = None;
+            self.file.take().map_or(Ok(()), Hdf5File::close)
+        })
+    }
+
+    /// Commits the checkpoints up to `number`. Returns the last of them that is new, and the file's size.
+    pub fn commit(&mut self, number: u64) -> Result<Option<(Checkpoint, u64)>> {
+        let is_seen = self.output.is_seen();
+        let Some(committed) = self.medium.commit(number, self.sync, is_seen)? else { return Ok(None) };
+        let disk = self.medium.disk(self.sync);
+        if self.file.is_none() && is_seen {
+            // A journal that came back after a power cut would undo what other programs do next.
+            disk.barrier()?;
+        }
+        if self.file.is_none() || !is_seen {
+            output::check_close(disk.file)?;
+        }
+        self.output.publish(self.sync).map(|()| Some(committed))
+    }
+}

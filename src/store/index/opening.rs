@@ -1,0 +1,128 @@
+//! Starts a file, or takes one up where an earlier job left it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use serde::Serialize;
+
+use super::{Growth, Index, Member, rows_after};
+use crate::definition::{LEDGERS, TIME};
+use crate::error::{Error, Result};
+use crate::store::commit::{self, Disk};
+use crate::store::hdf5::{Hdf5File, Medium, Object, Role};
+use crate::store::output::Output;
+use crate::store::{FileOptions, Mode, Names, stripes};
+
+/// What [`recover`] did. It displays and serialises as the `recover` command's result.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Whether a commit had been cut short, and is now complete.
+    pub finished_commit: bool,
+    /// The bytes that were never committed, and are now removed.
+    pub bytes_removed: u64,
+    /// The file's steps.
+    pub steps: u64,
+}
+
+impl fmt::Display for Recovery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let commit =
+            if self.finished_commit { "finished one that was cut short" } else { "none was cut short" };
+        writeln!(f, "commits   {commit}")?;
+        writeln!(f, "removed   {} that were never committed", ByteSize(self.bytes_removed))?;
+        write!(f, "steps     {}", self.steps)
+    }
+}
+
+/// Tidies up after a job that died: finishes a commit that was cut short, and removes what was never
+/// committed. Opening with [`Mode::Append`] does the same. One process calls this.
+pub fn recover(path: impl AsRef<Path>) -> Result<Recovery> {
+    let run = || {
+        let mut output = Output::claim(path.as_ref(), Mode::Append)?;
+        let missing =
+            || Error::input("there is no such file; a job that dies before its first commit leaves none");
+        let file = output.open_existing()?.ok_or_else(missing)?;
+        Index::take_up(output, file, true).map(|found| found.2)
+    };
+    run().map_err(|error| error.in_file(path.as_ref()))
+}
+
+impl Index {
+    /// Also returns the names in the file, and the size of its stripes if it has any.
+    pub fn open(path: &Path, options: &FileOptions) -> Result<(Self, Names, Option<u64>)> {
+        let mut output = Output::claim(path, options.mode)?;
+        let existing = if options.mode == Mode::Append { output.open_existing()? } else { None };
+        let (mut index, names) = match existing {
+            Some(file) => Self::take_up(output, file, options.sync).map(|found| (found.0, found.1))?,
+            None => {
+                let medium = Arc::new(Medium::new(output.create(options)?, None));
+                (Self::new(Hdf5File::create(&medium)?, medium, output, options.sync), Names::default())
+            }
+        };
+        // Only where a journal was lost can a dataset be ahead of the time coordinate.
+        index.keep_steps(index.steps)?;
+        let stripe = stripes::size(index.medium.disk(false).file, options);
+        Ok((index, names, stripe))
+    }
+
+    fn new(file: Hdf5File, medium: Arc<Medium>, output: Output, sync: bool) -> Self {
+        let datasets = BTreeMap::new();
+        Self { datasets, time: None, file: Some(file), medium, output, sync, steps: 0, in_step: false }
+    }
+
+    fn take_up(output: Output, file: File, sync: bool) -> Result<(Self, Names, Recovery)> {
+        let (superblock, finished_commit) = commit::finish_last(Disk { file: &file, sync })?;
+        let medium = Arc::new(Medium::new(file, Some(superblock)));
+        let mut index = Self::new(Hdf5File::open(&medium)?, medium, output, sync);
+        index.medium.space.set_end(superblock.end());
+        let names = index.find_datasets().map_err(|error| index.medium.check().err().unwrap_or(error))?;
+        let bytes_removed = index.medium.disk(sync).cut_to(superblock.end())?;
+        let recovery = Recovery { finished_commit, bytes_removed, steps: index.steps };
+        Ok((index, names, recovery))
+    }
+
+    /// Opens all that grows with the steps.
+    fn find_datasets(&mut self) -> Result<Names> {
+        let objects: BTreeMap<String, Object> = self.file()?.objects()?.into_iter().collect();
+        let companion = |index: &Self, name: &str, role: Role| match objects.get(name) {
+            Some(Object::Dataset(found)) if *found == role => index.file()?.open_dataset(name),
+            _ => Err(Error::input(format!(
+                "the file's steps cannot be continued without its dataset \"{name}\"; put that back, or write a new file"
+            ))),
+        };
+        let mut names = Names::default();
+        let grows = |object: &Object| matches!(object, Object::Dataset(role) if *role != Role::Fixed);
+        if objects.values().any(grows) {
+            let time = companion(self, TIME, Role::Time)?;
+            (self.steps, self.time) = (time.length(), Some(time));
+            names.add_time()?;
+        }
+        for (name, object) in &objects {
+            let growth = match object {
+                Object::Group => {
+                    names.add_object(name)?;
+                    continue;
+                }
+                Object::Dataset(Role::Steps) => Growth::Steps,
+                Object::Dataset(Role::Particles) => {
+                    let [offsets, counts] =
+                        LEDGERS.map(|suffix| companion(self, &format!("{name}{suffix}"), Role::Ledger));
+                    let ledgers = [offsets?, counts?];
+                    Growth::Particles { rows: rows_after(&ledgers, self.steps)?, ledgers }
+                }
+                _ => Growth::None,
+            };
+            names.add_dataset(name);
+            if !matches!(growth, Growth::None) {
+                let dataset = self.file()?.open_dataset(name)?;
+                self.datasets.insert(name.clone(), Member { dataset, growth });
+            }
+        }
+        Ok(names)
+    }
+}

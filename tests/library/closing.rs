@@ -1,0 +1,60 @@
+//! Closes that finish in the background.
+
+use std::path::Path;
+
+use gpuwrite::{Block, Context, DType, DatasetSpec, ErrorKind, File, FileOptions, Mode, Result};
+
+use crate::backend::Backend;
+use crate::ranks::on_ranks;
+use crate::reading;
+
+on_every_backend!(checkpoints_closed_in_the_background_are_all_whole);
+
+fn checkpoint(context: &Context, path: &Path, mode: Mode, rank: usize, value: u8) -> Result<File> {
+    let mut options = FileOptions::default();
+    options.mode = mode;
+    let mut file = File::create(context, path, &options)?;
+    let dataset = file.create_dataset(&DatasetSpec::new("x", &[3, 5000], DType::UInt8))?;
+    file.write_async(dataset, &[Block::new(&[value; 5000], &[rank as u64, 0], &[1, 5000])])?;
+    Ok(file)
+}
+
+fn checkpoints_closed_in_the_background_are_all_whole(backend: Backend) {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |value: u8| directory.path().join(format!("{}.h5", value.min(5)));
+    on_ranks(3, |rank, group| {
+        let context = backend.context(group, 4 << 20);
+        // The last ones replace each other, and dropping the context waits for the very last.
+        for value in 1..=8 {
+            checkpoint(&context, &path(value), Mode::Overwrite, rank, value).unwrap().close_async().unwrap();
+            while value == 2 && context.poll_closing().unwrap() > 0 {}
+            assert!(value != 2 || path(2).exists());
+        }
+    });
+    for value in [1, 2, 3, 4, 8] {
+        assert_eq!(reading::values(&path(value), "x"), [value; 15000]);
+    }
+    assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 5);
+}
+
+#[test]
+fn a_close_that_fails_is_told_to_all_and_leaves_other_files_usable() {
+    let directory = tempfile::tempdir().unwrap();
+    let [doomed, other] = ["doomed.h5", "other.h5"].map(|name| directory.path().join(name));
+    let errors = on_ranks(3, |rank, group| {
+        let context = Backend::Cpu.context(group, 4 << 20);
+        let mut file = checkpoint(&context, &other, Mode::Create, rank, 1).unwrap();
+        let closing = checkpoint(&context, &doomed, Mode::Create, rank, 2).unwrap();
+        if rank == 0 {
+            std::fs::write(&doomed, "theirs").unwrap();
+        }
+        closing.close_async().unwrap();
+        let error = std::iter::repeat_with(|| file.poll()).find_map(Result::err).unwrap();
+        context.wait_closing().unwrap();
+        file.close().unwrap();
+        error
+    });
+    assert!(errors.iter().all(|error| *error == errors[0]), "{errors:?}");
+    assert_eq!((errors[0].kind(), errors[0].file()), (ErrorKind::Exists, Some(doomed.as_path())));
+    assert_eq!(reading::values(&other, "x"), [1; 15000]);
+}
