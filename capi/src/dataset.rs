@@ -1,0 +1,179 @@
+//! Datasets and their blocks.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Kind, Number, Result};
+
+use crate::arguments::{self, choice, dimensions, handle_slot, invalid, lengths, null, required};
+use crate::boundary::guarded;
+use crate::file::{CFile, accept};
+use crate::header::*;
+
+pub struct CDataset {
+    /// It frees its datasets when it goes.
+    file: *mut CFile,
+    dataset: Dataset,
+    dtype: DType,
+}
+
+const KINDS: [(u32, Kind); 3] =
+    [(GPUWRITE_FIXED, Kind::Fixed), (GPUWRITE_STEPS, Kind::Steps), (GPUWRITE_PARTICLES, Kind::Particles)];
+const CODECS: [(u32, Codec); 3] = [
+    (GPUWRITE_CODEC_DEFAULT, Codec::Deflate),
+    (GPUWRITE_CODEC_DEFLATE, Codec::Deflate),
+    (GPUWRITE_CODEC_NONE, Codec::None),
+];
+
+impl gpuwrite_block {
+    fn offset_and_shape(&self) -> Result<(Vec<u64>, Vec<u64>)> {
+        let ndim = dimensions(self.ndim)?;
+        Ok((lengths(&self.offset[..ndim], "offset")?, lengths(&self.shape[..ndim], "shape")?))
+    }
+
+    /// Its strides, and the elements from its first ghost cell to its own first.
+    fn layout(&self) -> Option<(Vec<i64>, i64)> {
+        let mut strides = self.strides[..self.ndim as usize].to_vec();
+        let is_packed = strides.iter().all(|&stride| stride == 0);
+        let (mut packed, mut first) = (1i64, 0i64);
+        for (axis, stride) in strides.iter_mut().enumerate().rev() {
+            if is_packed {
+                *stride = packed;
+                let ghosts = self.ghosts_before[axis].checked_add(self.ghosts_after[axis])?;
+                packed = packed.checked_mul(self.shape[axis].checked_add(ghosts)?)?;
+            }
+            first = first.checked_add(self.ghosts_before[axis].checked_mul(*stride)?)?;
+        }
+        Some((strides, first))
+    }
+
+    /// # Safety
+    /// As for [`Block::from_pointer`] and [`Block::stream`].
+    unsafe fn with_data(
+        &self,
+        data: *const c_void,
+        dtype: DType,
+        stream: *mut c_void,
+    ) -> Result<Block<'static>> {
+        let (offset, shape) = self.offset_and_shape()?;
+        lengths(&self.ghosts_before[..shape.len()], "ghosts_before")?;
+        lengths(&self.ghosts_after[..shape.len()], "ghosts_after")?;
+        let layout = self
+            .layout()
+            .and_then(|(strides, first)| Some((strides, first.checked_mul(dtype.size() as i64)?)));
+        let (strides, skip) =
+            layout.ok_or_else(|| invalid("the block and its ghost cells are larger than any memory"))?;
+        // Null stays null, for the write to refuse unless the block is empty.
+        let first = if data.is_null() { data } else { data.wrapping_byte_offset(skip as isize) };
+        // SAFETY: passed on from the caller.
+        let block = unsafe { Block::from_pointer(first, &offset, &shape).stream(stream) }.strides(&strides);
+        Ok(if self.dtype == 0 { block } else { block.dtype(arguments::dtype(self.dtype)?) })
+    }
+}
+
+/// # Safety
+/// The options' `fill_value` must be null, or lead to an element of `dtype`.
+unsafe fn with_options(
+    spec: DatasetSpec,
+    dtype: DType,
+    ndim: usize,
+    options: gpuwrite_dataset_options,
+) -> Result<DatasetSpec> {
+    let mut spec = spec.codec(choice(options.codec, "codec", &CODECS)?);
+    if options.chunks.iter().any(|&length| length != 0) {
+        spec = spec.chunks(&lengths(&options.chunks[..ndim], "chunks")?);
+    }
+    // SAFETY: passed on from the caller.
+    if let Ok(bytes) = unsafe { arguments::list(options.fill_value.cast::<u8>(), dtype.size(), "fill_value") }
+    {
+        spec = spec.fill_value(Number::from_bytes(dtype, bytes));
+    }
+    Ok(spec)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_define(
+    file: *mut CFile,
+    name: *const c_char,
+    kind: gpuwrite_kind,
+    dtype: gpuwrite_dtype,
+    ndim: c_int,
+    shape: *const i64,
+    block_count: i64,
+    blocks: *const gpuwrite_block,
+    options: *const gpuwrite_dataset_options,
+    dataset: *mut *mut CDataset,
+) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for every pointer, and a context outlives its files.
+    guarded(|| unsafe {
+        let slot = handle_slot(dataset, "dataset");
+        let owner = required(file, "file")?;
+        let arguments = slot.and_then(|slot| {
+            let (name, dtype, ndim) =
+                (arguments::text(name, "name")?, arguments::dtype(dtype)?, dimensions(ndim)?);
+            let shape = lengths(arguments::list(shape, ndim, "shape")?, "shape")?;
+            let mut spec = DatasetSpec::new(name, &shape, dtype).kind(choice(kind, "kind", &KINDS)?);
+            for block in arguments::blocks(blocks, block_count)? {
+                let (offset, shape) = block.offset_and_shape()?;
+                spec = spec.block(&offset, &shape);
+            }
+            Ok((slot, dtype, with_options(spec, dtype, ndim, arguments::read(options)?)?))
+        });
+        let (slot, dtype, spec) = accept(&mut owner.file, arguments)?;
+        let dataset = owner.file.create_dataset(&(*owner.context).settings.dataset(spec))?;
+        *slot = Box::into_raw(Box::new(CDataset { file, dataset, dtype }));
+        owner.datasets.push(*slot);
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As the header says for `gpuwrite_write_blocks`.
+unsafe fn write(
+    dataset: *const CDataset,
+    count: i64,
+    data: *const *const c_void,
+    blocks: *const gpuwrite_block,
+    stream: *mut c_void,
+    blocking: bool,
+) -> gpuwrite_status {
+    // SAFETY: passed on from the caller, and a file outlives its datasets.
+    guarded(|| unsafe {
+        let &CDataset { file, dataset, dtype } = dataset.as_ref().ok_or_else(|| null("dataset"))?;
+        let file = &mut (*file).file;
+        let blocks = arguments::blocks(blocks, count).and_then(|blocks| {
+            let data = arguments::list(data, blocks.len(), "data")?;
+            blocks.iter().zip(data).map(|(block, &data)| block.with_data(data, dtype, stream)).collect()
+        });
+        let blocks: Vec<Block<'_>> = accept(file, blocks)?;
+        if blocking { file.write(dataset, &blocks) } else { file.write_async(dataset, &blocks) }
+    })
+}
+
+macro_rules! writes {
+    ($one:ident, $many:ident, $blocking:expr) => {
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $one(
+            dataset: *const CDataset,
+            data: *const c_void,
+            block: *const gpuwrite_block,
+            stream: *mut c_void,
+        ) -> gpuwrite_status {
+            // SAFETY: the header has the caller vouch for every pointer.
+            unsafe { write(dataset, (!block.is_null()).into(), &data, block, stream, $blocking) }
+        }
+
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $many(
+            dataset: *const CDataset,
+            count: i64,
+            data: *const *const c_void,
+            blocks: *const gpuwrite_block,
+            stream: *mut c_void,
+        ) -> gpuwrite_status {
+            // SAFETY: the header has the caller vouch for every pointer.
+            unsafe { write(dataset, count, data, blocks, stream, $blocking) }
+        }
+    };
+}
+writes!(gpuwrite_write, gpuwrite_write_blocks, true);
+writes!(gpuwrite_write_async, gpuwrite_write_blocks_async, false);

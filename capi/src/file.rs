@@ -1,0 +1,214 @@
+//! Files, their attributes and their steps.
+
+use std::ffi::{OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+
+use gpuwrite::{Attribute, File, FileOptions, Io, Mode, Result};
+
+use crate::arguments::{self, choice, handle_slot, required, text, unsigned};
+use crate::boundary::guarded;
+use crate::context::{self, CContext};
+use crate::dataset::CDataset;
+use crate::header::*;
+
+pub struct CFile {
+    pub file: File,
+    /// It closes its files before it goes.
+    pub context: *const CContext,
+    /// Each from a box.
+    pub datasets: Vec<*mut CDataset>,
+}
+
+/// Collective. Passes on this rank's `arguments` if they are sound, and otherwise fails all ranks' call.
+pub fn accept<T>(file: &mut File, arguments: Result<T>) -> Result<T> {
+    arguments.map_err(|error| file.refuse(error))
+}
+
+/// Frees a file's handles, and gives the file itself.
+///
+/// # Safety
+/// `pointer` must be from `gpuwrite_open`, and neither it nor its datasets may be used again.
+pub unsafe fn take(pointer: *mut CFile) -> File {
+    // SAFETY: passed on from the caller. All were boxes, and the context outlives its files.
+    unsafe {
+        let CFile { file, context, datasets } = *Box::from_raw(pointer);
+        (*context).files.borrow_mut().retain(|&other| other != pointer);
+        datasets.into_iter().for_each(|dataset| drop(Box::from_raw(dataset)));
+        file
+    }
+}
+
+/// # Safety
+/// `pointer` must be null, or an open file.
+unsafe fn with_file(pointer: *mut CFile, call: impl FnOnce(&mut File) -> Result<()>) -> gpuwrite_status {
+    // SAFETY: passed on from the caller.
+    guarded(|| call(&mut unsafe { required(pointer, "file") }?.file))
+}
+
+fn file_options(mode: gpuwrite_mode, given: gpuwrite_file_options) -> Result<FileOptions> {
+    const MODES: [(u32, Mode); 3] = [
+        (GPUWRITE_CREATE, Mode::Create),
+        (GPUWRITE_OVERWRITE, Mode::Overwrite),
+        (GPUWRITE_APPEND, Mode::Append),
+    ];
+    let mut options = FileOptions::default();
+    options.mode = choice(mode, "mode", &MODES)?;
+    options.io = choice(given.io, "io", &[(GPUWRITE_IO_PWRITE, Io::Pwrite), (GPUWRITE_IO_MPI, Io::MpiIo)])?;
+    options.sync = given.no_sync == 0;
+    options.stripe_count =
+        (given.stripe_count != 0).then(|| given.stripe_count.try_into().unwrap_or(i32::MAX));
+    options.stripe_size = Some(unsigned(given.stripe_size, "stripe_size")?).filter(|&size| size != 0);
+    Ok(options)
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_open(
+    context: *const CContext,
+    path: *const c_char,
+    mode: gpuwrite_mode,
+    options: *const gpuwrite_file_options,
+    file: *mut *mut CFile,
+) -> gpuwrite_status {
+    guarded(|| {
+        // SAFETY: the header has the caller vouch for every pointer.
+        let (slot, path, given, owner) = unsafe {
+            (
+                handle_slot(file, "file"),
+                arguments::bytes(path, "path"),
+                arguments::read(options),
+                context::borrow(context)?,
+            )
+        };
+        let arguments = slot.and_then(|slot| Ok((slot, path?, file_options(mode, given?)?)));
+        let (slot, path, options) = arguments.map_err(|error| owner.context.refuse(error))?;
+        let file = File::create(&owner.context, OsStr::from_bytes(path), &owner.settings.file(options))?;
+        *slot = Box::into_raw(Box::new(CFile { file, context, datasets: Vec::new() }));
+        owner.files.borrow_mut().push(*slot);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_close(file: *mut CFile) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for it, and says that it is freed.
+    guarded(|| if file.is_null() { Ok(()) } else { unsafe { take(file) }.close().map(drop) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_close_async(file: *mut CFile) -> gpuwrite_status {
+    // SAFETY: as for `gpuwrite_close`.
+    guarded(|| if file.is_null() { Ok(()) } else { unsafe { take(file) }.close_async() })
+}
+
+/// # Safety
+/// As the header says for the two functions below.
+unsafe fn set(
+    file: *mut CFile,
+    object: *const c_char,
+    name: *const c_char,
+    value: impl FnOnce() -> Result<Attribute>,
+) -> gpuwrite_status {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        with_file(file, |file| {
+            let arguments =
+                text(object, "object").and_then(|object| Ok((object, text(name, "name")?, value()?)));
+            let (object, name, value) = accept(file, arguments)?;
+            file.set_attribute(object, name, value)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_set_attribute(
+    file: *mut CFile,
+    object: *const c_char,
+    name: *const c_char,
+    dtype: gpuwrite_dtype,
+    count: i64,
+    values: *const c_void,
+) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for every pointer.
+    unsafe {
+        set(file, object, name, || {
+            let (dtype, is_scalar) = (arguments::dtype(dtype)?, count == GPUWRITE_SCALAR.into());
+            let count = if is_scalar { 1 } else { arguments::count(count, "count")? };
+            let bytes = arguments::list(values.cast::<u8>(), count * dtype.size(), "values")?;
+            Ok(if is_scalar {
+                Attribute::from_bytes(dtype, bytes)
+            } else {
+                Attribute::list_from_bytes(dtype, bytes)
+            })
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_set_text(
+    file: *mut CFile,
+    object: *const c_char,
+    name: *const c_char,
+    value: *const c_char,
+) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for every pointer.
+    unsafe { set(file, object, name, || text(value, "text").map(Attribute::from)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_begin_step(file: *mut CFile, time: f64) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for it.
+    unsafe { with_file(file, |file| file.begin_step(time)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_end_step(file: *mut CFile) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for it.
+    unsafe { with_file(file, File::end_step) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_poll(file: *mut CFile, state: *mut gpuwrite_state) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for both, and no more is copied than either struct holds.
+    unsafe {
+        with_file(file, |file| {
+            let size = accept(file, if state.is_null() { Ok(0) } else { arguments::size_of_theirs(state) })?;
+            // After a failure too, the caller needs to know what is committed.
+            let (outcome, found) = (file.poll(), file.state());
+            let ours = gpuwrite_state {
+                size,
+                steps: found.steps as i64,
+                committed_steps: found.committed_steps as i64,
+                time: found.time.unwrap_or(f64::NAN),
+                stop_requested: found.stop_requested.into(),
+            };
+            if size > 0 {
+                state
+                    .cast::<u8>()
+                    .copy_from_nonoverlapping(std::ptr::from_ref(&ours).cast(), size.min(size_of_val(&ours)));
+            }
+            outcome.map(drop)
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_flush(file: *mut CFile) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for it.
+    unsafe { with_file(file, File::flush) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_resume_at_step(file: *mut CFile, step: i64) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for it.
+    unsafe {
+        with_file(file, |file| {
+            accept(file, unsigned(step, "step")).and_then(|step| file.resume_at_step(step))
+        })
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_resume_after_time(file: *mut CFile, time: f64) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for it.
+    unsafe { with_file(file, |file| file.resume_after_time(time)) }
+}

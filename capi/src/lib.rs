@@ -1,0 +1,17 @@
+//! `include/gpuwrite.h`, which documents every function here and says what its pointers must be.
+//!
+//! Each function reads its arguments, calls the library, and turns the result into a status. A fault
+//! in one rank's arguments goes through `refuse`, so that all ranks get it and none is left waiting.
+
+#![allow(clippy::missing_safety_doc, reason = "the header has the contract")]
+
+mod arguments;
+mod boundary;
+mod context;
+mod dataset;
+mod file;
+
+#[allow(dead_code, non_camel_case_types, clippy::undocumented_unsafe_blocks, reason = "generated")]
+mod header {
+    include!(concat!(env!("OUT_DIR"), "/header.rs"));
+}
