@@ -72,6 +72,12 @@ impl Mpi {
     }
 }
 
+/// An empty slice may have address 1, which Open MPI takes for `MPI_IN_PLACE`.
+pub(super) fn with_an_address(bytes: &[u8]) -> &[u8] {
+    static SOMEWHERE: [u8; 1] = [0];
+    if bytes.is_empty() { &SOMEWHERE[..0] } else { bytes }
+}
+
 fn refuse_foreign_launcher() -> Result<()> {
     let launched =
         LAUNCHER_SIZES.iter().find_map(|name| Some((name, std::env::var(name).ok()?.parse::<u32>().ok()?)));
@@ -111,6 +117,7 @@ impl Group for Mpi {
         // What could overflow the gather's 32-bit offsets is sent by itself.
         let is_short = |length: usize| length <= MAX_MESSAGE / self.size;
         let (short, long) = if is_short(mine.len()) { (mine, &[][..]) } else { (&[][..], mine) };
+        let short = with_an_address(short);
         if self.rank != 0 {
             root.gather_into(&mine.len());
             root.gather_varcount_into(short);
@@ -123,7 +130,7 @@ impl Group for Mpi {
         let counts: Vec<Count> = lengths.iter().map(|&n| if is_short(n) { n as Count } else { 0 }).collect();
         let starts: Vec<Count> =
             counts.iter().scan(0, |sum, n| Some(std::mem::replace(sum, *sum + n))).collect();
-        let mut joined = vec![0u8; counts.iter().sum::<Count>() as usize];
+        let mut joined = vec![0u8; counts.iter().sum::<Count>().max(1) as usize];
         root.gather_varcount_into_root(
             short,
             &mut PartitionMut::new(&mut joined[..], &counts[..], &starts[..]),

@@ -8,7 +8,7 @@ use std::path::Path;
 use mpi::ffi;
 
 use super::CollectiveFile;
-use super::mpi::check_thread;
+use super::mpi::{check_thread, with_an_address};
 use crate::error::{Error, Result};
 
 /// Closing is collective, so dropping this leaves the file to `MPI_Finalize`.
@@ -57,7 +57,7 @@ impl CollectiveFile for MpiFile {
         let mut written = 0;
         // SAFETY: the file is open, `bytes` holds `count` bytes, and a successful write sets `status`.
         unsafe {
-            let (data, byte) = (bytes.as_ptr().cast(), ffi::RSMPI_UINT8_T);
+            let (data, byte) = (with_an_address(bytes).as_ptr().cast(), ffi::RSMPI_UINT8_T);
             let code = ffi::MPI_File_write_at_all(
                 self.0,
                 address as ffi::MPI_Offset,
