@@ -2,51 +2,29 @@
 //!
 //!     cargo bench --bench write -- FOLDER_OF_NPY_FILES SCRATCH_FOLDER [MIB]
 //!
-//! Each array is repeated to MIB (1024) on the device. Every figure is a median, and none includes
-//! starting CUDA. What is written is read back by HDF5's own filters and compared.
+//! Each array is repeated to MIB (1024) on the device. Every figure is a median, nothing is synced,
+//! and starting CUDA is left out. What is written is read back by HDF5's own filters and compared.
 
-use std::error::Error;
-use std::io::Read;
+mod common;
+
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use common::{Array, MIB, Result, median};
 use cudarc::driver::{CudaContext, DevicePtr};
-use gpuwrite::{
-    Block, Context, ContextOptions, DType, DatasetSpec, Device, File, FileOptions, Mode, Report,
-    SingleProcess,
-};
+use gpuwrite::{Block, Context, ContextOptions, DType, DatasetSpec, Device, File, Report, SingleProcess};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
-const MIB: usize = 1 << 20;
 const REPEATS: usize = 3;
 
-struct Array {
-    name: String,
-    dtype: DType,
-    shape: Vec<u64>,
-    bytes: Vec<u8>,
-}
-
-fn load(path: &Path) -> Result<Array> {
-    let mut file = std::fs::File::open(path)?;
-    let header = npyz::NpyHeader::from_reader(&mut file)?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes)?;
-    let dtype = header.dtype().descr().trim_matches(['\'', '<', '|']).parse()?;
-    let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
-    Ok(Array { name, dtype, shape: header.shape().to_vec(), bytes })
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
+/// The two fast axes of the 3-D slab. It has one ghost cell on every side, so its rows start at
+/// every alignment.
+const SIDE: usize = 512;
 
 /// An array on the device, and where to write it.
 struct Bench<'a> {
     address: u64,
+    strides: Option<[i64; 3]>,
     dtype: DType,
     path: &'a Path,
 }
@@ -54,16 +32,15 @@ struct Bench<'a> {
 impl Bench<'_> {
     /// The report, and the seconds from creating the file to closing it.
     fn write(&self, context: &Context, shape: &[u64], chunks: Option<&[u64]>) -> Result<(Report, f64)> {
-        let mut options = FileOptions::default();
-        options.mode = Mode::Overwrite;
         let spec = DatasetSpec::new("array", shape, self.dtype);
         let spec = chunks.map_or(spec.clone(), |chunks| spec.chunks(chunks));
         // SAFETY: the device array outlives `self`, and holds every shape that is asked for.
         let block = unsafe { Block::from_pointer(self.address as *const _, &vec![0; shape.len()], shape) };
+        let block = self.strides.map_or(block.clone(), |strides| block.strides(&strides));
         let _ = std::fs::remove_file(self.path);
 
         let started = Instant::now();
-        let mut file = File::create(context, self.path, &options)?;
+        let mut file = File::create(context, self.path, &common::unsynced())?;
         let dataset = file.create_dataset(&spec)?;
         file.write(dataset, &[block])?;
         Ok((file.close()?, started.elapsed().as_secs_f64()))
@@ -75,31 +52,39 @@ impl Bench<'_> {
         (0..REPEATS).map(|_| self.write(context, shape, chunks)).collect()
     }
 
-    /// Compares some stretches of the flat dataset that was written last.
+    /// Compares the start, the middle and the end of the dataset that was written last.
     fn check(&self, expected: &[u8]) -> Result<()> {
         let dataset = hdf5::File::open(self.path)?.dataset("array")?;
-        for start in [0, expected.len() / 2, expected.len() - MIB] {
-            let range = start / self.dtype.size()..(start + MIB) / self.dtype.size();
-            let (space, part) =
-                (dataset.space()?.select(range.clone())?, hdf5::Dataspace::try_new(range.len())?);
-            let (datatype, mut found) = (dataset.dtype()?, vec![0u8; MIB]);
+        let (shape, datatype) = (dataset.shape(), dataset.dtype()?);
+        let row = shape[1..].iter().product::<usize>() * self.dtype.size();
+        let rows = MIB.div_ceil(row);
+        for first in [0, shape[0] / 2, shape[0] - rows] {
+            let others = shape[1..].iter().map(|_| (..).into());
+            let slices: Vec<hdf5::SliceOrIndex> =
+                [(first..first + rows).into()].into_iter().chain(others).collect();
+            let space = dataset.space()?.select(hdf5::Hyperslab::from(slices))?;
+            let (part, mut found) =
+                (hdf5::Dataspace::try_new(space.selection_size())?, vec![0u8; rows * row]);
+            let buffer = found.as_mut_ptr().cast();
             // SAFETY: the buffer holds the selection, and no other thread is using HDF5.
-            unsafe {
-                hdf5_sys::h5d::H5Dread(
-                    dataset.id(),
-                    datatype.id(),
-                    part.id(),
-                    space.id(),
-                    0,
-                    found.as_mut_ptr().cast(),
-                )
-            };
-            if found != expected[start..][..MIB] {
-                return Err(format!("the file differs from the array near byte {start}").into());
+            unsafe { hdf5_sys::h5d::H5Dread(dataset.id(), datatype.id(), part.id(), space.id(), 0, buffer) };
+            if found != expected[first * row..][..rows * row] {
+                return Err(format!("the file differs from the array near row {first}").into());
             }
         }
         Ok(())
     }
+}
+
+/// The same elements as the interior of a slab with ghost cells.
+fn with_ghosts(array: &Array) -> Vec<u8> {
+    let (size, pitch) = (array.dtype.size(), SIDE + 2);
+    let mut padded = vec![0xaa; (array.bytes.len() / size / SIDE / SIDE + 2) * pitch * pitch * size];
+    for (index, row) in array.bytes.chunks(SIDE * size).enumerate() {
+        let first = ((index / SIDE + 1) * pitch + index % SIDE + 1) * pitch + 1;
+        padded[first * size..][..row.len()].copy_from_slice(row);
+    }
+    padded
 }
 
 /// Seconds to create a file, `pwrite` host memory to it 8 MiB at a time, and close it.
@@ -120,9 +105,50 @@ fn context(memory: u64) -> Result<Context> {
     Ok(Context::new(SingleProcess, &options)?)
 }
 
+fn rate(runs: &[(Report, f64)], seconds: fn(&(Report, f64)) -> f64) -> f64 {
+    runs[0].0.bytes_in as f64 / median(runs.iter().map(seconds)) / 1e9
+}
+
+const COLUMNS: [&str; 9] = [
+    "Flat: kernels",
+    "Flat: call",
+    "Own shape: kernels",
+    "Own shape: call",
+    "Ghost cells: kernels",
+    "Ratio",
+    "To closed file",
+    "Plain pwrite",
+    "Share of ratio x pwrite",
+];
+
+/// The encoder is timed with room to take the array as one batch, the whole write as it comes.
+fn measure(array: &Array, roomy: &Context, usual: &Context, path: &Path) -> Result<[f64; COLUMNS.len()]> {
+    let (stream, size, total) =
+        (CudaContext::new(0)?.default_stream(), array.dtype.size(), array.bytes.len());
+    let device = stream.clone_htod(&array.bytes)?;
+    let bench = Bench { address: device.device_ptr(&stream).0, strides: None, dtype: array.dtype, path };
+    let flat = bench.repeat(roomy, &[(total / size) as u64], Some(&[(MIB / size) as u64]))?;
+    bench.check(&array.bytes)?;
+    let own = bench.repeat(roomy, &array.shape, None)?;
+    let whole = bench.repeat(usual, &array.shape, None)?;
+    bench.check(&array.bytes)?;
+
+    let (device, pitch) = (stream.clone_htod(&with_ghosts(array))?, SIDE + 2);
+    let address = device.device_ptr(&stream).0 + ((pitch * pitch + pitch + 1) * size) as u64;
+    let bench = Bench { address, strides: Some([pitch * pitch, pitch, 1].map(|n| n as i64)), ..bench };
+    let ghosts = bench.repeat(roomy, &[total / size / SIDE / SIDE, SIDE, SIDE].map(|n| n as u64), None)?;
+    bench.check(&array.bytes)?;
+
+    let ratio = whole[0].0.bytes_in as f64 / whole[0].0.bytes_out as f64;
+    let plain: Vec<f64> = (0..REPEATS).map(|_| plain_write(path, &array.bytes)).collect::<Result<_>>()?;
+    let (plain, to_file) = (total as f64 / median(plain) / 1e9, rate(&whole, |run| run.1));
+    let [flat, own, ghosts] = [flat, own, ghosts]
+        .map(|runs| [rate(&runs, |run| run.0.seconds.kernels), rate(&runs, |run| run.0.seconds.compress)]);
+    Ok([flat[0], flat[1], own[0], own[1], ghosts[0], ratio, to_file, plain, to_file / ratio / plain])
+}
+
 fn main() -> Result<()> {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    let [data, scratch, size @ ..] = &arguments[..] else {
+    let [data, scratch, size @ ..] = &common::arguments()[..] else {
         return Err("give a folder of .npy files and a scratch folder".into());
     };
     let total = size.first().map_or(Ok(1024), |mib| mib.parse::<usize>())? * MIB;
@@ -131,43 +157,14 @@ fn main() -> Result<()> {
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "npy"));
     paths.sort();
     let scratch = tempfile::tempdir_in(scratch)?;
-    let path = scratch.path().join("bench.h5");
 
-    // The encoder is timed with room to take the array as one batch, the whole write as it comes.
     let (roomy, usual) = (context(8 * total as u64)?, context(ContextOptions::default().memory)?);
-    let stream = CudaContext::new(0)?.default_stream();
     println!("{}; rates are GB/s of uncompressed data", roomy.device());
-    println!(
-        "| Array | Flat: kernels | Flat: call | Own shape: kernels | Own shape: call | Ratio | To closed file | Plain pwrite | Share of ratio x pwrite |"
-    );
-    println!("| --- | --- | --- | --- | --- | --- | --- | --- | --- |");
+    println!("| Array | {} |\n|{}", COLUMNS.join(" | "), " --- |".repeat(COLUMNS.len() + 1));
     let mut rows = Vec::new();
-    for array in paths.iter().map(|path| load(path)) {
-        let Array { name, dtype, mut shape, bytes } = array?;
-        let mut tiled = bytes.repeat(total.div_ceil(bytes.len()));
-        tiled.truncate(total);
-        shape[0] = total as u64 / (bytes.len() as u64 / shape[0]);
-        let device = stream.clone_htod(&tiled)?;
-        let bench = Bench { address: device.device_ptr(&stream).0, dtype, path: &path };
-        let rate = |runs: &[(Report, f64)], seconds: fn(&(Report, f64)) -> f64| {
-            runs[0].0.bytes_in as f64 / median(runs.iter().map(seconds).collect()) / 1e9
-        };
-
-        let flat =
-            bench.repeat(&roomy, &[(total / dtype.size()) as u64], Some(&[(MIB / dtype.size()) as u64]))?;
-        bench.check(&tiled)?;
-        let own = bench.repeat(&roomy, &shape, None)?;
-        let whole = bench.repeat(&usual, &shape, None)?;
-        let ratio = whole[0].0.bytes_in as f64 / whole[0].0.bytes_out as f64;
-        let plain = total as f64
-            / median((0..REPEATS).map(|_| plain_write(&path, &tiled)).collect::<Result<_>>()?)
-            / 1e9;
-        let to_file = rate(&whole, |run| run.1);
-        let [flat, own] = [flat, own].map(|runs| {
-            [rate(&runs, |run| run.0.seconds.kernels), rate(&runs, |run| run.0.seconds.compress)]
-        });
-        let row = [flat[0], flat[1], own[0], own[1], ratio, to_file, plain, to_file / ratio / plain];
-        print_row(&name, row);
+    for path in paths {
+        let row = measure(&Array::tiled(&path, total)?, &roomy, &usual, &scratch.path().join("bench.h5"))?;
+        print_row(&path.file_stem().unwrap_or_default().to_string_lossy(), row);
         rows.push(row);
     }
     let mean =
@@ -176,7 +173,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn print_row(name: &str, row: [f64; 8]) {
+fn print_row(name: &str, row: [f64; COLUMNS.len()]) {
     let cells = row.map(|value| format!("{value:.*}", if value < 50.0 { 2 } else { 0 }));
     println!("| {name} | {} |", cells.join(" | "));
 }
