@@ -34,7 +34,7 @@ def measure(gpuwrite: str, folder: Path, planes: int) -> float:
     """Prints one row of the table, and returns the job's seconds."""
     config, output = folder / "large.toml", folder / "large.h5"
     config.write_text(
-        f'[output]\npath = "{output.name}"\nsync = false\n[run]\ndevice = "cuda"\n'
+        f'[output]\npath = "{output.name}"\n[run]\ndevice = "cuda"\n'
         f'[[dataset]]\nname = "field"\ngenerate = "turbulence"\nshape = {[planes, *PLANE]}\n'
     )
     monitor = gpu_monitor()
