@@ -20,8 +20,10 @@ fn main() {
         .std("c++17")
         .opt_level(3)
         .flag("-ffp-contract=off")
-        .file("kernels/field_host.cpp")
-        .compile("gw_field");
+        .flag("-Wno-unknown-pragmas")
+        .flag("-fno-exceptions")
+        .files(["kernels/field_host.cpp", "kernels/numbers_host.cpp"])
+        .compile("gw_host");
 
     let fatbin = out.join("kernels.fatbin");
     let description = if let Some(nvcc) = find_nvcc() {

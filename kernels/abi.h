@@ -29,11 +29,48 @@ typedef struct {
     GwAxis axes[GW_MAX_DIMS];
 } GwGeometry;
 
+enum GwNumber { GW_UNSIGNED, GW_SIGNED, GW_FLOAT };
+
+enum GwRounding {
+    GW_EXACT,
+    GW_KEEP_BITS,  /* `precision` bits of the mantissa, which has more */
+    GW_TO_MULTIPLE /* of 2^precision */
+};
+
+/* What the chunks of one dataset have in common. */
 typedef struct {
-    uint64_t origin_dev; /* the chunk's first element, aligned to its size or to 8 */
-    uint32_t geometry;   /* index into the batch's geometries */
-    uint32_t dense;      /* this many leading elements are contiguous from a 16-byte boundary */
+    uint64_t fill[2]; /* repeated */
+    uint32_t chunk_elements;
+    uint32_t element_bytes;
+    uint32_t tiles_per_chunk;
+    uint32_t number;       /* a GwNumber */
+    uint32_t number_bytes; /* half of a complex element's */
+    uint32_t rounding;     /* a GwRounding */
+    int32_t precision;
+    uint16_t has_fill;   /* whether the fill value marks missing data, and is not just 0 */
+    uint16_t summarised; /* whether statistics are wanted; never of complex numbers */
+} GwFormat;
+
+typedef struct {
+    uint64_t origin_dev;    /* the chunk's first element, aligned to its size or to 8 */
+    uint32_t geometry;      /* index into the batch's geometries */
+    uint32_t format;        /* index into the batch's formats */
+    uint32_t dense;         /* this many leading elements are contiguous from a 16-byte boundary */
+    uint32_t first_block;   /* a block takes one tile, or half of one of 16-byte elements */
+    uint32_t first_segment; /* they follow by plane, and then by tile */
+    uint32_t skips_fill;    /* whether statistics leave out the fill value: it is missing data, or padding */
 } GwChunk;
+
+/* Of some numbers, after rounding. All zeros is that of none. */
+typedef struct {
+    double low, high;
+    double origin;  /* one of the numbers */
+    double sum;     /* of their differences from `origin` */
+    double squares; /* the sum of the squares of those */
+    double error;   /* the most that rounding changed any */
+    uint32_t count; /* without NaN, and without the fill value where that is skipped */
+    uint32_t nans;
+} GwSummary;
 
 #define GW_SEGMENT_RUNS 1     /* it was searched for runs */
 #define GW_SEGMENT_ALL_FILL 2 /* every byte is the fill value's */
@@ -58,22 +95,25 @@ typedef struct {
     uint32_t weighted; /* the same, each times its position in the shuffled chunk */
 } GwSums;
 
-/* Chunks of one shape and type, encoded by one sequence of launches. */
+/* Chunks of any shapes and types. Their blocks are numbered so that those of one kernel follow each
+ * other, and each launch takes one such range. */
 typedef struct {
     uint64_t chunks_dev;     /* GwChunk[chunk_count] */
+    uint64_t formats_dev;    /* GwFormat[] */
     uint64_t geometries_dev; /* GwGeometry[] */
-    uint64_t segments_dev;   /* GwSegment[chunk][plane][tile] */
-    uint64_t codes_dev;      /* GwCode[chunk][plane][tile] */
-    uint64_t sums_dev;       /* GwSums[block of the first pass][warp] */
+    uint64_t owners_dev;     /* uint32_t[block]: its chunk; or 0 if each has `blocks_per_chunk` in turn */
+    uint64_t segments_dev;   /* GwSegment[segment] */
+    uint64_t codes_dev;      /* GwCode[segment] */
+    uint64_t sums_dev;       /* GwSums[block][warp] */
+    uint64_t shares_dev;     /* GwSummary[block][warp]; or 0 if no chunk is rounded or summarised */
+    uint64_t summaries_dev;  /* GwSummary[chunk], likewise */
     uint64_t adlers_dev;     /* uint32_t[chunk] */
     uint64_t sizes_dev;      /* uint32_t[chunk]: stream bytes, or 0 for a chunk of fill values */
     uint64_t offsets_dev;    /* uint64_t[chunk]: where its stream starts in the output */
     uint64_t output_dev;
-    uint64_t fill[2];
     uint32_t chunk_count;
-    uint32_t chunk_elements;
-    uint32_t element_bytes;
-    uint32_t tiles_per_chunk;
+    uint32_t blocks_per_chunk;
+    uint32_t first_block; /* of this launch */
 } GwBatch;
 
 /* A strided copy of one box, in grains of 1, 2, 4, 8 or 16 bytes. The fastest axis comes first;
@@ -99,8 +139,6 @@ typedef struct {
     uint32_t phase;             /* at the box's first element */
     uint32_t step[GW_MAX_DIMS]; /* per element along each axis, the fastest first */
 } GwWave;
-
-enum GwNumber { GW_UNSIGNED, GW_SIGNED, GW_FLOAT };
 
 /* A box of the synthetic field, to be written in C order. */
 typedef struct {

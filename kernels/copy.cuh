@@ -1,5 +1,5 @@
-// Copies, for what the encoder cannot read in place: chunks that come from several blocks, pieces
-// that go to another rank, and chunks that are not compressed.
+// Copies, for what the encoder cannot read in place: chunks that come from several blocks, and
+// pieces that go to another rank.
 #pragma once
 #include "warp.cuh"
 
@@ -37,21 +37,6 @@ GW_DEVICE void copy_boxes(const GwCopy* copies, u32 blocks) {
         default:
             return copy_grains<uint4>(copy, block, blocks);
     }
-}
-
-// Sets the size, zero before, of each chunk in the output that holds anything but the fill value.
-// Chunks lie `pitch` bytes apart, a multiple of 8, and `batch.fill` repeats the value to 16 bytes.
-GW_DEVICE void find_values(const GwBatch& batch, u64 pitch, u32 blocks) {
-    const u32 chunk = blockIdx.x / blocks, bytes = batch.chunk_elements * batch.element_bytes;
-    const u64* words = array_at<const u64>(batch.output_dev + chunk * pitch);
-    u64 difference = 0;
-    for (u32 i = blockIdx.x % blocks * GW_BLOCK_THREADS + threadIdx.x; u64(i) * 8 < bytes;
-         i += blocks * GW_BLOCK_THREADS) {
-        const u32 past_end = 8 - min(bytes - i * 8, 8u);
-        difference |= (words[i] ^ (i % 2 ? batch.fill[1] : batch.fill[0])) << 8 * past_end;
-    }
-    if (__any_sync(ALL, difference != 0) && lane_id() == 0)
-        atomicOr(&array_at<u32>(batch.sizes_dev)[chunk], bytes);
 }
 
 }  // namespace gw

@@ -65,6 +65,10 @@ struct Quad {
     }
 };
 
+GW_DEVICE u32 blocks_per_chunk(const GwFormat& format) {
+    return format.tiles_per_chunk * (format.element_bytes > GW_MAX_PLANES ? 2 : 1);
+}
+
 // One block's work: the same GW_SEGMENT_BYTES elements of W planes, so W segments.
 template <int W>
 class Tile {
@@ -73,39 +77,37 @@ class Tile {
     const GwGeometry* geometry;
     u64 origin;
     u32 dense;
-    u32 chunk_elements;
-    u32 tiles_per_chunk;
-    u64 first_segment;
+    u32 first_segment;
 
 public:
+    const GwFormat* format;
     u32 chunk;
     u32 first;        // element of the chunk
     u32 elements;     // in this tile
     u32 first_plane;  // 8 in the second half of 16-byte elements, otherwise 0
+    bool skips_fill;
     u64 fill;
 
     __device__ __forceinline__ Tile(const GwBatch& batch, u32 block) {
-        const bool halved = W == GW_MAX_PLANES && batch.element_bytes > GW_MAX_PLANES;
-        const u32 tile = halved ? block / 2 : block;
-        first_plane = halved ? block % 2 * GW_MAX_PLANES : 0;
-        tiles_per_chunk = batch.tiles_per_chunk;
-        chunk_elements = batch.chunk_elements;
-        chunk = tile / tiles_per_chunk;
-        const u32 tile_in_chunk = tile - chunk * tiles_per_chunk;
-        first = tile_in_chunk * GW_SEGMENT_BYTES;
-        elements = min(chunk_elements - first, u32(GW_SEGMENT_BYTES));
-        first_segment = (u64(chunk) * batch.element_bytes + first_plane) * tiles_per_chunk + tile_in_chunk;
-        fill = first_plane ? batch.fill[1] : batch.fill[0];
-
+        chunk = batch.owners_dev ? array_at<const u32>(batch.owners_dev)[block] : block / batch.blocks_per_chunk;
         const GwChunk source = array_at<const GwChunk>(batch.chunks_dev)[chunk];
+        format = array_at<const GwFormat>(batch.formats_dev) + source.format;
         geometry = array_at<const GwGeometry>(batch.geometries_dev) + source.geometry;
+
+        const bool halved = W == GW_MAX_PLANES && format->element_bytes > GW_MAX_PLANES;
+        const u32 in_chunk = block - source.first_block, tile = halved ? in_chunk / 2 : in_chunk;
+        first_plane = halved ? in_chunk % 2 * GW_MAX_PLANES : 0;
+        first = tile * GW_SEGMENT_BYTES;
+        elements = min(format->chunk_elements - first, u32(GW_SEGMENT_BYTES));
+        first_segment = source.first_segment + first_plane * format->tiles_per_chunk + tile;
+        fill = format->fill[first_plane / GW_MAX_PLANES];
         origin = source.origin_dev + first_plane;
-        dense = source.dense;
+        dense = source.dense, skips_fill = source.skips_fill;
     }
 
     // The batch-wide index of the segment that one of this tile's planes makes.
-    __device__ __forceinline__ u64 segment(u32 plane) const {
-        return first_segment + plane * tiles_per_chunk;
+    __device__ __forceinline__ u32 segment(u32 plane) const {
+        return first_segment + plane * format->tiles_per_chunk;
     }
 
     // How many elements the piece at `start` holds.
@@ -180,7 +182,7 @@ private:
     }
 
     __device__ __forceinline__ Element load_element(u32 index) const {
-        if (index >= chunk_elements) return 0;
+        if (index >= format->chunk_elements) return 0;
         u64 address[1];
         return locate(address, index, 0, 1) ? __ldg(array_at<const Element>(address[0])) : Element(fill);
     }

@@ -18,7 +18,7 @@ struct PlaneChoice {
 
 // Counts 1024 elements spread over the tile, and leaves `counts` clear again. A wrong guess costs
 // some ratio, never a value: a plane that is not counted is stored as it is.
-template <int W>
+template <class Numbers, int W>
 GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts, u32 (&verdicts)[W]) {
     constexpr u32 QUADS = 2, SAMPLED = 4 * QUADS * GW_BLOCK_THREADS;
     constexpr u32 EQUAL_QUADS = NO_SYMBOL;
@@ -35,6 +35,7 @@ GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
     const u32 place = threadIdx.x * places + __umulhi(threadIdx.x * 0x9e3779b9u, places);
     Quad<W> quads[QUADS];
     tile.load(quads, place * 4 * QUADS, 4, tile.elements);
+    Numbers().take(tile, quads, place * 4 * QUADS, 4);
     counts.clear();
     __syncthreads();
 #pragma unroll

@@ -1,9 +1,10 @@
-// The entry points. A batch of chunks is encoded by four launches:
+// The entry points. A batch of chunks is encoded in four stages. The first and the last have a launch
+// for each kind of element in the batch, however many arrays it has.
 //
-//   gw_measure_W   gather > shuffle > tokens > histogram > code, and adler     (measure.cuh)
-//   gw_size        each chunk's segment offsets, size and checksum             (scan.cuh)
-//   gw_place       each chunk's offset in the output                           (scan.cuh)
-//   gw_pack_W      gather > shuffle > tokens > bits, and framing               (pack.cuh)
+//   gw_measure_W   gather > numbers > shuffle > tokens > histogram > code, and adler   (measure.cuh)
+//   gw_size        each chunk's segment offsets, size and checksum                     (scan.cuh)
+//   gw_place       each chunk's offset in the output                                   (scan.cuh)
+//   gw_pack_W      gather > numbers > shuffle > tokens > bits, and framing             (pack.cuh)
 //
 // The words used throughout, from large to small:
 //
@@ -17,30 +18,42 @@
 #include "field.h"
 #include "measure.cuh"
 #include "pack.cuh"
+#include "plain.cuh"
 #include "scan.cuh"
 
 // The second figure is the blocks wanted on a multiprocessor, which caps the registers.
 #define GW_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(GW_BLOCK_THREADS, blocks)
 
-GW_KERNEL(8) gw_measure_1(const GwBatch batch) { gw::measure_tile<1>(batch); }
-GW_KERNEL(8) gw_measure_2(const GwBatch batch) { gw::measure_tile<2>(batch); }
-GW_KERNEL(8) gw_measure_4(const GwBatch batch) { gw::measure_tile<4>(batch); }
-GW_KERNEL(5) gw_measure_8(const GwBatch batch) { gw::measure_tile<8>(batch); }
+GW_KERNEL(8) gw_measure_1(const GwBatch batch) { gw::measure_tile<1, gw::AsBytes>(batch); }
+GW_KERNEL(8) gw_measure_2(const GwBatch batch) { gw::measure_tile<2, gw::AsBytes>(batch); }
+GW_KERNEL(8) gw_measure_4(const GwBatch batch) { gw::measure_tile<4, gw::AsBytes>(batch); }
+GW_KERNEL(5) gw_measure_8(const GwBatch batch) { gw::measure_tile<8, gw::AsBytes>(batch); }
+
+GW_KERNEL(6) gw_measure_numbers_1(const GwBatch batch) { gw::measure_tile<1, gw::Summarised>(batch); }
+GW_KERNEL(6) gw_measure_numbers_2(const GwBatch batch) { gw::measure_tile<2, gw::Summarised>(batch); }
+GW_KERNEL(6) gw_measure_numbers_4(const GwBatch batch) { gw::measure_tile<4, gw::Summarised>(batch); }
+GW_KERNEL(5) gw_measure_numbers_8(const GwBatch batch) { gw::measure_tile<8, gw::Summarised>(batch); }
 
 GW_KERNEL(1) gw_size(const GwBatch batch) { gw::size_chunks(batch); }
 GW_KERNEL(1) gw_place(const GwBatch batch) { gw::place_chunks(batch); }
+GW_KERNEL(1) gw_summarise(const GwBatch batch) { gw::summarise_chunks(batch); }
 
-GW_KERNEL(6) gw_pack_1(const GwBatch batch) { gw::pack_tile<1>(batch); }
-GW_KERNEL(6) gw_pack_2(const GwBatch batch) { gw::pack_tile<2>(batch); }
-GW_KERNEL(6) gw_pack_4(const GwBatch batch) { gw::pack_tile<4>(batch); }
-GW_KERNEL(5) gw_pack_8(const GwBatch batch) { gw::pack_tile<8>(batch); }
+GW_KERNEL(6) gw_pack_1(const GwBatch batch) { gw::pack_tile<1, gw::AsBytes>(batch); }
+GW_KERNEL(6) gw_pack_2(const GwBatch batch) { gw::pack_tile<2, gw::AsBytes>(batch); }
+GW_KERNEL(6) gw_pack_4(const GwBatch batch) { gw::pack_tile<4, gw::AsBytes>(batch); }
+GW_KERNEL(5) gw_pack_8(const GwBatch batch) { gw::pack_tile<8, gw::AsBytes>(batch); }
+
+GW_KERNEL(6) gw_pack_rounded_2(const GwBatch batch) { gw::pack_tile<2, gw::Rounded>(batch); }
+GW_KERNEL(6) gw_pack_rounded_4(const GwBatch batch) { gw::pack_tile<4, gw::Rounded>(batch); }
+GW_KERNEL(5) gw_pack_rounded_8(const GwBatch batch) { gw::pack_tile<8, gw::Rounded>(batch); }
+
+GW_KERNEL(4) gw_plain_1(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<1>(batch, shuffled); }
+GW_KERNEL(4) gw_plain_2(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<2>(batch, shuffled); }
+GW_KERNEL(4) gw_plain_4(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<4>(batch, shuffled); }
+GW_KERNEL(4) gw_plain_8(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<8>(batch, shuffled); }
 
 GW_KERNEL(1) gw_copy(const GwCopy* copies_dev, uint32_t blocks_each) {
     gw::copy_boxes(copies_dev, blocks_each);
-}
-
-GW_KERNEL(1) gw_find_values(const GwBatch batch, uint64_t pitch, uint32_t blocks_each) {
-    gw::find_values(batch, pitch, blocks_each);
 }
 
 GW_KERNEL(1) gw_generate(const __grid_constant__ GwField field, void* out_dev) {

@@ -17,8 +17,8 @@ struct MeasureShared {
 };
 
 // Counts one piece of every chosen plane, and adds it to the checksum.
-template <int W>
-GW_DEVICE void measure_piece(const Tile<W>& tile, u32 start, PlaneChoice choice, PlaneTables<W>& counts,
+template <int W, class Numbers>
+GW_DEVICE void measure_piece(const Tile<W>& tile, Numbers& numbers, u32 start, PlaneChoice choice, PlaneTables<W>& counts,
                              PlaneBuffer (&planes)[W], AdlerSums<W>& sums) {
     // Where runs are not looked for, order does not matter, so bytes are counted as loaded.
     const u32 elements = tile.piece_elements(start);
@@ -27,7 +27,7 @@ GW_DEVICE void measure_piece(const Tile<W>& tile, u32 start, PlaneChoice choice,
 #pragma unroll
     for (u32 first_row = 0; first_row < PIECE_ROWS; first_row += ROWS_PER_LOAD<W>) {
         u32 rows[ROWS_PER_LOAD<W>][W];
-        load_rows(tile, start, first_row, rows);
+        load_rows(tile, numbers, start, first_row, rows);
 #pragma unroll
         for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++)
             sums.add(rows[i], start / ROUND * (ROUND / ROW) + first_row + i);
@@ -51,19 +51,22 @@ GW_DEVICE void measure_piece(const Tile<W>& tile, u32 start, PlaneChoice choice,
     __syncwarp();
 }
 
-template <int W>
+template <int W, class Numbers>
 GW_DEVICE void measure_tile(const GwBatch& batch) {
     __shared__ MeasureShared<W> shared;
-    const Tile<W> tile(batch, blockIdx.x);
+    const u32 block = batch.first_block + blockIdx.x;
+    const Tile<W> tile(batch, block);
     const u32 warp = warp_id();
-    const PlaneChoice choice = sample_planes(tile, shared.counts, shared.verdicts);
+    const PlaneChoice choice = sample_planes<typename Numbers::ForSample>(tile, shared.counts, shared.verdicts);
 
     AdlerSums<W> sums;
+    Numbers numbers;
 #pragma unroll 1
     for (u32 start = warp * PIECE; start < tile.elements; start += ROUND)
-        measure_piece(tile, start, choice, shared.counts, shared.of_warp[warp].planes, sums);
-    const GwSums share = sums.finish(tile.first_plane, batch.chunk_elements, tile.first + warp * PIECE);
-    if (lane_id() == 0) array_at<GwSums>(batch.sums_dev)[u64(blockIdx.x) * WARPS + warp] = share;
+        measure_piece(tile, numbers, start, choice, shared.counts, shared.of_warp[warp].planes, sums);
+    numbers.finish(batch, block);
+    const GwSums share = sums.finish(tile.first_plane, tile.format->chunk_elements, tile.first + warp * PIECE);
+    if (lane_id() == 0) array_at<GwSums>(batch.sums_dev)[u64(block) * WARPS + warp] = share;
     __syncthreads();
 
     // It is mostly the same planes that need a code, so they move to other warps from tile to

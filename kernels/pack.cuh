@@ -148,7 +148,7 @@ GW_DEVICE void store_rows(u32* output, const u32 (&rows)[ROWS_PER_LOAD<W>][W], u
 
 // Loads the piece at `start`. Planes in `coded` go to their buffers, and the others straight from
 // registers to the output. Lane p holds plane p's `offset` in the stream.
-template <int W>
+template <class Numbers, int W>
 GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuffer (&planes)[W], u8* stream,
                             u32 offset) {
     // Stored planes are written to the end of their last unit; the bytes past the data are zero.
@@ -156,7 +156,8 @@ GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuff
 #pragma unroll
     for (u32 first_row = 0; first_row < PIECE_ROWS; first_row += ROWS_PER_LOAD<W>) {
         u32 rows[ROWS_PER_LOAD<W>][W];
-        load_rows(tile, start, first_row, rows);
+        Numbers numbers;
+        load_rows(tile, numbers, start, first_row, rows);
         const u32 at = start + first_row * ROW + 4 * lane_id();
 #pragma unroll
         for (u32 p = 0; p < W; p++) {
@@ -172,11 +173,11 @@ GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuff
     __syncwarp();
 }
 
-template <int W>
+template <int W, class Numbers>
 GW_DEVICE void pack_tile(const GwBatch& batch) {
     __shared__ PackShared<W> shared;
     // Last tile first: that is what the first pass has left in the cache.
-    const Tile<W> tile(batch, gridDim.x - 1 - blockIdx.x);
+    const Tile<W> tile(batch, batch.first_block + gridDim.x - 1 - blockIdx.x);
     const u32 lane = lane_id(), warp = warp_id();
 
     // Lane p keeps what the warp needs to know of plane p.
@@ -193,7 +194,7 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
 
     if (threadIdx.x == 0 && tile.first == 0 && tile.first_plane == 0) {
         uint4* units = reinterpret_cast<uint4*>(stream);
-        units[0] = stream_head(batch.element_bytes);
+        units[0] = stream_head(tile.format->element_bytes);
         units[stream_bytes / GW_UNIT_BYTES - 1] =
             stream_tail(array_at<const u32>(batch.adlers_dev)[tile.chunk]);
     }
@@ -208,7 +209,7 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
 #pragma unroll 1
     for (u32 round = 0; round < tile.elements; round += ROUND) {
         const u32 start = round + warp * PIECE, elements = tile.piece_elements(start);
-        if (elements != 0) spread_piece(tile, start, coded, buffers.planes, stream, mine.offset);
+        if (elements != 0) spread_piece<Numbers>(tile, start, coded, buffers.planes, stream, mine.offset);
 #pragma unroll 1
         for (u32 left = coded; left != 0; left &= left - 1) {
             const u32 p = __ffs(left) - 1;

@@ -10,8 +10,10 @@ GW_DEVICE void size_chunks(const GwBatch& batch) {
     const u32 lane = lane_id(), chunk = blockIdx.x * WARPS + warp_id();
     if (chunk >= batch.chunk_count) return;
 
-    const u32 count = batch.element_bytes * batch.tiles_per_chunk;
-    GwSegment* segments = array_at<GwSegment>(batch.segments_dev) + u64(chunk) * count;
+    const GwChunk source = array_at<const GwChunk>(batch.chunks_dev)[chunk];
+    const GwFormat& format = array_at<const GwFormat>(batch.formats_dev)[source.format];
+    const u32 count = format.element_bytes * format.tiles_per_chunk;
+    GwSegment* segments = array_at<GwSegment>(batch.segments_dev) + source.first_segment;
     u32 size = GW_UNIT_BYTES, all_fill = GW_SEGMENT_ALL_FILL;
     for (u32 i = lane; i - lane < count; i += 32) {
         const u32 bytes = i < count ? segments[i].bytes : 0;
@@ -21,9 +23,9 @@ GW_DEVICE void size_chunks(const GwBatch& batch) {
     }
     size = __all_sync(ALL, all_fill) ? 0 : size + GW_UNIT_BYTES;
 
-    const u32 shares = count / min(batch.element_bytes, u32(GW_MAX_PLANES)) * WARPS;
-    const u32 adler = combine_adler(array_at<const GwSums>(batch.sums_dev) + u64(chunk) * shares, shares,
-                                    batch.chunk_elements * batch.element_bytes);
+    const GwSums* shares = array_at<const GwSums>(batch.sums_dev) + u64(source.first_block) * WARPS;
+    const u32 adler =
+        combine_adler(shares, blocks_per_chunk(format) * WARPS, format.chunk_elements * format.element_bytes);
     if (lane == 0) {
         array_at<u32>(batch.sizes_dev)[chunk] = size;
         array_at<u32>(batch.adlers_dev)[chunk] = adler;

@@ -1,6 +1,6 @@
 // Shuffle: turns elements into byte planes, and hands each lane 32 consecutive bytes of a plane.
 #pragma once
-#include "gather.cuh"
+#include "numbers.cuh"
 
 namespace gw {
 
@@ -40,10 +40,12 @@ GW_DEVICE void split_planes(const Quad<W>& quad, u32 (&planes)[W]) {
 }
 
 // Loads rows of the piece at `start`, from `first_row` on, as `rows[row][plane]`.
-template <int W>
-GW_DEVICE void load_rows(const Tile<W>& tile, u32 start, u32 first_row, u32 (&rows)[ROWS_PER_LOAD<W>][W]) {
+template <int W, class Numbers>
+GW_DEVICE void load_rows(const Tile<W>& tile, Numbers& numbers, u32 start, u32 first_row, u32 (&rows)[ROWS_PER_LOAD<W>][W]) {
     Quad<W> quads[ROWS_PER_LOAD<W>];
-    tile.load(quads, start + first_row * ROW + 4 * lane_id(), ROW, start + PIECE);
+    const u32 first = start + first_row * ROW + 4 * lane_id();
+    tile.load(quads, first, ROW, start + PIECE);
+    numbers.take(tile, quads, first, ROW);
 #pragma unroll
     for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++) split_planes(quads[i], rows[i]);
 }

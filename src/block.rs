@@ -86,8 +86,13 @@ impl<'a> Block<'a> {
         Self { stream, ..self }
     }
 
-    /// Checks the block against its dataset, and orders `gpu`'s stream after the block's.
-    pub(crate) fn resolve(&self, dataset: &Definition, gpu: Option<&Gpu>) -> Result<(Region, View<'a>)> {
+    /// Checks the block against its dataset, and adds its stream to `streams`.
+    pub(crate) fn resolve(
+        &self,
+        dataset: &Definition,
+        gpu: Option<&Gpu>,
+        streams: &mut Streams,
+    ) -> Result<(Region, View<'a>)> {
         if let Some(dtype) = self.dtype.filter(|&dtype| dtype != dataset.dtype) {
             return Err(Error::invalid(format!(
                 "the block holds {dtype}, but the dataset {}",
@@ -107,26 +112,11 @@ impl<'a> Block<'a> {
             }
             None => cuda::locate(self.address, gpu)?,
         };
-        match gpu {
-            _ if self.length.is_some() => {}
-            Some(gpu) => {
-                // SAFETY: `stream` has the caller vouch for it.
-                unsafe { gpu.stream.follow(self.stream) }?;
-                if memory == Memory::Host {
-                    gpu.stream.synchronize()?;
-                }
-            }
-            // SAFETY: as above.
-            None => unsafe { cuda::wait_for(self.stream) }?,
+        if self.length.is_none() {
+            streams.note(self.stream, memory);
         }
         // SAFETY: a slice holds every element, as `byte_strides` checked. A pointer's caller vouches for it.
         Ok((region, unsafe { View::new(self.address, region.shape, strides, element_bytes, memory) }))
-    }
-
-    /// Makes later work on the block's stream wait for what is queued on `gpu`'s.
-    pub(crate) fn release(&self, gpu: &Gpu) -> Result<()> {
-        // SAFETY: `stream` has the caller vouch for it.
-        if self.length.is_none() { unsafe { gpu.stream.lead(self.stream) } } else { Ok(()) }
     }
 
     fn region(&self, dataset: &Definition) -> Result<Region> {
@@ -170,5 +160,35 @@ impl<'a> Block<'a> {
             }
             _ => Ok(axes().map(|(stride, _)| stride * element_bytes as i64).collect()),
         }
+    }
+}
+
+/// The streams of a write's blocks, each once. `Block::stream` has the caller vouch for them.
+#[derive(Default)]
+pub(crate) struct Streams {
+    all: Vec<*mut c_void>,
+    /// Whether the host will read a block, which may be pinned memory that a stream is still filling.
+    host_reads: bool,
+}
+
+impl Streams {
+    fn note(&mut self, stream: *mut c_void, memory: Memory) {
+        self.all.extend((!self.all.contains(&stream)).then_some(stream));
+        self.host_reads |= memory == Memory::Host;
+    }
+
+    /// Orders our work after what is queued on them.
+    pub fn follow(&self, gpu: Option<&Gpu>) -> Result<()> {
+        // SAFETY: the streams are live during the write.
+        let follow =
+            |&stream| unsafe { gpu.map_or_else(|| cuda::wait_for(stream), |gpu| gpu.stream.follow(stream)) };
+        self.all.iter().try_for_each(follow)?;
+        gpu.filter(|_| self.host_reads).map_or(Ok(()), |gpu| gpu.stream.synchronize())
+    }
+
+    /// Orders later work on them after ours.
+    pub fn release(&self, gpu: Option<&Gpu>) -> Result<()> {
+        // SAFETY: as above.
+        gpu.map_or(Ok(()), |gpu| self.all.iter().try_for_each(|&stream| unsafe { gpu.stream.lead(stream) }))
     }
 }

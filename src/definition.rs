@@ -3,8 +3,8 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Budget, ChunkFormat, Codec};
-use crate::dtype::{DType, Number};
+use crate::codec::{Budget, ChunkFormat, Codec, Rounding};
+use crate::dtype::{Class, DType, Number};
 use crate::error::{Error, Result};
 use crate::layout::{
     Dims, Grid, Region, automatic_chunks, checked_shape, fitted_chunks, particle_chunks, volume,
@@ -15,6 +15,9 @@ pub(crate) const TIME: &str = "time";
 
 /// After the name of a dataset of particles: those with each step's first row, and its rows.
 pub(crate) const LEDGERS: [&str; 2] = ["_offset", "_count"];
+
+/// The dataset in which CF's conventions name the method of rounding.
+pub(crate) const QUANTIZATION: &str = "quantization_info";
 
 /// What HDF5 can index in a dataset that grows.
 pub(crate) const MOST_CHUNKS: u64 = u32::MAX as u64;
@@ -41,11 +44,12 @@ pub enum Kind {
 pub struct DatasetSpec {
     pub(crate) name: String,
     shape: Vec<u64>,
-    dtype: DType,
+    pub(crate) dtype: DType,
     kind: Kind,
     chunks: Option<Vec<u64>>,
     fill_value: Option<Number>,
     codec: Codec,
+    rounding: Option<Rounding>,
     #[serde(skip)]
     blocks: Vec<[Vec<u64>; 2]>,
 }
@@ -62,6 +66,7 @@ impl DatasetSpec {
             chunks: None,
             fill_value: None,
             codec: Codec::default(),
+            rounding: None,
             blocks: Vec::new(),
         }
     }
@@ -98,6 +103,13 @@ impl DatasetSpec {
         Self { codec, ..self }
     }
 
+    /// The error that is accepted. Values are stored exactly if not set, or set to `None`. On a dataset
+    /// of integers any is an error.
+    #[must_use]
+    pub fn rounding(self, rounding: impl Into<Option<Rounding>>) -> Self {
+        Self { rounding: rounding.into(), ..self }
+    }
+
     /// This rank's blocks. Those of particles change, so they say nothing.
     pub(crate) fn regions(&self) -> Result<Vec<Region>> {
         checked_shape(&self.shape, self.dtype.size())?;
@@ -116,7 +128,6 @@ pub(crate) struct Definition {
     /// Of one step, where there are steps. The first length of particles is that of one chunk.
     pub grid: Grid,
     pub format: ChunkFormat,
-    has_fill_value: bool,
 }
 
 /// What a file has of a dataset.
@@ -126,6 +137,7 @@ pub(crate) struct Existing {
     pub chunk: Option<Vec<u64>>,
     pub codec: Codec,
     pub fill: Option<Vec<u8>>,
+    pub rounding: Option<Rounding>,
 }
 
 impl Definition {
@@ -157,7 +169,17 @@ impl Definition {
             _ => fitted_chunks(&shape, element_bytes, most, blocks),
         };
         let chunk = spec.chunks.as_ref().map_or(Ok(automatic), |chunk| fit_chunks(chunk, &shape))?;
-        let format = ChunkFormat { shape: chunk, element_bytes, fill, codec: spec.codec };
+        let format = ChunkFormat {
+            shape: chunk,
+            dtype: spec.dtype,
+            element_bytes,
+            fill,
+            has_fill_value: spec.fill_value.is_some(),
+            codec: spec.codec,
+            rounding: spec.rounding.map_or(Ok(None), |rounding| rounding.for_type(spec.dtype))?,
+            // Complex numbers have no order.
+            statistics: spec.dtype.class() != Class::Complex,
+        };
         check_size(&format, budget, &format!(", or use smaller chunks, such as {automatic:?}"))?;
         let grid = Grid::new(shape, chunk);
         if grid.chunk_count() > MOST_CHUNKS {
@@ -166,8 +188,7 @@ impl Definition {
                 grid.chunk_count()
             )));
         }
-        let has_fill_value = spec.fill_value.is_some();
-        Ok(Self { name, dtype: spec.dtype, kind: spec.kind, grid, format, has_fill_value })
+        Ok(Self { name, dtype: spec.dtype, kind: spec.kind, grid, format })
     }
 
     /// This dataset as the file has it already: with those chunks, and that codec.
@@ -190,14 +211,24 @@ impl Definition {
             );
         }
         let fill = found.fill.as_ref().map_or([0; 16], |fill| std::array::from_fn(|i| fill[i % fill.len()]));
-        if self.has_fill_value && fill != self.format.fill {
+        if self.format.has_fill_value && fill != self.format.fill {
             return differs("a fill value", "of its own".into(), "the one given".into());
         }
+        if found.rounding != self.format.rounding {
+            let name = |rounding: Option<Rounding>| rounding.map_or("none".into(), |found| found.to_string());
+            return differs("rounding", name(found.rounding), name(self.format.rounding));
+        }
         let chunk = found.chunk.as_ref().map_or(self.grid.chunk, |chunk| chunk.iter().copied().collect());
-        let format = ChunkFormat { shape: chunk, fill, codec: found.codec, ..self.format };
+        let format = ChunkFormat {
+            shape: chunk,
+            fill,
+            has_fill_value: found.fill.is_some(),
+            codec: found.codec,
+            ..self.format
+        };
         check_size(&format, budget, "")?;
         let grid = Grid::new(self.grid.shape, chunk);
-        Ok(Self { grid, format, has_fill_value: found.fill.is_some(), ..self.clone() })
+        Ok(Self { grid, format, ..self.clone() })
     }
 
     /// Scalars and empty arrays have no chunks.
@@ -207,7 +238,7 @@ impl Definition {
 
     /// The bytes of the fill value, if the caller set one.
     pub fn fill_value(&self) -> Option<&[u8]> {
-        self.has_fill_value.then(|| &self.format.fill[..self.dtype.size()])
+        self.format.has_fill_value.then(|| &self.format.fill[..self.dtype.size()])
     }
 
     /// Of all elements of the grid, uncompressed.

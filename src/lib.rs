@@ -45,6 +45,7 @@ pub mod inspect;
 pub mod job;
 mod layout;
 mod pool;
+mod profile;
 mod report;
 mod signals;
 mod store;
@@ -54,7 +55,7 @@ mod write;
 
 pub use attribute::Attribute;
 pub use block::Block;
-pub use codec::Codec;
+pub use codec::{Codec, Rounding};
 pub use context::{Context, ContextOptions, Device};
 pub use definition::{DatasetSpec, Kind};
 pub use dtype::{DType, Element, Number};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::Codec;
+use crate::codec::{Codec, Rounding};
 use crate::definition::Kind;
 use crate::dtype::DType;
 
@@ -44,6 +44,10 @@ pub struct DatasetReport {
     pub bytes_out: u64,
     /// How many chunks are stored. The others hold only the fill value.
     pub chunks_stored: u64,
+    /// Its rounding, if it has any that changes values of its type.
+    pub rounding: Option<Rounding>,
+    /// The most that this has changed any value: 0 if all are exact.
+    pub max_error: f64,
 }
 
 /// Each stage's time on the rank that spent longest in it. The stages overlap.

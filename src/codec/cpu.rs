@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use rayon::prelude::*;
 
-use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Payload, Source};
+use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Part, Payload, Source, Summary};
 use crate::error::{Error, Result};
 use crate::pool::{Lease, Pool};
 use crate::view::View;
@@ -33,22 +33,38 @@ impl CpuEncoder {
 }
 
 impl Encoder for CpuEncoder {
-    fn start(&mut self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<Encoding> {
-        let (sources, slot) = (format.one_by_one(sources), format.bound() as usize);
+    fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding> {
+        let mut chunks = Vec::new();
+        for Part { format, sources } in parts {
+            chunks.extend(format.one_by_one(sources).into_iter().map(|source| (format, source)));
+        }
+        let room: Vec<usize> = chunks.iter().map(|chunk| chunk.0.bound() as usize).collect();
         let mut slots =
-            self.outputs.take((slot * sources.len()) as u64, |bytes| Ok(vec![0; bytes as usize]))?;
-        let jobs = slots.par_chunks_mut(slot).zip(&sources);
-        let sizes: Vec<u32> = self.threads.install(|| {
-            jobs.map_init(Deflater::new, |deflater, (slot, source)| {
+            self.outputs.take(room.iter().sum::<usize>() as u64, |bytes| Ok(vec![0; bytes as usize]))?;
+        let mut rest = &mut slots[..];
+        let jobs: Vec<&mut [u8]> = room.iter().filter_map(|&bytes| rest.split_off_mut(..bytes)).collect();
+        let (sizes, mut summaries): (Vec<u32>, Vec<Summary>) = self.threads.install(|| {
+            let jobs = jobs.into_par_iter().zip(&chunks);
+            jobs.map_init(Deflater::new, |deflater, (slot, (format, source))| {
                 let chunk = &mut slot[..format.bytes() as usize];
                 gather(format, source, chunk);
-                if holds_only(chunk, &format.fill) { Ok(0) } else { deflater.encode_in_place(format, slot) }
+                let is_whole = matches!(source, Source::Direct(view) if view.shape() == format.shape);
+                let summary = format.process(chunk, !is_whole);
+                let size = if holds_only(chunk, &format.fill) {
+                    0
+                } else {
+                    deflater.encode_in_place(format, slot)?
+                };
+                Ok((size, summary))
             })
             .collect::<Result<_>>()
         })?;
+        if !parts.iter().any(|part| part.format.is_numeric()) {
+            summaries.clear();
+        }
         let payload =
-            Box::new(Slots { slots, slot, sizes: sizes.clone(), transfer_bytes: self.transfer_bytes });
-        Ok(Box::new(|| Ok(Encoded { sizes, payload, kernel_time: Duration::ZERO })))
+            Box::new(Slots { slots, room, sizes: sizes.clone(), transfer_bytes: self.transfer_bytes });
+        Ok(Box::new(|| Ok(Encoded { sizes, summaries, payload, kernel_time: Duration::ZERO })))
     }
 
     /// A batch is finished as soon as it is started, so nothing is gained by keeping it back.
@@ -169,7 +185,8 @@ pub(crate) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
 
 struct Slots {
     slots: Lease<Vec<u8>>,
-    slot: usize,
+    /// The length of each.
+    room: Vec<usize>,
     sizes: Vec<u32>,
     transfer_bytes: usize,
 }
@@ -182,8 +199,10 @@ impl Payload for Slots {
     fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
         let mut joined = Vec::with_capacity(self.transfer_bytes.min(self.slots.len()));
         let mut joining = Duration::ZERO;
-        for (slot, &size) in self.slots.chunks(self.slot).zip(&self.sizes) {
-            let mut rest = &slot[..size as usize];
+        let mut later_slots = &self.slots[..];
+        for (&room, &size) in self.room.iter().zip(&self.sizes) {
+            let mut rest = &later_slots[..size as usize];
+            later_slots = &later_slots[room..];
             while !rest.is_empty() {
                 let started = Instant::now();
                 let (now, later) = rest.split_at(rest.len().min(self.transfer_bytes - joined.len()));

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod numbers;
 
 use std::time::Duration;
 
@@ -9,12 +10,15 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cpu::{CpuEncoder, decode, encode_fill};
 pub(crate) use self::gpu::GpuEncoder;
+pub use self::numbers::Rounding;
+pub(crate) use self::numbers::{Statistics, Summary};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Region, volume};
 use crate::view::View;
 
 /// How chunks are compressed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Codec {
@@ -29,10 +33,16 @@ pub enum Codec {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct ChunkFormat {
     pub shape: Dims,
+    pub dtype: DType,
     pub element_bytes: usize,
     /// The fill value, repeated.
     pub fill: [u8; 16],
+    /// Whether the caller set it, so that it marks missing data.
+    pub has_fill_value: bool,
     pub codec: Codec,
+    /// One that changes something.
+    pub rounding: Option<Rounding>,
+    pub statistics: bool,
 }
 
 impl ChunkFormat {
@@ -85,12 +95,21 @@ impl ChunkFormat {
         }
         chunks
     }
+}
 
-    fn chunk_count(&self, source: &Source<'_>) -> usize {
-        match source {
-            Source::Direct(view) => Grid::new(view.shape(), self.shape).chunk_count() as usize,
+/// A batch's chunks of one dataset. All parts of a batch have the same codec.
+pub(crate) struct Part<'a> {
+    pub format: ChunkFormat,
+    pub sources: Vec<Source<'a>>,
+}
+
+impl Part<'_> {
+    fn chunk_count(&self) -> usize {
+        let count = |source: &Source<'_>| match source {
+            Source::Direct(view) => Grid::new(view.shape(), self.format.shape).chunk_count() as usize,
             Source::Pieces { .. } => 1,
-        }
+        };
+        self.sources.iter().map(count).sum()
     }
 }
 
@@ -99,6 +118,8 @@ impl ChunkFormat {
 pub(crate) struct Encoded {
     /// Of each chunk; 0 for one that holds only the fill value.
     pub sizes: Vec<u32>,
+    /// Of each chunk; or none at all, if no part is numeric.
+    pub summaries: Vec<Summary>,
     /// The chunks' bytes, one after another.
     pub payload: Box<dyn Payload>,
     /// From the first kernel's start to the last one's end.
@@ -119,8 +140,8 @@ pub(crate) trait Payload: Send {
 pub(crate) type Encoding = Box<dyn FnOnce() -> Result<Encoded> + Send>;
 
 pub(crate) trait Encoder: Send {
-    /// Starts on a batch. Waits first if earlier batches fill the budget.
-    fn start(&mut self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<Encoding>;
+    /// Starts on a batch, which is not empty. Waits first if earlier batches fill the budget.
+    fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding>;
 
     /// Whether batches of this footprint can be started, beside those that have not been finished.
     fn has_room(&self, footprint: u64) -> bool;

@@ -81,6 +81,15 @@ impl Stream {
         self.context.run(|| Ok(unsafe { result::memcpy_htod_async(to, values, self.raw) }?))
     }
 
+    /// Sets bytes on the device to 0.
+    ///
+    /// # Safety
+    /// They must lie in a buffer of ours.
+    pub unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: passed on from the caller.
+        self.context.run(|| Ok(unsafe { result::memset_d8_async(address, 0, bytes, self.raw) }?))
+    }
+
     /// Copies from `offset` in `buffer` after the work queued so far, and waits for that.
     pub fn download<T: bytemuck::Pod>(
         &self,

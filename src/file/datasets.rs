@@ -8,6 +8,7 @@ use crate::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::error::{Error, Result};
 use crate::group::{check_same, digest};
 use crate::report::DatasetReport;
+use crate::store::Tally;
 use crate::write::{Rows, Target, Write};
 
 /// A dataset of a [`File`].
@@ -18,20 +19,14 @@ pub struct Dataset {
     index: usize,
 }
 
-pub(super) struct Defined {
-    pub target: Target,
-    /// The steps, or the rows of particles, that are not this job's.
-    pub inherited: u64,
-}
-
-impl Defined {
+impl Target {
     /// Of its first axis in the file, if that grows.
-    pub fn length(&self, steps: u64) -> u64 {
-        if self.target.definition.kind == Kind::Particles { self.target.rows.count } else { steps }
+    pub(super) fn length(&self, steps: u64) -> u64 {
+        if self.definition.kind == Kind::Particles { self.rows.count } else { steps }
     }
 
-    pub fn report(&self, steps: u64, (chunks_stored, bytes_out): (u64, u64)) -> DatasetReport {
-        let (definition, length) = (&self.target.definition, self.length(steps));
+    pub(super) fn report(&self, steps: u64, stored: Tally) -> DatasetReport {
+        let (definition, length) = (&self.definition, self.length(steps));
         let (grid, own) = (definition.grid, length - self.inherited);
         let (shape, chunk, bytes_in) = match definition.kind {
             Kind::Fixed => (grid.shape.to_vec(), grid.chunk.to_vec(), definition.bytes()),
@@ -51,8 +46,10 @@ impl Defined {
             chunks: definition.is_chunked().then_some(chunk),
             codec: definition.format.codec,
             bytes_in,
-            bytes_out,
-            chunks_stored,
+            bytes_out: stored.bytes,
+            chunks_stored: stored.chunks,
+            rounding: definition.format.rounding,
+            max_error: stored.error,
         }
     }
 }
@@ -93,7 +90,9 @@ impl File {
     /// background. If that fails, the next call says so. While earlier writes still fill the working
     /// memory, this waits.
     pub fn write(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.attempt("writing", |file, engine| file.write(engine, dataset, blocks, true))
+        self.attempt("writing", |file, engine| {
+            file.write(engine, blocks.iter().map(|block| (dataset, block)), Some(dataset), true)
+        })
     }
 
     /// The stream-ordered form of [`write`](Self::write): it queues the kernels, and makes each
@@ -101,11 +100,28 @@ impl File {
     /// else may after the next [`end_step`](Self::end_step), [`flush`](Self::flush) or close, which wait
     /// for the kernels. Blocks on the host are free on return.
     pub fn write_async(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.attempt("writing", |file, engine| file.write(engine, dataset, blocks, false))
+        self.attempt("writing", |file, engine| {
+            file.write(engine, blocks.iter().map(|block| (dataset, block)), Some(dataset), false)
+        })
+    }
+
+    /// Writes blocks of any datasets, as [`write`](Self::write) does those of one. However many they
+    /// are, they share their kernel launches and collectives. Each rank lists only what it holds.
+    pub fn write_batch(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
+        self.attempt("writing", |file, engine| {
+            file.write(engine, blocks.iter().map(|(at, block)| (*at, block)), None, true)
+        })
+    }
+
+    /// The stream-ordered form of [`write_batch`](Self::write_batch): see [`write_async`](Self::write_async).
+    pub fn write_batch_async(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
+        self.attempt("writing", |file, engine| {
+            file.write(engine, blocks.iter().map(|(at, block)| (*at, block)), None, false)
+        })
     }
 
     pub(crate) fn definition(&self, dataset: Dataset) -> &Definition {
-        &self.state.datasets[dataset.index].target.definition
+        &self.state.datasets[dataset.index].definition
     }
 
     /// Collective. For each name, whether an earlier job has left a dataset there.
@@ -123,35 +139,44 @@ impl Open {
         let (definition, rows): (Definition, Option<u64>) = engine.group.decide(DEFINING, mine, |ranks| {
             let (digests, regions): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
             check_same(DEFINING, &digests)?;
-            let wanted = Definition::new(spec, &regions.concat(), engine.budget)?;
+            let mut wanted = Definition::new(spec, &regions.concat(), engine.budget)?;
+            wanted.format.statistics &= self.statistics;
             self.pipeline.store.on_root()?.define(wanted, engine.budget)
         })?;
         let index = self.datasets.len();
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
-        let target = Target { index, definition, was_written, rows: Rows::stored(rows.unwrap_or(0)) };
-        let mut defined = Defined { target, inherited: 0 };
-        defined.inherited = defined.length(self.steps.count);
-        self.datasets.push(defined);
+        let mut target =
+            Target { definition, was_written, rows: Rows::stored(rows.unwrap_or(0)), inherited: 0 };
+        target.inherited = target.length(self.steps.count);
+        self.datasets.push(target);
         Ok(Dataset { file: (engine.id, self.id), index })
     }
 
-    fn write(
+    /// The index of a dataset that can be written now.
+    fn writable(&self, engine: &Engine, dataset: Dataset) -> Result<usize> {
+        if dataset.file != (engine.id, self.id) {
+            return Err(Error::invalid("the dataset belongs to another file"));
+        }
+        let definition = &self.datasets[dataset.index].definition;
+        if definition.kind != Kind::Fixed && self.step_time.is_none() {
+            let outside = Error::invalid("this dataset is written within a step; begin one first");
+            return Err(outside.in_dataset(&definition.name));
+        }
+        Ok(dataset.index)
+    }
+
+    /// `only` is the dataset of a call that takes one.
+    fn write<'b>(
         &mut self,
         engine: &mut Engine,
-        dataset: Dataset,
-        blocks: &[Block<'_>],
+        blocks: impl Iterator<Item = (Dataset, &'b Block<'b>)>,
+        only: Option<Dataset>,
         blocking: bool,
     ) -> Result<()> {
-        if dataset.file != (engine.id, self.id) {
-            return engine.group.agree("writing", Err(Error::invalid("the dataset belongs to another file")));
-        }
-        let target = &mut self.datasets[dataset.index].target;
-        let name = target.definition.name.clone();
-        if target.definition.kind != Kind::Fixed && self.step_time.is_none() {
-            let outside = Error::invalid("this dataset is written within a step; begin one first");
-            return engine.group.agree("writing", Err(outside.in_dataset(&name)));
-        }
-        let write = Write { engine, pipeline: &mut self.pipeline, target, blocking };
-        write.run(blocks).map_err(|error| error.in_dataset(&name))
+        let only = only.map(|dataset| self.writable(engine, dataset)).transpose();
+        let blocks = blocks.map(|(dataset, block)| Ok((self.writable(engine, dataset)?, block)));
+        let (mine, only) = (only.clone().and_then(|_| blocks.collect()), only.unwrap_or_default());
+        let write = Write { engine, pipeline: &mut self.pipeline, targets: &mut self.datasets, blocking };
+        write.run(mine, only)
     }
 }

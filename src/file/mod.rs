@@ -8,12 +8,11 @@ use std::path::Path;
 
 pub(crate) use self::closing::Closing;
 pub use self::datasets::Dataset;
-use self::datasets::Defined;
 pub use self::steps::State;
 use crate::context::{Context, Engine};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{FileOptions, Steps, Store};
-use crate::write::Pipeline;
+use crate::write::{Pipeline, Target};
 
 /// An HDF5 file being written.
 ///
@@ -34,7 +33,8 @@ struct Open {
     /// The same on all ranks.
     id: u64,
     pipeline: Pipeline,
-    datasets: Vec<Defined>,
+    datasets: Vec<Target>,
+    statistics: bool,
     steps: Steps,
     /// Of the step that has begun, if one has.
     step_time: Option<f64>,
@@ -55,6 +55,7 @@ impl File {
             id: engine.files_opened,
             pipeline: Pipeline::new(store),
             datasets: Vec::new(),
+            statistics: options.statistics,
             steps,
             step_time: None,
             failure: None,

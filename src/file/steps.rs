@@ -51,7 +51,7 @@ impl File {
             (file.steps.count, file.steps.last_time, file.step_time) =
                 (file.steps.count + 1, Some(time), None);
             for dataset in &mut file.datasets {
-                dataset.target.was_written &= dataset.target.definition.kind != Kind::Steps;
+                dataset.was_written &= dataset.definition.kind != Kind::Steps;
             }
             if file.pipeline.store.backlog() >= MOST_UNCOMMITTED {
                 file.pipeline.store.commit_all(&*engine.group)?;
@@ -110,8 +110,7 @@ impl Open {
         if !time.is_finite() {
             return Err(Error::invalid(format!("a step's time must be finite, not {time}")));
         }
-        let mut stepped =
-            self.datasets.iter().map(|d| &d.target.definition).filter(|d| d.kind == Kind::Steps);
+        let mut stepped = self.datasets.iter().map(|d| &d.definition).filter(|d| d.kind == Kind::Steps);
         match stepped.find(|d| d.grid.chunk_count().saturating_mul(self.steps.count + 1) > MOST_CHUNKS) {
             Some(full) => {
                 let message =
@@ -130,7 +129,7 @@ impl Open {
         let (steps, rows) = self.pipeline.store.resume(&*engine.group, resume)?;
         self.steps = steps;
         for (dataset, rows) in self.datasets.iter_mut().zip(rows) {
-            dataset.target.rows = Rows::stored(rows);
+            dataset.rows = Rows::stored(rows);
             dataset.inherited = dataset.inherited.min(dataset.length(steps.count));
         }
         Ok(())

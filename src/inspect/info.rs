@@ -74,7 +74,7 @@ impl FileInfo {
             .collect();
         let describe = |dataset: &Dataset| {
             let steps = match dataset.role {
-                Role::Fixed => None,
+                Role::Fixed | Role::Quantization => None,
                 Role::Particles => lengths.get(&format!("{}_count", dataset.name)[..]),
                 Role::Steps | Role::Ledger | Role::Time => lengths.get(&dataset.name[..]),
             };

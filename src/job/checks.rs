@@ -15,7 +15,8 @@ use crate::store::Names;
 impl DatasetConfig {
     pub(super) fn spec(&self, array: &Array) -> DatasetSpec {
         let kind = if self.steps.is_some() { Kind::Steps } else { Kind::Fixed };
-        let mut spec = DatasetSpec::new(&self.name, &array.shape, array.dtype).kind(kind).codec(self.codec);
+        let [common, own] = self.compression;
+        let mut spec = common.apply(own, DatasetSpec::new(&self.name, &array.shape, array.dtype).kind(kind));
         if let Some(chunks) = &self.chunks {
             // The file shows chunks with a leading 1 for the steps, so people write that too.
             let has_step_axis =

@@ -4,9 +4,9 @@ use std::ffi::c_void;
 
 use rayon::prelude::*;
 
-use crate::cuda::abi::{self, GW_BLOCK_THREADS, GW_FIELD_RUN, GW_WAVES, GwField, GwWave};
+use crate::cuda::abi::{GW_BLOCK_THREADS, GW_FIELD_RUN, GW_WAVES, GwField, GwWave};
 use crate::cuda::{DeviceBuffer, Gpu, argument};
-use crate::dtype::{Class, DType};
+use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Order, Region, automatic_chunks};
 use crate::pool::Lease;
@@ -59,11 +59,7 @@ impl Turbulence {
     fn describe(&self, region: &Region) -> GwField {
         let mut field = GwField {
             length: [1; _],
-            number: match self.dtype.class() {
-                Class::Unsigned => abi::GW_UNSIGNED,
-                Class::Signed => abi::GW_SIGNED,
-                Class::Float | Class::Complex => abi::GW_FLOAT,
-            },
+            number: self.dtype.number(),
             number_bytes: self.dtype.part().size() as u32,
             components: (self.dtype.size() / self.dtype.part().size()) as u32,
             waves: self.waves,

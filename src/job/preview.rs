@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::config::{Config, Origin};
 use super::input::Array;
 use super::summary::count;
-use crate::codec::Codec;
+use crate::codec::{Codec, Rounding};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Region, Slab};
@@ -30,6 +30,7 @@ struct DatasetPreview {
     shape: Vec<u64>,
     dtype: DType,
     codec: Codec,
+    rounding: Option<Rounding>,
     synthetic: bool,
     /// If it has any, its shape, chunks, batches and slabs are those of one.
     steps: Option<u64>,
@@ -58,7 +59,8 @@ impl Preview {
                 name: definition.name.clone(),
                 shape: array.shape.to_vec(),
                 dtype: array.dtype,
-                codec: dataset.codec,
+                codec: definition.format.codec,
+                rounding: definition.format.rounding,
                 synthetic: matches!(dataset.origin, Origin::Turbulence { .. }),
                 steps: dataset.steps,
                 bytes_in: definition.bytes() * dataset.steps.unwrap_or(1),
@@ -96,6 +98,9 @@ impl fmt::Display for DatasetPreview {
         write!(f, "{}: {} {:?}, {}{label}", self.name, self.dtype, self.shape, ByteSize(self.bytes_in))?;
         if let Some(steps) = self.steps {
             write!(f, "\n  steps    {steps}, each as follows")?;
+        }
+        if let Some(rounding) = self.rounding {
+            write!(f, "\n  rounded  {rounding}")?;
         }
         let Some(chunks) = &self.chunks else {
             return write!(f, "\n  chunks   none, for a scalar or an empty array");

@@ -147,10 +147,14 @@ impl fmt::Display for Summary {
             .min(60);
         for DatasetSummary { report, ratio, synthetic } in &self.datasets {
             let ratio = ratio.map_or("no chunks stored".into(), |ratio| format!("ratio {ratio:.2}"));
+            let error = report
+                .rounding
+                .map(|rounding| format!(", {rounding}, largest error {:.3e}", report.max_error));
+            let error = error.unwrap_or_default();
             let label = if *synthetic { ", synthetic" } else { "" };
             write!(
                 f,
-                "\ndataset   {:width$}  {} {:?}, {ratio}{label}",
+                "\ndataset   {:width$}  {} {:?}, {ratio}{error}{label}",
                 report.name, report.dtype, report.shape
             )?;
         }

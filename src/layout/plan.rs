@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Dims, Grid, Order, Region};
+use super::{Dims, Grid, Region};
 use crate::error::{Error, Result};
 
 /// The part of one chunk that one block holds.
@@ -48,7 +48,7 @@ impl BorderChunk {
 #[derive(Debug)]
 pub(crate) struct Plan {
     /// For each of this rank's blocks that is not empty, its index and the cells that it covers.
-    covered: Vec<(usize, Region)>,
+    pub covered: Vec<(usize, Region)>,
     pub borders: Vec<BorderChunk>,
     /// Whether any rank has border chunks. All ranks agree on this.
     pub any_borders: bool,
@@ -91,26 +91,6 @@ impl Plan {
                 .into_iter()
                 .any(|block| grid.touched(&block.region) != grid.covered(&block.region)),
         })
-    }
-
-    /// The chunks that one of this rank's blocks covers, in batches of at most `max_chunks`. A
-    /// batch is a list of blocks, each with a box of its cells.
-    pub fn whole_chunks(&self, max_chunks: u64) -> Vec<Vec<(usize, Region)>> {
-        let (mut batches, mut batch, mut room) = (Vec::new(), Vec::new(), max_chunks);
-        for &(block, cells) in &self.covered {
-            let mut taken = 0;
-            while taken < cells.volume() {
-                let part = cells.stretch(taken, room.min(cells.volume() - taken), Order::C);
-                batch.push((block, part));
-                (taken, room) = (taken + part.volume(), room - part.volume());
-                if room == 0 {
-                    batches.push(std::mem::take(&mut batch));
-                    room = max_chunks;
-                }
-            }
-        }
-        batches.extend((!batch.is_empty()).then_some(batch));
-        batches
     }
 }
 

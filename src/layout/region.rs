@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Dims, Order, volume};
 use crate::error::{Error, Result};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Region {
     pub start: Dims,
     pub shape: Dims,

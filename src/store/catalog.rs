@@ -1,7 +1,7 @@
 //! Rank 0's side of a file. It hands out addresses at once, and queues all work on the metadata
 //! for a thread of its own, so that neither indexing nor committing holds up the ranks.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,13 +9,17 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::{Entry, Tally};
 use super::hdf5::Medium;
 use super::index::Index;
+use super::statistics::Note;
 use super::{Checkpoint, ChunkList, Extent, FileOptions, Io, Names, Resume, Steps};
 use crate::attribute::Attribute;
 use crate::codec::{Budget, encode_fill};
 use crate::definition::{Definition, Kind};
 use crate::error::Result;
+use crate::layout::Region;
+use crate::profile::Stage;
 use crate::report::Seconds;
 use crate::signals::HeldBack;
 use crate::worker::{Outcome, Worker, lock};
@@ -50,16 +54,6 @@ struct Progress {
     seconds: Mutex<Seconds>,
 }
 
-struct Entry {
-    definition: Definition,
-    /// The chunks that can still be written again, by number. HDF5 could be asked instead, but only
-    /// once its thread has caught up, and it finds a chunk's address by walking the whole index.
-    stored: HashMap<u64, Extent>,
-    /// The number and the bytes of the others that this job has stored.
-    finished: (u64, u64),
-    rows: u64,
-}
-
 /// What all ranks need to know of a file that rank 0 has opened.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Opened {
@@ -79,38 +73,6 @@ impl Opened {
 
     pub fn lock(&self) -> Option<PathBuf> {
         self.lock.as_deref().map(Self::to_path)
-    }
-}
-
-impl Entry {
-    /// Forgets the chunks that no later step can touch.
-    fn end_step(&mut self) {
-        let grid = &self.definition.grid;
-        let first_kept = match self.definition.kind {
-            Kind::Fixed => return,
-            Kind::Steps => u64::MAX,
-            Kind::Particles => self.rows / grid.chunk[0] * grid.counts[1..].iter().product::<u64>(),
-        };
-        for (_, extent) in self.stored.extract_if(|&number, _| number < first_kept) {
-            self.finished = (self.finished.0 + 1, self.finished.1 + u64::from(extent.size));
-        }
-    }
-
-    /// Takes over what the file has of a dataset.
-    fn load(index: &mut Index, wanted: &Definition, budget: Budget) -> Result<Self> {
-        let dataset = index.reopen(&wanted.name)?;
-        let definition = wanted.continuing(&dataset.describe(wanted.dtype)?, budget)?;
-        let rows = if definition.kind == Kind::Particles { dataset.length() } else { 0 };
-        let mut entry = Self { definition, stored: HashMap::new(), finished: (0, 0), rows };
-        let grid = entry.definition.grid;
-        if entry.definition.is_chunked() && entry.definition.kind != Kind::Steps {
-            dataset.visit_chunks(|origin, extent| {
-                if origin[0] + grid.chunk[0] > rows {
-                    entry.stored.insert(grid.number_at(origin), extent);
-                }
-            })?;
-        }
-        Ok(entry)
     }
 }
 
@@ -151,7 +113,7 @@ impl Catalog {
     fn later(&self, job: impl FnOnce(&mut Index) -> Result<()> + Send + 'static) {
         let (index, progress) = (self.index.clone(), self.progress.clone());
         self.thread.submit(&self.outcome, move || {
-            let (started, index) = (Instant::now(), &mut *lock(&index));
+            let (started, index, _stage) = (Instant::now(), &mut *lock(&index), Stage::begin("index"));
             let outcome = job(index);
             lock(&progress.seconds).index += started.elapsed().as_secs_f64();
             index.medium.check().and(outcome)
@@ -177,12 +139,15 @@ impl Catalog {
         let entry = if exists {
             self.now(|index| Entry::load(index, &wanted, budget))?
         } else {
-            self.names.add_definition(&wanted)?;
+            let needs_quantization = self.names.add_definition(&wanted)?;
             let definition = wanted.clone();
             self.later(move |index| index.define(&definition));
-            Entry { definition: wanted, stored: HashMap::new(), finished: (0, 0), rows: 0 }
+            if needs_quantization {
+                self.later(|index| index.file()?.create_quantization());
+            }
+            Entry::new(wanted, 0)
         };
-        let found = (entry.definition.clone(), exists.then_some(entry.rows));
+        let found = (entry.definition.clone(), exists.then_some(entry.rows.end));
         self.unclaimed.remove(&entry.definition.name);
         self.defined.insert(entry.definition.name.clone());
         self.datasets.push(entry);
@@ -195,26 +160,35 @@ impl Catalog {
         Ok(())
     }
 
-    pub fn write_scalar(&self, dataset: usize, value: Vec<u8>) {
-        let name = self.datasets[dataset].definition.name.clone();
-        self.later(move |index| index.dataset(&name)?.write_last(&value));
+    pub fn write_scalar(&mut self, dataset: usize, mut value: Vec<u8>) {
+        let entry = &mut self.datasets[dataset];
+        let (name, summary) =
+            (entry.definition.name.clone(), entry.definition.format.process(&mut value, false));
+        let notes = entry.summarise(&[Region::whole(entry.definition.grid.counts)], &[summary]);
+        self.later(move |index| index.dataset(&name)?.write_last(&value).and_then(|()| index.note(notes)));
     }
 
-    /// Makes a dataset of particles `rows` long.
-    pub fn grow(&mut self, dataset: usize, rows: u64) {
-        self.datasets[dataset].rows = rows;
-        let name = self.datasets[dataset].definition.name.clone();
-        self.later(move |index| index.dataset(&name)?.set_length(rows));
+    /// Makes a dataset of particles `rows` long. `head` has the new rows that share a chunk with old ones.
+    pub fn grow(&mut self, dataset: usize, rows: u64, mut head: Vec<u8>) {
+        let entry = &mut self.datasets[dataset];
+        entry.rows = entry.rows.end..rows;
+        let Definition { name, format, .. } = entry.definition.clone();
+        let elements = (head.len() / format.element_bytes) as u64;
+        let statistics =
+            format.process(&mut head, false).statistics.filled_to(elements, format.has_fill_value);
+        self.later(move |index| {
+            index.dataset(&name)?.set_length(rows)?;
+            index.note(|step| Vec::from_iter((elements > 0).then_some(Note::Rows { name, step, statistics })))
+        });
     }
 
     pub fn find(&self, dataset: usize, number: u64) -> Option<Extent> {
         self.datasets[dataset].stored.get(&number).copied()
     }
 
-    /// For each dataset, the number of its chunks that this job has stored or found, and their bytes.
-    pub fn stored(&self) -> Vec<(u64, u64)> {
-        let add = |sum: (u64, u64), extent: &Extent| (sum.0 + 1, sum.1 + u64::from(extent.size));
-        self.datasets.iter().map(|entry| entry.stored.values().fold(entry.finished, add)).collect()
+    /// Of each dataset's chunks that this job has stored or found.
+    pub fn stored(&self) -> Vec<Tally> {
+        self.datasets.iter().map(Entry::tally).collect()
     }
 
     /// Finds room for the ranks' batches, and queues their indexing. The batches follow each other
@@ -240,13 +214,44 @@ impl Catalog {
     }
 
     fn index_batch(&mut self, chunks: &ChunkList, mut address: u64) -> Result<()> {
-        let Entry { definition, stored, .. } = &mut self.datasets[chunks.dataset];
-        let (mut placed, mut emptied) = (Vec::with_capacity(chunks.sizes.len()), Vec::new());
-        for (cell, &size) in chunks.cells.iter().flat_map(|cells| cells.points()).zip(&chunks.sizes) {
+        let (mut sizes, mut summaries) = (&chunks.sizes[..], &chunks.summaries[..]);
+        let mut work = Vec::with_capacity(chunks.cells.len());
+        for (dataset, cells) in &chunks.cells {
+            let count = cells.iter().map(Region::volume).sum::<u64>() as usize;
+            let placed =
+                self.enter(*dataset, cells, sizes.split_off(..count).unwrap_or_default(), &mut address)?;
+            let entry = &mut self.datasets[*dataset];
+            let notes = entry.summarise(cells, summaries.split_off(..count).unwrap_or_default());
+            work.push((entry.definition.name.clone(), entry.definition.grid, placed, notes));
+        }
+        self.later(move |index| {
+            for (name, grid, placed, notes) in work {
+                let dataset = index.dataset(&name)?;
+                placed
+                    .into_iter()
+                    .try_for_each(|(number, extent)| dataset.index_chunk(&grid.origin(number), extent))?;
+                index.note(notes)?;
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+
+    /// Enters one dataset's chunks, which lie from `address` on. Returns their numbers and places.
+    fn enter(
+        &mut self,
+        dataset: usize,
+        cells: &[Region],
+        sizes: &[u32],
+        address: &mut u64,
+    ) -> Result<Vec<(u64, Extent)>> {
+        let Entry { definition, stored, .. } = &mut self.datasets[dataset];
+        let (mut placed, mut emptied) = (Vec::with_capacity(sizes.len()), Vec::new());
+        for (cell, &size) in cells.iter().flat_map(|cells| cells.points()).zip(sizes) {
             let number = definition.grid.number(&cell);
             if size > 0 {
-                placed.push((number, Extent { address, size }));
-                address += u64::from(size);
+                placed.push((number, Extent { address: *address, size }));
+                *address += u64::from(size);
             } else if stored.contains_key(&number) {
                 emptied.push(number);
             }
@@ -261,14 +266,7 @@ impl Catalog {
             }
         }
         stored.extend(placed.iter().copied());
-        let (name, grid) = (definition.name.clone(), definition.grid);
-        self.later(move |index| {
-            let dataset = index.dataset(&name)?;
-            placed
-                .into_iter()
-                .try_for_each(|(number, extent)| dataset.index_chunk(&grid.origin(number), extent))
-        });
-        Ok(())
+        Ok(placed)
     }
 
     pub fn begin_step(&mut self) -> Result<()> {
@@ -323,7 +321,7 @@ impl Catalog {
             index.summary()
         });
         self.datasets = datasets;
-        Ok((steps?, self.datasets.iter().map(|entry| entry.rows).collect()))
+        Ok((steps?, self.datasets.iter().map(|entry| entry.rows.end).collect()))
     }
 
     /// Starts to commit what is sealed, up to checkpoint `number`, whose bytes all ranks have written.
@@ -335,6 +333,7 @@ impl Catalog {
         self.thread.submit(&self.outcome, move || {
             // Where commits fall behind, this takes in all that have become due meanwhile.
             let (started, due) = (Instant::now(), progress.written.load(Ordering::Acquire));
+            let _stage = Stage::begin("commit");
             if let Some(committed) = lock(&index).commit(due)? {
                 *lock(&progress.committed) = committed;
             }

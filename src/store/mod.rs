@@ -7,6 +7,7 @@
 
 mod catalog;
 mod commit;
+mod entry;
 pub(crate) mod hdf5;
 mod index;
 mod lock;
@@ -16,11 +17,13 @@ mod output;
 mod payload;
 mod shared;
 mod space;
+pub(crate) mod statistics;
 mod stripes;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::catalog::Catalog;
+pub(crate) use self::entry::Tally;
 pub use self::index::{Recovery, recover};
 pub(crate) use self::names::Names;
 pub use self::options::{FileOptions, Io, Mode};
@@ -28,16 +31,18 @@ pub(crate) use self::output::check_target;
 pub(crate) use self::payload::PayloadWriter;
 pub(crate) use self::shared::{Standing, Store, Written};
 pub(crate) use self::stripes::check as check_stripes;
+use crate::codec::Summary;
 use crate::layout::Region;
 
 /// The chunks of one rank's batch, in the order of their bytes.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChunkList {
-    pub dataset: usize,
-    /// Boxes of cells, each taken in C order.
-    pub cells: Vec<Region>,
+    /// Datasets, each with boxes of cells, each taken in C order.
+    pub cells: Vec<(usize, Vec<Region>)>,
     /// Of each chunk; 0 for one that holds only the fill value.
     pub sizes: Vec<u32>,
+    /// Of each chunk, or of none.
+    pub summaries: Vec<Summary>,
 }
 
 impl ChunkList {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::definition::{Definition, Kind, LEDGERS, TIME};
+use crate::codec::Rounding;
+use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
 use crate::error::{Error, Result};
 
 #[derive(Default)]
@@ -12,6 +13,7 @@ pub(crate) struct Names {
     groups: BTreeSet<String>,
     /// Whether `time` is our time coordinate.
     has_time: bool,
+    has_quantization: bool,
 }
 
 fn parents(path: &str) -> impl Iterator<Item = &str> {
@@ -43,8 +45,9 @@ impl Names {
         }
     }
 
-    /// Takes a new dataset's name, and those of the datasets that come with it.
-    pub fn add_definition(&mut self, definition: &Definition) -> Result<()> {
+    /// Takes a new dataset's name, and those of the datasets that come with it. Returns whether
+    /// it is the first to need the dataset that names the method of rounding.
+    pub fn add_definition(&mut self, definition: &Definition) -> Result<bool> {
         let name = &definition.name;
         self.check_free(name, |by| format!("{by} has this name; choose another"))?;
         let ledgers = if definition.kind == Kind::Particles { &LEDGERS[..] } else { &[] };
@@ -54,6 +57,15 @@ impl Names {
                 format!("particles need the name \"{ledger}\" too, but {by} has it")
             })?;
         }
+        let needs_quantization =
+            matches!(definition.format.rounding, Some(Rounding::KeepBits(_))) && !self.has_quantization;
+        if needs_quantization {
+            let clash = |by: &str| format!("keep_bits needs the name \"{QUANTIZATION}\", but {by} has it");
+            self.check_free(QUANTIZATION, clash)?;
+            if name.split('/').next() == Some(QUANTIZATION) {
+                return Err(Error::invalid(clash("this dataset")));
+            }
+        }
         if definition.kind != Kind::Fixed {
             if name.split('/').next() == Some(TIME) {
                 return Err(Error::invalid("\"time\" is the steps' time coordinate; choose another name"));
@@ -61,7 +73,15 @@ impl Names {
             self.add_time()?;
         }
         ledgers.iter().chain([name]).for_each(|path| self.add_dataset(path));
-        Ok(())
+        if needs_quantization {
+            self.add_quantization();
+        }
+        Ok(needs_quantization)
+    }
+
+    pub fn add_quantization(&mut self) {
+        self.add_dataset(QUANTIZATION);
+        self.has_quantization = true;
     }
 
     /// Takes the time coordinate's name, unless it has it.

@@ -13,6 +13,9 @@ pub struct FileOptions {
     /// Whether a commit waits for the disk, as it does unless this is cleared. Without that it
     /// survives a killed job, but not a lost node or file server.
     pub sync: bool,
+    /// Whether the file keeps the extremes, mean and spread of what is written, for `gpuwrite info`.
+    /// It does unless this is cleared.
+    pub statistics: bool,
     /// How many Lustre servers a new file is spread over; -1 for all.
     pub stripe_count: Option<i32>,
     /// The size of its stripes in bytes, a multiple of 64 KiB. Large writes are aligned to it.
@@ -21,7 +24,14 @@ pub struct FileOptions {
 
 impl Default for FileOptions {
     fn default() -> Self {
-        Self { mode: Mode::default(), io: Io::default(), sync: true, stripe_count: None, stripe_size: None }
+        Self {
+            mode: Mode::default(),
+            io: Io::default(),
+            sync: true,
+            statistics: true,
+            stripe_count: None,
+            stripe_size: None,
+        }
     }
 }
 

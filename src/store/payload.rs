@@ -12,6 +12,7 @@ use super::{Extent, FileOptions, Io, output};
 use crate::codec::Payload;
 use crate::error::{Error, Result};
 use crate::group::{CollectiveFile, Group};
+use crate::profile::Stage;
 use crate::report::Seconds;
 use crate::signals::HeldBack;
 use crate::worker::{Outcome, Worker, lock};
@@ -38,7 +39,8 @@ struct Placed {
 
 impl Placed {
     fn write(&self, shared: &Shared, mut write_at: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-        let (mut address, mut writing) = (self.address, Duration::ZERO);
+        let (mut address, mut writing, _stage) =
+            (self.address, Duration::ZERO, Stage::begin("transfer and write"));
         let transfer = self.payload.drain(&mut |bytes| {
             let started = Instant::now();
             write_at(address, bytes)?;
@@ -55,7 +57,7 @@ impl Placed {
 
 impl Shared {
     fn sync(&self) -> Result<()> {
-        let started = Instant::now();
+        let (started, _stage) = (Instant::now(), Stage::begin("sync"));
         self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
         lock(&self.seconds).sync += started.elapsed().as_secs_f64();
         *lock(&self.last_sync) = Instant::now();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
-use super::{Catalog, Checkpoint, FileOptions, PayloadWriter, Resume, Steps, stripes};
+use super::{Catalog, Checkpoint, FileOptions, PayloadWriter, Resume, Steps, Tally, stripes};
 use crate::error::{Error, Result};
 use crate::group::{Group, first_error};
 use crate::report::Seconds;
@@ -36,8 +36,8 @@ pub(crate) struct Standing(Checkpoint, Option<Error>);
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Totals {
     pub bytes: u64,
-    /// The number and the bytes of each dataset's chunks.
-    pub stored: Vec<(u64, u64)>,
+    /// Of each dataset.
+    pub stored: Vec<Tally>,
     pub seconds: Seconds,
 }
 

@@ -1,45 +1,70 @@
 //! Chunks that no one block covers. Their owner asks the other ranks for their pieces, and reads
 //! back what is stored where the write leaves part of a chunk out.
 
-use super::{Batch, Held, Write, part_of};
+use super::{Array, Batch, Load, Write, part_of};
 use crate::codec::{Source, decode};
 use crate::error::{Error, Result};
 use crate::group::{from_bytes, to_bytes};
 use crate::layout::{BorderChunk, Piece, Region};
+use crate::profile::Stage;
 use crate::view::View;
 
 const DOING: &str = "exchanging the pieces of chunks";
 
+/// A chunk, with the index of its array.
+type Border<'p> = (usize, &'p BorderChunk);
+
+/// How many of `chunks` make the next batch.
+fn fitting(arrays: &[Array<'_>], chunks: &[Border<'_>], limit: Load) -> usize {
+    let mut load = Load::default();
+    let fits = |(array, _): &&Border<'_>| {
+        let format = &arrays[*array].format;
+        let fits = format.codec == arrays[chunks[0].0].format.codec && load.room(format, limit) > 0;
+        load.add(format, 1);
+        fits
+    };
+    chunks.iter().take_while(fits).count()
+}
+
 impl Write<'_> {
-    pub(super) fn write_border_chunks(&mut self, chunks: &[BorderChunk], held: &[Held<'_>]) -> Result<()> {
+    pub(super) fn write_border_chunks(&mut self, arrays: &[Array<'_>]) -> Result<()> {
+        let of_array = |index: usize| arrays[index].plan.borders.iter().map(move |chunk| (index, chunk));
+        let all: Vec<Border<'_>> = (0..arrays.len()).flat_map(of_array).collect();
         // Pieces received and chunks read back take memory too.
-        let mut batches = chunks.chunks(self.batch_chunks().div_ceil(2)).peekable();
+        let limit = Load { footprint: self.batch_limit().footprint / 2, ..self.batch_limit() };
+        let mut rest = &all[..];
         loop {
-            let chunks = batches.next().unwrap_or_default();
-            let received = self.fetch_pieces(chunks, held)?;
-            let stored = self.read_stored(chunks)?;
-            let batch = stored.as_ref().map(|stored| self.border_batch(chunks, held, &received, stored));
-            let queued = batch.map_err(Error::clone).and_then(|batch| self.queue(batch));
-            if !self.end_round(queued, batches.peek().is_some())? {
+            let chunks = rest.split_off(..fitting(arrays, rest, limit)).unwrap_or_default();
+            let received = self.fetch_pieces(arrays, chunks)?;
+            let stored = self.read_stored(arrays, chunks)?;
+            let batch = stored.as_ref().map(|stored| self.border_batch(arrays, chunks, &received, stored));
+            let queued =
+                batch.map_err(Error::clone).and_then(|batch| self.pipeline.queue(self.engine, batch));
+            if !self.end_round(arrays, queued, !rest.is_empty())? {
                 return Ok(());
             }
         }
     }
 
     /// Collective. Returns, for each other rank, its pieces of `chunks`, packed in their order.
-    fn fetch_pieces(&mut self, chunks: &[BorderChunk], held: &[Held<'_>]) -> Result<Vec<Vec<u8>>> {
-        let group = &self.engine.group;
-        let mut wanted = vec![Vec::<(usize, Region)>::new(); group.size()];
-        for piece in chunks.iter().flat_map(|chunk| &chunk.pieces).filter(|piece| piece.rank != group.rank())
-        {
-            wanted[piece.rank].push((piece.block, piece.region));
+    fn fetch_pieces(&mut self, arrays: &[Array<'_>], chunks: &[Border<'_>]) -> Result<Vec<Vec<u8>>> {
+        let (group, _stage) = (&self.engine.group, Stage::begin("exchange borders"));
+        let mut wanted = vec![Vec::<(usize, usize, Region)>::new(); group.size()];
+        for (array, chunk) in chunks {
+            for piece in chunk.pieces.iter().filter(|piece| piece.rank != group.rank()) {
+                wanted[piece.rank].push((*array, piece.block, piece.region));
+            }
         }
         let ask = |pieces: &Vec<_>| if pieces.is_empty() { Ok(Vec::new()) } else { to_bytes(pieces) };
         let requests = group.exchange(wanted.iter().map(ask).collect::<Result<_>>()?)?;
         let mut owed = Vec::new();
         for (rank, request) in requests.iter().enumerate().filter(|(_, request)| !request.is_empty()) {
-            let pieces: Vec<(usize, Region)> = from_bytes(request)?;
-            owed.extend(pieces.iter().map(|(block, region)| (rank, part_of(&held[*block], region))));
+            let pieces: Vec<(usize, usize, Region)> = from_bytes(request)?;
+            owed.extend(
+                pieces
+                    .iter()
+                    .map(|(array, block, region)| (rank, part_of(&arrays[*array].held[*block], region))),
+            );
         }
 
         // Many owners may ask one rank at once, so it answers half a batch at a time.
@@ -71,55 +96,60 @@ impl Write<'_> {
 
     /// Collective. The present elements of each chunk that is stored and is not wholly rewritten.
     /// The outer error is every rank's, the inner only this one's.
-    fn read_stored(&mut self, chunks: &[BorderChunk]) -> Result<Result<Vec<Option<Vec<u8>>>>> {
-        if !self.target.was_written {
+    fn read_stored(
+        &mut self,
+        arrays: &[Array<'_>],
+        chunks: &[Border<'_>],
+    ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        if !arrays.iter().any(|array| self.targets[array.dataset].was_written) {
             return Ok(Ok(vec![None; chunks.len()]));
         }
         let group = &self.engine.group;
-        let partial: Vec<Option<u64>> =
-            chunks.iter().map(|chunk| (!chunk.is_complete()).then_some(chunk.number)).collect();
+        let ask = |(array, chunk): &Border<'_>| {
+            (!chunk.is_complete()).then_some((arrays[*array].dataset, chunk.number))
+        };
+        let partial: Vec<Option<(usize, u64)>> = chunks.iter().map(ask).collect();
         let extents: Vec<Vec<Option<_>>> = group.decide(DOING, Ok(partial), |ranks| {
             let catalog = self.pipeline.store.on_root()?;
-            Ok(ranks
-                .iter()
-                .map(|numbers| {
-                    numbers.iter().map(|&number| catalog.find(self.target.index, number?)).collect()
-                })
-                .collect())
+            let find = |chunk: &Option<(usize, u64)>| {
+                chunk.and_then(|(dataset, number)| catalog.find(dataset, number))
+            };
+            Ok(ranks.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
         })?;
+        let payload = &mut self.pipeline.store.payload;
         if extents.iter().flatten().any(Option::is_some) {
-            group.agree(DOING, self.pipeline.store.payload.publish(self.engine.node.spans_machines()))?;
+            group.agree(DOING, payload.publish(self.engine.node.spans_machines()))?;
         }
-        let read = |extent| decode(&self.target.definition.format, self.pipeline.store.payload.read(extent)?);
-        Ok(extents[group.rank()].iter().map(|extent| extent.map(read).transpose()).collect())
+        let read = |array: usize, extent| decode(&arrays[array].format, payload.read(extent)?);
+        let mine = chunks.iter().zip(&extents[group.rank()]);
+        Ok(mine.map(|(chunk, extent)| extent.map(|extent| read(chunk.0, extent)).transpose()).collect())
     }
 
     fn border_batch<'a>(
         &self,
-        chunks: &[BorderChunk],
-        held: &[Held<'a>],
+        arrays: &[Array<'a>],
+        chunks: &[Border<'_>],
         received: &'a [Vec<u8>],
         stored: &'a [Option<Vec<u8>>],
     ) -> Batch<'a> {
-        let (format, rank) = (&self.target.definition.format, self.engine.group.rank());
+        let rank = self.engine.group.rank();
         let mut unread: Vec<&[u8]> = received.iter().map(Vec::as_slice).collect();
-        let mut view_of = |piece: &Piece| {
-            if piece.rank == rank {
-                return part_of(&held[piece.block], &piece.region);
-            }
-            let view = View::packed(unread[piece.rank], piece.region.shape, format.element_bytes);
-            unread[piece.rank] = &unread[piece.rank][view.bytes()..];
-            view
-        };
         let mut batch = Batch::default();
-        for (chunk, stored) in chunks.iter().zip(stored) {
+        for (&(array, chunk), stored) in chunks.iter().zip(stored) {
+            let Array { dataset, format, held, .. } = &arrays[array];
+            let mut view_of = |piece: &Piece| {
+                if piece.rank == rank {
+                    return part_of(&held[piece.block], &piece.region);
+                }
+                let view = View::packed(unread[piece.rank], piece.region.shape, format.element_bytes);
+                unread[piece.rank] = &unread[piece.rank][view.bytes()..];
+                view
+            };
             let place = |piece: &Piece| (piece.region.relative_to(&chunk.region.start).start, view_of(piece));
             let pieces = chunk.pieces.iter().map(place).collect();
             let before = stored.as_ref().map(|bytes| View::packed(bytes, format.shape, format.element_bytes));
-            batch
-                .cells
-                .push(Region::from_bounds(chunk.cell.len(), |axis| (chunk.cell[axis], chunk.cell[axis] + 1)));
-            batch.sources.push(Source::Pieces { before, pieces });
+            let cell = Region::from_bounds(chunk.cell.len(), |axis| (chunk.cell[axis], chunk.cell[axis] + 1));
+            batch.add(*dataset, format, cell, Source::Pieces { before, pieces });
         }
         batch
     }

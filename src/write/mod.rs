@@ -1,42 +1,53 @@
 //! The one write pipeline.
 //!
-//! The ranks tell each other their blocks, and each works out which chunks it owns. Then they go
-//! through rounds together: each queues as many batches as its budget holds, rank 0 finds room for
-//! all, and each writes its bytes while it encodes the next. So memory depends on the budget, not on
-//! the array. A stream-ordered write leaves its last round queued, for a later call to place.
+//! A write takes blocks of any number of datasets. The ranks tell each other their blocks, and each
+//! works out which chunks it owns. Then they go through rounds together: each queues as many batches
+//! as its budget holds, rank 0 finds room for all, and each writes its bytes while it encodes the
+//! next. So launches and collectives depend on the bytes and the budget, not on the number of arrays.
+//! A stream-ordered write leaves its last round queued, for a later call to place.
 
+mod batch;
 mod borders;
+mod layouts;
 mod particles;
 mod pipeline;
+mod root;
 
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use self::batch::{Batch, Load};
+use self::layouts::{Distinct, Layout};
+use self::particles::Growth;
 pub(crate) use self::particles::Rows;
-use self::pipeline::Batch;
 pub(crate) use self::pipeline::Pipeline;
-use crate::block::Block;
-use crate::codec::{Codec, Source};
+use crate::block::{Block, Streams};
+use crate::codec::{Budget, ChunkFormat, Codec, Source};
 use crate::context::Engine;
 use crate::definition::{Definition, Kind};
-use crate::error::{Error, Result};
-use crate::layout::{Grid, Plan, Region};
+use crate::error::Result;
+use crate::layout::{Grid, Order, Plan, Region};
+use crate::profile::Stage;
 use crate::view::View;
 
 const DOING: &str = "writing";
 
 /// A dataset, as every rank keeps it between writes.
 pub(crate) struct Target {
-    pub index: usize,
     pub definition: Definition,
     /// Whether a write may find stored chunks.
     pub was_written: bool,
     /// Of particles.
     pub rows: Rows,
+    /// The steps, or the rows of particles, that are not this job's.
+    pub inherited: u64,
 }
 
-/// One collective write to one dataset.
+/// One collective write.
 pub(crate) struct Write<'w> {
     pub engine: &'w mut Engine,
     pub pipeline: &'w mut Pipeline,
-    pub target: &'w mut Target,
+    pub targets: &'w mut [Target],
     /// Whether it must wait for its kernels, or only make the blocks' streams wait.
     pub blocking: bool,
 }
@@ -44,121 +55,160 @@ pub(crate) struct Write<'w> {
 /// A block that has been checked: where it goes, and where it is.
 type Held<'a> = (Region, View<'a>);
 
+/// What a write has of one dataset.
+struct Array<'a> {
+    dataset: usize,
+    format: ChunkFormat,
+    grid: Grid,
+    held: Vec<Held<'a>>,
+    plan: Rc<Plan>,
+    growth: Option<Growth>,
+}
+
 /// The elements of a block that lie in `part` of the dataset.
 fn part_of<'a>((region, view): &Held<'a>, part: &Region) -> View<'a> {
     view.part(&part.relative_to(&region.start))
 }
 
 impl Write<'_> {
-    pub fn run(mut self, blocks: &[Block<'_>]) -> Result<()> {
-        let (index, definition) = (self.target.index, &self.target.definition);
-        let held: Result<Vec<Held<'_>>> =
-            blocks.iter().map(|block| block.resolve(definition, self.engine.processor.gpu())).collect();
-        let regions =
-            held.as_ref().map(|held| held.iter().map(|block| block.0).collect()).map_err(Error::clone);
-        let mine = regions.map(|regions| ((index, self.blocking), regions));
-        let all: Vec<Vec<Region>> = self.engine.group.decide(DOING, mine, |ranks| {
-            if let Some(rank) = ranks.iter().position(|rank| rank.0 != ranks[0].0) {
-                return Err(Error::disagreement(format!(
-                    "rank {rank} is writing another dataset than rank 0, or with another call; all must do the same"
-                )));
-            }
-            Ok(ranks.into_iter().map(|rank| rank.1).collect())
-        })?;
+    /// `mine` has this rank's blocks, each with its dataset, or what is wrong with them. If all ranks
+    /// must be writing `only` one dataset, that is checked.
+    pub fn run(mut self, mine: Result<Vec<(usize, &Block<'_>)>>, only: Option<usize>) -> Result<()> {
+        let planning = Stage::begin("plan");
+        let resolved = mine.and_then(|mine| self.resolve(&mine));
+        let regions = |held: &Vec<Held<'_>>| held.iter().map(|block| block.0).collect();
+        let lists =
+            resolved.as_ref().map(|(held, _)| held.iter().map(|(&at, held)| (at, regions(held))).collect());
+        let layouts =
+            layouts::share(&*self.engine.group, (only, self.blocking), lists.map_err(Clone::clone))?;
+        let (held, streams) = resolved?;
+        let tails: Vec<_> =
+            layouts.datasets.iter().map(|&(at, _)| self.targets[at].rows.tail.clone()).collect();
+        let arrays = self.engine.group.agree(DOING, self.plan(held, &layouts, &tails))?;
+        drop(planning);
 
-        match definition.kind {
-            Kind::Particles => self.write_particles(held?, all)?,
-            _ => self.write_regions(definition.grid, &held?, &all)?,
-        }
-        self.target.was_written = true;
-        if self.blocking {
-            return self.pipeline.settle(self.engine);
-        }
-        let gpu = self.engine.processor.gpu();
-        let released = gpu.map_or(Ok(()), |gpu| blocks.iter().try_for_each(|block| block.release(gpu)));
-        self.engine.group.agree(DOING, released)
-    }
-
-    /// `all` has every rank's regions, and `held` this one's.
-    fn write_regions(&mut self, grid: Grid, held: &[Held<'_>], all: &[Vec<Region>]) -> Result<()> {
-        let group = &self.engine.group;
-        let plan = group.agree(DOING, Plan::new(&grid, all, group.rank()))?;
-        if grid.ndim() == 0 {
-            return self.write_scalar(held);
-        }
-        // Rank 0 must hear of a chunk's versions in their order.
-        if self.pipeline.unplaced.contains(&self.target.index) {
+        // Nothing has changed up to here. Rank 0 must hear of a chunk's versions in their order.
+        if arrays.iter().any(|array| self.pipeline.unplaced.contains(&array.dataset)) {
             self.pipeline.settle(self.engine)?;
         }
         // It copies an uncompressed chunk that is written again, so it has to be able to read it.
-        let may_be_copied = self.target.was_written && self.target.definition.format.codec == Codec::None;
-        if may_be_copied && self.engine.node.spans_machines() {
+        let is_copied =
+            |array: &Array<'_>| self.targets[array.dataset].was_written && array.format.codec == Codec::None;
+        if self.engine.node.spans_machines() && arrays.iter().any(is_copied) {
             self.pipeline.store.payload.insist_on_sync();
         }
-        self.write_whole_chunks(grid, &plan, held)?;
-        if plan.any_borders {
-            self.write_border_chunks(&plan.borders, held)?;
+        self.send_to_root(&arrays)?;
+        self.write_whole_chunks(&arrays)?;
+        if arrays.iter().any(|array| array.plan.any_borders) {
+            self.write_border_chunks(&arrays)?;
         }
-        Ok(())
+        arrays.iter().for_each(|array| self.targets[array.dataset].was_written = true);
+        if self.blocking {
+            return self.pipeline.settle(self.engine);
+        }
+        self.engine.group.agree(DOING, streams.release(self.engine.processor.gpu()))
     }
 
-    /// A scalar has no chunk, so it is rank 0's to write.
-    fn write_scalar(&mut self, held: &[Held<'_>]) -> Result<()> {
-        let views: Vec<View<'_>> = held.iter().map(|block| block.1).collect();
-        let mut value = Vec::new();
-        let mine = self.engine.encoder.download(&views, &mut value).map(|()| value);
-        self.engine.group.decide("writing a scalar", mine, |values| {
-            if let Some(value) = values.into_iter().find(|value| !value.is_empty()) {
-                self.pipeline.store.on_root()?.write_scalar(self.target.index, value);
-            }
-            Ok(())
-        })
+    /// Checks the blocks and sorts them by dataset, and orders our work after that on their streams.
+    fn resolve<'a>(&self, mine: &[(usize, &Block<'a>)]) -> Result<(BTreeMap<usize, Vec<Held<'a>>>, Streams)> {
+        let (gpu, mut streams) = (self.engine.processor.gpu(), Streams::default());
+        let mut held = BTreeMap::<usize, Vec<Held<'a>>>::new();
+        for &(dataset, block) in mine {
+            let definition = &self.targets[dataset].definition;
+            let resolved = block.resolve(definition, gpu, &mut streams);
+            held.entry(dataset)
+                .or_default()
+                .push(resolved.map_err(|error| error.in_dataset(&definition.name))?);
+        }
+        streams.follow(gpu).map(|()| (held, streams))
     }
 
-    fn batch_chunks(&self) -> usize {
-        self.engine.budget.batch_chunks(&self.target.definition.format, self.engine.group.size())
-    }
-
-    fn write_whole_chunks(&mut self, grid: Grid, plan: &Plan, held: &[Held<'_>]) -> Result<()> {
-        let batch_of = |boxes: Vec<(usize, Region)>| {
-            let source =
-                |(block, cells)| (cells, Source::Direct(part_of(&held[block], &grid.elements_in(&cells))));
-            let (cells, sources) = boxes.into_iter().map(source).unzip();
-            Batch { cells, sources }
+    /// The arrays come in the order of their codecs, so that few batches are needed.
+    fn plan<'a>(
+        &self,
+        mut held: BTreeMap<usize, Vec<Held<'a>>>,
+        layouts: &Distinct<Layout>,
+        tails: &'a [Option<Vec<u8>>],
+    ) -> Result<Vec<Array<'a>>> {
+        let (rank, mut plans) = (self.engine.group.rank(), HashMap::new());
+        let mut plan_one = |dataset: usize, index: usize, tail: Option<&'a [u8]>| {
+            let (target, layout) = (&self.targets[dataset], &layouts.values[index]);
+            let Definition { mut grid, format, kind, .. } = target.definition;
+            let (mut held, mut growth) = (held.remove(&dataset).unwrap_or_default(), None);
+            let plan = if kind == Kind::Particles {
+                let (mut layout, budget) = (layout.clone(), self.engine.budget);
+                grid = growth.insert(Growth::of(target, tail, &mut layout, rank, &mut held, budget)?).grid;
+                Rc::new(Plan::new(&grid, &layout, rank)?)
+            } else if let Some(plan) = plans.get(&(index, grid.shape, grid.chunk)) {
+                Rc::clone(plan)
+            } else {
+                let plan = Rc::new(Plan::new(&grid, layout, rank)?);
+                Rc::clone(plans.entry((index, grid.shape, grid.chunk)).or_insert(plan))
+            };
+            Result::<_>::Ok(Array { dataset, format, grid, held, plan, growth })
         };
-        let mut batches = plan.whole_chunks(self.batch_chunks() as u64).into_iter().map(batch_of).peekable();
+        let mut arrays = Vec::with_capacity(tails.len());
+        for (&(dataset, index), tail) in layouts.datasets.iter().zip(tails) {
+            let array = plan_one(dataset, index, tail.as_deref());
+            arrays.push(array.map_err(|error| error.in_dataset(&self.targets[dataset].definition.name))?);
+        }
+        arrays.sort_by_key(|array| array.format.codec);
+        Ok(arrays)
+    }
+
+    fn batch_limit(&self) -> Load {
+        Load {
+            chunks: Budget::most_chunks(self.engine.group.size()) as u64,
+            footprint: self.engine.budget.batch(),
+        }
+    }
+
+    fn write_whole_chunks(&mut self, arrays: &[Array<'_>]) -> Result<()> {
+        let (limit, mut batches, mut batch) = (self.batch_limit(), Vec::new(), Batch::default());
+        for Array { dataset, format, grid, held, plan, .. } in
+            arrays.iter().filter(|array| array.grid.ndim() > 0)
+        {
+            for &(block, cells) in &plan.covered {
+                let mut taken = 0;
+                while taken < cells.volume() {
+                    match batch.room(format, limit).min(cells.volume() - taken) {
+                        0 => batches.push(std::mem::take(&mut batch)),
+                        room => {
+                            let part = cells.stretch(taken, room, Order::C);
+                            let source = Source::Direct(part_of(&held[block], &grid.elements_in(&part)));
+                            batch.add(*dataset, format, part, source);
+                            taken += part.volume();
+                        }
+                    }
+                }
+            }
+        }
+        let mut batches = batches.into_iter().chain([batch]).peekable();
         loop {
             let mut queued = Ok(());
             while queued.is_ok()
-                && let Some(batch) =
-                    batches.next_if(|next| self.pipeline.is_idle() || self.has_room(next.chunks()))
+                && let Some(batch) = batches
+                    .next_if(|next| self.pipeline.is_idle() || self.pipeline.has_room(self.engine, next.load))
             {
-                queued = self.queue(batch);
+                queued = self.pipeline.queue(self.engine, batch);
             }
-            if !self.end_round(queued, batches.peek().is_some())? {
+            if !self.end_round(arrays, queued, batches.peek().is_some())? {
                 return Ok(());
             }
         }
     }
 
-    fn has_room(&self, chunks: u64) -> bool {
-        self.pipeline.has_room(self.engine, &self.target.definition.format, chunks)
-    }
-
-    fn queue(&mut self, batch: Batch<'_>) -> Result<()> {
-        self.pipeline.queue(self.engine, self.target.index, &self.target.definition.format, batch)
-    }
-
     /// Collective. Returns whether any rank has `more` to queue. What is queued is placed first if
     /// so, or if it fills any rank's budget.
-    fn end_round(&mut self, queued: Result<()>, more: bool) -> Result<bool> {
-        let mine = queued.map(|()| (more, !self.has_room(0)));
+    fn end_round(&mut self, arrays: &[Array<'_>], queued: Result<()>, more: bool) -> Result<bool> {
+        let mine = queued.map(|()| (more, !self.pipeline.has_room(self.engine, Load::default())));
         let (more, is_full) = self.engine.group.decide(DOING, mine, |ranks| {
             Ok((ranks.iter().any(|rank| rank.0), ranks.iter().any(|rank| rank.1)))
         })?;
-        self.pipeline.unplaced.push(self.target.index);
         if more || is_full {
             self.pipeline.place(self.engine)?;
+        } else {
+            self.pipeline.unplaced.extend(arrays.iter().map(|array| array.dataset));
         }
         Ok(more)
     }

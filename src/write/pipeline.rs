@@ -1,34 +1,22 @@
 //! Batches on their way from the encoder to the file.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Budget, ChunkFormat, Encoding, Payload, Source};
+use super::batch::{Batch, Load};
+use crate::codec::{Budget, Encoding, Payload};
 use crate::context::Engine;
 use crate::error::Result;
 use crate::layout::Region;
+use crate::profile::Stage;
 use crate::report::Seconds;
 use crate::store::{ChunkList, Store};
 
-/// What a rank encodes with one sequence of launches.
-#[derive(Default)]
-pub(super) struct Batch<'a> {
-    /// The box of cells that each source gives.
-    pub cells: Vec<Region>,
-    pub sources: Vec<Source<'a>>,
-}
-
-impl Batch<'_> {
-    pub fn chunks(&self) -> u64 {
-        self.cells.iter().map(Region::volume).sum()
-    }
-}
-
 /// A batch whose kernels are queued.
 struct Queued {
-    dataset: usize,
-    cells: Vec<Region>,
+    cells: Vec<(usize, Vec<Region>)>,
     finish: Encoding,
 }
 
@@ -45,7 +33,7 @@ pub(crate) struct Pipeline {
     queued: Vec<Queued>,
     queued_chunks: u64,
     /// The datasets of which any rank has a batch queued. All ranks agree on this.
-    pub(super) unplaced: Vec<usize>,
+    pub(super) unplaced: HashSet<usize>,
     pub store: Store,
     pub seconds: Seconds,
 }
@@ -55,7 +43,7 @@ impl Pipeline {
         Self {
             queued: Vec::new(),
             queued_chunks: 0,
-            unplaced: Vec::new(),
+            unplaced: HashSet::new(),
             store,
             seconds: Seconds::default(),
         }
@@ -65,33 +53,27 @@ impl Pipeline {
         self.queued.is_empty()
     }
 
-    /// Whether `chunks` more can be queued within the budget, and within what rank 0 hears of at once.
-    pub(super) fn has_room(&self, engine: &Engine, format: &ChunkFormat, chunks: u64) -> bool {
-        self.queued_chunks + chunks <= Budget::QUEUED * Budget::most_chunks(engine.group.size()) as u64
-            && engine.encoder.has_room(chunks * format.footprint())
+    /// Whether that much more can be queued within the budget, and within what rank 0 hears of at once.
+    pub(super) fn has_room(&self, engine: &Engine, load: Load) -> bool {
+        self.queued_chunks + load.chunks <= Budget::QUEUED * Budget::most_chunks(engine.group.size()) as u64
+            && engine.encoder.has_room(load.footprint)
     }
 
     /// Starts to encode a batch, and does not wait for a GPU.
-    pub(super) fn queue(
-        &mut self,
-        engine: &mut Engine,
-        dataset: usize,
-        format: &ChunkFormat,
-        batch: Batch<'_>,
-    ) -> Result<()> {
-        if !batch.sources.is_empty() {
-            let started = Instant::now();
-            let finish = engine.encoder.start(format, &batch.sources)?;
+    pub(super) fn queue(&mut self, engine: &mut Engine, batch: Batch<'_>) -> Result<()> {
+        if !batch.parts.is_empty() {
+            let (started, _stage) = (Instant::now(), Stage::begin("encode"));
+            let finish = engine.encoder.start(&batch.parts)?;
             self.seconds.compress += started.elapsed().as_secs_f64();
-            self.queued_chunks += batch.chunks();
-            self.queued.push(Queued { dataset, cells: batch.cells, finish });
+            self.queued_chunks += batch.load.chunks;
+            self.queued.push(Queued { cells: batch.cells, finish });
         }
         Ok(())
     }
 
     /// Forgets the batches that are queued, once their kernels have left the caller's arrays.
     pub fn discard(&mut self) {
-        (self.queued_chunks, self.unplaced) = (0, Vec::new());
+        (self.queued_chunks, self.unplaced) = (0, HashSet::new());
         self.queued.clear();
     }
 
@@ -100,12 +82,12 @@ impl Pipeline {
     pub(super) fn place(&mut self, engine: &Engine) -> Result<()> {
         // The collective write of the round before runs beside this one's kernels.
         self.store.payload.write_waiting();
-        let started = Instant::now();
+        let (started, waiting) = (Instant::now(), Stage::begin("wait for kernels"));
         let mut payloads = Vec::<(Box<dyn Payload>, u64)>::new();
-        let lists = std::mem::take(&mut self.queued).into_iter().map(|Queued { dataset, cells, finish }| {
+        let lists = std::mem::take(&mut self.queued).into_iter().map(|Queued { cells, finish }| {
             let encoded = finish()?;
             self.seconds.kernels += encoded.kernel_time.as_secs_f64();
-            let list = ChunkList { dataset, cells, sizes: encoded.sizes };
+            let list = ChunkList { cells, sizes: encoded.sizes, summaries: encoded.summaries };
             payloads.push((encoded.payload, list.bytes()));
             Ok(list)
         });
@@ -113,6 +95,9 @@ impl Pipeline {
         self.discard();
         self.seconds.compress += started.elapsed().as_secs_f64();
 
+        drop(waiting);
+
+        let _stage = Stage::begin("place");
         let mine = self.store.payload.check().and(lists);
         let placement = engine.group.decide("placing chunks", mine, |ranks| {
             let pieces = |list: &ChunkList| list.bytes().div_ceil(engine.budget.transfer() as u64);

@@ -47,9 +47,7 @@ Kernel unpacking(void (*kernel)(Parameters...)) {
 
 #define ENTRY(name) {#name, unpacking(name)}
 const std::map<std::string, Kernel> KERNELS = {
-    ENTRY(gw_measure_1), ENTRY(gw_measure_2),   ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_size),
-    ENTRY(gw_place),     ENTRY(gw_pack_1),      ENTRY(gw_pack_2),    ENTRY(gw_pack_4),    ENTRY(gw_pack_8),
-    ENTRY(gw_copy),      ENTRY(gw_find_values), ENTRY(gw_generate),
+    ENTRY(gw_measure_1), ENTRY(gw_measure_2), ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_measure_numbers_1), ENTRY(gw_measure_numbers_2), ENTRY(gw_measure_numbers_4), ENTRY(gw_measure_numbers_8), ENTRY(gw_size), ENTRY(gw_place), ENTRY(gw_summarise), ENTRY(gw_pack_1), ENTRY(gw_pack_2), ENTRY(gw_pack_4), ENTRY(gw_pack_8), ENTRY(gw_pack_rounded_2), ENTRY(gw_pack_rounded_4), ENTRY(gw_pack_rounded_8), ENTRY(gw_plain_1), ENTRY(gw_plain_2), ENTRY(gw_plain_4), ENTRY(gw_plain_8), ENTRY(gw_copy), ENTRY(gw_generate),
 };
 
 uint64_t setting(const char* name, uint64_t otherwise) {
@@ -196,6 +194,10 @@ Result cuMemFreeHost(void* address) { return free(address), in_context(); }
 
 Result cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, uintptr_t) {
     return touching(to, bytes, [&](void* device) { memcpy(device, from, bytes); });
+}
+
+Result cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, uintptr_t) {
+    return touching(to, bytes, [&](void* device) { memset(device, value, bytes); });
 }
 
 Result cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, uintptr_t) {

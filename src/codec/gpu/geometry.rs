@@ -1,17 +1,16 @@
 //! Tells the kernels where each chunk's elements lie.
 
 use crate::codec::ChunkFormat;
-use crate::cuda::abi::{GW_MAX_PLANES, GwAxis, GwChunk, GwGeometry};
+use crate::cuda::abi::{GW_MAX_PLANES, GwAxis, GwGeometry};
 use crate::layout::{Dims, Order, Strides};
 use crate::view::View;
 
-/// A batch's chunks. Most lie alike, so they share a few geometries.
+/// Those of a batch's chunks. Most lie alike, so they share a few.
 #[derive(Default)]
-pub(super) struct Descriptions {
-    pub chunks: Vec<GwChunk>,
-    pub geometries: Vec<GwGeometry>,
-    /// What each geometry was made from.
-    layouts: Vec<(Dims, Strides)>,
+pub(super) struct Geometries {
+    pub all: Vec<GwGeometry>,
+    /// What each was made from: the chunk's shape, how much of it is present, and its strides.
+    layouts: Vec<(Dims, Dims, Strides)>,
 }
 
 /// Whether the kernels can read a view where it is: they load whole elements, or halves of 16.
@@ -20,45 +19,21 @@ pub(super) fn is_aligned(view: &View<'_>) -> bool {
     bits % (view.element_bytes() as u64).min(GW_MAX_PLANES.into()) == 0
 }
 
-impl Descriptions {
-    /// The caller waits while this runs, so it does little for each chunk.
-    pub fn of(format: &ChunkFormat, views: &[View<'_>]) -> Self {
-        let mut all = Self::default();
-        for view in views {
-            all.add(format, view, 0, view.address(), view.shape());
-        }
-        all
-    }
-
-    /// Adds the chunks that start at `origin` in all axes before `axis`, and have `present`
-    /// elements along those.
-    fn add(&mut self, format: &ChunkFormat, view: &View<'_>, axis: usize, origin: u64, mut present: Dims) {
-        let Some(&chunk) = format.shape.get(axis) else {
-            let geometry = self.geometry_of(format, present, view.strides());
-            let row = self.geometries[geometry].axes[0];
-            let is_dense = row.stride == format.element_bytes as i64
-                && format.element_bytes <= GW_MAX_PLANES as usize
-                && origin.is_multiple_of(16);
-            let dense = if is_dense { row.present } else { 0 };
-            return self.chunks.push(GwChunk { origin_dev: origin, geometry: geometry as u32, dense });
-        };
-        let (length, stride) = (present[axis], view.strides()[axis]);
-        for start in (0..length).step_by(chunk as usize) {
-            present[axis] = chunk.min(length - start);
-            self.add(format, view, axis + 1, origin.wrapping_add_signed(start as i64 * stride), present);
-        }
-    }
-
-    fn geometry_of(&mut self, format: &ChunkFormat, present: Dims, strides: Strides) -> usize {
+impl Geometries {
+    /// Also returns its fastest axis.
+    pub fn index_of(&mut self, format: &ChunkFormat, present: Dims, strides: Strides) -> (u32, GwAxis) {
         // A box has two kinds of chunk along each axis, so the same few keep coming back.
         const REMEMBERED: usize = 16;
-        let recent =
-            self.layouts.iter().rev().take(REMEMBERED).position(|known| *known == (present, strides));
+        let is_same = |known: &(Dims, Dims, Strides)| {
+            known.1 == present && known.2 == strides && known.0 == format.shape
+        };
+        let recent = self.layouts.iter().rev().take(REMEMBERED).position(is_same);
         if recent.is_none() {
-            self.layouts.push((present, strides));
-            self.geometries.push(geometry(format, &present, &strides));
+            self.layouts.push((format.shape, present, strides));
+            self.all.push(geometry(format, &present, &strides));
         }
-        self.layouts.len() - 1 - recent.unwrap_or(0)
+        let index = self.all.len() - 1 - recent.unwrap_or(0);
+        (index as u32, self.all[index].axes[0])
     }
 }
 

@@ -2,20 +2,45 @@
 
 mod deflate;
 mod geometry;
+mod plain;
 mod staging;
+mod tables;
 mod transfer;
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-pub(super) use self::deflate::{scratch_bytes, stream_bound};
+pub(super) use self::deflate::stream_bound;
 use self::staging::Staging;
+use self::tables::Tables;
 use self::transfer::{DevicePayload, Transfer};
-use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Source};
-use crate::cuda::abi::{GW_BLOCK_THREADS, GwBatch};
+use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Part, Summary};
+use crate::cuda::abi::{GW_BLOCK_THREADS, GW_MAX_PLANES, GW_SEGMENT_BYTES, GwBatch, GwSummary};
 use crate::cuda::{DeviceBuffer, Event, Gpu, argument};
 use crate::error::Result;
 use crate::pool::Lease;
 use crate::view::{Memory, View};
+
+const WARPS: u64 = GW_BLOCK_THREADS as u64 / 32;
+const SUMMARY_BYTES: u64 = size_of::<GwSummary>() as u64;
+
+fn segments(format: &ChunkFormat) -> u64 {
+    format.elements().div_ceil(GW_SEGMENT_BYTES.into()) * format.element_bytes as u64
+}
+
+/// That take one chunk.
+fn blocks(format: &ChunkFormat) -> u64 {
+    segments(format) / (format.element_bytes as u64).min(GW_MAX_PLANES.into())
+}
+
+/// The device memory that one chunk of a batch takes besides its output.
+pub(super) fn scratch_bytes(format: &ChunkFormat) -> u64 {
+    let of_codec = match format.codec {
+        Codec::Deflate => deflate::scratch_bytes(format),
+        Codec::None => 0,
+    };
+    of_codec + blocks(format) * WARPS * SUMMARY_BYTES
+}
 
 pub(crate) struct GpuEncoder {
     gpu: Arc<Gpu>,
@@ -26,10 +51,12 @@ pub(crate) struct GpuEncoder {
 /// A batch whose kernels are queued. Dropping it waits for them, since they read the caller's array.
 struct Queued {
     gpu: Arc<Gpu>,
-    /// Where each chunk starts in the output, if they do not simply follow each other.
-    pitch: Option<u64>,
+    /// Where each chunk is in the output, if they do not simply follow each other.
+    places: Option<Vec<Range<u64>>>,
     chunks: usize,
-    sizes: Lease<DeviceBuffer>,
+    /// Each chunk's summary, if any is numeric, and then each one's size.
+    results: Lease<DeviceBuffer>,
+    summary_bytes: usize,
     started: Event,
     ended: Event,
 }
@@ -47,59 +74,56 @@ impl GpuEncoder {
         Ok(Self { gpu, transfer, budget })
     }
 
-    fn queue(&self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<(Queued, Lease<DeviceBuffer>)> {
+    fn queue(&self, parts: &[Part<'_>]) -> Result<(Queued, Lease<DeviceBuffer>)> {
         let gpu = &self.gpu;
-        let chunks: usize = sources.iter().map(|source| format.chunk_count(source)).sum();
-        let pitch = format.bound().next_multiple_of(16);
-        let output = gpu.take(pitch * chunks as u64)?;
-        let sizes = gpu.take(size_of::<u32>() as u64 * chunks as u64)?;
-        let batch = GwBatch {
-            output_dev: output.address(),
-            sizes_dev: sizes.address(),
-            fill: bytemuck::cast(format.fill),
-            chunk_count: chunks as u32,
-            chunk_elements: format.elements() as u32,
-            element_bytes: format.element_bytes as u32,
-            ..GwBatch::default()
-        };
-
+        let room = |part: &Part<'_>| part.format.bound().next_multiple_of(16) * part.chunk_count() as u64;
+        let output = gpu.take(parts.iter().map(room).sum())?;
         let mut staging = Staging::new(gpu);
-        let sources = staging.upload_host_views(sources)?;
-        let (started, pitch) = match format.codec {
-            Codec::Deflate => {
-                let views = staging.readable_views(format, &sources)?;
-                (deflate::queue(gpu, format, &views, batch)?, None)
-            }
+        let tables = Tables::of(&staging.make_readable(parts)?);
+        let mut batch = GwBatch { output_dev: output.address(), ..GwBatch::default() };
+        let _tables = tables.upload(gpu, &mut batch)?;
+
+        let chunks = tables.chunks.len() as u64;
+        let summary_bytes = if tables.is_numeric() { chunks * SUMMARY_BYTES } else { 0 };
+        let results = gpu.take(summary_bytes + chunks * size_of::<u32>() as u64)?;
+        (batch.summaries_dev, batch.sizes_dev) = (results.address(), results.address() + summary_bytes);
+        let shares =
+            tables.is_numeric().then(|| gpu.take(u64::from(tables.blocks()) * WARPS * SUMMARY_BYTES));
+        let shares = shares.transpose()?;
+        batch.shares_dev = shares.as_ref().map_or(0, |shares| shares.address());
+
+        let (started, places) = match parts[0].format.codec {
+            Codec::Deflate => (deflate::queue(gpu, &tables, batch)?, None),
             Codec::None => {
-                let started = gpu.stream.mark()?;
-                staging.assemble(format, &format.one_by_one(&sources), &output, pitch)?;
-                gpu.stream.upload(&vec![0u32; chunks], &sizes)?;
-                let blocks_each = format.bytes().div_ceil(64 * u64::from(GW_BLOCK_THREADS)) as u32;
-                let arguments = &mut [argument(&batch), argument(&pitch), argument(&blocks_each)];
-                // SAFETY: the output holds the chunks `pitch` apart, and `sizes` a word for each.
-                unsafe {
-                    gpu.stream.launch("gw_find_values", chunks as u64 * u64::from(blocks_each), arguments)
-                }?;
-                (started, Some(pitch))
+                let places = plain::places(&tables);
+                (plain::queue(gpu, &tables, batch, &places, false)?, Some(places))
             }
         };
-        Ok((Queued { gpu: gpu.clone(), pitch, chunks, sizes, started, ended: gpu.stream.mark()? }, output))
+        if shares.is_some() {
+            // SAFETY: the kernels before have left the shares, and `results` has a summary for each chunk.
+            unsafe { gpu.stream.launch("gw_summarise", chunks.div_ceil(WARPS), &mut [argument(&batch)]) }?;
+        }
+        let (chunks, summary_bytes, ended) = (chunks as usize, summary_bytes as usize, gpu.stream.mark()?);
+        Ok((Queued { gpu: gpu.clone(), places, chunks, results, summary_bytes, started, ended }, output))
     }
 }
 
 impl Encoder for GpuEncoder {
-    fn start(&mut self, format: &ChunkFormat, sources: &[Source<'_>]) -> Result<Encoding> {
+    fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding> {
         // After a failure too, no kernel may be left reading the caller's array.
-        let (queued, output) =
-            self.queue(format, sources).inspect_err(|_| drop(self.gpu.stream.synchronize()))?;
+        let (queued, output) = self.queue(parts).inspect_err(|_| drop(self.gpu.stream.synchronize()))?;
         let transfer = self.transfer.clone();
         Ok(Box::new(move || {
             let queued = queued;
-            let mut sizes = vec![0u32; queued.chunks];
-            queued.gpu.stream.download(&queued.sizes, 0, &mut sizes)?;
+            let mut results = vec![0u8; queued.summary_bytes + queued.chunks * size_of::<u32>()];
+            queued.gpu.stream.download(&queued.results, 0, &mut results)?;
             let kernel_time = queued.ended.wait_since(&queued.started)?;
-            let payload = Box::new(DevicePayload::new(output, &sizes, queued.pitch, transfer));
-            Ok(Encoded { sizes, payload, kernel_time })
+            let (summaries, sizes) = results.split_at(queued.summary_bytes);
+            let sizes: Vec<u32> = sizes.chunks(size_of::<u32>()).map(bytemuck::pod_read_unaligned).collect();
+            let summary = |bytes| Summary::from(bytemuck::pod_read_unaligned::<GwSummary>(bytes));
+            let summaries = summaries.chunks(SUMMARY_BYTES as usize).map(summary).collect();
+            let payload = Box::new(DevicePayload::new(output, &sizes, queued.places.as_deref(), transfer));
+            Ok(Encoded { sizes, summaries, payload, kernel_time })
         }))
     }
 

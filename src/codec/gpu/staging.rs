@@ -1,11 +1,12 @@
 //! Copies for what the encoder cannot read in place: host memory, and chunks in several pieces.
 
 use super::geometry::is_aligned;
-use crate::codec::{ChunkFormat, Source};
+use super::tables::Readable;
+use crate::codec::{ChunkFormat, Part, Source};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{DeviceBuffer, Gpu, argument};
 use crate::error::Result;
-use crate::layout::{Dims, Order, Strides};
+use crate::layout::{Dims, Order};
 use crate::pool::Lease;
 use crate::view::{Memory, View, offset_of};
 
@@ -60,11 +61,9 @@ impl<'g> Staging<'g> {
         Self { gpu, buffers: Vec::new() }
     }
 
-    /// The same sources, with all that was on the host now on the device.
-    pub fn upload_host_views<'a>(&mut self, sources: &[Source<'a>]) -> Result<Vec<Source<'a>>> {
-        let mut sources = sources.to_vec();
-        let on_host: Vec<&mut View<'a>> =
-            sources.iter_mut().flat_map(views_of).filter(|view| view.memory() == Memory::Host).collect();
+    /// Moves all that is on the host to the device.
+    fn upload_host_views<'v, 'a: 'v>(&mut self, views: impl Iterator<Item = &'v mut View<'a>>) -> Result<()> {
+        let on_host: Vec<&mut View<'a>> = views.filter(|view| view.memory() == Memory::Host).collect();
         let mut packed =
             Vec::with_capacity(on_host.iter().map(|view| view.bytes().next_multiple_of(16)).sum());
         for view in &on_host {
@@ -81,64 +80,48 @@ impl<'g> Staging<'g> {
                 address += view.bytes().next_multiple_of(16) as u64;
             }
         }
-        Ok(sources)
+        Ok(())
     }
 
-    /// The chunks as views that the encoder can read, assembled first where they have none.
-    pub fn readable_views<'a>(
-        &mut self,
-        format: &ChunkFormat,
-        sources: &[Source<'a>],
-    ) -> Result<Vec<View<'a>>> {
-        let in_place = |source: &Source<'a>| match source {
-            Source::Direct(view) if is_aligned(view) => Some(*view),
-            _ => None,
-        };
-        let others: Vec<Source<'a>> =
-            sources.iter().filter(|source| in_place(source).is_none()).cloned().collect();
-        let others = format.one_by_one(&others);
-        let pitch = format.bytes().next_multiple_of(16);
-        let mut next = 0;
-        if !others.is_empty() {
-            let buffer = self.gpu.take(pitch * others.len() as u64)?;
-            self.assemble(format, &others, &buffer, pitch)?;
-            next = buffer.address();
-            self.buffers.push(buffer);
+    /// The chunks as views that the encoder can read, uploaded or assembled first where they have none.
+    pub fn make_readable<'a>(&mut self, parts: &'a [Part<'a>]) -> Result<Vec<Readable<'a>>> {
+        let mut sources: Vec<(&ChunkFormat, Source<'a>)> = Vec::with_capacity(parts.len());
+        for part in parts {
+            sources.extend(part.sources.iter().map(|source| (&part.format, source.clone())));
         }
-        let mut views = Vec::new();
-        for source in sources {
-            if let Some(view) = in_place(source) {
-                views.push(view);
-                continue;
-            }
-            for _ in 0..format.chunk_count(source) {
-                // SAFETY: the chunk was assembled at this place in a buffer that `self` keeps.
-                views.push(unsafe { packed_on_device(next, format.shape, format.element_bytes) });
-                next += pitch;
+        self.upload_host_views(sources.iter_mut().flat_map(|source| views_of(&mut source.1)))?;
+
+        let (mut readable, mut loose) = (Vec::with_capacity(sources.len()), Vec::new());
+        for (format, source) in sources {
+            match source {
+                Source::Direct(view) if is_aligned(&view) => {
+                    readable.push(Readable { format, view, is_assembled: false });
+                }
+                _ => {
+                    for chunk in format.one_by_one(&[source]) {
+                        let view = View::packed(&[], Dims::from_iter([0]), format.element_bytes);
+                        loose.push((readable.len(), chunk));
+                        readable.push(Readable { format, view, is_assembled: true });
+                    }
+                }
             }
         }
-        Ok(views)
+        if !loose.is_empty() {
+            self.assemble(&loose, &mut readable)?;
+        }
+        Ok(readable)
     }
 
-    /// Builds whole chunks, `pitch` bytes apart in `buffer`, each from one source on the device.
-    pub fn assemble(
-        &self,
-        format: &ChunkFormat,
-        sources: &[Source<'_>],
-        buffer: &DeviceBuffer,
-        pitch: u64,
-    ) -> Result<()> {
-        let fill_value = self.gpu.upload(&format.fill)?;
-        let no_strides: Strides = format.shape.iter().map(|_| 0).collect();
-        // SAFETY: every element is the one at the start of `fill_value`.
-        let fill = unsafe {
-            View::new(fill_value.address(), format.shape, no_strides, format.element_bytes, Memory::Device)
-        };
-        let strides = Order::C.strides(&format.shape, format.element_bytes);
-
-        let (mut beneath, mut on_top) = (Vec::new(), Vec::new());
-        for (index, source) in sources.iter().enumerate() {
-            let chunk = buffer.span(index as u64 * pitch, format.bytes() as usize);
+    /// Builds each of `loose`, one chunk on the device, and makes it the view of its `readable`.
+    fn assemble(&mut self, loose: &[(usize, Source<'_>)], readable: &mut [Readable<'_>]) -> Result<()> {
+        let formats: Vec<&ChunkFormat> = loose.iter().map(|chunk| readable[chunk.0].format).collect();
+        let buffer = self.gpu.take(formats.iter().map(|format| format.bytes().next_multiple_of(16)).sum())?;
+        let fill_values = self.gpu.upload(&formats.iter().map(|format| format.fill).collect::<Vec<_>>())?;
+        let (mut beneath, mut on_top, mut next) = (Vec::new(), Vec::new(), 0);
+        for (index, ((slot, source), format)) in loose.iter().zip(formats).enumerate() {
+            let chunk = buffer.span(next, format.bytes() as usize);
+            next += format.bytes().next_multiple_of(16);
+            let strides = Order::C.strides(&format.shape, format.element_bytes);
             let mut place = |at: &[u64], view: &View<'_>| {
                 on_top.push(copy_to(view, chunk + offset_of(at, &strides) as u64, &strides));
                 view.bytes() as u64
@@ -150,9 +133,18 @@ impl<'g> Staging<'g> {
                 }
             };
             if given < format.bytes() {
+                let (value, no_strides) =
+                    (fill_values.span(16 * index as u64, 16), strides.iter().map(|_| 0));
+                // SAFETY: every element is this one value.
+                let fill = unsafe {
+                    View::new(value, format.shape, no_strides.collect(), format.element_bytes, Memory::Device)
+                };
                 beneath.push(copy_to(&before.unwrap_or(fill), chunk, &strides));
             }
+            // SAFETY: the chunk is assembled at this place in a buffer that `self` keeps.
+            readable[*slot].view = unsafe { packed_on_device(chunk, format.shape, format.element_bytes) };
         }
+        self.buffers.push(buffer);
         self.copy(&beneath)?;
         self.copy(&on_top)
     }

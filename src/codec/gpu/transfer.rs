@@ -74,16 +74,16 @@ pub(super) struct DevicePayload {
 }
 
 impl DevicePayload {
-    /// The chunks lie `pitch` apart in `output`, or without that, one after another.
+    /// The chunks start at their `places` in `output`, or without those, lie one after another.
     pub fn new(
         output: Lease<DeviceBuffer>,
         sizes: &[u32],
-        pitch: Option<u64>,
+        places: Option<&[Range<u64>]>,
         transfer: Arc<Mutex<Transfer>>,
     ) -> Self {
         let mut ranges: Vec<Range<u64>> = Vec::new();
         for (index, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
-            let start = pitch.map(|pitch| index as u64 * pitch);
+            let start = places.map(|places| places[index].start);
             match ranges.last_mut() {
                 Some(last) if start.is_none_or(|start| start == last.end) => last.end += u64::from(size),
                 _ => ranges.push(start.unwrap_or(0)..start.unwrap_or(0) + u64::from(size)),

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use toml::de::DeTable;
 
 pub use self::settings::Settings;
-use self::settings::{Common, Tuning};
+use self::settings::{Common, Compression, Tuning};
 use self::table::{Place, Schema, Table, Value};
 pub(super) use self::values::parse_size;
 use crate::attribute::Attribute;
@@ -23,10 +23,20 @@ use crate::store::{FileOptions, Io, Mode, Resume};
 static TOP: Schema = Schema { title: "the top level", keys: &["output", "run", "compression", "dataset"] };
 static OUTPUT: Schema = Schema {
     title: "[output]",
-    keys: &["path", "mode", "io", "sync", "stripe_count", "stripe_size", "resume_step", "resume_time"],
+    keys: &[
+        "path",
+        "mode",
+        "io",
+        "sync",
+        "statistics",
+        "stripe_count",
+        "stripe_size",
+        "resume_step",
+        "resume_time",
+    ],
 };
 static RUN: Schema = Schema { title: "[run]", keys: &["device", "memory"] };
-static COMPRESSION: Schema = Schema { title: "[compression]", keys: &["codec"] };
+static COMPRESSION: Schema = Schema { title: "[compression]", keys: &["codec", "keep_bits", "abs_error"] };
 static DATASET: Schema = Schema {
     title: "[[dataset]]",
     keys: &[
@@ -72,7 +82,8 @@ pub(super) struct DatasetConfig {
     pub chunks: Option<Vec<u64>>,
     pub fill_value: Option<Number>,
     pub attributes: Vec<(String, Attribute)>,
-    pub codec: Codec,
+    /// That for all datasets, and its own.
+    pub compression: [Compression; 2],
 }
 
 /// Where a dataset's values come from.
@@ -179,7 +190,7 @@ fn dataset(table: &Table<'_>, base: &Path, common: &Common) -> Result<DatasetCon
         chunks: tuning.chunks,
         fill_value: table.optional("fill_value", values::number)?,
         attributes: table.optional("attrs", values::attributes)?.unwrap_or_default(),
-        codec: tuning.codec.or(common.codec).unwrap_or_default(),
+        compression: [common.compression, tuning.compression],
     })
 }
 

@@ -7,7 +7,7 @@ use super::table::{Table, Value};
 use super::{
     CODECS, COMPRESSION, DEVICES, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values, with_top,
 };
-use crate::codec::Codec;
+use crate::codec::{Codec, Rounding};
 use crate::context::{ContextOptions, Device};
 use crate::definition::DatasetSpec;
 use crate::error::Result;
@@ -23,23 +23,59 @@ pub(super) struct Common {
     sync: Option<bool>,
     stripe_count: Option<i32>,
     stripe_size: Option<u64>,
-    pub codec: Option<Codec>,
+    statistics: Option<bool>,
+    pub compression: Compression,
 }
 
 /// Those of one dataset.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tuning {
     pub chunks: Option<Vec<u64>>,
-    pub codec: Option<Codec>,
+    pub compression: Compression,
 }
 
-/// The codec in the `compression` of the top level or of a dataset.
-fn codec(parent: &Table<'_>) -> Result<Option<Codec>> {
-    let Some(value) = parent.get("compression") else { return Ok(None) };
-    if value.raw.is_str() {
-        return Err(value.must_be("a table, such as { codec = \"deflate\" }"));
+/// The `compression` of the top level or of a dataset.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::job) struct Compression {
+    pub codec: Option<Codec>,
+    /// `Some(None)` asks for exact values.
+    pub rounding: Option<Option<Rounding>>,
+}
+
+impl Compression {
+    fn parse(parent: &Table<'_>) -> Result<Self> {
+        let Some(value) = parent.get("compression") else { return Ok(Self::default()) };
+        if value.raw.is_str() {
+            return Err(value.must_be("a table, such as { codec = \"deflate\" }"));
+        }
+        let table = value.table(&COMPRESSION)?;
+        let checked = |value: &Value<'_>, rounding: Option<Rounding>, what: &str| {
+            let rounding = rounding.ok_or_else(|| value.must_be(what))?;
+            rounding.check().map(Some).map_err(|error| value.place.error(error))
+        };
+        let rounding = match (table.get("keep_bits"), table.get("abs_error")) {
+            (None, None) => None,
+            (Some(_), Some(error)) => {
+                return Err(error.place.error("give `keep_bits` or `abs_error`, not both"));
+            }
+            (Some(bits), _) if bits.choice(&[("all", ())]).is_ok() => Some(None),
+            (Some(bits), _) => {
+                let number = bits.integer().and_then(|n| u32::try_from(n).ok()).map(Rounding::KeepBits);
+                Some(checked(&bits, number, "a whole number from 1 to 52, or \"all\"")?)
+            }
+            (_, Some(error)) => {
+                Some(checked(&error, error.float().map(Rounding::AbsError), "a number without quotes")?)
+            }
+        };
+        Ok(Self { codec: table.optional("codec", |value| value.choice(CODECS))?, rounding })
     }
-    value.table(&COMPRESSION)?.optional("codec", |value| value.choice(CODECS))
+
+    /// `spec` with a dataset's `own` settings, or else with these. These do not round integers.
+    pub fn apply(self, own: Self, spec: DatasetSpec) -> DatasetSpec {
+        let rounding = own.rounding.or(self.rounding.filter(|_| Rounding::applies_to(spec.dtype)));
+        let spec = rounding.into_iter().fold(spec, DatasetSpec::rounding);
+        own.codec.or(self.codec).into_iter().fold(spec, DatasetSpec::codec)
+    }
 }
 
 fn flag(value: &Value<'_>) -> Result<bool> {
@@ -49,7 +85,7 @@ fn flag(value: &Value<'_>) -> Result<bool> {
 
 impl Common {
     pub fn parse(top: &Table<'_>) -> Result<Self> {
-        let mut common = Self { codec: codec(top)?, ..Self::default() };
+        let mut common = Self { compression: Compression::parse(top)?, ..Self::default() };
         if let Some(run) = top.optional("run", |value| value.table(&RUN))? {
             common.device = run.optional("device", |value| value.choice(DEVICES))?;
             common.memory = run.optional("memory", |value| {
@@ -64,6 +100,7 @@ impl Common {
             };
             common.io = output.optional("io", |value| value.choice(IOS))?;
             common.sync = output.optional("sync", flag)?;
+            common.statistics = output.optional("statistics", flag)?;
             common.stripe_count = output.optional("stripe_count", |value| {
                 let count = value.integer().and_then(|n| i32::try_from(n).ok()).unwrap_or(0);
                 check(value, Some(count), None).map(|()| count)
@@ -85,6 +122,7 @@ impl Common {
         FileOptions {
             io: self.io.unwrap_or(given.io),
             sync: self.sync.unwrap_or(given.sync),
+            statistics: self.statistics.unwrap_or(given.statistics),
             stripe_count: self.stripe_count.or(given.stripe_count),
             stripe_size: self.stripe_size.or(given.stripe_size),
             ..given
@@ -94,7 +132,10 @@ impl Common {
 
 impl Tuning {
     pub fn parse(dataset: &Table<'_>) -> Result<Self> {
-        Ok(Self { chunks: dataset.optional("chunks", values::lengths)?, codec: codec(dataset)? })
+        Ok(Self {
+            chunks: dataset.optional("chunks", values::lengths)?,
+            compression: Compression::parse(dataset)?,
+        })
     }
 }
 
@@ -156,7 +197,7 @@ impl Settings {
         self.common.context(options)
     }
 
-    /// `options` with the config's `io`, `sync` and stripes.
+    /// `options` with the config's `io`, `sync`, `statistics` and stripes.
     pub fn file(&self, options: FileOptions) -> FileOptions {
         self.common.file(options)
     }
@@ -168,6 +209,6 @@ impl Settings {
         if let Some(chunks) = tuning.chunks {
             spec = spec.chunks(&chunks);
         }
-        tuning.codec.or(self.common.codec).into_iter().fold(spec, DatasetSpec::codec)
+        self.common.compression.apply(tuning.compression, spec)
     }
 }

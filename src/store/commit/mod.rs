@@ -61,17 +61,17 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
 }
 
 /// Whether a block ends in the checksum of the rest.
-fn is_intact(block: &[u8]) -> bool {
+pub(super) fn is_intact(block: &[u8]) -> bool {
     block.split_last_chunk().is_some_and(|(rest, sum)| !rest.is_empty() && *sum == checksum(rest))
 }
 
-fn set_checksum(block: &mut [u8]) {
+pub(super) fn set_checksum(block: &mut [u8]) {
     if let Some((rest, sum)) = block.split_last_chunk_mut() {
         *sum = checksum(rest);
     }
 }
 
-fn number_at(bytes: &[u8], at: usize) -> u64 {
+pub(super) fn number_at(bytes: &[u8], at: usize) -> u64 {
     bytemuck::pod_read_unaligned(&bytes[at..at + 8])
 }
 

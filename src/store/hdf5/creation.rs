@@ -41,6 +41,11 @@ impl<'d> Layout<'d> {
         }
     }
 
+    /// A scalar that is only there for its attributes.
+    pub fn container() -> Self {
+        Self { shape: Vec::new(), chunk: None, ..Self::series(DType::Int8, Role::Quantization) }
+    }
+
     pub fn of(definition: &'d Definition) -> Self {
         let (role, dtype, grid) = (Role::of(definition.kind), definition.dtype, &definition.grid);
         let fill_value = definition.fill_value();
@@ -70,8 +75,8 @@ impl<'d> Layout<'d> {
         }
 
         let mut limits = self.shape.clone();
-        if self.role != Role::Fixed {
-            limits[0] = H5S_UNLIMITED;
+        if let Some(first) = limits.first_mut().filter(|_| self.role != Role::Fixed) {
+            *first = H5S_UNLIMITED;
         }
         let space =
             Handle::new(h5!(H5Screate_simple(limits.len() as i32, self.shape.as_ptr(), limits.as_ptr()))?);

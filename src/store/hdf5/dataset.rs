@@ -39,7 +39,7 @@ impl Hdf5Dataset {
             .map_err(|_| Error::invalid("something that is not a dataset has this name; choose another"))?;
         object.into_raw();
         let shape = wide(dataset.shape());
-        let role = if shape.is_empty() { Role::Fixed } else { role };
+        let role = if shape.is_empty() && role != Role::Quantization { Role::Fixed } else { role };
         Ok(Self { shape, role, filtered: !dataset.filters().is_empty(), dataset, medium })
     }
 
@@ -119,6 +119,7 @@ impl Hdf5Dataset {
             chunk,
             codec,
             fill: has_fill_value.then_some(fill),
+            rounding: super::rounding::recorded(&self.dataset),
         })
     }
 

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use crate::error::{Error, Result};
 use crate::store::commit::{Committer, Detours, Disk, Stage, Superblock, Transaction};
 use crate::store::space::Space;
-use crate::store::{Checkpoint, Extent};
+use crate::store::{Checkpoint, Extent, statistics};
 use crate::worker::{Outcome, lock};
 
 /// Passed to `H5Dwrite_chunk` in place of the bytes that a rank writes itself.
@@ -66,7 +66,12 @@ impl Medium {
     pub(super) fn allocate(&self, is_raw_data: bool, bytes: u64) -> u64 {
         let offered =
             lock(&self.state).offered.take_if(|extent| is_raw_data && u64::from(extent.size) == bytes);
-        offered.map_or_else(|| self.space.reserve_block(bytes), |extent| extent.address)
+        let address = offered.map_or_else(|| self.space.reserve_block(bytes), |extent| extent.address);
+        // That was the superblock.
+        if address == 0 {
+            self.space.reserve(statistics::SLOT_BYTES, 1);
+        }
+        address
     }
 
     pub(super) fn note_chunk_address(&self, address: u64) {
@@ -95,7 +100,7 @@ impl Medium {
         }
     }
 
-    pub(super) fn write(&self, is_raw_data: bool, address: u64, bytes: &[u8]) {
+    pub fn write(&self, is_raw_data: bool, address: u64, bytes: &[u8]) {
         let mut state = lock(&self.state);
         if address == 0 {
             state.superblock = Superblock::parse(bytes);

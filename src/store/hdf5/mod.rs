@@ -7,6 +7,7 @@ mod driver;
 mod handle;
 mod medium;
 mod role;
+pub(crate) mod rounding;
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
@@ -173,6 +174,9 @@ impl Hdf5File {
             let value =
                 Attribute { values: Values::Numbers(definition.dtype, bytes.to_vec()), is_list: true };
             self.set_attribute(&definition.name, FILL_VALUE, &value)?;
+        }
+        if let Some(rounding) = definition.format.rounding {
+            self.record_rounding(&definition.name, rounding)?;
         }
         Ok(dataset)
     }

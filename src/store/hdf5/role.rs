@@ -14,13 +14,16 @@ pub(crate) enum Role {
     /// The offset or the count of each step's particles.
     Ledger,
     Time,
+    /// It has no data, only attributes that name the method of rounding.
+    Quantization,
 }
 
-const COMMENTS: [(Role, &str); 4] = [
+const COMMENTS: [(Role, &str); 5] = [
     (Role::Steps, "gpuwrite steps"),
     (Role::Particles, "gpuwrite particles"),
     (Role::Ledger, "gpuwrite ledger"),
     (Role::Time, "gpuwrite time"),
+    (Role::Quantization, "gpuwrite quantization"),
 ];
 
 impl Role {

@@ -9,6 +9,7 @@ pub use self::opening::{Recovery, recover};
 use super::commit::Stage;
 use super::hdf5::{Hdf5Dataset, Hdf5File, Medium, Role};
 use super::output::{self, Output};
+use super::statistics::{Log, Note};
 use super::{Checkpoint, Resume, Steps};
 use crate::definition::{Definition, Kind, LEDGERS, TIME};
 use crate::dtype::DType;
@@ -22,6 +23,7 @@ pub(super) struct Index {
     file: Option<Hdf5File>,
     pub medium: Arc<Medium>,
     pub output: Output,
+    log: Log,
     sync: bool,
     /// Those that have ended.
     pub steps: u64,
@@ -65,6 +67,11 @@ impl Index {
 
     pub fn open_datasets(&self) -> impl Iterator<Item = &String> {
         self.datasets.keys()
+    }
+
+    /// Adds to the log of statistics what `notes` makes of the step's number.
+    pub fn note(&mut self, notes: impl FnOnce(u64) -> Vec<Note>) -> Result<()> {
+        notes(self.steps).into_iter().try_for_each(|note| self.log.add(&self.medium, note))
     }
 
     fn need_time(&mut self) -> Result<()> {
@@ -130,7 +137,7 @@ impl Index {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.staged(Stage::Shapes, |_| Ok(()))
+        self.staged(Stage::Shapes, |index| index.log.flush(&index.medium))
     }
 
     pub fn end_step(&mut self, time: f64) -> Result<()> {
@@ -186,6 +193,10 @@ impl Index {
     /// Drops all but the first `keep` steps, and any that has not ended. HDF5 rewrites a chunk that
     /// it cuts, so every chunk that is indexed must be in the file.
     pub fn keep_steps(&mut self, keep: u64) -> Result<()> {
+        if keep < self.steps || self.in_step {
+            self.log.add(&self.medium, Note::Dropped { step: keep })?;
+            self.log.flush(&self.medium)?;
+        }
         (self.steps, self.in_step) = (keep, false);
         let cut = |dataset: &mut Hdf5Dataset, length: u64| dataset.set_length(length.min(dataset.length()));
         self.staged(Stage::Shapes, |index| {
@@ -212,6 +223,7 @@ impl Index {
     /// Closes the file in HDF5, which leaves its last changes to be sealed.
     pub fn close(&mut self) -> Result<()> {
         self.medium.clone().in_stage(Stage::Shapes, || {
+            self.log.flush(&self.medium)?;
             self.datasets.clear();
             self.time = None;
             self.file.take().map_or(Ok(()), Hdf5File::close)

@@ -10,11 +10,12 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::{Growth, Index, Member, rows_after};
-use crate::definition::{LEDGERS, TIME};
+use crate::definition::{LEDGERS, QUANTIZATION, TIME};
 use crate::error::{Error, Result};
 use crate::store::commit::{self, Disk};
 use crate::store::hdf5::{Hdf5File, Medium, Object, Role};
 use crate::store::output::Output;
+use crate::store::statistics::Log;
 use crate::store::{FileOptions, Mode, Names, stripes};
 
 /// What [`recover`] did. It displays and serialises as the `recover` command's result.
@@ -61,7 +62,8 @@ impl Index {
             Some(file) => Self::take_up(output, file, options.sync).map(|found| (found.0, found.1))?,
             None => {
                 let medium = Arc::new(Medium::new(output.create(options)?, None));
-                (Self::new(Hdf5File::create(&medium)?, medium, output, options.sync), Names::default())
+                let (file, log) = (Hdf5File::create(&medium)?, Log::create(&medium));
+                (Self::new(file, log, medium, output, options.sync), Names::default())
             }
         };
         // Only where a journal was lost can a dataset be ahead of the time coordinate.
@@ -70,15 +72,15 @@ impl Index {
         Ok((index, names, stripe))
     }
 
-    fn new(file: Hdf5File, medium: Arc<Medium>, output: Output, sync: bool) -> Self {
+    fn new(file: Hdf5File, log: Log, medium: Arc<Medium>, output: Output, sync: bool) -> Self {
         let datasets = BTreeMap::new();
-        Self { datasets, time: None, file: Some(file), medium, output, sync, steps: 0, in_step: false }
+        Self { datasets, time: None, file: Some(file), medium, output, log, sync, steps: 0, in_step: false }
     }
 
     fn take_up(output: Output, file: File, sync: bool) -> Result<(Self, Names, Recovery)> {
         let (superblock, finished_commit) = commit::finish_last(Disk { file: &file, sync })?;
         let medium = Arc::new(Medium::new(file, Some(superblock)));
-        let mut index = Self::new(Hdf5File::open(&medium)?, medium, output, sync);
+        let mut index = Self::new(Hdf5File::open(&medium)?, Log::open(&medium)?, medium, output, sync);
         index.medium.space.set_end(superblock.end());
         let names = index.find_datasets().map_err(|error| index.medium.check().err().unwrap_or(error))?;
         let bytes_removed = index.medium.disk(sync).cut_to(superblock.end())?;
@@ -96,7 +98,7 @@ impl Index {
             ))),
         };
         let mut names = Names::default();
-        let grows = |object: &Object| matches!(object, Object::Dataset(role) if *role != Role::Fixed);
+        let grows = |object: &Object| matches!(object, Object::Dataset(role) if !matches!(role, Role::Fixed | Role::Quantization));
         if objects.values().any(grows) {
             let time = companion(self, TIME, Role::Time)?;
             (self.steps, self.time) = (time.length(), Some(time));
@@ -106,6 +108,10 @@ impl Index {
             let growth = match object {
                 Object::Group => {
                     names.add_object(name)?;
+                    continue;
+                }
+                Object::Dataset(Role::Quantization) if name == QUANTIZATION => {
+                    names.add_quantization();
                     continue;
                 }
                 Object::Dataset(Role::Steps) => Growth::Steps,

@@ -1,0 +1,140 @@
+// Numbers: what is done to elements while they are in registers, between gather and shuffle. A pass
+// takes one of the three classes here, so one that only moves bytes pays nothing for the others.
+#pragma once
+#include "gather.cuh"
+#include "summary.h"
+
+namespace gw {
+
+// Number `index` of a quad that holds numbers of type T.
+template <class T, int W>
+GW_DEVICE typename T::Bits number_of(const Quad<W>& quad, int index) {
+    if constexpr (T::SIZE == 8) {
+        return u64(quad.word[2 * index + 1]) << 32 | quad.word[2 * index];
+    } else if constexpr (T::SIZE == 4) {
+        return quad.word[index];
+    } else {
+        return quad.word[index * T::SIZE / 4] >> index * T::SIZE % 4 * 8 & ((1u << 8 * T::SIZE) - 1);
+    }
+}
+
+template <class T, int W>
+GW_DEVICE void set_number(Quad<W>& quad, int index, typename T::Bits bits) {
+    if constexpr (T::SIZE == 8) {
+        quad.word[2 * index] = u32(bits), quad.word[2 * index + 1] = u32(bits >> 32);
+    } else if constexpr (T::SIZE == 4) {
+        quad.word[index] = bits;
+    } else {
+        quad.word[index / 2] = __byte_perm(quad.word[index / 2], bits, index % 2 ? 0x5410 : 0x3254);
+    }
+}
+
+// Number `part` of the tile's fill value.
+template <class T, int W>
+GW_DEVICE typename T::Bits fill_of(const Tile<W>& tile, int part) {
+    return typename T::Bits(tile.fill >> 8 * T::SIZE * part & ~u64(0) >> (64 - 8 * T::SIZE));
+}
+
+// Returns the largest error. Where that is not used, it is not computed.
+template <class F, int W, int N>
+GW_DEVICE double round_as(const Tile<W>& tile, Quad<W> (&quads)[N]) {
+    constexpr int PARTS = W / F::SIZE;
+    typename F::Value error = 0;
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) {
+        with_rounding<F>(*tile.format, fill_of<F>(tile, part), [&](auto round) {
+#pragma unroll
+            for (int i = 0; i < 4 * N; i++) {
+                const auto before = number_of<F>(quads[i / 4], i % 4 * PARTS + part), after = round(before);
+                error = larger_error<F>(error, before, after);
+                set_number<F>(quads[i / 4], i % 4 * PARTS + part, after);
+            }
+        });
+    }
+    return error;
+}
+
+template <int W, int N>
+GW_DEVICE double round_quads(const Tile<W>& tile, Quad<W> (&quads)[N]) {
+    if (tile.format->rounding == GW_EXACT) return 0;
+    if constexpr (W == 2) return round_as<Float16>(tile, quads);
+    if constexpr (W == 4) return round_as<Float32>(tile, quads);
+    if constexpr (W == 8)
+        return tile.format->number_bytes == 8 ? round_as<Float64>(tile, quads) : round_as<Float32>(tile, quads);
+    return 0;
+}
+
+// Gives every lane the summary of the whole warp.
+GW_DEVICE void merge_warp(GwSummary& summary) {
+#pragma unroll 1
+    for (u32 distance = 1; distance < 32; distance *= 2) {
+        struct Words {
+            u32 word[sizeof(GwSummary) / 4];
+        } other = same_bits<Words>(summary);
+#pragma unroll
+        for (u32& word : other.word) word = __shfl_xor_sync(ALL, word, distance);
+        merge(summary, same_bits<GwSummary>(other));
+    }
+}
+
+// Each class gets quads that lie `spacing` elements apart from element `start` of the tile on.
+
+struct AsBytes {
+    using ForSample = AsBytes;
+
+    template <int W, int N>
+    __device__ __forceinline__ void take(const Tile<W>&, Quad<W> (&)[N], u32, u32) {}
+    __device__ __forceinline__ void finish(const GwBatch&, u32) {}
+};
+
+struct Rounded {
+    template <int W, int N>
+    __device__ __forceinline__ void take(const Tile<W>& tile, Quad<W> (&quads)[N], u32, u32) {
+        round_quads(tile, quads);
+    }
+};
+
+// Rounds, and sums up what results.
+struct Summarised {
+    using ForSample = Rounded;
+    GwSummary summary = {};
+
+    template <int W, int N>
+    __device__ __forceinline__ void take(const Tile<W>& tile, Quad<W> (&quads)[N], u32 start, u32 spacing) {
+        summary.error = greater(summary.error, round_quads(tile, quads));
+        if (!tile.format->summarised) return;
+        with_number<W>(*tile.format, [&](auto type) {
+            using T = decltype(type);
+            const auto bits_of = [&](int i) { return number_of<T>(quads[i / 4], i % 4); };
+            const bool is_whole = start + (N - 1) * spacing + 4 <= tile.elements;
+            if (is_whole && add_ordinary<T, 4 * N>(summary, bits_of, tile.skips_fill, fill_of<T>(tile, 0))) return;
+#pragma unroll
+            for (int i = 0; i < 4 * N; i++)
+                if (start + i / 4 * spacing + i % 4 < tile.elements)
+                    add_any<T>(summary, bits_of(i), tile.skips_fill, fill_of<T>(tile, 0));
+        });
+        __syncwarp();
+    }
+
+    // Leaves this warp's share for `summarise_chunks`.
+    __device__ __forceinline__ void finish(const GwBatch& batch, u32 block) {
+        merge_warp(summary);
+        if (lane_id() == 0) array_at<GwSummary>(batch.shares_dev)[u64(block) * WARPS + threadIdx.x / 32] = summary;
+    }
+};
+
+// A warp for each chunk: merges its shares.
+GW_DEVICE void summarise_chunks(const GwBatch& batch) {
+    const u32 index = blockIdx.x * WARPS + warp_id();
+    if (index >= batch.chunk_count) return;
+    const GwChunk& chunk = array_at<const GwChunk>(batch.chunks_dev)[index];
+    const GwFormat& format = array_at<const GwFormat>(batch.formats_dev)[chunk.format];
+    const GwSummary* shares = array_at<const GwSummary>(batch.shares_dev) + u64(chunk.first_block) * WARPS;
+    const u32 count = format.summarised || format.rounding != GW_EXACT ? blocks_per_chunk(format) * WARPS : 0;
+    GwSummary summary = {};
+    for (u32 i = lane_id(); i < count; i += 32) merge(summary, shares[i]);
+    merge_warp(summary);
+    if (lane_id() == 0) array_at<GwSummary>(batch.summaries_dev)[index] = summary;
+}
+
+}  // namespace gw

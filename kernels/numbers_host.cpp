@@ -1,0 +1,62 @@
+// Rounding and statistics on the CPU.
+#include <stddef.h>
+
+#include "summary.h"
+
+namespace {
+
+// Numbers need not be aligned. The host is little-endian, so a short one is the start of its `Bits`.
+template <class T>
+typename T::Bits load(const void* numbers, size_t index) {
+    typename T::Bits bits = 0;
+    memcpy(&bits, static_cast<const char*>(numbers) + index * T::SIZE, T::SIZE);
+    return bits;
+}
+
+template <class F>
+void round_all(const GwFormat& format, char* numbers, size_t bytes, GwSummary& summary) {
+    const size_t parts = format.element_bytes / F::SIZE, count = bytes / F::SIZE;
+    typename F::Value error = 0;
+    for (size_t part = 0; part < parts; part++) {
+        gw::with_rounding<F>(format, load<F>(format.fill, part), [&](auto round) {
+            for (size_t i = part; i < count; i += parts) {
+                const typename F::Bits before = load<F>(numbers, i), after = round(before);
+                error = gw::larger_error<F>(error, before, after);
+                memcpy(numbers + i * F::SIZE, &after, F::SIZE);
+            }
+        });
+    }
+    summary.error = error;
+}
+
+template <int SIZE>
+void summarise(const GwFormat& format, const char* numbers, size_t bytes, bool skips_fill, GwSummary& summary) {
+    constexpr size_t RUN = 32;
+    gw::with_number<SIZE>(format, [&](auto type) {
+        using T = decltype(type);
+        const typename T::Bits fill = load<T>(format.fill, 0);
+        for (size_t first = 0, count = bytes / SIZE; first < count; first += RUN) {
+            const auto bits_of = [&](size_t i) { return load<T>(numbers, first + i); };
+            if (count - first >= RUN && gw::add_ordinary<T, RUN>(summary, bits_of, skips_fill, fill)) continue;
+            for (size_t i = 0; i < RUN && first + i < count; i++)
+                gw::add_any<T>(summary, bits_of(i), skips_fill, fill);
+        }
+    });
+}
+
+}  // namespace
+
+// Rounds whole elements in place and sums them up, as far as `format` asks for either.
+extern "C" GwSummary gw_process_on_host(const GwFormat* format, char* numbers, size_t bytes, bool skips_fill) {
+    GwSummary summary = {};
+    const uint32_t size = format->number_bytes;
+    if (format->rounding != GW_EXACT) {
+        const auto round = size == 2 ? round_all<gw::Float16> : size == 4 ? round_all<gw::Float32> : round_all<gw::Float64>;
+        round(*format, numbers, bytes, summary);
+    }
+    if (format->summarised) {
+        const auto add = size == 1 ? summarise<1> : size == 2 ? summarise<2> : size == 4 ? summarise<4> : summarise<8>;
+        add(*format, numbers, bytes, skips_fill, summary);
+    }
+    return summary;
+}

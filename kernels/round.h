@@ -1,0 +1,137 @@
+// Rounding to a bounded error. The GPU and the CPU both compile this file, and it works on a
+// number's bits alone, so they give the same values whatever their floating-point modes.
+#pragma once
+#include <string.h>
+
+#include "abi.h"
+
+#ifdef __CUDACC__
+#define GW_SHARED_FUNCTION __device__ __forceinline__
+#else
+#define GW_SHARED_FUNCTION inline
+#endif
+
+namespace gw {
+
+template <class To, class From>
+GW_SHARED_FUNCTION To same_bits(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+// An IEEE 754 format of BYTES, held in `BitsType` and computed with as `ValueType`.
+template <int BYTES, int MANTISSA_BITS, class BitsType, class ValueType>
+struct Floating {
+    using Bits = BitsType;
+    using Value = ValueType;
+    static constexpr int SIZE = BYTES, MANTISSA = MANTISSA_BITS;
+    static constexpr Bits SIGN = Bits(1) << (8 * BYTES - 1);
+    static constexpr Bits SMALLEST_NORMAL = Bits(1) << MANTISSA;
+    static constexpr Bits INFINITE = SIGN - SMALLEST_NORMAL;
+    static constexpr int BIAS = int(INFINITE >> MANTISSA) / 2;
+
+    static GW_SHARED_FUNCTION Value value(Bits bits) {
+        if constexpr (BYTES == 2) {
+            // As a float with the same fields it is 2^112 too small.
+            const uint32_t fields = (bits & SIGN) << 16 | (bits & (SIGN - 1)) << 13;
+            return (bits & INFINITE) == INFINITE ? same_bits<float>(fields | 0x7f800000)
+                                                 : same_bits<float>(fields) * 0x1p112f;
+        } else {
+            return same_bits<Value>(bits);
+        }
+    }
+};
+
+using Float16 = Floating<2, 10, uint32_t, float>;
+using Float32 = Floating<4, 23, uint32_t, float>;
+using Float64 = Floating<8, 52, uint64_t, double>;
+
+// Clears the last `drop` bits, to the nearest and on a tie to even. A carry goes into the exponent,
+// which is right.
+template <class Bits>
+GW_SHARED_FUNCTION Bits drop_bits(Bits bits, uint32_t drop) {
+    const Bits below = (Bits(1) << drop) - 1;
+    return (bits + (below >> 1) + (bits >> drop & 1)) & ~below;
+}
+
+// The error is at most 2^-(kept + 1) of the value. What would break that bound stays as it is:
+// subnormals, and numbers so large that they would become infinite. So do zeros, NaN and infinity.
+template <class F>
+struct KeepBits {
+    using Bits = typename F::Bits;
+    uint32_t drop;
+
+    GW_SHARED_FUNCTION explicit KeepBits(int32_t kept) : drop(F::MANTISSA - kept) {}
+
+    GW_SHARED_FUNCTION Bits operator()(Bits bits) const {
+        // Shifting drops the sign, and what is below the smallest normal number wraps round.
+        constexpr int UP = 8 * (sizeof(Bits) - F::SIZE) + 1;
+        const Bits span = F::INFINITE - (Bits(1) << (drop - 1)) - F::SMALLEST_NORMAL;
+        return Bits((bits << UP) - (F::SMALLEST_NORMAL << UP)) < span << UP ? drop_bits(bits, drop) : bits;
+    }
+};
+
+// To the nearest multiple of 2^power, unless that is infinite. Small numbers become +0.
+template <class F>
+struct ToMultiple {
+    using Bits = typename F::Bits;
+    int32_t exact_from;  // the exponent field from which every number is such a multiple
+
+    GW_SHARED_FUNCTION explicit ToMultiple(int32_t power) : exact_from(power + F::BIAS + F::MANTISSA) {}
+
+    GW_SHARED_FUNCTION Bits operator()(Bits bits) const {
+        const Bits magnitude = bits & (F::SIGN - 1);
+        const int32_t exponent = int32_t(magnitude >> F::MANTISSA);
+        const int32_t drop = exact_from - (exponent > 1 ? exponent : 1);
+        Bits rounded = 0;
+        if (drop > 0 && drop <= F::MANTISSA) rounded = drop_bits(magnitude, drop);
+        // It lies between half a step and a step.
+        if (drop == F::MANTISSA + 1 && exponent > 0 && magnitude % F::SMALLEST_NORMAL != 0)
+            rounded = Bits(exponent + 1) << F::MANTISSA;
+        if (drop <= 0 || magnitude == 0 || magnitude >= F::INFINITE || rounded >= F::INFINITE) return bits;
+        return rounded == 0 ? 0 : rounded | (bits & F::SIGN);
+    }
+};
+
+// Leaves the fill value alone, and any number that would become it or, like 0 and -0, equal it.
+template <class F, class Rule>
+struct SparingFill {
+    using Bits = typename F::Bits;
+    Rule rule;
+    Bits fill;
+
+    GW_SHARED_FUNCTION Bits operator()(Bits bits) const {
+        const Bits rounded = rule(bits);
+        return bits == fill || rounded == (fill == F::SIGN ? 0 : fill) ? bits : rounded;
+    }
+};
+
+// Calls `work` with the function that rounds as `format` says. `fill` is that of the part in hand.
+template <class F, class Work>
+GW_SHARED_FUNCTION void with_rounding(const GwFormat& format, typename F::Bits fill, Work work) {
+    if (format.rounding == GW_TO_MULTIPLE) {
+        // No NaN is rounded anyway, so one stands for having no fill value.
+        work(SparingFill<F, ToMultiple<F>>{ToMultiple<F>(format.precision), format.has_fill ? fill : F::SIGN - 1});
+    } else if (format.has_fill) {
+        work(SparingFill<F, KeepBits<F>>{KeepBits<F>(format.precision), fill});
+    } else {
+        work(KeepBits<F>(format.precision));
+    }
+}
+
+// `largest`, or the error of this rounding if that is larger. The difference is exact, or NaN.
+template <class F>
+GW_SHARED_FUNCTION typename F::Value larger_error(typename F::Value largest, typename F::Bits before,
+                                                  typename F::Bits after) {
+    const typename F::Value difference = F::value(before) - F::value(after);
+#ifdef __CUDA_ARCH__
+    return fmax(largest, fabs(difference));
+#else
+    const typename F::Value error = difference < 0 ? -difference : difference;
+    return error > largest ? error : largest;
+#endif
+}
+
+}  // namespace gw

@@ -1,0 +1,45 @@
+//! Launches the kernel that gathers and rounds a batch's chunks, and does not compress them.
+
+use std::ops::Range;
+
+use super::tables::Tables;
+use crate::cuda::abi::{GwBatch, GwChunk};
+use crate::cuda::{Event, Gpu, argument};
+use crate::error::Result;
+
+/// Where each chunk goes in the output. Each starts at a multiple of 16.
+pub(super) fn places(tables: &Tables) -> Vec<Range<u64>> {
+    let mut next = 0;
+    let place = |chunk: &GwChunk| {
+        let format = &tables.formats[chunk.format as usize];
+        let place = next..next + u64::from(format.chunk_elements) * u64::from(format.element_bytes);
+        next = place.end.next_multiple_of(16);
+        place
+    };
+    tables.chunks.iter().map(place).collect()
+}
+
+/// Queues the kernels. `batch` has the tables, an output that holds `places`, and the sizes. Those
+/// become 0 for a chunk of fill values, and otherwise its bytes. Returns the event of their start.
+pub(super) fn queue(
+    gpu: &Gpu,
+    tables: &Tables,
+    mut batch: GwBatch,
+    places: &[Range<u64>],
+    shuffled: bool,
+) -> Result<Event> {
+    let offsets = gpu.upload(&places.iter().map(|place| place.start).collect::<Vec<u64>>())?;
+    batch.offsets_dev = offsets.address();
+    // SAFETY: the batch has a size for each chunk.
+    unsafe { gpu.stream.clear(batch.sizes_dev, places.len() * size_of::<u32>()) }?;
+    let started = gpu.stream.mark()?;
+    for (class, blocks) in &tables.launches {
+        let (batch, shuffled) = (GwBatch { first_block: blocks.start, ..batch }, u32::from(shuffled));
+        let kernel = format!("gw_plain_{}", class.planes);
+        // SAFETY: as for the deflate kernels, and each chunk's place lies within the output.
+        unsafe {
+            gpu.stream.launch(&kernel, blocks.len() as u64, &mut [argument(&batch), argument(&shuffled)])
+        }?;
+    }
+    Ok(started)
+}

@@ -1,0 +1,109 @@
+//! What rank 0 keeps of a dataset while it hands out addresses.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Extent;
+use super::index::Index;
+use super::statistics::Note;
+use crate::codec::{Budget, Statistics, Summary};
+use crate::definition::{Definition, Kind};
+use crate::error::Result;
+use crate::layout::Region;
+
+pub(super) struct Entry {
+    pub definition: Definition,
+    /// The chunks that can still be written again, by number. HDF5 could be asked instead, but only
+    /// once its thread has caught up, and it finds a chunk's address by walking the whole index.
+    pub stored: HashMap<u64, Extent>,
+    /// Of the other chunks that this job has stored, but with the error of all.
+    pub finished: Tally,
+    /// Of particles: those of the last write.
+    pub rows: std::ops::Range<u64>,
+}
+
+/// Of some stored chunks.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub chunks: u64,
+    pub bytes: u64,
+    /// The most that rounding has changed a value.
+    pub error: f64,
+}
+
+impl Tally {
+    fn with(self, extent: &Extent) -> Self {
+        Self { chunks: self.chunks + 1, bytes: self.bytes + u64::from(extent.size), ..self }
+    }
+}
+
+impl Entry {
+    pub fn new(definition: Definition, rows: u64) -> Self {
+        Self { definition, stored: HashMap::new(), finished: Tally::default(), rows: rows..rows }
+    }
+
+    /// Takes over what the file has of a dataset.
+    pub fn load(index: &mut Index, wanted: &Definition, budget: Budget) -> Result<Self> {
+        let dataset = index.reopen(&wanted.name)?;
+        let definition = wanted.continuing(&dataset.describe(wanted.dtype)?, budget)?;
+        let rows = if definition.kind == Kind::Particles { dataset.length() } else { 0 };
+        let mut entry = Self::new(definition, rows);
+        let grid = entry.definition.grid;
+        if entry.definition.is_chunked() && entry.definition.kind != Kind::Steps {
+            dataset.visit_chunks(|origin, extent| {
+                if origin[0] + grid.chunk[0] > rows {
+                    entry.stored.insert(grid.number_at(origin), extent);
+                }
+            })?;
+        }
+        Ok(entry)
+    }
+
+    /// Forgets the chunks that no later step can touch.
+    pub fn end_step(&mut self) {
+        let grid = &self.definition.grid;
+        let first_kept = match self.definition.kind {
+            Kind::Fixed => return,
+            Kind::Steps => u64::MAX,
+            Kind::Particles => self.rows.end / grid.chunk[0] * grid.counts[1..].iter().product::<u64>(),
+        };
+        for (_, extent) in self.stored.extract_if(|&number, _| number < first_kept) {
+            self.finished = self.finished.with(&extent);
+        }
+    }
+
+    /// Of the chunks that this job has stored or found.
+    pub fn tally(&self) -> Tally {
+        self.stored.values().fold(self.finished, Tally::with)
+    }
+
+    /// Takes in the summaries of `cells`. Returns what makes the log's notes, given the step.
+    pub fn summarise(
+        &mut self,
+        cells: &[Region],
+        summaries: &[Summary],
+    ) -> impl FnOnce(u64) -> Vec<Note> + use<> {
+        let Definition { name, kind, grid, format, .. } = self.definition.clone();
+        let grid = if kind == Kind::Particles { grid.with_length(self.rows.end) } else { grid };
+        let (mut chunks, mut new_rows) = (Vec::new(), Statistics::default());
+        for (cell, summary) in cells.iter().flat_map(|cells| cells.points()).zip(summaries) {
+            self.finished.error = self.finished.error.max(summary.error);
+            let region = grid.chunk_region(&cell);
+            let statistics = summary.statistics.filled_to(region.volume(), format.has_fill_value);
+            chunks.push((grid.number(&cell), statistics));
+            if kind == Kind::Particles && region.start[0] >= self.rows.start {
+                new_rows = new_rows.and(statistics);
+            }
+        }
+        move |step| match kind {
+            Kind::Fixed if !format.statistics => vec![Note::Unknown { name }],
+            _ if !format.statistics => Vec::new(),
+            Kind::Particles => vec![
+                Note::Rows { name: name.clone(), step, statistics: new_rows },
+                Note::Chunks { name, step: None, chunks },
+            ],
+            _ => vec![Note::Chunks { name, step: (kind == Kind::Steps).then_some(step), chunks }],
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The log of statistics. It lies in the file where HDF5 has nothing, so no other reader meets it.
+//!
+//! A slot behind the superblock points to the newest record, and each record to the one before. The
+//! slot changes with a commit, like any other block.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+
+use serde::{Deserialize, Serialize};
+
+use super::commit::{Disk, is_intact, number_at, set_checksum};
+use super::hdf5::Medium;
+use crate::codec::Statistics;
+use crate::error::{Error, Result};
+
+/// It holds the mark, a record's address and length, four zeros and a checksum.
+pub(super) const SLOT_BYTES: u64 = 32;
+const SLOT: u64 = 48;
+const MARK: &[u8; 8] = b"GPUWSTA1";
+
+/// A record is written when it has this many chunks, and at each checkpoint.
+const RECORD_CHUNKS: usize = 1 << 14;
+
+/// This is a stored format: variants may be added at the end, and nothing else may change.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Note {
+    /// By chunk number, in place of any earlier note's. `step` is None unless the dataset has steps.
+    Chunks { name: String, step: Option<u64>, chunks: Vec<(u64, Statistics)> },
+    /// Some of a step's particles.
+    Rows { name: String, step: u64, statistics: Statistics },
+    /// A fixed dataset has been written without statistics.
+    Unknown { name: String },
+    /// This step and all after it are gone.
+    Dropped { step: u64 },
+}
+
+/// The address and length of a record; zeros for none.
+type Link = (u64, u64);
+
+pub(super) struct Log {
+    /// None in a file without the slot.
+    newest: Option<Link>,
+    notes: Vec<Note>,
+    chunks: usize,
+}
+
+fn read_slot(disk: Disk<'_>) -> Result<Option<Link>> {
+    let slot = disk.read(SLOT, SLOT_BYTES as usize)?;
+    Ok((slot.starts_with(MARK) && is_intact(&slot)).then(|| (number_at(&slot, 8), number_at(&slot, 16))))
+}
+
+impl Log {
+    /// For a new file, in which the medium has left room for the slot.
+    pub fn create(medium: &Medium) -> Self {
+        Self::point_to(medium, (0, 0));
+        Self { newest: Some((0, 0)), notes: Vec::new(), chunks: 0 }
+    }
+
+    pub fn open(medium: &Medium) -> Result<Self> {
+        Ok(Self { newest: read_slot(medium.disk(false))?, notes: Vec::new(), chunks: 0 })
+    }
+
+    fn point_to(medium: &Medium, (address, length): Link) {
+        let mut slot = [&MARK[..], &address.to_le_bytes(), &length.to_le_bytes(), &[0; 8]].concat();
+        set_checksum(&mut slot);
+        medium.write(true, SLOT, &slot);
+    }
+
+    pub fn add(&mut self, medium: &Medium, note: Note) -> Result<()> {
+        self.chunks += if let Note::Chunks { chunks, .. } = &note { chunks.len() } else { 1 };
+        self.notes.push(note);
+        if self.chunks < RECORD_CHUNKS { Ok(()) } else { self.flush(medium) }
+    }
+
+    pub fn flush(&mut self, medium: &Medium) -> Result<()> {
+        let notes = std::mem::take(&mut self.notes);
+        self.chunks = 0;
+        let Some(newest) = self.newest.as_mut().filter(|_| !notes.is_empty()) else { return Ok(()) };
+        let mut record = postcard::to_stdvec(&(*newest, notes)).map_err(Error::internal)?;
+        record.extend([0; 4]);
+        set_checksum(&mut record);
+        *newest = (medium.space.reserve(record.len() as u64, 1), record.len() as u64);
+        Self::point_to(medium, *newest);
+        medium.disk(false).write(newest.0, &record)
+    }
+}
+
+/// What the log has of one dataset. Chunks that were never written are in none of this.
+#[derive(Default)]
+pub(crate) struct Logged {
+    /// Of a dataset with steps or particles. Steps past the file's last committed one may be among them.
+    pub steps: BTreeMap<u64, Statistics>,
+    /// Of a fixed dataset or of particles, by chunk number.
+    pub chunks: BTreeMap<u64, Statistics>,
+    /// Whether a chunk that is not in `chunks` may have been written.
+    pub has_gaps: bool,
+    /// The chunks of the last step that was noted.
+    open: Option<(u64, BTreeMap<u64, Statistics>)>,
+}
+
+impl Logged {
+    fn close_step(&mut self) {
+        if let Some((step, chunks)) = self.open.take() {
+            self.steps.insert(step, chunks.into_values().fold(Statistics::default(), Statistics::and));
+        }
+    }
+}
+
+fn read_record(disk: Disk<'_>, (address, length): Link, before: u64) -> Result<(Link, Vec<Note>)> {
+    let damaged = || Error::input("the log of statistics is damaged; no value depends on it");
+    // Each record lies before the next, so a damaged chain cannot go round or ask for much memory.
+    if address.saturating_add(length) > before {
+        return Err(damaged());
+    }
+    let record = disk.read(address, length as usize)?;
+    let parsed = is_intact(&record).then(|| postcard::from_bytes(&record).ok());
+    parsed.flatten().ok_or_else(damaged)
+}
+
+/// The statistics in a file, by the dataset's name without a leading slash.
+pub(crate) fn read(file: &File) -> Result<HashMap<String, Logged>> {
+    let disk = Disk { file, sync: false };
+    let (mut link, mut before) = (read_slot(disk)?.unwrap_or_default(), disk.length()?);
+    let mut links = Vec::new();
+    while link.1 > 0 {
+        links.push(link);
+        (link, before) = (read_record(disk, link, before)?.0, link.0);
+    }
+    let mut all = HashMap::<String, Logged>::new();
+    for link in links.into_iter().rev() {
+        read_record(disk, link, u64::MAX)?.1.into_iter().for_each(|note| apply(&mut all, note));
+    }
+    all.values_mut().for_each(Logged::close_step);
+    Ok(all)
+}
+
+fn apply(all: &mut HashMap<String, Logged>, note: Note) {
+    match note {
+        Note::Chunks { name, step: None, chunks } => all.entry(name).or_default().chunks.extend(chunks),
+        Note::Chunks { name, step: Some(step), chunks } => {
+            let logged = all.entry(name).or_default();
+            if logged.open.as_ref().is_some_and(|open| open.0 != step) {
+                logged.close_step();
+            }
+            logged.open.get_or_insert((step, BTreeMap::new())).1.extend(chunks);
+        }
+        Note::Rows { name, step, statistics } => {
+            let so_far = all.entry(name).or_default().steps.entry(step).or_default();
+            *so_far = so_far.and(statistics);
+        }
+        Note::Unknown { name } => {
+            *all.entry(name).or_default() = Logged { has_gaps: true, ..Logged::default() }
+        }
+        Note::Dropped { step } => all.values_mut().for_each(|logged| {
+            logged.close_step();
+            logged.steps.split_off(&step);
+        }),
+    }
+}
