@@ -1,13 +1,10 @@
 """Runs the built command under a real mpirun.
 
-GPUWRITE_BIN   the folder with the binaries (target/release)
 GPUWRITE_DATA  a folder of real .npy arrays, and of HDF5 files under files/ (optional)
-MPIRUN         the launcher (mpirun)
 """
 
 import json
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -16,22 +13,7 @@ import h5py
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
-BIN = Path(os.environ.get("GPUWRITE_BIN", TARGET / "release"))
-EMULATOR = TARGET / "emulator"
-MPIRUN = shlex.split(os.environ.get("MPIRUN", "mpirun"))
-# Only a hang takes this long.
-PATIENCE = 300
-
-ENVIRONMENT = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-    # Open MPI otherwise waits a second or two before it ends a job that has failed.
-    "OMPI_MCA_odls_base_sigkill_timeout": "0",
-}
+from launching import BIN, ENVIRONMENT, PATIENCE, emulated_driver, launcher
 
 
 def toml(value):
@@ -59,10 +41,7 @@ class Job:
             self.emulate()
 
     def emulate(self, **settings):
-        if not (EMULATOR / "libcuda.so").exists() or "CPU-only" in self.start(["doctor"], None).stdout:
-            pytest.skip("needs `make emulator` and a build with kernels")
-        paths = [str(EMULATOR), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
-        self.environment.update(settings, LD_LIBRARY_PATH=":".join(paths))
+        self.environment.update(settings, **emulated_driver())
 
     def add(self, name, array=None, **keys):
         """Adds a dataset that should hold `array`, from a .npy file unless `keys` name a source."""
@@ -82,10 +61,7 @@ class Job:
         self.config.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
     def command(self, arguments, ranks, program="gpuwrite", shell=None):
-        """`shell` is a line of sh for each rank, in which "$@" is the program and $RANK the rank."""
-        launcher = [] if ranks is None else [*MPIRUN, "-n", str(ranks)]
-        wrapper = ["sh", "-c", f"RANK=${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}}; {shell}", "sh"] if shell else []
-        return [*launcher, *wrapper, str(BIN / program), *map(str, arguments)]
+        return [*launcher(ranks, shell), str(BIN / program), *map(str, arguments)]
 
     def start(self, arguments, ranks, **how):
         return subprocess.run(
@@ -142,18 +118,6 @@ class Job:
 
 def little_endian(array):
     return (array.byteswap() if array.dtype.byteorder == ">" else array).tobytes()
-
-
-@pytest.fixture(scope="session")
-def has_gpu(tmp_path_factory):
-    return "takes the GPU" in Job(tmp_path_factory.mktemp("doctor")).start(["doctor"], None).stdout
-
-
-@pytest.fixture(params=["cpu", "emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
-def device(request, has_gpu):
-    if request.param == "gpu" and not has_gpu:
-        pytest.skip("needs a GPU")
-    return request.param
 
 
 @pytest.fixture
