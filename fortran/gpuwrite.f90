@@ -1,0 +1,575 @@
+! gpuwrite for Fortran. gpuwrite.h is the manual: each function here has the name, the meaning and the
+! status of the one there.
+!
+!     slab = gpuwrite_block(my_offset, my_shape, ghosts=1)
+!     status = gpuwrite_init(MPI_COMM_WORLD, context)
+!     status = gpuwrite_open(context, "run.h5", GPUWRITE_CREATE, file)
+!     status = gpuwrite_define(file, "u", GPUWRITE_STEPS, GPUWRITE_FLOAT64, whole, dataset, [slab])
+!     do while (running)
+!         status = gpuwrite_begin_step(file, time)
+!         status = gpuwrite_write(dataset, u, slab)
+!         status = gpuwrite_end_step(file)
+!     end do
+!     status = gpuwrite_close(file)
+!     status = gpuwrite_finalize(context)
+!
+! What differs from C:
+! - Shapes, offsets, chunks, ghosts and strides have the fastest axis first, as the arrays do. The
+!   file, and the C library's messages, have them the other way round: u(nx, ny, nz) is (nz, ny, nx)
+!   there. Particles are counted by the last axis, as in position(3, n).
+! - Offsets and steps still count from 0: an offset is how many elements come before the block.
+! - The fields of the option structs, and of the state, are optional arguments. Pass them by name.
+! - Paths, names and text lose their trailing blanks.
+! - A call that frees a file or a context also empties its handle.
+!
+! To use another compiler than the installed module's, compile this file, with the .inc files beside
+! it, as part of your program. It needs Fortran 2018 and the mpi_f08 module.
+module gpuwrite
+    use, intrinsic :: iso_c_binding
+    use mpi_f08, only: MPI_Comm, MPI_Allreduce, MPI_Bcast, MPI_Comm_dup, MPI_Comm_free, MPI_Comm_rank, &
+                       MPI_Finalized, MPI_CHARACTER, MPI_INTEGER, MPI_MIN
+    implicit none
+    private
+
+    public :: gpuwrite_message, gpuwrite_version, gpuwrite_set_log, gpuwrite_log_function
+    public :: gpuwrite_init, gpuwrite_device_name, gpuwrite_finalize
+    public :: gpuwrite_open, gpuwrite_close, gpuwrite_close_async
+    public :: gpuwrite_poll_closing, gpuwrite_wait_closing
+    public :: gpuwrite_define, gpuwrite_set_attribute
+    public :: gpuwrite_write, gpuwrite_write_async, gpuwrite_write_blocks, gpuwrite_write_blocks_async
+    public :: gpuwrite_begin_step, gpuwrite_end_step, gpuwrite_poll, gpuwrite_flush
+    public :: gpuwrite_resume_at_step, gpuwrite_resume_after_time
+
+    integer, parameter, public :: GPUWRITE_MAX_DIMS = 8
+    integer, parameter, public :: &
+        GPUWRITE_OK = 0, GPUWRITE_ERROR_INVALID = 1, GPUWRITE_ERROR_INPUT = 2, GPUWRITE_ERROR_EXISTS = 3, &
+        GPUWRITE_ERROR_IO = 4, GPUWRITE_ERROR_DEVICE = 5, GPUWRITE_ERROR_COMMUNICATION = 6, &
+        GPUWRITE_ERROR_INTERNAL = 7, GPUWRITE_ERROR_BUSY = 8
+    integer, parameter, public :: &
+        GPUWRITE_LOG_ERROR = 1, GPUWRITE_LOG_WARNING = 2, GPUWRITE_LOG_INFO = 3, GPUWRITE_LOG_DEBUG = 4
+    integer, parameter, public :: GPUWRITE_DEVICE_AUTO = 0, GPUWRITE_DEVICE_CUDA = 1, GPUWRITE_DEVICE_CPU = 2
+    integer, parameter, public :: GPUWRITE_CREATE = 0, GPUWRITE_OVERWRITE = 1, GPUWRITE_APPEND = 2
+    integer, parameter, public :: GPUWRITE_IO_PWRITE = 0, GPUWRITE_IO_MPI = 1
+    integer, parameter, public :: &
+        GPUWRITE_INT8 = 1, GPUWRITE_INT16 = 2, GPUWRITE_INT32 = 3, GPUWRITE_INT64 = 4, &
+        GPUWRITE_UINT8 = 5, GPUWRITE_UINT16 = 6, GPUWRITE_UINT32 = 7, GPUWRITE_UINT64 = 8, &
+        GPUWRITE_FLOAT16 = 9, GPUWRITE_FLOAT32 = 10, GPUWRITE_FLOAT64 = 11, &
+        GPUWRITE_COMPLEX64 = 12, GPUWRITE_COMPLEX128 = 13
+    integer, parameter, public :: GPUWRITE_FIXED = 0, GPUWRITE_STEPS = 1, GPUWRITE_PARTICLES = 2
+    integer, parameter, public :: &
+        GPUWRITE_CODEC_DEFAULT = 0, GPUWRITE_CODEC_DEFLATE = 1, GPUWRITE_CODEC_NONE = 2
+
+    include "gpuwrite_c.inc"
+
+    integer, parameter :: REASON_LENGTH = 200
+
+    ! Each handle has the context's duplicate of the communicator, for `explain`.
+    type, public :: gpuwrite_context
+        private
+        type(c_ptr) :: handle = c_null_ptr
+        type(MPI_Comm) :: comm
+    end type
+
+    type, public :: gpuwrite_file
+        private
+        type(c_ptr) :: handle = c_null_ptr
+        type(MPI_Comm) :: comm
+        character(:), allocatable :: path
+    end type
+
+    type, public :: gpuwrite_dataset
+        private
+        type(c_ptr) :: handle = c_null_ptr
+        type(MPI_Comm) :: comm
+        character(:), allocatable :: place
+    end type
+
+    type, public :: gpuwrite_block
+        private
+        type(c_block) :: c
+        character(REASON_LENGTH) :: fault = ""
+    end type
+
+    interface gpuwrite_block
+        module procedure new_block
+    end interface
+
+    ! The communicator is an integer from `use mpi` or mpif.h, or a type(MPI_Comm) from `use mpi_f08`.
+    interface gpuwrite_init
+        module procedure init_integer, init_f08
+    end interface
+
+    ! The value is text, a number, or an array of numbers, which is stored as a flat list.
+    interface gpuwrite_set_attribute
+        module procedure set_text, set_int8, set_int16, set_int32, set_int64
+        module procedure set_float32, set_float64, set_complex64, set_complex128
+    end interface
+
+    ! `data` is an array with the block's shape plus its ghost cells, and the dataset's type. It may be
+    ! a section with any strides, which is read where it lies. Or it is a type(c_ptr), as for a device
+    ! array; a rank that has no block then leaves `block` out. `stream` is a cudaStream_t.
+    interface gpuwrite_write
+        module procedure write_pointer, write_int8, write_int16, write_int32, write_int64
+        module procedure write_float32, write_float64, write_complex64, write_complex128
+    end interface
+
+    ! Here the array is read after the call returns, so the compiler must not pass a copy. It is made to
+    ! refuse anything that is not simply contiguous and a target. Let the block's ghost cells select the
+    ! part to write, or give a type(c_ptr) and strides.
+    interface gpuwrite_write_async
+        module procedure queue_pointer, queue_int8, queue_int16, queue_int32, queue_int64
+        module procedure queue_float32, queue_float64, queue_complex64, queue_complex128
+    end interface
+
+    abstract interface
+        subroutine gpuwrite_log_function(level, message)
+            integer, intent(in) :: level
+            character(*), intent(in) :: message
+        end subroutine
+    end interface
+
+    procedure(gpuwrite_log_function), pointer :: log_function => null()
+
+    ! See `explain`.
+    character(:), allocatable :: refusal, explanation
+
+contains
+
+    include "gpuwrite_arrays.inc"
+
+    ! ---- Errors and the log ----------------------------------------------------------------------
+
+    function gpuwrite_message() result(message)
+        character(:), allocatable :: message
+
+        message = from_c(c_message())
+        if (allocated(refusal)) then
+            if (message == refusal) message = explanation
+        end if
+    end function
+
+    function gpuwrite_version() result(version)
+        character(:), allocatable :: version
+
+        version = from_c(c_version())
+    end function
+
+    ! Without `function` it stops the messages. `level` is GPUWRITE_LOG_INFO unless given.
+    subroutine gpuwrite_set_log(function, level)
+        procedure(gpuwrite_log_function), optional :: function
+        integer, intent(in), optional :: level
+        integer(c_int) :: c_level
+
+        c_level = GPUWRITE_LOG_INFO
+        if (present(level)) c_level = level
+        ! Another thread may be logging, so the pointer changes only while the log is off.
+        call c_set_log(c_null_funptr, c_level, c_null_ptr)
+        if (.not. present(function)) return
+        log_function => function
+        call c_set_log(c_funloc(relay), c_level, c_null_ptr)
+    end subroutine
+
+    subroutine relay(level, message, user) bind(c, name="gpuwrite_fortran_relay")
+        integer(c_int), value :: level
+        type(c_ptr), value :: message, user
+
+        if (c_associated(user)) continue ! unused
+        call log_function(int(level), from_c(message))
+    end subroutine
+
+    ! Some faults, such as an array that does not fit its block, can be seen only here and on one rank.
+    ! That rank makes its call with REFUSED axes, so that the library fails it on all ranks. They then
+    ! fetch the real reason, which gpuwrite_message gives in place of the library's. A call that
+    ! succeeds costs no communication here.
+    subroutine explain(status, handle, comm, place, fault)
+        integer, intent(in) :: status
+        type(c_ptr), intent(in) :: handle
+        type(MPI_Comm), intent(in) :: comm
+        character(:), allocatable, intent(in) :: place
+        character(*), intent(in) :: fault
+        character(REASON_LENGTH) :: reason
+        character(12) :: digits
+        integer :: mine, first
+
+        if (status /= GPUWRITE_ERROR_INVALID .or. .not. c_associated(handle)) return
+        if (allocated(refusal)) deallocate (refusal)
+        mine = huge(mine)
+        if (fault /= "") call MPI_Comm_rank(comm, mine)
+        call MPI_Allreduce(mine, first, 1, MPI_INTEGER, MPI_MIN, comm)
+        if (first == huge(first)) return
+        reason = fault
+        call MPI_Bcast(reason, len(reason), MPI_CHARACTER, first, comm)
+        write (digits, "(i0)") first
+        refusal = from_c(c_message())
+        explanation = "rank "//trim(digits)//": "//place//": "//trim(reason)
+    end subroutine
+
+    ! ---- The context -----------------------------------------------------------------------------
+
+    integer function init_integer(comm, context, config, memory, device, catch_signals) result(status)
+        integer, intent(in) :: comm
+        type(gpuwrite_context), intent(out) :: context
+        character(*), intent(in), optional :: config
+        integer(c_int64_t), intent(in), optional :: memory
+        integer, intent(in), optional :: device
+        logical, intent(in), optional :: catch_signals
+        type(MPI_Comm) :: typed
+
+        typed%MPI_VAL = comm
+        status = init_f08(typed, context, config, memory, device, catch_signals)
+    end function
+
+    integer function init_f08(comm, context, config, memory, device, catch_signals) result(status)
+        type(MPI_Comm), intent(in) :: comm
+        type(gpuwrite_context), intent(out) :: context
+        character(*), intent(in), optional :: config
+        integer(c_int64_t), intent(in), optional :: memory
+        integer, intent(in), optional :: device
+        logical, intent(in), optional :: catch_signals
+        character(:, c_char), allocatable, target :: path
+        type(c_options) :: options
+
+        options%size = c_sizeof(options)
+        if (present(config)) then
+            ! A blank one is what a namelist leaves when it names none.
+            path = to_c(config)
+            if (config /= "") options%config = c_loc(path)
+        end if
+        if (present(memory)) options%memory = memory
+        if (present(device)) options%device = device
+        if (present(catch_signals)) options%catch_signals = merge(1, 0, catch_signals)
+        status = c_init_fortran(int(comm%MPI_VAL, c_int), options, context%handle)
+        if (status == GPUWRITE_OK) call MPI_Comm_dup(comm, context%comm)
+    end function
+
+    function gpuwrite_device_name(context) result(name)
+        type(gpuwrite_context), intent(in) :: context
+        character(:), allocatable :: name
+
+        name = from_c(c_device_name(context%handle))
+    end function
+
+    integer function gpuwrite_finalize(context) result(status)
+        type(gpuwrite_context), intent(inout) :: context
+        logical :: too_late
+
+        status = c_finalize(context%handle)
+        call MPI_Finalized(too_late)
+        if (c_associated(context%handle) .and. .not. too_late) call MPI_Comm_free(context%comm)
+        context%handle = c_null_ptr
+    end function
+
+    ! ---- Files -----------------------------------------------------------------------------------
+
+    integer function gpuwrite_open(context, path, mode, file, io, no_sync, stripe_count, stripe_size) &
+        result(status)
+        type(gpuwrite_context), intent(in) :: context
+        character(*), intent(in) :: path
+        integer, intent(in) :: mode
+        type(gpuwrite_file), intent(out) :: file
+        integer, intent(in), optional :: io, stripe_count
+        logical, intent(in), optional :: no_sync
+        integer(c_int64_t), intent(in), optional :: stripe_size
+        type(c_file_options) :: options
+
+        options%size = c_sizeof(options)
+        if (present(io)) options%io = io
+        if (present(no_sync)) options%no_sync = merge(1, 0, no_sync)
+        if (present(stripe_count)) options%stripe_count = stripe_count
+        if (present(stripe_size)) options%stripe_size = stripe_size
+        status = c_open(context%handle, to_c(path), int(mode, c_int), options, file%handle)
+        if (status /= GPUWRITE_OK) return
+        file%comm = context%comm
+        file%path = trim(path)
+    end function
+
+    integer function gpuwrite_close(file) result(status)
+        type(gpuwrite_file), intent(inout) :: file
+
+        status = c_close(file%handle)
+        file%handle = c_null_ptr
+    end function
+
+    integer function gpuwrite_close_async(file) result(status)
+        type(gpuwrite_file), intent(inout) :: file
+
+        status = c_close_async(file%handle)
+        file%handle = c_null_ptr
+    end function
+
+    integer function gpuwrite_poll_closing(context, remaining) result(status)
+        type(gpuwrite_context), intent(in) :: context
+        integer(c_int64_t), intent(out), optional :: remaining
+        integer(c_int64_t) :: count
+
+        count = 0
+        status = c_poll_closing(context%handle, count)
+        if (present(remaining)) remaining = count
+    end function
+
+    integer function gpuwrite_wait_closing(context) result(status)
+        type(gpuwrite_context), intent(in) :: context
+
+        status = c_wait_closing(context%handle)
+    end function
+
+    ! ---- Blocks and datasets ---------------------------------------------------------------------
+
+    ! `offset` is all 0 unless given. `ghosts` is a width for every side, which `ghosts_before` and
+    ! `ghosts_after` override. `strides` go with a type(c_ptr), since an array has its own. `dtype` has a
+    ! type(c_ptr) checked, or says that an integer array holds unsigned or 16-bit floating-point values.
+    function new_block(offset, shape, ghosts, ghosts_before, ghosts_after, strides, dtype) result(block)
+        integer(c_int64_t), intent(in), optional :: offset(:)
+        integer(c_int64_t), intent(in) :: shape(:)
+        integer, intent(in), optional :: ghosts
+        integer(c_int64_t), intent(in), optional :: ghosts_before(:), ghosts_after(:), strides(:)
+        integer, intent(in), optional :: dtype
+        type(gpuwrite_block) :: block
+        integer :: ndim
+
+        ndim = size(shape)
+        block%c%ndim = ndim
+        if (present(dtype)) block%c%dtype = dtype
+        if (ndim > GPUWRITE_MAX_DIMS) return ! which the library refuses
+        if (present(ghosts)) block%c%ghosts_before(:ndim) = ghosts
+        if (present(ghosts)) block%c%ghosts_after(:ndim) = ghosts
+        call reverse("shape", shape, ndim, block%c%shape, block%fault)
+        call reverse("offset", offset, ndim, block%c%offset, block%fault)
+        call reverse("ghosts_before", ghosts_before, ndim, block%c%ghosts_before, block%fault)
+        call reverse("ghosts_after", ghosts_after, ndim, block%c%ghosts_after, block%fault)
+        call reverse("strides", strides, ndim, block%c%strides, block%fault)
+    end function
+
+    ! Puts one value for each axis into C's order.
+    subroutine reverse(name, values, ndim, reversed, fault)
+        character(*), intent(in) :: name
+        integer(c_int64_t), intent(in), optional :: values(:)
+        integer, intent(in) :: ndim
+        integer(c_int64_t), intent(inout) :: reversed(GPUWRITE_MAX_DIMS)
+        character(*), intent(inout) :: fault
+
+        if (.not. present(values) .or. ndim > GPUWRITE_MAX_DIMS) return
+        if (size(values) == ndim) then
+            reversed(:ndim) = values(ndim:1:-1)
+        else
+            write (fault, "(a, ' has ', i0, ' values, but shape has ', i0)") name, size(values), ndim
+        end if
+    end subroutine
+
+    ! Also gives the first fault among them, unless there is one already.
+    subroutine to_c_blocks(blocks, converted, fault)
+        type(gpuwrite_block), intent(in), optional :: blocks(:)
+        type(c_block), allocatable, intent(out) :: converted(:)
+        character(*), intent(inout) :: fault
+        integer :: i
+
+        if (present(blocks)) then
+            allocate (converted(size(blocks)))
+        else
+            allocate (converted(0))
+        end if
+        do i = 1, size(converted)
+            converted(i) = blocks(i)%c
+            converted(i)%size = c_sizeof(converted(i))
+            if (fault == "") fault = blocks(i)%fault
+        end do
+    end subroutine
+
+    ! `fill_value` has the dataset's type, or is an integer of the same size where Fortran lacks that.
+    integer function gpuwrite_define(file, name, kind, dtype, shape, dataset, blocks, chunks, fill_value, &
+                                     codec) result(status)
+        type(gpuwrite_file), intent(in) :: file
+        character(*), intent(in) :: name
+        integer, intent(in) :: kind, dtype
+        integer(c_int64_t), intent(in) :: shape(:)
+        type(gpuwrite_dataset), intent(out) :: dataset
+        type(gpuwrite_block), intent(in), optional :: blocks(:)
+        integer(c_int64_t), intent(in), optional :: chunks(:)
+        class(*), intent(in), optional, target :: fill_value
+        integer, intent(in), optional :: codec
+        type(c_dataset_options) :: options
+        type(c_block), allocatable :: converted(:)
+        character(REASON_LENGTH) :: fault
+        integer(c_int) :: ndim
+        integer :: fill_dtype
+
+        fault = ""
+        options%size = c_sizeof(options)
+        if (present(codec)) options%codec = codec
+        call reverse("chunks", chunks, size(shape), options%chunks, fault)
+        if (present(fill_value)) then
+            call identify(fill_value, fill_dtype, options%fill_value)
+            if (.not. holds(fill_dtype, dtype)) fault = "fill_value does not have the dataset's type and kind"
+        end if
+        call to_c_blocks(blocks, converted, fault)
+
+        ndim = merge(size(shape), REFUSED, fault == "")
+        status = c_define(file%handle, to_c(name), int(kind, c_int), int(dtype, c_int), ndim, &
+                          shape(size(shape):1:-1), size(converted, kind=c_int64_t), converted, options, &
+                          dataset%handle)
+        if (.not. c_associated(file%handle)) return
+        dataset%comm = file%comm
+        dataset%place = 'dataset "'//trim(name)//'": '//file%path
+        call explain(status, file%handle, file%comm, dataset%place, fault)
+    end function
+
+    integer function set_text(file, object, name, value) result(status)
+        type(gpuwrite_file), intent(in) :: file
+        character(*), intent(in) :: object, name, value
+
+        status = c_set_text(file%handle, to_c(object), to_c(name), to_c(value))
+    end function
+
+    ! ---- Writing ---------------------------------------------------------------------------------
+
+    ! data(i) goes with blocks(i).
+    integer function gpuwrite_write_blocks(dataset, data, blocks, stream) result(status)
+        type(gpuwrite_dataset), intent(in) :: dataset
+        type(c_ptr), intent(in) :: data(:)
+        type(gpuwrite_block), intent(in) :: blocks(:)
+        type(c_ptr), intent(in), optional :: stream
+
+        status = submit(c_write_blocks, dataset, data, blocks, stream)
+    end function
+
+    integer function gpuwrite_write_blocks_async(dataset, data, blocks, stream) result(status)
+        type(gpuwrite_dataset), intent(in) :: dataset
+        type(c_ptr), intent(in) :: data(:)
+        type(gpuwrite_block), intent(in) :: blocks(:)
+        type(c_ptr), intent(in), optional :: stream
+
+        status = submit(c_write_blocks_async, dataset, data, blocks, stream)
+    end function
+
+    integer function write_pointer(dataset, data, block, stream) result(status)
+        type(gpuwrite_dataset), intent(in) :: dataset
+        type(c_ptr), intent(in) :: data
+        type(gpuwrite_block), intent(in), optional :: block
+        type(c_ptr), intent(in), optional :: stream
+
+        status = submit_one(c_write_blocks, dataset, data, block, stream)
+    end function
+
+    integer function queue_pointer(dataset, data, block, stream) result(status)
+        type(gpuwrite_dataset), intent(in) :: dataset
+        type(c_ptr), intent(in) :: data
+        type(gpuwrite_block), intent(in), optional :: block
+        type(c_ptr), intent(in), optional :: stream
+
+        status = submit_one(c_write_blocks_async, dataset, data, block, stream)
+    end function
+
+    integer function submit_one(writer, dataset, data, block, stream) result(status)
+        procedure(c_write_blocks) :: writer
+        type(gpuwrite_dataset), intent(in) :: dataset
+        type(c_ptr), intent(in) :: data
+        type(gpuwrite_block), intent(in), optional :: block
+        type(c_ptr), intent(in), optional :: stream
+        type(c_ptr) :: pointers(1)
+        type(gpuwrite_block) :: blocks(1)
+        integer :: count
+
+        pointers(1) = data
+        if (present(block)) blocks(1) = block
+        count = merge(1, 0, present(block))
+        status = submit(writer, dataset, pointers(:count), blocks(:count), stream)
+    end function
+
+    integer function submit(writer, dataset, data, blocks, stream) result(status)
+        procedure(c_write_blocks) :: writer
+        type(gpuwrite_dataset), intent(in) :: dataset
+        type(c_ptr), intent(in) :: data(:)
+        type(gpuwrite_block), intent(in) :: blocks(:)
+        type(c_ptr), intent(in), optional :: stream
+        type(c_block), allocatable :: converted(:)
+        character(REASON_LENGTH) :: fault
+        type(c_ptr) :: queue
+
+        queue = c_null_ptr
+        if (present(stream)) queue = stream
+        fault = ""
+        if (size(data) /= size(blocks)) &
+            write (fault, "('there are ', i0, ' pointers for ', i0, ' blocks')") size(data), size(blocks)
+        call to_c_blocks(blocks, converted, fault)
+        if (fault == "") then
+            status = writer(dataset%handle, size(data, kind=c_int64_t), data, converted, queue)
+        else
+            converted = [c_block(ndim=REFUSED)]
+            converted(1)%size = c_sizeof(converted(1))
+            status = writer(dataset%handle, 1_c_int64_t, [c_null_ptr], converted, queue)
+        end if
+        call explain(status, dataset%handle, dataset%comm, dataset%place, fault)
+    end function
+
+    ! ---- Steps and commits -----------------------------------------------------------------------
+
+    integer function gpuwrite_begin_step(file, time) result(status)
+        type(gpuwrite_file), intent(in) :: file
+        real(c_double), intent(in) :: time
+
+        status = c_begin_step(file%handle, time)
+    end function
+
+    integer function gpuwrite_end_step(file) result(status)
+        type(gpuwrite_file), intent(in) :: file
+
+        status = c_end_step(file%handle)
+    end function
+
+    integer function gpuwrite_poll(file, steps, committed_steps, time, stop_requested) result(status)
+        type(gpuwrite_file), intent(in) :: file
+        integer(c_int64_t), intent(out), optional :: steps, committed_steps
+        real(c_double), intent(out), optional :: time
+        logical, intent(out), optional :: stop_requested
+        type(c_state) :: state
+
+        state%size = c_sizeof(state)
+        status = c_poll(file%handle, state)
+        if (present(steps)) steps = state%steps
+        if (present(committed_steps)) committed_steps = state%committed_steps
+        if (present(time)) time = state%time
+        if (present(stop_requested)) stop_requested = state%stop_requested /= 0
+    end function
+
+    integer function gpuwrite_flush(file) result(status)
+        type(gpuwrite_file), intent(in) :: file
+
+        status = c_flush(file%handle)
+    end function
+
+    ! `step` counts from 0, so it is also how many steps are kept.
+    integer function gpuwrite_resume_at_step(file, step) result(status)
+        type(gpuwrite_file), intent(in) :: file
+        integer(c_int64_t), intent(in) :: step
+
+        status = c_resume_at_step(file%handle, step)
+    end function
+
+    integer function gpuwrite_resume_after_time(file, time) result(status)
+        type(gpuwrite_file), intent(in) :: file
+        real(c_double), intent(in) :: time
+
+        status = c_resume_after_time(file%handle, time)
+    end function
+
+    ! ---- Strings ---------------------------------------------------------------------------------
+
+    pure function to_c(text) result(terminated)
+        character(*), intent(in) :: text
+        character(len_trim(text) + 1, c_char) :: terminated
+
+        terminated = trim(text)//c_null_char
+    end function
+
+    function from_c(address) result(text)
+        type(c_ptr), intent(in) :: address
+        character(:), allocatable :: text
+        character(kind=c_char), pointer :: characters(:)
+
+        text = ""
+        if (.not. c_associated(address)) return
+        call c_f_pointer(address, characters, [c_strlen(address)])
+        text = transfer(characters, repeat(" ", size(characters)))
+    end function
+
+end module
