@@ -1,10 +1,16 @@
 # make demo       set up, build, and write examples/demo.h5 on RANKS ranks
+# make install    build, and install under PREFIX; docs/linking.md has the settings
 # make test       set up, build, and run every test that this machine can
+# make test-mpich build against MPICH too, and run the tests that can tell the MPIs apart
+# make test-slurm run the batch scripts under a one-node Slurm
 # make test-gpu   pack the GPU tests for a machine without Rust, and run them if this one has a GPU
 # make lint       formatting, clippy, ruff and mypy
 
 RANKS ?= 4
 MPIRUN ?= mpirun
+PREFIX ?= /usr/local
+LIB ?= lib
+FFLAGS ?= -O2
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 EMULATOR := $(TARGET)/emulator/libcuda.so
 
@@ -12,16 +18,26 @@ EMULATOR := $(TARGET)/emulator/libcuda.so
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 PYTHON := .tools/bin/python
 
+# The other wrappers are named after the C one: mpicc.mpich gives mpifort.mpich, and Cray's cc gives ftn.
+WRAPPER := $(or $(MPICC),$(if $(CRAY_MPICH_DIR),cc,mpicc))
+sibling = $(if $(filter cc,$(WRAPPER)),$2,$(patsubst ./%,%,$(dir $(WRAPPER)))$(subst mpicc,$1,$(notdir $(WRAPPER))))
+MPICXX ?= $(call sibling,mpicxx,CC)
+MPIFORT ?= $(call sibling,mpifort,ftn)
+
 # Open MPI otherwise refuses root, as in a container, and more ranks than cores.
 demo: export OMPI_ALLOW_RUN_AS_ROOT := 1
 demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: build setup setup-test demo test test-gpu lint emulator clean
+.PHONY: build install setup setup-test demo test test-mpich test-slurm test-gpu lint emulator clean
 
 build: setup
-	cargo build --release --locked
+	cargo build --release --locked --workspace
+
+install: build
+	@DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' LIB='$(LIB)' FFLAGS='$(FFLAGS)' \
+	    MPICC='$(WRAPPER)' MPICXX='$(MPICXX)' MPIFORT='$(MPIFORT)' scripts/install.sh $(TARGET)/release
 
 setup:
 	@scripts/setup.sh
@@ -33,9 +49,16 @@ demo: build
 	env $(MPIRUN) -n $(RANKS) $(TARGET)/release/gpuwrite examples/demo.toml
 
 test: setup-test $(EMULATOR)
-	cargo test --release --locked
-	cargo build --release --locked --bins --examples
+	cargo test --release --locked --workspace
+	cargo build --release --locked --workspace --lib --bins --examples
 	$(PYTHON) -m pytest
+
+test-mpich: build
+	@scripts/setup.sh mpich
+	scripts/test_mpich.sh $(TARGET)
+
+test-slurm: build
+	slurm/test/run
 
 test-gpu: setup-test
 	$(PYTHON) scripts/pack_gpu_tests.py $(TARGET)/gpu-tests
@@ -44,9 +67,9 @@ test-gpu: setup-test
 
 # Clippy needs the kernels to exist, but for one architecture only.
 lint: setup-test
-	cargo fmt --check
-	CUDAARCHS=80 cargo clippy --release --locked --all-targets -- -D warnings
-	NVCC= cargo clippy --release --locked --no-default-features -- -D warnings
+	cargo fmt --all --check
+	CUDAARCHS=80 cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	NVCC= cargo clippy --release --locked --package gpuwrite --no-default-features -- -D warnings
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy

@@ -2,7 +2,8 @@
 # Finds what the build needs and installs only what is missing.
 #
 #   scripts/setup.sh         compilers, MPI, libclang, CMake and nvcc
-#   scripts/setup.sh test    also the readers and linters that the tests use
+#   scripts/setup.sh test    also the readers, compilers and linters that the tests use
+#   scripts/setup.sh mpich   also MPICH, beside the usual MPI
 #
 # What the machine has (loaded modules, say) always wins. The rest comes from apt when we are
 # root, and otherwise from PyPI into .tools/. What was found is recorded in .cargo/config.toml,
@@ -104,6 +105,31 @@ find_test_tools() {
     pip_install --requirement tests/requirements.txt
     have h5dump || apt_install hdf5-tools ||
         say "h5dump is missing, so the tests that use it will be skipped: load an HDF5 module"
+    local skipped="is missing, so the tests that use it will be skipped"
+    have pkg-config || apt_install pkg-config || say "pkg-config $skipped"
+    pkg-config --exists hdf5 2>/dev/null || apt_install libhdf5-dev || say "the HDF5 library $skipped"
+    mpifort --version >/dev/null 2>&1 || apt_install gfortran || say "a Fortran compiler $skipped"
+}
+
+# Debian gives mpicc and mpirun to Open MPI where there are both. Beside any other MPI, its MPICH
+# could take those names, so the wheel goes into an environment that is on nobody's path.
+find_mpich() {
+    ! have mpicc.mpich && [ ! -x "$tools/mpich/bin/mpicc" ] || return 0
+    ! { have mpicc.openmpi && apt_install libmpich-dev mpich; } || return 0
+    say "fetching MPICH"
+    tools=$tools/mpich pip_install mpich
+}
+
+# Cargo does not notice a change of MPI, and would keep the old one's bindings.
+forget_other_mpi() {
+    local stamp=${CARGO_TARGET_DIR:-target}/release/mpi-used mpi
+    mpi="${MPI_PKG_CONFIG:-}${CRAY_MPICH_DIR:-}$("${MPICC:-mpicc}" -show 2>/dev/null || true)"
+    if [ -f "$stamp" ] && [ "$(<"$stamp")" != "$mpi" ]; then
+        say "the MPI has changed, so its bindings will be made again"
+        cargo clean --quiet --release --package mpi-sys
+    fi
+    mkdir -p "${stamp%/*}"
+    echo "$mpi" >"$stamp"
 }
 
 find_compilers
@@ -111,7 +137,9 @@ find_mpi
 find_libclang
 find_cmake
 find_nvcc
-[ "${1:-}" != test ] || find_test_tools
+[ -z "${1:-}" ] || find_test_tools
+[ "${1:-}" != mpich ] || find_mpich
+forget_other_mpi
 
 mkdir -p .cargo
 printf '%s\n' '# Written by scripts/setup.sh.' '[env]' "${cargo_env[@]}" >.cargo/config.toml

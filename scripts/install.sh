@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# The work of `make install`, which documents and sets the variables: scripts/install.sh BUILD_FOLDER
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+build=$1
+root=$DESTDIR$PREFIX
+lib=$root/$LIB
+version=$("$build/gpuwrite" --version | awk '{ print $2 }')
+soname=$(objdump -p "$build/libgpuwrite_capi.so" | awk '$1 == "SONAME" { print $2 }')
+[[ $LIB != /* ]] || { echo "install: LIB is a folder under PREFIX, such as lib64, not $LIB" >&2; exit 2; }
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+where() { command -v "$1" || true; }
+
+# fill TEMPLATE FOLDER. Only the MPI wrappers are absolute paths, so the installation can be moved.
+fill() {
+    sed -e "s|@VERSION@|$version|g" -e "s|@SONAME@|$soname|g" -e "s|@LIB@|$LIB|g" \
+        -e "s|@LIB_TO_PREFIX@|$(realpath -ms --relative-to="/$LIB" /)|g" \
+        -e "s|@MPICC@|$(where "$MPICC")|g" -e "s|@MPICXX@|$(where "$MPICXX")|g" \
+        -e "s|@MPIFORT@|$(where "$MPIFORT")|g" "packaging/$1.in" >"$scratch/$1"
+    install -D -m 644 -t "$2" "$scratch/$1"
+}
+
+install -D -m 755 -t "$root/bin" "$build/gpuwrite"
+install -D -m 644 -t "$root/include" include/gpuwrite.h
+install -D -m 755 "$build/libgpuwrite_capi.so" "$lib/libgpuwrite.so.$version"
+ln -sf "libgpuwrite.so.$version" "$lib/$soname"
+ln -sf "$soname" "$lib/libgpuwrite.so"
+fill gpuwrite.pc "$lib/pkgconfig"
+fill gpuwrite-config.cmake "$lib/cmake/gpuwrite"
+fill gpuwrite-config-version.cmake "$lib/cmake/gpuwrite"
+install -D -m 644 -t "$root/share/gpuwrite/fortran" fortran/*
+
+# A wrapper can be there without its compiler, or without mpi_f08.
+compile() { (cd "$scratch" && "$MPIFORT" $FFLAGS -fPIC -c "$1"); }
+printf '%s\n' 'use mpi_f08' 'end' >"$scratch/probe.f90"
+if compile probe.f90 >/dev/null 2>&1; then
+    compile "$PWD/fortran/gpuwrite.f90" ||
+        { echo "install: $MPIFORT cannot compile the Fortran module; MPIFORT= leaves it out" >&2; exit 1; }
+    "${AR:-ar}" rcs "$scratch/libgpuwrite_fortran.a" "$scratch/gpuwrite.o"
+    install -m 644 -t "$lib" "$scratch/libgpuwrite_fortran.a"
+    install -D -m 644 -t "$lib/gpuwrite/fortran" "$scratch"/*.mod
+    fill gpuwrite-fortran.pc "$lib/pkgconfig"
+else
+    echo "install: Fortran module SKIPPED: MPIFORT ($MPIFORT) is not a working compiler with mpi_f08" >&2
+fi
+echo "install: gpuwrite $version is in $root"

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# The work of `make test-mpich`: scripts/test_mpich.sh TARGET_FOLDER
+# Builds against MPICH in TARGET_FOLDER/mpich, and runs the tests whose outcome can depend on the MPI.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+if command -v mpicc.mpich >/dev/null; then
+    export MPICC=mpicc.mpich MPIRUN=mpirun.mpich
+else
+    wheel=$PWD/.tools/mpich
+    export MPICC=$wheel/bin/mpicc MPIRUN=$wheel/bin/mpiexec GPUWRITE_RPATH=$wheel/lib
+fi
+# Those of the usual MPI, which `make` passes on.
+unset MPICXX MPIFORT MAKEFLAGS
+
+# Starting from the usual build spares HDF5 and all else that does not depend on MPI.
+export CARGO_TARGET_DIR=$1/mpich
+if [ ! -d "$CARGO_TARGET_DIR/release" ]; then
+    mkdir -p "$CARGO_TARGET_DIR"
+    cp -a --reflink=auto "$1/release" "$CARGO_TARGET_DIR"
+fi
+make build
+
+"$CARGO_TARGET_DIR/release/gpuwrite" doctor | grep MPICH ||
+    { echo "the build in $CARGO_TARGET_DIR does not use MPICH" >&2; exit 1; }
+.tools/bin/python -m pytest -m "every_mpi and not gpu" -k "not emulated"
