@@ -1,0 +1,55 @@
+// Measures how long each step of the output holds the solver up, on the host and on its stream.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "solver.cuh"
+
+class Stopwatch {
+public:
+    explicit Stopwatch(cudaStream_t stream) : stream(stream) {
+        check(cudaEventCreate(&before));
+        check(cudaEventCreate(&after));
+    }
+
+    Stopwatch(const Stopwatch&) = delete;
+
+    ~Stopwatch() {
+        cudaEventDestroy(before);
+        cudaEventDestroy(after);
+    }
+
+    // gpuwrite needs neither wait. The first keeps the solver's queued work out of the host's time.
+    template <class Work>
+    void time(Work work) {
+        check(cudaEventRecord(before, stream));
+        check(cudaEventSynchronize(before));
+        const double start = MPI_Wtime();
+        work();
+        on_host.push_back(1000 * (MPI_Wtime() - start));
+        float milliseconds;
+        check(cudaEventRecord(after, stream));
+        check(cudaEventSynchronize(after));
+        check(cudaEventElapsedTime(&milliseconds, before, after));
+        on_stream.push_back(milliseconds);
+    }
+
+    // Collective. Each step counts with its slowest rank.
+    void report(bool prints) {
+        for (auto [name, times] : {std::pair{"host", on_host}, std::pair{"stream", on_stream}}) {
+            if (times.empty()) return;
+            MPI_Allreduce(MPI_IN_PLACE, times.data(), times.size(), MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+            const double first = times[0];
+            std::sort(times.begin(), times.end());
+            if (prints)
+                printf("held on the %s: %.3f ms a step (median of %zu; first %.3f, longest %.3f)\n", name,
+                       times[times.size() / 2], times.size(), first, times.back());
+        }
+    }
+
+private:
+    cudaStream_t stream;
+    cudaEvent_t before, after;
+    std::vector<double> on_host, on_stream;
+};
