@@ -1,4 +1,7 @@
-"""Builds the tests and benchmarks, and packs them for a machine that has a GPU but no Rust."""
+"""Builds the tests and benchmarks, and packs them for a machine that has a GPU but no Rust.
+
+The pack is also an installation of gpuwrite, without the Fortran module.
+"""
 
 import json
 import shutil
@@ -10,7 +13,6 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # Cargo's name for each program, and its place in the pack.
 PROGRAMS = {
-    ("bin", "gpuwrite"): "bin/gpuwrite",
     ("example", "slabs"): "bin/examples/slabs",
     ("test", "library"): "bin/library-tests",
     ("bench", "write"): "bin/bench-write",
@@ -25,6 +27,7 @@ def build() -> dict[tuple[str, str], str]:
         "build",
         "--release",
         "--locked",
+        "--workspace",
         "--message-format=json-render-diagnostics",
         *selection,
     ]
@@ -37,13 +40,16 @@ def build() -> dict[tuple[str, str], str]:
 
 def main(pack: Path) -> None:
     built = build()
-    for folder in ("bin", "tests", "benches"):
+    for folder in ("bin", "include", "lib", "share", "tests", "benches", "examples"):
         shutil.rmtree(pack / folder, ignore_errors=True)
+    settings = [f"PREFIX={pack.resolve()}", "DESTDIR=", "LIB=lib", "MPIFORT="]
+    subprocess.run(["make", "install", *settings], cwd=ROOT, check=True)
+    subprocess.run(["strip", pack / "bin/gpuwrite", (pack / "lib/libgpuwrite.so").resolve()], check=True)
     for program, place in PROGRAMS.items():
         (pack / place).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["strip", "-o", pack / place, built[program]], check=True)
-    ignored = shutil.ignore_patterns("__pycache__", "*.rs")
-    for folder in ("tests/command", "benches"):
+    ignored = shutil.ignore_patterns("__pycache__", "*.rs", "*.h5", "library", "emulator")
+    for folder in ("tests", "benches", "examples"):
         shutil.copytree(ROOT / folder, pack / folder, ignore=ignored)
     shutil.copy(ROOT / "pyproject.toml", pack)
     shutil.copy(ROOT / "scripts/run_gpu_tests.sh", pack / "run")

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Runs the packed GPU tests: ./run [library] [command] [memcheck] [racecheck], or all four.
+# Runs the packed GPU tests: ./run [library] [command] [linking] [memcheck] [racecheck], or all five.
 # Needs the MPI that they were built with, compute-sanitizer, and Python with pytest and h5py.
+# The linking tests also need mpicc, mpicxx, nvcc and CMake.
 set -euo pipefail
 [ -z "${GPUWRITE_DATA:-}" ] || GPUWRITE_DATA=$(realpath "$GPUWRITE_DATA")
 cd "$(dirname "$0")"
@@ -12,11 +13,12 @@ sanitize() {
     compute-sanitizer --error-exitcode 1 --tool "$1" bin/library-tests --ignored --test-threads 1 "${@:2}"
 }
 
-[ $# -gt 0 ] || set -- library command memcheck racecheck
+[ $# -gt 0 ] || set -- library command linking memcheck racecheck
 for part; do
     case $part in
         library) bin/library-tests --ignored --test-threads 4 gpu:: ;;
-        command) GPUWRITE_BIN=$PWD/bin "${PYTHON:-python3}" -m pytest -m gpu ;;
+        command) GPUWRITE_BIN=$PWD/bin "${PYTHON:-python3}" -m pytest -m gpu tests/command ;;
+        linking) GPUWRITE_BIN=$PWD/bin GPUWRITE_PREFIX=$PWD "${PYTHON:-python3}" -m pytest -m gpu tests/linking ;;
         memcheck) sanitize memcheck gpu:: ;;
         # Only the encoder has shared memory, and the first set takes every path through it.
         racecheck) sanitize racecheck streams::gpu:: ;;
