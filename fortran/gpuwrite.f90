@@ -192,7 +192,9 @@ contains
         integer :: mine, first
 
         if (status /= GPUWRITE_ERROR_INVALID .or. .not. c_associated(handle)) return
-        if (allocated(refusal)) deallocate (refusal)
+        ! After another error the ranks may be in different calls, and so not all here.
+        write (digits, "(i0)") REFUSED
+        if (index(from_c(c_message()), trim(digits)) == 0) return
         mine = huge(mine)
         if (fault /= "") call MPI_Comm_rank(comm, mine)
         call MPI_Allreduce(mine, first, 1, MPI_INTEGER, MPI_MIN, comm)

@@ -1,8 +1,8 @@
 ! Part of gpuwrite.f90: the structs and functions of gpuwrite.h, as they are there.
 
 integer(c_int), parameter :: SCALAR = -1
-! A number of axes that the library refuses.
-integer, parameter :: REFUSED = -1
+! A number of axes that the library refuses, and that nobody passes by chance.
+integer, parameter :: REFUSED = -20180801
 
 type, bind(c) :: c_options
     integer(c_size_t) :: size = 0

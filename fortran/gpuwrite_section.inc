@@ -1,5 +1,6 @@
 ! Part of gpuwrite.f90: the body of gpuwrite_write for an array `data` of type DTYPE. Fortran tells
 ! no strides, so they are found from the addresses of neighbouring elements. No element is read.
+! The lower bounds should all be 1, but in the copy of a component that gfortran 12 passes they are 0.
 
 type(gpuwrite_dataset), intent(in) :: dataset
 type(gpuwrite_block), intent(in) :: block
@@ -10,26 +11,34 @@ integer :: i(0:GPUWRITE_MAX_DIMS), axis
 addresses = c_null_ptr
 do axis = 0, min(rank(data), GPUWRITE_MAX_DIMS)
     if (size(data, kind=c_int64_t) <= 0) exit
-    i = 1
-    if (axis > 0) i(axis) = int(min(2_c_int64_t, size(data, axis, c_int64_t)))
+    i = 0
+    if (axis > 0) i(axis) = merge(1, 0, size(data, axis, c_int64_t) > 1)
     select rank (data)
     rank (0)
         addresses(axis) = c_loc(data)
     rank (1)
+        i(1:1) = i(1:1) + lbound(data)
         addresses(axis) = c_loc(data(i(1)))
     rank (2)
+        i(1:2) = i(1:2) + lbound(data)
         addresses(axis) = c_loc(data(i(1), i(2)))
     rank (3)
+        i(1:3) = i(1:3) + lbound(data)
         addresses(axis) = c_loc(data(i(1), i(2), i(3)))
     rank (4)
+        i(1:4) = i(1:4) + lbound(data)
         addresses(axis) = c_loc(data(i(1), i(2), i(3), i(4)))
     rank (5)
+        i(1:5) = i(1:5) + lbound(data)
         addresses(axis) = c_loc(data(i(1), i(2), i(3), i(4), i(5)))
     rank (6)
+        i(1:6) = i(1:6) + lbound(data)
         addresses(axis) = c_loc(data(i(1), i(2), i(3), i(4), i(5), i(6)))
     rank (7)
+        i(1:7) = i(1:7) + lbound(data)
         addresses(axis) = c_loc(data(i(1), i(2), i(3), i(4), i(5), i(6), i(7)))
     rank (8)
+        i(1:8) = i(1:8) + lbound(data)
         addresses(axis) = c_loc(data(i(1), i(2), i(3), i(4), i(5), i(6), i(7), i(8)))
     end select
 end do

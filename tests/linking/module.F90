@@ -229,6 +229,7 @@ contains
         BAD_DEFINE(gpuwrite_define(file, "v", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, other, fill_value=1d0))
         BAD_WRITE(gpuwrite_write(set, real(u, real64), slab))
         BAD_WRITE(gpuwrite_write(set, u, gpuwrite_block(offset + 1, shape(u, l))))
+        BAD_WRITE(gpuwrite_flush(file))
         close (10)
         if (guilty) then
             if (gpuwrite_write(undefined, u, slab) /= GPUWRITE_ERROR_INVALID) error stop "it has no handle"

@@ -64,9 +64,11 @@ def test_a_fault_that_only_fortran_can_see_is_explained_on_all_ranks(cpu_site):
         "fill_value",
         # These two are the library's own.
         "float64",
-        "outside",
+        "does not lie inside",
     ]
-    for line, reason in zip(said.splitlines(), reasons, strict=True):
+    *lines, different_calls = said.splitlines()
+    assert different_calls.startswith("1 ")
+    for line, reason in zip(lines, reasons, strict=True):
         assert re.match(r'1 rank 2: dataset "[uv]": out.h5: ', line)
         assert reason in line
     with h5py.File(cpu_site.output) as file:
