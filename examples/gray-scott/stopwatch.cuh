@@ -37,19 +37,22 @@ public:
 
     // Collective. Each step counts with its slowest rank.
     void report(bool prints) {
-        for (auto [name, times] : {std::pair{"host", on_host}, std::pair{"stream", on_stream}}) {
-            if (times.empty()) return;
-            MPI_Allreduce(MPI_IN_PLACE, times.data(), times.size(), MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-            const double first = times[0];
-            std::sort(times.begin(), times.end());
-            if (prints)
-                printf("held on the %s: %.3f ms a step (median of %zu; first %.3f, longest %.3f)\n", name,
-                       times[times.size() / 2], times.size(), first, times.back());
-        }
+        report("host", on_host, prints);
+        report("stream", on_stream, prints);
     }
 
 private:
     cudaStream_t stream;
     cudaEvent_t before, after;
     std::vector<double> on_host, on_stream;
+
+    static void report(const char* where, std::vector<double>& times, bool prints) {
+        if (times.empty()) return;
+        MPI_Allreduce(MPI_IN_PLACE, times.data(), times.size(), MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+        const double first = times[0];
+        std::sort(times.begin(), times.end());
+        if (prints)
+            printf("held on the %s: %.3f ms a step (median of %zu; first %.3f, longest %.3f)\n", where,
+                   times[times.size() / 2], times.size(), first, times.back());
+    }
 };

@@ -99,6 +99,7 @@ def test_a_bad_output_path_is_refused(cpu_job, path, words):
 
 
 @pytest.mark.parametrize(("rank", "io"), [(0, "pwrite"), (2, "pwrite"), (0, "mpi-io")])
+@pytest.mark.every_mpi
 def test_a_write_that_fails_on_one_rank_keeps_the_old_file(job, rank, io):
     job.output.write_text("precious")
     job.tables["output"].update(mode="overwrite", io=io)
@@ -150,6 +151,7 @@ def test_an_input_that_one_rank_cannot_see(cpu_job):
     )
 
 
+@pytest.mark.every_mpi
 def test_the_launcher_of_another_mpi_is_noticed(cpu_job):
     cpu_job.add("x", np.ones(10))
     cpu_job.save()

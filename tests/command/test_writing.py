@@ -30,6 +30,7 @@ def stored_chunks(dataset):
 
 @pytest.mark.parametrize("io", ["pwrite", "mpi-io"])
 @pytest.mark.parametrize("ranks", [1, 3, 4])
+@pytest.mark.every_mpi
 def test_every_type_reads_back_in_h5py_and_h5dump(job, ranks, io):
     random = np.random.default_rng(ranks)
     job.tables["output"]["io"] = io

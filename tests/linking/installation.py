@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from launching import ENVIRONMENT, PATIENCE, ROOT, emulated_driver, launcher
+from launching import ENVIRONMENT, PATIENCE, ROOT, doctor, emulated_driver, launcher
 
 HERE = Path(__file__).parent
 MPICC = os.environ.get("MPICC", "mpicc")
@@ -59,6 +59,10 @@ def cuda_libraries():
     return before("LIBRARY_PATH", tool("nvcc").parents[1] / "lib")
 
 
+def cuda_architecture():
+    return "native" if "takes the GPU" in doctor() else "sm_80"
+
+
 def make_install(*settings):
     """Installs what is already built."""
     result = attempt("make", "--old-file=build", "install", *settings, cwd=ROOT, MAKEFLAGS="")
@@ -94,8 +98,8 @@ class Installation:
         if source.suffix == ".c":
             compiler, libraries = [MPICC, *C_FLAGS, self.include], ["-ldl", "-pthread"]
         elif source.suffix == ".cu":
-            compiler, libraries = [tool("nvcc"), "-ccbin", MPICXX, self.include], ["-ldl"]
-            variables = cuda_libraries()
+            compiler = [tool("nvcc"), f"-arch={cuda_architecture()}", "-ccbin", MPICXX, self.include]
+            libraries, variables = ["-ldl"], cuda_libraries()
         else:
             self.require_fortran()
             compiler, libraries = [MPIFORT, *FORTRAN_FLAGS, self.modules], ["-lgpuwrite_fortran"]
@@ -115,8 +119,8 @@ class Installation:
         source = self.copy_example(name, self.folder)
         variables = {}
         if any(source.glob("*.cu")):
-            # The oldest that CUDA 13 has. The driver compiles its PTX for any later GPU.
-            variables = {"CUDACXX": tool("nvcc"), "CUDAARCHS": "75", **cuda_libraries()}
+            architecture = cuda_architecture().removeprefix("sm_")
+            variables = {"CUDACXX": tool("nvcc"), "CUDAARCHS": architecture, **cuda_libraries()}
         if any(source.glob("*.f90")):
             self.require_fortran()
         result = self.configure(source, **variables)

@@ -116,6 +116,7 @@ void busy_stream() {
         const double start = MPI_Wtime();
         OK(gpuwrite_write_async(u, array_dev, &slab, stream));
         REQUIRE(step == 0 || (MPI_Wtime() - start < 5 && cudaStreamQuery(stream) == cudaErrorNotReady));
+        cudaGetLastError();  // which that answer may have set
         queue_step(array_dev, -1);
         *(volatile int*)released = 1;
         OK(gpuwrite_end_step(file));
