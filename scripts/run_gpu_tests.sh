@@ -17,8 +17,8 @@ sanitize() {
 for part; do
     case $part in
         library) bin/library-tests --ignored --test-threads 4 gpu:: ;;
-        command) GPUWRITE_BIN=$PWD/bin "${PYTHON:-python3}" -m pytest -m gpu tests/command ;;
-        linking) GPUWRITE_BIN=$PWD/bin GPUWRITE_PREFIX=$PWD "${PYTHON:-python3}" -m pytest -m gpu tests/linking ;;
+        command | linking)
+            GPUWRITE_BIN=$PWD/bin GPUWRITE_PREFIX=$PWD "${PYTHON:-python3}" -m pytest -m gpu "tests/$part" ;;
         memcheck) sanitize memcheck gpu:: ;;
         # Only the encoder has shared memory, and the first set takes every path through it.
         racecheck) sanitize racecheck streams::gpu:: ;;

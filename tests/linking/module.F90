@@ -147,7 +147,8 @@ contains
 
         deep = reshape([(int(i, int8), i=1, size(deep))], shape(deep))
         front = gpuwrite_block(shape=shape(deep(:, :, :, :, :, :, :, ::2), l))
-        call ok(gpuwrite_define(file, "deep", GPUWRITE_FIXED, GPUWRITE_INT8, [integer(l) :: 2, 1, 2, 1, 2, 1, 2, 2], set))
+        call ok(gpuwrite_define(file, "deep", GPUWRITE_FIXED, GPUWRITE_INT8, &
+                                [integer(l) :: 2, 1, 2, 1, 2, 1, 2, 2], set))
         call ok(gpuwrite_write(set, deep(:, :, :, :, :, :, :, ::2), front))
         call ok(gpuwrite_define(file, "scalar", GPUWRITE_FIXED, GPUWRITE_FLOAT64, [integer(l) ::], set))
         call ok(gpuwrite_write(set, 2.5_real64, gpuwrite_block(shape=[integer(l) ::])))
@@ -166,7 +167,8 @@ contains
             call step(i)
         end do
         call ok(gpuwrite_flush(file))
-        call ok(gpuwrite_poll(file, steps=count, committed_steps=committed, time=time, stop_requested=stopping))
+        call ok(gpuwrite_poll(file, steps=count, committed_steps=committed, time=time, &
+                              stop_requested=stopping))
         if (count /= 4 .or. committed /= 4 .or. nint(time) /= 4 .or. stopping) error stop "the state is wrong"
         call ok(gpuwrite_resume_after_time(file, 3.5_real64))
         call ok(gpuwrite_poll(file, steps=count))
@@ -200,7 +202,7 @@ contains
     subroutine misuse()
         real(real32), target :: u(4, 2)
         type(gpuwrite_dataset) :: other, undefined
-        type(gpuwrite_block) :: slab
+        type(gpuwrite_block) :: slab, haloed
         integer(l) :: offset(2), whole(2)
         logical :: guilty
 
@@ -217,14 +219,16 @@ contains
 
 #define EITHER(bad, good) if (guilty) then; call note(bad); else; call note(good); end if
 #define BAD_WRITE(bad) EITHER(bad, gpuwrite_write(set, u, slab))
-#define BAD_DEFINE(bad) EITHER(bad, gpuwrite_define(file, "v", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, other))
+#define BAD_DEFINE(bad) \
+        EITHER(bad, gpuwrite_define(file, "v", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, other))
         BAD_WRITE(gpuwrite_write(set, u(:3, :), slab))
         BAD_WRITE(gpuwrite_write(set, u(:, 1), slab))
         BAD_WRITE(gpuwrite_write(set, u, gpuwrite_block([0_l], shape(u, l))))
         BAD_WRITE(gpuwrite_write(set, u, gpuwrite_block(offset, shape(u, l), strides=[1_l, 4_l])))
         BAD_WRITE(gpuwrite_write(set, u, gpuwrite_block(offset, shape(u, l), dtype=GPUWRITE_INT32)))
         BAD_WRITE(gpuwrite_write_blocks(set, [c_loc(u)], [slab, slab]))
-        EITHER(gpuwrite_write_async(set, u, gpuwrite_block(offset, shape(u, l), 1)), gpuwrite_write_async(set, u, slab))
+        haloed = gpuwrite_block(offset, shape(u, l), ghosts=1)
+        EITHER(gpuwrite_write_async(set, u, haloed), gpuwrite_write_async(set, u, slab))
         BAD_DEFINE(gpuwrite_define(file, "v", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, other, chunks=[1_l]))
         BAD_DEFINE(gpuwrite_define(file, "v", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, other, fill_value=1d0))
         BAD_WRITE(gpuwrite_write(set, real(u, real64), slab))
@@ -267,7 +271,8 @@ contains
             error stop "stripe_size is ignored"
         call ok(gpuwrite_open(context, path, GPUWRITE_CREATE, file, io=GPUWRITE_IO_MPI, no_sync=.true.))
         call ok(gpuwrite_define(file, "default", GPUWRITE_FIXED, GPUWRITE_INT8, [9_l], set))
-        call ok(gpuwrite_define(file, "raw", GPUWRITE_FIXED, GPUWRITE_INT8, [9_l], set, codec=GPUWRITE_CODEC_NONE))
+        call ok(gpuwrite_define(file, "raw", GPUWRITE_FIXED, GPUWRITE_INT8, [9_l], set, &
+                                codec=GPUWRITE_CODEC_NONE))
         call gpuwrite_set_log()
         if (raise(15) == 0) call ok(gpuwrite_poll(file, stop_requested=stopping))
         print "(4a, 1x, l1)", "version ", gpuwrite_version(), " on ", gpuwrite_device_name(context), stopping
