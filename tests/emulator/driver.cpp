@@ -4,6 +4,8 @@
 //
 //   EMULATED_GPUS          how many there are (1)
 //   EMULATED_FREE_BYTES    the memory of each (8 GiB)
+//   CUDA_VISIBLE_DEVICES   the numbers of those that this process sees. It counts only along with
+//                          EMULATED_GPUS, because otherwise it is meant for the machine's real GPUs.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,6 +14,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -55,6 +58,20 @@ const std::map<std::string, Kernel> KERNELS = {
 uint64_t setting(const char* name, uint64_t otherwise) {
     const char* value = getenv(name);
     return value ? strtoull(value, nullptr, 10) : otherwise;
+}
+
+// The physical GPU behind each device number. As in CUDA, the list ends at its first bad entry.
+std::vector<int> visible_gpus() {
+    const int installed = setting("EMULATED_GPUS", 1);
+    const char* chosen = getenv("EMULATED_GPUS") ? getenv("CUDA_VISIBLE_DEVICES") : nullptr;
+    std::vector<int> gpus;
+    if (chosen) {
+        std::istringstream list(chosen);
+        for (int gpu; list >> gpu && gpu >= 0 && gpu < installed; list.ignore()) gpus.push_back(gpu);
+    } else {
+        for (int gpu = 0; gpu < installed; gpu++) gpus.push_back(gpu);
+    }
+    return gpus;
 }
 
 // A context is its device's number plus one.
@@ -110,7 +127,7 @@ Result give(T* out, U value) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-Result cuInit(unsigned) { return setting("EMULATED_GPUS", 1) ? SUCCESS : NO_DEVICE; }
+Result cuInit(unsigned) { return visible_gpus().empty() ? NO_DEVICE : SUCCESS; }
 Result cuDriverGetVersion(int* version) { return give(version, 13000); }
 Result cuGetErrorString(Result error, const char** text) {
     return give(text, error == OUT_OF_MEMORY ? "out of memory"
@@ -118,18 +135,18 @@ Result cuGetErrorString(Result error, const char** text) {
                                              : "emulated error");
 }
 
-Result cuDeviceGetCount(int* count) { return give(count, setting("EMULATED_GPUS", 1)); }
+Result cuDeviceGetCount(int* count) { return give(count, visible_gpus().size()); }
 Result cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 Result cuDeviceGetAttribute(int* value, int, int) { return give(value, 0); }
 Result cuDeviceTotalMem_v2(size_t* bytes, int) {
     return give(bytes, setting("EMULATED_FREE_BYTES", uint64_t(8) << 30));
 }
 Result cuDeviceGetName(char* name, int length, int device) {
-    snprintf(name, length, "emulator %d", device);
+    snprintf(name, length, "emulator %d", visible_gpus().at(device));
     return SUCCESS;
 }
 Result cuDeviceGetUuid(char* uuid, int device) {
-    memset(uuid, device, 16);
+    memset(uuid, visible_gpus().at(device), 16);
     return SUCCESS;
 }
 
