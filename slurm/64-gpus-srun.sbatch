@@ -1,0 +1,40 @@
+#!/bin/bash
+# 64 GPUs, started by srun. Slurm shows each rank only its own GPU.
+#
+#   sbatch slurm/64-gpus-srun.sbatch CONFIG [options for gpuwrite]
+
+# ---- Site settings. Flags to sbatch, and the environment, override them. ----
+##SBATCH --account=my-project
+##SBATCH --partition=gpu
+#SBATCH --nodes=16
+#SBATCH --ntasks-per-node=4
+#SBATCH --gpus-per-task=1
+#SBATCH --cpus-per-task=4
+#SBATCH --time=00:30:00
+# module load openmpi
+GPUWRITE=${GPUWRITE:-gpuwrite}
+MPI_TYPE=${MPI_TYPE:-pmix}     # one of `srun --mpi=list`
+STRIPE_COUNT=${STRIPE_COUNT:-} # on Lustre: 16, say
+STRIPE_SIZE=${STRIPE_SIZE:-}   # on Lustre: 4MiB, say
+# ---- End of site settings. ----
+
+# Slurm sends this straight to the ranks, five minutes before the time limit.
+#SBATCH --signal=USR1@300
+#SBATCH --job-name=gpuwrite
+
+set -eu
+: "${1:?give a config after the name of the script}"
+# Stay to report, if a signal comes to this shell too.
+trap : USR1 TERM
+
+# The ranks of a stopped run all exit with 75, so the first must not get the others killed. If one
+# crashes, --wait ends the rest.
+status=0
+srun --mpi="$MPI_TYPE" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 --wait=30 \
+    "$GPUWRITE" --continue ${STRIPE_COUNT:+--stripe-count "$STRIPE_COUNT"} \
+    ${STRIPE_SIZE:+--stripe-size "$STRIPE_SIZE"} "$@" || status=$?
+
+if [ "$status" = 75 ]; then
+    echo "Stopped early. To continue, submit this script again with the same arguments: $*" >&2
+fi
+exit "$status"
