@@ -3,6 +3,10 @@
 #
 #   sbatch slurm/64-gpus-mpirun.sbatch CONFIG [options for gpuwrite]
 
+# Slurm does not know mpirun's ranks, so the signal comes to this shell (B:), which passes it on.
+#SBATCH --signal=B:USR1@300
+#SBATCH --job-name=gpuwrite
+
 # ---- Site settings. Flags to sbatch, and the environment, override them. ----
 ##SBATCH --account=my-project
 ##SBATCH --partition=gpu
@@ -11,16 +15,13 @@
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=4
 #SBATCH --time=00:30:00
+# sbatch reads no directive after the first command.
 # module load openmpi
 GPUWRITE=${GPUWRITE:-gpuwrite}
 MPIRUN=${MPIRUN:-mpirun}       # of the MPI that gpuwrite was built with
 STRIPE_COUNT=${STRIPE_COUNT:-} # on Lustre: 16, say
 STRIPE_SIZE=${STRIPE_SIZE:-}   # on Lustre: 4MiB, say
 # ---- End of site settings. ----
-
-# Slurm does not know mpirun's ranks, so the signal comes to this shell (B:), which passes it on.
-#SBATCH --signal=B:USR1@300
-#SBATCH --job-name=gpuwrite
 
 set -eu
 : "${1:?give a config after the name of the script}"

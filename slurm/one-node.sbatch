@@ -3,6 +3,10 @@
 #
 #   sbatch slurm/one-node.sbatch CONFIG [options for gpuwrite]
 
+# Slurm sends this straight to the ranks, five minutes before the time limit.
+#SBATCH --signal=USR1@300
+#SBATCH --job-name=gpuwrite
+
 # ---- Site settings. Flags to sbatch, and the environment, override them. ----
 ##SBATCH --account=my-project
 ##SBATCH --partition=gpu
@@ -11,16 +15,13 @@
 #SBATCH --gpus-per-node=4
 #SBATCH --cpus-per-task=4
 #SBATCH --time=00:30:00
+# sbatch reads no directive after the first command.
 # module load openmpi
 GPUWRITE=${GPUWRITE:-gpuwrite}
 MPI_TYPE=${MPI_TYPE:-pmix}     # one of `srun --mpi=list`
 STRIPE_COUNT=${STRIPE_COUNT:-} # on Lustre: 4, say
 STRIPE_SIZE=${STRIPE_SIZE:-}   # on Lustre: 4MiB, say
 # ---- End of site settings. ----
-
-# Slurm sends this straight to the ranks, five minutes before the time limit.
-#SBATCH --signal=USR1@300
-#SBATCH --job-name=gpuwrite
 
 set -eu
 : "${1:?give a config after the name of the script}"

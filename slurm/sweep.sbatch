@@ -3,6 +3,10 @@
 #
 #   sbatch slurm/sweep.sbatch CONFIG [options for gpuwrite]
 
+# Slurm sends this straight to the ranks, five minutes before the time limit.
+#SBATCH --signal=USR1@300
+#SBATCH --job-name=gpuwrite-sweep
+
 # ---- Site settings. Flags to sbatch, and the environment, override them. ----
 ##SBATCH --account=my-project
 ##SBATCH --partition=gpu
@@ -11,6 +15,7 @@
 #SBATCH --gpus-per-task=1
 #SBATCH --cpus-per-task=4
 #SBATCH --time=01:00:00
+# sbatch reads no directive after the first command.
 # module load openmpi
 GPUWRITE=${GPUWRITE:-gpuwrite}
 MPI_TYPE=${MPI_TYPE:-pmix}     # one of `srun --mpi=list`
@@ -18,10 +23,6 @@ STRIPE_COUNT=${STRIPE_COUNT:-} # on Lustre: 16, say
 STRIPE_SIZE=${STRIPE_SIZE:-}   # on Lustre: 4MiB, say
 RESULTS=${RESULTS:-sweep}      # a folder on the file system to be measured
 # ---- End of site settings. ----
-
-# Slurm sends this straight to the ranks, five minutes before the time limit.
-#SBATCH --signal=USR1@300
-#SBATCH --job-name=gpuwrite-sweep
 
 set -eu
 : "${1:?give a config after the name of the script}"
