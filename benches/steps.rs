@@ -154,10 +154,8 @@ impl Bench {
             for step in 0..STEPS {
                 let first = slab.array.device_ptr(&self.stream).0 as *const _;
                 // SAFETY: the slab has this shape, and outlives the write.
-                file.write(
-                    dataset,
-                    &[unsafe { Block::from_pointer(first, &[step * 64, 0, 0], &slab.shape) }],
-                )?;
+                let block = unsafe { Block::from_pointer(first, &[step * 64, 0, 0], &slab.shape) };
+                file.write(dataset, &[block])?;
             }
             Ok(file.close().map(drop)?)
         };

@@ -139,6 +139,8 @@ typedef struct {
     int32_t no_sync;
     int64_t stripe_count; /* of a new file on Lustre; 0 is the directory's, -1 all servers */
     int64_t stripe_size;  /* in bytes, a multiple of 64 KiB; 0 is the directory's */
+    /* If not 0, the file does not keep the extremes, mean and spread that `gpuwrite info` shows. */
+    int64_t no_statistics;
 } gpuwrite_file_options;
 
 /* `path` must lead to the same file on all ranks. A new file gets its name at its first commit. */
@@ -222,11 +224,16 @@ typedef struct {
      * With NULL they read as 0. */
     const void *fill_value;
     int64_t codec; /* a gpuwrite_codec */
+    /* At most one of these accepts an error in floats for a smaller file, which any reader still opens.
+     * With both 0, values are exact. The bound holds for every value. NaN, infinities, zeros and the fill
+     * value are kept bit for bit, and no other value becomes the fill value. */
+    int64_t keep_bits; /* of the mantissa, up to 52: the error is at most 2^-(keep_bits + 1) of the value */
+    double abs_error;  /* every value is within this much */
 } gpuwrite_dataset_options;
 
 /* Defines a dataset, which lasts until its file is closed. `name` may have groups in it, as in
  * "fields/T". In a file that is being appended to, this finds the dataset of that name if there is
- * one; its kind, type and shape must be the same, and it keeps its chunks and codec.
+ * one; its kind, type, shape and rounding must be the same, and it keeps its chunks and codec.
  *
  * `blocks` are those that this rank will write, and may be none. Give them: chunks are then chosen
  * to line up with all ranks' blocks, so that little or nothing has to move between ranks. */
@@ -270,6 +277,18 @@ gpuwrite_status gpuwrite_write_blocks(gpuwrite_dataset *dataset, int64_t count, 
 gpuwrite_status gpuwrite_write_blocks_async(gpuwrite_dataset *dataset, int64_t count,
                                             const void *const *data, const gpuwrite_block *blocks,
                                             void *stream);
+
+/* The same two, for blocks of any datasets of the file: data[i] and blocks[i] go to datasets[i]. However
+ * many they are, they share their kernel launches and collectives. A rank lists only what it holds. */
+gpuwrite_status gpuwrite_write_batch(gpuwrite_file *file, int64_t count, gpuwrite_dataset *const *datasets,
+                                     const void *const *data, const gpuwrite_block *blocks, void *stream);
+gpuwrite_status gpuwrite_write_batch_async(gpuwrite_file *file, int64_t count,
+                                           gpuwrite_dataset *const *datasets, const void *const *data,
+                                           const gpuwrite_block *blocks, void *stream);
+
+/* For a wrapper that finds fault with one rank's arguments: takes part in whatever call the other ranks
+ * are making on the file, and makes it fail with GPUWRITE_ERROR_INVALID and this message. */
+gpuwrite_status gpuwrite_refuse(gpuwrite_file *file, const char *message);
 
 /* ---- Steps and commits -----------------------------------------------------------------------
  *

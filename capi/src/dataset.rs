@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Kind, Number, Result};
+use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Error, Kind, Number, Result, Rounding};
 
 use crate::arguments::{self, choice, dimensions, handle_slot, invalid, lengths, null, required};
 use crate::boundary::guarded;
@@ -14,6 +14,13 @@ pub struct CDataset {
     file: *mut CFile,
     dataset: Dataset,
     dtype: DType,
+    name: String,
+}
+
+impl CDataset {
+    fn blame(&self, error: Error) -> Error {
+        invalid(format!("dataset \"{}\": {error}", self.name))
+    }
 }
 
 const KINDS: [(u32, Kind); 3] =
@@ -79,6 +86,12 @@ unsafe fn with_options(
     options: gpuwrite_dataset_options,
 ) -> Result<DatasetSpec> {
     let mut spec = spec.codec(choice(options.codec, "codec", &CODECS)?);
+    spec = spec.rounding(match (options.keep_bits, options.abs_error) {
+        (0, 0.0) => None,
+        (0, error) => Some(Rounding::AbsError(error)),
+        (bits, 0.0) => Some(Rounding::KeepBits(arguments::count(bits, "keep_bits")? as u32)),
+        _ => return Err(invalid("set `keep_bits` or `abs_error`, not both")),
+    });
     if options.chunks.iter().any(|&length| length != 0) {
         spec = spec.chunks(&lengths(&options.chunks[..ndim], "chunks")?);
     }
@@ -116,11 +129,11 @@ pub unsafe extern "C" fn gpuwrite_define(
                 let (offset, shape) = block.offset_and_shape()?;
                 spec = spec.block(&offset, &shape);
             }
-            Ok((slot, dtype, with_options(spec, dtype, ndim, arguments::read(options)?)?))
+            Ok((slot, name.to_owned(), dtype, with_options(spec, dtype, ndim, arguments::read(options)?)?))
         });
-        let (slot, dtype, spec) = accept(&mut owner.file, arguments)?;
+        let (slot, name, dtype, spec) = accept(&mut owner.file, arguments)?;
         let dataset = owner.file.create_dataset(&(*owner.context).settings.dataset(spec))?;
-        *slot = Box::into_raw(Box::new(CDataset { file, dataset, dtype }));
+        *slot = Box::into_raw(Box::new(CDataset { file, dataset, dtype, name }));
         owner.datasets.push(*slot);
         Ok(())
     })
@@ -138,19 +151,61 @@ unsafe fn write(
 ) -> gpuwrite_status {
     // SAFETY: passed on from the caller, and a file outlives its datasets.
     guarded(|| unsafe {
-        let &CDataset { file, dataset, dtype } = dataset.as_ref().ok_or_else(|| null("dataset"))?;
+        let target @ &CDataset { file, dataset, dtype, .. } =
+            dataset.as_ref().ok_or_else(|| null("dataset"))?;
         let file = &mut (*file).file;
-        let blocks = arguments::blocks(blocks, count).and_then(|blocks| {
+        let blocks: Result<Vec<Block<'_>>> = arguments::blocks(blocks, count).and_then(|blocks| {
             let data = arguments::list(data, blocks.len(), "data")?;
             blocks.iter().zip(data).map(|(block, &data)| block.with_data(data, dtype, stream)).collect()
         });
-        let blocks: Vec<Block<'_>> = accept(file, blocks)?;
+        let blocks: Vec<Block<'_>> = accept(file, blocks.map_err(|error| target.blame(error)))?;
         if blocking { file.write(dataset, &blocks) } else { file.write_async(dataset, &blocks) }
     })
 }
 
+/// # Safety
+/// As the header says for `gpuwrite_write_batch`.
+unsafe fn read_batch(
+    count: i64,
+    datasets: *const *const CDataset,
+    data: *const *const c_void,
+    blocks: *const gpuwrite_block,
+    stream: *mut c_void,
+) -> Result<Vec<(Dataset, Block<'static>)>> {
+    // SAFETY: passed on from the caller.
+    unsafe {
+        let blocks = arguments::blocks(blocks, count)?;
+        let datasets = arguments::list(datasets, blocks.len(), "datasets")?;
+        let item = |((block, &data), dataset): ((&gpuwrite_block, _), &*const CDataset)| {
+            let target = dataset.as_ref().ok_or_else(|| invalid("`datasets` has a NULL"))?;
+            Ok((
+                target.dataset,
+                block.with_data(data, target.dtype, stream).map_err(|error| target.blame(error))?,
+            ))
+        };
+        blocks.iter().zip(arguments::list(data, blocks.len(), "data")?).zip(datasets).map(item).collect()
+    }
+}
+
 macro_rules! writes {
-    ($one:ident, $many:ident, $blocking:expr) => {
+    ($one:ident, $many:ident, $batch:ident, $blocking:expr) => {
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $batch(
+            file: *mut CFile,
+            count: i64,
+            datasets: *const *const CDataset,
+            data: *const *const c_void,
+            blocks: *const gpuwrite_block,
+            stream: *mut c_void,
+        ) -> gpuwrite_status {
+            // SAFETY: the header has the caller vouch for every pointer.
+            guarded(|| unsafe {
+                let file = &mut required(file, "file")?.file;
+                let batch = accept(file, read_batch(count, datasets, data, blocks, stream))?;
+                if $blocking { file.write_batch(&batch) } else { file.write_batch_async(&batch) }
+            })
+        }
+
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $one(
             dataset: *const CDataset,
@@ -175,5 +230,5 @@ macro_rules! writes {
         }
     };
 }
-writes!(gpuwrite_write, gpuwrite_write_blocks, true);
-writes!(gpuwrite_write_async, gpuwrite_write_blocks_async, false);
+writes!(gpuwrite_write, gpuwrite_write_blocks, gpuwrite_write_batch, true);
+writes!(gpuwrite_write_async, gpuwrite_write_blocks_async, gpuwrite_write_batch_async, false);

@@ -54,7 +54,7 @@ fn file_options(mode: gpuwrite_mode, given: gpuwrite_file_options) -> Result<Fil
     let mut options = FileOptions::default();
     options.mode = choice(mode, "mode", &MODES)?;
     options.io = choice(given.io, "io", &[(GPUWRITE_IO_PWRITE, Io::Pwrite), (GPUWRITE_IO_MPI, Io::MpiIo)])?;
-    options.sync = given.no_sync == 0;
+    (options.sync, options.statistics) = (given.no_sync == 0, given.no_statistics == 0);
     options.stripe_count =
         (given.stripe_count != 0).then(|| given.stripe_count.try_into().unwrap_or(i32::MAX));
     options.stripe_size = Some(unsigned(given.stripe_size, "stripe_size")?).filter(|&size| size != 0);
@@ -152,6 +152,16 @@ pub unsafe extern "C" fn gpuwrite_set_text(
 ) -> gpuwrite_status {
     // SAFETY: the header has the caller vouch for every pointer.
     unsafe { set(file, object, name, || text(value, "text").map(Attribute::from)) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpuwrite_refuse(file: *mut CFile, message: *const c_char) -> gpuwrite_status {
+    // SAFETY: the header has the caller vouch for both.
+    unsafe {
+        with_file(file, |file| {
+            accept(file, text(message, "message").and_then(|text| Err(arguments::invalid(text))))
+        })
+    }
 }
 
 #[unsafe(no_mangle)]

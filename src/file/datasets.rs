@@ -60,7 +60,7 @@ impl File {
     /// Adds a dataset. Until they are written, its elements have the fill value.
     ///
     /// In a file that is being appended to, this finds the dataset of that name if there is one. Its
-    /// kind, type and shape must be the same, and it keeps its chunks and codec.
+    /// kind, type, shape and rounding must be the same, and it keeps its chunks and codec.
     pub fn create_dataset(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
             file.define(engine, spec).map_err(|error| error.in_dataset(&spec.name))
@@ -124,12 +124,11 @@ impl File {
         &self.state.datasets[dataset.index].definition
     }
 
-    /// Collective. For each name, whether an earlier job has left a dataset there.
-    pub(crate) fn inherits(&mut self, names: &[String]) -> Result<Vec<bool>> {
-        self.context.engine().group.decide(DEFINING, Ok(()), |_| {
-            let catalog = self.state.pipeline.store.on_root()?;
-            Ok(names.iter().map(|name| catalog.inherits(name)).collect())
-        })
+    /// Collective. For each dataset, whether an earlier job has left one of its name. Fails if the
+    /// name of any other is not free.
+    pub(crate) fn inherits(&mut self, wanted: &[Definition]) -> Result<Vec<bool>> {
+        let engine = self.context.engine();
+        engine.group.decide(DEFINING, Ok(()), |_| self.state.pipeline.store.on_root()?.survey(wanted))
     }
 }
 

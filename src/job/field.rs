@@ -9,7 +9,6 @@ use crate::cuda::{DeviceBuffer, Gpu, argument};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Order, Region, automatic_chunks};
-use crate::pool::Lease;
 
 unsafe extern "C" {
     fn gw_generate_on_host(field: *const GwField, out: *mut c_void);
@@ -73,15 +72,14 @@ impl Turbulence {
         field
     }
 
-    /// Makes `region` in C order, and waits for it.
-    pub fn on_gpu(&self, gpu: &Gpu, region: &Region) -> Result<Lease<DeviceBuffer>> {
+    /// Queues the making of `region` in C order, at `offset` in `buffer`, which is aligned for it.
+    pub fn on_gpu(&self, gpu: &Gpu, region: &Region, buffer: &DeviceBuffer, offset: u64) -> Result<()> {
         let field = self.describe(region);
-        let buffer = gpu.take(region.volume() * self.dtype.size() as u64)?;
+        let address = buffer.span(offset, region.volume() as usize * self.dtype.size());
         let runs = region.volume() / field.length[0] * field.length[0].div_ceil(GW_FIELD_RUN.into());
-        let (blocks, address) = (runs.div_ceil(GW_BLOCK_THREADS.into()), buffer.address());
-        // SAFETY: the buffer holds the region, and outlives the kernel.
-        unsafe { gpu.stream.launch("gw_generate", blocks, &mut [argument(&field), argument(&address)]) }?;
-        gpu.stream.synchronize().map(|()| buffer)
+        let blocks = runs.div_ceil(GW_BLOCK_THREADS.into());
+        // SAFETY: the buffer holds the region, and only later work on this stream can reuse it.
+        unsafe { gpu.stream.launch("gw_generate", blocks, &mut [argument(&field), argument(&address)]) }
     }
 
     /// Makes `region` in C order, on the current thread pool. `bytes` is aligned for any number.

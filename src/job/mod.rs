@@ -26,7 +26,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::file::File;
 use crate::group::Group;
-use crate::store::{Mode, check_stripes, check_target};
+use crate::store::{FileOptions, Mode, check_stripes, check_target};
 
 /// What the command's flags change about a config. Start from `default()`.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -58,14 +58,19 @@ impl JobOptions {
         }
         config.output = self.output.clone().unwrap_or(config.output);
         config.file.stripe_count = self.stripe_count.or(config.file.stripe_count);
-        if let Some(text) = &self.stripe_size {
-            config.file.stripe_size = Some(
-                config::parse_size(text)
-                    .map_err(|what| Error::invalid(format!("the stripe size must be {what}")))?,
-            );
-        }
+        config.file.stripe_size = self.stripes()?.stripe_size.or(config.file.stripe_size);
         config.context.catch_signals = self.catch_signals;
-        check_stripes(&config.file).map(|()| config)
+        Ok(config)
+    }
+
+    fn stripes(&self) -> Result<FileOptions> {
+        let size = |text: &String| {
+            let fault = |what| Error::invalid(format!("the stripe size \"{text}\" must be {what}"));
+            config::parse_size(text).map_err(fault)
+        };
+        let stripe_size = self.stripe_size.as_ref().map(size).transpose()?;
+        let options = FileOptions { stripe_count: self.stripe_count, stripe_size, ..FileOptions::default() };
+        check_stripes(&options).map(|()| options)
     }
 }
 
@@ -85,6 +90,7 @@ impl Job {
         const DOING: &str = "reading the config";
         let started = Instant::now();
         let (group, path): (Box<dyn Group>, _) = (Box::new(group), config.as_ref());
+        group.agree(DOING, options.stripes())?;
         let parse = |text: &str| options.apply(Config::parse(text, path.parent().unwrap_or(path))?);
         let config = group
             .if_same(DOING, Ok((path.as_os_str().as_encoded_bytes(), options)), || config::text::read(path))

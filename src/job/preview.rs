@@ -49,10 +49,11 @@ impl Preview {
     pub(super) fn new(config: &Config, arrays: &[Array], ranks: usize) -> Result<Self> {
         let budget = config.context.budget()?;
         let mut datasets = Vec::new();
-        for (array, dataset) in arrays.iter().zip(&config.datasets) {
+        for (index, (array, dataset)) in arrays.iter().zip(&config.datasets).enumerate() {
             let definition = dataset.definition(array, budget)?;
-            let slabs: Vec<Slab> =
-                (0..ranks).map(|rank| Slab::of_rank(definition.grid, array.order, rank, ranks)).collect();
+            let slabs: Vec<Slab> = (0..ranks)
+                .map(|rank| Slab::of_dataset(index, definition.grid, array.order, rank, ranks))
+                .collect();
             let batch_chunks = budget.batch_chunks(&definition.format, ranks) as u64;
             let most_chunks = slabs.iter().map(Slab::chunk_count).max().unwrap_or(0);
             datasets.push(DatasetPreview {

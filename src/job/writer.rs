@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::config::{Config, Origin};
 use super::input::Array;
-use super::load::{Loader, Source};
+use super::load::{Loader, Wanted};
 use crate::context::Context;
-use crate::definition::object_path;
+use crate::definition::Definition;
 use crate::error::{Error, ErrorKind, Result};
 use crate::file::{Dataset, File};
 use crate::layout::{Slab, volume};
@@ -41,7 +41,7 @@ pub(super) struct Writer<'j> {
     file: &'j mut File,
     config: &'j Config,
     arrays: &'j [Array],
-    loader: Loader,
+    loader: Loader<'j>,
     progress: Progress<'j>,
     on_progress: &'j mut dyn FnMut(Progress<'_>),
     outcome: Outcome,
@@ -55,14 +55,15 @@ impl<'j> Writer<'j> {
         arrays: &'j [Array],
         on_progress: &'j mut dyn FnMut(Progress<'_>),
     ) -> Self {
-        let (loader, progress) = (Loader::new(context), Progress { dataset: "", done: 0, total: 0 });
+        let (loader, progress) =
+            (Loader::new(context, &config.datasets, arrays), Progress { dataset: "", done: 0, total: 0 });
         Self { context, file, config, arrays, loader, progress, on_progress, outcome: Outcome::default() }
     }
 
     pub fn run(mut self, continues: bool) -> Result<Outcome> {
         let config = self.config;
         // What does not suit the file is found before any step is dropped.
-        let mut handles = self.find_inherited(continues)?;
+        let handles = self.find_inherited(continues)?;
         config.resume.map_or(Ok(()), |resume| self.file.resume(resume))?;
         let first = self.file.state().steps;
         let steps = first..if continues { config.steps.max(first) } else { first + config.steps };
@@ -71,32 +72,41 @@ impl<'j> Writer<'j> {
             self.progress.total += volume(&array.shape) * array.dtype.size() as u64 * times;
         }
 
-        // A fixed dataset is defined only when it is written, so that one that exists is whole.
+        // A fixed dataset is defined only when it is about to be written, so that one that exists is
+        // whole. Small ones wait for each other until they make a batch for each rank.
+        let enough = {
+            let engine = self.context.engine();
+            engine.budget.batch() * engine.group.size() as u64
+        };
+        let (mut fixed, mut fixed_bytes, mut stepped) = (Vec::new(), 0, Vec::new());
         for (index, dataset) in config.datasets.iter().enumerate() {
             if handles[index].is_some() && dataset.steps.is_none() {
                 continue;
             }
-            if self.file.state().stop_requested {
+            if fixed.is_empty() && self.file.state().stop_requested {
                 return Ok(self.stop(steps.end));
             }
             let handle = handles[index].map_or_else(|| self.define(index), Ok)?;
-            handles[index] = Some(handle);
             self.describe(index)?;
-            if dataset.steps.is_none() {
-                self.write(index, handle, 0)?;
+            if dataset.steps.is_some() {
+                stepped.push((index, handle));
+                continue;
+            }
+            fixed.push((index, handle));
+            fixed_bytes += self.file.definition(handle).bytes();
+            if fixed_bytes >= enough {
+                self.write(&std::mem::take(&mut fixed), 0)?;
+                fixed_bytes = 0;
             }
         }
+        self.write(&fixed, 0)?;
         for step in steps.clone() {
             let state = self.file.state();
             if state.stop_requested {
                 return Ok(self.stop(steps.end));
             }
             self.file.begin_step(state.time.map_or(0.0, |last| last + 1.0).max(step as f64))?;
-            for (index, handle) in handles.iter().enumerate() {
-                if let (Some(handle), Some(_)) = (handle, config.datasets[index].steps) {
-                    self.write(index, *handle, step)?;
-                }
-            }
+            self.write(&stepped, step)?;
             self.file.end_step()?;
         }
         Ok(self.outcome)
@@ -109,11 +119,16 @@ impl<'j> Writer<'j> {
     /// The datasets that the file has already. A job that goes on with a run keeps the fixed ones.
     fn find_inherited(&mut self, continues: bool) -> Result<Vec<Option<Dataset>>> {
         let datasets = &self.config.datasets;
-        let names: Vec<String> =
-            datasets.iter().map(|dataset| object_path(&dataset.name)).collect::<Result<_>>()?;
-        let inherited = self.file.inherits(&names)?;
-        let mut handles = vec![None; names.len()];
-        for (index, name) in names.into_iter().enumerate().filter(|(index, _)| inherited[*index]) {
+        let budget = self.context.engine().budget;
+        let wanted = datasets.iter().zip(self.arrays).map(|(dataset, array)| {
+            dataset.definition(array, budget).map_err(|error| error.in_dataset(&dataset.name))
+        });
+        let wanted: Vec<Definition> = wanted.collect::<Result<_>>()?;
+        let inherited = self.file.inherits(&wanted)?;
+        let mut handles = vec![None; wanted.len()];
+        for (index, Definition { name, .. }) in
+            wanted.into_iter().enumerate().filter(|(index, _)| inherited[*index])
+        {
             let is_fixed = datasets[index].steps.is_none();
             if is_fixed && !continues && self.config.steps == 0 {
                 let message =
@@ -157,49 +172,53 @@ impl<'j> Writer<'j> {
         Outcome { stopped: Some(format!("by a signal, {advice}")), ..self.outcome }
     }
 
-    /// Writes one dataset, or one step of it, a batch from each rank at a time.
-    fn write(&mut self, index: usize, dataset: Dataset, step: u64) -> Result<()> {
-        let (config, array) = (&self.config.datasets[index], &self.arrays[index]);
-        let (slab, batch_chunks) = {
-            let (engine, definition) = (self.context.engine(), self.file.definition(dataset));
-            let (rank, ranks) = (engine.group.rank(), engine.group.size());
-            (
-                Slab::of_rank(definition.grid, array.order, rank, ranks),
-                engine.budget.batch_chunks(&definition.format, ranks),
-            )
+    /// This rank's slabs of some datasets, as boxes of at most a batch.
+    fn boxes(&self, datasets: &[(usize, Dataset)]) -> impl Iterator<Item = (Dataset, Wanted)> + use<> {
+        let engine = self.context.engine();
+        let (rank, ranks) = (engine.group.rank(), engine.group.size());
+        let slab = |&(index, handle): &(usize, Dataset)| {
+            let definition = self.file.definition(handle);
+            let most = engine.budget.batch_chunks(&definition.format, ranks) as u64;
+            let slab = Slab::of_dataset(index, definition.grid, self.arrays[index].order, rank, ranks);
+            slab.boxes(most).map(move |region| (handle, (index, region)))
         };
-        // Inputs are opened again, since there may be more of them than a process can hold open.
-        let source = Source::open(&config.origin, step).and_then(|source| match source.array() == *array {
-            true => Ok(source),
-            false => Err(Error::input("the input changed while the job ran")),
-        });
-        let mut boxes = slab.boxes(batch_chunks as u64);
+        datasets.iter().map(slab).collect::<Vec<_>>().into_iter().flatten()
+    }
+
+    /// Writes some datasets, or one step of them, with a batch from each rank at a time.
+    fn write(&mut self, datasets: &[(usize, Dataset)], step: u64) -> Result<()> {
+        let (mut boxes, room) =
+            (self.boxes(datasets).peekable(), self.context.engine().budget.batch() as usize);
         loop {
-            let started = Instant::now();
-            let region = boxes.next();
-            let block = source
-                .as_ref()
-                .map_err(Error::clone)
-                .and_then(|source| region.map(|region| self.loader.load(source, &region)).transpose());
+            let (started, mut bytes, mut batch) = (Instant::now(), 0, Vec::new());
+            while let Some(next) =
+                boxes.next_if(|next| bytes == 0 || bytes + self.loader.bytes(&next.1) <= room)
+            {
+                bytes += self.loader.bytes(&next.1);
+                batch.push(next);
+            }
+            let (handles, wanted): (Vec<Dataset>, Vec<Wanted>) = batch.into_iter().unzip();
+            let blocks = self.loader.load(&wanted, step);
             self.outcome.loading += started.elapsed();
 
-            let mine = block.as_ref().map(|_| region.map_or(0, |region| region.volume()));
-            let mine = mine.map_err(|error| error.clone().in_dataset(&config.name));
-            let elements: u64 =
-                self.context.engine().group.decide("loading", mine, |ranks| Ok(ranks.iter().sum::<u64>()))?;
-            if elements == 0 {
-                return Ok(());
-            }
-            if config.steps.is_none() && self.context.engine().stop == Stop::Now {
+            let mine = blocks
+                .as_ref()
+                .map(|_| (bytes as u64, wanted.last().map(|last| last.0)))
+                .map_err(Error::clone);
+            let (bytes, last): (u64, Option<usize>) =
+                self.context.engine().group.decide("loading", mine, |ranks| {
+                    Ok((ranks.iter().map(|rank| rank.0).sum(), ranks.iter().filter_map(|rank| rank.1).max()))
+                })?;
+            let Some(dataset) = last.map(|index| &self.config.datasets[index]) else { return Ok(()) };
+            if dataset.steps.is_none() && self.context.engine().stop == Stop::Now {
                 return Err(Error::new(
                     ErrorKind::Io,
                     "SIGTERM came before it was whole, so nothing is added",
                 )
-                .in_dataset(&config.name));
+                .in_dataset(&dataset.name));
             }
-            self.file.write(dataset, block?.as_slice())?;
-            self.progress.dataset = &config.name;
-            self.progress.done += elements * array.dtype.size() as u64;
+            self.file.write_batch(&handles.into_iter().zip(blocks?).collect::<Vec<_>>())?;
+            (self.progress.dataset, self.progress.done) = (&dataset.name, self.progress.done + bytes);
             (self.on_progress)(self.progress);
         }
     }

@@ -14,7 +14,13 @@ pub(crate) struct Slab {
 }
 
 impl Slab {
-    pub fn of_rank(grid: Grid, order: Order, rank: usize, ranks: usize) -> Self {
+    /// Of a job's dataset with this `index`. Those with fewer chunks than ranks go to the ranks in turn.
+    pub fn of_dataset(index: usize, grid: Grid, order: Order, rank: usize, ranks: usize) -> Self {
+        let turn = if grid.chunk_count() < ranks as u64 { index % ranks } else { 0 };
+        Self::of_rank(grid, order, (rank + ranks - turn) % ranks, ranks)
+    }
+
+    fn of_rank(grid: Grid, order: Order, rank: usize, ranks: usize) -> Self {
         let share = |n: usize| (u128::from(grid.chunk_count()) * n as u128).div_ceil(ranks as u128);
         Self { grid, order, chunks: share(rank) as u64..share(rank + 1) as u64 }
     }
@@ -24,13 +30,13 @@ impl Slab {
     }
 
     /// The slab as boxes of elements, each of at most `max_chunks` chunks.
-    pub fn boxes(&self, max_chunks: u64) -> impl Iterator<Item = Region> {
-        let (all, mut next) = (Region::whole(self.grid.counts), self.chunks.start);
+    pub fn boxes(&self, max_chunks: u64) -> impl Iterator<Item = Region> + use<> {
+        let Self { grid, order, mut chunks } = self.clone();
         std::iter::from_fn(move || {
-            let left = self.chunks.end - next;
-            let cells = (left > 0).then(|| all.stretch(next, left.min(max_chunks), self.order))?;
-            next += cells.volume();
-            Some(self.grid.elements_in(&cells))
+            let most = (chunks.end - chunks.start).min(max_chunks);
+            let cells = (most > 0).then(|| Region::whole(grid.counts).stretch(chunks.start, most, order))?;
+            chunks.start += cells.volume();
+            Some(grid.elements_in(&cells))
         })
     }
 }

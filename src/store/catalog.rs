@@ -129,8 +129,20 @@ impl Catalog {
     }
 
     /// Whether an earlier job left a dataset of this name that this one has not defined.
-    pub fn inherits(&self, name: &str) -> bool {
+    fn inherits(&self, name: &str) -> bool {
         self.size_before > 0 && self.names.has_dataset(name) && !self.defined.contains(name)
+    }
+
+    /// Which of these are inherited. Fails if the others could not be added.
+    pub fn survey(&self, wanted: &[Definition]) -> Result<Vec<bool>> {
+        let mut names = self.names.clone();
+        let check = |wanted: &Definition| match self.inherits(&wanted.name) {
+            true => Ok(true),
+            false => {
+                names.add_definition(wanted).map(|_| false).map_err(|error| error.in_dataset(&wanted.name))
+            }
+        };
+        wanted.iter().map(check).collect()
     }
 
     /// Adds a dataset, or finds it. Returns what it is, and if it was there, its rows of particles.

@@ -6,7 +6,7 @@ use crate::codec::Rounding;
 use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
 use crate::error::{Error, Result};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Names {
     /// With all else that is not a group.
     datasets: BTreeSet<String>,
