@@ -5,7 +5,7 @@
 //!
 //! The array is repeated to fill each slab. Figures are medians, with the default working memory.
 
-#[allow(dead_code, reason = "the shape is for the other benchmark")]
+#[allow(dead_code, reason = "some of it is for the other benchmarks")]
 mod common;
 
 use std::path::{Path, PathBuf};

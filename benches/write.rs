@@ -3,17 +3,17 @@
 //!     cargo bench --bench write -- FOLDER_OF_NPY_FILES SCRATCH_FOLDER [MIB]
 //!
 //! Each array is repeated to MIB (1024) on the device. Every figure is a median, nothing is synced,
-//! and starting CUDA is left out. What is written is read back by HDF5's own filters and compared.
+//! statistics are off, and starting CUDA is left out. What is written is read back by HDF5's own filters and compared.
 
 mod common;
 
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
-use common::{Array, MIB, Result, median};
+use common::{Array, MIB, Result, context, median};
 use cudarc::driver::{CudaContext, DevicePtr};
-use gpuwrite::{Block, Context, ContextOptions, DType, DatasetSpec, Device, File, Report, SingleProcess};
+use gpuwrite::{Block, Context, ContextOptions, DType, DatasetSpec, File, Report};
 
 const REPEATS: usize = 3;
 
@@ -37,10 +37,12 @@ impl Bench<'_> {
         // SAFETY: the device array outlives `self`, and holds every shape that is asked for.
         let block = unsafe { Block::from_pointer(self.address as *const _, &vec![0; shape.len()], shape) };
         let block = self.strides.map_or(block.clone(), |strides| block.strides(&strides));
+        let mut options = common::unsynced();
+        options.statistics = false;
         let _ = std::fs::remove_file(self.path);
 
         let started = Instant::now();
-        let mut file = File::create(context, self.path, &common::unsynced())?;
+        let mut file = File::create(context, self.path, &options)?;
         let dataset = file.create_dataset(&spec)?;
         file.write(dataset, &[block])?;
         Ok((file.close()?, started.elapsed().as_secs_f64()))
@@ -99,12 +101,6 @@ fn plain_write(path: &Path, bytes: &[u8]) -> Result<f64> {
     Ok(started.elapsed().as_secs_f64())
 }
 
-fn context(memory: u64) -> Result<Context> {
-    let mut options = ContextOptions::default();
-    (options.device, options.memory) = (Device::Cuda, memory);
-    Ok(Context::new(SingleProcess, &options)?)
-}
-
 fn rate(runs: &[(Report, f64)], seconds: fn(&(Report, f64)) -> f64) -> f64 {
     runs[0].0.bytes_in as f64 / median(runs.iter().map(seconds)) / 1e9
 }
@@ -152,28 +148,9 @@ fn main() -> Result<()> {
         return Err("give a folder of .npy files and a scratch folder".into());
     };
     let total = size.first().map_or(Ok(1024), |mib| mib.parse::<usize>())? * MIB;
-    let mut paths: Vec<PathBuf> =
-        std::fs::read_dir(data)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "npy"));
-    paths.sort();
     let scratch = tempfile::tempdir_in(scratch)?;
-
     let (roomy, usual) = (context(8 * total as u64)?, context(ContextOptions::default().memory)?);
     println!("{}; rates are GB/s of uncompressed data", roomy.device());
-    println!("| Array | {} |\n|{}", COLUMNS.join(" | "), " --- |".repeat(COLUMNS.len() + 1));
-    let mut rows = Vec::new();
-    for path in paths {
-        let row = measure(&Array::tiled(&path, total)?, &roomy, &usual, &scratch.path().join("bench.h5"))?;
-        print_row(&path.file_stem().unwrap_or_default().to_string_lossy(), row);
-        rows.push(row);
-    }
-    let mean =
-        |column: usize| (rows.iter().map(|row| row[column].ln()).sum::<f64>() / rows.len() as f64).exp();
-    print_row("geometric mean", std::array::from_fn(mean));
-    Ok(())
-}
-
-fn print_row(name: &str, row: [f64; COLUMNS.len()]) {
-    let cells = row.map(|value| format!("{value:.*}", if value < 50.0 { 2 } else { 0 }));
-    println!("| {name} | {} |", cells.join(" | "));
+    let path = scratch.path().join("bench.h5");
+    common::table(data, COLUMNS, |input| measure(&Array::tiled(input, total)?, &roomy, &usual, &path))
 }

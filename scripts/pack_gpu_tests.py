@@ -16,6 +16,7 @@ PROGRAMS = {
     ("example", "slabs"): "bin/examples/slabs",
     ("test", "library"): "bin/library-tests",
     ("bench", "write"): "bin/bench-write",
+    ("bench", "numbers"): "bin/bench-numbers",
     ("bench", "steps"): "bin/bench-steps",
 }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the packed GPU tests: ./run [library] [command] [linking] [memcheck] [racecheck], or all five.
+# ./run exhaustive rounds every float32, which takes minutes.
 # Needs the MPI that they were built with, compute-sanitizer, and Python with pytest and h5py.
 # The linking tests also need mpicc, mpicxx, nvcc and CMake.
 set -euo pipefail
@@ -19,6 +20,7 @@ for part; do
         library) bin/library-tests --ignored --test-threads 4 gpu:: ;;
         command | linking)
             GPUWRITE_BIN=$PWD/bin GPUWRITE_PREFIX=$PWD "${PYTHON:-python3}" -m pytest -m gpu "tests/$part" ;;
+        exhaustive) bin/library-tests --ignored every_float32_on_a_device ;;
         memcheck) sanitize memcheck gpu:: ;;
         # Only the encoder has shared memory, and the first set takes every path through it.
         racecheck) sanitize racecheck streams::gpu:: ;;

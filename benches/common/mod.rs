@@ -2,9 +2,9 @@
 
 use std::error::Error;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use gpuwrite::{DType, FileOptions, Mode};
+use gpuwrite::{Context, ContextOptions, DType, Device, FileOptions, Mode, SingleProcess};
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -47,4 +47,35 @@ pub fn unsynced() -> FileOptions {
     let mut options = FileOptions::default();
     (options.mode, options.sync) = (Mode::Overwrite, false);
     options
+}
+
+pub fn context(memory: u64) -> Result<Context> {
+    let mut options = ContextOptions::default();
+    (options.device, options.memory) = (Device::Cuda, memory);
+    Ok(Context::new(SingleProcess, &options)?)
+}
+
+/// Prints a row for each `.npy` file in `folder`, and their geometric mean.
+pub fn table<const N: usize>(
+    folder: &str,
+    columns: [&str; N],
+    mut measure: impl FnMut(&Path) -> Result<[f64; N]>,
+) -> Result<()> {
+    let mut paths: Vec<PathBuf> =
+        std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "npy"));
+    paths.sort();
+    let print = |name: &str, row: [f64; N]| {
+        let cells = row.map(|value| format!("{value:.*}", if value < 50.0 { 2 } else { 0 }));
+        println!("| {name} | {} |", cells.join(" | "));
+    };
+    println!("| Array | {} |\n|{}", columns.join(" | "), " --- |".repeat(N + 1));
+    let mut logarithms = [0.0; N];
+    for path in &paths {
+        let row = measure(path)?;
+        print(&path.file_stem().unwrap_or_default().to_string_lossy(), row);
+        logarithms.iter_mut().zip(row).for_each(|(sum, value)| *sum += value.ln());
+    }
+    print("geometric mean", logarithms.map(|sum| (sum / paths.len() as f64).exp()));
+    Ok(())
 }

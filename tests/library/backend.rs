@@ -11,6 +11,8 @@ use gpuwrite::{Context, ContextOptions, Device, Group};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
     Cpu,
+    /// The CPU, in a test that may be using a real GPU too.
+    CpuBesideGpu,
     Emulated,
     Gpu,
 }
@@ -29,13 +31,17 @@ fn load_emulator() {
 }
 
 impl Backend {
+    fn is_cpu(self) -> bool {
+        matches!(self, Self::Cpu | Self::CpuBesideGpu)
+    }
+
     pub fn context(self, group: impl Group + 'static, memory: u64) -> Context {
-        if self != Self::Gpu {
+        if matches!(self, Self::Cpu | Self::Emulated) {
             load_emulator();
         }
         let mut options = ContextOptions::default();
         options.memory = memory;
-        options.device = if self == Self::Cpu { Device::Cpu } else { Device::Cuda };
+        options.device = if self.is_cpu() { Device::Cpu } else { Device::Cuda };
         let context = Context::new(group, &options).unwrap();
         assert_eq!(
             context.device().contains("emulator"),
@@ -47,7 +53,7 @@ impl Backend {
 
     /// A copy of `bytes` where this back end's users keep their arrays. A context must exist.
     pub fn array(self, bytes: &[u8]) -> Array {
-        if self == Self::Cpu {
+        if self.is_cpu() {
             return Array::Host(bytes.to_vec());
         }
         // SAFETY: the driver has been started, and the copy fits the allocation.

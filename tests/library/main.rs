@@ -20,10 +20,12 @@ macro_rules! on_every_backend {
 }
 
 mod backend;
+mod batches;
 mod closing;
 mod decompositions;
 mod misuse;
 mod ranks;
 mod reading;
+mod rounding;
 mod steps;
 mod streams;
