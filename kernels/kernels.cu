@@ -29,10 +29,16 @@ GW_KERNEL(8) gw_measure_2(const GwBatch batch) { gw::measure_tile<2, gw::AsBytes
 GW_KERNEL(8) gw_measure_4(const GwBatch batch) { gw::measure_tile<4, gw::AsBytes>(batch); }
 GW_KERNEL(5) gw_measure_8(const GwBatch batch) { gw::measure_tile<8, gw::AsBytes>(batch); }
 
-GW_KERNEL(6) gw_measure_numbers_1(const GwBatch batch) { gw::measure_tile<1, gw::Summarised>(batch); }
-GW_KERNEL(6) gw_measure_numbers_2(const GwBatch batch) { gw::measure_tile<2, gw::Summarised>(batch); }
-GW_KERNEL(6) gw_measure_numbers_4(const GwBatch batch) { gw::measure_tile<4, gw::Summarised>(batch); }
-GW_KERNEL(5) gw_measure_numbers_8(const GwBatch batch) { gw::measure_tile<8, gw::Summarised>(batch); }
+using Summed = gw::Summarised<gw::AsBytes>;
+GW_KERNEL(7) gw_measure_summed_1(const GwBatch batch) { gw::measure_tile<1, Summed>(batch); }
+GW_KERNEL(7) gw_measure_summed_2(const GwBatch batch) { gw::measure_tile<2, Summed>(batch); }
+GW_KERNEL(7) gw_measure_summed_4(const GwBatch batch) { gw::measure_tile<4, Summed>(batch); }
+GW_KERNEL(5) gw_measure_summed_8(const GwBatch batch) { gw::measure_tile<8, Summed>(batch); }
+
+using Rounded = gw::Summarised<gw::Rounded>;
+GW_KERNEL(6) gw_measure_rounded_2(const GwBatch batch) { gw::measure_tile<2, Rounded>(batch); }
+GW_KERNEL(6) gw_measure_rounded_4(const GwBatch batch) { gw::measure_tile<4, Rounded>(batch); }
+GW_KERNEL(5) gw_measure_rounded_8(const GwBatch batch) { gw::measure_tile<8, Rounded>(batch); }
 
 GW_KERNEL(1) gw_size(const GwBatch batch) { gw::size_chunks(batch); }
 GW_KERNEL(1) gw_place(const GwBatch batch) { gw::place_chunks(batch); }

@@ -81,6 +81,7 @@ GW_DEVICE void merge_warp(GwSummary& summary) {
 
 struct AsBytes {
     using ForSample = AsBytes;
+    static constexpr bool ROUNDS = false;
 
     template <int W, int N>
     __device__ __forceinline__ void take(const Tile<W>&, Quad<W> (&)[N], u32, u32) {}
@@ -88,20 +89,23 @@ struct AsBytes {
 };
 
 struct Rounded {
+    static constexpr bool ROUNDS = true;
+
     template <int W, int N>
     __device__ __forceinline__ void take(const Tile<W>& tile, Quad<W> (&quads)[N], u32, u32) {
         round_quads(tile, quads);
     }
 };
 
-// Rounds, and sums up what results.
+// Does what `Values` does, and sums up what results.
+template <class Values>
 struct Summarised {
-    using ForSample = Rounded;
+    using ForSample = Values;
     GwSummary summary = {};
 
     template <int W, int N>
     __device__ __forceinline__ void take(const Tile<W>& tile, Quad<W> (&quads)[N], u32 start, u32 spacing) {
-        summary.error = greater(summary.error, round_quads(tile, quads));
+        if constexpr (Values::ROUNDS) summary.error = greater(summary.error, round_quads(tile, quads));
         if (!tile.format->summarised) return;
         with_number<W>(*tile.format, [&](auto type) {
             using T = decltype(type);

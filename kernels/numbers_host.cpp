@@ -1,4 +1,5 @@
 // Rounding and statistics on the CPU.
+#include <fenv.h>
 #include <stddef.h>
 
 #include "summary.h"
@@ -48,6 +49,10 @@ void summarise(const GwFormat& format, const char* numbers, size_t bytes, bool s
 
 // Rounds whole elements in place and sums them up, as far as `format` asks for either.
 extern "C" GwSummary gw_process_on_host(const GwFormat* format, char* numbers, size_t bytes, bool skips_fill) {
+    // The host program may flush subnormals to zero, round another way, or trap on NaN.
+    fenv_t theirs;
+    fegetenv(&theirs);
+    fesetenv(FE_DFL_ENV);
     GwSummary summary = {};
     const uint32_t size = format->number_bytes;
     if (format->rounding != GW_EXACT) {
@@ -58,5 +63,6 @@ extern "C" GwSummary gw_process_on_host(const GwFormat* format, char* numbers, s
         const auto add = size == 1 ? summarise<1> : size == 2 ? summarise<2> : size == 4 ? summarise<4> : summarise<8>;
         add(*format, numbers, bytes, skips_fill, summary);
     }
+    fesetenv(&theirs);
     return summary;
 }

@@ -46,7 +46,7 @@ GW_DEVICE void copy_tile(const GwBatch& batch, bool shuffled) {
     const u32 block = batch.first_block + blockIdx.x;
     const Tile<W> tile(batch, block);
     u8* chunk = array_at<u8>(batch.output_dev) + array_at<const u64>(batch.offsets_dev)[tile.chunk];
-    Summarised numbers;
+    Summarised<Rounded> numbers;
     u32 difference = 0;
 #pragma unroll 1
     for (u32 round = 0; round < tile.elements; round += QUADS * SPACING) {

@@ -1,7 +1,10 @@
-// Rounding to a bounded error. The GPU and the CPU both compile this file, and it works on a
-// number's bits alone, so they give the same values whatever their floating-point modes.
+// Rounding to a bounded error. The GPU and the CPU both compile this file, and every operation in it
+// has one right result, so they give the same values.
 #pragma once
+#include <math.h>
 #include <string.h>
+
+#include <type_traits>
 
 #include "abi.h"
 
@@ -42,19 +45,21 @@ struct Floating {
             return same_bits<Value>(bits);
         }
     }
+
+    // `value` has no more digits than the format. If it is too large, the result is not finite.
+    static GW_SHARED_FUNCTION Bits bits(Value value) {
+        if constexpr (BYTES == 2) {
+            const uint32_t fields = same_bits<uint32_t>(value * 0x1p-112f), magnitude = fields << 1 >> 14;
+            return (fields >> 16 & SIGN) | (magnitude < INFINITE ? magnitude : INFINITE);
+        } else {
+            return same_bits<Bits>(value);
+        }
+    }
 };
 
 using Float16 = Floating<2, 10, uint32_t, float>;
 using Float32 = Floating<4, 23, uint32_t, float>;
 using Float64 = Floating<8, 52, uint64_t, double>;
-
-// Clears the last `drop` bits, to the nearest and on a tie to even. A carry goes into the exponent,
-// which is right.
-template <class Bits>
-GW_SHARED_FUNCTION Bits drop_bits(Bits bits, uint32_t drop) {
-    const Bits below = (Bits(1) << drop) - 1;
-    return (bits + (below >> 1) + (bits >> drop & 1)) & ~below;
-}
 
 // The error is at most 2^-(kept + 1) of the value. What would break that bound stays as it is:
 // subnormals, and numbers so large that they would become infinite. So do zeros, NaN and infinity.
@@ -69,29 +74,32 @@ struct KeepBits {
         // Shifting drops the sign, and what is below the smallest normal number wraps round.
         constexpr int UP = 8 * (sizeof(Bits) - F::SIZE) + 1;
         const Bits span = F::INFINITE - (Bits(1) << (drop - 1)) - F::SMALLEST_NORMAL;
-        return Bits((bits << UP) - (F::SMALLEST_NORMAL << UP)) < span << UP ? drop_bits(bits, drop) : bits;
+        // To the nearest, and on a tie to even. A carry goes into the exponent, which is right.
+        const Bits below = (Bits(1) << drop) - 1, rounded = (bits + (below >> 1) + (bits >> drop & 1)) & ~below;
+        return Bits((bits << UP) - (F::SMALLEST_NORMAL << UP)) < span << UP ? rounded : bits;
     }
 };
 
-// To the nearest multiple of 2^power, unless that is infinite. Small numbers become +0.
+// To the nearest multiple of 2^power, ties to even, unless that is infinite. Small numbers become +0.
+// Adding a large power of two rounds away the bits below its last, and taking it off again is exact.
 template <class F>
 struct ToMultiple {
     using Bits = typename F::Bits;
-    int32_t exact_from;  // the exponent field from which every number is such a multiple
+    using Value = typename F::Value;
+    using Wide = std::conditional_t<F::SIZE == 8, Float64, Float32>;
+    Value large;
 
-    GW_SHARED_FUNCTION explicit ToMultiple(int32_t power) : exact_from(power + F::BIAS + F::MANTISSA) {}
+    // A step too coarse for that sum to be finite gives way to a finer one.
+    GW_SHARED_FUNCTION explicit ToMultiple(int32_t power) {
+        const int32_t exponent = power + Wide::MANTISSA + Wide::BIAS, most = 2 * Wide::BIAS - 1;
+        large = same_bits<Value>(Bits(exponent < 1 ? 1 : exponent > most ? most : exponent) << Wide::MANTISSA);
+    }
 
     GW_SHARED_FUNCTION Bits operator()(Bits bits) const {
-        const Bits magnitude = bits & (F::SIGN - 1);
-        const int32_t exponent = int32_t(magnitude >> F::MANTISSA);
-        const int32_t drop = exact_from - (exponent > 1 ? exponent : 1);
-        Bits rounded = 0;
-        if (drop > 0 && drop <= F::MANTISSA) rounded = drop_bits(magnitude, drop);
-        // It lies between half a step and a step.
-        if (drop == F::MANTISSA + 1 && exponent > 0 && magnitude % F::SMALLEST_NORMAL != 0)
-            rounded = Bits(exponent + 1) << F::MANTISSA;
-        if (drop <= 0 || magnitude == 0 || magnitude >= F::INFINITE || rounded >= F::INFINITE) return bits;
-        return rounded == 0 ? 0 : rounded | (bits & F::SIGN);
+        const Value value = F::value(bits), shift = copysign(large, value);
+        const Bits rounded = F::bits((value + shift) - shift);
+        const bool is_finite = F::SIZE > 2 || (rounded & (F::SIGN - 1)) < F::INFINITE;
+        return fabs(value) < large && value != 0 && is_finite ? rounded : bits;
     }
 };
 

@@ -21,6 +21,7 @@ struct Format {
     mantissa: i32,
     smallest_normal: f64,
     largest: f64,
+    coarsest_step: f64,
     value: fn(u64) -> f64,
 }
 
@@ -29,6 +30,7 @@ const HALF: Format = Format {
     mantissa: 10,
     smallest_normal: half::f16::MIN_POSITIVE.to_f64_const(),
     largest: 65504.0,
+    coarsest_step: f64::MAX,
     value: |bits| half::f16::from_bits(bits as u16).to_f64(),
 };
 const SINGLE: Format = Format {
@@ -36,6 +38,7 @@ const SINGLE: Format = Format {
     mantissa: 23,
     smallest_normal: f32::MIN_POSITIVE as f64,
     largest: f32::MAX as f64,
+    coarsest_step: (1u128 << 103) as f64,
     value: |bits| f32::from_bits(bits as u32).into(),
 };
 const DOUBLE: Format = Format {
@@ -43,6 +46,7 @@ const DOUBLE: Format = Format {
     mantissa: 52,
     smallest_normal: f64::MIN_POSITIVE,
     largest: f64::MAX,
+    coarsest_step: f64::from_bits((1023 + 970) << 52),
     value: f64::from_bits,
 };
 
@@ -85,7 +89,7 @@ fn check_value(format: Format, rounding: Rounding, fill: Option<u64>, before: u6
         Rounding::KeepBits(bits) => {
             (power_below(x.abs()) / (1u64 << bits) as f64, x.abs() / (2u64 << bits) as f64)
         }
-        Rounding::AbsError(error) => (2.0 * power_below(error), error),
+        Rounding::AbsError(error) => (f64::min(2.0 * power_below(error), format.coarsest_step), error),
         _ => unreachable!(),
     };
     let error = (y - x).abs();
@@ -95,9 +99,7 @@ fn check_value(format: Format, rounding: Rounding, fill: Option<u64>, before: u6
     let nearest = if (x / step).is_finite() { (x / step).round_ties_even() * step } else { x };
     let is_subnormal = matches!(rounding, Rounding::KeepBits(_)) && x.abs() < format.smallest_normal;
     let is_spared = is_subnormal || nearest.abs() > format.largest || Some(nearest) == fill.map(format.value);
-    // At a tie between one step and two, either is right.
-    let is_free = matches!(rounding, Rounding::AbsError(_)) && x.abs() == 1.5 * step;
-    assert!(is_free || y == if is_spared { x } else { nearest }, "{}", case());
+    assert!(y == if is_spared { x } else { nearest }, "{}", case());
     error
 }
 

@@ -47,7 +47,10 @@ pub(super) fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Ev
     };
     let started = gpu.stream.mark()?;
     for (class, blocks) in &tables.launches {
-        let kind = if class.is_numeric { "_numbers" } else { "" };
+        let kind = [("_rounded", class.is_rounded), ("_summed", class.is_numeric)]
+            .iter()
+            .find(|kind| kind.1)
+            .map_or("", |kind| kind.0);
         launch(&format!("gw_measure{kind}_{}", class.planes), blocks.start, blocks.len() as u64)?;
     }
     launch("gw_size", 0, chunks.div_ceil(WARPS))?;
