@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::trees::gives_shape;
+
 /// A commit that adds steps goes through these in order, and one that drops steps backwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::store) enum Stage {
@@ -21,28 +23,6 @@ impl Stage {
     pub fn of(self, block: &[u8]) -> Self {
         if gives_shape(block) { self } else { Self::Index }
     }
-}
-
-/// Whether this is the part of an object header that has the dataspace message.
-fn gives_shape(block: &[u8]) -> bool {
-    const DATASPACE: u8 = 1;
-    let messages = match block {
-        [b'O', b'H', b'D', b'R', 2, flags, ..] => {
-            let (times, limits) = (usize::from(flags >> 5 & 1) * 16, usize::from(flags >> 4 & 1) * 4);
-            6 + times + limits + (1 << (flags & 3))
-        }
-        [b'O', b'C', b'H', b'K', ..] => 4,
-        _ => return false,
-    };
-    // A message has a type, a size, flags and, in every object that we make, a creation order.
-    let mut rest = block.get(messages..block.len().saturating_sub(4)).unwrap_or_default();
-    while let [kind, low, high, _, _, _, body @ ..] = rest {
-        if *kind == DATASPACE {
-            return true;
-        }
-        rest = body.get(usize::from(u16::from_le_bytes([*low, *high]))..).unwrap_or_default();
-    }
-    false
 }
 
 /// No two overlap.
@@ -87,13 +67,20 @@ impl Blocks {
         }
     }
 
-    pub fn contains(&self, address: u64) -> bool {
-        self.0.contains_key(&address)
+    pub fn touch(&self, start: u64, length: usize) -> bool {
+        self.overlapping(start, length).next().is_some()
     }
 
-    /// The address and length of each.
-    pub fn spans(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.0.iter().map(|(&address, block)| (address, block.1.len() as u64))
+    pub fn iter(&self) -> impl Iterator<Item = (u64, Stage, &[u8])> {
+        self.0.iter().map(|(&address, block)| (address, block.0, &block.1[..]))
+    }
+
+    pub fn put_off(&mut self, address: u64, stage: Stage) {
+        self.0.entry(address).and_modify(|block| block.0 = stage);
+    }
+
+    pub fn remove(&mut self, address: u64) {
+        self.0.remove(&address);
     }
 
     /// Each stage's blocks, by rising address.

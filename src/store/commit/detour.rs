@@ -1,101 +1,125 @@
-//! Keeps readers off a large block of a chunk index while it is rewritten.
+//! Keeps readers off a tree of blocks while it is rewritten.
 //!
-//! The index of a dataset with steps is an extensible array. Past some thousands of chunks its data
-//! blocks are longer than a page, so a kill could leave one half written, with a wrong checksum and
-//! committed chunks in it. The block's parent, a secondary block, is small enough to be written at
-//! once. So it is pointed at a copy first, and pointed back by the commit's own changes.
+//! A kill can tear a block that is longer than a page, as those of a large chunk index are, or fall
+//! between two parts of an object header that only make sense together. So the blocks that change are
+//! first written elsewhere, with those that lead to them. One small write then points the tree's root
+//! at these copies, the blocks are changed in place, and another points the root back.
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Blocks, Disk, PAGE, Stage, is_intact, number_at, set_checksum};
+use super::{Blocks, Disk, PAGE, Stage, set_checksum, trees};
 use crate::error::Result;
 use crate::store::space::Space;
 
-/// HDF5 makes every chunk index with these: the entries of the smallest data block, the entries of
-/// one separately written page of a large one, and the bytes before its first page.
-const SMALLEST: u64 = 16;
-const PAGE_ENTRIES: u64 = 1024;
-const BEFORE_PAGES: u64 = 22;
-
-#[derive(Clone, Copy)]
-struct Parent {
-    address: u64,
-    length: usize,
-    /// Where in it the data block's address is.
-    slot: usize,
-    /// Of the data block; 0 if it is written as a whole.
-    pages: u64,
+/// A tree's root while the detour lasts, and afterwards. Both lead to the state after the commit.
+pub(super) struct Detour {
+    pub stage: Stage,
+    pub root: u64,
+    pub diverted: Vec<u8>,
+    pub restored: Vec<u8>,
 }
 
 #[derive(Default)]
 pub(in crate::store) struct Detours {
-    /// By the address of a data block.
-    parents: BTreeMap<u64, Parent>,
-    /// Likewise. A reader may follow a detour late, so a copy never holds any other block.
-    copies: HashMap<u64, u64>,
+    /// The length of each.
+    roots: HashMap<u64, u64>,
+    parents: BTreeMap<u64, u64>,
+    /// By a block's address and length. A reader may follow a detour late, so a copy never holds any
+    /// other block.
+    copies: HashMap<(u64, u64), u64>,
+}
+
+/// What a commit changes in one tree.
+#[derive(Default)]
+struct Changed {
+    parts_of_header: Vec<u64>,
+    stage: Stage,
+    may_tear: bool,
 }
 
 impl Detours {
     /// Learns from a block that HDF5 reads or writes.
     pub fn observe(&mut self, address: u64, block: &[u8]) {
-        if !block.starts_with(b"EASB") || block.len() < 22 || block.len() as u64 > PAGE || !is_intact(block) {
-            return;
-        }
-        // Each secondary block has twice the entries of the one before: in turn by having twice the
-        // data blocks, and by having them twice as long.
-        let first_entry = u64::from(number_at(block, 14) as u32);
-        let level = (first_entry / SMALLEST + 1).ilog2();
-        let pages = (SMALLEST << level.div_ceil(2)) / PAGE_ENTRIES;
-        let slots = (1..=1usize << (level / 2)).filter_map(|i| block.len().checked_sub(4 + 8 * i));
-        for slot in slots.filter(|&slot| number_at(block, slot) != u64::MAX) {
-            let parent =
-                Parent { address, length: block.len(), slot, pages: if pages > 1 { pages } else { 0 } };
-            self.parents.insert(number_at(block, slot), parent);
-        }
+        self.roots.extend(trees::root_length(block).map(|length| (address, length)));
+        self.parents.extend(trees::children(block, 0).iter().map(|child| (child.address, address)));
     }
 
-    /// The data block that this write is part of: its address, its length and its parent.
-    fn data_block(&self, address: u64, length: u64) -> Option<(u64, u64, Parent)> {
-        let (&start, &parent) = self.parents.range(..=address).next_back()?;
-        let (is_part, whole) = match (parent.pages, (address - start).checked_sub(BEFORE_PAGES)) {
-            (0, _) => (address == start, length),
-            (pages, into) => {
-                let is_page = into.is_some_and(|into| into % length == 0 && into / length < pages);
-                (is_page, BEFORE_PAGES + pages * length)
-            }
-        };
-        is_part.then_some((start, whole, parent))
+    fn root_of(&self, address: u64) -> Option<u64> {
+        let ancestors = std::iter::successors(Some(address), |block| self.parents.get(block).copied());
+        ancestors.take(self.parents.len() + 1).find(|block| self.roots.contains_key(block))
     }
 
-    /// Copies the data blocks that `blocks` would put at risk, and adds what points back to them.
-    /// Returns the writes that point to the copies.
+    fn changed_trees(&self, blocks: &Blocks) -> BTreeMap<u64, Changed> {
+        let mut changed = BTreeMap::<u64, Changed>::new();
+        for (address, stage, bytes) in blocks.iter() {
+            let (is_header, may_tear) = (trees::is_header(bytes), address % PAGE + bytes.len() as u64 > PAGE);
+            // A page of a data block is written by itself. A wrong guess costs only a needless detour.
+            let block = match is_header {
+                true => Some(address),
+                false => {
+                    self.parents.range(..=address).next_back().map(|found| *found.0).filter(|_| may_tear)
+                }
+            };
+            let Some(root) = block.and_then(|block| self.root_of(block)) else { continue };
+            let tree = changed.entry(root).or_default();
+            tree.parts_of_header.extend(is_header.then_some(address));
+            (tree.stage, tree.may_tear) = (tree.stage.max(stage), tree.may_tear || may_tear);
+        }
+        changed
+    }
+
+    /// Writes the copies for the trees that `blocks` would put at risk, and takes their roots out of
+    /// `blocks`.
     pub(super) fn prepare(
         &mut self,
         disk: Disk<'_>,
         space: &Space,
         blocks: &mut Blocks,
-    ) -> Result<BTreeMap<u64, Vec<u8>>> {
-        let at_risk: Vec<_> = (blocks.spans())
-            .filter(|(address, length)| address % PAGE + length > PAGE)
-            .filter_map(|(address, length)| self.data_block(address, length))
-            .collect();
-        let mut diversions = BTreeMap::<u64, Vec<u8>>::new();
-        let earlier = std::mem::take(&mut self.copies);
-        for (start, length, parent) in at_risk {
-            let stored = disk.read(parent.address, parent.length)?;
-            if self.copies.contains_key(&start) || number_at(&stored, parent.slot) != start {
+    ) -> Result<Vec<Detour>> {
+        let mut detours = Vec::new();
+        for (root, tree) in self.changed_trees(blocks) {
+            if !tree.may_tear && tree.parts_of_header.len() < 2 {
                 continue;
             }
-            let copy = earlier.get(&start).copied().unwrap_or_else(|| space.reserve(length, 1));
-            self.copies.insert(start, copy);
-            disk.write(copy, &disk.read(start, length as usize)?)?;
-            if !blocks.contains(parent.address) {
-                blocks.insert(parent.address, Stage::Index, &stored);
-            }
-            let diverted = diversions.entry(parent.address).or_insert(stored);
-            diverted[parent.slot..][..8].copy_from_slice(&copy.to_le_bytes());
-            set_checksum(diverted);
+            let restored = after(disk, blocks, root, self.roots[&root])?;
+            let mut diverted = restored.clone();
+            self.divert(disk, space, blocks, &mut diverted)?;
+            tree.parts_of_header.iter().for_each(|&part| blocks.put_off(part, tree.stage));
+            blocks.remove(root);
+            detours.push(Detour { stage: tree.stage, root, diverted, restored });
         }
-        Ok(diversions)
+        Ok(detours)
     }
+
+    /// Points `parent` at copies of those children in or below which anything changes. Returns whether
+    /// there are any.
+    fn divert(&mut self, disk: Disk<'_>, space: &Space, blocks: &Blocks, parent: &mut [u8]) -> Result<bool> {
+        let entry_size = trees::place_of_entry_size(parent).map(|place| disk.read(place, 1)).transpose()?;
+        let mut is_diverted = false;
+        for child in trees::children(parent, entry_size.map_or(0, |size| size[0].into())) {
+            let changes = blocks.touch(child.address, child.length as usize);
+            if child.is_leaf && !changes {
+                continue;
+            }
+            let mut bytes = after(disk, blocks, child.address, child.length)?;
+            if self.divert(disk, space, blocks, &mut bytes)? || changes {
+                let copy = self.copies.entry((child.address, child.length));
+                let copy = *copy.or_insert_with(|| space.reserve(child.length, 1));
+                disk.write(copy, &bytes)?;
+                parent[child.slot..][..8].copy_from_slice(&copy.to_le_bytes());
+                is_diverted = true;
+            }
+        }
+        if is_diverted {
+            set_checksum(parent);
+        }
+        Ok(is_diverted)
+    }
+}
+
+/// A block as the commit will leave it.
+fn after(disk: Disk<'_>, blocks: &Blocks, address: u64, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = disk.read(address, length as usize)?;
+    blocks.overlay(address, &mut bytes);
+    Ok(bytes)
 }

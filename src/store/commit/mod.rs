@@ -6,8 +6,10 @@ mod detour;
 mod disk;
 mod journal;
 mod superblock;
+mod trees;
 
 pub(super) use self::blocks::{Blocks, Stage};
+use self::detour::Detour;
 pub(super) use self::detour::Detours;
 pub(super) use self::disk::Disk;
 use self::journal::{Change, Journal};
@@ -38,12 +40,21 @@ impl Transaction {
         self.shrinks |= later.shrinks;
     }
 
-    fn into_journal(self) -> Journal {
-        let mut stages = self.blocks.into_stages().map(|blocks| {
-            // A block is allocated before those that it points to, so they are written before it.
-            blocks.into_iter().rev().map(|(to, bytes)| Change::Write { to, bytes }).collect::<Vec<_>>()
-        });
-        stages[0].splice(0..0, self.moves.into_iter().map(|(from, to)| Change::Copy { from, to }));
+    fn into_journal(self, detours: &[Detour]) -> Journal {
+        let write = |(to, bytes)| Change::Write { to, bytes };
+        let mut stages = <[Vec<Change>; 4]>::default();
+        stages[0].extend(self.moves.into_iter().map(|(from, to)| Change::Copy { from, to }));
+        for (number, (stage, blocks)) in stages.iter_mut().zip(self.blocks.into_stages()).enumerate() {
+            let detours = || detours.iter().filter(|detour| detour.stage as usize == number);
+            // A block is allocated before those that it points to, so they are written before it. The
+            // exception is a heap of texts, which any later attribute may use.
+            let (heaps, others): (Vec<_>, Vec<_>) =
+                blocks.into_iter().rev().partition(|block| block.1.starts_with(b"GCOL"));
+            stage.extend(heaps.into_iter().map(write));
+            stage.extend(detours().map(|detour| write((detour.root, detour.diverted.clone()))));
+            stage.extend(others.into_iter().map(write));
+            stage.extend(detours().map(|detour| write((detour.root, detour.restored.clone()))));
+        }
         if self.shrinks {
             stages.reverse();
         }
@@ -89,7 +100,7 @@ impl Committer {
         top: Superblock,
         changes: Transaction,
     ) -> Result<u64> {
-        changes.into_journal().apply(Disk { sync: false, ..disk })?;
+        changes.into_journal(&[]).apply(Disk { sync: false, ..disk })?;
         let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
         journal::clear(disk, end)?;
         disk.write(0, &top.ending_at(end))?;
@@ -105,8 +116,8 @@ impl Committer {
         mut changes: Transaction,
         detours: &mut Detours,
     ) -> Result<u64> {
-        let diversions = detours.prepare(disk, space, &mut changes.blocks)?;
-        let journal = changes.into_journal();
+        let detours = detours.prepare(disk, space, &mut changes.blocks)?;
+        let journal = changes.into_journal(&detours);
         let record = journal.to_bytes()?;
         let length = record.len() as u64;
         if length > self.journal_area.1 {
@@ -118,7 +129,6 @@ impl Committer {
         disk.barrier()?;
         disk.write(0, &top.ending_at(end))?;
         disk.barrier()?;
-        diversions.iter().try_for_each(|(address, bytes)| disk.write(*address, bytes))?;
         journal.apply(disk)?;
         journal::clear(disk, end).map(|()| end)
     }
