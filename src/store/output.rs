@@ -64,21 +64,20 @@ impl Output {
         let target = check_target(path, if mode == Mode::Create { Mode::Overwrite } else { mode })?;
         let lock = Lock::take(beside(&target, "lock"))?;
         check_target(path, mode)?;
+        File::open(&target).map_or(Ok(()), |old| keep_other_writers_out(&old))?;
         if lock.is_some() {
             let _ = fs::remove_file(beside(&target, "partial"));
         }
         Ok(Self { temporary: None, target, replaces: mode == Mode::Overwrite, lock })
     }
 
-    /// Opens the file that has the name, if there is one that is not empty.
-    pub fn open_existing(&mut self) -> Result<Option<File>> {
+    /// Opens the file that has the name, if there is one.
+    pub fn open_existing(&self) -> Result<Option<File>> {
         let file = match File::options().read(true).write(true).open(&self.target) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(|error| Error::io("open the file", error))?,
         };
-        keep_other_writers_out(&file)?;
-        self.replaces = file.metadata().is_ok_and(|found| found.len() == 0);
-        Ok((!self.replaces).then_some(file))
+        keep_other_writers_out(&file).map(|()| Some(file))
     }
 
     pub fn create(&mut self, options: &FileOptions) -> Result<File> {

@@ -27,6 +27,9 @@ impl Superblock {
                 ErrorKind::Busy,
                 "another program has the file open for writing; close it there, or if that program died, run h5clear -s",
             )),
+            None if disk.length()? == 0 => {
+                Err(Error::input("the file is empty; restore it, or remove it to start a new one"))
+            }
             None => Err(Error::input(
                 "this file was not written by gpuwrite, or its start is damaged; choose another path",
             )),
