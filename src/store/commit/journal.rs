@@ -1,23 +1,39 @@
 //! A commit's changes in place, kept in the file until they have all been made.
 //!
 //! The last bytes of the address space point to the journal. So it counts from the moment that the
-//! superblock gives the new end, and no longer once another program has added to the file.
+//! superblock gives the new end, and no longer once another program has added to the file, or has
+//! changed one of the same object headers.
+
+use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, checksum, is_intact, number_at, set_checksum};
+use super::{Disk, checksum, is_intact, number_at, set_checksum, trees};
 use crate::error::{Error, Result};
 use crate::store::Extent;
 
 /// This, the journal's address and length, its checksum, and the checksum of all that.
 const MARK: &[u8; 8] = b"GPUWJNL1";
 pub(super) const POINTER_BYTES: u64 = 32;
+/// In its place between commits.
+const CLEARED: &[u8; POINTER_BYTES as usize] = b"gpuwrite: no commit is under way";
 
 /// This is a stored format: variants may be added at the end, and nothing else may change.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Change {
-    Write { to: u64, bytes: Vec<u8> },
-    Copy { from: Extent, to: u64 },
+    Write {
+        to: u64,
+        bytes: Vec<u8>,
+    },
+    Copy {
+        from: Extent,
+        to: u64,
+    },
+    /// Changes nothing: the checksum that a part of an object header had before the commit.
+    Found {
+        block: Extent,
+        checksum: [u8; 4],
+    },
 }
 
 /// Stages of changes. Making them twice does no harm.
@@ -29,6 +45,43 @@ impl Journal {
         postcard::to_stdvec(self).map_err(Error::internal)
     }
 
+    /// The blocks that it writes, with their checksums, if they are parts of object headers.
+    fn headers(&self) -> impl Iterator<Item = (Extent, [u8; 4])> {
+        self.0.iter().flatten().filter_map(|change| match change {
+            Change::Write { to, bytes } if trees::is_header(bytes) => {
+                Some((Extent { address: *to, size: bytes.len() as u32 }, *bytes.last_chunk()?))
+            }
+            _ => None,
+        })
+    }
+
+    /// Records what `is_overtaken` needs.
+    pub fn note_headers(&mut self, disk: Disk<'_>) -> Result<()> {
+        let found = |(block, mut checksum): (Extent, [u8; 4])| {
+            disk.read_into(block.address + u64::from(block.size) - 4, &mut checksum)?;
+            Ok(Change::Found { block, checksum })
+        };
+        let found = self.headers().map(found).collect::<Result<Vec<_>>>()?;
+        if let Some(stage) = self.0.last_mut() {
+            stage.extend(found);
+        }
+        Ok(())
+    }
+
+    /// Whether another program has changed a header since, which applying this would undo.
+    fn is_overtaken(&self, disk: Disk<'_>) -> Result<bool> {
+        let ours: HashSet<_> = self.headers().map(|(block, checksum)| (block.address, checksum)).collect();
+        for change in self.0.iter().flatten() {
+            let Change::Found { block, checksum } = change else { continue };
+            let now = disk.read(block.address, block.size as usize)?;
+            let is_known = |sum: &[u8; 4]| sum == checksum || ours.contains(&(block.address, *sum));
+            if is_intact(&now) && !now.last_chunk().is_some_and(is_known) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn apply(&self, disk: Disk<'_>) -> Result<()> {
         for stage in &self.0 {
             for change in stage {
@@ -37,6 +90,7 @@ impl Journal {
                     Change::Copy { from, to } => {
                         disk.write(*to, &disk.read(from.address, from.size as usize)?)?
                     }
+                    Change::Found { .. } => {}
                 }
             }
             disk.barrier()?;
@@ -56,7 +110,12 @@ pub(super) fn store(disk: Disk<'_>, record: &[u8], address: u64, end: u64) -> Re
 }
 
 pub(super) fn clear(disk: Disk<'_>, end: u64) -> Result<()> {
-    disk.write(end - POINTER_BYTES, &[0; POINTER_BYTES as usize])
+    disk.write(end - POINTER_BYTES, CLEARED)
+}
+
+/// Whether the last commit was finished, and no other program has added to the file since.
+pub(super) fn is_cleared(disk: Disk<'_>, end: u64) -> Result<bool> {
+    Ok(disk.read(end.saturating_sub(POINTER_BYTES), CLEARED.len())? == CLEARED)
 }
 
 /// The journal of a commit that was cut short, if there is one.
@@ -71,7 +130,8 @@ pub(super) fn load(disk: Disk<'_>, end: u64) -> Result<Option<Journal>> {
     if record.is_empty() || checksum(&record) != pointer[24..28] {
         return Ok(None);
     }
-    postcard::from_bytes(&record).map(Some).map_err(|_| {
+    let journal: Journal = postcard::from_bytes(&record).map_err(|_| {
         Error::input("the file's journal is from a later gpuwrite; recover it with that version")
-    })
+    })?;
+    Ok((!journal.is_overtaken(disk)?).then_some(journal))
 }

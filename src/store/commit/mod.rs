@@ -117,7 +117,8 @@ impl Committer {
         detours: &mut Detours,
     ) -> Result<u64> {
         let detours = detours.prepare(disk, space, &mut changes.blocks)?;
-        let journal = changes.into_journal(&detours);
+        let mut journal = changes.into_journal(&detours);
+        journal.note_headers(disk)?;
         let record = journal.to_bytes()?;
         let length = record.len() as u64;
         if length > self.journal_area.1 {
@@ -134,8 +135,18 @@ impl Committer {
     }
 }
 
-/// Finishes a file's last commit if that was cut short, and says whether it was.
-pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, bool)> {
+/// How a file's last commit was found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LastCommit {
+    Whole,
+    /// It had been cut short, and is now complete.
+    Finished,
+    /// Another program has changed the file. If the commit was cut short, part of it remains.
+    Unknown,
+}
+
+/// Finishes a file's last commit if that was cut short.
+pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, LastCommit)> {
     let superblock = Superblock::read(disk)?;
     let (end, length) = (superblock.end(), disk.length()?);
     if length < end {
@@ -143,8 +154,11 @@ pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, bool)> {
             "the file is cut short: it has {length} of {end} bytes; restore it, or copy it again"
         )));
     }
-    let Some(journal) = journal::load(disk, end)? else { return Ok((superblock, false)) };
+    let Some(journal) = journal::load(disk, end)? else {
+        let is_whole = journal::is_cleared(disk, end)?;
+        return Ok((superblock, if is_whole { LastCommit::Whole } else { LastCommit::Unknown }));
+    };
     journal.apply(disk)?;
     journal::clear(disk, end)?;
-    disk.barrier().map(|()| (superblock, true))
+    disk.barrier().map(|()| (superblock, LastCommit::Finished))
 }

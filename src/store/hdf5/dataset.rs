@@ -56,6 +56,36 @@ impl Hdf5Dataset {
         Ok(())
     }
 
+    /// Makes it long enough to take in every chunk that is indexed.
+    pub fn grow_to_index(&mut self) -> Result<()> {
+        let (rows, mut length) = (self.chunk_rows(), self.length());
+        self.visit_chunks(|origin, _| length = length.max(origin[0] + rows))?;
+        self.set_length(length)
+    }
+
+    /// Makes it no longer than `length`.
+    pub fn cut(&mut self, length: u64) -> Result<()> {
+        if length >= self.length() {
+            return Ok(());
+        }
+        // HDF5 compresses again the chunks that it cuts through, and writes over one whose size stays
+        // the same. A kill could tear that, so it is given copies.
+        let (kept, mut cut) = (length % self.chunk_rows(), Vec::new());
+        if self.filtered && kept > 0 {
+            self.visit_chunks(|origin, extent| {
+                cut.extend((origin[0] == length - kept).then(|| (origin.to_vec(), extent)));
+            })?;
+        }
+        for (origin, extent) in cut {
+            self.index_chunk(&origin, self.medium.duplicate(extent)?)?;
+        }
+        self.set_length(length)
+    }
+
+    fn chunk_rows(&self) -> u64 {
+        self.dataset.chunk().map_or(1, |chunk| chunk[0] as u64)
+    }
+
     /// Sets a scalar, or the last element of a dataset with one axis.
     pub fn write_last(&self, value: &[u8]) -> Result<()> {
         let (datatype, mut space) = (self.dataset.dtype()?, self.dataset.space()?);

@@ -112,6 +112,19 @@ impl Medium {
         }
     }
 
+    /// Copies a chunk to where nothing points.
+    pub(super) fn duplicate(&self, chunk: Extent) -> Result<Extent> {
+        let (disk, address) = (self.disk(false), self.space.reserve(chunk.size.into(), 1));
+        disk.write(address, &disk.read(chunk.address, chunk.size as usize)?)?;
+        Ok(Extent { address, ..chunk })
+    }
+
+    /// Holds back all that HDF5 still writes, as it does when it closes. No commit will point to that, and
+    /// past the file size limit it would end the caller's process.
+    pub fn give_up(&self) {
+        lock(&self.state).settled = u64::MAX;
+    }
+
     /// Notes that the bytes at `from`, once written, belong at `to`.
     pub(super) fn move_later(&self, from: Extent, to: u64) {
         lock(&self.state).open.moves.push((from, to));

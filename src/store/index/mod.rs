@@ -53,6 +53,12 @@ fn rows_after(ledgers: &[Hdf5Dataset; 2], steps: u64) -> Result<u64> {
         .saturating_add(ledgers[1].read_series(last..last + 1)?[0]))
 }
 
+impl Drop for Index {
+    fn drop(&mut self) {
+        self.medium.give_up();
+    }
+}
+
 impl Index {
     pub fn file(&self) -> Result<&Hdf5File> {
         self.file.as_ref().ok_or_else(|| Error::internal("the file is closed"))
@@ -187,26 +193,25 @@ impl Index {
     /// it cuts, so every chunk that is indexed must be in the file.
     pub fn keep_steps(&mut self, keep: u64) -> Result<()> {
         (self.steps, self.in_step) = (keep, false);
-        let cut = |dataset: &mut Hdf5Dataset, length: u64| dataset.set_length(length.min(dataset.length()));
         self.staged(Stage::Shapes, |index| {
             index.datasets.values_mut().try_for_each(|Member { dataset, growth }| match growth {
                 Growth::None => Ok(()),
-                Growth::Steps => cut(dataset, keep),
+                Growth::Steps => dataset.cut(keep),
                 Growth::Particles { ledgers, rows } => {
                     *rows = rows_after(ledgers, keep)?.min(dataset.length());
-                    cut(dataset, *rows)
+                    dataset.cut(*rows)
                 }
             })
         })?;
         self.staged(Stage::Ledgers, |index| {
             index.datasets.values_mut().try_for_each(|member| match &mut member.growth {
                 Growth::Particles { ledgers, .. } => {
-                    ledgers.iter_mut().try_for_each(|ledger| cut(ledger, keep))
+                    ledgers.iter_mut().try_for_each(|ledger| ledger.cut(keep))
                 }
                 _ => Ok(()),
             })
         })?;
-        self.staged(Stage::Time, |index| index.time.iter_mut().try_for_each(|time| cut(time, keep)))
+        self.staged(Stage::Time, |index| index.time.iter_mut().try_for_each(|time| time.cut(keep)))
     }
 
     /// Closes the file in HDF5, which leaves its last changes to be sealed.

@@ -12,10 +12,11 @@ use serde::Serialize;
 use super::{Growth, Index, Member, rows_after};
 use crate::definition::{LEDGERS, TIME};
 use crate::error::{Error, Result};
-use crate::store::commit::{self, Disk};
+use crate::signals::HeldBack;
+use crate::store::commit::{self, Disk, LastCommit};
 use crate::store::hdf5::{Hdf5File, Medium, Object, Role};
 use crate::store::output::Output;
-use crate::store::{FileOptions, Mode, Names, stripes};
+use crate::store::{Checkpoint, FileOptions, Mode, Names, stripes};
 
 /// What [`recover`] did. It displays and serialises as the `recover` command's result.
 #[derive(Clone, Debug, Serialize)]
@@ -42,8 +43,9 @@ impl fmt::Display for Recovery {
 /// Tidies up after a job that died: finishes a commit that was cut short, and removes what was never
 /// committed. Opening with [`Mode::Append`] does the same. One process calls this.
 pub fn recover(path: impl AsRef<Path>) -> Result<Recovery> {
+    let _limit = HeldBack::file_size_signal();
     let run = || {
-        let mut output = Output::claim(path.as_ref(), Mode::Append)?;
+        let output = Output::claim(path.as_ref(), Mode::Append)?;
         let missing =
             || Error::input("there is no such file; a job that dies before its first commit leaves none");
         let file = output.open_existing()?.ok_or_else(missing)?;
@@ -57,15 +59,13 @@ impl Index {
     pub fn open(path: &Path, options: &FileOptions) -> Result<(Self, Names, Option<u64>)> {
         let mut output = Output::claim(path, options.mode)?;
         let existing = if options.mode == Mode::Append { output.open_existing()? } else { None };
-        let (mut index, names) = match existing {
+        let (index, names) = match existing {
             Some(file) => Self::take_up(output, file, options.sync).map(|found| (found.0, found.1))?,
             None => {
                 let medium = Arc::new(Medium::new(output.create(options)?, None));
                 (Self::new(Hdf5File::create(&medium)?, medium, output, options.sync), Names::default())
             }
         };
-        // Only where a journal was lost can a dataset be ahead of the time coordinate.
-        index.keep_steps(index.steps)?;
         let stripe = stripes::size(index.medium.disk(false).file, options);
         Ok((index, names, stripe))
     }
@@ -76,14 +76,29 @@ impl Index {
     }
 
     fn take_up(output: Output, file: File, sync: bool) -> Result<(Self, Names, Recovery)> {
-        let (superblock, finished_commit) = commit::finish_last(Disk { file: &file, sync })?;
+        let (superblock, last) = commit::finish_last(Disk { file: &file, sync })?;
         let medium = Arc::new(Medium::new(file, Some(superblock)));
         let mut index = Self::new(Hdf5File::open(&medium)?, medium, output, sync);
         index.medium.space.set_end(superblock.end());
         let names = index.find_datasets().map_err(|error| index.medium.check().err().unwrap_or(error))?;
         let bytes_removed = index.medium.disk(sync).cut_to(superblock.end())?;
+        if last == LastCommit::Unknown {
+            index.drop_leftovers()?;
+        }
+        let finished_commit = last == LastCommit::Finished;
         let recovery = Recovery { finished_commit, bytes_removed, steps: index.steps };
         Ok((index, names, recovery))
+    }
+
+    /// Where a journal was lost, a dataset may be ahead of the time coordinate, and its index ahead of
+    /// its shape. Later steps would show those chunks wherever they store none of their own.
+    fn drop_leftovers(&mut self) -> Result<()> {
+        for member in self.datasets.values_mut().filter(|member| matches!(member.growth, Growth::Steps)) {
+            member.dataset.grow_to_index()?;
+        }
+        self.keep_steps(self.steps)?;
+        self.medium.seal(Checkpoint { number: 0, steps: self.steps }, true);
+        self.commit(0).map(drop)
     }
 
     /// Opens all that grows with the steps.
