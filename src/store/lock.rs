@@ -40,6 +40,7 @@ fn is_at(file: &File, path: &Path) -> bool {
 impl Lock {
     /// For rank 0. None where the file system has no locks.
     pub fn take(path: PathBuf) -> Result<Option<Self>> {
+        let was_there = path.exists();
         match Self::try_take(&path) {
             Ok(Some(file)) => Ok(Some(Self { file, path })),
             Ok(None) => Err(Error::new(
@@ -51,7 +52,10 @@ impl Lock {
                     "cannot lock {}: {error}; see that no other job writes the same file",
                     path.display()
                 );
-                let _ = fs::remove_file(&path);
+                // A job on a node that has locks may be holding one that was there.
+                if !was_there {
+                    let _ = fs::remove_file(&path);
+                }
                 Ok(None)
             }
         }
