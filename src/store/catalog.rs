@@ -122,7 +122,7 @@ impl Catalog {
         let opened = Opened {
             path: bytes(index.output.path()),
             lock: index.output.lock_path().map(bytes),
-            steps: index.summary()?,
+            steps: index.medium.blame(index.summary())?,
         };
         let size_before = if index.output.is_seen() { index.medium.space.end() } else { 0 };
         let committed = Mutex::new((Checkpoint { number: 0, steps: index.steps }, size_before));
@@ -154,7 +154,7 @@ impl Catalog {
             let (started, index) = (Instant::now(), &mut *lock(&index));
             let outcome = job(index);
             lock(&progress.seconds).index += started.elapsed().as_secs_f64();
-            index.medium.check().and(outcome)
+            index.medium.blame(outcome)
         });
     }
 
@@ -163,7 +163,7 @@ impl Catalog {
         self.check()?;
         let _limit = HeldBack::file_size_signal();
         let outcome = job(&mut lock(&self.index));
-        self.medium.check().and(outcome)
+        self.medium.blame(outcome)
     }
 
     /// Whether an earlier job left a dataset of this name that this one has not defined.

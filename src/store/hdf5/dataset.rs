@@ -196,7 +196,7 @@ impl Hdf5Dataset {
                 buffer
             ))
         });
-        self.medium.check().and(outcome)?;
+        self.medium.blame(outcome)?;
         address.ok_or_else(|| Error::internal("HDF5 did not pass a chunk to the driver"))
     }
 }

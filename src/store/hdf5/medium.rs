@@ -49,6 +49,11 @@ impl Medium {
         self.outcome.check()
     }
 
+    /// HDF5 gets zeros from a read that fails, so that failure is the cause of whatever it then finds.
+    pub fn blame<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.check().and(outcome)
+    }
+
     pub fn disk(&self, sync: bool) -> Disk<'_> {
         Disk { file: &self.file, sync }
     }
@@ -136,7 +141,7 @@ impl Medium {
         let outcome = work();
         let mut state = lock(&self.state);
         (state.stage, state.settled) = (Stage::Shapes, self.space.end());
-        self.check().and(outcome)
+        self.blame(outcome)
     }
 
     /// Ends a transaction. HDF5 must just have been flushed.

@@ -101,8 +101,7 @@ impl Hdf5File {
     /// Refuses a file that we did not make, since its commits would not be safe.
     pub fn open(medium: &Arc<Medium>) -> Result<Self> {
         let access = access_properties(medium)?;
-        let opened = h5!(H5Fopen(c"output".as_ptr(), H5F_ACC_RDWR, *access));
-        let file = Handle::new(medium.check().and(opened)?);
+        let file = Handle::new(h5!(H5Fopen(c"output".as_ptr(), H5F_ACC_RDWR, *access))?);
         let creation = Handle::new(h5!(H5Fget_create_plist(*file))?);
         let mut strategy = NO_REUSE;
         h5!(H5Pget_file_space_strategy(*creation, &mut strategy, &mut 0, &mut 0))?;

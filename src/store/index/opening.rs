@@ -78,12 +78,12 @@ impl Index {
     fn take_up(output: Output, file: File, sync: bool) -> Result<(Self, Names, Recovery)> {
         let (superblock, last) = commit::finish_last(Disk { file: &file, sync })?;
         let medium = Arc::new(Medium::new(file, Some(superblock)));
-        let mut index = Self::new(Hdf5File::open(&medium)?, medium, output, sync);
+        let mut index = Self::new(medium.blame(Hdf5File::open(&medium))?, medium.clone(), output, sync);
         index.medium.space.set_end(superblock.end());
-        let names = index.find_datasets().map_err(|error| index.medium.check().err().unwrap_or(error))?;
+        let names = medium.blame(index.find_datasets())?;
         let bytes_removed = index.medium.disk(sync).cut_to(superblock.end())?;
         if last == LastCommit::Unknown {
-            index.drop_leftovers()?;
+            medium.blame(index.drop_leftovers())?;
         }
         let finished_commit = last == LastCommit::Finished;
         let recovery = Recovery { finished_commit, bytes_removed, steps: index.steps };
