@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::commit::Disk;
 use super::lock::Lock;
 use super::{Extent, FileOptions, Io, output};
 use crate::codec::Payload;
@@ -18,6 +19,9 @@ use crate::worker::{Outcome, Worker, lock};
 
 /// When checkpoints queue up, one sync serves many, but none waits longer than this for it.
 const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
+
+/// The bytes that are read back at once after a collective write.
+const COMPARED: usize = 4 << 20;
 
 /// What the background thread needs. The lock lasts for as long as anything can still be written.
 struct Shared {
@@ -54,6 +58,20 @@ impl Placed {
 }
 
 impl Shared {
+    /// Writes whatever of `bytes` the file lacks. Open MPI's collective write reports success even
+    /// where it has failed or fallen short, and no MPI says which rank has met what.
+    fn make_sure_of(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let (disk, mut found) = (Disk { file: &self.file, sync: false }, vec![0; bytes.len().min(COMPARED)]);
+        for (piece, address) in bytes.chunks(COMPARED).zip((address..).step_by(COMPARED)) {
+            let found = &mut found[..piece.len()];
+            disk.read_into(address, found)?;
+            if found != piece {
+                disk.write(address, piece)?;
+            }
+        }
+        Ok(())
+    }
+
     fn sync(&self) -> Result<()> {
         let started = Instant::now();
         self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
@@ -142,16 +160,20 @@ impl PayloadWriter {
             return;
         };
         let _limit = HeldBack::file_size_signal();
+        let mut take_part = |address, bytes: &[u8]| {
+            if let Err(error) = file.write_at(address, bytes) {
+                log::warn!("{error}; what is missing is written without it");
+            }
+        };
         self.outcome.record(all.iter().try_for_each(|placed| {
             placed.write(&self.shared, |address, bytes| {
                 calls -= 1;
-                file.write_at(address, bytes)
+                take_part(address, bytes);
+                self.shared.make_sure_of(address, bytes)
             })
         }));
         // A rank that has finished, or failed, still takes part.
-        for _ in 0..calls {
-            self.outcome.record(file.write_at(0, &[]));
-        }
+        (0..calls).for_each(|_| take_part(0, &[]));
     }
 
     /// From now on every checkpoint syncs, so that rank 0 can read what other machines wrote.
