@@ -67,6 +67,10 @@ impl Blocks {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn touch(&self, start: u64, length: usize) -> bool {
         self.overlapping(start, length).next().is_some()
     }

@@ -33,6 +33,10 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.moves.is_empty()
+    }
+
     /// Takes in the one that follows it.
     pub fn absorb(&mut self, later: Self) {
         self.blocks.absorb(later.blocks);

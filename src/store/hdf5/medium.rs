@@ -29,6 +29,8 @@ struct State {
     superblock: Option<Superblock>,
     /// Writes below this are held back.
     settled: u64,
+    /// The file's size as of its last commit.
+    size: u64,
     stage: Stage,
     open: Transaction,
     sealed: VecDeque<(Checkpoint, Transaction)>,
@@ -39,8 +41,8 @@ struct State {
 impl Medium {
     /// `superblock` is that of a file that exists.
     pub fn new(file: File, superblock: Option<Superblock>) -> Self {
-        let state =
-            State { superblock, settled: superblock.map_or(0, |found| found.end()), ..State::default() };
+        let size = superblock.map_or(0, |found| found.end());
+        let state = State { superblock, settled: size, size, ..State::default() };
         Self { file, space: Space::default(), state: Mutex::new(state), outcome: Outcome::default() }
     }
 
@@ -164,10 +166,11 @@ impl Medium {
         let Some((checkpoint, changes)) = merged else { return Ok(None) };
         let top =
             state.superblock.ok_or_else(|| Error::internal("HDF5 made a superblock of another kind"))?;
-        let size = match is_seen {
+        state.size = match is_seen {
+            true if changes.is_empty() => state.size,
             true => state.committer.commit(self.disk(sync), &self.space, top, changes, &mut state.detours)?,
             false => Committer::commit_unseen(self.disk(sync), &self.space, top, changes)?,
         };
-        Ok(Some((checkpoint, size)))
+        Ok(Some((checkpoint, state.size)))
     }
 }
