@@ -1,0 +1,21 @@
+"""Trials of what a file survives: kills, power cuts and failing calls.
+
+script.py    writes the calls of a job, and keeps a model of what its file should hold
+contents.py  that model, and how a file is compared with it
+programs.py  builds and runs the C programs: player.c makes the calls, beneath which shim.c records
+trace.py     rebuilds from a record every state that a kill or a power cut can leave
+repair.py    recovers such states, and appends to them
+
+A feature that writes gets a method in script.File and a call in player.c, and is then used in one of
+the jobs of test_crashes.py.
+
+GPUWRITE_LONG_TRIALS  if set, the trials take many minutes, and leave out nothing
+"""
+
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("trial.programs", "trial.repair")
+
+LONG = bool(os.environ.get("GPUWRITE_LONG_TRIALS"))
