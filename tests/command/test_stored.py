@@ -1,0 +1,61 @@
+"""Files that earlier releases wrote must open in this one. Never replace one: add another."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from trial.contents import FIXED, PARTICLES, STEPS, exactly, flaw, read
+from trial.programs import play
+from trial.script import File, Script
+from trial.trace import has_journal
+
+from launching import ROOT
+
+STORED = ROOT / "tests/data/format-1-mid-commit.hdf5"
+
+
+def format_1_job(path):
+    """The stored file is what a kill left of this job, within the commit of its last step.
+
+    The journal has every kind of change, and a block of the large index is torn behind its detour.
+    """
+    file = File(Script(2), path)
+    file.set("/", "title", "format 1")
+    file.define("mesh", FIXED, "i4", (5,), (2,))
+    file.write("mesh", value=7)
+    file.define("fields/u", STEPS, "f4", (5, 3), (2, 3))
+    file.define("large_index", STEPS, "i2", (4500,), (1,), sparse=(0, 4499))
+    file.define("energy", STEPS, "f8", (), ())
+    file.define("ids", PARTICLES, "i8", (0,), (8,), False)
+    for step in range(3):
+        with file.step(time=step / 4):
+            for name in file.of_kind(STEPS):
+                file.write(name, value=step + 1)
+            file.add_particles("ids", np.arange(3) + 10 * step)
+            file.set("fields/u", "comment", f"up to step {step}")
+        file.flush()
+    return file
+
+
+@pytest.mark.parametrize("recovers_first", [True, False])
+def test_a_format_1_file_with_a_pending_journal_is_recovered_and_continued(cpu_job, recovers_first):
+    path = cpu_job.output
+    stored = format_1_job(path)
+    shutil.copyfile(STORED, path)
+    found = read(path, stored.now.datasets)
+    assert has_journal(path.read_bytes())
+    assert len(found["time"]) == 2
+    assert flaw(found, [contents for _, contents in stored.checkpoints[3:]]) is None
+
+    if recovers_first:
+        said = json.loads(cpu_job.start(["recover", "--json", path], None).stdout)
+        assert (said["finished_commit"], said["steps"]) == (True, 3)
+        exactly(read(path, stored.now.datasets), [stored.now])
+        assert cpu_job.start(["verify", path], 2).returncode == 0
+
+    file = File(Script(3), path, "append", stored.now)
+    file.append(2)
+    play(cpu_job, file.close().script)
+    exactly(read(path, file.now.datasets), [file.now])
+    assert cpu_job.start(["verify", path], None).returncode == 0
