@@ -1,6 +1,5 @@
 """The file after every write of a job, as a kill or a power cut leaves it. See trial/__init__.py."""
 
-import zlib
 from collections import Counter
 
 import h5py
@@ -229,12 +228,12 @@ def attributes_of_other_types_and_sizes(file):
         file.append(flush=True)
 
 
-def texts_on_later_datasets(file):
+def texts_on_later_groups(file):
     file.set("/", "title", "the heap that this starts lies before the headers that use it next")
     for number in range(3):
-        file.define(f"x{number}", FIXED, "i4", (4,), (4,))
+        file.set(f"group{number}", "number", number)
         file.flush()
-        file.set(f"x{number}", "units", "m" * (number + 1))
+        file.set(f"group{number}", "units", "m" * (number + 1))
 
 
 def later_writes_to_fixed_datasets_of_many_chunks(file):
@@ -248,12 +247,11 @@ def later_writes_to_fixed_datasets_of_many_chunks(file):
 
 
 def dropping_particles(file):
-    """The first step's rows are chosen so that HDF5 compresses the cut chunk to the size that it has."""
+    """Noise is stored as it is, so the chunk that is cut keeps its size."""
     file.define("raw", PARTICLES, "f8", (0,), (3000,), False)
-    file.define("x", PARTICLES, "i1", (0,), (9000,))
-    noise = file.random.integers(-128, 128, 9000, "i1")
-    assert len(zlib.compress(np.append(noise[:-1], np.int8(0)))) > len(noise), "it is stored as it is"
-    for rows in (noise[:-1], noise[-1:] | 1):
+    file.define("x", PARTICLES, "i8", (0,), (1100,))
+    noise = file.random.integers(-(2**63), 2**63, 1100)
+    for rows in (noise[:-1], noise[-1:]):
         with file.step():
             file.add_particles("x", rows)
             file.add_particles("raw", 1100)
@@ -288,7 +286,7 @@ def the_first_257_attributes(file):
     [
         long_attributes,
         attributes_of_other_types_and_sizes,
-        texts_on_later_datasets,
+        texts_on_later_groups,
         later_writes_to_fixed_datasets_of_many_chunks,
         dropping_particles,
         the_first_257_attributes,
@@ -342,6 +340,16 @@ def test_a_change_that_may_need_recovery(cpu_job, change):
     """docs/format.md lists these."""
     file = start(cpu_job, 1)
     change(file)
+    assert kill_everywhere(Recording(cpu_job, file.close()), appends=2, read=read_apart)
+
+
+def test_adding_to_a_group_that_h5py_has_made_may_need_recovery(cpu_job):
+    first = start(cpu_job, 1)
+    play(cpu_job, first.close().script)
+    with h5py.File(cpu_job.output, "r+") as file:
+        file.create_group("group")
+    file = start(cpu_job, 1, "append", first.now)
+    links(file, 12)
     assert kill_everywhere(Recording(cpu_job, file.close()), appends=2, read=read_apart)
 
 
