@@ -6,8 +6,10 @@ mod detour;
 mod disk;
 mod journal;
 mod superblock;
+mod trees;
 
 pub(super) use self::blocks::{Blocks, Stage};
+use self::detour::Detour;
 pub(super) use self::detour::Detours;
 pub(super) use self::disk::Disk;
 use self::journal::{Change, Journal};
@@ -31,6 +33,10 @@ pub(super) struct Transaction {
 }
 
 impl Transaction {
+    pub fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.moves.is_empty()
+    }
+
     /// Takes in the one that follows it.
     pub fn absorb(&mut self, later: Self) {
         self.blocks.absorb(later.blocks);
@@ -38,12 +44,21 @@ impl Transaction {
         self.shrinks |= later.shrinks;
     }
 
-    fn into_journal(self) -> Journal {
-        let mut stages = self.blocks.into_stages().map(|blocks| {
-            // A block is allocated before those that it points to, so they are written before it.
-            blocks.into_iter().rev().map(|(to, bytes)| Change::Write { to, bytes }).collect::<Vec<_>>()
-        });
-        stages[0].splice(0..0, self.moves.into_iter().map(|(from, to)| Change::Copy { from, to }));
+    fn into_journal(self, detours: &[Detour]) -> Journal {
+        let write = |(to, bytes)| Change::Write { to, bytes };
+        let mut stages = <[Vec<Change>; 4]>::default();
+        stages[0].extend(self.moves.into_iter().map(|(from, to)| Change::Copy { from, to }));
+        for (number, (stage, blocks)) in stages.iter_mut().zip(self.blocks.into_stages()).enumerate() {
+            let detours = || detours.iter().filter(|detour| detour.stage as usize == number);
+            // A block is allocated before those that it points to, so they are written before it. The
+            // exception is a heap of texts, which any later attribute may use.
+            let (heaps, others): (Vec<_>, Vec<_>) =
+                blocks.into_iter().rev().partition(|block| block.1.starts_with(b"GCOL"));
+            stage.extend(heaps.into_iter().map(write));
+            stage.extend(detours().map(|detour| write((detour.root, detour.diverted.clone()))));
+            stage.extend(others.into_iter().map(write));
+            stage.extend(detours().map(|detour| write((detour.root, detour.restored.clone()))));
+        }
         if self.shrinks {
             stages.reverse();
         }
@@ -89,7 +104,7 @@ impl Committer {
         top: Superblock,
         changes: Transaction,
     ) -> Result<u64> {
-        changes.into_journal().apply(Disk { sync: false, ..disk })?;
+        changes.into_journal(&[]).apply(Disk { sync: false, ..disk })?;
         let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
         journal::clear(disk, end)?;
         disk.write(0, &top.ending_at(end))?;
@@ -105,8 +120,9 @@ impl Committer {
         mut changes: Transaction,
         detours: &mut Detours,
     ) -> Result<u64> {
-        let diversions = detours.prepare(disk, space, &mut changes.blocks)?;
-        let journal = changes.into_journal();
+        let detours = detours.prepare(disk, space, &mut changes.blocks)?;
+        let mut journal = changes.into_journal(&detours);
+        journal.note_headers(disk)?;
         let record = journal.to_bytes()?;
         let length = record.len() as u64;
         if length > self.journal_area.1 {
@@ -118,14 +134,23 @@ impl Committer {
         disk.barrier()?;
         disk.write(0, &top.ending_at(end))?;
         disk.barrier()?;
-        diversions.iter().try_for_each(|(address, bytes)| disk.write(*address, bytes))?;
         journal.apply(disk)?;
         journal::clear(disk, end).map(|()| end)
     }
 }
 
-/// Finishes a file's last commit if that was cut short, and says whether it was.
-pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, bool)> {
+/// How a file's last commit was found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LastCommit {
+    Whole,
+    /// It had been cut short, and is now complete.
+    Finished,
+    /// Another program has changed the file. If the commit was cut short, part of it remains.
+    Unknown,
+}
+
+/// Finishes a file's last commit if that was cut short.
+pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, LastCommit)> {
     let superblock = Superblock::read(disk)?;
     let (end, length) = (superblock.end(), disk.length()?);
     if length < end {
@@ -133,8 +158,11 @@ pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, bool)> {
             "the file is cut short: it has {length} of {end} bytes; restore it, or copy it again"
         )));
     }
-    let Some(journal) = journal::load(disk, end)? else { return Ok((superblock, false)) };
+    let Some(journal) = journal::load(disk, end)? else {
+        let is_whole = journal::is_cleared(disk, end)?;
+        return Ok((superblock, if is_whole { LastCommit::Whole } else { LastCommit::Unknown }));
+    };
     journal.apply(disk)?;
     journal::clear(disk, end)?;
-    disk.barrier().map(|()| (superblock, true))
+    disk.barrier().map(|()| (superblock, LastCommit::Finished))
 }

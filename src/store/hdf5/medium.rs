@@ -29,6 +29,8 @@ struct State {
     superblock: Option<Superblock>,
     /// Writes below this are held back.
     settled: u64,
+    /// The file's size as of its last commit.
+    size: u64,
     stage: Stage,
     open: Transaction,
     sealed: VecDeque<(Checkpoint, Transaction)>,
@@ -39,14 +41,19 @@ struct State {
 impl Medium {
     /// `superblock` is that of a file that exists.
     pub fn new(file: File, superblock: Option<Superblock>) -> Self {
-        let state =
-            State { superblock, settled: superblock.map_or(0, |found| found.end()), ..State::default() };
+        let size = superblock.map_or(0, |found| found.end());
+        let state = State { superblock, settled: size, size, ..State::default() };
         Self { file, space: Space::default(), state: Mutex::new(state), outcome: Outcome::default() }
     }
 
     /// Fails if any read or write has.
     pub fn check(&self) -> Result<()> {
         self.outcome.check()
+    }
+
+    /// HDF5 gets zeros from a read that fails, so that failure is the cause of whatever it then finds.
+    pub fn blame<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.check().and(outcome)
     }
 
     pub fn disk(&self, sync: bool) -> Disk<'_> {
@@ -117,6 +124,19 @@ impl Medium {
         }
     }
 
+    /// Copies a chunk to where nothing points.
+    pub(super) fn duplicate(&self, chunk: Extent) -> Result<Extent> {
+        let (disk, address) = (self.disk(false), self.space.reserve(chunk.size.into(), 1));
+        disk.write(address, &disk.read(chunk.address, chunk.size as usize)?)?;
+        Ok(Extent { address, ..chunk })
+    }
+
+    /// Holds back all that HDF5 still writes, as it does when it closes. No commit will point to that, and
+    /// past the file size limit it would end the caller's process.
+    pub fn give_up(&self) {
+        lock(&self.state).settled = u64::MAX;
+    }
+
     /// Notes that the bytes at `from`, once written, belong at `to`.
     pub(super) fn move_later(&self, from: Extent, to: u64) {
         lock(&self.state).open.moves.push((from, to));
@@ -128,7 +148,7 @@ impl Medium {
         let outcome = work();
         let mut state = lock(&self.state);
         (state.stage, state.settled) = (Stage::Shapes, self.space.end());
-        self.check().and(outcome)
+        self.blame(outcome)
     }
 
     /// Ends a transaction. HDF5 must just have been flushed.
@@ -151,10 +171,11 @@ impl Medium {
         let Some((checkpoint, changes)) = merged else { return Ok(None) };
         let top =
             state.superblock.ok_or_else(|| Error::internal("HDF5 made a superblock of another kind"))?;
-        let size = match is_seen {
+        state.size = match is_seen {
+            true if changes.is_empty() => state.size,
             true => state.committer.commit(self.disk(sync), &self.space, top, changes, &mut state.detours)?,
             false => Committer::commit_unseen(self.disk(sync), &self.space, top, changes)?,
         };
-        Ok(Some((checkpoint, size)))
+        Ok(Some((checkpoint, state.size)))
     }
 }
