@@ -1,6 +1,6 @@
 //! Lists a file's datasets and chunks, going on past whatever is damaged.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::filters::Pipeline;
 use super::hdf5::{ElementType, Entry, Kind, Layout, Object, Outcome};
+use crate::codec::Rounding;
 use crate::error::{Error, Result};
-use crate::store::hdf5::Role;
+use crate::store::hdf5::{Role, rounding};
 
 /// How often a listing that has faults is made again, if the file changes meanwhile.
 const ATTEMPTS: usize = 20;
@@ -32,6 +33,12 @@ pub(super) struct Dataset {
     pub shape: Option<Vec<u64>>,
     pub element: ElementType,
     pub layout: Layout,
+    pub has_fill_value: bool,
+    pub rounding: Option<Rounding>,
+    /// The values of our `time`, or of a ledger.
+    pub series: Option<Vec<f64>>,
+    /// Of a dataset with steps: the first step of each stored chunk.
+    stored_steps: BTreeSet<u64>,
     pub stored_bytes: u64,
     pub chunk_count: u64,
     /// Chunks that are indexed, but lie beyond the shape. They count for nothing else.
@@ -162,9 +169,17 @@ impl Contents {
     /// Keeps the chunks that come before any damage in the index.
     fn add(&mut self, object: &Object, name: &str, with_chunks: bool) -> Outcome<()> {
         let (shape, limits) = object.extent()?.unzip();
+        let (role, readable) = (role(object)?, object.as_dataset()?);
+        // Ours are not compressed, so no sound one has more values than the file has bytes.
+        let is_series = matches!(role, Role::Time | Role::Ledger)
+            && matches!(shape.as_deref(), Some(&[length]) if length < self.metadata.len());
         let mut dataset = Dataset {
             name: name.to_owned(),
-            role: role(object)?,
+            role,
+            has_fill_value: object.has_fill_value()?,
+            rounding: rounding::recorded(&readable),
+            series: is_series.then(|| readable.read_raw().ok()).flatten(),
+            stored_steps: BTreeSet::new(),
             shape,
             element: object.element_type()?,
             layout: object.layout()?,
@@ -234,6 +249,7 @@ impl Dataset {
             if !filters_edges && (0..shape.len()).any(|axis| shape[axis] - origin[axis] < chunk[axis]) {
                 entry.mask = u32::MAX;
             }
+            self.stored_steps.extend(origin.first().filter(|_| self.role == Role::Steps));
             self.chunk_count += 1;
             self.stored_bytes = self.stored_bytes.saturating_add(entry.size);
             if keep {
@@ -242,6 +258,12 @@ impl Dataset {
             }
         });
         listed.map_err(|cause| format!("in its chunk index: {cause}"))
+    }
+
+    /// Whether any stored chunk has part of this step.
+    pub fn stores_step(&self, step: u64) -> bool {
+        let Layout::Chunked { shape, .. } = &self.layout else { return true };
+        self.stored_steps.range(..=step).next_back().is_some_and(|first| step - first < shape[0])
     }
 
     /// The first element of `entries[index]`.

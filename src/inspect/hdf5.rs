@@ -263,6 +263,21 @@ impl Object {
         (ask!(h5d::H5Dget_storage_size(self.0)), (address != u64::MAX).then_some(address))
     }
 
+    /// A dataset as the `hdf5` crate has it, for reading values and attributes.
+    pub fn as_dataset(&self) -> Outcome<hdf5::Dataset> {
+        h5!(h5i::H5Iinc_ref(self.0))?;
+        // SAFETY: the identifier is open, and the reference that was just added is handed over.
+        unsafe { hdf5::from_id(self.0) }.map_err(|error| cause_of(&error))
+    }
+
+    /// Whether a dataset's maker has set one.
+    pub fn has_fill_value(&self) -> Outcome<bool> {
+        let properties = Self(h5!(h5d::H5Dget_create_plist(self.0))?);
+        let mut status = h5d::H5D_fill_value_t::H5D_FILL_VALUE_UNDEFINED;
+        h5!(h5p::H5Pfill_value_defined(properties.0, &mut status))?;
+        Ok(status == h5d::H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED)
+    }
+
     pub fn is_indexed_by_extensible_array(&self) -> Outcome<bool> {
         let mut kind = 0;
         h5!(H5Dget_chunk_index_type(self.0, &mut kind))?;

@@ -7,13 +7,17 @@ use std::path::Path;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Contents, Dataset};
-use super::count;
+use super::contents::{Contents, Dataset, unreadable};
 use super::filters::Filter;
 use super::hdf5::Layout;
+use super::statistics::{DatasetStatistics, Figure, Setting};
+use super::{count, table};
+use crate::codec::Rounding;
+use crate::definition::TIME;
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::store::hdf5::Role;
+use crate::store::statistics;
 
 /// What a file holds. It displays as `gpuwrite info` does, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +32,10 @@ struct FileInfo {
     file_bytes: u64,
     /// The committed ones.
     steps: Option<u64>,
+    /// Of each of them.
+    times: Option<Vec<Figure>>,
+    /// Why there are no statistics, if their log cannot be read.
+    statistics_fault: Option<String>,
     datasets: Vec<DatasetInfo>,
 }
 
@@ -48,37 +56,61 @@ struct DatasetInfo {
     chunks_beyond_shape: u64,
     steps: Option<u64>,
     uncommitted_steps: u64,
+    rounding: Option<Rounding>,
+    statistics: Option<DatasetStatistics>,
 }
 
-/// Lists the datasets of any HDF5 file, with their shapes, types, chunks, codecs, sizes and steps.
+/// Lists the datasets of any HDF5 file, with their shapes, types, chunks, codecs, sizes and steps,
+/// and the statistics that gpuwrite has kept of them.
 ///
-/// Collective: rank 0 reads the metadata, and every rank gets the result. It reads no values.
+/// Collective: rank 0 reads the metadata, and every rank gets the result. It decodes no chunk.
 ///
 /// # Errors
 /// If the file cannot be read, is not HDF5, is truncated, or has damaged metadata.
 pub fn info(group: &dyn Group, path: impl AsRef<Path>) -> Result<Info> {
-    let path = path.as_ref();
-    let describe = || FileInfo::new(path, Contents::read(path, false)?);
-    let found = group.if_same("describing a file", Ok(path.as_os_str().as_encoded_bytes()), describe);
+    describe(group, path.as_ref(), false)
+}
+
+/// As [`info`], with the minimum and maximum of each chunk that has been written.
+pub fn info_with_chunks(group: &dyn Group, path: impl AsRef<Path>) -> Result<Info> {
+    describe(group, path.as_ref(), true)
+}
+
+fn describe(group: &dyn Group, path: &Path, with_chunks: bool) -> Result<Info> {
+    let read = || FileInfo::new(path, Contents::read(path, false)?, with_chunks);
+    let found = group.if_same("describing a file", Ok(path.as_os_str().as_encoded_bytes()), read);
     found.map(Info).map_err(|error| error.in_file(path))
 }
 
 impl FileInfo {
-    fn new(path: &Path, contents: Contents) -> Result<Self> {
+    fn new(path: &Path, contents: Contents, with_chunks: bool) -> Result<Self> {
         if let Some(first) = contents.faults.first() {
             let object = first.object.as_ref().map(|name| format!("\"{name}\": ")).unwrap_or_default();
             return Err(Error::input(format!("{object}{}; `gpuwrite verify` lists all damage", first.fault)));
         }
-        let lengths: HashMap<&str, u64> = (contents.datasets.iter())
-            .filter_map(|dataset| Some((&dataset.name[..], *dataset.shape.as_ref()?.first()?)))
-            .collect();
+        // It is read after the metadata, so that it has every step that was committed by then.
+        let log = statistics::read(&std::fs::File::open(path).map_err(unreadable)?, with_chunks);
+        let by_name: HashMap<&str, &Dataset> =
+            contents.datasets.iter().map(|dataset| (&dataset.name[..], dataset)).collect();
+        let times =
+            by_name.get(TIME).filter(|time| time.role == Role::Time).and_then(|time| time.series.as_ref());
+        let committed = contents.steps.unwrap_or(0);
+        // Unlike a shape, these are known to fit in memory.
+        let times = times.map(|times| &times[..times.len().min(committed as usize)]);
         let describe = |dataset: &Dataset| {
-            let steps = match dataset.role {
+            let counter = match dataset.role {
                 Role::Fixed | Role::Quantization => None,
-                Role::Particles => lengths.get(&format!("{}_count", dataset.name)[..]),
-                Role::Steps | Role::Ledger | Role::Time => lengths.get(&dataset.name[..]),
+                Role::Particles => by_name.get(&format!("{}_count", dataset.name)[..]).copied(),
+                Role::Steps | Role::Ledger | Role::Time => Some(dataset),
             };
-            DatasetInfo::new(dataset, steps.copied(), contents.steps.unwrap_or(0))
+            let steps = counter.and_then(|counter| counter.shape.as_ref()?.first().copied());
+            let ledger = counter.and_then(|counter| counter.series.as_deref());
+            let setting =
+                Setting { committed: times.map_or(0, |times| times.len() as u64), ledger, with_chunks };
+            let log = log.as_ref().ok().filter(|_| contents.writer.is_some());
+            let statistics =
+                log.and_then(|log| DatasetStatistics::new(dataset, log.get(&dataset.name), setting));
+            DatasetInfo { statistics, ..DatasetInfo::new(dataset, steps, committed) }
         };
         Ok(Self {
             file: path.display().to_string(),
@@ -86,6 +118,8 @@ impl FileInfo {
             format: contents.writer.as_ref().map(|&(_, format)| format),
             file_bytes: contents.metadata.len(),
             steps: contents.steps,
+            times: times.map(|times| times.iter().copied().map(Figure).collect()),
+            statistics_fault: log.as_ref().err().map(Error::to_string),
             datasets: contents.datasets.iter().map(describe).collect(),
         })
     }
@@ -120,17 +154,24 @@ impl DatasetInfo {
             chunks_beyond_shape: dataset.chunks_beyond,
             steps,
             uncommitted_steps: steps.unwrap_or(0).saturating_sub(committed),
+            rounding: dataset.rounding,
+            statistics: None,
         }
     }
 
-    fn row(&self) -> [String; 8] {
+    fn label(&self) -> String {
+        self.name.replace(char::is_control, "\u{fffd}")
+    }
+
+    fn row(&self) -> [String; 9] {
         let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
         [
-            self.name.replace(char::is_control, "\u{fffd}"),
+            self.label(),
             self.dtype.clone(),
             or_dash(self.shape.as_ref().map(|shape| format!("{shape:?}"))),
             self.chunks.as_ref().map_or_else(|| self.layout.clone(), |chunks| format!("{chunks:?}")),
             if self.filters.is_empty() { "none".into() } else { self.filters.join("+") },
+            or_dash(self.rounding.map(|rounding| rounding.to_string())),
             ByteSize(self.stored_bytes).to_string(),
             or_dash(self.ratio.map(|ratio| format!("{ratio:.2}"))),
             or_dash(self.steps.map(|steps| steps.to_string())),
@@ -153,26 +194,55 @@ impl fmt::Display for Info {
             let ahead = count(dataset.uncommitted_steps, "step");
             write!(f, "\nnote      {} is {ahead} ahead of the last commit", dataset.name)?;
         }
+        if let Some(fault) = &info.statistics_fault {
+            write!(f, "\nnote      {fault}")?;
+        }
+        info.write_blow_ups(f)?;
         if info.datasets.is_empty() {
             return write!(f, "\ndatasets  none");
         }
-        let titles =
-            ["dataset", "type", "shape", "chunks", "codec", "stored", "ratio", "steps"].map(String::from);
-        let rows: Vec<_> =
-            std::iter::once(titles).chain(info.datasets.iter().map(DatasetInfo::row)).collect();
-        let columns = if info.datasets.iter().any(|dataset| dataset.steps.is_some()) { 8 } else { 7 };
-        let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<usize> = (0..columns).map(|column| widest(column).min(80)).collect();
-        writeln!(f)?;
-        for row in &rows {
-            for (column, (cell, &width)) in row.iter().zip(&widths).enumerate() {
-                match column {
-                    0 => write!(f, "\n{cell:width$}")?,
-                    1..5 => write!(f, "  {cell:width$}")?,
-                    _ => write!(f, "  {cell:>width$}")?,
-                }
-            }
+        info.write_datasets(f)?;
+        let rows = info
+            .datasets
+            .iter()
+            .filter_map(|dataset| Some(dataset.statistics.as_ref()?.rows(dataset.label())));
+        let titles = DatasetStatistics::TITLES.map(String::from).to_vec();
+        let rows: Vec<_> = std::iter::once(titles).chain(rows.flatten()).collect();
+        if rows.len() > 1 { table::write(f, &rows, 0..1) } else { Ok(()) }
+    }
+}
+
+impl FileInfo {
+    /// The earliest come first, since the later are likely to follow from them.
+    fn write_blow_ups(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 5;
+        let first = |dataset: &DatasetInfo| {
+            Some((dataset.statistics.as_ref()?.first_nonfinite_step?, dataset.label()))
+        };
+        let mut found: Vec<(u64, String)> = self.datasets.iter().filter_map(first).collect();
+        found.sort();
+        for (step, name) in found.iter().take(SHOWN) {
+            let time = self.times.as_ref().and_then(|times| times.get(*step as usize));
+            let time = time.map(|time| format!(" (time {})", time.text())).unwrap_or_default();
+            write!(f, "\nwarning   {name} first has NaN or infinity at step {step}{time}")?;
+        }
+        if found.len() > SHOWN {
+            write!(f, "\nwarning   and so have {} more, none earlier", found.len() - SHOWN)?;
         }
         Ok(())
+    }
+
+    fn write_datasets(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const TITLES: [&str; 9] =
+            ["dataset", "type", "shape", "chunks", "codec", "rounding", "stored", "ratio", "steps"];
+        let has_rounding = self.datasets.iter().any(|dataset| dataset.rounding.is_some());
+        let has_steps = self.datasets.iter().any(|dataset| dataset.steps.is_some());
+        let is_shown = |title: &str| (title != "rounding" || has_rounding) && (title != "steps" || has_steps);
+        let shown = |row: [String; 9]| {
+            row.into_iter().zip(TITLES).filter(|cell| is_shown(cell.1)).map(|cell| cell.0).collect()
+        };
+        let with_data = self.datasets.iter().filter(|dataset| dataset.kind != Role::Quantization);
+        let rows = std::iter::once(TITLES.map(String::from)).chain(with_data.map(DatasetInfo::row));
+        table::write(f, &rows.map(shown).collect::<Vec<_>>(), 0..5 + usize::from(has_rounding))
     }
 }

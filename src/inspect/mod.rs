@@ -18,10 +18,12 @@ mod filters;
 mod hdf5;
 mod inflate;
 mod info;
+mod statistics;
 mod stream;
+mod table;
 mod verify;
 
-pub use self::info::{Info, info};
+pub use self::info::{Info, info, info_with_chunks};
 pub use self::verify::{Verification, verify};
 
 fn count(number: u64, noun: &str) -> String {

@@ -18,6 +18,7 @@ use super::hdf5::{Entry, Layout};
 use super::stream::Checker;
 use crate::error::{Error, Result};
 use crate::group::{Group, Node, from_bytes, to_bytes};
+use crate::store::statistics;
 
 const DOING: &str = "verifying a file";
 /// Chunks are handed out this many at a time, which bounds the messages.
@@ -90,7 +91,10 @@ fn run(group: &dyn Group, path: &Path) -> Result<Findings> {
     let mut tally = None;
     let (pipelines, length, rounds): (Vec<Pipeline>, u64, usize) =
         group.if_same(DOING, Ok(path.as_os_str().as_encoded_bytes()), || {
-            let tally = tally.insert(Tally::new(Contents::read(path, true)?));
+            let mut contents = Contents::read(path, true)?;
+            let log = statistics::check(&File::open(path).map_err(unreadable)?);
+            contents.faults.extend(log.err().map(|error| Fault { object: None, fault: error.to_string() }));
+            let tally = tally.insert(Tally::new(contents));
             Ok((
                 tally.pipelines.clone(),
                 tally.contents.metadata.len(),

@@ -90,6 +90,8 @@ impl Log {
 pub(crate) struct Logged {
     /// Of a dataset with steps or particles. Steps past the file's last committed one may be among them.
     pub steps: BTreeMap<u64, Statistics>,
+    /// Each step's chunks by number, if they were asked for.
+    pub step_chunks: BTreeMap<u64, BTreeMap<u64, Statistics>>,
     /// Of a fixed dataset or of particles, by chunk number.
     pub chunks: BTreeMap<u64, Statistics>,
     /// Whether a chunk that is not in `chunks` may have been written.
@@ -99,15 +101,32 @@ pub(crate) struct Logged {
 }
 
 impl Logged {
-    fn close_step(&mut self) {
+    fn close_step(&mut self, keep_chunks: bool) {
         if let Some((step, chunks)) = self.open.take() {
-            self.steps.insert(step, chunks.into_values().fold(Statistics::default(), Statistics::and));
+            self.steps.insert(step, chunks.values().copied().fold(Statistics::default(), Statistics::and));
+            self.step_chunks.extend(keep_chunks.then_some((step, chunks)));
         }
     }
 }
 
+fn damaged() -> Error {
+    Error::input("the log of statistics is damaged; no value depends on it")
+}
+
+/// A file without the slot has an empty log.
+fn newest_record(disk: Disk<'_>) -> Result<Link> {
+    // A commit that changes the slot meanwhile can make it look damaged, but not again and again.
+    for _ in 0..3 {
+        if let Some(link) = read_slot(disk)? {
+            return Ok(link);
+        }
+    }
+    let slot = disk.read(SLOT, SLOT_BYTES as usize)?;
+    let is_ours = slot.starts_with(MARK) || is_intact(&[MARK, &slot[MARK.len()..]].concat());
+    if is_ours { Err(damaged()) } else { Ok((0, 0)) }
+}
+
 fn read_record(disk: Disk<'_>, (address, length): Link, before: u64) -> Result<(Link, Vec<Note>)> {
-    let damaged = || Error::input("the log of statistics is damaged; no value depends on it");
     // Each record lies before the next, so a damaged chain cannot go round or ask for much memory.
     if address.saturating_add(length) > before {
         return Err(damaged());
@@ -117,30 +136,43 @@ fn read_record(disk: Disk<'_>, (address, length): Link, before: u64) -> Result<(
     parsed.flatten().ok_or_else(damaged)
 }
 
-/// The statistics in a file, by the dataset's name without a leading slash.
-pub(crate) fn read(file: &File) -> Result<HashMap<String, Logged>> {
-    let disk = Disk { file, sync: false };
-    let (mut link, mut before) = (read_slot(disk)?.unwrap_or_default(), disk.length()?);
+/// Every record, the newest first. Each is checked.
+fn links(disk: Disk<'_>) -> Result<Vec<Link>> {
+    let (mut link, mut before) = (newest_record(disk)?, disk.length()?);
     let mut links = Vec::new();
     while link.1 > 0 {
         links.push(link);
         (link, before) = (read_record(disk, link, before)?.0, link.0);
     }
+    Ok(links)
+}
+
+/// Fails if a file's log is damaged.
+pub(crate) fn check(file: &File) -> Result<()> {
+    links(Disk { file, sync: false }).map(drop)
+}
+
+/// The statistics in a file, by the dataset's name without a leading slash.
+pub(crate) fn read(file: &File, with_step_chunks: bool) -> Result<HashMap<String, Logged>> {
+    let disk = Disk { file, sync: false };
     let mut all = HashMap::<String, Logged>::new();
-    for link in links.into_iter().rev() {
-        read_record(disk, link, u64::MAX)?.1.into_iter().for_each(|note| apply(&mut all, note));
+    for link in links(disk)?.into_iter().rev() {
+        read_record(disk, link, u64::MAX)?
+            .1
+            .into_iter()
+            .for_each(|note| apply(&mut all, note, with_step_chunks));
     }
-    all.values_mut().for_each(Logged::close_step);
+    all.values_mut().for_each(|logged| logged.close_step(with_step_chunks));
     Ok(all)
 }
 
-fn apply(all: &mut HashMap<String, Logged>, note: Note) {
+fn apply(all: &mut HashMap<String, Logged>, note: Note, keep_chunks: bool) {
     match note {
         Note::Chunks { name, step: None, chunks } => all.entry(name).or_default().chunks.extend(chunks),
         Note::Chunks { name, step: Some(step), chunks } => {
             let logged = all.entry(name).or_default();
             if logged.open.as_ref().is_some_and(|open| open.0 != step) {
-                logged.close_step();
+                logged.close_step(keep_chunks);
             }
             logged.open.get_or_insert((step, BTreeMap::new())).1.extend(chunks);
         }
@@ -152,8 +184,9 @@ fn apply(all: &mut HashMap<String, Logged>, note: Note) {
             *all.entry(name).or_default() = Logged { has_gaps: true, ..Logged::default() }
         }
         Note::Dropped { step } => all.values_mut().for_each(|logged| {
-            logged.close_step();
+            logged.close_step(keep_chunks);
             logged.steps.split_off(&step);
+            logged.step_chunks.split_off(&step);
         }),
     }
 }
