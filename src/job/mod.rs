@@ -7,6 +7,8 @@ mod input;
 mod load;
 mod preview;
 mod summary;
+mod tune;
+mod tune_result;
 mod writer;
 
 use std::collections::BTreeSet;
@@ -20,6 +22,7 @@ pub use self::config::Settings;
 use self::input::Array;
 pub use self::preview::Preview;
 pub use self::summary::Summary;
+pub use self::tune_result::Tuning;
 pub use self::writer::Progress;
 use self::writer::Writer;
 use crate::context::Context;
@@ -87,9 +90,18 @@ pub struct Job {
 impl Job {
     /// Reads the config on rank 0, and checks it and its inputs on all ranks. Writes nothing.
     pub fn open(group: impl Group + 'static, config: impl AsRef<Path>, options: &JobOptions) -> Result<Self> {
+        Self::read(Box::new(group), config.as_ref(), options, true)
+    }
+
+    /// Reads a config as [`open`](Self::open) does, and tries each codec and several precisions on a
+    /// sample of its data, on its device. The output is neither written nor looked at.
+    pub fn tune(group: impl Group + 'static, config: impl AsRef<Path>) -> Result<Tuning> {
+        Self::read(Box::new(group), config.as_ref(), &JobOptions::default(), false)?.try_settings()
+    }
+
+    fn read(group: Box<dyn Group>, path: &Path, options: &JobOptions, will_write: bool) -> Result<Self> {
         const DOING: &str = "reading the config";
         let started = Instant::now();
-        let (group, path): (Box<dyn Group>, _) = (Box::new(group), config.as_ref());
         group.agree(DOING, options.stripes())?;
         let parse = |text: &str| options.apply(Config::parse(text, path.parent().unwrap_or(path))?);
         let config = group
@@ -100,6 +112,9 @@ impl Job {
         let arrays = group.agree(DOING, checks::check_datasets(&config, path, group.rank() == 0))?;
         let shapes: Vec<_> = arrays.iter().map(|array| (array.shape, array.dtype)).collect();
         group.if_same("opening the inputs", Ok(shapes), || {
+            if !will_write {
+                return Ok(());
+            }
             check_target(&config.output, config.file.mode)
                 .map(drop)
                 .map_err(|error| error.in_file(&config.output))

@@ -67,10 +67,18 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    /// List a file's datasets, shapes, chunks, codecs, ratios and steps
+    /// List a file's datasets, shapes, chunks, codecs, ratios, steps and statistics
     Info {
         /// An HDF5 file
         file: PathBuf,
+        /// Also list the minimum and maximum of each chunk
+        #[arg(long)]
+        chunks: bool,
+    },
+    /// Try the codecs and several precisions on a sample of a config's data, and write nothing
+    Tune {
+        /// The TOML file that names the datasets
+        config: PathBuf,
     },
     /// Decode and check every chunk of a file, and name the damaged ones (parallel under mpirun)
     Verify {
@@ -126,7 +134,11 @@ fn succeed((): ()) -> ExitCode {
 
 fn run(group: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
     match &arguments.command {
-        Some(Command::Info { file }) => tell(&group, &inspect::info(&group, file)?, arguments).map(succeed),
+        Some(Command::Info { file, chunks }) => {
+            let info = if *chunks { inspect::info_with_chunks } else { inspect::info };
+            tell(&group, &info(&group, file)?, arguments).map(succeed)
+        }
+        Some(Command::Tune { config }) => tune(group, config, arguments).map(succeed),
         Some(Command::Verify { file }) => verify(&group, file, arguments).map(succeed),
         // It is one process's work, and the launcher reports that one's failure.
         Some(Command::Recover { .. }) if group.rank() > 0 => Ok(ExitCode::SUCCESS),
@@ -145,6 +157,13 @@ fn verify(group: &dyn Group, file: &Path, arguments: &Arguments) -> Result<()> {
         true => Err(Error::new(ErrorKind::Input, format!("{} is damaged", file.display()))),
         false => Ok(()),
     }
+}
+
+fn tune(group: impl Group + 'static, config: &Path, arguments: &Arguments) -> Result<()> {
+    let speaks = group.rank() == 0;
+    Console::install(false);
+    let tuning = Job::tune(group, config)?;
+    if speaks { print(&render(&tuning, arguments)) } else { Ok(()) }
 }
 
 /// Prints a result that all ranks have, once.

@@ -60,7 +60,7 @@ const MODES: &[(&str, Mode)] =
 const IOS: &[(&str, Io)] = &[("pwrite", Io::Pwrite), ("mpi-io", Io::MpiIo), ("mpiio", Io::MpiIo)];
 const DEVICES: &[(&str, Device)] =
     &[("auto", Device::Auto), ("cuda", Device::Cuda), ("gpu", Device::Cuda), ("cpu", Device::Cpu)];
-const CODECS: &[(&str, Codec)] =
+pub(super) const CODECS: &[(&str, Codec)] =
     &[("deflate", Codec::Deflate), ("gzip", Codec::Deflate), ("zlib", Codec::Deflate), ("none", Codec::None)];
 
 #[derive(Debug)]
