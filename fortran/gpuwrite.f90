@@ -26,8 +26,7 @@
 ! it, as part of your program. It needs Fortran 2018 and the mpi_f08 module.
 module gpuwrite
     use, intrinsic :: iso_c_binding
-    use mpi_f08, only: MPI_Comm, MPI_Allreduce, MPI_Bcast, MPI_Comm_dup, MPI_Comm_free, MPI_Comm_rank, &
-                       MPI_Finalized, MPI_CHARACTER, MPI_INTEGER, MPI_MIN
+    use mpi_f08, only: MPI_Comm
     implicit none
     private
 
@@ -37,6 +36,7 @@ module gpuwrite
     public :: gpuwrite_poll_closing, gpuwrite_wait_closing
     public :: gpuwrite_define, gpuwrite_set_attribute
     public :: gpuwrite_write, gpuwrite_write_async, gpuwrite_write_blocks, gpuwrite_write_blocks_async
+    public :: gpuwrite_write_batch, gpuwrite_write_batch_async
     public :: gpuwrite_begin_step, gpuwrite_end_step, gpuwrite_poll, gpuwrite_flush
     public :: gpuwrite_resume_at_step, gpuwrite_resume_after_time
 
@@ -57,31 +57,27 @@ module gpuwrite
         GPUWRITE_COMPLEX64 = 12, GPUWRITE_COMPLEX128 = 13
     integer, parameter, public :: GPUWRITE_FIXED = 0, GPUWRITE_STEPS = 1, GPUWRITE_PARTICLES = 2
     integer, parameter, public :: &
-        GPUWRITE_CODEC_DEFAULT = 0, GPUWRITE_CODEC_DEFLATE = 1, GPUWRITE_CODEC_NONE = 2
+        GPUWRITE_CODEC_DEFAULT = 0, GPUWRITE_CODEC_DEFLATE = 1, GPUWRITE_CODEC_NONE = 2, &
+        GPUWRITE_CODEC_ZSTD = 3, GPUWRITE_CODEC_LZ4 = 4
 
     include "gpuwrite_c.inc"
 
     integer, parameter :: REASON_LENGTH = 200
 
-    ! Each handle has the context's duplicate of the communicator, for `explain`.
     type, public :: gpuwrite_context
         private
         type(c_ptr) :: handle = c_null_ptr
-        type(MPI_Comm) :: comm
     end type
 
     type, public :: gpuwrite_file
         private
         type(c_ptr) :: handle = c_null_ptr
-        type(MPI_Comm) :: comm
-        character(:), allocatable :: path
     end type
 
     type, public :: gpuwrite_dataset
         private
-        type(c_ptr) :: handle = c_null_ptr
-        type(MPI_Comm) :: comm
-        character(:), allocatable :: place
+        type(c_ptr) :: handle = c_null_ptr, file = c_null_ptr
+        character(:), allocatable :: name
     end type
 
     type, public :: gpuwrite_block
@@ -130,12 +126,10 @@ module gpuwrite
 
     procedure(gpuwrite_log_function), pointer :: log_function => null()
 
-    ! See `explain`.
-    character(:), allocatable :: refusal, explanation
-
 contains
 
     include "gpuwrite_arrays.inc"
+    include "gpuwrite_writes.inc"
 
     ! ---- Errors and the log ----------------------------------------------------------------------
 
@@ -143,9 +137,6 @@ contains
         character(:), allocatable :: message
 
         message = from_c(c_message())
-        if (allocated(refusal)) then
-            if (message == refusal) message = explanation
-        end if
     end function
 
     function gpuwrite_version() result(version)
@@ -178,33 +169,13 @@ contains
     end subroutine
 
     ! Some faults, such as an array that does not fit its block, can be seen only here and on one rank.
-    ! That rank makes its call with REFUSED axes, so that the library fails it on all ranks. They then
-    ! fetch the real reason, which gpuwrite_message gives in place of the library's. A call that
-    ! succeeds costs no communication here.
-    subroutine explain(status, handle, comm, place, fault)
-        integer, intent(in) :: status
-        type(c_ptr), intent(in) :: handle
-        type(MPI_Comm), intent(in) :: comm
-        character(:), allocatable, intent(in) :: place
-        character(*), intent(in) :: fault
-        character(REASON_LENGTH) :: reason
-        character(12) :: digits
-        integer :: mine, first
+    ! That rank calls this in place of the call that the others make, which then fails on all.
+    integer function refuse(file, name, fault) result(status)
+        type(c_ptr), intent(in) :: file
+        character(*), intent(in) :: name, fault
 
-        if (status /= GPUWRITE_ERROR_INVALID .or. .not. c_associated(handle)) return
-        ! After another error the ranks may be in different calls, and so not all here.
-        write (digits, "(i0)") REFUSED
-        if (index(from_c(c_message()), trim(digits)) == 0) return
-        mine = huge(mine)
-        if (fault /= "") call MPI_Comm_rank(comm, mine)
-        call MPI_Allreduce(mine, first, 1, MPI_INTEGER, MPI_MIN, comm)
-        if (first == huge(first)) return
-        reason = fault
-        call MPI_Bcast(reason, len(reason), MPI_CHARACTER, first, comm)
-        write (digits, "(i0)") first
-        refusal = from_c(c_message())
-        explanation = "rank "//trim(digits)//": "//place//": "//trim(reason)
-    end subroutine
+        status = c_refuse(file, to_c('dataset "'//trim(name)//'": '//fault))
+    end function
 
     ! ---- The context -----------------------------------------------------------------------------
 
@@ -241,7 +212,6 @@ contains
         if (present(device)) options%device = device
         if (present(catch_signals)) options%catch_signals = merge(1, 0, catch_signals)
         status = c_init_fortran(int(comm%MPI_VAL, c_int), options, context%handle)
-        if (status == GPUWRITE_OK) call MPI_Comm_dup(comm, context%comm)
     end function
 
     function gpuwrite_device_name(context) result(name)
@@ -253,24 +223,21 @@ contains
 
     integer function gpuwrite_finalize(context) result(status)
         type(gpuwrite_context), intent(inout) :: context
-        logical :: too_late
 
         status = c_finalize(context%handle)
-        call MPI_Finalized(too_late)
-        if (c_associated(context%handle) .and. .not. too_late) call MPI_Comm_free(context%comm)
         context%handle = c_null_ptr
     end function
 
     ! ---- Files -----------------------------------------------------------------------------------
 
-    integer function gpuwrite_open(context, path, mode, file, io, no_sync, stripe_count, stripe_size) &
-        result(status)
+    integer function gpuwrite_open(context, path, mode, file, io, no_sync, stripe_count, stripe_size, &
+                                   no_statistics) result(status)
         type(gpuwrite_context), intent(in) :: context
         character(*), intent(in) :: path
         integer, intent(in) :: mode
         type(gpuwrite_file), intent(out) :: file
         integer, intent(in), optional :: io, stripe_count
-        logical, intent(in), optional :: no_sync
+        logical, intent(in), optional :: no_sync, no_statistics
         integer(c_int64_t), intent(in), optional :: stripe_size
         type(c_file_options) :: options
 
@@ -279,10 +246,8 @@ contains
         if (present(no_sync)) options%no_sync = merge(1, 0, no_sync)
         if (present(stripe_count)) options%stripe_count = stripe_count
         if (present(stripe_size)) options%stripe_size = stripe_size
+        if (present(no_statistics)) options%no_statistics = merge(1, 0, no_statistics)
         status = c_open(context%handle, to_c(path), int(mode, c_int), options, file%handle)
-        if (status /= GPUWRITE_OK) return
-        file%comm = context%comm
-        file%path = trim(path)
     end function
 
     integer function gpuwrite_close(file) result(status)
@@ -379,7 +344,7 @@ contains
 
     ! `fill_value` has the dataset's type, or is an integer of the same size where Fortran lacks that.
     integer function gpuwrite_define(file, name, kind, dtype, shape, dataset, blocks, chunks, fill_value, &
-                                     codec) result(status)
+                                     codec, keep_bits, abs_error) result(status)
         type(gpuwrite_file), intent(in) :: file
         character(*), intent(in) :: name
         integer, intent(in) :: kind, dtype
@@ -388,16 +353,18 @@ contains
         type(gpuwrite_block), intent(in), optional :: blocks(:)
         integer(c_int64_t), intent(in), optional :: chunks(:)
         class(*), intent(in), optional, target :: fill_value
-        integer, intent(in), optional :: codec
+        integer, intent(in), optional :: codec, keep_bits
+        real(c_double), intent(in), optional :: abs_error
         type(c_dataset_options) :: options
         type(c_block), allocatable :: converted(:)
         character(REASON_LENGTH) :: fault
-        integer(c_int) :: ndim
         integer :: fill_dtype
 
         fault = ""
         options%size = c_sizeof(options)
         if (present(codec)) options%codec = codec
+        if (present(keep_bits)) options%keep_bits = keep_bits
+        if (present(abs_error)) options%abs_error = abs_error
         call reverse("chunks", chunks, size(shape), options%chunks, fault)
         if (present(fill_value)) then
             call identify(fill_value, fill_dtype, options%fill_value)
@@ -405,14 +372,15 @@ contains
         end if
         call to_c_blocks(blocks, converted, fault)
 
-        ndim = merge(size(shape), REFUSED, fault == "")
-        status = c_define(file%handle, to_c(name), int(kind, c_int), int(dtype, c_int), ndim, &
-                          shape(size(shape):1:-1), size(converted, kind=c_int64_t), converted, options, &
-                          dataset%handle)
-        if (.not. c_associated(file%handle)) return
-        dataset%comm = file%comm
-        dataset%place = 'dataset "'//trim(name)//'": '//file%path
-        call explain(status, file%handle, file%comm, dataset%place, fault)
+        dataset%name = trim(name)
+        if (fault /= "") then
+            status = refuse(file%handle, name, fault)
+            return
+        end if
+        status = c_define(file%handle, to_c(name), int(kind, c_int), int(dtype, c_int), &
+                          size(shape, kind=c_int), shape(size(shape):1:-1), size(converted, kind=c_int64_t), &
+                          converted, options, dataset%handle)
+        if (c_associated(dataset%handle)) dataset%file = file%handle
     end function
 
     integer function set_text(file, object, name, value) result(status)
@@ -420,87 +388,6 @@ contains
         character(*), intent(in) :: object, name, value
 
         status = c_set_text(file%handle, to_c(object), to_c(name), to_c(value))
-    end function
-
-    ! ---- Writing ---------------------------------------------------------------------------------
-
-    ! data(i) goes with blocks(i).
-    integer function gpuwrite_write_blocks(dataset, data, blocks, stream) result(status)
-        type(gpuwrite_dataset), intent(in) :: dataset
-        type(c_ptr), intent(in) :: data(:)
-        type(gpuwrite_block), intent(in) :: blocks(:)
-        type(c_ptr), intent(in), optional :: stream
-
-        status = submit(c_write_blocks, dataset, data, blocks, stream)
-    end function
-
-    integer function gpuwrite_write_blocks_async(dataset, data, blocks, stream) result(status)
-        type(gpuwrite_dataset), intent(in) :: dataset
-        type(c_ptr), intent(in) :: data(:)
-        type(gpuwrite_block), intent(in) :: blocks(:)
-        type(c_ptr), intent(in), optional :: stream
-
-        status = submit(c_write_blocks_async, dataset, data, blocks, stream)
-    end function
-
-    integer function write_pointer(dataset, data, block, stream) result(status)
-        type(gpuwrite_dataset), intent(in) :: dataset
-        type(c_ptr), intent(in) :: data
-        type(gpuwrite_block), intent(in), optional :: block
-        type(c_ptr), intent(in), optional :: stream
-
-        status = submit_one(c_write_blocks, dataset, data, block, stream)
-    end function
-
-    integer function queue_pointer(dataset, data, block, stream) result(status)
-        type(gpuwrite_dataset), intent(in) :: dataset
-        type(c_ptr), intent(in) :: data
-        type(gpuwrite_block), intent(in), optional :: block
-        type(c_ptr), intent(in), optional :: stream
-
-        status = submit_one(c_write_blocks_async, dataset, data, block, stream)
-    end function
-
-    integer function submit_one(writer, dataset, data, block, stream) result(status)
-        procedure(c_write_blocks) :: writer
-        type(gpuwrite_dataset), intent(in) :: dataset
-        type(c_ptr), intent(in) :: data
-        type(gpuwrite_block), intent(in), optional :: block
-        type(c_ptr), intent(in), optional :: stream
-        type(c_ptr) :: pointers(1)
-        type(gpuwrite_block) :: blocks(1)
-        integer :: count
-
-        pointers(1) = data
-        if (present(block)) blocks(1) = block
-        count = merge(1, 0, present(block))
-        status = submit(writer, dataset, pointers(:count), blocks(:count), stream)
-    end function
-
-    integer function submit(writer, dataset, data, blocks, stream) result(status)
-        procedure(c_write_blocks) :: writer
-        type(gpuwrite_dataset), intent(in) :: dataset
-        type(c_ptr), intent(in) :: data(:)
-        type(gpuwrite_block), intent(in) :: blocks(:)
-        type(c_ptr), intent(in), optional :: stream
-        type(c_block), allocatable :: converted(:)
-        character(REASON_LENGTH) :: fault
-        type(c_ptr) :: queue
-
-        queue = c_null_ptr
-        if (present(stream)) queue = stream
-        fault = ""
-        if (size(data) /= size(blocks)) &
-            write (fault, "('there are ', i0, ' pointers for ', i0, ' blocks')") size(data), size(blocks)
-        call to_c_blocks(blocks, converted, fault)
-        if (fault == "") then
-            status = writer(dataset%handle, size(data, kind=c_int64_t), data, converted, queue)
-        else
-            converted = [c_block(ndim=REFUSED)]
-            converted(1)%size = c_sizeof(converted(1))
-            status = writer(dataset%handle, 1_c_int64_t, [c_null_ptr], converted, queue)
-        end if
-        call explain(status, dataset%handle, dataset%comm, dataset%place, fault)
     end function
 
     ! ---- Steps and commits -----------------------------------------------------------------------

@@ -1,8 +1,6 @@
 ! Part of gpuwrite.f90: the structs and functions of gpuwrite.h, as they are there.
 
 integer(c_int), parameter :: SCALAR = -1
-! A number of axes that the library refuses, and that nobody passes by chance.
-integer, parameter :: REFUSED = -20180801
 
 type, bind(c) :: c_options
     integer(c_size_t) :: size = 0
@@ -14,7 +12,7 @@ end type
 type, bind(c) :: c_file_options
     integer(c_size_t) :: size = 0
     integer(c_int32_t) :: io = 0, no_sync = 0
-    integer(c_int64_t) :: stripe_count = 0, stripe_size = 0
+    integer(c_int64_t) :: stripe_count = 0, stripe_size = 0, no_statistics = 0
 end type
 
 type, bind(c) :: c_block
@@ -28,7 +26,8 @@ type, bind(c) :: c_dataset_options
     integer(c_size_t) :: size = 0
     integer(c_int64_t) :: chunks(GPUWRITE_MAX_DIMS) = 0
     type(c_ptr) :: fill_value = c_null_ptr
-    integer(c_int64_t) :: codec = 0
+    integer(c_int64_t) :: codec = 0, keep_bits = 0
+    real(c_double) :: abs_error = 0
 end type
 
 type, bind(c) :: c_state
@@ -150,6 +149,30 @@ interface
         integer(c_int64_t), value :: count
         type(c_ptr), intent(in) :: data(*)
         type(c_block), intent(in) :: blocks(*)
+    end function
+
+    integer(c_int) function c_write_batch(file, count, datasets, data, blocks, stream) &
+        bind(c, name="gpuwrite_write_batch")
+        import
+        type(c_ptr), value :: file, stream
+        integer(c_int64_t), value :: count
+        type(c_ptr), intent(in) :: datasets(*), data(*)
+        type(c_block), intent(in) :: blocks(*)
+    end function
+
+    integer(c_int) function c_write_batch_async(file, count, datasets, data, blocks, stream) &
+        bind(c, name="gpuwrite_write_batch_async")
+        import
+        type(c_ptr), value :: file, stream
+        integer(c_int64_t), value :: count
+        type(c_ptr), intent(in) :: datasets(*), data(*)
+        type(c_block), intent(in) :: blocks(*)
+    end function
+
+    integer(c_int) function c_refuse(file, message) bind(c, name="gpuwrite_refuse")
+        import
+        type(c_ptr), value :: file
+        character(kind=c_char), intent(in) :: message(*)
     end function
 
     integer(c_int) function c_begin_step(file, time) bind(c, name="gpuwrite_begin_step")
