@@ -234,7 +234,7 @@ impl Sample<'_> {
             return Ok(deviation);
         }
         // Complex numbers and chunks with an infinity have no deviation. What is lost by keeping one bit
-        // is about a quarter of the largest finite value.
+        // is up to a quarter of the largest finite value.
         Ok(self.encode(encoder, ChunkFormat { rounding: Some(Rounding::KeepBits(1)), ..plain })?.error())
     }
 

@@ -41,6 +41,8 @@ class Job:
             self.emulate()
 
     def emulate(self, **settings):
+        # It would choose among the emulated GPUs, but is meant for the real ones.
+        self.environment.pop("CUDA_VISIBLE_DEVICES", None)
         self.environment.update(settings, **emulated_driver())
 
     def add(self, name, array=None, **keys):

@@ -70,7 +70,7 @@ def test_info_agrees_with_h5py(cpu_job):
             assert listed["stored_bytes"] == dataset.id.get_storage_size()
             assert listed["ratio"] == (dataset.nbytes / listed["stored_bytes"] if dataset.size else None)
     text = cpu_job.start(["info", cpu_job.output], 3).stdout
-    [row] = [line for line in text.splitlines() if line.startswith("fields/T")]
+    row, _statistics = (line for line in text.splitlines() if line.startswith("fields/T"))
     assert "float32 [40, 50] [16, 50] shuffle+deflate" in " ".join(row.split())
 
 
@@ -286,7 +286,8 @@ def test_a_damaged_size_is_not_allocated(cpu_job):
 @pytest.mark.parametrize(("signature", "words"), [(b"OHDR", ""), (b"FADB", "index"), (b"FHDB", "attributes")])
 def test_damaged_metadata_is_named_and_the_rest_is_checked(cpu_job, signature, words):
     cpu_job.add("first", field(100), chunks=[10])
-    cpu_job.add("second", field(100), chunks=[10], attrs={f"a{n}": n for n in range(20)})
+    # Up to 256 attributes stay in the header, and need no heap.
+    cpu_job.add("second", field(100), chunks=[10], attrs={f"a{n}": n for n in range(300)})
     cpu_job.write(1)
     flip(cpu_job.output, [8 * (cpu_job.output.read_bytes().rindex(signature) + 20)])
     found = inspect(cpu_job, "verify", ranks=2, status=1)

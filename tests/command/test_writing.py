@@ -22,6 +22,14 @@ def smooth(shape):
     return np.sin(np.arange(np.prod(shape)) / 300).astype("f4").reshape(shape)
 
 
+def inflated_size(content, start):
+    """Of the zlib stream that starts there, if one does."""
+    try:
+        return len(zlib.decompressobj().decompress(memoryview(content)[start:]))
+    except zlib.error:
+        return None
+
+
 def stored_chunks(dataset):
     found = []
     dataset.id.chunk_iter(found.append)
@@ -174,8 +182,15 @@ def test_the_rust_example_writes_slabs_that_cut_through_chunks(job, ranks):
     assert result.returncode == 0, result.stderr
     with h5py.File(job.output) as file:
         assert np.array_equal(file["ramp"], np.arange(1009 * 733).reshape(1009, 733) / 8)
-        chunks = sum(chunk.size for chunk in stored_chunks(file["ramp"]))
-    assert job.output.stat().st_size < chunks + 6000, "no chunk should have been written twice"
+        chunks, chunk_bytes = stored_chunks(file["ramp"]), 8 * np.prod(file["ramp"].chunks)
+    # A chunk that was written twice would have left a stream that the index does not point to.
+    rest = bytearray(job.output.read_bytes())
+    for chunk in chunks:
+        assert inflated_size(rest, chunk.byte_offset) == chunk_bytes
+        rest[chunk.byte_offset : chunk.byte_offset + chunk.size] = bytes(chunk.size)
+    assert [
+        at for at, byte in enumerate(rest) if byte == 0x78 and inflated_size(rest, at) == chunk_bytes
+    ] == []
 
 
 @pytest.mark.gpu

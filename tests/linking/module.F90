@@ -34,7 +34,8 @@ program scenarios
     else
         call ok(gpuwrite_init(comm, context, device=GPUWRITE_DEVICE_CPU))
         call MPI_Comm_free(comm, ierror)
-        call ok(gpuwrite_open(context, path, GPUWRITE_APPEND, file))
+        call ok(gpuwrite_open(context, path, GPUWRITE_APPEND, file, no_statistics=scenario == "unsummed"))
+        if (scenario == "batch" .or. scenario == "unsummed") call batch()
         if (scenario == "order") call order()
         if (scenario == "types") call types()
         if (scenario == "steps") call steps()
@@ -155,6 +156,35 @@ contains
         call ok(gpuwrite_set_attribute(file, "/  ", "title  ", " padded  "))
     end subroutine
 
+    ! Each rank has 50 of the values i/7 in each of four datasets, but none in the last if it is rank 0.
+    subroutine batch()
+        real(real64), target :: f8(50)
+        real(real32), target :: f4(50)
+        integer(int32), target :: i4(50)
+        type(gpuwrite_dataset) :: sets(4)
+        type(gpuwrite_block) :: slabs(2)
+        type(c_ptr) :: data(2)
+        integer(l) :: whole(1)
+        integer :: i
+
+        whole = 50*ranks
+        i4 = [(50*rank + i, i=1, 50)]
+        f8 = i4/7.0_real64
+        f4 = real(f8, real32)
+        slabs = gpuwrite_block([50_l*rank], [50_l])
+        call ok(gpuwrite_define(file, "bits", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, sets(1), keep_bits=5))
+        call ok(gpuwrite_define(file, "exact", GPUWRITE_FIXED, GPUWRITE_FLOAT64, whole, sets(2)))
+        call ok(gpuwrite_define(file, "near", GPUWRITE_FIXED, GPUWRITE_FLOAT64, whole, sets(3), &
+                                abs_error=0.125_real64))
+        call ok(gpuwrite_define(file, "whole", GPUWRITE_FIXED, GPUWRITE_INT32, whole, sets(4)))
+        data = [c_loc(f4), c_loc(f8)]
+        call ok(gpuwrite_write_batch(file, sets(:2), data, slabs))
+        data = [c_loc(f8), c_loc(i4)]
+        i = merge(1, 2, rank == 0)
+        call ok(gpuwrite_write_batch_async(file, sets(3:2 + i), data(:i), slabs(:i), stream=c_null_ptr))
+        call ok(gpuwrite_flush(file))
+    end subroutine
+
     ! Leaves steps at times 1, 2 and 5, in which each rank has as many particles as its number.
     subroutine steps()
         integer(l) :: count, committed, remaining
@@ -231,6 +261,8 @@ contains
         EITHER(gpuwrite_write_async(set, u, haloed), gpuwrite_write_async(set, u, slab))
         BAD_DEFINE(gpuwrite_define(file, "v", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, other, chunks=[1_l]))
         BAD_DEFINE(gpuwrite_define(file, "v", GPUWRITE_FIXED, GPUWRITE_FLOAT32, whole, other, fill_value=1d0))
+        BAD_WRITE(gpuwrite_write_batch(file, [set], [c_loc(u)], [gpuwrite_block([0_l], shape(u, l))]))
+        BAD_WRITE(gpuwrite_write_batch(file, [set], [c_loc(u)], [slab, slab]))
         BAD_WRITE(gpuwrite_write(set, real(u, real64), slab))
         BAD_WRITE(gpuwrite_write(set, u, gpuwrite_block(offset + 1, shape(u, l))))
         BAD_WRITE(gpuwrite_flush(file))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from installation import MPIFORT, attempt
+from reference import described, keep_bits
 
 TYPES = ["int8", "int16", "int32", "int64", "float32", "float64", "complex64", "complex128", "uint16"]
 
@@ -48,6 +49,22 @@ def test_steps_particles_resuming_and_closing_in_the_background(cpu_site):
         assert file["p"][()].tolist() == [[time, rank] for time in (1, 2, 5) for rank in (1, 2, 2)]
 
 
+@pytest.mark.parametrize("scenario", ["batch", "unsummed"])
+def test_batches_rounding_and_statistics(cpu_site, scenario):
+    play(cpu_site, 3, scenario)
+    whole = np.arange(1, 151, dtype="i4")
+    expected = {
+        "bits": keep_bits((whole / 7).astype("f4"), 5),
+        "exact": whole / 7,
+        "near": np.rint(whole / 7 * 4) / 4,
+        "whole": whole * (whole > 50),
+    }
+    with h5py.File(cpu_site.output) as file:
+        for name, array in expected.items():
+            np.testing.assert_array_equal(file[name][()], array, name, strict=True)
+    assert (described(cpu_site.output)["whole"]["statistics"] is None) == (scenario == "unsummed")
+
+
 @pytest.mark.every_mpi
 def test_a_fault_that_only_fortran_can_see_is_explained_on_all_ranks(cpu_site):
     play(cpu_site, 3, "misuse", mpi="mpi")
@@ -62,6 +79,8 @@ def test_a_fault_that_only_fortran_can_see_is_explained_on_all_ranks(cpu_site):
         "dimension 1 of the array has 4 elements, but its block and ghost cells have 6",
         "chunks has 1 values, but shape has 2",
         "fill_value",
+        "offset has 1 values, but shape has 2",
+        "1 datasets and 1 pointers for 2 blocks",
         # These two are the library's own.
         "float64",
         "does not lie inside",
@@ -69,7 +88,9 @@ def test_a_fault_that_only_fortran_can_see_is_explained_on_all_ranks(cpu_site):
     *lines, different_calls = said.splitlines()
     assert different_calls.startswith("1 ")
     for line, reason in zip(lines, reasons, strict=True):
-        assert re.match(r'1 rank 2: dataset "[uv]": out.h5: ', line)
+        assert line.startswith("1 rank 2: ")
+        assert "out.h5: " in line
+        assert re.search('dataset "[uv]": ', line) or "datasets" in reason
         assert reason in line
     with h5py.File(cpu_site.output) as file:
         assert list(file) == ["u"]

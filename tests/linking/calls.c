@@ -1,0 +1,93 @@
+/* Makes the calls that calls.py has put in the file RANK.calls. Rank 0 prints each one's failure. */
+#include "harness.h"
+
+enum { OPEN, DEFINE, WRITE, BEGIN_STEP, END_STEP, RESUME, CLOSE, STOP };
+enum { MOST = 2000 };
+
+static FILE* input;
+static gpuwrite_file* file;
+static gpuwrite_dataset* datasets[MOST];
+
+static void take(void* into, size_t bytes) { REQUIRE(fread(into, 1, bytes, input) == bytes); }
+
+static int64_t number(void) {
+    int64_t value;
+    take(&value, sizeof value);
+    return value;
+}
+
+/* Returns how many there were. */
+static int numbers(int64_t* into) {
+    const int count = number();
+    take(into, count * sizeof *into);
+    return count;
+}
+
+/* With a NUL after them, or NULL if there are none. They last as long as the program. */
+static char* bytes(size_t* count) {
+    *count = number();
+    char* found = *count ? calloc(*count + 1, 1) : NULL;
+    if (found) take(found, *count);
+    return found;
+}
+
+static gpuwrite_status open_file(gpuwrite_context* context) {
+    gpuwrite_file_options options = gpuwrite_default_file_options();
+    options.no_sync = 1;
+    options.no_statistics = number();
+    return gpuwrite_open(context, "out.h5", GPUWRITE_APPEND, &options, &file);
+}
+
+static gpuwrite_status define(void) {
+    gpuwrite_dataset_options options = gpuwrite_default_dataset_options();
+    int64_t shape[GPUWRITE_MAX_DIMS];
+    size_t length;
+    const int index = number(), kind = number(), dtype = number(), ndim = numbers(shape);
+    const char* name = bytes(&length);
+    numbers(options.chunks);
+    options.fill_value = bytes(&length);
+    options.codec = number();
+    options.keep_bits = number();
+    take(&options.abs_error, sizeof options.abs_error);
+    REQUIRE(index < MOST);
+    return gpuwrite_define(file, name, (gpuwrite_kind)kind, (gpuwrite_dtype)dtype, ndim, shape, 0, NULL,
+                           &options, &datasets[index]);
+}
+
+static gpuwrite_status write_batch(void) {
+    static gpuwrite_dataset* targets[MOST];
+    static const void* data[MOST];
+    static gpuwrite_block blocks[MOST];
+    const int is_async = number(), count = number();
+    REQUIRE(count <= MOST);
+    for (int i = 0; i < count; i++) {
+        size_t length;
+        targets[i] = datasets[number()];
+        blocks[i] = gpuwrite_default_block();
+        blocks[i].ndim = numbers(blocks[i].offset);
+        numbers(blocks[i].shape);
+        const char* array = bytes(&length);
+        data[i] = placed(array, length);
+    }
+    return (is_async ? gpuwrite_write_batch_async : gpuwrite_write_batch)(file, count, targets, data, blocks, NULL);
+}
+
+int main(void) {
+    char name[32];
+    start_mpi();
+    gpuwrite_context* context = start_gpuwrite(MPI_COMM_WORLD);
+    snprintf(name, sizeof name, "%d.calls", rank);
+    REQUIRE((input = fopen(name, "rb")) != NULL);
+    for (int call; (call = number()) != STOP;) {
+        const gpuwrite_status status = call == OPEN         ? open_file(context)
+                                       : call == DEFINE     ? define()
+                                       : call == WRITE      ? write_batch()
+                                       : call == BEGIN_STEP ? gpuwrite_begin_step(file, number())
+                                       : call == END_STEP   ? gpuwrite_end_step(file)
+                                       : call == RESUME     ? gpuwrite_resume_at_step(file, number())
+                                                            : gpuwrite_close(file);
+        if (agreed(status) != GPUWRITE_OK && rank == 0) printf("%d %s\n", (int)status, gpuwrite_message());
+    }
+    OK(gpuwrite_finalize(context));
+    return MPI_Finalize();
+}

@@ -1,0 +1,69 @@
+"""Records calls of the C API, for calls.c to make."""
+
+import contextlib
+import struct
+
+import numpy as np
+
+from reference import TYPES
+
+OPEN, DEFINE, WRITE, BEGIN_STEP, END_STEP, RESUME, CLOSE, STOP = range(8)
+FIXED, STEPS, PARTICLES = range(3)
+CODEC_NONE = 2
+
+
+def encoded(item):
+    if isinstance(item, bytes):
+        return encoded(len(item)) + item
+    if isinstance(item, list | tuple):
+        return b"".join(map(encoded, [len(item), *item]))
+    return struct.pack("d" if isinstance(item, float) else "q", item)
+
+
+class Calls:
+    """A job that appends to the site's output."""
+
+    def __init__(self, site, ranks, statistics=True):
+        self.site = site
+        self.scripts = [bytearray() for _ in range(ranks)]
+        self.names = {}
+        self.add(OPEN, not statistics)
+
+    def add(self, *items):
+        for script in self.scripts:
+            script += b"".join(map(encoded, items))
+
+    def define(self, name, dtype, shape, kind=FIXED, chunks=(), fill=None, codec=0, keep_bits=0, abs_error=0):
+        index, number = self.names.setdefault(name, len(self.names)), TYPES.index(np.dtype(dtype).str[1:]) + 1
+        fill = b"" if fill is None else np.array(fill, dtype).tobytes()
+        self.add(
+            DEFINE, index, kind, number, shape, name.encode(), chunks, fill, codec, keep_bits, 1.0 * abs_error
+        )
+
+    def write(self, blocks, is_async=False):
+        """Each block is a rank, a dataset's name, an array, and its offset unless that is all 0."""
+        for rank, script in enumerate(self.scripts):
+            mine = [block[1:] for block in blocks if block[0] % len(self.scripts) == rank]
+            items = [WRITE, is_async, len(mine)]
+            for name, array, *offset in mine:
+                items += [self.names[name], offset or [0] * array.ndim, array.shape, array.tobytes()]
+            script += b"".join(map(encoded, items))
+
+    @contextlib.contextmanager
+    def step(self, time):
+        self.add(BEGIN_STEP, time)
+        yield
+        self.add(END_STEP)
+
+    def resume(self, step):
+        self.add(RESUME, step)
+
+    def attempt(self):
+        """Returns the status and message of each call that failed."""
+        self.add(CLOSE, STOP)
+        for rank, script in enumerate(self.scripts):
+            (self.site.folder / f"{rank}.calls").write_bytes(script)
+        return self.site.run("calls.c", len(self.scripts)).splitlines()
+
+    def run(self):
+        assert self.attempt() == []
