@@ -273,12 +273,12 @@ def attributes(file, count):
             file.flush()
 
 
-def the_first_257_links(file):
-    links(file, 257)
+def the_first_65_links(file):
+    links(file, 65)
 
 
-def the_first_257_attributes(file):
-    attributes(file, 257)
+def the_first_65_attributes(file):
+    attributes(file, 65)
 
 
 @pytest.mark.parametrize(
@@ -289,8 +289,8 @@ def the_first_257_attributes(file):
         texts_on_later_groups,
         later_writes_to_fixed_datasets_of_many_chunks,
         dropping_particles,
-        the_first_257_attributes,
-        *[the_first_257_links] * LONG,
+        the_first_65_attributes,
+        *[the_first_65_links] * LONG,
     ],
 )
 def test_a_change_that_needs_no_recovery(cpu_job, change):
@@ -300,11 +300,11 @@ def test_a_change_that_needs_no_recovery(cpu_job, change):
 
 
 def more_links(file):
-    links(file, 261)
+    links(file, 69)
 
 
 def more_attributes(file):
-    attributes(file, 261)
+    attributes(file, 69)
 
 
 def attributes_beside_one_of_64_kib(file):

@@ -286,7 +286,7 @@ def test_a_damaged_size_is_not_allocated(cpu_job):
 @pytest.mark.parametrize(("signature", "words"), [(b"OHDR", ""), (b"FADB", "index"), (b"FHDB", "attributes")])
 def test_damaged_metadata_is_named_and_the_rest_is_checked(cpu_job, signature, words):
     cpu_job.add("first", field(100), chunks=[10])
-    # Up to 256 attributes stay in the header, and need no heap.
+    # Up to 64 attributes stay in the header, and need no heap.
     cpu_job.add("second", field(100), chunks=[10], attrs={f"a{n}": n for n in range(300)})
     cpu_job.write(1)
     flip(cpu_job.output, [8 * (cpu_job.output.read_bytes().rindex(signature) + 20)])

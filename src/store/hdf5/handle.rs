@@ -48,8 +48,9 @@ pub(super) fn c_string(text: &str) -> Result<CString> {
 }
 
 /// So many links, or attributes, stay in their object's header, where adding one is a single write.
-/// More go to a heap and two B-trees, which only the journal can keep in step.
-pub(super) const MOST_IN_HEADER: u32 = 256;
+/// More go to a heap and two B-trees, which only the journal can keep in step. The time that HDF5 takes
+/// to move them there grows with the cube of their number: 256 take seconds.
+pub(super) const MOST_IN_HEADER: u32 = 64;
 
 pub(super) struct Handle(hid_t);
 
