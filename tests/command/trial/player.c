@@ -114,6 +114,9 @@ int main(int count, char **arguments) {
     FILE *script = fopen(path, "r");
     snprintf(path, sizeof path, "%s/log.%d", arguments[1], rank);
     FILE *log = fopen(path, "w");
+    /* It holds all that is logged while a file size limit is set. */
+    static char unwritten[4 << 20];
+    setvbuf(log, unwritten, _IOFBF, sizeof unwritten);
 
     for (int64_t line = 0; read_line(script); line++) {
         gpuwrite_status status = GPUWRITE_OK;
