@@ -69,7 +69,8 @@ static gpuwrite_status write_batch(void) {
         const char* array = bytes(&length);
         data[i] = placed(array, length);
     }
-    return (is_async ? gpuwrite_write_batch_async : gpuwrite_write_batch)(file, count, targets, data, blocks, NULL);
+    return is_async ? gpuwrite_write_batch_async(file, count, targets, data, blocks, NULL)
+                    : gpuwrite_write_batch(file, count, targets, data, blocks, NULL);
 }
 
 int main(void) {
