@@ -3,6 +3,7 @@ import re
 import shutil
 
 import pytest
+
 from conftest import ADVICE, ENDLESS, SCRIPTS
 
 WRITERS = ["one-node", "64-gpus-srun", "64-gpus-mpirun"]
