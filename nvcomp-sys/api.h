@@ -1,0 +1,40 @@
+/* The part of nvCOMP 6's binary interface that we call, in our own words. NVIDIA's headers may not
+ * be passed on, and the build must not need them. tests/command/test_nvcomp.py compares this with
+ * them where they are installed. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#define NVC_MAJOR 6
+#define NVC_SUCCESS 0
+
+typedef uint32_t NvcStatus;
+
+typedef struct {
+    uint32_t version; /* 1000 * major + 100 * minor + patch */
+    uint32_t cuda_version;
+} NvcProperties;
+
+/* Both compressors take 64 bytes of options, and all zeros ask for their defaults. */
+typedef struct {
+    uint32_t zeros[16];
+} NvcOptions;
+
+/* nvcompGetProperties */
+typedef NvcStatus NvcGetProperties(NvcProperties* properties);
+
+/* nvcompGetStatusString */
+typedef const char* NvcStatusText(NvcStatus status);
+
+/* nvcompBatched{Zstd,LZ4}CompressGetTempSize */
+typedef NvcStatus NvcScratchBytes(size_t count, size_t largest, NvcOptions options, size_t* scratch_bytes,
+                                  size_t total, void* stream);
+
+/* nvcompBatched{Zstd,LZ4}CompressGetMaxOutputChunkSize */
+typedef NvcStatus NvcOutputBound(size_t input_bytes, NvcOptions options, size_t* output_bytes);
+
+/* nvcompBatched{Zstd,LZ4}CompressAsync. Each array has `count` entries. */
+typedef NvcStatus NvcCompress(const void* const* inputs_dev, const size_t* input_bytes_dev, size_t largest,
+                              size_t count, void* scratch_dev, size_t scratch_bytes, void* const* outputs_dev,
+                              size_t* output_bytes_dev, NvcOptions options, NvcStatus* statuses_dev,
+                              void* stream);

@@ -1,0 +1,109 @@
+//! Finds NVIDIA's nvCOMP at run time, and binds its batched zstd and LZ4 compressors.
+//!
+//! nvCOMP is proprietary. This crate holds none of it, and builds without it.
+
+mod search;
+
+use std::error::Error;
+use std::ffi::CStr;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+pub use self::api::*;
+pub use self::search::VARIABLE;
+
+#[allow(missing_docs, reason = "generated from api.h, which has the comments")]
+mod api {
+    include!(concat!(env!("OUT_DIR"), "/api.rs"));
+}
+
+/// Names the function in the `Option` that bindgen makes of a C function type.
+pub trait Nullable {
+    /// The pointer that is not null.
+    type Function;
+}
+
+impl<F> Nullable for Option<F> {
+    type Function = F;
+}
+
+/// The functions of one algorithm.
+pub struct Compressor {
+    /// The device memory that a call works in. It depends on the current GPU.
+    pub scratch_bytes: <NvcScratchBytes as Nullable>::Function,
+    /// The room that an input's output needs.
+    pub output_bound: <NvcOutputBound as Nullable>::Function,
+    /// Queues the compression of many inputs, each by itself.
+    pub compress: <NvcCompress as Nullable>::Function,
+}
+
+/// The loaded library. It is never unloaded.
+pub struct Nvcomp {
+    /// Makes a zstd frame of each input.
+    pub zstd: Compressor,
+    /// Makes an LZ4 block of each input.
+    pub lz4: Compressor,
+    /// As `6.0.0`.
+    pub version: String,
+    /// What it was loaded as.
+    pub path: PathBuf,
+    status_text: <NvcStatusText as Nullable>::Function,
+}
+
+impl Nvcomp {
+    /// Loads the library on the first call. The error says what kept each candidate from loading.
+    pub fn get() -> Result<&'static Self, &'static str> {
+        static LOADED: OnceLock<Result<Nvcomp, String>> = OnceLock::new();
+        let load = || {
+            let mut faults = Vec::new();
+            for path in search::candidates() {
+                match Self::load(&path) {
+                    Ok(library) => return Ok(library),
+                    // The loader's own words are in the source.
+                    Err(fault) => faults.push(fault.source().unwrap_or(&*fault).to_string()),
+                }
+            }
+            faults.dedup();
+            Err(faults.join("; "))
+        };
+        LOADED.get_or_init(load).as_ref().map_err(String::as_str)
+    }
+
+    fn load(path: &Path) -> Result<Self, Box<dyn Error>> {
+        // SAFETY: nvCOMP's initialisers only register its kernels. It is never unloaded, so its
+        // functions stay valid. `api.h` gives their types, and the two that are used before the
+        // version is checked are alike in all versions.
+        unsafe {
+            let library = Box::leak(Box::new(libloading::Library::new(path)?));
+            let mut properties = NvcProperties::default();
+            let get_properties: <NvcGetProperties as Nullable>::Function =
+                *library.get("nvcompGetProperties")?;
+            let (status, number) = (get_properties(&mut properties), properties.version);
+            let version = format!("{}.{}.{}", number / 1000, number % 1000 / 100, number % 100);
+            if status != NVC_SUCCESS || number / 1000 != NVC_MAJOR {
+                return Err(format!("{} is version {version}, not {NVC_MAJOR}", path.display()).into());
+            }
+            let compressor = |algorithm: &str| {
+                let name = |function: &str| format!("nvcompBatched{algorithm}Compress{function}");
+                Ok::<_, libloading::Error>(Compressor {
+                    scratch_bytes: *library.get(name("GetTempSize").as_str())?,
+                    output_bound: *library.get(name("GetMaxOutputChunkSize").as_str())?,
+                    compress: *library.get(name("Async").as_str())?,
+                })
+            };
+            let (zstd, lz4) = (compressor("Zstd")?, compressor("LZ4")?);
+            let status_text = *library.get("nvcompGetStatusString")?;
+            Ok(Self { zstd, lz4, version, path: path.to_owned(), status_text })
+        }
+    }
+
+    /// The error is nvCOMP's account of a status that is not success.
+    pub fn check(&self, status: NvcStatus) -> Result<(), String> {
+        if status == NVC_SUCCESS {
+            return Ok(());
+        }
+        // SAFETY: it returns a constant C string for any status.
+        let text = unsafe { CStr::from_ptr((self.status_text)(status)) };
+        Err(format!("{} ({status})", text.to_string_lossy()))
+    }
+}
