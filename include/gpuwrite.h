@@ -214,7 +214,10 @@ typedef enum {
 typedef enum {
     GPUWRITE_CODEC_DEFAULT = 0, /* deflate */
     GPUWRITE_CODEC_DEFLATE = 1, /* HDF5's shuffle and deflate, which every reader has */
-    GPUWRITE_CODEC_NONE = 2
+    GPUWRITE_CODEC_NONE = 2,
+    /* Each with shuffle and Fletcher-32. Readers need HDF5's plugin for it, and a GPU needs nvCOMP. */
+    GPUWRITE_CODEC_ZSTD = 3,
+    GPUWRITE_CODEC_LZ4 = 4
 } gpuwrite_codec;
 
 typedef struct {

@@ -3,6 +3,8 @@
 #pragma once
 #include <stdint.h>
 
+#include "plugin.h"
+
 #define GW_MAX_DIMS 8
 /* Threads in a block, for every kernel. */
 #define GW_BLOCK_THREADS 128

@@ -19,6 +19,7 @@
 #include "measure.cuh"
 #include "pack.cuh"
 #include "plain.cuh"
+#include "plugin.cuh"
 #include "scan.cuh"
 
 // The second figure is the blocks wanted on a multiprocessor, which caps the registers.
@@ -57,6 +58,12 @@ GW_KERNEL(4) gw_plain_1(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<
 GW_KERNEL(4) gw_plain_2(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<2>(batch, shuffled); }
 GW_KERNEL(4) gw_plain_4(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<4>(batch, shuffled); }
 GW_KERNEL(4) gw_plain_8(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<8>(batch, shuffled); }
+
+GW_KERNEL(1) gw_skip_fill(const GwFraming framing) { gw::skip_fill(framing); }
+GW_KERNEL(1) gw_size_frames(const GwFraming framing) { gw::size_frames(framing); }
+GW_KERNEL(1) gw_place_frames(const GwFraming framing) { gw::place_frames(framing); }
+GW_KERNEL(8) gw_pack_frames(const GwFraming framing) { gw::pack_span(framing); }
+GW_KERNEL(1) gw_seal_frames(const GwFraming framing) { gw::seal_frames(framing); }
 
 GW_KERNEL(1) gw_copy(const GwCopy* copies_dev, uint32_t blocks_each) {
     gw::copy_boxes(copies_dev, blocks_each);

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Budget, ChunkFormat, Codec, Rounding};
+use crate::codec::{Budget, ChunkFormat, Codec, Plugin, Rounding};
 use crate::dtype::{Class, DType, Number};
 use crate::error::{Error, Result};
 use crate::layout::{
@@ -154,6 +154,8 @@ impl Definition {
 
         // Half a batch leaves room for the encoder's tables.
         let most = budget.batch() / 2;
+        let total = volume(&shape) * element_bytes as u64;
+        let most = spec.codec.plugin().map_or(most, |plugin| plugin.automatic_limit(most, total));
         let automatic = match spec.kind {
             Kind::Particles if shape.is_empty() || shape[1..].contains(&0) => {
                 return Err(Error::invalid(
@@ -258,6 +260,12 @@ fn check_size(format: &ChunkFormat, budget: Budget, otherwise: &str) -> Result<(
     if format.bound() > u32::MAX.into() {
         return Err(Error::invalid(format!(
             "chunks of {chunk:?} take {size}, and HDF5 stores less than 4 GiB{}",
+            otherwise.replacen(", or", ";", 1)
+        )));
+    }
+    if let Some(plugin) = format.codec.plugin().filter(|_| format.bytes() > Plugin::MOST_BYTES) {
+        return Err(Error::invalid(format!(
+            "chunks of {chunk:?} take {size}, and {plugin} takes less than 2 GiB{}",
             otherwise.replacen(", or", ";", 1)
         )));
     }

@@ -20,6 +20,7 @@ pub fn environment() -> Vec<(&'static str, String)> {
             cuda::driver_version()
                 .map_or("not installed".into(), |version| format!("supports CUDA {version}")),
         ),
+        ("nvCOMP", cuda::describe_nvcomp()),
     ];
     for ordinal in 0..cuda::device_count().unwrap_or(0) {
         facts.push((

@@ -25,10 +25,12 @@ impl CDataset {
 
 const KINDS: [(u32, Kind); 3] =
     [(GPUWRITE_FIXED, Kind::Fixed), (GPUWRITE_STEPS, Kind::Steps), (GPUWRITE_PARTICLES, Kind::Particles)];
-const CODECS: [(u32, Codec); 3] = [
+const CODECS: [(u32, Codec); 5] = [
     (GPUWRITE_CODEC_DEFAULT, Codec::Deflate),
     (GPUWRITE_CODEC_DEFLATE, Codec::Deflate),
     (GPUWRITE_CODEC_NONE, Codec::None),
+    (GPUWRITE_CODEC_ZSTD, Codec::Zstd),
+    (GPUWRITE_CODEC_LZ4, Codec::Lz4),
 ];
 
 impl gpuwrite_block {

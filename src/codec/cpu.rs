@@ -144,10 +144,13 @@ impl Deflater {
         let bytes = format.bytes() as usize;
         let size = match format.codec {
             Codec::None => bytes,
-            Codec::Deflate => {
+            codec => {
                 self.planes.resize(bytes, 0);
                 shuffle(format.element_bytes, &slot[..bytes], &mut self.planes);
-                self.compressor.zlib_compress(&self.planes, slot).map_err(Error::internal)?
+                match codec.plugin() {
+                    Some(plugin) => plugin.encode(&self.planes, slot)?,
+                    None => self.compressor.zlib_compress(&self.planes, slot).map_err(Error::internal)?,
+                }
             }
         };
         u32::try_from(size).map_err(Error::internal)
@@ -169,7 +172,9 @@ pub(crate) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
         return Ok(stored);
     }
     let mut planes = vec![0; format.bytes() as usize];
-    if Decompressor::new().zlib_decompress(&stored, &mut planes) != Ok(planes.len()) {
+    if let Some(plugin) = format.codec.plugin() {
+        planes = plugin.decode(&stored, format.bytes())?;
+    } else if Decompressor::new().zlib_decompress(&stored, &mut planes) != Ok(planes.len()) {
         return Err(Error::io(
             "keep the rest of a chunk that is written in part",
             "the stored chunk is damaged",

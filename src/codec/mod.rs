@@ -3,6 +3,7 @@
 mod cpu;
 mod gpu;
 mod numbers;
+mod plugin;
 
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ pub(crate) use self::cpu::{CpuEncoder, decode, encode_fill};
 pub(crate) use self::gpu::GpuEncoder;
 pub use self::numbers::Rounding;
 pub(crate) use self::numbers::{Statistics, Summary};
+pub(crate) use self::plugin::{Plugin, strip_fletcher32};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Region, volume};
@@ -27,6 +29,11 @@ pub enum Codec {
     Deflate,
     /// Not at all.
     None,
+    /// Shuffle, Zstandard (HDF5 filter 32015) and Fletcher-32. Readers need a plugin, such as
+    /// `hdf5plugin`. A GPU needs nvCOMP, which takes over 1 GiB of the working memory on a large one.
+    Zstd,
+    /// Shuffle, LZ4 (HDF5 filter 32004) and Fletcher-32. Readers need a plugin, and a GPU nvCOMP.
+    Lz4,
 }
 
 /// What all chunks of a dataset have in common.
@@ -59,6 +66,8 @@ impl ChunkFormat {
         match self.codec {
             Codec::Deflate => gpu::stream_bound(self).max(cpu::stream_bound(self.bytes())),
             Codec::None => self.bytes(),
+            Codec::Zstd => Plugin::Zstd.bound(self.bytes()),
+            Codec::Lz4 => Plugin::Lz4.bound(self.bytes()),
         }
     }
 
@@ -140,6 +149,11 @@ pub(crate) trait Payload: Send {
 pub(crate) type Encoding = Box<dyn FnOnce() -> Result<Encoded> + Send>;
 
 pub(crate) trait Encoder: Send {
+    /// Gets ready for chunks whose codec is a plugin, or says why this rank cannot encode them.
+    fn prepare(&mut self, _: &ChunkFormat) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts on a batch, which is not empty. Waits first if earlier batches fill the budget.
     fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding>;
 

@@ -3,6 +3,7 @@
 
 mod context;
 mod memory;
+mod nvcomp;
 mod stream;
 
 use std::ffi::c_void;
@@ -13,6 +14,7 @@ use cudarc::driver::{DriverError, result};
 
 pub(crate) use self::context::Context;
 pub(crate) use self::memory::{DeviceBuffer, PinnedBuffer};
+pub(crate) use self::nvcomp::{Compressor, Load, describe_nvcomp};
 pub(crate) use self::stream::{Event, Stream, argument};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Lease, Pool};

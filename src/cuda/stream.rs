@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 
 pub(crate) struct Stream {
     context: Arc<Context>,
-    raw: sys::CUstream,
+    pub(super) raw: sys::CUstream,
 }
 
 pub(crate) struct Event {

@@ -133,15 +133,23 @@ impl File {
 }
 
 impl Open {
-    fn define(&mut self, engine: &Engine, spec: &DatasetSpec) -> Result<Dataset> {
-        let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
-        let (definition, rows): (Definition, Option<u64>) = engine.group.decide(DEFINING, mine, |ranks| {
-            let (digests, regions): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
-            check_same(DEFINING, &digests)?;
-            let mut wanted = Definition::new(spec, &regions.concat(), engine.budget)?;
-            wanted.format.statistics &= self.statistics;
-            self.pipeline.store.on_root()?.define(wanted, engine.budget)
-        })?;
+    fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec) -> Result<Dataset> {
+        let mut prepared = false;
+        let (definition, rows): (Definition, Option<u64>) = loop {
+            let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
+            let found = engine.group.decide(DEFINING, mine, |ranks| {
+                let (digests, regions): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
+                check_same(DEFINING, &digests)?;
+                let mut wanted = Definition::new(spec, &regions.concat(), engine.budget)?;
+                wanted.format.statistics &= self.statistics;
+                self.pipeline.store.on_root()?.define(wanted, engine.budget, prepared)
+            })?;
+            match found {
+                Ok(defined) => break defined,
+                Err(format) => engine.group.agree(DEFINING, engine.encoder.prepare(&format))?,
+            }
+            prepared = true;
+        };
         let index = self.datasets.len();
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let mut target =

@@ -5,10 +5,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::stream::{Checker, Expected};
+use crate::codec::{Plugin, strip_fletcher32};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Filter {
     Deflate,
+    Plugin(Plugin),
     /// Of elements with this many bytes.
     Shuffle(u32),
     Fletcher32,
@@ -19,6 +21,9 @@ pub(super) enum Filter {
 impl Filter {
     /// From its number in HDF5's registry, its first parameter, and the name that the file gives it.
     pub fn new(number: i32, parameter: u32, name: &str) -> Self {
+        if let Some(plugin) = Plugin::with_number(number) {
+            return Self::Plugin(plugin);
+        }
         let name = match number {
             1 => return Self::Deflate,
             2 => return Self::Shuffle(parameter),
@@ -26,10 +31,8 @@ impl Filter {
             4 => "szip",
             307 => "bzip2",
             32001 => "blosc",
-            32004 => "lz4",
             32008 => "bitshuffle",
             32013 => "zfp",
-            32015 => "zstd",
             _ if name.is_empty() || name.starts_with("Unknown") => "filter",
             _ => name.split(';').next().unwrap_or(name),
         };
@@ -41,6 +44,7 @@ impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Deflate => "deflate",
+            Self::Plugin(plugin) => return plugin.fmt(f),
             Self::Shuffle(_) => "shuffle",
             Self::Fletcher32 => "fletcher32",
             Self::Lacking(name) => name,
@@ -89,7 +93,7 @@ impl Pipeline {
         self.applied(mask, count).try_fold(bytes, |bytes, (_, filter)| match filter {
             Filter::Shuffle(_) => Some(bytes),
             Filter::Fletcher32 => Some(bytes.saturating_add(4)),
-            Filter::Deflate | Filter::Lacking(_) => None,
+            Filter::Deflate | Filter::Plugin(_) | Filter::Lacking(_) => None,
         })
     }
 
@@ -119,7 +123,16 @@ impl Pipeline {
                     }
                     continue;
                 }
-                Filter::Fletcher32 => strip_fletcher32(stored),
+                Filter::Plugin(plugin) => match plugin.decompress(stored, self.size_after(mask, place)) {
+                    Ok(bytes) => {
+                        *stored = bytes;
+                        continue;
+                    }
+                    Err(fault) => Err(fault),
+                },
+                Filter::Fletcher32 => {
+                    strip_fletcher32(stored).map(<[u8]>::len).map(|bytes| stored.truncate(bytes))
+                }
                 Filter::Deflate => {
                     let (bytes, element_bytes) = (self.size_after(mask, place), self.element_bytes);
                     checker.check(stored, Expected { bytes, element_bytes, ours: self.ours })
@@ -152,29 +165,4 @@ fn unshuffle(planes: &[u8], element_bytes: usize) -> Vec<u8> {
         bytes[byte..].iter_mut().step_by(element_bytes).zip(plane).for_each(|(to, from)| *to = *from);
     }
     bytes
-}
-
-/// HDF5's variant: big-endian words, and sums in which only nothing at all is 0.
-fn fletcher32(bytes: &[u8]) -> u32 {
-    let reduce = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
-    let (mut low, mut high) = (0, 0);
-    for block in bytes.chunks(1 << 16) {
-        for word in block.chunks(2) {
-            low += u64::from(word[0]) << 8 | u64::from(word.get(1).copied().unwrap_or(0));
-            high += low;
-        }
-        (low, high) = (reduce(low), reduce(high));
-    }
-    (high << 16 | low) as u32
-}
-
-fn strip_fletcher32(stored: &mut Vec<u8>) -> Result<(), String> {
-    let (bytes, &found) = stored.split_last_chunk::<4>().ok_or("it is too short to have its checksum")?;
-    let [a, b, c, d] = fletcher32(bytes).to_le_bytes();
-    // HDF5 before 1.6.3 wrote the second form.
-    if found != [a, b, c, d] && found != [b, a, d, c] {
-        return Err("its Fletcher-32 checksum is wrong".into());
-    }
-    stored.truncate(stored.len() - 4);
-    Ok(())
 }

@@ -134,7 +134,9 @@ impl DatasetInfo {
             Layout::External => ("external", None, &[][..]),
             Layout::Virtual => ("virtual", None, &[][..]),
         };
-        let codec = filters.iter().rfind(|filter| matches!(filter, Filter::Deflate | Filter::Lacking(_)));
+        let codec = filters
+            .iter()
+            .rfind(|filter| matches!(filter, Filter::Deflate | Filter::Plugin(_) | Filter::Lacking(_)));
         let bytes = dataset.shape.as_ref().map_or(Some(0), |shape| dataset.bytes_of(shape));
         Self {
             name: dataset.name.clone(),

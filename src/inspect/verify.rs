@@ -76,8 +76,8 @@ type Task = (usize, Entry);
 ///
 /// Collective: the ranks share the chunks, each uses its own cores, and all get the same result.
 /// Damage is part of the result, as is every dataset with values that have no checksum or need a
-/// filter other than deflate, shuffle and Fletcher-32. Deflate's checksum is Adler-32, which misses
-/// a few flipped bits in a million.
+/// filter other than deflate, zstd, LZ4, shuffle and Fletcher-32. Deflate's checksum is Adler-32,
+/// which misses a few flipped bits in a million.
 ///
 /// # Errors
 /// If the file cannot be opened on some rank, is not HDF5, or is too damaged to open.

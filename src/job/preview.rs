@@ -106,7 +106,11 @@ impl fmt::Display for DatasetPreview {
         let Some(chunks) = &self.chunks else {
             return write!(f, "\n  chunks   none, for a scalar or an empty array");
         };
-        let codec = if self.codec == Codec::None { "not compressed" } else { "shuffle + deflate" };
+        let codec = match self.codec.plugin() {
+            Some(plugin) => format!("shuffle + {plugin} + fletcher32"),
+            None if self.codec == Codec::None => "not compressed".into(),
+            None => "shuffle + deflate".into(),
+        };
         write!(
             f,
             "\n  chunks   {} of {chunks:?}, {} each, {codec}",

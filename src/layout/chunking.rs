@@ -14,13 +14,17 @@ pub(crate) fn automatic_chunks(shape: &[u64], element_bytes: usize, max_bytes: u
     chunks_of(shape, wanted_elements(shape, element_bytes, max_bytes))
 }
 
+/// The least chunk that keeps indexing a dataset of `total` bytes quick.
+pub(crate) fn bytes_for_a_short_index(total: u64) -> u64 {
+    (total >> 18).next_power_of_two().min(64 * MIB)
+}
+
 pub(super) fn wanted_elements(shape: &[u64], element_bytes: usize, max_bytes: u64) -> u64 {
     let total = volume(shape) * element_bytes as u64;
     // With fewer elements, what the encoder adds to each byte plane would begin to tell.
     let smallest = 64 * KIB * element_bytes.max(4) as u64;
     let usual = (total / 16).next_power_of_two().clamp(smallest, MIB);
-    let for_the_index = (total >> 18).next_power_of_two().min(64 * MIB);
-    (usual.max(for_the_index).min(max_bytes) / element_bytes as u64).max(1)
+    (usual.max(bytes_for_a_short_index(total)).min(max_bytes) / element_bytes as u64).max(1)
 }
 
 /// Chunks for rows that are added step by step, about `shape[0]` at a time. Each step writes the last

@@ -7,7 +7,7 @@ mod plan;
 mod region;
 mod slab;
 
-pub(crate) use chunking::{automatic_chunks, particle_chunks};
+pub(crate) use chunking::{automatic_chunks, bytes_for_a_short_index, particle_chunks};
 pub(crate) use fitting::fitted_chunks;
 pub(crate) use grid::Grid;
 pub(crate) use plan::{BorderChunk, Piece, Plan};

@@ -15,7 +15,7 @@ use super::index::Index;
 use super::statistics::Note;
 use super::{Checkpoint, ChunkList, Extent, FileOptions, Io, Names, Resume, Steps};
 use crate::attribute::Attribute;
-use crate::codec::{Budget, encode_fill};
+use crate::codec::{Budget, ChunkFormat, encode_fill};
 use crate::definition::{Definition, Kind};
 use crate::error::Result;
 use crate::layout::Region;
@@ -146,10 +146,23 @@ impl Catalog {
     }
 
     /// Adds a dataset, or finds it. Returns what it is, and if it was there, its rows of particles.
-    pub fn define(&mut self, wanted: Definition, budget: Budget) -> Result<(Definition, Option<u64>)> {
+    ///
+    /// Until the ranks are `prepared`, a codec that is a plugin changes nothing, and gives instead the
+    /// format that they must prepare for. That is the file's, if it has the dataset.
+    pub fn define(
+        &mut self,
+        wanted: Definition,
+        budget: Budget,
+        prepared: bool,
+    ) -> Result<Result<(Definition, Option<u64>), ChunkFormat>> {
         let exists = self.inherits(&wanted.name);
-        let entry = if exists {
-            self.now(|index| Entry::load(index, &wanted, budget))?
+        let stored = exists.then(|| self.now(|index| Entry::load(index, &wanted, budget))).transpose()?;
+        let format = stored.as_ref().map_or(wanted.format, |entry| entry.definition.format);
+        if format.codec.plugin().is_some() && !prepared {
+            return Ok(Err(format));
+        }
+        let entry = if let Some(entry) = stored {
+            entry
         } else {
             let needs_quantization = self.names.add_definition(&wanted)?;
             let definition = wanted.clone();
@@ -163,7 +176,7 @@ impl Catalog {
         self.unclaimed.remove(&entry.definition.name);
         self.defined.insert(entry.definition.name.clone());
         self.datasets.push(entry);
-        Ok(found)
+        Ok(Ok(found))
     }
 
     pub fn set_attribute(&mut self, object: String, name: String, value: Attribute) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod deflate;
 mod geometry;
+mod nvcomp;
 mod plain;
 mod staging;
 mod tables;
@@ -11,10 +12,11 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 pub(super) use self::deflate::stream_bound;
+use self::nvcomp::Workspace;
 use self::staging::Staging;
 use self::tables::Tables;
 use self::transfer::{DevicePayload, Transfer};
-use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Part, Summary};
+use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Part, Plugin, Summary};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GW_MAX_PLANES, GW_SEGMENT_BYTES, GwBatch, GwSummary};
 use crate::cuda::{DeviceBuffer, Event, Gpu, argument};
 use crate::error::Result;
@@ -38,6 +40,7 @@ pub(super) fn scratch_bytes(format: &ChunkFormat) -> u64 {
     let of_codec = match format.codec {
         Codec::Deflate => deflate::scratch_bytes(format),
         Codec::None => 0,
+        Codec::Zstd | Codec::Lz4 => nvcomp::scratch_bytes(format.bytes()),
     };
     of_codec + blocks(format) * WARPS * SUMMARY_BYTES
 }
@@ -46,6 +49,7 @@ pub(crate) struct GpuEncoder {
     gpu: Arc<Gpu>,
     transfer: Arc<Mutex<Transfer>>,
     budget: Budget,
+    workspace: Workspace,
 }
 
 /// A batch whose kernels are queued. Dropping it waits for them, since they read the caller's array.
@@ -71,7 +75,7 @@ impl GpuEncoder {
     pub fn new(gpu: Arc<Gpu>, budget: Budget) -> Result<Self> {
         gpu.set_budget(budget.0);
         let transfer = Arc::new(Mutex::new(Transfer::new(&gpu.context, budget.transfer())?));
-        Ok(Self { gpu, transfer, budget })
+        Ok(Self { gpu, transfer, budget, workspace: Workspace::default() })
     }
 
     fn queue(&self, parts: &[Part<'_>]) -> Result<(Queued, Lease<DeviceBuffer>)> {
@@ -94,6 +98,8 @@ impl GpuEncoder {
 
         let (started, places) = match parts[0].format.codec {
             Codec::Deflate => (deflate::queue(gpu, &tables, batch)?, None),
+            Codec::Zstd => (self.workspace.queue(gpu, Plugin::Zstd, &tables, batch, &output)?, None),
+            Codec::Lz4 => (self.workspace.queue(gpu, Plugin::Lz4, &tables, batch, &output)?, None),
             Codec::None => {
                 let places = plain::places(&tables);
                 (plain::queue(gpu, &tables, batch, &places, false)?, Some(places))
@@ -109,6 +115,11 @@ impl GpuEncoder {
 }
 
 impl Encoder for GpuEncoder {
+    fn prepare(&mut self, format: &ChunkFormat) -> Result<()> {
+        let prepare = |plugin| self.workspace.prepare(&self.gpu, self.budget, plugin, format.bytes());
+        format.codec.plugin().map_or(Ok(()), prepare)
+    }
+
     fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding> {
         // After a failure too, no kernel may be left reading the caller's array.
         let (queued, output) = self.queue(parts).inspect_err(|_| drop(self.gpu.stream.synchronize()))?;
@@ -120,6 +131,7 @@ impl Encoder for GpuEncoder {
             let kernel_time = queued.ended.wait_since(&queued.started)?;
             let (summaries, sizes) = results.split_at(queued.summary_bytes);
             let sizes: Vec<u32> = sizes.chunks(size_of::<u32>()).map(bytemuck::pod_read_unaligned).collect();
+            nvcomp::check_sizes(&sizes)?;
             let summary = |bytes| Summary::from(bytemuck::pod_read_unaligned::<GwSummary>(bytes));
             let summaries = summaries.chunks(SUMMARY_BYTES as usize).map(summary).collect();
             let payload = Box::new(DevicePayload::new(output, &sizes, queued.places.as_deref(), transfer));
@@ -128,7 +140,8 @@ impl Encoder for GpuEncoder {
     }
 
     fn has_room(&self, footprint: u64) -> bool {
-        self.gpu.held() + footprint <= self.budget.0 / Budget::BATCHES * Budget::QUEUED
+        self.gpu.held() + self.workspace.bytes() + footprint
+            <= self.budget.0 / Budget::BATCHES * Budget::QUEUED
     }
 
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()> {

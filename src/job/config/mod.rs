@@ -60,8 +60,15 @@ const MODES: &[(&str, Mode)] =
 const IOS: &[(&str, Io)] = &[("pwrite", Io::Pwrite), ("mpi-io", Io::MpiIo), ("mpiio", Io::MpiIo)];
 const DEVICES: &[(&str, Device)] =
     &[("auto", Device::Auto), ("cuda", Device::Cuda), ("gpu", Device::Cuda), ("cpu", Device::Cpu)];
-pub(super) const CODECS: &[(&str, Codec)] =
-    &[("deflate", Codec::Deflate), ("gzip", Codec::Deflate), ("zlib", Codec::Deflate), ("none", Codec::None)];
+pub(super) const CODECS: &[(&str, Codec)] = &[
+    ("deflate", Codec::Deflate),
+    ("gzip", Codec::Deflate),
+    ("zlib", Codec::Deflate),
+    ("zstd", Codec::Zstd),
+    ("zstandard", Codec::Zstd),
+    ("lz4", Codec::Lz4),
+    ("none", Codec::None),
+];
 
 #[derive(Debug)]
 pub(super) struct Config {

@@ -14,7 +14,7 @@ use crate::attribute::FILL_VALUE;
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 use crate::layout::{Order, Region, checked_shape};
-use crate::store::hdf5::{cause_of, datatype};
+use crate::store::hdf5::{cause_of, datatype, register_plugins};
 
 pub(super) struct Hdf5Input {
     dataset: Dataset,
@@ -80,6 +80,7 @@ fn same_float_format(a: &Datatype, b: &Datatype) -> bool {
 
 impl Hdf5Input {
     pub fn open(path: &Path, variable: Option<&str>) -> Result<(Array, Self)> {
+        register_plugins()?;
         let file = hdf5::File::open(path).map_err(failed)?;
         // An accent may be joined to its letter in one place and split from it in the other.
         let spellings = |name: &str| [name.to_owned(), name.nfc().collect(), name.nfd().collect()];

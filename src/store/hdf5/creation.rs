@@ -2,9 +2,11 @@
 
 use hdf5_sys::h5d::{H5D_layout_t, H5Dcreate2};
 use hdf5_sys::h5p::{
-    H5P_DEFAULT, H5Pset_chunk, H5Pset_deflate, H5Pset_fill_value, H5Pset_layout, H5Pset_shuffle,
+    H5P_DEFAULT, H5Pset_chunk, H5Pset_deflate, H5Pset_fill_value, H5Pset_filter, H5Pset_fletcher32,
+    H5Pset_layout, H5Pset_shuffle,
 };
 use hdf5_sys::h5s::{H5S_UNLIMITED, H5Screate_simple};
+use hdf5_sys::h5z::H5Z_FLAG_MANDATORY;
 
 use super::Role;
 use super::handle::{Handle, c_string, h5, stored_type};
@@ -66,6 +68,10 @@ impl<'d> Layout<'d> {
             if self.codec == Codec::Deflate {
                 h5!(H5Pset_shuffle(*properties))?;
                 h5!(H5Pset_deflate(*properties, DEFLATE_LEVEL))?;
+            } else if let Some(plugin) = self.codec.plugin() {
+                h5!(H5Pset_shuffle(*properties))?;
+                h5!(H5Pset_filter(*properties, plugin.number(), H5Z_FLAG_MANDATORY, 1, &plugin.parameter()))?;
+                h5!(H5Pset_fletcher32(*properties))?;
             }
         } else if self.shape.is_empty() {
             h5!(H5Pset_layout(*properties, H5D_layout_t::H5D_COMPACT))?;

@@ -12,7 +12,7 @@ use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_fill_value};
 use super::Role;
 use super::handle::{Handle, h5, stored_type};
 use super::medium::{ALREADY_WRITTEN, Medium};
-use crate::codec::Codec;
+use crate::codec::{Codec, Plugin};
 use crate::definition::{Existing, Kind};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -128,10 +128,14 @@ impl Hdf5Dataset {
             return Err(unfit(&format!("whose elements are not {dtype}")));
         }
         let codec = match self.dataset.filters()[..] {
-            [] => Codec::None,
-            [Filter::Shuffle, Filter::Deflate(_)] => Codec::Deflate,
-            _ => return Err(unfit("with filters that gpuwrite does not write")),
+            [] => Some(Codec::None),
+            [Filter::Shuffle, Filter::Deflate(_)] => Some(Codec::Deflate),
+            [Filter::Shuffle, Filter::User(number, _), Filter::Fletcher32] => {
+                Plugin::with_number(number).map(Plugin::codec)
+            }
+            _ => None,
         };
+        let codec = codec.ok_or_else(|| unfit("with filters that gpuwrite does not write"))?;
         let properties = self.dataset.dcpl()?;
         let mut fill = vec![0; dtype.size()];
         let has_fill_value = properties.fill_value_defined() == FillValue::UserDefined;

@@ -6,6 +6,7 @@ mod dataset;
 mod driver;
 mod handle;
 mod medium;
+mod plugins;
 mod role;
 pub(crate) mod rounding;
 
@@ -31,6 +32,7 @@ pub(super) use self::dataset::Hdf5Dataset;
 use self::handle::{Handle, MOST_IN_HEADER, c_string, h5};
 pub(crate) use self::handle::{cause_of, datatype};
 pub(super) use self::medium::Medium;
+pub(crate) use self::plugins::register_plugins;
 pub(crate) use self::role::Role;
 use crate::attribute::{Attribute, FILL_VALUE, Values};
 use crate::definition::Definition;
@@ -64,6 +66,7 @@ fn group_properties(class: hid_t) -> Result<Handle> {
 }
 
 fn access_properties(medium: &Arc<Medium>) -> Result<Handle> {
+    register_plugins()?;
     let access = driver::access_properties(medium)?;
     let oldest_reader = H5F_libver_t::H5F_LIBVER_V110;
     h5!(H5Pset_libver_bounds(*access, oldest_reader, oldest_reader))?;

@@ -1,0 +1,41 @@
+// HDF5's Fletcher-32, over big-endian 16-bit words; an odd last byte is the high half of one. The
+// first sum adds the words. The second counts each as often as there are words from it to the end,
+// so any thread can add any byte, given its position and the stream's length.
+#pragma once
+#include "warp.cuh"
+
+namespace gw {
+
+constexpr u32 FLETCHER_MODULUS = 65535, FLETCHER_BYTES = 4;
+
+class Fletcher {
+    u32 length_in_words;
+    u64 words = 0, weighted = 0;
+
+public:
+    __device__ __forceinline__ explicit Fletcher(u32 length) : length_in_words((length + 1) / 2) {}
+
+    // Adds bytes whose sum is `bytes`, and which lie `at` or a whole number of words after it.
+    // `moment` is the sum of each times that number.
+    __device__ __forceinline__ void add(u32 at, u32 bytes, u64 moment = 0) {
+        const u32 shift = at % 2 ? 0 : 8;
+        words += u64(bytes) << shift;
+        weighted += (u64(bytes) * (length_in_words - at / 2) - moment) << shift;
+    }
+
+    __device__ __forceinline__ void add(const GwFletcher& share) {
+        words += share.words, weighted += share.weighted;
+    }
+
+    __device__ __forceinline__ GwFletcher of_warp() const {
+        return {warp_sum(u32(words % FLETCHER_MODULUS)), warp_sum(u32(weighted % FLETCHER_MODULUS))};
+    }
+};
+
+// HDF5 gives a sum as 0 only for a stream of zeros, and no stream of ours is one.
+GW_DEVICE u32 fletcher32(const GwFletcher& sums) {
+    const auto reduced = [](u32 sum) { return (sum + FLETCHER_MODULUS - 1) % FLETCHER_MODULUS + 1; };
+    return reduced(sums.weighted) << 16 | reduced(sums.words);
+}
+
+}  // namespace gw
