@@ -13,6 +13,7 @@ LIB ?= lib
 FFLAGS ?= -O2
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 EMULATOR := $(TARGET)/emulator/libcuda.so
+STAND_IN := $(TARGET)/emulator/libnvcomp.so.6
 
 # What set-up fetched comes after what the machine has.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
@@ -48,7 +49,7 @@ setup-test:
 demo: build
 	env $(MPIRUN) -n $(RANKS) $(TARGET)/release/gpuwrite examples/demo.toml
 
-test: setup-test $(EMULATOR)
+test: setup-test emulator
 	cargo test --release --locked --workspace
 	cargo build --release --locked --workspace --lib --bins --examples
 	$(PYTHON) -m pytest
@@ -74,7 +75,7 @@ lint: setup-test
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-emulator: $(EMULATOR)
+emulator: $(EMULATOR) $(STAND_IN)
 
 # A GPU faults on a misaligned access, so the emulator traps on one too.
 $(EMULATOR): $(wildcard kernels/* tests/emulator/*)
@@ -82,6 +83,11 @@ $(EMULATOR): $(wildcard kernels/* tests/emulator/*)
 	$(CXX) -std=c++17 -O2 -g -shared -fPIC -fvisibility=hidden -Wall -Wno-unknown-pragmas -U_FORTIFY_SOURCE \
 	    -fno-strict-aliasing -ffp-contract=off -fsanitize=alignment,bounds,shift-exponent -fsanitize-undefined-trap-on-error \
 	    -Ikernels tests/emulator/*.cpp -Wl,-soname,libcuda.so -o $@.$$$$ && mv $@.$$$$ $@
+
+# The two libraries are on any Linux, though their headers are not.
+$(STAND_IN): tests/nvcomp/stand_in.cpp nvcomp-sys/api.h | $(EMULATOR)
+	$(CXX) -std=c++17 -O2 -g -shared -fPIC -Wall -Invcomp-sys $< $(EMULATOR) -l:libzstd.so.1 -l:liblz4.so.1 \
+	    -Wl,-soname,$(@F) -o $@.$$$$ && mv $@.$$$$ $@
 
 clean:
 	cargo clean

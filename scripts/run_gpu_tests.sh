@@ -2,7 +2,8 @@
 # Runs the packed GPU tests: ./run [library] [command] [linking] [memcheck] [racecheck], or all five.
 # ./run exhaustive rounds every float32, which takes minutes.
 # Needs the MPI that they were built with, compute-sanitizer, and Python with pytest and h5py.
-# The linking tests also need mpicc, mpicxx, nvcc and CMake.
+# The linking tests also need mpicc, mpicxx, nvcc and CMake. Those of zstd and LZ4 are skipped without
+# nvCOMP or hdf5plugin.
 set -euo pipefail
 [ -z "${GPUWRITE_DATA:-}" ] || GPUWRITE_DATA=$(realpath "$GPUWRITE_DATA")
 cd "$(dirname "$0")"
@@ -10,14 +11,20 @@ cd "$(dirname "$0")"
 bin/gpuwrite doctor | tee /dev/stderr | grep 'takes the GPU' >/dev/null ||
     { echo "these tests need a GPU that works" >&2; exit 1; }
 
+skipped=()
+if bin/gpuwrite doctor | grep 'nvCOMP *none' >/dev/null; then
+    echo "the tests of zstd and LZ4 are SKIPPED: there is no nvCOMP" >&2
+    skipped=(--skip plugins::)
+fi
+
 sanitize() {
-    compute-sanitizer --error-exitcode 1 --tool "$1" bin/library-tests --ignored --test-threads 1 "${@:2}"
+    compute-sanitizer --error-exitcode 1 --tool "$1" bin/library-tests --ignored --test-threads 1 "${skipped[@]}" "${@:2}"
 }
 
 [ $# -gt 0 ] || set -- library command linking memcheck racecheck
 for part; do
     case $part in
-        library) bin/library-tests --ignored --test-threads 4 gpu:: ;;
+        library) bin/library-tests --ignored --test-threads 4 "${skipped[@]}" gpu:: ;;
         command | linking)
             GPUWRITE_BIN=$PWD/bin GPUWRITE_PREFIX=$PWD "${PYTHON:-python3}" -m pytest -m gpu "tests/$part" ;;
         exhaustive) bin/library-tests --ignored every_float32_on_a_device ;;

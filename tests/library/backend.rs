@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Once;
 
 use cudarc::driver::{result, sys};
-use gpuwrite::{Context, ContextOptions, Device, Group};
+use gpuwrite::{Codec, Context, ContextOptions, Device, Group};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
@@ -17,7 +17,7 @@ pub enum Backend {
     Gpu,
 }
 
-/// The emulator has the driver's name, so once it is loaded, that name means it.
+/// The emulator has the driver's name, so once it is loaded, that name means it. So for nvCOMP.
 fn load_emulator() {
     static LOADED: Once = Once::new();
     LOADED.call_once(|| {
@@ -25,8 +25,10 @@ fn load_emulator() {
         let mut make = Command::new("make");
         make.args(["--silent", "emulator"]).arg(format!("TARGET={}", target.display()));
         assert!(make.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
-        // SAFETY: the emulator's initialisers only set up its own tables.
-        std::mem::forget(unsafe { libloading::Library::new(target.join("emulator/libcuda.so")) }.unwrap());
+        for name in ["emulator/libcuda.so", "emulator/libnvcomp.so.6"] {
+            // SAFETY: their initialisers only set up their own tables.
+            std::mem::forget(unsafe { libloading::Library::new(target.join(name)) }.unwrap());
+        }
     });
 }
 
@@ -49,6 +51,15 @@ impl Backend {
             "run gpu:: tests by themselves"
         );
         context
+    }
+
+    /// `memory`, or more where the codec needs it: nvCOMP's zstd takes over 1 GiB on a large GPU.
+    pub fn memory_for(self, codec: Codec, memory: u64) -> u64 {
+        match codec {
+            Codec::Zstd if self == Self::Gpu => memory.max(3 << 30),
+            Codec::Zstd | Codec::Lz4 => 3 * memory,
+            _ => memory,
+        }
     }
 
     /// A copy of `bytes` where this back end's users keep their arrays. A context must exist.

@@ -110,6 +110,15 @@ fn lay_out(
 }
 
 fn random_case(backend: Backend, seed: u64, elements: f64) {
+    random_case_among(
+        &[Codec::None, Codec::Deflate, Codec::Deflate, Codec::Deflate],
+        backend,
+        seed,
+        elements,
+    );
+}
+
+pub fn random_case_among(codecs: &[Codec], backend: Backend, seed: u64, elements: f64) {
     let mut random = Rng::with_seed(seed);
     let ndim = [0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 5, 8][random.usize(..13)];
     let side = elements.powf(1.0 / ndim.max(1) as f64) as u64 + 1;
@@ -118,10 +127,11 @@ fn random_case(backend: Backend, seed: u64, elements: f64) {
     let chunks: Vec<u64> =
         shape.iter().map(|&n| if random.bool() { n + 1 } else { random.u64(n / 4..=n) }.max(1)).collect();
     let (dtype, ranks) = (TYPES[random.usize(..TYPES.len())], random.usize(1..=5));
-    let codec = if random.u8(..4) == 0 { Codec::None } else { Codec::Deflate };
+    let codec = codecs[random.usize(..codecs.len())];
     let size = dtype.size();
     // A budget near the least that works, so that there are many rounds.
     let memory = (8 * chunks.iter().product::<u64>() * size as u64 + (1 << 20)) << random.u32(..3);
+    let memory = backend.memory_for(codec, memory);
     let writes: Vec<_> =
         (0..random.usize(1..=3)).map(|_| random_write(&mut random, &shape, size, ranks)).collect();
     let case = format!("seed {seed}: {dtype} {shape:?} in {chunks:?}, {codec:?}, {ranks} ranks");

@@ -24,6 +24,7 @@ mod batches;
 mod closing;
 mod decompositions;
 mod misuse;
+mod plugins;
 mod ranks;
 mod reading;
 mod rounding;

@@ -62,14 +62,14 @@ fn random_step(random: &mut Rng, time: f64, ranks: usize) -> Step {
 fn run_job(
     backend: Backend,
     path: &Path,
-    codec: Codec,
+    (codec, memory): (Codec, u64),
     kept: usize,
     steps: &[Step],
     unfinished: Option<&Step>,
     ranks: usize,
 ) {
     on_ranks(ranks, |rank, group| {
-        let mut file = File::create(&backend.context(group, 4 << 20), path, &appending()).unwrap();
+        let mut file = File::create(&backend.context(group, memory), path, &appending()).unwrap();
         let spec =
             |name, shape: &[u64], kind| DatasetSpec::new(name, shape, DType::UInt32).kind(kind).codec(codec);
         let specs = [
@@ -122,17 +122,27 @@ fn run_job(
 }
 
 fn random_histories(backend: Backend) {
-    for seed in 0..if backend == Backend::Emulated { 6 } else { 30 } {
+    random_histories_among(
+        [Codec::Deflate, Codec::None],
+        backend,
+        if backend == Backend::Emulated { 6 } else { 30 },
+    );
+}
+
+pub fn random_histories_among(codecs: [Codec; 2], backend: Backend, seeds: u64) {
+    // A dataset keeps the codec of the first job.
+    let memory = backend.memory_for(codecs[0], 4 << 20);
+    for seed in 0..seeds {
         let (mut random, directory) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
         let (path, mut history) = (directory.path().join("run.h5"), Vec::<Step>::new());
         for job in 0..4 {
-            let (ranks, codec) = (random.usize(1..5), [Codec::Deflate, Codec::None][random.usize(..2)]);
+            let (ranks, codec) = (random.usize(1..5), codecs[random.usize(..2)]);
             let kept = if random.bool() { history.len() } else { random.usize(..=history.len()) };
             let count = random.usize(..6);
             let mut steps: Vec<Step> =
                 (kept..=kept + count).map(|i| random_step(&mut random, i as f64, ranks)).collect();
             let unfinished = steps.pop().filter(|_| random.u8(..3) == 0);
-            run_job(backend, &path, codec, kept, &steps, unfinished.as_ref(), ranks);
+            run_job(backend, &path, (codec, memory), kept, &steps, unfinished.as_ref(), ranks);
             history.splice(kept.., steps);
 
             let case = format!("seed {seed}, job {job}");
