@@ -18,6 +18,7 @@ PROGRAMS = {
     ("bench", "write"): "bin/bench-write",
     ("bench", "numbers"): "bin/bench-numbers",
     ("bench", "steps"): "bin/bench-steps",
+    ("bench", "codecs"): "bin/bench-codecs",
 }
 
 
