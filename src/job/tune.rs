@@ -16,6 +16,7 @@ use crate::context::{Context, Engine};
 use crate::definition::Definition;
 use crate::dtype::Class;
 use crate::error::Result;
+use crate::layout::Grid;
 use crate::view::View;
 
 const DOING: &str = "tuning";
@@ -120,9 +121,16 @@ impl Subject<'_> {
         let Definition { name, grid, format: configured, dtype, .. } = self.definition;
         let formats: Vec<_> =
             codecs().map(|(name, codec)| (name, self.format(codec, engine.budget))).collect();
+        // Codecs may choose different chunks, and a sample of the smaller would be padded to the larger.
+        let largest = formats
+            .iter()
+            .flat_map(|tried| &tried.1)
+            .max_by_key(|format| format.bytes())
+            .unwrap_or(configured);
+        let grid = Grid::new(grid.shape, largest.shape);
         let batch =
             formats.iter().flat_map(|tried| &tried.1).map(|format| engine.budget.batch_chunks(format, 1));
-        let count = (bytes / configured.bytes()).max(FEWEST_CHUNKS).min(batch.min().unwrap_or(1) as u64);
+        let count = (bytes / largest.bytes()).max(FEWEST_CHUNKS).min(batch.min().unwrap_or(1) as u64);
         let chunk = |number| {
             let cell: Vec<u64> = grid.origin(number).iter().zip(grid.chunk).map(|(at, by)| at / by).collect();
             (self.index, grid.chunk_region(&cell))
@@ -211,6 +219,7 @@ impl Sample<'_> {
     /// Does all that a write does, short of the file.
     fn encode(&self, encoder: &mut dyn Encoder, format: ChunkFormat) -> Result<Outcome> {
         let part = Part { format, sources: self.0.iter().copied().map(Source::Direct).collect() };
+        encoder.prepare(&format)?;
         let started = Instant::now();
         let encoded = encoder.start(&[part])?()?;
         encoded.payload.drain(&mut |_| Ok(()))?;

@@ -113,3 +113,18 @@ def test_its_scratch_space_counts_against_memory(job):
     job.tables["run"]["memory"] = "17 MiB"
     job.environment["EMULATED_FREE_BYTES"] = str(23 << 20)
     assert json.loads(job.run(1, "--json").stdout)["datasets"][1]["chunks_stored"] == 128
+
+
+def test_tune_tries_its_codecs_or_says_why_not(job):
+    job.datasets.clear()
+    job.add("x", np.arange(1 << 18, dtype="i4"))
+    (dataset,) = json.loads(job.run(1, "tune", "--json").stdout)["datasets"]
+    ratios = {trial["codec"]: trial["ratio"] for trial in dataset["trials"]}
+    assert ratios["none"] == 1 and min(ratios["zstd"], ratios["lz4"]) > 10
+
+    job.environment["GPUWRITE_NVCOMP"] = "/nowhere"
+    (dataset,) = json.loads(job.run(1, "tune", "--json").stdout)["datasets"]
+    assert [entry["codec"] for entry in dataset["unavailable"] if ADVICE in entry["reason"]] == [
+        "zstd",
+        "lz4",
+    ]
