@@ -11,6 +11,8 @@ MPIRUN ?= mpirun
 PREFIX ?= /usr/local
 LIB ?= lib
 FFLAGS ?= -O2
+# Much of a test's time goes in waiting for mpirun, so this can be more than the cores.
+TEST_JOBS ?= 3
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 EMULATOR := $(TARGET)/emulator/libcuda.so
 STAND_IN := $(TARGET)/emulator/libnvcomp.so.6
@@ -52,7 +54,7 @@ demo: build
 test: setup-test emulator
 	cargo test --release --locked --workspace
 	cargo build --release --locked --workspace --lib --bins --examples
-	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS)
 
 test-mpich: build
 	@scripts/setup.sh mpich
@@ -69,7 +71,7 @@ test-gpu: setup-test
 # Clippy needs the kernels to exist, but for one architecture only.
 lint: setup-test
 	cargo fmt --all --check
-	CUDAARCHS=80 cargo clippy --release --locked --workspace --all-targets -- -D warnings
+	CUDAARCHS="$${CUDAARCHS:-80}" cargo clippy --release --locked --workspace --all-targets -- -D warnings
 	NVCC= cargo clippy --release --locked --package gpuwrite --no-default-features -- -D warnings
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
