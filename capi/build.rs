@@ -25,6 +25,9 @@ fn main() {
         .write_to_file(out.join("header.rs"))
         .expect("OUT_DIR is writable");
 
+    println!("cargo::rerun-if-changed=src/floating.c");
+    cc::Build::new().file("src/floating.c").compile("gw_floating");
+
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,{SONAME}");
     // Our HDF5 registers work for the end of the process, and our threads have destructors.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");

@@ -270,7 +270,9 @@ gpuwrite_status gpuwrite_write(gpuwrite_dataset *dataset, const void *data, cons
 
 /* The stream-ordered form: it queues the kernels, and makes `stream` wait for them. Later work on
  * that stream may change the array at once. Anything else may after the next gpuwrite_end_step,
- * gpuwrite_flush or close, which wait for the kernels. An array on the host is free on return. */
+ * gpuwrite_flush or close, which wait for the kernels. An array on the host is free on return.
+ * The call does wait for the stream where the host needs elements: for scalars, particles, and
+ * pieces of chunks that go to another rank. */
 gpuwrite_status gpuwrite_write_async(gpuwrite_dataset *dataset, const void *data,
                                      const gpuwrite_block *block, void *stream);
 

@@ -1,7 +1,7 @@
 //! A background thread that runs jobs in order.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 
@@ -28,6 +28,16 @@ impl Outcome {
         if let Err(error) = result {
             self.0.get_or_init(|| error);
         }
+    }
+}
+
+/// A place in a worker's queue.
+pub(crate) struct Marker(Receiver<()>);
+
+impl Marker {
+    /// Returns when the jobs before it have ended.
+    pub fn wait(self) {
+        let _ = self.0.recv();
     }
 }
 
@@ -62,9 +72,13 @@ impl Worker {
 
     /// Returns when every job queued so far has ended.
     pub fn wait(&self) {
+        self.marker().wait();
+    }
+
+    pub fn marker(&self) -> Marker {
         let (alive, ended) = channel::<()>();
         self.send(Box::new(move || drop(alive)));
-        let _ = ended.recv();
+        Marker(ended)
     }
 
     fn send(&self, job: Job) {

@@ -10,6 +10,10 @@ use crate::report::{Report, Seconds};
 use crate::signals::{Catcher, Stop};
 use crate::store::{Standing, Store, Written};
 
+/// Each holds descriptors and a thread, and small ones would never fill the working memory. So a close
+/// beyond this many waits for the oldest.
+const MOST_CLOSING: usize = 16;
+
 /// A context's files whose close is finishing in the background. All ranks have the same.
 #[derive(Default)]
 pub(crate) struct Closing {
@@ -69,6 +73,8 @@ impl File {
             return Err(error);
         }
         engine.closing.stores.push(file.pipeline.store);
+        let mut is_over = engine.closing.remaining() > MOST_CLOSING;
+        engine.finish_closing(|_| std::mem::take(&mut is_over));
         engine.closing.take_failure()
     }
 

@@ -73,6 +73,7 @@ impl File {
         const DOING: &str = "setting an attribute";
         let value = value.into();
         self.attempt(DOING, |file, engine| {
+            file.is_unsealed |= file.step_time.is_none();
             let arguments = value.check(name).and(object_path(object)).map(|path| (path, name, &value));
             engine.group.if_same(DOING, arguments, || {
                 file.pipeline.store.on_root()?.set_attribute(object_path(object)?, name.into(), value.clone())
@@ -99,6 +100,9 @@ impl File {
     /// block's stream wait for them. Later work on that stream may change the block at once. Anything
     /// else may after the next [`end_step`](Self::end_step), [`flush`](Self::flush) or close, which wait
     /// for the kernels. Blocks on the host are free on return.
+    ///
+    /// It does wait for the stream where the host needs elements: for scalars, particles, and pieces
+    /// of chunks that go to another rank.
     pub fn write_async(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
         self.attempt("writing", |file, engine| {
             file.write(engine, blocks.iter().map(|block| (dataset, block)), Some(dataset), false)
@@ -136,6 +140,7 @@ impl Open {
     fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec) -> Result<Dataset> {
         let mut prepared = false;
         let (definition, rows): (Definition, Option<u64>) = loop {
+            self.is_unsealed |= self.step_time.is_none();
             let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
             let found = engine.group.decide(DEFINING, mine, |ranks| {
                 let (digests, regions): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
@@ -180,6 +185,7 @@ impl Open {
         only: Option<Dataset>,
         blocking: bool,
     ) -> Result<()> {
+        self.is_unsealed |= self.step_time.is_none();
         let only = only.map(|dataset| self.writable(engine, dataset)).transpose();
         let blocks = blocks.map(|(dataset, block)| Ok((self.writable(engine, dataset)?, block)));
         let (mine, only) = (only.clone().and_then(|_| blocks.collect()), only.unwrap_or_default());

@@ -38,6 +38,8 @@ struct Open {
     steps: Steps,
     /// Of the step that has begun, if one has.
     step_time: Option<f64>,
+    /// Whether anything has been done between steps that no checkpoint has.
+    is_unsealed: bool,
     failure: Option<Error>,
 }
 
@@ -58,6 +60,7 @@ impl File {
             statistics: options.statistics,
             steps,
             step_time: None,
+            is_unsealed: true,
             failure: None,
         };
         Ok(Self { state, context: context.clone() })

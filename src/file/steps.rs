@@ -32,6 +32,11 @@ impl File {
         const DOING: &str = "beginning a step";
         self.attempt(DOING, |file, engine| {
             let arguments = file.check_next_step(time).map(|()| time);
+            // So that a flush within the step can commit what came before it.
+            if std::mem::take(&mut file.is_unsealed) {
+                file.pipeline.settle(engine)?;
+                file.pipeline.store.seal_and_hold();
+            }
             engine.group.if_same(DOING, arguments, || file.pipeline.store.on_root()?.begin_step())?;
             if let Some(last) = file.steps.last_time.filter(|&last| time <= last && engine.group.rank() == 0)
             {
@@ -79,9 +84,11 @@ impl File {
     pub fn flush(&mut self) -> Result<()> {
         self.attempt("flushing", |file, engine| {
             file.pipeline.settle(engine)?;
-            if file.step_time.is_none() {
-                file.pipeline.store.seal_changes();
+            match file.step_time {
+                None => file.pipeline.store.seal_changes(),
+                Some(_) => file.pipeline.store.release(),
             }
+            file.is_unsealed = false;
             file.pipeline.store.commit_all(&*engine.group)
         })
     }

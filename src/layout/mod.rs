@@ -5,6 +5,7 @@ mod fitting;
 mod grid;
 mod plan;
 mod region;
+mod search;
 mod slab;
 
 pub(crate) use chunking::{automatic_chunks, bytes_for_a_short_index, particle_chunks};

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use super::search::Search;
 use super::{Dims, Grid, Region};
 use crate::error::{Error, Result};
 
@@ -63,24 +64,26 @@ impl Plan {
             pieces.filter(|piece| !piece.region.is_empty())
         });
         let mine: Vec<Piece> = all.clone().filter(|block| block.rank == rank).collect();
-        let reach = mine.iter().map(|block| grid.touched(&block.region)).reduce(|a, b| a.hull(&b));
-        let near: Vec<Piece> = all
-            .clone()
-            .filter(|block| {
-                reach.is_some_and(|reach| grid.touched(&block.region).intersection(&reach).is_some())
-            })
-            .collect();
+        let reach =
+            mine.iter().map(|block| grid.elements_in(&grid.touched(&block.region))).reduce(|a, b| a.hull(&b));
+        let mut near: Vec<Piece> =
+            all.clone().filter(|block| reach.is_some_and(|reach| block.region.meets(&reach))).collect();
+        let search = Search::of(&mut near);
+        let within = |region: &Region| {
+            let mut found = Vec::new();
+            search.iter().for_each(|search| search.find(region, &mut found));
+            found.sort_unstable_by_key(|piece| (piece.rank, piece.block));
+            found
+        };
 
         let mut borders = BTreeMap::new();
         for block in &mine {
+            refuse_overlap(block, &within(&block.region))?;
             let (touched, covered) = (grid.touched(&block.region), grid.covered(&block.region));
-            let chunks = grid.elements_in(&touched);
-            let neighbours: Vec<&Piece> =
-                near.iter().filter(|other| other.region.intersection(&chunks).is_some()).collect();
-            refuse_overlap(block, &neighbours)?;
             if touched != covered {
                 for cell in touched.points().filter(|cell| !covered.contains(cell)) {
-                    borders.entry(grid.number(&cell)).or_insert_with(|| border(grid, &cell, &neighbours));
+                    let chunk = || border(grid, &cell, &within(&grid.chunk_region(&cell)));
+                    borders.entry(grid.number(&cell)).or_insert_with(chunk);
                 }
             }
         }

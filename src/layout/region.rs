@@ -58,6 +58,11 @@ impl Region {
         point.iter().enumerate().all(|(axis, at)| (self.start[axis]..self.end(axis)).contains(at))
     }
 
+    /// Whether two regions, neither of which is empty, share an element.
+    pub fn meets(&self, other: &Self) -> bool {
+        (0..self.ndim()).all(|axis| self.start[axis] < other.end(axis) && other.start[axis] < self.end(axis))
+    }
+
     pub fn intersection(&self, other: &Self) -> Option<Self> {
         let common = Self::from_bounds(self.ndim(), |axis| {
             (self.start[axis].max(other.start[axis]), self.end(axis).min(other.end(axis)))

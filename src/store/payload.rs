@@ -16,7 +16,7 @@ use crate::group::{CollectiveFile, Group};
 use crate::profile::Stage;
 use crate::report::Seconds;
 use crate::signals::HeldBack;
-use crate::worker::{Outcome, Worker, lock};
+use crate::worker::{Marker, Outcome, Worker, lock};
 
 /// When checkpoints queue up, one sync serves many, but none waits longer than this for it.
 const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
@@ -87,6 +87,8 @@ impl Shared {
 pub(crate) struct PayloadWriter {
     shared: Arc<Shared>,
     background: Arc<Worker>,
+    /// After this file's last job. Those of other files may follow.
+    last_job: Option<Marker>,
     collective: Option<Box<dyn CollectiveFile>>,
     /// For the next collective write, with the number of calls that the busiest rank needs.
     waiting: (Vec<Placed>, u64),
@@ -124,11 +126,17 @@ impl PayloadWriter {
         Ok(Self {
             shared: Arc::new(shared),
             background,
+            last_job: None,
             collective,
             waiting: (Vec::new(), 0),
             sync: options.sync,
             outcome: Outcome::default(),
         })
+    }
+
+    fn in_background(&mut self, job: impl FnOnce() -> Result<()> + Send + 'static) {
+        self.background.submit(&self.outcome, job);
+        self.last_job = Some(self.background.marker());
     }
 
     pub fn check(&self) -> Result<()> {
@@ -147,7 +155,7 @@ impl PayloadWriter {
         for mut placed in all {
             placed.payload.hand_to_background();
             let shared = self.shared.clone();
-            self.background.submit(&self.outcome, move || {
+            self.in_background(move || {
                 placed.write(&shared, |address, bytes| {
                     shared.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))
                 })
@@ -191,7 +199,7 @@ impl PayloadWriter {
         }
         let (shared, sync) = (self.shared.clone(), self.sync);
         shared.queued.store(number, Ordering::Relaxed);
-        self.background.submit(&self.outcome, move || {
+        self.in_background(move || {
             let is_overtaken = shared.queued.load(Ordering::Relaxed) > number;
             if sync && is_overtaken && lock(&shared.last_sync).elapsed() < LONGEST_UNSYNCED {
                 return Ok(());
@@ -215,7 +223,7 @@ impl PayloadWriter {
     /// Returns when this rank's bytes are in the file, or have failed. All ranks call this together.
     pub(super) fn wait(&mut self) {
         self.write_waiting();
-        self.background.wait();
+        self.last_job.take().into_iter().for_each(Marker::wait);
     }
 
     /// Returns when other ranks can read this one's bytes. All ranks call this together.

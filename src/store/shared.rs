@@ -87,6 +87,17 @@ impl Store {
         self.seal(false, |catalog, number| catalog.seal_changes(number));
     }
 
+    /// The same, but it is committed only with the next checkpoint, or after `release`. So a new file
+    /// does not replace an old one before it has a step.
+    pub fn seal_and_hold(&mut self) {
+        self.sealed += 1;
+        self.catalog.iter().for_each(|catalog| catalog.seal_changes(self.sealed));
+    }
+
+    pub fn release(&mut self) {
+        self.payload.mark(self.sealed, false);
+    }
+
     /// A step that has not ended is dropped, and `commit_all` must then have come just before.
     pub fn seal_last(&mut self, in_step: bool) {
         self.seal(true, |catalog, number| catalog.seal_last(number, in_step));

@@ -131,13 +131,15 @@ impl Write<'_> {
         tails: &'a [Option<Vec<u8>>],
     ) -> Result<Vec<Array<'a>>> {
         let (rank, mut plans) = (self.engine.group.rank(), HashMap::new());
+        let mut on_root = self.engine.budget.batch() / 2;
         let mut plan_one = |dataset: usize, index: usize, tail: Option<&'a [u8]>| {
             let (target, layout) = (&self.targets[dataset], &layouts.values[index]);
             let Definition { mut grid, format, kind, .. } = target.definition;
             let (mut held, mut growth) = (held.remove(&dataset).unwrap_or_default(), None);
             let plan = if kind == Kind::Particles {
-                let (mut layout, budget) = (layout.clone(), self.engine.budget);
-                grid = growth.insert(Growth::of(target, tail, &mut layout, rank, &mut held, budget)?).grid;
+                let mut layout = layout.clone();
+                grid =
+                    growth.insert(Growth::of(target, tail, &mut layout, rank, &mut held, &mut on_root)?).grid;
                 Rc::new(Plan::new(&grid, &layout, rank)?)
             } else if let Some(plan) = plans.get(&(index, grid.shape, grid.chunk)) {
                 Rc::clone(plan)

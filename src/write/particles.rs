@@ -2,7 +2,6 @@
 
 use super::layouts::Layout;
 use super::{Held, Target};
-use crate::codec::Budget;
 use crate::definition::MOST_CHUNKS;
 use crate::error::{Error, Result};
 use crate::layout::{Grid, Region, checked_shape};
@@ -34,13 +33,14 @@ pub(super) struct Growth {
 
 impl Growth {
     /// Moves the blocks of `layout`, and this rank's `held`, to their rows, and adds the old `tail`.
+    /// The new head and tail are taken out of `room`, and are left out if they do not fit.
     pub fn of<'a>(
         target: &Target,
         tail: Option<&'a [u8]>,
         layout: &mut Layout,
         rank: usize,
         held: &mut Vec<Held<'a>>,
-        budget: Budget,
+        room: &mut u64,
     ) -> Result<Self> {
         let (before, mut end) = (target.rows.count, target.rows.count);
         for region in layout.iter_mut().flatten() {
@@ -68,7 +68,9 @@ impl Growth {
                 held.insert(0, (layout[0][0], View::packed(bytes, layout[0][0].shape, element_bytes)));
             }
         }
-        let suits_root = |region: &Region| region.volume() * element_bytes as u64 <= budget.batch() / 2;
+        let mut suits_root = |region: &Region| {
+            room.checked_sub(region.volume() * element_bytes as u64).map(|left| *room = left).is_some()
+        };
         let head = rows(before, before.next_multiple_of(grid.chunk[0]).min(end));
         let knows_tail = tail.is_some() || last_chunk(end).start[0] >= before;
         Ok(Self {

@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use gpuwrite::{Block, Context, DType, DatasetSpec, ErrorKind, File, FileOptions, Mode, Result};
+use gpuwrite::{
+    Block, Context, DType, DatasetSpec, ErrorKind, File, FileOptions, Mode, Result, SingleProcess,
+};
 
 use crate::backend::Backend;
 use crate::ranks::on_ranks;
@@ -57,4 +59,21 @@ fn a_close_that_fails_is_told_to_all_and_leaves_other_files_usable() {
     assert!(errors.iter().all(|error| *error == errors[0]), "{errors:?}");
     assert_eq!((errors[0].kind(), errors[0].file()), (ErrorKind::Exists, Some(doomed.as_path())));
     assert_eq!(reading::values(&other, "x"), [1; 15000]);
+}
+
+#[test]
+fn closes_that_are_under_way_stay_few() {
+    let (directory, context) = (tempfile::tempdir().unwrap(), Backend::Cpu.context(SingleProcess, 4 << 20));
+    let open_here = || {
+        let targets =
+            std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|fd| fd.ok()?.path().read_link().ok());
+        targets.filter(|target| target.starts_with(directory.path())).count()
+    };
+    for index in 0..100 {
+        let path = directory.path().join(format!("{index}.h5"));
+        checkpoint(&context, &path, Mode::Create, 0, 1).unwrap().close_async().unwrap();
+        assert!(open_here() < 100);
+    }
+    context.wait_closing().unwrap();
+    assert_eq!((open_here(), std::fs::read_dir(directory.path()).unwrap().count()), (0, 100));
 }

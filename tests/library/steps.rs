@@ -255,3 +255,23 @@ fn a_dropped_file_keeps_its_commits_and_a_second_writer_is_refused() {
     assert_eq!(reading::values(&path, "x"), [1, 1, 2, 2]);
     assert_eq!(File::create(&context, &path, &appending()).unwrap().state().time, Some(1.0));
 }
+
+#[test]
+fn a_flush_within_a_step_commits_all_before_it_and_a_poll_does_not() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, context) = (directory.path().join("run.h5"), Backend::Cpu.context(SingleProcess, 8 << 20));
+    let mut file = File::create(&context, &path, &appending()).unwrap();
+    for (step, name) in [(0, "first"), (1, "second")] {
+        let dataset = file.create_dataset(&DatasetSpec::new(name, &[1], DType::UInt8)).unwrap();
+        file.write(dataset, &[Block::new(&[7u8], &[0], &[1])]).unwrap();
+        file.begin_step(step.into()).unwrap();
+        (0..100).for_each(|_| assert_eq!(file.poll().unwrap().steps, step as u64));
+        assert!(step > 0 || !path.exists());
+        file.write(dataset, &[Block::new(&[8u8], &[0], &[1])]).unwrap();
+        file.flush().unwrap();
+        assert_eq!(reading::values(&path, name), [7]);
+        file.end_step().unwrap();
+    }
+    file.close().unwrap();
+    assert_eq!([reading::values(&path, "first"), reading::values(&path, "second")], [[8], [8]]);
+}

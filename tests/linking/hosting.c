@@ -1,6 +1,7 @@
 /* Scenarios in which gpuwrite is a guest in someone else's program. */
 #include "harness.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -305,6 +306,24 @@ static void failing_close(void) {
     OK(gpuwrite_finalize(context));
 }
 
+/* As in a code built with -ffpe-trap, or one that does interval arithmetic. */
+static void floating_point_modes(void) {
+    const double values[2] = {-1e308, 1e308};
+    const int64_t shape[1] = {2};
+    const gpuwrite_block block = gpuwrite_slab(1, NULL, shape, 0);
+    gpuwrite_file* file;
+    gpuwrite_dataset* dataset;
+    fesetround(FE_UPWARD);
+    feenableexcept(FE_OVERFLOW | FE_INVALID);
+    gpuwrite_context* context = start_gpuwrite(MPI_COMM_WORLD);
+    OK(gpuwrite_open(context, "out.h5", GPUWRITE_CREATE, NULL, &file));
+    OK(gpuwrite_define(file, "x", GPUWRITE_FIXED, GPUWRITE_FLOAT64, 1, shape, 0, NULL, NULL, &dataset));
+    OK(gpuwrite_write(dataset, values, &block, NULL));
+    OK(gpuwrite_finalize(context));
+    REQUIRE(fegetround() == FE_UPWARD);
+    fesetenv(FE_DFL_ENV);
+}
+
 int main(int argc, char** argv) {
     gpuwrite_context* context;
     main_thread = pthread_self();
@@ -333,5 +352,6 @@ int main(int argc, char** argv) {
     SCENARIO(attributes);
     SCENARIO(checkpoints);
     SCENARIO(failing_close);
+    SCENARIO(floating_point_modes);
     return 2;
 }

@@ -37,6 +37,12 @@ def test_signals_are_left_alone_unless_asked_for(cpu_site):
     cpu_site.run("hosting.c", 1, "signals")
 
 
+def test_the_programs_floating_point_modes_do_no_harm_and_are_kept(cpu_site):
+    cpu_site.run("hosting.c", 1, "floating_point_modes")
+    with h5py.File(cpu_site.output) as file:
+        assert list(file["x"]) == [-1e308, 1e308]
+
+
 def test_the_callers_device_is_used_and_stays_current(installation, tmp_path):
     site = Site(installation, tmp_path, "emulated")
     site.variables["EMULATED_GPUS"] = 2
