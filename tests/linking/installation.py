@@ -96,7 +96,7 @@ class Installation:
         output = self.folder / re.sub(r"\W", "_", name + "".join(flags))[:100]
         variables = {}
         if source.suffix == ".c":
-            compiler, libraries = [MPICC, *C_FLAGS, self.include], ["-ldl", "-pthread"]
+            compiler, libraries = [MPICC, *C_FLAGS, self.include], ["-ldl", "-lm", "-pthread"]
         elif source.suffix == ".cu":
             compiler = [tool("nvcc"), f"-arch={cuda_architecture()}", "-ccbin", MPICXX, self.include]
             libraries, variables = ["-ldl"], cuda_libraries()
