@@ -122,7 +122,7 @@ fn check(
     let errors =
         pairs.map(|(before, after)| check_value(format, rounding, fill, number(before), number(after)));
     assert_eq!(errors.fold(0.0, f64::max), reported, "{rounding:?}");
-    if backend != Backend::Cpu {
+    if matches!(backend, Backend::Emulated | Backend::Gpu) {
         assert_same(&stored, &round_trip(Backend::CpuBesideGpu, spec, size, bytes).0, "the CPU's values");
     }
 }
@@ -244,7 +244,7 @@ mod exhaustive {
     #[test]
     #[ignore = "takes minutes"]
     fn every_float32_on_the_cpu() {
-        super::every_float32(Backend::Cpu);
+        super::every_float32(Backend::CpuBesideGpu);
     }
 
     #[test]
