@@ -106,6 +106,7 @@ find_test_tools() {
     have h5dump || apt_install hdf5-tools ||
         say "h5dump is missing, so the tests that use it will be skipped: load an HDF5 module"
     local skipped="is missing, so the tests that use it will be skipped"
+    have ncdump || apt_install netcdf-bin || say "ncdump $skipped"
     have pkg-config || apt_install pkg-config || say "pkg-config $skipped"
     pkg-config --exists hdf5 2>/dev/null || apt_install libhdf5-dev || say "the HDF5 library $skipped"
     mpifort --version >/dev/null 2>&1 || apt_install gfortran || say "a Fortran compiler $skipped"
