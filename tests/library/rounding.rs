@@ -227,15 +227,16 @@ fn complex_parts_spare_their_own_fill(backend: Backend) {
 
 /// All 2^32 values, a part for each thread at a time.
 fn every_float32(backend: Backend) {
-    use rayon::prelude::*;
-    for (rounding, fill) in
-        [(SINGLE_SETTINGS[0], None), (SINGLE_SETTINGS[1], Some(0)), (SINGLE_SETTINGS[2], Some(0x4000_0000))]
-    {
-        (0..1024u32).into_par_iter().for_each(|part| {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = |first: usize| {
+        for part in (first as u32..1024).step_by(threads) {
             let values: Vec<u32> = (0..1 << 22).map(|low| part << 22 | low).collect();
-            check(backend, SINGLE, rounding, fill, Codec::None, bytemuck::cast_slice(&values));
-        });
-    }
+            for (&rounding, fill) in SINGLE_SETTINGS.iter().zip([None, Some(0), Some(0x4000_0000)]) {
+                check(backend, SINGLE, rounding, fill, Codec::None, bytemuck::cast_slice(&values));
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|first| drop(scope.spawn(move || share(first)))));
 }
 
 mod exhaustive {
