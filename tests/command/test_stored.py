@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 from trial.contents import FIXED, PARTICLES, STEPS, exactly, flaw, read
@@ -59,3 +60,26 @@ def test_a_format_1_file_with_a_pending_journal_is_recovered_and_continued(cpu_j
     play(cpu_job, file.close().script)
     exactly(read(path, file.now.datasets), [file.now])
     assert cpu_job.start(["verify", path], None).returncode == 0
+
+
+# Wrote format-1-statistics.hdf5, with "x.npy" holding `np.arange(1, 7, dtype="f4") + 0.01`.
+ROUNDED_JOB = [
+    {"name": "x", "input": "x.npy", "chunks": [4], "compression": {"keep_bits": 4}},
+    {"name": "u", "generate": "turbulence", "shape": [6, 5], "steps": 2, "compression": {"abs_error": 0.1}},
+]
+
+
+def test_a_format_1_file_keeps_its_statistics_and_rounding_when_continued(cpu_job):
+    shutil.copyfile(ROOT / "tests/data/format-1-statistics.hdf5", cpu_job.output)
+    np.save(cpu_job.folder / "x.npy", np.zeros(6, "f4"))
+    cpu_job.datasets = ROUNDED_JOB
+    cpu_job.tables["output"]["mode"] = "append"
+    cpu_job.run(2)
+    info = json.loads(cpu_job.start(["info", "--json", cpu_job.output], None).stdout)
+    found = {dataset["name"]: dataset["statistics"] for dataset in info["datasets"]}
+    assert [found["x"]["all"][key] for key in ("min", "max", "mean")] == [1, 6, 3.5]
+    with h5py.File(cpu_job.output) as file:
+        assert list(file["x"]) == [1, 2, 3, 4, 5, 6]
+        assert [step["max"] for step in found["u"]["steps"]] == list(file["u"][()].max(axis=(1, 2)))
+        assert len(file["u"]) == 4
+        assert not (file["u"][()] % 0.125).any()
