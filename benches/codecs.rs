@@ -8,14 +8,14 @@
 #[allow(dead_code, reason = "this takes the arrays flat")]
 mod common;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Instant;
 
-use common::{Array, MIB, Result, median};
+use common::{Array, MIB, Result, context, median};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
-use gpuwrite::{Block, Codec, Context, ContextOptions, DatasetSpec, Device, File, SingleProcess};
+use gpuwrite::{Block, Codec, Context, ContextOptions, DatasetSpec, File};
 use nvcomp_sys::{NvcOptions, Nvcomp};
 use rayon::prelude::*;
 
@@ -132,21 +132,12 @@ fn measure(
     Ok([ratio, rate, same, rate / same, favourite, rate / favourite, in_batches])
 }
 
-fn context(memory: u64) -> Result<Context> {
-    let mut options = ContextOptions::default();
-    (options.device, options.memory) = (Device::Cuda, memory);
-    Ok(Context::new(SingleProcess, &options)?)
-}
-
 fn main() -> Result<()> {
     let [data, scratch, size @ ..] = &common::arguments()[..] else {
         return Err("give a folder of .npy files and a scratch folder".into());
     };
     let total = size.first().map_or(Ok(1024), |mib| mib.parse::<usize>())? * MIB;
-    let mut paths: Vec<PathBuf> =
-        std::fs::read_dir(data)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "npy"));
-    paths.sort();
+    let paths = common::arrays_in(data)?;
     let (scratch, stream) = (tempfile::tempdir_in(scratch)?, CudaContext::new(0)?.default_stream());
 
     let contexts = [context(20 * total as u64 + (2 << 30))?, context(ContextOptions::default().memory)?];

@@ -55,16 +55,22 @@ pub fn context(memory: u64) -> Result<Context> {
     Ok(Context::new(SingleProcess, &options)?)
 }
 
+/// The `.npy` files, sorted.
+pub fn arrays_in(folder: &str) -> Result<Vec<PathBuf>> {
+    let mut paths: Vec<PathBuf> =
+        std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "npy"));
+    paths.sort();
+    Ok(paths)
+}
+
 /// Prints a row for each `.npy` file in `folder`, and their geometric mean.
 pub fn table<const N: usize>(
     folder: &str,
     columns: [&str; N],
     mut measure: impl FnMut(&Path) -> Result<[f64; N]>,
 ) -> Result<()> {
-    let mut paths: Vec<PathBuf> =
-        std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "npy"));
-    paths.sort();
+    let paths = arrays_in(folder)?;
     let print = |name: &str, row: [f64; N]| {
         let cells = row.map(|value| format!("{value:.*}", if value < 50.0 { 2 } else { 0 }));
         println!("| {name} | {} |", cells.join(" | "));

@@ -11,7 +11,7 @@ use super::filters::Pipeline;
 use super::hdf5::{ElementType, Entry, Kind, Layout, Object, Outcome};
 use crate::codec::Rounding;
 use crate::error::{Error, Result};
-use crate::store::hdf5::{Role, rounding};
+use crate::store::hdf5::{Role, rounding, writer};
 
 /// How often a listing that has faults is made again, if the file changes meanwhile.
 const ATTEMPTS: usize = 20;
@@ -73,11 +73,6 @@ fn unopenable(cause: String) -> Error {
     } else {
         Error::input(format!("the file's first metadata is damaged or cut short: {cause}"))
     }
-}
-
-fn writer(comment: &str) -> Option<(String, u32)> {
-    let (version, format) = comment.strip_prefix("gpuwrite ")?.split_once(", format ")?;
-    Some((version.to_owned(), format.parse().ok()?))
 }
 
 impl Contents {

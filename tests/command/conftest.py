@@ -138,3 +138,11 @@ def real_data():
     if not os.environ.get("GPUWRITE_DATA"):
         pytest.skip("GPUWRITE_DATA is not set")
     return Path(os.environ["GPUWRITE_DATA"]).resolve()
+
+
+@pytest.fixture
+def real_files(real_data):
+    paths = sorted(real_data.glob("files/*"))
+    if not paths:
+        pytest.skip("GPUWRITE_DATA has no files/")
+    return paths

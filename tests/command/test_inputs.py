@@ -48,11 +48,8 @@ def test_netcdf_values_are_copied_as_stored_with_a_warning(cpu_job):
     cpu_job.write(3)
 
 
-def test_real_hdf5_and_netcdf_files(cpu_job, real_data):
-    paths = sorted(real_data.glob("files/*"))
-    if not paths:
-        pytest.skip("GPUWRITE_DATA has no files/")
-    for path in paths:
+def test_real_hdf5_and_netcdf_files(cpu_job, real_files):
+    for path in real_files:
         with h5py.File(path) as file:
             names = []
             file.visit(names.append)

@@ -350,11 +350,8 @@ def test_more_chunks_than_one_round_hands_out(cpu_job):
     assert (named(found), found["sound_chunks"]) == ([("y", (70,))], 9)
 
 
-def test_real_files_are_listed_and_sound(cpu_job, real_data):
-    paths = sorted(real_data.glob("files/*"))
-    if not paths:
-        pytest.skip("GPUWRITE_DATA has no files/")
-    for path in paths:
+def test_real_files_are_listed_and_sound(cpu_job, real_files):
+    for path in real_files:
         with h5py.File(path) as file:
             names = []
             file.visit(names.append)

@@ -34,7 +34,7 @@ pub(crate) use self::handle::{cause_of, datatype};
 pub(super) use self::medium::Medium;
 pub(crate) use self::plugins::register_plugins;
 pub(crate) use self::role::Role;
-use crate::attribute::{Attribute, FILL_VALUE, Values};
+use crate::attribute::{Attribute, FILL_VALUE};
 use crate::definition::Definition;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -55,6 +55,12 @@ pub(super) enum Object {
     Group,
     Dataset(Role),
     Other,
+}
+
+/// The version and the format in the root group's comment, if gpuwrite wrote that.
+pub(crate) fn writer(comment: &str) -> Option<(String, u32)> {
+    let (version, format) = comment.strip_prefix("gpuwrite ")?.split_once(", format ")?;
+    Some((version.to_owned(), format.parse().ok()?))
 }
 
 fn group_properties(class: hid_t) -> Result<Handle> {
@@ -110,7 +116,7 @@ impl Hdf5File {
         let mut strategy = NO_REUSE;
         h5!(H5Pget_file_space_strategy(*creation, &mut strategy, &mut 0, &mut 0))?;
         let comment = file.comment()?;
-        let format = comment.strip_prefix("gpuwrite ").and_then(|rest| rest.rsplit(' ').next()?.parse().ok());
+        let format = writer(&comment).map(|(_, format)| format);
         match format.filter(|_| strategy == NO_REUSE) {
             Some(..=FORMAT_VERSION) => Ok(Self { file, medium: medium.clone() }),
             Some(_) => {
@@ -173,8 +179,7 @@ impl Hdf5File {
     pub fn create_dataset(&self, definition: &Definition) -> Result<Hdf5Dataset> {
         let dataset = self.create_at(&definition.name, &Layout::of(definition))?;
         if let Some(bytes) = definition.fill_value() {
-            let value =
-                Attribute { values: Values::Numbers(definition.dtype, bytes.to_vec()), is_list: true };
+            let value = Attribute::list_from_bytes(definition.dtype, bytes);
             self.set_attribute(&definition.name, FILL_VALUE, &value)?;
         }
         if let Some(rounding) = definition.format.rounding {
