@@ -23,6 +23,12 @@ pub(crate) enum Values {
 /// The attribute in which netCDF looks for the fill value.
 pub(crate) const FILL_VALUE: &str = "_FillValue";
 
+/// Those in which HDF5 and netCDF record a dataset's dimensions, and a dimension's users.
+pub(crate) const DIMENSION_LIST: &str = "DIMENSION_LIST";
+pub(crate) const REFERENCE_LIST: &str = "REFERENCE_LIST";
+pub(crate) const DIMENSION_ID: &str = "_Netcdf4Dimid";
+pub(crate) const DIMENSION_IDS: &str = "_Netcdf4Coordinates";
+
 impl Attribute {
     /// The numbers of `dtype` in `bytes`, as a list. Bytes left over are an error when it is set.
     pub fn list_from_bytes(dtype: DType, bytes: &[u8]) -> Self {
@@ -49,6 +55,9 @@ impl Attribute {
             _ if name.len() > 32_768 => "has a name of over 32768 bytes",
             _ if name.contains('\0') => "has a NUL character in its name",
             _ if name == FILL_VALUE => "is written from the dataset's fill_value; set that instead",
+            _ if [DIMENSION_LIST, REFERENCE_LIST, DIMENSION_ID, DIMENSION_IDS].contains(&name) => {
+                "is written from the datasets' dims; set those instead"
+            }
             Values::Texts(texts) if texts.iter().any(|text| text.contains('\0')) => {
                 "has a NUL character, at which HDF5 would cut the text"
             }

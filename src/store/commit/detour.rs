@@ -4,6 +4,9 @@
 //! between two parts of an object header that only make sense together. So the blocks that change are
 //! first written elsewhere, with those that lead to them. One small write then points the tree's root
 //! at these copies, the blocks are changed in place, and another points the root back.
+//!
+//! Groups always take a detour. Detours start before any other change, the oldest tree first, so a dimension
+//! shows no later than a dataset in a group below that uses it.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -35,6 +38,7 @@ struct Changed {
     parts_of_header: Vec<u64>,
     stage: Stage,
     may_tear: bool,
+    is_group: bool,
 }
 
 impl Detours {
@@ -63,6 +67,7 @@ impl Detours {
             let Some(root) = block.and_then(|block| self.root_of(block)) else { continue };
             let tree = changed.entry(root).or_default();
             tree.parts_of_header.extend(is_header.then_some(address));
+            tree.is_group |= trees::has_links(bytes);
             (tree.stage, tree.may_tear) = (tree.stage.max(stage), tree.may_tear || may_tear);
         }
         changed
@@ -78,7 +83,7 @@ impl Detours {
     ) -> Result<Vec<Detour>> {
         let mut detours = Vec::new();
         for (root, tree) in self.changed_trees(blocks) {
-            if !tree.may_tear && tree.parts_of_header.len() < 2 {
+            if !tree.may_tear && !tree.is_group && tree.parts_of_header.len() < 2 {
                 continue;
             }
             let restored = after(disk, blocks, root, self.roots[&root])?;

@@ -2,6 +2,7 @@
 //! after every single write. docs/format.md gives the order and the reasons.
 
 mod blocks;
+mod btree;
 mod detour;
 mod disk;
 mod journal;
@@ -9,6 +10,7 @@ mod superblock;
 mod trees;
 
 pub(super) use self::blocks::{Blocks, Stage};
+pub(super) use self::btree::BTrees;
 use self::detour::Detour;
 pub(super) use self::detour::Detours;
 pub(super) use self::disk::Disk;

@@ -6,6 +6,7 @@
 use super::number_at;
 
 const DATASPACE: u8 = 1;
+const LINK: u8 = 6;
 const CONTINUATION: u8 = 16;
 const CHECKSUM: usize = 4;
 
@@ -61,6 +62,11 @@ fn messages(block: &[u8]) -> impl Iterator<Item = (u8, usize)> {
 /// Whether this is the part of an object header that has the dataspace message.
 pub(super) fn gives_shape(block: &[u8]) -> bool {
     messages(block).any(|message| message.0 == DATASPACE)
+}
+
+/// Whether this is a part of a group's header that has links.
+pub(super) fn has_links(block: &[u8]) -> bool {
+    messages(block).any(|message| message.0 == LINK)
 }
 
 /// The length of the root that `bytes` start with, if they do. HDF5 reads a header before it knows that.

@@ -1,11 +1,15 @@
-//! Writes attributes in the types that h5py gives them.
+//! Writes attributes, in the types that h5py gives them unless netCDF or VTK needs others.
 
 use std::ffi::{CString, c_char, c_void};
 
 use hdf5::Datatype;
 use hdf5::types::{TypeDescriptor, VarLenUnicode};
-use hdf5_sys::h5a::{H5Acreate2, H5Adelete, H5Aexists, H5Aopen, H5Awrite};
+use hdf5_sys::h5a::{
+    H5Acreate2, H5Adelete, H5Aexists, H5Aget_storage_size, H5Aget_type, H5Aopen, H5Aread, H5Awrite,
+};
+use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::h5t::{H5T_class_t, H5Tcopy, H5Tget_class, H5Tis_variable_str, H5Tset_size};
 
 use super::handle::{Handle, c_string, h5, stored_type};
 use crate::attribute::{Attribute, Values};
@@ -58,6 +62,60 @@ pub(super) fn write(object: &Handle, name: &str, value: &Attribute) -> Result<()
         h5!(H5Awrite(attribute.id(), datatype.id(), data))?;
     }
     Ok(())
+}
+
+pub(super) fn remove(object: &Handle, name: &str) -> Result<()> {
+    let name = c_string(name)?;
+    if h5!(H5Aexists(**object, name.as_ptr()))? > 0 {
+        h5!(H5Adelete(**object, name.as_ptr()))?;
+    }
+    Ok(())
+}
+
+/// `values` must be laid out as `datatype` says: so many as `shape` has, or one if that is empty.
+pub(super) fn replace<T>(
+    object: &Handle,
+    name: &str,
+    datatype: hid_t,
+    shape: &[u64],
+    values: &[T],
+) -> Result<()> {
+    remove(object, name)?;
+    let (name, space) = (c_string(name)?, Handle::dataspace(shape)?);
+    let properties = Handle::utf8_name(*hdf5::globals::H5P_ATTRIBUTE_CREATE)?;
+    let id = h5!(H5Acreate2(**object, name.as_ptr(), datatype, *space, *properties, H5P_DEFAULT))?;
+    let attribute = Handle::new(id);
+    h5!(H5Awrite(*attribute, datatype, values.as_ptr().cast())).map(drop)
+}
+
+/// Writes a text, which is not empty, with a fixed length. That is netCDF's `char`.
+pub(super) fn write_characters(object: &Handle, name: &str, text: &str) -> Result<()> {
+    if open(**object, name)?.and_then(|old| read_characters(&old)).is_some_and(|old| old == text.as_bytes()) {
+        return Ok(());
+    }
+    let datatype = Handle::new(h5!(H5Tcopy(*hdf5::globals::H5T_C_S1))?);
+    h5!(H5Tset_size(*datatype, text.len()))?;
+    replace(object, name, *datatype, &[], text.as_bytes())
+}
+
+pub(super) fn open(object: hid_t, name: &str) -> Result<Option<Handle>> {
+    let name = c_string(name)?;
+    let exists = h5!(H5Aexists(object, name.as_ptr()))? > 0;
+    exists.then(|| h5!(H5Aopen(object, name.as_ptr(), H5P_DEFAULT)).map(Handle::new)).transpose()
+}
+
+/// None unless it is text of a fixed length.
+pub(super) fn read_characters(attribute: &Handle) -> Option<Vec<u8>> {
+    let datatype = Handle::new(h5!(H5Aget_type(**attribute)).ok()?);
+    // SAFETY: this takes no pointers, and the lock makes this the only thread in HDF5.
+    let class = hdf5::sync::sync(|| unsafe { H5Tget_class(*datatype) });
+    if class != H5T_class_t::H5T_STRING || h5!(H5Tis_variable_str(*datatype)).ok()? > 0 {
+        return None;
+    }
+    let mut bytes = vec![0u8; h5!(H5Aget_storage_size(**attribute)).ok()? as usize];
+    h5!(H5Aread(**attribute, *datatype, bytes.as_mut_ptr().cast())).ok()?;
+    bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+    Some(bytes)
 }
 
 fn holds(attribute: &hdf5::Attribute, texts: &[String]) -> Result<bool> {

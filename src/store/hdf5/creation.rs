@@ -1,6 +1,7 @@
 //! Creates a dataset in HDF5.
 
 use hdf5_sys::h5d::{H5D_layout_t, H5Dcreate2};
+use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::{
     H5P_DEFAULT, H5Pset_chunk, H5Pset_deflate, H5Pset_fill_value, H5Pset_filter, H5Pset_fletcher32,
     H5Pset_layout, H5Pset_shuffle,
@@ -21,11 +22,34 @@ const DEFLATE_LEVEL: u32 = 4;
 /// Of a dataset with one value for each step. It has no filters, so a value is added in place.
 const SERIES_CHUNK: u64 = 256;
 
+/// An array that indexes more chunks than this takes over 4 MiB, however few of them are stored.
+const MOST_IN_AN_ARRAY: u64 = 1 << 18;
+
+/// Makes as many of the first `limits` of a shape unlimited as a grid of `chunks`, in one step, needs.
+/// HDF5 chooses a dataset's index by them: two select a B-tree, which holds only the stored chunks.
+pub(crate) fn allow_for_sparse(limits: &mut [u64], chunks: u64) {
+    if chunks > MOST_IN_AN_ARRAY {
+        limits.iter_mut().take(2).for_each(|limit| *limit = H5S_UNLIMITED);
+    }
+}
+
+pub(crate) fn set_filters(properties: hid_t, codec: Codec) -> Result<()> {
+    if codec == Codec::Deflate {
+        h5!(H5Pset_shuffle(properties))?;
+        h5!(H5Pset_deflate(properties, DEFLATE_LEVEL))?;
+    } else if let Some(plugin) = codec.plugin() {
+        h5!(H5Pset_shuffle(properties))?;
+        h5!(H5Pset_filter(properties, plugin.number(), H5Z_FLAG_MANDATORY, 1, &plugin.parameter()))?;
+        h5!(H5Pset_fletcher32(properties))?;
+    }
+    Ok(())
+}
+
 pub(super) struct Layout<'d> {
     role: Role,
     dtype: DType,
-    /// Unless the role is `Fixed`, the first axis is unlimited.
     shape: Vec<u64>,
+    limits: Vec<u64>,
     chunk: Option<Vec<u64>>,
     codec: Codec,
     fill_value: Option<&'d [u8]>,
@@ -37,6 +61,7 @@ impl<'d> Layout<'d> {
             role,
             dtype,
             shape: vec![0],
+            limits: vec![H5S_UNLIMITED],
             chunk: Some(vec![SERIES_CHUNK]),
             codec: Codec::None,
             fill_value: None,
@@ -45,7 +70,21 @@ impl<'d> Layout<'d> {
 
     /// A scalar that is only there for its attributes.
     pub fn container() -> Self {
-        Self { shape: Vec::new(), chunk: None, ..Self::series(DType::Int8, Role::Quantization) }
+        Self {
+            shape: Vec::new(),
+            limits: Vec::new(),
+            chunk: None,
+            ..Self::series(DType::Int8, Role::Quantization)
+        }
+    }
+
+    /// A scale without values. With no length it is unlimited, and netCDF gives it that of its longest user.
+    pub fn dimension(length: Option<u64>) -> Self {
+        let unlimited = Self::series(DType::Float32, Role::Fixed);
+        match length {
+            Some(length) => Self { shape: vec![length], limits: vec![length], chunk: None, ..unlimited },
+            None => unlimited,
+        }
     }
 
     pub fn of(definition: &'d Definition) -> Self {
@@ -57,7 +96,14 @@ impl<'d> Layout<'d> {
             Kind::Steps => ([&[0], &grid.shape[..]].concat(), Some([&[1], &grid.chunk[..]].concat())),
             Kind::Particles => ([&[0], &grid.shape[1..]].concat(), Some(grid.chunk.to_vec())),
         };
-        Self { role, dtype, shape, chunk, codec: definition.format.codec, fill_value }
+        let mut limits = shape.clone();
+        if role != Role::Fixed {
+            limits[0] = H5S_UNLIMITED;
+        }
+        if role != Role::Particles {
+            allow_for_sparse(&mut limits, grid.chunk_count());
+        }
+        Self { role, dtype, shape, limits, chunk, codec: definition.format.codec, fill_value }
     }
 
     pub fn create(&self, parent: &Handle, name: &str) -> Result<Handle> {
@@ -65,14 +111,7 @@ impl<'d> Layout<'d> {
         let properties = Handle::object_properties(*hdf5::globals::H5P_DATASET_CREATE)?;
         if let Some(chunk) = &self.chunk {
             h5!(H5Pset_chunk(*properties, chunk.len() as i32, chunk.as_ptr()))?;
-            if self.codec == Codec::Deflate {
-                h5!(H5Pset_shuffle(*properties))?;
-                h5!(H5Pset_deflate(*properties, DEFLATE_LEVEL))?;
-            } else if let Some(plugin) = self.codec.plugin() {
-                h5!(H5Pset_shuffle(*properties))?;
-                h5!(H5Pset_filter(*properties, plugin.number(), H5Z_FLAG_MANDATORY, 1, &plugin.parameter()))?;
-                h5!(H5Pset_fletcher32(*properties))?;
-            }
+            set_filters(*properties, self.codec)?;
         } else if self.shape.is_empty() {
             h5!(H5Pset_layout(*properties, H5D_layout_t::H5D_COMPACT))?;
         }
@@ -80,10 +119,7 @@ impl<'d> Layout<'d> {
             h5!(H5Pset_fill_value(*properties, datatype.id(), value.as_ptr().cast()))?;
         }
 
-        let mut limits = self.shape.clone();
-        if let Some(first) = limits.first_mut().filter(|_| self.role != Role::Fixed) {
-            *first = H5S_UNLIMITED;
-        }
+        let limits = &self.limits;
         let space =
             Handle::new(h5!(H5Screate_simple(limits.len() as i32, self.shape.as_ptr(), limits.as_ptr()))?);
         let (name, link) = (c_string(name)?, Handle::utf8_name(*hdf5::globals::H5P_LINK_CREATE)?);

@@ -22,7 +22,7 @@ use crate::error::Result;
     clippy::undocumented_unsafe_blocks,
     reason = "generated"
 )]
-mod ffi {
+pub(crate) mod ffi {
     include!(concat!(env!("OUT_DIR"), "/hdf5_driver.rs"));
 }
 

@@ -26,7 +26,7 @@ macro_rules! h5 {
         hdf5::sync::sync(|| hdf5::h5check(unsafe { $function($($argument),*) })).map_err($crate::error::Error::from)
     };
 }
-pub(super) use h5;
+pub(crate) use h5;
 
 /// The innermost message of an error stack, which is the one that says what happened.
 pub(crate) fn cause_of(error: &hdf5::Error) -> String {
@@ -43,7 +43,7 @@ impl From<hdf5::Error> for Error {
     }
 }
 
-pub(super) fn c_string(text: &str) -> Result<CString> {
+pub(crate) fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(Error::internal)
 }
 
@@ -52,7 +52,7 @@ pub(super) fn c_string(text: &str) -> Result<CString> {
 /// to move them there grows with the cube of their number: 256 take seconds.
 pub(super) const MOST_IN_HEADER: u32 = 64;
 
-pub(super) struct Handle(hid_t);
+pub(crate) struct Handle(hid_t);
 
 impl Handle {
     pub fn new(id: hid_t) -> Self {
@@ -135,6 +135,6 @@ pub(crate) fn datatype(dtype: DType, part_names: [&str; 2]) -> Result<hdf5::Data
 }
 
 /// The type that we store `dtype` as, which is h5py's.
-pub(super) fn stored_type(dtype: DType) -> Result<hdf5::Datatype> {
+pub(crate) fn stored_type(dtype: DType) -> Result<hdf5::Datatype> {
     datatype(dtype, ["r", "i"])
 }

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::sync::Mutex;
 
 use crate::error::{Error, Result};
-use crate::store::commit::{Committer, Detours, Disk, Stage, Superblock, Transaction};
+use crate::store::commit::{BTrees, Committer, Detours, Disk, Stage, Superblock, Transaction};
 use crate::store::space::Space;
 use crate::store::{Checkpoint, Extent, statistics};
 use crate::worker::{Outcome, lock};
@@ -35,6 +35,9 @@ struct State {
     open: Transaction,
     sealed: VecDeque<(Checkpoint, Transaction)>,
     detours: Detours,
+    btrees: BTrees,
+    /// The number of the last checkpoint that was sealed.
+    last_sealed: u64,
     committer: Committer,
 }
 
@@ -100,10 +103,12 @@ impl Medium {
     pub(super) fn read(&self, is_raw_data: bool, address: u64, buffer: &mut [u8]) {
         self.outcome.record(self.disk(false).read_into(address, buffer));
         let mut state = lock(&self.state);
+        state.btrees.overlay(address, buffer);
         let held = state.sealed.iter().map(|sealed| &sealed.1).chain([&state.open]);
         held.for_each(|changes| changes.blocks.overlay(address, buffer));
         if !is_raw_data {
             state.detours.observe(address, buffer);
+            state.btrees.observe(address, buffer);
         }
     }
 
@@ -116,10 +121,12 @@ impl Medium {
         let stage = if is_raw_data { Stage::Index } else { state.stage.max(Stage::Shapes).of(bytes) };
         if !is_raw_data {
             state.detours.observe(address, bytes);
+            state.btrees.observe(address, bytes);
         }
-        if address < state.settled {
+        if address < state.settled || !is_raw_data && BTrees::points_to_nodes(bytes) {
             state.open.blocks.insert(address, stage, bytes);
-        } else {
+        }
+        if address >= state.settled {
             self.outcome.record(self.disk(false).write(address, bytes));
         }
     }
@@ -156,6 +163,12 @@ impl Medium {
         let mut state = lock(&self.state);
         let changes = Transaction { shrinks, ..std::mem::take(&mut state.open) };
         state.sealed.push_back((checkpoint, changes));
+        state.last_sealed = checkpoint.number;
+    }
+
+    /// No checkpoint before this has what is done now.
+    pub fn next_checkpoint(&self) -> u64 {
+        lock(&self.state).last_sealed + 1
     }
 
     /// Commits as one the transactions up to number `last`. Returns the last of them, if there are
@@ -168,12 +181,15 @@ impl Medium {
             changes.absorb(later);
             (checkpoint, changes)
         });
-        let Some((checkpoint, changes)) = merged else { return Ok(None) };
+        let Some((checkpoint, mut changes)) = merged else { return Ok(None) };
         let top =
             state.superblock.ok_or_else(|| Error::internal("HDF5 made a superblock of another kind"))?;
         state.size = match is_seen {
             true if changes.is_empty() => state.size,
-            true => state.committer.commit(self.disk(sync), &self.space, top, changes, &mut state.detours)?,
+            true => {
+                state.btrees.prepare(self.disk(sync), &self.space, &mut changes.blocks)?;
+                state.committer.commit(self.disk(sync), &self.space, top, changes, &mut state.detours)?
+            }
             false => Committer::commit_unseen(self.disk(sync), &self.space, top, changes)?,
         };
         Ok(Some((checkpoint, state.size)))

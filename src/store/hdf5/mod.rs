@@ -3,12 +3,15 @@
 mod attribute;
 mod creation;
 mod dataset;
+mod dimensions;
 mod driver;
 mod handle;
 mod medium;
 mod plugins;
 mod role;
 pub(crate) mod rounding;
+mod scale;
+pub(super) mod vtk;
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
@@ -28,14 +31,20 @@ use hdf5_sys::h5p::{
 };
 
 use self::creation::Layout;
+#[allow(unused_imports)]
+pub(crate) use self::creation::{allow_for_sparse, set_filters};
 pub(super) use self::dataset::Hdf5Dataset;
-use self::handle::{Handle, MOST_IN_HEADER, c_string, h5};
-pub(crate) use self::handle::{cause_of, datatype};
+pub(super) use self::dimensions::Scales;
+#[allow(unused_imports)]
+pub(crate) use self::driver::ffi as driver_ffi;
+use self::handle::MOST_IN_HEADER;
+#[allow(unused_imports)]
+pub(crate) use self::handle::{Handle, c_string, cause_of, datatype, h5, stored_type};
 pub(super) use self::medium::Medium;
 pub(crate) use self::plugins::register_plugins;
 pub(crate) use self::role::Role;
-use crate::attribute::{Attribute, FILL_VALUE};
-use crate::definition::Definition;
+use crate::attribute::{Attribute, FILL_VALUE, Values};
+use crate::definition::{Definition, Geometry};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 
@@ -45,9 +54,11 @@ const FORMAT_VERSION: u32 = 1;
 /// Every allocation comes straight to our driver, and freed space is never reused.
 const NO_REUSE: H5F_fspace_strategy_t = H5F_fspace_strategy_t::H5F_FSPACE_STRATEGY_NONE;
 
-pub(super) struct Hdf5File {
+pub(crate) struct Hdf5File {
     file: Handle,
     medium: Arc<Medium>,
+    /// Whether texts are netCDF's `char`, which h5py reads as bytes, rather than strings.
+    pub(super) is_netcdf: bool,
 }
 
 /// What a name in a file leads to.
@@ -63,7 +74,7 @@ pub(crate) fn writer(comment: &str) -> Option<(String, u32)> {
     Some((version.to_owned(), format.parse().ok()?))
 }
 
-fn group_properties(class: hid_t) -> Result<Handle> {
+pub(crate) fn group_properties(class: hid_t) -> Result<Handle> {
     let properties = Handle::object_properties(class)?;
     // netCDF lists links in the order of their creation, and will not change a file that lacks it.
     h5!(H5Pset_link_creation_order(*properties, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED))?;
@@ -99,17 +110,17 @@ unsafe extern "C" fn list_link(
 
 impl Hdf5File {
     /// `medium` is an empty file.
-    pub fn create(medium: &Arc<Medium>) -> Result<Self> {
+    pub(super) fn create(medium: &Arc<Medium>) -> Result<Self> {
         let (access, creation) =
             (access_properties(medium)?, group_properties(*hdf5::globals::H5P_FILE_CREATE)?);
         h5!(H5Pset_file_space_strategy(*creation, NO_REUSE, 0, 1))?;
         let file = Handle::new(h5!(H5Fcreate(c"output".as_ptr(), H5F_ACC_TRUNC, *creation, *access))?);
         file.set_comment(&format!("gpuwrite {}, format {FORMAT_VERSION}", env!("CARGO_PKG_VERSION")))?;
-        Ok(Self { file, medium: medium.clone() })
+        Ok(Self { file, medium: medium.clone(), is_netcdf: false })
     }
 
     /// Refuses a file that we did not make, since its commits would not be safe.
-    pub fn open(medium: &Arc<Medium>) -> Result<Self> {
+    pub(super) fn open(medium: &Arc<Medium>) -> Result<Self> {
         let access = access_properties(medium)?;
         let file = Handle::new(h5!(H5Fopen(c"output".as_ptr(), H5F_ACC_RDWR, *access))?);
         let creation = Handle::new(h5!(H5Fget_create_plist(*file))?);
@@ -118,7 +129,7 @@ impl Hdf5File {
         let comment = file.comment()?;
         let format = writer(&comment).map(|(_, format)| format);
         match format.filter(|_| strategy == NO_REUSE) {
-            Some(..=FORMAT_VERSION) => Ok(Self { file, medium: medium.clone() }),
+            Some(..=FORMAT_VERSION) => Ok(Self { file, medium: medium.clone(), is_netcdf: false }),
             Some(_) => {
                 Err(Error::input(format!("this file is from {comment}; continue it with that version")))
             }
@@ -128,8 +139,12 @@ impl Hdf5File {
         }
     }
 
+    pub fn id(&self) -> hid_t {
+        *self.file
+    }
+
     /// Every name in the file.
-    pub fn objects(&self) -> Result<Vec<(String, Object)>> {
+    pub(super) fn objects(&self) -> Result<Vec<(String, Object)>> {
         let mut links = Vec::<(CString, bool)>::new();
         let list = std::ptr::from_mut(&mut links).cast();
         h5!(H5Lvisit2(
@@ -176,7 +191,7 @@ impl Hdf5File {
         Hdf5Dataset::new(layout.create(&self.open_or_create(parent)?, name)?, self.medium.clone())
     }
 
-    pub fn create_dataset(&self, definition: &Definition) -> Result<Hdf5Dataset> {
+    pub(super) fn create_dataset(&self, definition: &Definition) -> Result<Hdf5Dataset> {
         let dataset = self.create_at(&definition.name, &Layout::of(definition))?;
         if let Some(bytes) = definition.fill_value() {
             let value = Attribute::list_from_bytes(definition.dtype, bytes);
@@ -188,19 +203,34 @@ impl Hdf5File {
         Ok(dataset)
     }
 
+    pub(super) fn record_geometry(&self, dataset: &str, geometry: &Geometry) -> Result<()> {
+        geometry.attributes().iter().try_for_each(|(name, value)| self.set_attribute(dataset, name, value))
+    }
+
     /// Makes a dataset of our own with one number for each step.
-    pub fn create_series(&self, path: &str, dtype: DType, role: Role) -> Result<Hdf5Dataset> {
+    pub(super) fn create_series(&self, path: &str, dtype: DType, role: Role) -> Result<Hdf5Dataset> {
         self.create_at(path, &Layout::series(dtype, role))
     }
 
-    pub fn open_dataset(&self, path: &str) -> Result<Hdf5Dataset> {
+    pub(super) fn open_dataset(&self, path: &str) -> Result<Hdf5Dataset> {
+        Hdf5Dataset::new(self.open_object(path)?, self.medium.clone())
+    }
+
+    fn open_object(&self, path: &str) -> Result<Handle> {
         let name = c_string(path)?;
-        let object = Handle::new(h5!(H5Oopen(*self.file, name.as_ptr(), H5P_DEFAULT))?);
-        Hdf5Dataset::new(object, self.medium.clone())
+        h5!(H5Oopen(*self.file, name.as_ptr(), H5P_DEFAULT)).map(Handle::new)
     }
 
     pub fn set_attribute(&self, object: &str, name: &str, value: &Attribute) -> Result<()> {
-        attribute::write(&self.open_or_create(object)?, name, value)
+        let object = self.open_or_create(object)?;
+        // `char` has no encoding, and a long one would not fit in the object's header.
+        let suits_char = |text: &str| text.is_ascii() && (1..=32_768).contains(&text.len());
+        match &value.values {
+            Values::Texts(texts) if self.is_netcdf && !value.is_list && suits_char(&texts[0]) => {
+                attribute::write_characters(&object, name, &texts[0])
+            }
+            _ => attribute::write(&object, name, value),
+        }
     }
 
     /// Has HDF5 pass all its changes to the medium.

@@ -13,7 +13,7 @@ const NETCDF_BITS: &str = "_QuantizeBitRoundNumberOfSignificantBits";
 const ABSOLUTE: &str = "quantization_maximum_absolute_error";
 
 impl Hdf5File {
-    pub(super) fn record_rounding(&self, dataset: &str, rounding: Rounding) -> Result<()> {
+    pub fn record_rounding(&self, dataset: &str, rounding: Rounding) -> Result<()> {
         match rounding {
             Rounding::KeepBits(bits) => {
                 self.set_attribute(dataset, CONTAINER, &QUANTIZATION.into())?;

@@ -1,13 +1,17 @@
 //! The file's metadata, on rank 0's background thread: its datasets, its steps and its commits.
 
 mod opening;
+mod paraview;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use self::opening::{Recovery, recover};
+use self::paraview::Descriptions;
 use super::commit::Stage;
-use super::hdf5::{Hdf5Dataset, Hdf5File, Medium, Role};
+use super::hdf5::vtk::Field;
+use super::hdf5::{Hdf5Dataset, Hdf5File, Medium, Role, Scales};
+use super::names::Axes;
 use super::output::{self, Output};
 use super::statistics::{Log, Note};
 use super::{Checkpoint, Resume, Steps};
@@ -24,6 +28,8 @@ pub(super) struct Index {
     pub medium: Arc<Medium>,
     pub output: Output,
     log: Log,
+    scales: Scales,
+    descriptions: Descriptions,
     sync: bool,
     /// Those that have ended.
     pub steps: u64,
@@ -83,6 +89,7 @@ impl Index {
     fn need_time(&mut self) -> Result<()> {
         if self.time.is_none() {
             self.time = Some(self.file()?.create_series(TIME, DType::Float64, Role::Time)?);
+            self.scales.turn_on();
         }
         Ok(())
     }
@@ -98,6 +105,7 @@ impl Index {
                 );
             }
         }
+        self.with_scales(|scales, file| scales.make_way(file, &definition.name))?;
         let mut dataset = self.file()?.create_dataset(definition)?;
         let growth = match definition.kind {
             Kind::Fixed => Growth::None,
@@ -114,7 +122,27 @@ impl Index {
             }
         };
         self.datasets.insert(definition.name.clone(), Member { dataset, growth });
+        self.set_geometry(definition)
+    }
+
+    /// The datasets must have been defined by the end of the checkpoint.
+    #[allow(dead_code)]
+    pub fn set_axes(&mut self, axes: Vec<Axes>) -> Result<()> {
+        self.scales.want(axes);
         Ok(())
+    }
+
+    /// Records the origin and the spacing, if `definition` has them.
+    pub fn set_geometry(&mut self, definition: &Definition) -> Result<()> {
+        let Some((geometry, field)) = definition.geometry.as_ref().zip(Field::of(definition)) else {
+            return Ok(());
+        };
+        self.descriptions.add(self.medium.next_checkpoint(), field);
+        self.file()?.record_geometry(&definition.name, geometry)
+    }
+
+    fn with_scales(&mut self, work: impl FnOnce(&mut Scales, &Hdf5File) -> Result<()>) -> Result<()> {
+        self.file.as_ref().map_or(Ok(()), |file| work(&mut self.scales, file))
     }
 
     /// Opens a dataset that an earlier job made.
@@ -143,7 +171,10 @@ impl Index {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        self.staged(Stage::Shapes, |index| index.log.flush(&index.medium))
+        self.staged(Stage::Shapes, |index| {
+            index.with_scales(|scales, file| scales.write(file, false))?;
+            index.log.flush(&index.medium)
+        })
     }
 
     pub fn end_step(&mut self, time: f64) -> Result<()> {
@@ -228,6 +259,7 @@ impl Index {
     /// Closes the file in HDF5, which leaves its last changes to be sealed.
     pub fn close(&mut self) -> Result<()> {
         self.medium.clone().in_stage(Stage::Shapes, || {
+            self.with_scales(|scales, file| scales.write(file, true))?;
             self.log.flush(&self.medium)?;
             self.datasets.clear();
             self.time = None;
@@ -238,6 +270,7 @@ impl Index {
     /// Commits the checkpoints up to `number`. Returns the last of them that is new, and the file's size.
     pub fn commit(&mut self, number: u64) -> Result<Option<(Checkpoint, u64)>> {
         let is_seen = self.output.is_seen();
+        self.descriptions.cut(self.output.path(), self.steps, self.sync);
         let Some(committed) = self.medium.commit(number, self.sync, is_seen)? else { return Ok(None) };
         let disk = self.medium.disk(self.sync);
         if self.file.is_none() && is_seen {
@@ -247,6 +280,11 @@ impl Index {
         if self.file.is_none() || !is_seen {
             output::check_close(disk.file)?;
         }
-        self.output.publish(self.sync).map(|()| Some(committed))
+        self.output.publish(self.sync)?;
+        if !is_seen {
+            Descriptions::remove_all(self.output.path());
+        }
+        self.descriptions.show(self.output.path(), committed.0, self.sync);
+        Ok(Some(committed))
     }
 }

@@ -9,12 +9,14 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use serde::Serialize;
 
+use super::paraview::Descriptions;
 use super::{Growth, Index, Member, rows_after};
 use crate::definition::{LEDGERS, QUANTIZATION, TIME};
 use crate::error::{Error, Result};
 use crate::signals::HeldBack;
 use crate::store::commit::{self, Disk, LastCommit};
-use crate::store::hdf5::{Hdf5File, Medium, Object, Role};
+use crate::store::hdf5::vtk::Field;
+use crate::store::hdf5::{Hdf5File, Medium, Object, Role, Scales};
 use crate::store::output::Output;
 use crate::store::statistics::Log;
 use crate::store::{Checkpoint, FileOptions, Mode, Names, stripes};
@@ -60,7 +62,7 @@ impl Index {
     pub fn open(path: &Path, options: &FileOptions) -> Result<(Self, Names, Option<u64>)> {
         let mut output = Output::claim(path, options.mode)?;
         let existing = if options.mode == Mode::Append { output.open_existing()? } else { None };
-        let (index, names) = match existing {
+        let (mut index, names) = match existing {
             Some(file) => Self::take_up(output, file, options.sync).map(|found| (found.0, found.1))?,
             None => {
                 let medium = Arc::new(Medium::new(output.create(options)?, None));
@@ -68,13 +70,30 @@ impl Index {
                 (Self::new(file, log, medium, output, options.sync), Names::default())
             }
         };
+        if path.extension().is_some_and(|ending| ending == "nc" || ending == "nc4") {
+            index.file.iter_mut().for_each(|file| file.is_netcdf = true);
+            if !index.output.is_seen() {
+                index.scales.turn_on();
+            }
+        }
         let stripe = stripes::size(index.medium.disk(false).file, options);
         Ok((index, names, stripe))
     }
 
     fn new(file: Hdf5File, log: Log, medium: Arc<Medium>, output: Output, sync: bool) -> Self {
-        let datasets = BTreeMap::new();
-        Self { datasets, time: None, file: Some(file), medium, output, log, sync, steps: 0, in_step: false }
+        Self {
+            datasets: BTreeMap::new(),
+            time: None,
+            file: Some(file),
+            medium,
+            output,
+            log,
+            scales: Scales::default(),
+            descriptions: Descriptions::default(),
+            sync,
+            steps: 0,
+            in_step: false,
+        }
     }
 
     fn take_up(output: Output, file: File, sync: bool) -> Result<(Self, Names, Recovery)> {
@@ -88,6 +107,7 @@ impl Index {
         if last == LastCommit::Unknown {
             medium.blame(index.drop_leftovers())?;
         }
+        index.descriptions.show(index.output.path(), Checkpoint { number: 0, steps: index.steps }, sync);
         let finished_commit = last == LastCommit::Finished;
         let recovery = Recovery { finished_commit, bytes_removed, steps: index.steps };
         Ok((index, names, recovery))
@@ -120,6 +140,7 @@ impl Index {
             (self.steps, self.time) = (time.length(), Some(time));
             names.add_time()?;
         }
+        let mut datasets = Vec::new();
         for (name, object) in &objects {
             let growth = match object {
                 Object::Group => {
@@ -139,12 +160,20 @@ impl Index {
                 }
                 _ => Growth::None,
             };
-            names.add_dataset(name);
+            match object {
+                // No definition can have a name that is not UTF-8.
+                Object::Dataset(role) if !name.contains(char::REPLACEMENT_CHARACTER) => {
+                    datasets.push((&name[..], *role))
+                }
+                _ => names.add_dataset(name),
+            }
             if !matches!(growth, Growth::None) {
                 let dataset = self.file()?.open_dataset(name)?;
                 self.datasets.insert(name.clone(), Member { dataset, growth });
             }
         }
+        self.scales = Scales::find(self.file()?, &datasets, &mut names)?;
+        Field::find(self.file()?, &datasets)?.into_iter().for_each(|field| self.descriptions.add(0, field));
         Ok(names)
     }
 }

@@ -1,7 +1,11 @@
 //! The names taken in a file.
 
-use std::collections::BTreeSet;
+#[allow(dead_code)]
+mod dimensions;
 
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) use self::dimensions::{Axes, Dimension, Length};
 use crate::codec::Rounding;
 use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
 use crate::error::{Error, Result};
@@ -14,9 +18,13 @@ pub(crate) struct Names {
     /// Whether `time` is our time coordinate.
     has_time: bool,
     has_quantization: bool,
+    /// By name, and then by path.
+    dimensions: BTreeMap<(String, String), Length>,
+    axes: BTreeMap<String, Vec<Dimension>>,
+    changed_axes: Vec<Axes>,
 }
 
-fn parents(path: &str) -> impl Iterator<Item = &str> {
+fn parents(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.match_indices('/').map(|(end, _)| &path[..end])
 }
 
@@ -27,9 +35,10 @@ impl Names {
 
     /// Checks that `path` does not lead through a dataset.
     fn check_parents(&self, path: &str) -> Result<()> {
-        match parents(path).find(|parent| self.datasets.contains(*parent)) {
+        match parents(path).find(|parent| self.has_dataset(parent) || self.dimension(parent).is_some()) {
             Some(parent) => {
-                Err(Error::invalid(format!("\"{parent}\" is a dataset, so \"{path}\" cannot be inside it")))
+                let what = if self.has_dataset(parent) { "dataset" } else { "dimension" };
+                Err(Error::invalid(format!("\"{parent}\" is a {what}, so \"{path}\" cannot be inside it")))
             }
             None => Ok(()),
         }
@@ -37,6 +46,12 @@ impl Names {
 
     /// `clash` says what is wrong, given who has the name.
     fn check_free(&self, path: &str, clash: impl Fn(&str) -> String) -> Result<()> {
+        self.check_no_object(path, &clash)?;
+        self.dimension(path).map_or(Ok(()), |_| Err(Error::invalid(clash("a dimension"))))
+    }
+
+    /// The same, but a dimension may have it.
+    fn check_no_object(&self, path: &str, clash: impl Fn(&str) -> String) -> Result<()> {
         match path {
             TIME if self.has_time => Err(Error::invalid(clash("the steps' time coordinate"))),
             _ if self.datasets.contains(path) => Err(Error::invalid(clash("another dataset"))),
@@ -49,7 +64,8 @@ impl Names {
     /// it is the first to need the dataset that names the method of rounding.
     pub fn add_definition(&mut self, definition: &Definition) -> Result<bool> {
         let name = &definition.name;
-        self.check_free(name, |by| format!("{by} has this name; choose another"))?;
+        self.check_no_object(name, |by| format!("{by} has this name; choose another"))?;
+        let axes = self.plan_definition(definition)?;
         let ledgers = if definition.kind == Kind::Particles { &LEDGERS[..] } else { &[] };
         let ledgers: Vec<String> = ledgers.iter().map(|suffix| format!("{name}{suffix}")).collect();
         for ledger in &ledgers {
@@ -65,6 +81,9 @@ impl Names {
             if name.split('/').next() == Some(QUANTIZATION) {
                 return Err(Error::invalid(clash("this dataset")));
             }
+            if axes.iter().flatten().any(|axis| axis.path == QUANTIZATION) {
+                return Err(Error::invalid(clash("a dimension")));
+            }
         }
         if definition.kind != Kind::Fixed {
             if name.split('/').next() == Some(TIME) {
@@ -73,6 +92,8 @@ impl Names {
             self.add_time()?;
         }
         ledgers.iter().chain([name]).for_each(|path| self.add_dataset(path));
+        ledgers.iter().for_each(|ledger| self.set_axes(ledger, vec![Dimension::time()]));
+        axes.into_iter().for_each(|axes| self.set_axes(name, axes));
         if needs_quantization {
             self.add_quantization();
         }
@@ -87,10 +108,13 @@ impl Names {
     /// Takes the time coordinate's name, unless it has it.
     pub fn add_time(&mut self) -> Result<()> {
         if !self.has_time {
-            self.check_free(TIME, |by| {
-                format!("steps need the name \"time\" for their times, but {by} has it")
-            })?;
+            let clash = |by: &str| format!("steps need the name \"time\" for their times, but {by} has it");
+            self.check_free(TIME, clash)?;
+            if self.below(TIME).next().is_some() {
+                return Err(Error::invalid(clash("a dimension")));
+            }
             self.add_dataset(TIME);
+            self.set_axes(TIME, vec![Dimension::time()]);
             self.has_time = true;
         }
         Ok(())
@@ -101,9 +125,25 @@ impl Names {
         self.groups.extend(parents(path).map(str::to_owned));
     }
 
+    /// Checks that an attribute of `path` is not one of those that make it a dimension.
+    #[allow(dead_code)]
+    pub fn check_attribute(&self, path: &str, name: &str) -> Result<()> {
+        if ["CLASS", "NAME"].contains(&name) && self.dimension(path).is_some() {
+            return Err(Error::invalid(format!(
+                "attribute {name:?} of a coordinate is netCDF's own; choose another name"
+            )));
+        }
+        Ok(())
+    }
+
     /// Notes that `path` exists: as a group, unless it is a dataset.
     pub fn add_object(&mut self, path: &str) -> Result<()> {
         self.check_parents(path)?;
+        if !self.has_dataset(path) && self.dimension(path).is_some() {
+            return Err(Error::invalid(format!(
+                "\"{path}\" is a dimension without a coordinate, so it takes no attributes; define the coordinate first"
+            )));
+        }
         let itself = (!self.datasets.contains(path)).then_some(path);
         self.groups.extend(parents(path).chain(itself).map(str::to_owned));
         Ok(())

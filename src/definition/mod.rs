@@ -1,8 +1,11 @@
 //! What a dataset is: as the caller asks for it, and as it is then stored.
 
+mod axes;
+
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::axes::{Geometry, base_name};
 use crate::codec::{Budget, ChunkFormat, Codec, Plugin, Rounding};
 use crate::dtype::{Class, DType, Number};
 use crate::error::{Error, Result};
@@ -43,13 +46,18 @@ pub enum Kind {
 #[derive(Clone, Debug, Serialize)]
 pub struct DatasetSpec {
     pub(crate) name: String,
-    shape: Vec<u64>,
+    pub(crate) shape: Vec<u64>,
     pub(crate) dtype: DType,
     kind: Kind,
     chunks: Option<Vec<u64>>,
     fill_value: Option<Number>,
     codec: Codec,
     rounding: Option<Rounding>,
+    dims: Vec<String>,
+    origin: Option<Vec<f64>>,
+    spacing: Option<Vec<f64>>,
+    /// Whether the store leaves its dimensions to the caller, which copies them from another file.
+    pub(crate) is_bare: bool,
     #[serde(skip)]
     blocks: Vec<[Vec<u64>; 2]>,
 }
@@ -67,6 +75,10 @@ impl DatasetSpec {
             fill_value: None,
             codec: Codec::default(),
             rounding: None,
+            dims: Vec::new(),
+            origin: None,
+            spacing: None,
+            is_bare: false,
             blocks: Vec::new(),
         }
     }
@@ -128,6 +140,10 @@ pub(crate) struct Definition {
     /// Of one step, where there are steps. The first length of particles is that of one chunk.
     pub grid: Grid,
     pub format: ChunkFormat,
+    /// A name or a path for each axis of `grid`, or none.
+    pub dims: Vec<String>,
+    pub geometry: Option<Geometry>,
+    pub is_bare: bool,
 }
 
 /// What a file has of a dataset.
@@ -190,7 +206,17 @@ impl Definition {
                 grid.chunk_count()
             )));
         }
-        Ok(Self { name, dtype: spec.dtype, kind: spec.kind, grid, format })
+        let (dims, geometry) = (spec.checked_dims()?, spec.checked_geometry()?);
+        Ok(Self {
+            name,
+            dtype: spec.dtype,
+            kind: spec.kind,
+            grid,
+            format,
+            dims,
+            geometry,
+            is_bare: spec.is_bare,
+        })
     }
 
     /// This dataset as the file has it already: with those chunks, and that codec.
