@@ -110,6 +110,20 @@ find_test_tools() {
     have pkg-config || apt_install pkg-config || say "pkg-config $skipped"
     pkg-config --exists hdf5 2>/dev/null || apt_install libhdf5-dev || say "the HDF5 library $skipped"
     mpifort --version >/dev/null 2>&1 || apt_install gfortran || say "a Fortran compiler $skipped"
+    find_torch
+}
+
+# PyPI's PyTorch brings gigabytes of CUDA libraries, and the training example is tested on the CPU. So
+# conda-forge's goes into an environment of its own, which also sees the tests' other packages.
+find_torch() {
+    local version own=$tools/torch
+    ! "$tools/bin/python" -c 'import torch' 2>/dev/null && [ ! -x "$own/bin/python" ] || return 0
+    version=$("$tools/bin/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+    have micromamba && say "fetching PyTorch" &&
+        micromamba create --quiet --yes --no-pyc --prefix "$own" --channel conda-forge \
+            "python=$version" 'pytorch=*=cpu_generic*' ||
+        { say "PyTorch is missing, so the tests that use it will be skipped: pip install torch in .tools"; return 0; }
+    echo "$tools/lib/python$version/site-packages" >"$own/lib/python$version/site-packages/tools.pth"
 }
 
 # Debian gives mpicc and mpirun to Open MPI where there are both. Beside any other MPI, its MPICH
