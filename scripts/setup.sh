@@ -86,7 +86,7 @@ find_cmake() {
     tell_cargo CMAKE "$cmake"
 }
 
-# The same places as in build.rs.
+# The same places as in kernels/build.rs.
 find_nvcc() {
     local root
     [ -z "${NVCC+set}" ] && ! have nvcc || return 0

@@ -25,6 +25,8 @@ ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    # Looking for networks would add 0.2 s to each start, and the tests run on one machine.
+    "OMPI_MCA_pml": "ob1",
     # Open MPI otherwise waits a second or two before it ends a job that has failed.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
 }

@@ -3,13 +3,9 @@
 use std::ffi::CString;
 
 use cudarc::driver::{result, sys};
+use gpuwrite_kernels::FATBIN;
 
 use crate::error::{Error, Result};
-
-#[repr(C, align(16))]
-struct Aligned<Bytes: ?Sized>(Bytes);
-
-static FATBIN: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin")));
 
 pub(crate) struct Context {
     raw: sys::CUcontext,
@@ -37,9 +33,8 @@ impl Context {
             }
         };
         let mut context = Self { raw, device, module: std::ptr::null_mut(), retained: current.is_none() };
-        // SAFETY: the image is a whole fatbin, as `build.rs` made it.
-        context.module =
-            context.run(|| Ok(unsafe { result::module::load_data(FATBIN.0.as_ptr().cast()) }?))?;
+        // SAFETY: the image is a whole fatbin, as nvcc made it.
+        context.module = context.run(|| Ok(unsafe { result::module::load_data(FATBIN.as_ptr().cast()) }?))?;
         Ok(context)
     }
 

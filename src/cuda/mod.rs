@@ -27,7 +27,7 @@ pub(crate) mod abi {
 }
 
 /// The architectures that the kernels were built for. Empty in a CPU-only build.
-pub(crate) const KERNELS: &str = env!("GPUWRITE_KERNELS");
+pub(crate) const KERNELS: &str = gpuwrite_kernels::DESCRIPTION;
 
 fn device_error(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Device, message)

@@ -1,0 +1,13 @@
+//! The compiled kernels. They are a crate of their own so that nvcc runs once, whatever MPI and
+//! features the library is then built with.
+
+#[repr(C, align(16))]
+struct Aligned<Bytes: ?Sized>(Bytes);
+
+static ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin")));
+
+/// What the CUDA driver loads. Empty in a CPU-only build.
+pub static FATBIN: &[u8] = &ALIGNED.0;
+
+/// The architectures that it is for, and the compiler's version. Empty in a CPU-only build.
+pub const DESCRIPTION: &str = env!("GPUWRITE_KERNELS");
