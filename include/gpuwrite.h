@@ -232,6 +232,13 @@ typedef struct {
      * value are kept bit for bit, and no other value becomes the fill value. */
     int64_t keep_bits; /* of the mantissa, up to 52: the error is at most 2^-(keep_bits + 1) of the value */
     double abs_error;  /* every value is within this much */
+    /* The name of each axis of `shape`, as a netCDF dimension; all NULL for none. A dataset with one axis
+     * that has the name of its dimension is its coordinate. */
+    const char *dims[GPUWRITE_MAX_DIMS];
+    /* For ParaView: where the first element lies, and the distance between neighbours, along the first 2 or
+     * 3 axes of `shape`. The rest are 0. One more axis may follow, with a vector's components. */
+    double origin[3];
+    double spacing[3];
 } gpuwrite_dataset_options;
 
 /* Defines a dataset, which lasts until its file is closed. `name` may have groups in it, as in

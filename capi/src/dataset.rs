@@ -80,7 +80,8 @@ impl gpuwrite_block {
 }
 
 /// # Safety
-/// The options' `fill_value` must be null, or lead to an element of `dtype`.
+/// The options' `fill_value` must be null, or lead to an element of `dtype`. Each of their `dims` must be
+/// null or a string.
 unsafe fn with_options(
     spec: DatasetSpec,
     dtype: DType,
@@ -96,6 +97,14 @@ unsafe fn with_options(
     });
     if options.chunks.iter().any(|&length| length != 0) {
         spec = spec.chunks(&lengths(&options.chunks[..ndim], "chunks")?);
+    }
+    if options.dims.iter().any(|name| !name.is_null()) {
+        // SAFETY: passed on from the caller.
+        let names = options.dims[..ndim].iter().map(|&name| unsafe { arguments::text(name, "dims") });
+        spec = spec.dims(&names.collect::<Result<Vec<_>>>()?);
+    }
+    if let Some(last) = (0..3).rfind(|&axis| options.origin[axis] != 0.0 || options.spacing[axis] != 0.0) {
+        spec = spec.origin(&options.origin[..=last]).spacing(&options.spacing[..=last]);
     }
     // SAFETY: passed on from the caller.
     if let Ok(bytes) = unsafe { arguments::list(options.fill_value.cast::<u8>(), dtype.size(), "fill_value") }
