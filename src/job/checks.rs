@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::config::{Config, DatasetConfig, Origin};
+use super::config::{Axes, Config, DatasetConfig, Origin};
 use super::input::Array;
 use super::load::Source;
 use crate::attribute::FILL_VALUE;
@@ -23,6 +23,10 @@ impl DatasetConfig {
                 kind == Kind::Steps && chunks.len() == array.shape.len() + 1 && chunks[0] == 1;
             spec = spec.chunks(&chunks[usize::from(has_step_axis)..]);
         }
+        let Axes { dims, origin, spacing } = &self.axes;
+        spec = spec.dims(&Vec::from_iter(dims.iter().map(String::as_str)));
+        spec = origin.iter().fold(spec, |spec, origin| spec.origin(origin));
+        spec = spacing.iter().fold(spec, |spec, spacing| spec.spacing(spacing));
         self.fill_value.into_iter().fold(spec, DatasetSpec::fill_value)
     }
 
@@ -67,6 +71,14 @@ pub(super) fn check_datasets(config: &Config, path: &Path, warn: bool) -> Result
     };
     let datasets = config.datasets.iter();
     datasets.map(|dataset| check(dataset).map_err(|error| error.in_dataset(&dataset.name))).collect()
+}
+
+/// The rounding for all datasets passes over coordinates.
+pub(super) fn spare_coordinates(datasets: &mut [DatasetConfig], arrays: &[Array]) {
+    let specs = Vec::from_iter(datasets.iter().zip(arrays).map(|(dataset, array)| dataset.spec(array)));
+    for (dataset, is_coordinate) in datasets.iter_mut().zip(DatasetSpec::coordinates(specs.iter())) {
+        dataset.compression[0].rounding.take_if(|_| is_coordinate);
+    }
 }
 
 fn warn_of_lost_attributes(dataset: &DatasetConfig, mut lost: Vec<&str>) {

@@ -104,12 +104,13 @@ impl Job {
         let started = Instant::now();
         group.agree(DOING, options.stripes())?;
         let parse = |text: &str| options.apply(Config::parse(text, path.parent().unwrap_or(path))?);
-        let config = group
+        let mut config = group
             .if_same(DOING, Ok((path.as_os_str().as_encoded_bytes(), options)), || config::text::read(path))
             .and_then(|text: String| group.agree(DOING, parse(&text)))
             .map_err(|error| error.in_file(path))?;
 
         let arrays = group.agree(DOING, checks::check_datasets(&config, path, group.rank() == 0))?;
+        checks::spare_coordinates(&mut config.datasets, &arrays);
         let shapes: Vec<_> = arrays.iter().map(|array| (array.shape, array.dtype)).collect();
         group.if_same("opening the inputs", Ok(shapes), || {
             if !will_write {

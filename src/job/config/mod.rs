@@ -47,6 +47,9 @@ static DATASET: Schema = Schema {
         "shape",
         "dtype",
         "steps",
+        "dims",
+        "origin",
+        "spacing",
         "chunks",
         "fill_value",
         "attrs",
@@ -86,11 +89,20 @@ pub(super) struct DatasetConfig {
     pub name: String,
     pub origin: Origin,
     pub steps: Option<u64>,
+    pub axes: Axes,
     pub chunks: Option<Vec<u64>>,
     pub fill_value: Option<Number>,
     pub attributes: Vec<(String, Attribute)>,
     /// That for all datasets, and its own.
     pub compression: [Compression; 2],
+}
+
+/// The names of a dataset's axes, and where they lie in space.
+#[derive(Debug, Default)]
+pub(super) struct Axes {
+    pub dims: Vec<String>,
+    pub origin: Option<Vec<f64>>,
+    pub spacing: Option<Vec<f64>>,
 }
 
 /// Where a dataset's values come from.
@@ -194,6 +206,11 @@ fn dataset(table: &Table<'_>, base: &Path, common: &Common) -> Result<DatasetCon
         name,
         origin,
         steps: table.optional("steps", |value| whole_number(value, 1))?,
+        axes: Axes {
+            dims: table.optional("dims", values::dims)?.unwrap_or_default(),
+            origin: table.optional("origin", values::floats)?,
+            spacing: table.optional("spacing", values::floats)?,
+        },
         chunks: tuning.chunks,
         fill_value: table.optional("fill_value", values::number)?,
         attributes: table.optional("attrs", values::attributes)?.unwrap_or_default(),

@@ -175,8 +175,19 @@ impl Settings {
 
     fn from_top(top: &Table<'_>) -> Result<(Self, Vec<&'static str>)> {
         const OF_OUTPUT: [&str; 4] = ["path", "mode", "resume_step", "resume_time"];
-        const OF_DATASET: [&str; 8] =
-            ["input", "variable", "generate", "shape", "dtype", "steps", "fill_value", "attrs"];
+        const OF_DATASET: [&str; 11] = [
+            "input",
+            "variable",
+            "generate",
+            "shape",
+            "dtype",
+            "steps",
+            "dims",
+            "origin",
+            "spacing",
+            "fill_value",
+            "attrs",
+        ];
         let (output, tables) = (top.optional("output", |value| value.table(&OUTPUT))?, dataset_tables(top)?);
         let ignored = (OF_OUTPUT
             .into_iter()
@@ -209,6 +220,8 @@ impl Settings {
         if let Some(chunks) = tuning.chunks {
             spec = spec.chunks(&chunks);
         }
-        self.common.compression.apply(tuning.compression, spec)
+        let mut common = self.common.compression;
+        common.rounding.take_if(|_| DatasetSpec::coordinates(std::iter::once(&spec))[0]);
+        common.apply(tuning.compression, spec)
     }
 }

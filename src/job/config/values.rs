@@ -56,6 +56,17 @@ pub(super) fn lengths(value: &Value<'_>) -> Result<Vec<u64>> {
     value.items().ok_or_else(|| value.must_be(WHAT))?.iter().map(length).collect()
 }
 
+pub(super) fn dims(value: &Value<'_>) -> Result<Vec<String>> {
+    let names =
+        value.items().ok_or_else(|| value.must_be("a list of names, such as [\"z\", \"y\", \"x\"]"))?;
+    names.iter().map(|name| name.text().map(composed)).collect()
+}
+
+pub(super) fn floats(value: &Value<'_>) -> Result<Vec<f64>> {
+    let numbers = value.items().and_then(|items| items.iter().map(Value::float).collect());
+    numbers.ok_or_else(|| value.must_be("a list of numbers, the slowest axis first, such as [0.5, 0.1, 0.1]"))
+}
+
 pub(super) fn dtype(value: &Value<'_>) -> Result<DType> {
     let name = value.text()?.trim();
     if name.starts_with('>') {
