@@ -33,7 +33,7 @@ demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: build install setup setup-test demo test test-mpich test-slurm test-gpu lint emulator clean
+.PHONY: build install setup setup-test demo test test-rust test-python test-mpich test-slurm test-gpu lint emulator clean
 
 build: setup
 	cargo build --release --locked --workspace
@@ -51,9 +51,15 @@ setup-test:
 demo: build
 	env $(MPIRUN) -n $(RANKS) $(TARGET)/release/gpuwrite examples/demo.toml
 
+# Each half leaves a core idle for much of its time, so they run side by side.
 test: setup-test emulator
-	cargo test --release --locked --workspace
 	cargo build --release --locked --workspace --lib --bins --examples
+	$(MAKE) --jobs 2 --output-sync --keep-going --no-print-directory test-rust test-python
+
+test-rust:
+	cargo test --release --locked --workspace
+
+test-python:
 	$(PYTHON) -m pytest --numprocesses $(TEST_JOBS)
 
 test-mpich: build

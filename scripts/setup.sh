@@ -155,6 +155,8 @@ find_nvcc
 [ -z "${1:-}" ] || find_test_tools
 [ "${1:-}" != mpich ] || find_mpich
 forget_other_mpi
+# The Python module uses the stable ABI, so building it must not depend on this machine's Python.
+tell_cargo PYO3_NO_PYTHON 1
 
 mkdir -p .cargo
 printf '%s\n' '# Written by scripts/setup.sh.' '[env]' "${cargo_env[@]}" >.cargo/config.toml
