@@ -3,6 +3,7 @@
 #pragma once
 #include <stdint.h>
 
+#include "decode.h"
 #include "plugin.h"
 
 #define GW_MAX_DIMS 8

@@ -27,6 +27,9 @@ struct CodeScratch {
 // The header lists code lengths in an alphabet of its own, which has symbols for runs of zeros.
 constexpr u32 FEW_ZEROS = 17, MANY_ZEROS = 18, LIST_SYMBOLS = 19, NOT_LISTED = 31;
 
+// The order in which the header gives their lengths: 16, 17, 18, 0, 8, 7, 9, 6, ... 1, 15.
+GW_DEVICE u32 nth_list_symbol(u32 n) { return n < 3 ? 16 + n : n == 3 ? 0 : n % 2 ? 9 - n / 2 : 6 + n / 2; }
+
 struct ListEntry {
     u32 symbol;
     u32 extra;
@@ -75,8 +78,8 @@ GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& 
     choose_lengths<7>(list_count, list_length, 1, 3);
     assign_codes(list_length, list_token, scratch.tally);
 
-    // That code's lengths come first, in the order 16, 17, 18, 0, 8, 7, 9, 6, ... 1, 15.
-    const u32 nth = lane < 3 ? 16 + lane : lane == 3 ? 0 : lane % 2 ? 9 - lane / 2 : 6 + lane / 2;
+    // That code's lengths come first.
+    const u32 nth = nth_list_symbol(lane);
     const u32 nth_length = __shfl_sync(ALL, list_length[0], lane < LIST_SYMBOLS ? nth : NOT_LISTED);
     const u32 lengths_given = 32 - __clz(__ballot_sync(ALL, nth_length != 0));
     constexpr u32 DYNAMIC_BLOCK = 0b100, FIXED_FIELD_BITS = 17;

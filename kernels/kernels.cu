@@ -6,6 +6,13 @@
 //   gw_place       each chunk's offset in the output                                   (scan.cuh)
 //   gw_pack_W      gather > numbers > shuffle > tokens > bits, and framing             (pack.cuh)
 //
+// A batch is decoded in four more.
+//
+//   gw_find_segments     where the segments of our own streams are                     (segments.cuh)
+//   gw_decode_segments   those, side by side                                           (segments.cuh)
+//   gw_inflate           their checksums, and all other streams                        (inflate.cuh)
+//   gw_scatter           unshuffle > swap > the caller's array                         (scatter.cuh)
+//
 // The words used throughout, from large to small:
 //
 //   plane     byte p of every element of a chunk; HDF5's shuffle stores the planes in turn
@@ -16,11 +23,13 @@
 //   unit      16 bytes of the output
 #include "copy.cuh"
 #include "field.h"
+#include "inflate.cuh"
 #include "measure.cuh"
 #include "pack.cuh"
 #include "plain.cuh"
 #include "plugin.cuh"
 #include "scan.cuh"
+#include "scatter.cuh"
 
 // The second figure is the blocks wanted on a multiprocessor, which caps the registers.
 #define GW_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(GW_BLOCK_THREADS, blocks)
@@ -64,6 +73,14 @@ GW_KERNEL(1) gw_size_frames(const GwFraming framing) { gw::size_frames(framing);
 GW_KERNEL(1) gw_place_frames(const GwFraming framing) { gw::place_frames(framing); }
 GW_KERNEL(8) gw_pack_frames(const GwFraming framing) { gw::pack_span(framing); }
 GW_KERNEL(1) gw_seal_frames(const GwFraming framing) { gw::seal_frames(framing); }
+
+GW_KERNEL(1) gw_find_segments(const GwInflation inflation) { gw::find_segments(inflation); }
+GW_KERNEL(5) gw_decode_segments(const GwInflation inflation) { gw::decode_segment(inflation); }
+GW_KERNEL(5) gw_inflate(const GwInflation inflation) { gw::inflate_stream(inflation); }
+
+GW_KERNEL(6) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blocks_dev, uint32_t count) {
+    gw::scatter_boxes(scatters_dev, first_blocks_dev, count);
+}
 
 GW_KERNEL(1) gw_copy(const GwCopy* copies_dev, uint32_t blocks_each) {
     gw::copy_boxes(copies_dev, blocks_each);

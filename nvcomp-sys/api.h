@@ -15,7 +15,7 @@ typedef struct {
     uint32_t cuda_version;
 } NvcProperties;
 
-/* Both compressors take 64 bytes of options, and all zeros ask for their defaults. */
+/* Every codec takes 64 bytes of options, and all zeros ask for its defaults. */
 typedef struct {
     uint32_t zeros[16];
 } NvcOptions;
@@ -26,7 +26,7 @@ typedef NvcStatus NvcGetProperties(NvcProperties* properties);
 /* nvcompGetStatusString */
 typedef const char* NvcStatusText(NvcStatus status);
 
-/* nvcompBatched{Zstd,LZ4}CompressGetTempSize */
+/* nvcompBatched{Zstd,LZ4}{Compress,Decompress}GetTempSize */
 typedef NvcStatus NvcScratchBytes(size_t count, size_t largest, NvcOptions options, size_t* scratch_bytes,
                                   size_t total, void* stream);
 
@@ -38,3 +38,16 @@ typedef NvcStatus NvcCompress(const void* const* inputs_dev, const size_t* input
                               size_t count, void* scratch_dev, size_t scratch_bytes, void* const* outputs_dev,
                               size_t* output_bytes_dev, NvcOptions options, NvcStatus* statuses_dev,
                               void* stream);
+
+typedef struct {
+    size_t input, output, scratch;
+} NvcAlignments;
+
+/* nvcompBatched{Zstd,LZ4}DecompressGetRequiredAlignments */
+typedef NvcStatus NvcGetAlignments(NvcOptions options, NvcAlignments* alignments);
+
+/* nvcompBatched{Zstd,LZ4}DecompressAsync. Each array has `count` entries. */
+typedef NvcStatus NvcDecompress(const void* const* inputs_dev, const size_t* input_bytes_dev,
+                                const size_t* rooms_dev, size_t* output_bytes_dev, size_t count,
+                                void* scratch_dev, size_t scratch_bytes, void* const* outputs_dev,
+                                NvcOptions options, NvcStatus* statuses_dev, void* stream);

@@ -21,6 +21,7 @@ pub fn environment() -> Vec<(&'static str, String)> {
                 .map_or("not installed".into(), |version| format!("supports CUDA {version}")),
         ),
         ("nvCOMP", cuda::describe_nvcomp()),
+        ("cuFile", cuda::describe_cufile()),
     ];
     for ordinal in 0..cuda::device_count().unwrap_or(0) {
         facts.push((

@@ -1,4 +1,4 @@
-//! Finds NVIDIA's nvCOMP at run time, and binds its batched zstd and LZ4 compressors.
+//! Finds NVIDIA's nvCOMP at run time, and binds its batched zstd and LZ4 codecs.
 //!
 //! nvCOMP is proprietary. This crate holds none of it, and builds without it.
 
@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 pub use self::api::*;
-pub use self::search::VARIABLE;
+pub use self::search::find;
+
+/// The environment variable that names the library, or its folder. Nothing else is then tried.
+pub const VARIABLE: &str = "GPUWRITE_NVCOMP";
 
 #[allow(missing_docs, reason = "generated from api.h, which has the comments")]
 mod api {
@@ -37,12 +40,26 @@ pub struct Compressor {
     pub compress: <NvcCompress as Nullable>::Function,
 }
 
+/// The functions that undo one algorithm.
+pub struct Decompressor {
+    /// The device memory that a call works in.
+    pub scratch_bytes: <NvcScratchBytes as Nullable>::Function,
+    /// What the addresses of a call must be multiples of.
+    pub alignments: <NvcGetAlignments as Nullable>::Function,
+    /// Queues the decompression of many inputs. What it does with a damaged one is undefined.
+    pub decompress: <NvcDecompress as Nullable>::Function,
+}
+
 /// The loaded library. It is never unloaded.
 pub struct Nvcomp {
     /// Makes a zstd frame of each input.
     pub zstd: Compressor,
     /// Makes an LZ4 block of each input.
     pub lz4: Compressor,
+    /// Takes zstd frames.
+    pub zstd_decompressor: Decompressor,
+    /// Takes LZ4 blocks.
+    pub lz4_decompressor: Decompressor,
     /// As `6.0.0`.
     pub version: String,
     /// What it was loaded as.
@@ -54,18 +71,8 @@ impl Nvcomp {
     /// Loads the library on the first call. The error says what kept each candidate from loading.
     pub fn get() -> Result<&'static Self, &'static str> {
         static LOADED: OnceLock<Result<Nvcomp, String>> = OnceLock::new();
-        let load = || {
-            let mut faults = Vec::new();
-            for path in search::candidates() {
-                match Self::load(&path) {
-                    Ok(library) => return Ok(library),
-                    // The loader's own words are in the source.
-                    Err(fault) => faults.push(fault.source().unwrap_or(&*fault).to_string()),
-                }
-            }
-            faults.dedup();
-            Err(faults.join("; "))
-        };
+        let load =
+            || find(&format!("libnvcomp.so.{NVC_MAJOR}"), VARIABLE, &["nvidia/libnvcomp/lib64"], Self::load);
         LOADED.get_or_init(load).as_ref().map_err(String::as_str)
     }
 
@@ -91,9 +98,26 @@ impl Nvcomp {
                     compress: *library.get(name("Async").as_str())?,
                 })
             };
+            let decompressor = |algorithm: &str| {
+                let name = |function: &str| format!("nvcompBatched{algorithm}Decompress{function}");
+                Ok::<_, libloading::Error>(Decompressor {
+                    scratch_bytes: *library.get(name("GetTempSize").as_str())?,
+                    alignments: *library.get(name("GetRequiredAlignments").as_str())?,
+                    decompress: *library.get(name("Async").as_str())?,
+                })
+            };
+            let (zstd_decompressor, lz4_decompressor) = (decompressor("Zstd")?, decompressor("LZ4")?);
             let (zstd, lz4) = (compressor("Zstd")?, compressor("LZ4")?);
             let status_text = *library.get("nvcompGetStatusString")?;
-            Ok(Self { zstd, lz4, version, path: path.to_owned(), status_text })
+            Ok(Self {
+                zstd,
+                lz4,
+                zstd_decompressor,
+                lz4_decompressor,
+                version,
+                path: path.to_owned(),
+                status_text,
+            })
         }
     }
 

@@ -1,17 +1,33 @@
-//! Where nvCOMP may be. Python is not asked, since a process under MPI should not fork.
+//! Where NVIDIA's libraries may be. Python is not asked, since a process under MPI should not fork.
 
 use std::env;
+use std::error::Error;
 use std::path::{Path, PathBuf};
 
-use crate::NVC_MAJOR;
-
-/// The environment variable that names the library, or its folder. Nothing else is then tried.
-pub const VARIABLE: &str = "GPUWRITE_NVCOMP";
+/// Gives `load` each place where the library `name` may be, until it takes one. `variable` can name the
+/// library or its folder, and `wheels` are its folders among Python's packages. The error says what kept
+/// each from loading.
+pub fn find<T>(
+    name: &str,
+    variable: &str,
+    wheels: &[&str],
+    load: impl Fn(&Path) -> Result<T, Box<dyn Error>>,
+) -> Result<T, String> {
+    let mut faults = Vec::new();
+    for path in candidates(name.into(), variable, wheels) {
+        match load(&path) {
+            Ok(library) => return Ok(library),
+            // The loader's own words are in the source.
+            Err(fault) => faults.push(fault.source().unwrap_or(&*fault).to_string()),
+        }
+    }
+    faults.dedup();
+    Err(faults.join("; "))
+}
 
 /// What to give the loader, best first: its own path, then Python's packages.
-pub(crate) fn candidates() -> Vec<PathBuf> {
-    let name = PathBuf::from(format!("libnvcomp.so.{NVC_MAJOR}"));
-    if let Some(chosen) = paths_in(VARIABLE).next() {
+fn candidates(name: PathBuf, variable: &str, wheels: &[&str]) -> Vec<PathBuf> {
+    if let Some(chosen) = paths_in(variable).next() {
         return vec![if chosen.is_dir() { chosen.join(name) } else { chosen }];
     }
     let programs = env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
@@ -20,7 +36,8 @@ pub(crate) fn candidates() -> Vec<PathBuf> {
         .chain(paths_in("HOME").map(|home| home.join(".local")))
         .chain(programs.into_iter().chain(paths_in("PATH")).filter_map(|bin| Some(bin.parent()?.to_owned())));
     let packages = paths_in("PYTHONPATH").chain(prefixes.flat_map(|prefix| package_folders(&prefix)));
-    let wheels = packages.map(|folder| folder.join("nvidia/libnvcomp/lib64").join(&name));
+    let wheels = packages.flat_map(|folder| wheels.iter().map(move |wheel| folder.join(wheel)));
+    let wheels = wheels.map(|folder| folder.join(&name));
     let conda = paths_in("CONDA_PREFIX").map(|prefix| prefix.join("lib").join(&name));
     [name.clone()].into_iter().chain(wheels.chain(conda).filter(|path| path.is_file())).collect()
 }

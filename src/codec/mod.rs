@@ -1,10 +1,11 @@
 //! Chunks to bytes, on the GPU or on the CPU. Knows no files or ranks.
 
-mod cpu;
+pub(crate) mod cpu;
 mod gpu;
 mod numbers;
 mod plugin;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -143,6 +144,13 @@ pub(crate) trait Payload: Send {
     /// Passes the bytes to `sink` in host memory, [`Budget::transfer`] at a time. Returns how long
     /// bringing them there took.
     fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration>;
+
+    /// Writes ranges of the bytes with cuFile, each at its address. If that cannot be done, it logs why
+    /// once and returns false, and they have to be drained.
+    fn write_directly(&self, _file: &std::fs::File, _pieces: &[(Range<u64>, u64)]) -> bool {
+        crate::cuda::do_without_cufile("the chunks are not on a GPU");
+        false
+    }
 }
 
 /// Gives the batch when it is ready. Until it has been called or dropped, the sources are read.

@@ -20,6 +20,10 @@ impl DeviceBuffer {
         Ok(Self { context: context.clone(), address, bytes })
     }
 
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     /// A multiple of 256.
     pub fn address(&self) -> u64 {
         self.address
@@ -58,6 +62,10 @@ impl PinnedBuffer {
             Ok(start)
         })?;
         Ok(Self { context: context.clone(), start, bytes })
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes
     }
 
     pub fn bytes(&mut self) -> &mut [u8] {

@@ -2,6 +2,7 @@
 //! at run time, so the same binary runs where there is none.
 
 mod context;
+mod cufile;
 mod memory;
 mod nvcomp;
 mod stream;
@@ -13,8 +14,9 @@ use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{DriverError, result};
 
 pub(crate) use self::context::Context;
+pub(crate) use self::cufile::{DirectFile, describe_cufile, do_without_cufile};
 pub(crate) use self::memory::{DeviceBuffer, PinnedBuffer};
-pub(crate) use self::nvcomp::{Compressor, Load, describe_nvcomp};
+pub(crate) use self::nvcomp::{Compressor, Decompressor, Load, describe_nvcomp};
 pub(crate) use self::stream::{Event, Stream, argument};
 use crate::error::{Error, ErrorKind, Result};
 use crate::pool::{Lease, Pool};
@@ -136,7 +138,8 @@ pub(crate) unsafe fn wait_for(stream: *mut c_void) -> Result<()> {
 /// A rank's GPU, with our stream on it and our share of its memory.
 pub(crate) struct Gpu {
     pub context: Arc<Context>,
-    /// All kernels run here, so a buffer that is given back can be reused by the next at once.
+    /// The encoder's kernels run here, so a buffer that is given back can be reused by the next at once.
+    /// Other streams wait for this one before they use a buffer.
     pub stream: Stream,
     buffers: Arc<Pool<DeviceBuffer>>,
 }

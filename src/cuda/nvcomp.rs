@@ -1,9 +1,11 @@
-//! Checked calls into nvCOMP, in our context and on our stream.
+//! Checked calls into nvCOMP, in our context and on our streams.
 
-use nvcomp_sys::{NVC_MAJOR, NvcOptions, NvcStatus, Nvcomp, VARIABLE};
+use std::ops::Range;
+
+use nvcomp_sys::{NVC_MAJOR, NvcAlignments, NvcOptions, NvcStatus, Nvcomp, VARIABLE};
 
 use super::abi::GwItems;
-use super::{DeviceBuffer, Gpu, device_error};
+use super::{DeviceBuffer, Gpu, Stream, device_error};
 use crate::error::{Error, Result};
 
 fn how_to_get(fault: &str) -> String {
@@ -20,7 +22,11 @@ pub(crate) fn describe_nvcomp() -> String {
     }
 }
 
-/// The inputs of one call.
+fn check(library: &Nvcomp, status: NvcStatus) -> Result<()> {
+    library.check(status).map_err(|fault| device_error(format!("nvCOMP: {fault}")))
+}
+
+/// The inputs of one call. Its sizes are of bytes that are not compressed.
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
     pub count: usize,
@@ -47,7 +53,7 @@ impl Compressor {
     }
 
     fn check(self, status: NvcStatus) -> Result<()> {
-        self.library.check(status).map_err(|fault| device_error(format!("nvCOMP: {fault}")))
+        check(self.library, status)
     }
 
     /// The room that the output of `bytes` needs.
@@ -103,6 +109,74 @@ impl Compressor {
                     NvcOptions::default(),
                     from(items.statuses_dev, first),
                     gpu.stream.raw.cast(),
+                )
+            })
+        })
+    }
+}
+
+/// The other direction of one of nvCOMP's algorithms.
+#[derive(Clone, Copy)]
+pub(crate) struct Decompressor {
+    library: &'static Nvcomp,
+    functions: &'static nvcomp_sys::Decompressor,
+}
+
+impl Decompressor {
+    /// If nvCOMP is installed, and takes streams wherever a chunk has them.
+    pub fn load(choose: impl FnOnce(&Nvcomp) -> &nvcomp_sys::Decompressor) -> Option<Self> {
+        let library = Nvcomp::get().ok()?;
+        let (functions, mut needs) = (choose(library), NvcAlignments::default());
+        // SAFETY: it only writes `needs`.
+        check(library, unsafe { (functions.alignments)(NvcOptions::default(), &mut needs) }).ok()?;
+        (needs.input == 1 && needs.output == 1 && needs.scratch <= 16).then_some(Self { library, functions })
+    }
+
+    pub fn scratch_bytes(
+        self,
+        gpu: &Gpu,
+        stream: &Stream,
+        Load { count, largest, total }: Load,
+    ) -> Result<u64> {
+        let (mut bytes, options, stream) = (0, NvcOptions::default(), stream.raw.cast());
+        gpu.context.run(|| {
+            // SAFETY: it only writes `bytes`, and the stream is live and of the current context.
+            check(self.library, unsafe {
+                (self.functions.scratch_bytes)(count, largest, options, &mut bytes, total, stream)
+            })
+        })?;
+        Ok(bytes as u64)
+    }
+
+    /// Queues the decompression of `count` items, whose outputs have the sizes at `rooms_dev`.
+    ///
+    /// # Safety
+    /// The inputs must be undamaged, and the scratch space aligned to 16 and as large as `scratch_bytes`
+    /// says. All must stay valid until the stream has passed this.
+    pub unsafe fn decompress(
+        self,
+        gpu: &Gpu,
+        stream: &Stream,
+        items: &GwItems,
+        rooms_dev: u64,
+        count: usize,
+        scratch: Range<u64>,
+    ) -> Result<()> {
+        gpu.context.run(|| {
+            // SAFETY: passed on from the caller.
+            check(self.library, unsafe {
+                (self.functions.decompress)(
+                    items.inputs_dev as *const _,
+                    items.input_bytes_dev as *const _,
+                    rooms_dev as *const _,
+                    items.output_bytes_dev as *mut _,
+                    count,
+                    scratch.start as *mut _,
+                    (scratch.end - scratch.start) as usize,
+                    items.outputs_dev as *const _,
+                    NvcOptions::default(),
+                    items.statuses_dev as *mut _,
+                    stream.raw.cast(),
                 )
             })
         })

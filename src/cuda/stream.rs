@@ -27,6 +27,8 @@ unsafe impl Send for Stream {}
 unsafe impl Sync for Stream {}
 // SAFETY: as above.
 unsafe impl Send for Event {}
+// SAFETY: as above.
+unsafe impl Sync for Event {}
 
 /// A kernel's argument, as the driver takes it.
 pub(crate) fn argument<T>(value: &T) -> *mut c_void {
@@ -56,12 +58,15 @@ impl Stream {
     /// # Safety
     /// `stream` must be a live stream of this context, or one of the default streams.
     pub unsafe fn follow(&self, stream: *mut c_void) -> Result<()> {
-        // SAFETY: the caller vouches for its stream; ours and the event are live.
-        unsafe {
-            let event = Event::on(&self.context, stream.cast())?;
-            let flags = CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
-            self.context.run(|| Ok(result::stream::wait_event(self.raw, event.raw, flags)?))
-        }
+        // SAFETY: passed on from the caller.
+        self.wait(&unsafe { Event::on(&self.context, stream.cast()) }?)
+    }
+
+    /// Makes later work on this stream wait for `event`.
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        let flags = CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        // SAFETY: the stream and the event are live.
+        self.context.run(|| Ok(unsafe { result::stream::wait_event(self.raw, event.raw, flags) }?))
     }
 
     /// Makes later work on the caller's stream wait for what is queued on this one now.
@@ -79,6 +84,16 @@ impl Stream {
         let to = buffer.span(0, size_of_val(values));
         // SAFETY: the span is inside the buffer, and the driver stages pageable memory before returning.
         self.context.run(|| Ok(unsafe { result::memcpy_htod_async(to, values, self.raw) }?))
+    }
+
+    /// Queues a copy from pinned memory to `offset` in `buffer`.
+    ///
+    /// # Safety
+    /// `from` must not be changed, nor `buffer` reused, until the copy has ended.
+    pub unsafe fn start_upload(&self, from: &[u8], buffer: &DeviceBuffer, offset: u64) -> Result<()> {
+        let to = buffer.span(offset, from.len());
+        // SAFETY: the span is inside the buffer, and the caller keeps both sides until the end.
+        self.context.run(|| Ok(unsafe { result::memcpy_htod_async(to, from, self.raw) }?))
     }
 
     /// Sets bytes on the device to 0.
@@ -139,7 +154,7 @@ impl Drop for Stream {
 impl Event {
     /// # Safety
     /// `stream` must be a live stream of `context`, or one of the default streams.
-    unsafe fn on(context: &Arc<Context>, stream: sys::CUstream) -> Result<Self> {
+    pub unsafe fn on(context: &Arc<Context>, stream: sys::CUstream) -> Result<Self> {
         context.run(|| {
             let event = Self {
                 context: context.clone(),

@@ -103,6 +103,14 @@ const uint32_t* meet_warp(uint32_t value) {
 
 void __syncthreads() { block.wait(THREADS); }
 
+bool __syncthreads_or(bool vote) {
+    static bool votes[2];
+    bool& any = votes[block.passed % 2];
+    any = vote || (block.waiting > 0 && any);
+    block.wait(THREADS);
+    return any;
+}
+
 void run_grid(uint32_t blocks, const std::function<void()>& body) {
     if (!kernel)
         for (uint32_t thread = 0; thread < THREADS; thread++) start(thread);

@@ -31,6 +31,7 @@ inline Index threadIdx, blockIdx, gridDim;
 // Waits for the whole warp, and returns what each of its lanes passed.
 const uint32_t* meet_warp(uint32_t value);
 void __syncthreads();
+bool __syncthreads_or(bool vote);
 
 template <class Combine>
 uint32_t fold_warp(uint32_t value, Combine bit_of) {
@@ -116,4 +117,6 @@ void __stcs(T* address, T value) {
     *address = value;
 }
 inline void atomicAdd(uint32_t* address, uint32_t value) { *address += value; }
+inline void atomicMin(uint32_t* address, uint32_t value) { *address = min(*address, value); }
+inline void atomicXor(uint32_t* address, uint32_t value) { *address ^= value; }
 inline void atomicOr(uint32_t* address, uint32_t value) { *address |= value; }

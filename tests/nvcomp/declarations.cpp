@@ -30,7 +30,15 @@ DECLARES(NvcOutputBound, nvcompBatchedZstdCompressGetMaxOutputChunkSize);
 DECLARES(NvcOutputBound, nvcompBatchedLZ4CompressGetMaxOutputChunkSize);
 DECLARES(NvcCompress, nvcompBatchedZstdCompressAsync);
 DECLARES(NvcCompress, nvcompBatchedLZ4CompressAsync);
+DECLARES(NvcScratchBytes, nvcompBatchedZstdDecompressGetTempSize);
+DECLARES(NvcScratchBytes, nvcompBatchedLZ4DecompressGetTempSize);
+DECLARES(NvcGetAlignments, nvcompBatchedZstdDecompressGetRequiredAlignments);
+DECLARES(NvcGetAlignments, nvcompBatchedLZ4DecompressGetRequiredAlignments);
+DECLARES(NvcDecompress, nvcompBatchedZstdDecompressAsync);
+DECLARES(NvcDecompress, nvcompBatchedLZ4DecompressAsync);
 
+static_assert(offsetof(NvcAlignments, output) == offsetof(nvcompAlignmentRequirements_t, output));
+static_assert(offsetof(NvcAlignments, scratch) == offsetof(nvcompAlignmentRequirements_t, temp));
 static_assert(NVC_MAJOR == NVCOMP_VER_MAJOR && NVC_MAJOR == NVCOMP_VER / 1000);
 static_assert(NVC_SUCCESS == nvcompSuccess);
 static_assert(offsetof(NvcProperties, version) == offsetof(nvcompProperties_t, version));

@@ -14,6 +14,8 @@ extern "C" {
 int cuMemcpyDtoHAsync_v2(void* to, const void* from_dev, size_t bytes, void* stream);
 int cuMemcpyHtoDAsync_v2(void* to_dev, const void* from, size_t bytes, void* stream);
 size_t ZSTD_compress(void* to, size_t room, const void* from, size_t bytes, int level);
+size_t ZSTD_decompress(void* to, size_t room, const void* from, size_t bytes);
+int LZ4_decompress_safe(const char* from, char* to, int bytes, int room);
 int LZ4_compress_default(const char* from, char* to, int bytes, int room);
 }
 
@@ -50,6 +52,10 @@ struct Zstd {
     static size_t compress(const Bytes& from, Bytes& to) {
         return ZSTD_compress(to.data(), to.size(), from.data(), from.size(), 1);
     }
+    static size_t scratch_to_decompress(size_t count, size_t largest) { return count * (1000 + 3 * largest); }
+    static size_t decompress(const Bytes& from, Bytes& to) {
+        return ZSTD_decompress(to.data(), to.size(), from.data(), from.size());
+    }
 };
 
 struct Lz4 {
@@ -57,6 +63,10 @@ struct Lz4 {
     static size_t bound(size_t bytes) { return bytes + bytes / 255 + 16; }
     static size_t compress(const Bytes& from, Bytes& to) {
         return LZ4_compress_default(from.data(), to.data(), from.size(), to.size());
+    }
+    static size_t scratch_to_decompress(size_t, size_t) { return 0; }
+    static size_t decompress(const Bytes& from, Bytes& to) {
+        return LZ4_decompress_safe(from.data(), to.data(), from.size(), to.size());
     }
 };
 
@@ -82,6 +92,26 @@ NvcStatus compress(const void* const* inputs_dev, const size_t* input_bytes_dev,
     return NVC_SUCCESS;
 }
 
+// nvCOMP may do anything with a damaged input, so this ends the process.
+template <class Algorithm>
+NvcStatus decompress(const void* const* inputs_dev, const size_t* input_bytes_dev, const size_t* rooms_dev,
+                     size_t* output_bytes_dev, size_t count, void* scratch_dev, size_t scratch_bytes,
+                     void* const* outputs_dev, NvcStatus* statuses_dev) {
+    for (size_t i = 0; i < count; i++) {
+        Bytes input(get(input_bytes_dev + i)), output(get(rooms_dev + i));
+        if (cuMemcpyDtoHAsync_v2(input.data(), get(inputs_dev + i), input.size(), nullptr)) return INVALID;
+        if (scratch_bytes < Algorithm::scratch_to_decompress(count, output.size())) return INVALID;
+        const size_t bytes = Algorithm::decompress(input, output);
+        if (bytes > output.size()) abort();
+        const NvcStatus status = bytes == setting("STAND_IN_FAILS", 0) ? INVALID : NVC_SUCCESS;
+        if (status == NVC_SUCCESS) put(get(outputs_dev + i), output.data(), bytes);
+        put(output_bytes_dev + i, &bytes, sizeof bytes);
+        put(statuses_dev + i, &status, sizeof status);
+    }
+    if (scratch_bytes > 0) put(static_cast<char*>(scratch_dev) + scratch_bytes - 1, "", 1);
+    return uintptr_t(scratch_dev) % 8 == 0 ? NVC_SUCCESS : INVALID;
+}
+
 }  // namespace
 
 #define ENTRIES(Name, Algorithm)                                                                            \
@@ -98,6 +128,20 @@ NvcStatus compress(const void* const* inputs_dev, const size_t* input_bytes_dev,
         void*) {                                                                                            \
         return compress<Algorithm>(inputs, input_bytes, largest, count, scratch, scratch_bytes, outputs,    \
                                    output_bytes, statuses);                                                 \
+    }                                                                                                       \
+    NvcStatus nvcompBatched##Name##DecompressGetTempSize(size_t count, size_t largest, NvcOptions,          \
+                                                         size_t* bytes, size_t, void*) {                    \
+        return *bytes = Algorithm::scratch_to_decompress(count, largest), NVC_SUCCESS;                      \
+    }                                                                                                       \
+    NvcStatus nvcompBatched##Name##DecompressGetRequiredAlignments(NvcOptions, NvcAlignments* alignments) { \
+        return *alignments = {1, 1, 8}, NVC_SUCCESS;                                                        \
+    }                                                                                                       \
+    NvcStatus nvcompBatched##Name##DecompressAsync(                                                         \
+        const void* const* inputs, const size_t* input_bytes, const size_t* rooms, size_t* output_bytes,    \
+        size_t count, void* scratch, size_t scratch_bytes, void* const* outputs, NvcOptions,                \
+        NvcStatus* statuses, void*) {                                                                       \
+        return decompress<Algorithm>(inputs, input_bytes, rooms, output_bytes, count, scratch,              \
+                                     scratch_bytes, outputs, statuses);                                     \
     }
 
 extern "C" {

@@ -1,11 +1,12 @@
 //! Brings encoded bytes to the host through two pinned buffers: one fills while the other is written.
 
+use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::codec::Payload;
-use crate::cuda::{Context, DeviceBuffer, Event, PinnedBuffer, Stream};
+use crate::cuda::{Context, DeviceBuffer, DirectFile, Event, PinnedBuffer, Stream};
 use crate::error::Result;
 use crate::pool::Lease;
 use crate::worker::lock;
@@ -102,5 +103,26 @@ impl Payload for DevicePayload {
         let mut transfer = lock(&self.transfer);
         let outcome = transfer.drain(&self.output, &self.ranges, sink);
         outcome.inspect_err(|_| drop(transfer.stream.synchronize()))
+    }
+
+    fn write_directly(&self, file: &File, pieces: &[(Range<u64>, u64)]) -> bool {
+        let Some(file) = DirectFile::new(self.output.context(), file) else { return false };
+        // Each range on the device, with where it is among the bytes.
+        let mut end = 0;
+        let place = |range: &Range<u64>| {
+            let start = end;
+            end += range.end - range.start;
+            (range.start, start..end)
+        };
+        let places: Vec<(u64, Range<u64>)> = self.ranges.iter().map(place).collect();
+        pieces.iter().all(|(piece, address)| {
+            let first = places.partition_point(|place| place.1.end <= piece.start);
+            places[first..].iter().take_while(|place| place.1.start < piece.end).all(|(offset, place)| {
+                let shared = place.start.max(piece.start)..place.end.min(piece.end);
+                let on_device = offset + shared.start - place.start..offset + shared.end - place.start;
+                // SAFETY: a payload is made once its kernels have ended.
+                unsafe { file.write(address + shared.start - piece.start, &self.output, on_device) }
+            })
+        })
     }
 }

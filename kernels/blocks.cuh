@@ -1,0 +1,240 @@
+// Deflate's blocks as both decoders read them (RFC 1951): bits, headers and Huffman codes. No input
+// makes these read outside the stream or loop for ever.
+#pragma once
+#include "code.cuh"
+
+namespace gw {
+
+constexpr u32 THREADS = GW_BLOCK_THREADS;
+constexpr u32 LONGEST_CODE = 15, CODE_SPACE = 1 << LONGEST_CODE;
+constexpr u32 DISTANCE_SYMBOLS = 30;
+constexpr u32 STORED_BLOCK = 0, FIXED_BLOCK = 1, DYNAMIC_BLOCK = 2, BLOCK_HEAD_BITS = 3;
+
+// Bits up to `end`. The words after that read as zeros.
+struct Input {
+    const u32* words;
+    u32 end;
+
+    __device__ __forceinline__ u32 word(u32 index) const { return 32 * index < end ? __ldg(words + index) : 0; }
+
+    // The 32 bits from `position` on.
+    __device__ __forceinline__ u32 at(u32 position) const {
+        return __funnelshift_r(word(position / 32), word(position / 32 + 1), position);
+    }
+};
+
+// Reads on from a position, and loads a word ahead.
+struct BitReader {
+    Input input;
+    u32 position, low, high, ahead;
+
+    __device__ __forceinline__ BitReader(Input input, u32 position)
+        : input(input),
+          position(position),
+          low(input.word(position / 32)),
+          high(input.word(position / 32 + 1)),
+          ahead(input.word(position / 32 + 2)) {}
+
+    __device__ __forceinline__ u32 peek() const { return __funnelshift_r(low, high, position); }
+
+    // At most 32.
+    __device__ __forceinline__ void skip(u32 bits) {
+        const u32 before = position;
+        position += bits;
+        if ((before ^ position) >= 32) low = high, high = ahead, ahead = input.word(position / 32 + 2);
+    }
+};
+
+// A canonical code. Here a code is 15 bits of the stream, with the first as the highest.
+template <u32 COUNT>
+struct Canonical {
+    u32 limit[LONGEST_CODE + 2];  // codes below this have at most so many bits
+    u32 base[LONGEST_CODE + 1];
+    u32 next[LONGEST_CODE + 1];
+    u16 symbols[COUNT];
+
+    // One warp builds it.
+    __device__ __forceinline__ void build(const u8* lengths, u32 count) {
+        const u32 lane = lane_id(), shift = LONGEST_CODE - min(lane, LONGEST_CODE);
+        if (lane <= LONGEST_CODE) next[lane] = 0;
+        __syncwarp();
+        for (u32 symbol = lane; symbol < count; symbol += 32)
+            if (lengths[symbol] != 0) atomicAdd(&next[lengths[symbol]], 1);
+        __syncwarp();
+        const u32 codes = lane <= LONGEST_CODE ? next[lane] : 0;
+        const u32 end = warp_scan(codes << shift), through = warp_scan(codes);
+        if (lane <= LONGEST_CODE)
+            limit[lane] = end, base[lane] = through - (end >> shift), next[lane] = through - codes;
+        if (lane == 0) limit[LONGEST_CODE + 1] = ALL;
+        __syncwarp();
+        for (u32 symbol = lane; symbol - lane < count; symbol += 32) {
+            const u32 length = symbol < count ? lengths[symbol] : 0;
+            const u32 alike = __match_any_sync(ALL, length), place = next[length] + rank_in(alike);
+            __syncwarp();
+            if (length != 0) symbols[place] = symbol;
+            if (alike >> lane == 1) next[length] = place + 1;
+            __syncwarp();
+        }
+    }
+
+    __device__ __forceinline__ bool is_complete(u32 longest = LONGEST_CODE) const {
+        return limit[longest] == CODE_SPACE && limit[LONGEST_CODE] == CODE_SPACE;
+    }
+
+    // As zlib has it: a code may leave room only if it has one symbol of one bit, or none.
+    __device__ __forceinline__ bool is_allowed() const {
+        return is_complete() || (limit[LONGEST_CODE] == limit[1] && limit[1] < CODE_SPACE);
+    }
+
+    // It is `least` or more, and over LONGEST_CODE if no symbol has this code.
+    __device__ __forceinline__ u32 length_of(u32 code, u32 least) const {
+        while (code >= limit[least]) least++;
+        return least;
+    }
+
+    __device__ __forceinline__ u32 symbol_of(u32 code, u32 length) const {
+        return symbols[base[length] + (code >> (LONGEST_CODE - length))];
+    }
+
+    // The block fills a table, which the next BITS of the stream index, with `entry(symbol, length)`.
+    // Longer codes get 0.
+    template <u32 BITS, class Entry>
+    __device__ __forceinline__ void tabulate(u16* table, Entry entry) const {
+        constexpr u32 STEP = CODE_SPACE >> BITS;
+        const u32 first = __brev(threadIdx.x) >> (32 - LONGEST_CODE);
+        u32 length = 1, value = 0, next_symbol = 0;
+#pragma unroll 4
+        for (u32 code = first; code < first + CODE_SPACE / THREADS; code += STEP) {
+            if (code >= next_symbol) {
+                length = length_of(code, length);
+                value = length <= BITS ? entry(symbol_of(code, length), length) : 0;
+                next_symbol = code + (CODE_SPACE >> length);
+            }
+            table[__brev(code) >> (32 - LONGEST_CODE)] = value;
+        }
+    }
+};
+
+// What a code of the literals' alphabet stands for. From the lowest bit: the code's length (4), the
+// number of extra bits (3), whether it is anything but a literal (1), and the literal or the least
+// length of the match less 3.
+struct Meaning {
+    static constexpr u32 SPECIAL = 0x80, ENDS = 7, INVALID = 6;
+    u32 bits;
+
+    static __device__ __forceinline__ u32 of(u32 symbol, u32 length) {
+        if (symbol < END_OF_BLOCK) return symbol << 8 | length;
+        if (symbol == END_OF_BLOCK || symbol >= SYMBOLS)
+            return SPECIAL | (symbol == END_OF_BLOCK ? ENDS : INVALID) << 4 | length;
+        const u32 nth = symbol - FIRST_LENGTH, extra = extra_bits_of_symbol(symbol);
+        const u32 least = symbol == SYMBOLS - 1 ? MAX_MATCH - MIN_MATCH : nth < 4 ? nth : (4 + nth % 4) << extra;
+        return least << 8 | SPECIAL | extra << 4 | length;
+    }
+
+    __device__ __forceinline__ u32 code_bits() const { return bits & 15; }
+    __device__ __forceinline__ u32 extra_bits() const { return bits >> 4 & 7; }
+    __device__ __forceinline__ bool is_literal() const { return (bits & SPECIAL) == 0; }
+    __device__ __forceinline__ u32 literal() const { return bits >> 8; }
+
+    // `stream` starts with the code.
+    __device__ __forceinline__ u32 match_length(u32 stream) const {
+        return MIN_MATCH + (bits >> 8) + (stream >> code_bits() & low_bits(extra_bits()));
+    }
+};
+
+// The codes of one block, in shared memory. All threads call its functions together.
+struct BlockCodes {
+    static constexpr u32 FIXED_LITERALS = 288, FIXED_DISTANCES = 32, LIST_BITS = 7, REPEAT = 16;
+
+    Canonical<FIXED_LITERALS> literals;
+    Canonical<FIXED_DISTANCES> distances;  // before that, the code of the header's list
+    u16 list_table[1 << LIST_BITS];
+    u8 lengths[FIXED_LITERALS + FIXED_DISTANCES];
+    u32 header_end;
+
+    __device__ __forceinline__ void build(u32 literal_count, u32 distance_count) {
+        if (threadIdx.x / 32 == 0) literals.build(lengths, literal_count);
+        if (threadIdx.x / 32 == 1) distances.build(lengths + literal_count, distance_count);
+        __syncthreads();
+    }
+
+    __device__ __forceinline__ void take_fixed() {
+        for (u32 i = threadIdx.x; i < sizeof lengths; i += THREADS)
+            lengths[i] = i < 144 ? 8 : i < 256 ? 9 : i < 280 ? 7 : i < FIXED_LITERALS ? 8 : 5;
+        __syncthreads();
+        build(FIXED_LITERALS, FIXED_DISTANCES);
+    }
+
+    // One thread reads `count` lengths over zeros. Returns where they end, or 0 if they are invalid.
+    __device__ __forceinline__ u32 read_lengths(BitReader reader, u32 count) {
+        u32 done = 0, last = REPEAT;
+        while (done < count) {
+            const u32 stream = reader.peek(), entry = list_table[stream % (1 << LIST_BITS)];
+            const u32 symbol = entry >> 4, bits = entry & 15;
+            if (symbol < REPEAT) {
+                lengths[done++] = last = symbol;
+                reader.skip(bits);
+                continue;
+            }
+            const u32 extra = symbol == REPEAT ? 2 : symbol == FEW_ZEROS ? 3 : 7;
+            const u32 end = done + (symbol == MANY_ZEROS ? 11 : 3) + (stream >> bits & low_bits(extra));
+            if (symbol != REPEAT) last = 0;
+            if (end > count || last == REPEAT) return 0;
+            for (; last != 0 && done < end; done++) lengths[done] = last;
+            done = end;
+            reader.skip(bits + extra);
+        }
+        return reader.position;
+    }
+
+    // Reads the header that follows a dynamic block's first three bits, and builds its codes. Returns
+    // where its data starts, or 0 if it is invalid.
+    __device__ __forceinline__ u32 take_dynamic(Input input, u32 position) {
+        constexpr u32 COUNTS_BITS = 14;
+        const u32 counts = input.at(position), lane = threadIdx.x;
+        const u32 literal_count = FIRST_LENGTH + (counts & 31), distance_count = 1 + (counts >> 5 & 31);
+        const u32 given = 4 + (counts >> 10 & 15);
+        if (literal_count > SYMBOLS || distance_count > DISTANCE_SYMBOLS) return 0;
+
+        if (lane < 32) {
+            if (lane < LIST_SYMBOLS)
+                lengths[nth_list_symbol(lane)] = lane < given ? input.at(position + COUNTS_BITS + 3 * lane) & 7 : 0;
+            __syncwarp();
+            distances.build(lengths, LIST_SYMBOLS);
+        }
+        __syncthreads();
+        if (!distances.is_complete()) return 0;
+        distances.tabulate<LIST_BITS>(list_table, [](u32 symbol, u32 length) { return symbol << 4 | length; });
+        for (u32 i = lane; i < sizeof lengths; i += THREADS) lengths[i] = 0;
+        __syncthreads();
+        if (lane == 0)
+            header_end = read_lengths({input, position + COUNTS_BITS + 3 * given}, literal_count + distance_count);
+        __syncthreads();
+        if (header_end == 0 || header_end >= input.end || lengths[END_OF_BLOCK] == 0) return 0;
+        build(literal_count, distance_count);
+        return literals.is_allowed() && distances.is_allowed() ? header_end : 0;
+    }
+};
+
+// Sums over the block's threads.
+struct BlockScan {
+    u32 of_warp[WARPS];
+
+    // The sum over the threads before this one. A barrier must come between two calls.
+    __device__ __forceinline__ u32 before(u32 value) {
+        const u32 through = warp_scan(value);
+        if (lane_id() == 31) of_warp[threadIdx.x / 32] = through;
+        __syncthreads();
+        u32 sum = through - value;
+        for (u32 warp = 0; warp + 1 < WARPS; warp++) sum += warp < threadIdx.x / 32 ? of_warp[warp] : 0;
+        return sum;
+    }
+
+    __device__ __forceinline__ u32 total() const {
+        u32 sum = 0;
+        for (u32 share : of_warp) sum += share;
+        return sum;
+    }
+};
+
+}  // namespace gw

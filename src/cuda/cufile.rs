@@ -1,0 +1,188 @@
+//! GPUDirect Storage: NVIDIA's cuFile moves bytes between a file and the device. It is loaded at run time,
+//! and whatever it cannot do is for the caller to do through the host.
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Once, OnceLock};
+
+use super::{Context, DeviceBuffer};
+
+/// The environment variable that names the library, or its folder. Nothing else is then tried.
+const VARIABLE: &str = "GPUWRITE_CUFILE";
+
+#[repr(C)]
+struct Status {
+    of_cufile: c_int,
+    of_cuda: c_int,
+}
+
+#[repr(C)]
+struct Descriptor {
+    kind: c_int,
+    /// A union of a pointer and, in its low half, a file descriptor.
+    handle: u64,
+    operations: *const c_void,
+}
+
+/// The handle, the buffer, the bytes, the offset in the file, and that in the buffer.
+type Transfer = unsafe extern "C" fn(*mut c_void, *mut c_void, usize, i64, i64) -> isize;
+
+struct Library {
+    open_driver: unsafe extern "C" fn() -> Status,
+    register: unsafe extern "C" fn(*mut *mut c_void, *mut Descriptor) -> Status,
+    deregister: unsafe extern "C" fn(*mut c_void),
+    read: Transfer,
+    write: Transfer,
+    version: Option<c_int>,
+    path: PathBuf,
+}
+
+impl Library {
+    fn get() -> Result<&'static Self, &'static String> {
+        static LOADED: OnceLock<Result<Library, String>> = OnceLock::new();
+        let wheels = ["nvidia/cu13/lib", "nvidia/cufile/lib"];
+        LOADED.get_or_init(|| nvcomp_sys::find("libcufile.so.0", VARIABLE, &wheels, Self::load)).as_ref()
+    }
+
+    fn load(path: &Path) -> Result<Self, Box<dyn std::error::Error>> {
+        // SAFETY: cuFile does nothing until its driver is opened. It is never unloaded, so its functions
+        // stay valid, and their types have been the same since its first version.
+        unsafe {
+            let library = Box::leak(Box::new(libloading::Library::new(path)?));
+            let get_version = library.get::<unsafe extern "C" fn(*mut c_int) -> Status>("cuFileGetVersion");
+            let mut version = 0;
+            Ok(Self {
+                open_driver: *library.get("cuFileDriverOpen")?,
+                register: *library.get("cuFileHandleRegister")?,
+                deregister: *library.get("cuFileHandleDeregister")?,
+                read: *library.get("cuFileRead")?,
+                write: *library.get("cuFileWrite")?,
+                version: get_version.is_ok_and(|get| get(&mut version).of_cufile == 0).then_some(version),
+                path: path.to_owned(),
+            })
+        }
+    }
+}
+
+impl Status {
+    /// `action` completes "cuFile cannot ...".
+    fn check(self, action: &str) -> Result<(), String> {
+        match self.of_cufile {
+            0 => Ok(()),
+            error => Err(format!("cuFile cannot {action} (its error {error}, and CUDA's {})", self.of_cuda)),
+        }
+    }
+}
+
+/// Its version and place, or why there is none.
+pub(crate) fn describe_cufile() -> String {
+    match Library::get() {
+        Ok(library) => {
+            let version = library.version.map(|number| format!("{}.{}, ", number / 1000, number % 1000 / 10));
+            let mode = match Path::new("/proc/driver/nvidia-fs").exists() {
+                true => "the nvidia-fs module is loaded",
+                false => "without the nvidia-fs module, it usually goes through the host",
+            };
+            format!("{}from {}; {mode}", version.unwrap_or_default(), library.path.display())
+        }
+        Err(fault) => {
+            format!("none, and only io = \"cufile\" uses it: {fault}; {VARIABLE} can give its path")
+        }
+    }
+}
+
+/// Says once in a process that cuFile was asked for and is not used.
+pub(crate) fn do_without_cufile(why: &str) {
+    static SAID: Once = Once::new();
+    SAID.call_once(|| log::warn!("io = \"cufile\" falls back to ordinary reads and writes: {why}"));
+}
+
+/// A file that cuFile has accepted.
+pub(crate) struct DirectFile<'a> {
+    library: &'static Library,
+    context: &'a Context,
+    file: &'a File,
+    handle: *mut c_void,
+}
+
+// SAFETY: cuFile's handles may be used from many threads at once.
+unsafe impl Sync for DirectFile<'_> {}
+
+impl<'a> DirectFile<'a> {
+    pub fn new(context: &'a Context, file: &'a File) -> Option<Self> {
+        let opened = context.run(|| Ok(Self::register(context, file)));
+        opened.ok()?.inspect_err(|why| do_without_cufile(why)).ok()
+    }
+
+    fn register(context: &'a Context, file: &'a File) -> Result<Self, String> {
+        const FILE_DESCRIPTOR: c_int = 1;
+        static OPENED: OnceLock<Result<(), String>> = OnceLock::new();
+        let library = Library::get().map_err(|fault| format!("cuFile is not installed ({fault})"))?;
+        // SAFETY: it takes nothing. The host program may be using it too, so it is never closed.
+        OPENED.get_or_init(|| unsafe { (library.open_driver)() }.check("start")).clone()?;
+        let mut descriptor = Descriptor {
+            kind: FILE_DESCRIPTOR,
+            handle: file.as_raw_fd() as u64,
+            operations: std::ptr::null(),
+        };
+        let mut handle = std::ptr::null_mut();
+        // SAFETY: both point to live values, and the file stays open for as long as the handle.
+        unsafe { (library.register)(&mut handle, &mut descriptor) }
+            .check("use this file or its file system")?;
+        Ok(Self { library, context, file, handle })
+    }
+
+    /// # Safety
+    /// No work on the GPU may be using `range` of `buffer`, nor any other thread.
+    pub unsafe fn read(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
+        // A file that is too short is damaged, which is for the ordinary read to say.
+        let end = address.saturating_add(range.end - range.start);
+        self.file.metadata().is_ok_and(|file| end <= file.len())
+            // SAFETY: passed on from the caller.
+            && unsafe { self.transfer(self.library.read, "read", address, buffer, range) }
+    }
+
+    /// # Safety
+    /// No work on the GPU may be writing to `range` of `buffer`.
+    pub unsafe fn write(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
+        // SAFETY: passed on from the caller.
+        unsafe { self.transfer(self.library.write, "write", address, buffer, range) }
+    }
+
+    /// Returns whether all bytes were moved.
+    unsafe fn transfer(
+        &self,
+        function: Transfer,
+        verb: &str,
+        mut address: u64,
+        buffer: &DeviceBuffer,
+        mut range: Range<u64>,
+    ) -> bool {
+        while !range.is_empty() {
+            let (base, bytes) = (buffer.address() as *mut c_void, (range.end - range.start) as usize);
+            let offset = buffer.span(range.start, bytes) - buffer.address();
+            // SAFETY: the span is inside the buffer, and the caller vouches for its other users.
+            let call = || Ok(unsafe { function(self.handle, base, bytes, address as i64, offset as i64) });
+            let moved = self.context.run(call).unwrap_or(-1);
+            if moved <= 0 {
+                do_without_cufile(&format!("cuFile cannot {verb} this file (it returns {moved})"));
+                return false;
+            }
+            (address, range.start) = (address + moved as u64, range.start + moved as u64);
+        }
+        true
+    }
+}
+
+impl Drop for DirectFile<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's last use.
+        let _ = self.context.run(|| unsafe {
+            (self.library.deregister)(self.handle);
+            Ok(())
+        });
+    }
+}
