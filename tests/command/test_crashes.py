@@ -8,6 +8,7 @@ import pytest
 from trial import LONG
 from trial.contents import FIXED, PARTICLES, STEPS, exactly, read, read_apart
 from trial.programs import play
+from trial.readers import check_scales, check_statistics, netcdf_dims, read_with
 from trial.repair import append_to_states, recover
 from trial.script import File, Script
 from trial.trace import NOTE, SYNC, WRITE, Recording, has_journal
@@ -47,7 +48,7 @@ def start(job, ranks, mode="create", before=None, seed=0, **options):
 
 def define_each_kind(file, prefix=""):
     for name, compressed in (("deflate", True), ("raw", False)):
-        file.define(f"{prefix}{name}/field", STEPS, "f4", (9, 7), (4, 4), compressed)
+        file.define(f"{prefix}{name}/field", STEPS, "f4", (9, 7), (4, 4), compressed, dims=("y", "x"))
         file.define(f"{prefix}{name}/particles", PARTICLES, "f8", (0, 3), (200, 3), compressed)
     file.define(f"{prefix}energy", STEPS, "f8", (), ())
 
@@ -56,6 +57,7 @@ def first_job(file):
     file.set("/", "title", "a trial")
     define_each_kind(file)
     file.define("mesh", FIXED, "i4", (12, 5), (5, 5))
+    file.define("rounded", STEPS, "f4", (6,), (4,), keep_bits=2)
     file.define("constant", FIXED, "f8", (), ())
     file.write("mesh", 0, 7)
     file.append(2, flush=True)
@@ -85,6 +87,7 @@ def first_job(file):
 def second_job(file):
     file.append(flush=True)
     file.define("more/particles", PARTICLES, "i4", (0,), (16,))
+    file.define("raw/x", FIXED, "f8", (7,), (7,), dims=("x",))
     file.set("time", "units", "s")
     file.write("mesh")
     file.append(2)
@@ -169,19 +172,81 @@ def test_an_index_whose_blocks_span_pages_is_never_torn(cpu_job):
     """From 8,192 chunks on its data blocks do, from 131,072 they have pages, and from 4 million on their
     parents span pages too. The end of one step and the start of the next are in the same block."""
     file = start(cpu_job, 2)
-    for chunks in (5_000, 70_001, 2_200_003):
+    for chunks in (5_000, 70_001, 2**18 - 1):
         for compressed in (True, False):
             file.define(f"{chunks}-{compressed}", STEPS, "i4", (chunks,), (1,), compressed, (0, chunks - 1))
+    for _ in range(16):
+        with file.step():
+            pass
     file.append(3, flush=True)
     recording = Recording(cpu_job, file.close())
     survives_kills(recording, appends=4)
 
     file = start(cpu_job, 1, "append", file.now, seed=1)
     file.append(flush=True)
-    file.resume(3)
+    file.resume(19)
     recording = Recording(cpu_job, file.close())
     survives_kills(recording, appends=4)
     survives_power_cuts(recording)
+
+
+@pytest.mark.parametrize("compressed", [True, False] if LONG else [True])
+def test_a_sparse_index_survives_while_its_nodes_split_and_merge(cpu_job, compressed):
+    """A leaf has room for 61 of these chunks."""
+    file = start(cpu_job, 1)
+    file.define("x", STEPS, "i4", (2**18 + 1,), (1,), compressed, tuple(range(0, 2**18, 2**12)))
+    file.append(flush=True)
+    file.append(2)
+    with file.step():
+        file.write("x", 40)
+        file.write("x", 0, 50)
+    survives_kills(Recording(cpu_job, file.close()), appends=2)
+
+    file = start(cpu_job, 2, "append", file.now, seed=1)
+    file.append(flush=True)
+    file.resume(2)
+    file.append()
+    recording = Recording(cpu_job, file.close())
+    survives_kills(recording, appends=2)
+    if LONG:
+        survives_power_cuts(recording)
+
+
+def test_netcdf_vtk_and_info_read_every_state_too(cpu_job):
+    def check(path, datasets, found):
+        assert netcdf_dims(path, found)["g/T"] == ("time", "y", "x")
+        if len(found["time"]) not in checked or LONG:
+            check_statistics(path, datasets, found, fixed=False)
+        checked.add(len(found["time"]))
+
+    file, checked = start(cpu_job, 2), set()
+    file.define("g/T", STEPS, "f4", (5, 3), (2, 3), dims=("y", "x"), keep_bits=3)
+    file.define("p", PARTICLES, "f8", (0,), (8,), keep_bits=2)
+    file.append(flush=True)
+    file.define("g/late", STEPS, "i4", (3, 11), (3, 4))
+    file.define("g/h/later", FIXED, "i4", (3, 2), (3, 2), dims=("x", "k"))
+    file.append(flush=True)
+    file.resume(1)
+    file.append()
+    survives_kills(Recording(cpu_job, file.close()), appends=2, read=read_with(check))
+    assert checked == {1, 2}
+    check_statistics(file.path, file.now.datasets, file.now.values)
+
+
+def test_a_late_coordinate_may_need_recovery_but_only_for_netcdf(cpu_job):
+    file = start(cpu_job, 1)
+    file.define("T", STEPS, "f4", (3,), (3,), dims=("x",))
+    file.append(flush=True)
+    file.define("x", FIXED, "f4", (3,), (3,))
+    file.write("x")
+    recording = Recording(cpu_job, file.close())
+    survives_kills(recording, appends=2)
+    states = recording.judge(recording.kills(), read_with(lambda path, *_: check_scales(path)))
+    flawed = [state for state, differs, flaw in states if flaw and differs]
+    assert flawed
+    for state in sample(flawed, 2):
+        recover(cpu_job, state.save(cpu_job.output), state.window)
+        check_scales(cpu_job.output)
 
 
 @pytest.mark.skipif(not LONG, reason="needs GPUWRITE_LONG_TRIALS")
@@ -246,6 +311,13 @@ def later_writes_to_fixed_datasets_of_many_chunks(file):
         file.flush()
 
 
+def later_writes_to_a_fixed_dataset_of_over_a_million_chunks(file):
+    file.define("x", FIXED, "i1", (2**20 + 1,), (1,), sparse=(0, 1))
+    for row in range(2):
+        file.write("x", row, row + 1)
+        file.flush()
+
+
 def dropping_particles(file):
     """Noise is stored as it is, so the chunk that is cut keeps its size."""
     file.define("raw", PARTICLES, "f8", (0,), (3000,), False)
@@ -288,6 +360,7 @@ def the_first_65_attributes(file):
         attributes_of_other_types_and_sizes,
         texts_on_later_groups,
         later_writes_to_fixed_datasets_of_many_chunks,
+        later_writes_to_a_fixed_dataset_of_over_a_million_chunks,
         dropping_particles,
         the_first_65_attributes,
         *[the_first_65_links] * LONG,
@@ -319,13 +392,6 @@ def rewriting_an_uncompressed_chunk(file):
         file.flush()
 
 
-def later_writes_to_a_fixed_dataset_of_over_a_million_chunks(file):
-    file.define("x", FIXED, "i1", (2**20 + 1,), (1,), sparse=(0, 1))
-    for row in range(2):
-        file.write("x", row, row + 1)
-        file.flush()
-
-
 @pytest.mark.parametrize(
     "change",
     [
@@ -333,7 +399,6 @@ def later_writes_to_a_fixed_dataset_of_over_a_million_chunks(file):
         more_attributes,
         attributes_beside_one_of_64_kib,
         rewriting_an_uncompressed_chunk,
-        later_writes_to_a_fixed_dataset_of_over_a_million_chunks,
     ],
 )
 def test_a_change_that_may_need_recovery(cpu_job, change):

@@ -155,7 +155,8 @@ fn describe(root: &Handle, file: &CStr, fields: &[&Field], steps: u64) -> Result
     let Some(first) = fields.first() else { return Ok(()) };
     let (points, arrays) = (describe_grid(root, first)?, group(root, c"PointData")?);
     let mut offsets = None;
-    if fields.iter().any(|field| field.has_steps) {
+    // VTK takes one step for none, and then wants no axis for it.
+    if steps > 1 && fields.iter().any(|field| field.has_steps) {
         let series = group(root, c"Steps")?;
         attribute::write(&series, "NSteps", &(steps as i64).into())?;
         link(&series, c"Values", file, TIME)?;
@@ -173,7 +174,7 @@ fn describe(root: &Handle, file: &CStr, fields: &[&Field], steps: u64) -> Result
         let name = c_string(&name)?;
         let (own, components) =
             (Vec::from_iter(field.has_steps.then_some(steps)), &field.shape[first.points().len()..]);
-        let mut shown = [&own, &points, components].concat();
+        let mut shown = [if steps > 1 { &own[..] } else { &[] }, &points, components].concat();
         if let Some(offsets) = offsets.as_ref().filter(|_| !field.has_steps) {
             // Every step shows the same values. These zeros take no space.
             let properties = Handle::properties(*hdf5::globals::H5P_DATASET_CREATE)?;

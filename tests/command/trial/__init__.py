@@ -2,6 +2,7 @@
 
 script.py    writes the calls of a job, and keeps a model of what its file should hold
 contents.py  that model, and how a file is compared with it
+readers.py   what netCDF, VTK and `gpuwrite info` must find in a file, given what h5py has
 programs.py  builds and runs the C programs: player.c makes the calls, beneath which shim.c records
 trace.py     rebuilds from a record every state that a kill or a power cut can leave
 repair.py    recovers such states, and appends to them

@@ -10,6 +10,8 @@ import numpy as np
 
 FIXED, STEPS, PARTICLES = range(3)
 LEDGERS = ("_offset", "_count")
+# readers.py checks what these say.
+OF_SCALES = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Dataset:
     compressed: bool = True
     # Of a dataset with one axis: the only elements that are written and read. So a huge index is cheap.
     sparse: tuple = ()
+    dims: tuple = ()
+    keep_bits: int = 0
+    origin: tuple = ()
+    spacing: tuple = ()
 
 
 @dataclass
@@ -38,7 +44,13 @@ class Contents:
         return len(self.values.get("time", ()))
 
     def grows(self, key):
-        return "@" not in key and (key not in self.datasets or self.datasets[key].kind != FIXED)
+        if "@" in key or key == "quantization_info":
+            return False
+        return (key not in self.datasets or self.datasets[key].kind != FIXED)
+
+
+def is_only_a_dimension(attributes):
+    return attributes.get("NAME", b"").startswith(b"This is a netCDF dimension but not a netCDF variable.")
 
 
 def read(path, datasets):
@@ -46,7 +58,11 @@ def read(path, datasets):
     values = {}
 
     def visit(name, item):
-        values.update({f"{name}@{key}": np.asarray(value) for key, value in item.attrs.items()})
+        attributes = dict(item.attrs)
+        if is_only_a_dimension(attributes):
+            return
+        attributes.pop("implementation", None)
+        values.update({f"{name}@{key}": np.asarray(attributes[key]) for key in attributes.keys() - OF_SCALES})
         if isinstance(item, h5py.Group):
             for key in item:
                 visit(f"{name}/{key}".lstrip("/"), item[key])

@@ -50,7 +50,13 @@ static gpuwrite_status define(void) {
     gpuwrite_dataset_options options = gpuwrite_default_dataset_options();
     const int ndim = numbers[4];
     const int64_t *shape = numbers + 5;
+    const int64_t *more = shape + 2 * ndim;
     options.codec = numbers[3];
+    options.keep_bits = more[0];
+    memcpy(options.origin, bytes, more[1] * sizeof(double));
+    memcpy(options.spacing, (double *)bytes + more[1], more[1] * sizeof(double));
+    for (int axis = 0; axis < ndim && strcmp(other_word, "-"); axis++)
+        options.dims[axis] = strtok(axis ? NULL : other_word, ",");
     memcpy(options.chunks, shape + ndim, ndim * sizeof *shape);
     return gpuwrite_define(file, word, numbers[1], numbers[2], ndim, shape, 0, NULL, &options,
                            &datasets[numbers[0]]);

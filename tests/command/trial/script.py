@@ -5,9 +5,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from reference import keep_bits
+
 from .contents import FIXED, LEDGERS, PARTICLES, STEPS, Contents, Dataset
 
-DTYPES = {"i1": 1, "i2": 2, "i4": 3, "i8": 4, "f4": 10, "f8": 11}
+DTYPES = {"i1": 1, "i2": 2, "i4": 3, "i8": 4, "f2": 9, "f4": 10, "f8": 11}
 MODES = ["create", "overwrite", "append"]
 IOS = ["pwrite", "mpi-io"]
 CUDA, CPU = 1, 2
@@ -74,7 +76,9 @@ class File:
             1 if dataset.compressed else 2,
             len(dataset.shape),
         ]
-        self.script.add("define", name, numbers=[*facts, *dataset.shape, *dataset.chunks])
+        numbers = [*facts, *dataset.shape, *dataset.chunks, dataset.keep_bits, len(dataset.origin)]
+        grid = np.array([*dataset.origin, *dataset.spacing], "f8").tobytes()
+        self.script.add("define", name, ",".join(dataset.dims) or "-", numbers, grid)
 
     def define(self, name, *facts, **more):
         dataset = self.now.datasets[name] = Dataset(*facts, **more)
@@ -87,6 +91,19 @@ class File:
             self.now.values.setdefault("time", np.zeros(0))
         if dataset.kind == PARTICLES:
             self.now.values.update({name + suffix: np.zeros(self.now.steps, "i8") for suffix in LEDGERS})
+        recorded = {}
+        if dataset.keep_bits:
+            recorded = {
+                "quantization_info": np.int8(0),
+                "quantization_info@algorithm": "bitround",
+                f"{name}@quantization": "quantization_info",
+                f"{name}@quantization_nsb": np.int32([dataset.keep_bits]),
+                f"{name}@_QuantizeBitRoundNumberOfSignificantBits": np.int32([dataset.keep_bits]),
+            }
+        if dataset.origin:
+            recorded[f"{name}@grid_origin"] = np.float64(dataset.origin)
+            recorded[f"{name}@grid_spacing"] = np.float64(dataset.spacing)
+        self.now.values.update({key: np.asarray(value) for key, value in recorded.items()})
 
     def set(self, owner, name, value):
         array = self.now.values[f"{owner}@{name}"] = np.asarray(value)
@@ -118,13 +135,17 @@ class File:
         data = self.random.integers(1, 100, shape) if value is None else np.full(shape, value)
         return np.asarray(data, self.now.datasets[name].dtype)
 
+    def as_stored(self, name, data):
+        bits = self.now.datasets[name].keep_bits
+        return keep_bits(data, bits) if bits else data
+
     def write(self, name, start=0, stop=None, value=None, rank=None):
         """Writes these rows of a fixed dataset, or of this step."""
         dataset, whole = self.now.datasets[name], self.now.values[name].copy()
         target = whole[-1, ...] if dataset.kind == STEPS else whole
         target = target[start:stop] if target.ndim else target
         target[...] = self.make(name, target.shape, value)
-        self.now.values[name] = whole
+        self.now.values[name] = self.as_stored(name, whole)
         for number, place in enumerate(dataset.sparse[start:stop]):
             self.send(name, place, target[number : number + 1])
         if not dataset.sparse:
@@ -134,7 +155,7 @@ class File:
         """`data` is the rows, or their number."""
         if isinstance(data, int):
             data = self.make(name, (data, *self.now.datasets[name].shape[1:]))
-        self.extend(name, data)
+        self.extend(name, self.as_stored(name, data))
         self.send(name, None, data)
 
     def extend(self, name, rows):
