@@ -233,6 +233,15 @@ def test_netcdf_vtk_and_info_read_every_state_too(cpu_job):
     check_statistics(file.path, file.now.datasets, file.now.values)
 
 
+def test_a_dimension_shows_before_its_user_in_a_group_below(cpu_job):
+    file = start(cpu_job, 1)
+    for length in range(2, 6):
+        file.define(f"g/v{length}", FIXED, "i4", (length,), (2,), dims=(f"/x{length}",))
+        file.flush()
+    readable = read_with(lambda path, _, found: netcdf_dims(path, found))
+    survives_kills(Recording(cpu_job, file.close()), appends=1, read=readable)
+
+
 def test_a_late_coordinate_may_need_recovery_but_only_for_netcdf(cpu_job):
     file = start(cpu_job, 1)
     file.define("T", STEPS, "f4", (3,), (3,), dims=("x",))

@@ -62,7 +62,8 @@ def test_a_time_series_follows_commits_appends_and_resumes(cpu_job):
         file.append(flush=True)
         file.script.pause()
     with Run(cpu_job, file.close().script) as run:
-        for _, file.now in file.checkpoints[1:-1:2]:
+        for _, contents in file.checkpoints[1:-1:2]:
+            file.now = contents
             with run.paused():
                 check(file, solid if file.now.steps else {"T": "100%/T"})
         run.finish()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from trial.contents import FIXED, PARTICLES, STEPS, exactly, flaw, read
 from trial.programs import play
+from trial.readers import check_scales, image_at, netcdf_dims
 from trial.script import File, Script
 from trial.trace import has_journal
 
@@ -83,3 +84,36 @@ def test_a_format_1_file_keeps_its_statistics_and_rounding_when_continued(cpu_jo
         assert [step["max"] for step in found["u"]["steps"]] == list(file["u"][()].max(axis=(1, 2)))
         assert len(file["u"]) == 4
         assert not (file["u"][()] % 0.125).any()
+
+
+def job_with_dimensions(path):
+    """Wrote format-1-dimensions.hdf5. The sparse dataset's index has nodes that a commit has moved."""
+    file = File(Script(1), path)
+    grid = {"origin": (1, 2), "spacing": (0.5, 0.25)}
+    file.define("fields/T", STEPS, "f4", (2, 3), (2, 3), dims=("/y", "/x"), **grid)
+    file.define("x", FIXED, "f8", (3,), (3,))
+    file.define("ids", PARTICLES, "i8", (0,), (8,))
+    file.define("sparse", STEPS, "i1", (2**18 + 1,), (1,), sparse=tuple(range(0, 2**18, 2**13)))
+    file.write("x", value=4)
+    for step in range(3):
+        with file.step(time=step / 4):
+            for name in file.of_kind(STEPS):
+                file.write(name, value=step + 1)
+            file.add_particles("ids", np.arange(3) + 10 * step)
+        file.flush()
+    return file.close()
+
+
+def test_a_format_1_file_keeps_its_dimensions_grid_and_sparse_index_when_continued(cpu_job):
+    path = cpu_job.output
+    shutil.copyfile(ROOT / "tests/data/format-1-dimensions.hdf5", path)
+    file = File(Script(2), path, "append", job_with_dimensions(path).now)
+    file.define("y", FIXED, "f8", (2,), (2,))
+    file.append()
+    play(cpu_job, file.close().script)
+    exactly(read(path, file.now.datasets), [file.now])
+    check_scales(path)
+    dims = netcdf_dims(path, read(path, {}))
+    assert (dims["fields/T"], dims["y"], dims["ids"]) == (("time", "y", "x"), ("y",), ("unnamed_ids_rows",))
+    times, image = image_at(path.with_name("out.h5.vtkhdf"))
+    assert (len(times), image.GetOrigin(), image.GetSpacing()) == (4, (2, 1, 0), (0.25, 0.5, 1))

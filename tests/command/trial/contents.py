@@ -46,7 +46,7 @@ class Contents:
     def grows(self, key):
         if "@" in key or key == "quantization_info":
             return False
-        return (key not in self.datasets or self.datasets[key].kind != FIXED)
+        return key not in self.datasets or self.datasets[key].kind != FIXED
 
 
 def is_only_a_dimension(attributes):

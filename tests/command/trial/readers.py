@@ -91,7 +91,7 @@ def read_with(check):
         try:
             if isinstance(found, dict):
                 check(path, datasets, found)
-        except (AssertionError, OSError, RuntimeError, KeyError) as error:
+        except (AssertionError, AttributeError, OSError, RuntimeError, KeyError) as error:
             return error
         return found
 
