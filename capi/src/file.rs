@@ -131,7 +131,7 @@ pub unsafe extern "C" fn gpuwrite_set_attribute(
     // SAFETY: the header has the caller vouch for every pointer.
     unsafe {
         set(file, object, name, || {
-            let (dtype, is_scalar) = (arguments::dtype(dtype)?, count == GPUWRITE_SCALAR.into());
+            let (dtype, is_scalar) = (arguments::dtype(dtype)?, count == i64::from(GPUWRITE_SCALAR));
             let count = if is_scalar { 1 } else { arguments::count(count, "count")? };
             let bytes = arguments::list(values.cast::<u8>(), count * dtype.size(), "values")?;
             Ok(if is_scalar {
