@@ -172,9 +172,13 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    fn note(&mut self, stream: *mut c_void, memory: Memory) {
+    pub fn note(&mut self, stream: *mut c_void, memory: Memory) {
         self.all.extend((!self.all.contains(&stream)).then_some(stream));
         self.host_reads |= memory == Memory::Host;
+    }
+
+    pub fn all(&self) -> &[*mut c_void] {
+        &self.all
     }
 
     /// Orders our work after what is queued on them.

@@ -11,6 +11,7 @@ use crate::cuda::Gpu;
 use crate::error::{Error, Result};
 use crate::file::Closing;
 use crate::group::{Group, Node};
+use crate::read::Decoders;
 use crate::signals::{Catcher, Stop};
 use crate::worker::{Worker, lock};
 
@@ -60,13 +61,17 @@ impl ContextOptions {
     }
 }
 
-/// The ranks that write together, each with its encoder and buffers. Files that are made from
-/// one context share these.
+/// The ranks that work together, each with its encoder, its decoders and its buffers. Files that are
+/// written or read through one context share these.
 ///
 /// The GPU is that of the thread's current CUDA context. If there is none, the ranks of a node
 /// take the visible GPUs in turn.
 #[derive(Clone)]
-pub struct Context(Arc<Mutex<Engine>>);
+pub struct Context {
+    /// Outside the engine's lock, so that threads read at once, and while another writes.
+    decoders: Arc<Decoders>,
+    engine: Arc<Mutex<Engine>>,
+}
 
 pub(crate) struct Engine {
     /// Tells this process's contexts apart.
@@ -117,10 +122,9 @@ impl Processor {
     }
 }
 
-fn start_threads(count: usize) -> Result<Arc<rayon::ThreadPool>> {
-    let threads =
-        rayon::ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "gpuwrite-encode".into());
-    threads.build().map(Arc::new).map_err(|error| Error::io("start the encoder's threads", error))
+pub(crate) fn start_threads(count: usize) -> Result<Arc<rayon::ThreadPool>> {
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "gpuwrite-codec".into());
+    threads.build().map(Arc::new).map_err(|error| Error::io("start threads", error))
 }
 
 impl Context {
@@ -153,7 +157,8 @@ impl Context {
         };
         let (processor, encoder, device, background) = group.agree("starting", parts())?;
         log::debug!("rank {} compresses on {device}", group.rank());
-        Ok(Self(Arc::new(Mutex::new(Engine {
+        let decoders = Arc::new(Decoders::new(processor.clone(), node.threads, budget));
+        let engine = Arc::new(Mutex::new(Engine {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             closing: Closing::default(),
             files_opened: 0,
@@ -166,7 +171,8 @@ impl Context {
             budget,
             node,
             device,
-        }))))
+        }));
+        Ok(Self { decoders, engine })
     }
 
     /// What this rank compresses on, for people to read: `cuda (NVIDIA H100)`, say. After
@@ -198,7 +204,11 @@ impl Context {
     }
 
     pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {
-        lock(&self.0)
+        lock(&self.engine)
+    }
+
+    pub(crate) fn decoders(&self) -> &Decoders {
+        &self.decoders
     }
 }
 

@@ -92,6 +92,36 @@ impl DType {
         Ok(std::array::from_fn(|i| bytes[i % bytes.len()]))
     }
 
+    /// The elements of this type in `bytes`, as elements of `other`. Floats are rounded to the nearest;
+    /// anything else that `other` cannot hold is refused.
+    pub fn convert(self, bytes: &[u8], other: Self) -> Result<Vec<u8>> {
+        if other == self {
+            return Ok(bytes.to_vec());
+        }
+        let mut converted = Vec::new();
+        for element in bytes.chunks_exact(self.size()) {
+            converted.extend(&other.pattern(Number(self.value(element)))?[..other.size()]);
+        }
+        Ok(converted)
+    }
+
+    fn value(self, element: &[u8]) -> Value {
+        let float = |bytes: &[u8]| match bytes.len() {
+            2 => half::f16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f64(),
+            4 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+            _ => bytemuck::pod_read_unaligned(bytes),
+        };
+        let whole = |above| i128::from_le_bytes(std::array::from_fn(|i| *element.get(i).unwrap_or(&above)));
+        match self.class() {
+            Class::Signed if element[self.size() - 1] >= 0x80 => Value::Whole(whole(0xff)),
+            Class::Signed | Class::Unsigned => Value::Whole(whole(0)),
+            Class::Float => Value::Float(float(element)),
+            Class::Complex => {
+                Value::Complex(float(&element[..self.size() / 2]), float(&element[self.size() / 2..]))
+            }
+        }
+    }
+
     fn integer_bytes(self, n: i128) -> Option<Vec<u8>> {
         let span = 1i128 << (8 * self.size());
         let lowest = if self.class() == Class::Signed { -span / 2 } else { 0 };

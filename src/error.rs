@@ -78,6 +78,11 @@ impl Error {
         self.0.rank
     }
 
+    /// What went wrong, without where.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
     }

@@ -24,8 +24,9 @@
 //! # }
 //! ```
 //!
-//! [`Block::from_pointer`] takes an array that is on the GPU already. [`job`] runs a config file,
-//! as the `gpuwrite` command does. The library prints nothing; it reports through the `log` crate.
+//! [`Block::from_pointer`] takes an array that is on the GPU already. [`read`] brings arrays back, and
+//! [`job`] runs a config file, as the `gpuwrite` command does. The library prints nothing; it reports
+//! through the `log` crate.
 
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("gpuwrite needs 64-bit little-endian Linux");
@@ -46,8 +47,10 @@ pub mod job;
 mod layout;
 mod pool;
 mod profile;
+pub mod read;
 mod report;
 mod signals;
+mod source;
 mod store;
 mod view;
 mod worker;
@@ -61,7 +64,7 @@ pub use definition::{DatasetSpec, Kind};
 pub use dtype::{DType, Element, Number};
 pub use environment::environment;
 pub use error::{Error, ErrorKind, Result};
-pub use file::{Dataset, File, State};
+pub use file::*;
 #[cfg(feature = "mpi")]
 pub use group::Mpi;
 pub use group::{Group, SingleProcess};
@@ -69,5 +72,6 @@ pub use layout::MAX_DIMS;
 /// The MPI bindings that [`Mpi`] is built on.
 #[cfg(feature = "mpi")]
 pub use mpi;
+pub use read::{Destination, Reader};
 pub use report::{DatasetReport, Report, Seconds};
 pub use store::{FileOptions, Io, Mode, Recovery, recover};

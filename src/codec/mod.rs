@@ -1,5 +1,6 @@
 //! Chunks to bytes, on the GPU or on the CPU. Knows no files or ranks.
 
+pub(crate) mod decode;
 pub(crate) mod cpu;
 mod gpu;
 mod numbers;

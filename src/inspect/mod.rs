@@ -16,7 +16,6 @@
 mod contents;
 mod filters;
 mod hdf5;
-mod inflate;
 mod info;
 mod statistics;
 mod stream;

@@ -4,8 +4,10 @@
 
 use libdeflater::Adler32;
 
-use super::inflate::{Inflater, Stop};
+use crate::codec::decode::{Framing, Inflater, Stop};
 
+/// Output passes through a buffer of this size, however much of it there is.
+const WINDOW_BYTES: usize = 256 << 10;
 const UNIT: usize = 16;
 const SEGMENT_BYTES: u64 = 32768;
 /// What the GPU's streams have before their checksum.
@@ -61,11 +63,14 @@ struct Blocks {
     stray: Option<usize>,
 }
 
-pub(super) struct Checker(Inflater);
+pub(super) struct Checker {
+    inflater: Inflater,
+    window: Vec<u8>,
+}
 
 impl Checker {
     pub fn new() -> Self {
-        Self(Inflater::new())
+        Self { inflater: Inflater::new(Framing::None), window: vec![0; WINDOW_BYTES] }
     }
 
     pub fn check(&mut self, stream: &[u8], expected: Expected) -> Check {
@@ -130,20 +135,24 @@ impl Checker {
     /// Inflates up to the last block, or to a block that ends with `input`.
     fn inflate(&mut self, input: &[u8], most: u64, adler: &mut Adler32) -> Check<Blocks> {
         let mut blocks = Blocks { bytes: 0, end: 0, has_last: false, stray: None };
-        self.0.reset();
+        let mut used = 0;
+        self.inflater.reset();
         while !blocks.has_last && blocks.end < 8 * input.len() {
             if ignored_bits(input, blocks.end) != 0 {
                 blocks.stray = Some(blocks.end);
             }
-            let (output, stop) = self.0.advance(input);
-            adler.update(output);
-            blocks.bytes += output.len() as u64;
+            let (taken, made, stop) = self.inflater.advance(&input[used..], &mut self.window);
+            adler.update(&self.window[..made]);
+            used += taken;
+            blocks.bytes += made as u64;
             match stop {
                 _ if blocks.bytes > most => return Err(format!("it decodes to more than {most} bytes")),
-                Stop::Border { bit, is_last } => (blocks.end, blocks.has_last) = (bit, is_last),
+                Stop::Border { unused_bits, is_last } => {
+                    (blocks.end, blocks.has_last) = (8 * used - unused_bits, is_last)
+                }
                 Stop::Within => {}
                 Stop::Starved => return Err("its deflate stream is cut short".into()),
-                Stop::Invalid => return Err("its deflate stream is invalid".into()),
+                Stop::Invalid | Stop::End => return Err("its deflate stream is invalid".into()),
             }
         }
         Ok(blocks)

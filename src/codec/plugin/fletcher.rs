@@ -3,26 +3,52 @@
 pub(super) const BYTES: usize = 4;
 
 /// HDF5's variant: big-endian words, and sums in which only nothing at all is 0.
-pub(super) fn fletcher32(bytes: &[u8]) -> u32 {
-    let reduce = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
-    let (mut low, mut high) = (0, 0);
-    for block in bytes.chunks(1 << 16) {
-        for word in block.chunks(2) {
-            low += u64::from(word[0]) << 8 | u64::from(word.get(1).copied().unwrap_or(0));
-            high += low;
+#[derive(Default)]
+pub(crate) struct Fletcher32 {
+    low: u64,
+    high: u64,
+}
+
+impl Fletcher32 {
+    /// Only the last bytes may be odd in number.
+    pub fn update(&mut self, bytes: &[u8]) {
+        let reduce = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
+        for block in bytes.chunks(1 << 16) {
+            let (words, odd) = block.as_chunks::<2>();
+            let (mut low, mut high) = (self.low, self.high);
+            for word in words.iter().copied().chain(odd.iter().map(|&byte| [byte, 0])) {
+                // Neither can wrap within a block.
+                low = low.wrapping_add(u16::from_be_bytes(word).into());
+                high = high.wrapping_add(low);
+            }
+            (self.low, self.high) = (reduce(low), reduce(high));
         }
-        (low, high) = (reduce(low), reduce(high));
     }
-    (high << 16 | low) as u32
+
+    fn sum(&self) -> u32 {
+        (self.high << 16 | self.low) as u32
+    }
+
+    pub fn check(&self, found: [u8; BYTES]) -> Result<(), String> {
+        let [a, b, c, d] = self.sum().to_le_bytes();
+        // HDF5 before 1.6.3 wrote the second form.
+        if found != [a, b, c, d] && found != [b, a, d, c] {
+            return Err("its Fletcher-32 checksum is wrong".into());
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn fletcher32(bytes: &[u8]) -> u32 {
+    let mut sums = Fletcher32::default();
+    sums.update(bytes);
+    sums.sum()
 }
 
 /// What comes before the checksum, if that is right.
 pub(crate) fn strip_fletcher32(stored: &[u8]) -> Result<&[u8], String> {
     let (bytes, &found) = stored.split_last_chunk::<BYTES>().ok_or("it is too short to have its checksum")?;
-    let [a, b, c, d] = fletcher32(bytes).to_le_bytes();
-    // HDF5 before 1.6.3 wrote the second form.
-    if found != [a, b, c, d] && found != [b, a, d, c] {
-        return Err("its Fletcher-32 checksum is wrong".into());
-    }
-    Ok(bytes)
+    let mut sums = Fletcher32::default();
+    sums.update(bytes);
+    sums.check(found).map(|()| bytes)
 }

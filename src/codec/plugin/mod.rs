@@ -9,7 +9,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::fletcher::strip_fletcher32;
+pub(crate) use self::fletcher::{Fletcher32, strip_fletcher32};
 use super::Codec;
 use crate::error::{Error, Result};
 use crate::layout::bytes_for_a_short_index;

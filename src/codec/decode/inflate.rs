@@ -1,4 +1,4 @@
-//! zlib's inflate, a block at a time. It is what HDF5's readers use, and it refuses some streams
+//! zlib's inflate, a piece at a time. It is what HDF5's readers use, and it refuses some streams
 //! that faster inflaters take.
 
 use std::ffi::{c_int, c_uint, c_void};
@@ -6,28 +6,34 @@ use std::ptr::null_mut;
 
 use libz_sys as zlib;
 
-/// Output passes through a buffer of this size, however much of it there is.
-const WINDOW_BYTES: usize = 256 << 10;
+/// What is round a stream's blocks. Each is zlib's number for it.
+#[derive(Clone, Copy)]
+pub(crate) enum Framing {
+    None = -15,
+    Zlib = 15,
+    Gzip = 31,
+}
 
 /// Why [`Inflater::advance`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    /// A block has ended at this bit of the input.
+pub(crate) enum Stop {
+    /// A block has ended, so many bits before the end of the input that has been used.
     Border {
-        bit: usize,
+        unused_bits: usize,
         is_last: bool,
     },
     /// The buffer is full, or the input is used up within a block.
     Within,
+    /// The stream has ended, and any checksum is right.
+    End,
     /// There is no more input.
     Starved,
     Invalid,
 }
 
-pub(super) struct Inflater {
+pub(crate) struct Inflater {
     /// Boxed, because zlib's state points back to it.
     stream: Box<zlib::z_stream>,
-    window: Vec<u8>,
 }
 
 extern "C" fn allocate(_: *mut c_void, items: c_uint, size: c_uint) -> *mut c_void {
@@ -41,7 +47,7 @@ unsafe extern "C" fn free(_: *mut c_void, address: *mut c_void) {
 }
 
 impl Inflater {
-    pub fn new() -> Self {
+    pub fn new(framing: Framing) -> Self {
         let mut stream = Box::new(zlib::z_stream {
             next_in: null_mut(),
             avail_in: 0,
@@ -58,12 +64,12 @@ impl Inflater {
             adler: 0,
             reserved: 0,
         });
-        const RAW_DEFLATE: c_int = -15;
         let size = size_of::<zlib::z_stream>() as c_int;
         // SAFETY: the stream is set up as zlib asks, and stays at its address.
-        let status = unsafe { zlib::inflateInit2_(&mut *stream, RAW_DEFLATE, zlib::zlibVersion(), size) };
+        let status =
+            unsafe { zlib::inflateInit2_(&mut *stream, framing as c_int, zlib::zlibVersion(), size) };
         assert_eq!(status, zlib::Z_OK, "no memory for an inflater");
-        Self { stream, window: vec![0; WINDOW_BYTES] }
+        Self { stream }
     }
 
     /// Starts on new input, with no earlier output for matches to refer to.
@@ -72,26 +78,27 @@ impl Inflater {
         unsafe { zlib::inflateReset(&mut *self.stream) };
     }
 
-    /// Inflates more of `input`, which is the same from one reset to the next.
-    pub fn advance(&mut self, input: &[u8]) -> (&[u8], Stop) {
-        let stream = &mut *self.stream;
-        let rest = &input[stream.total_in as usize..];
-        (stream.next_in, stream.avail_in) = (rest.as_ptr().cast_mut(), rest.len().min(1 << 30) as c_uint);
-        (stream.next_out, stream.avail_out) = (self.window.as_mut_ptr(), WINDOW_BYTES as c_uint);
+    /// Inflates up to the end of a block at most. Gives the bytes that it has used and made.
+    pub fn advance(&mut self, input: &[u8], output: &mut [u8]) -> (usize, usize, Stop) {
+        let (stream, [offered, room]) =
+            (&mut *self.stream, [input.len(), output.len()].map(|bytes| bytes.min(1 << 30)));
+        (stream.next_in, stream.avail_in) = (input.as_ptr().cast_mut(), offered as c_uint);
+        (stream.next_out, stream.avail_out) = (output.as_mut_ptr(), room as c_uint);
         // SAFETY: both buffers are as long as the stream says, and zlib only reads the input.
         let status = unsafe { zlib::inflate(stream, zlib::Z_BLOCK) };
         // zlib.h describes these bits of `data_type`.
         let (unused, is_last, at_border) =
             (stream.data_type & 63, stream.data_type & 64 != 0, stream.data_type & 128 != 0);
         let stop = match status {
+            zlib::Z_STREAM_END => Stop::End,
             zlib::Z_OK | zlib::Z_BUF_ERROR if at_border => {
-                Stop::Border { bit: 8 * stream.total_in as usize - unused as usize, is_last }
+                Stop::Border { unused_bits: unused as usize, is_last }
             }
             zlib::Z_OK => Stop::Within,
             zlib::Z_BUF_ERROR => Stop::Starved,
             _ => Stop::Invalid,
         };
-        (&self.window[..WINDOW_BYTES - stream.avail_out as usize], stop)
+        (offered - stream.avail_in as usize, room - stream.avail_out as usize, stop)
     }
 }
 

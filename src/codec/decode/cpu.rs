@@ -1,0 +1,129 @@
+//! The CPU's decoder, with a chunk to a thread. Its destinations are on the host.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use rayon::prelude::*;
+
+use super::{Checked, Failure, Fate, Fill, Stored, Task, Undoer, resize};
+use crate::codec::Budget;
+use crate::worker::lock;
+
+/// A chunk is held as it is stored, and up to twice more while its filters are undone.
+const COPIES: u64 = 3;
+/// Less work than this is done sooner than another thread wakes.
+const SMALL_BYTES: u64 = 128 << 10;
+const FILL_BYTES: u64 = 1 << 20;
+
+pub(crate) struct CpuDecoder {
+    threads: Arc<rayon::ThreadPool>,
+    budget: Budget,
+    /// Kept for reuse, so that a series of reads allocates nothing.
+    idle: Mutex<Vec<Scratch>>,
+}
+
+#[derive(Default)]
+struct Scratch {
+    stored: Vec<u8>,
+    undoer: Undoer,
+}
+
+impl CpuDecoder {
+    pub fn new(threads: Arc<rayon::ThreadPool>, budget: Budget) -> Self {
+        Self { threads, budget, idle: Mutex::default() }
+    }
+
+    /// The most bytes that a task's chunk may have.
+    pub fn largest(&self) -> u64 {
+        self.budget.0 / COPIES
+    }
+
+    /// Does the fills, and then the tasks. Any number of threads may call this at once.
+    ///
+    /// # Safety
+    /// The elements that the cuts reach must be host memory that nothing else uses meanwhile. No two
+    /// fills may share any, nor two tasks.
+    pub unsafe fn run(&self, fills: &[Fill], tasks: &[Task<'_>]) -> Result<(), Failure> {
+        let parts = |&fill: &Fill| {
+            let most = FILL_BYTES / fill.element_bytes as u64;
+            let cuts =
+                fill.cut.divide(move |cut| if cut.elements() > most { Fate::Halve } else { Fate::Keep });
+            cuts.map(move |cut| Fill { cut, ..fill })
+        };
+        let fills: Vec<Fill> = fills.iter().flat_map(parts).collect();
+        // SAFETY: passed on from the caller.
+        let apply = |fill: &Fill| unsafe { fill.apply() };
+        match fills.iter().map(|fill| fill.cut.elements() * fill.element_bytes as u64).sum::<u64>() {
+            ..=FILL_BYTES => fills.iter().for_each(apply),
+            _ => self.threads.install(|| fills.par_iter().for_each(apply)),
+        }
+
+        let largest = tasks.iter().map(|task| task.bytes.max(task.stored.size())).max().unwrap_or(0);
+        let total: u64 = tasks.iter().map(|task| task.bytes + 4096).sum();
+        let workers = (self.largest() / largest.max(1)).min(total / SMALL_BYTES) as usize;
+        let workers = workers.min(tasks.len()).min(self.threads.current_num_threads());
+        let next = AtomicUsize::new(0);
+        // SAFETY: passed on from the caller.
+        let work = |_| unsafe { self.work(tasks, &next) };
+        let failure = match workers {
+            0 | 1 => work(0),
+            _ => self.threads.install(|| (0..workers).into_par_iter().filter_map(work).min()),
+        };
+        failure.map_or(Ok(()), |(task, fault)| Err(Failure::Chunk { task, fault }))
+    }
+
+    /// Takes tasks in order until one fails, so that the first to fail is the same in every run.
+    ///
+    /// # Safety
+    /// As for `run`.
+    unsafe fn work(&self, tasks: &[Task<'_>], next: &AtomicUsize) -> Option<(usize, String)> {
+        let mut scratch = lock(&self.idle).pop().unwrap_or_default();
+        let failure = loop {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let Some(task) = tasks.get(index) else { break None };
+            // SAFETY: passed on from the caller.
+            if let Err(fault) = unsafe { scratch.decode(task) } {
+                next.store(tasks.len(), Ordering::Relaxed);
+                break Some((index, fault));
+            }
+        };
+        // Together they keep at most a sixteenth of the budget.
+        let threads = self.threads.current_num_threads();
+        let mut idle = lock(&self.idle);
+        let bytes = scratch.stored.capacity() + scratch.undoer.capacity();
+        if idle.len() < threads && (bytes * threads) as u64 <= self.budget.0 / 16 {
+            idle.push(scratch);
+        }
+        failure
+    }
+}
+
+impl Scratch {
+    /// # Safety
+    /// As for [`CpuDecoder::run`].
+    unsafe fn decode(&mut self, task: &Task<'_>) -> Checked {
+        let (coding, step) = (task.coding, task.coding.element_bytes as i64);
+        let is_plain = coding.swap == 0 && coding.applied(task.mask).next().is_none();
+        if let [cut] = task.cuts
+            && is_plain
+            && [cut.elements() * step as u64, task.stored.size()] == [task.bytes; 2]
+            && cut.axes.iter().all(|axis| axis.to == step)
+        {
+            // SAFETY: the cut is one run of this many of the caller's bytes.
+            let to = unsafe { std::slice::from_raw_parts_mut(cut.to as *mut u8, task.bytes as usize) };
+            return task.stored.read(to);
+        }
+        let stored = match task.stored {
+            Stored::Memory(bytes) => bytes,
+            in_file => {
+                resize(&mut self.stored, in_file.size())?;
+                in_file.read(&mut self.stored)?;
+                &self.stored
+            }
+        };
+        let decoded = self.undoer.decode(coding, task.mask, stored, task.bytes)?;
+        // SAFETY: passed on from the caller.
+        task.cuts.iter().for_each(|cut| unsafe { decoded.scatter(cut) });
+        Ok(())
+    }
+}

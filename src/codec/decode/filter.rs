@@ -1,0 +1,112 @@
+//! What has been done to a chunk's elements to store them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Filter {
+    /// Of elements with this many bytes.
+    Shuffle(u32),
+    /// A zlib stream.
+    Deflate,
+    Gzip,
+    Zstd,
+    /// In the framing of HDF5's plugin.
+    Lz4,
+    /// As numcodecs has it: the decoded size in four bytes, and one block.
+    Lz4Block,
+    Blosc,
+    Fletcher32,
+    Crc32c,
+    /// One that we cannot undo, by name.
+    Lacking(String),
+}
+
+impl Filter {
+    /// The bytes that it adds, if the values have no say in that.
+    fn growth(&self) -> Option<u64> {
+        match self {
+            Self::Shuffle(_) => Some(0),
+            Self::Fletcher32 | Self::Crc32c => Some(4),
+            _ => None,
+        }
+    }
+
+    pub fn compresses(&self) -> bool {
+        self.growth().is_none()
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Shuffle(_) => "shuffle",
+            Self::Deflate => "deflate",
+            Self::Gzip => "gzip",
+            Self::Zstd => "zstd",
+            Self::Lz4 | Self::Lz4Block => "lz4",
+            Self::Blosc => "blosc",
+            Self::Fletcher32 => "fletcher32",
+            Self::Crc32c => "crc32c",
+            Self::Lacking(name) => name,
+        })
+    }
+}
+
+/// What all stored chunks of a dataset have in common. Each has a *mask*, whose bit i says that
+/// filter i was passed over.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Coding {
+    /// In the order of writing.
+    pub filters: Vec<Filter>,
+    pub element_bytes: usize,
+    /// 0, or the size of the numbers, which are big-endian.
+    pub swap: usize,
+}
+
+impl Coding {
+    /// The filters that were applied to a chunk, with their places.
+    pub fn places(&self, mask: u32) -> impl DoubleEndedIterator<Item = (usize, &Filter)> {
+        self.filters.iter().enumerate().filter(move |(place, _)| mask >> (place % 32) & 1 == 0)
+    }
+
+    pub fn applied(&self, mask: u32) -> impl DoubleEndedIterator<Item = &Filter> {
+        self.places(mask).map(|(_, filter)| filter)
+    }
+
+    /// The last filter applied to a chunk that we cannot undo.
+    pub fn lacking(&self, mask: u32) -> Option<(usize, &Filter)> {
+        self.places(mask).rfind(|(_, filter)| matches!(filter, Filter::Lacking(_)))
+    }
+
+    /// The size of a chunk of `bytes` after the first `count` filters, if its values have no say in it.
+    pub fn size_after(&self, mask: u32, count: usize, bytes: u64) -> Option<u64> {
+        let mut earlier = self.places(mask).take_while(|&(place, _)| place < count);
+        earlier.try_fold(bytes, |bytes, (_, filter)| Some(bytes.saturating_add(filter.growth()?)))
+    }
+
+    /// The most that a chunk of `bytes` can take, after any filter. No codec doubles its input.
+    pub fn bound(bytes: u64) -> u64 {
+        bytes.saturating_mul(2).saturating_add(1 << 16)
+    }
+
+    /// Checks a chunk's stored size before it is read, so that a damaged one never becomes an allocation.
+    pub fn check_size(&self, mask: u32, size: u64, bytes: u64) -> super::Checked {
+        match self.size_after(mask, self.filters.len(), bytes) {
+            Some(expected) if size != expected => {
+                Err(format!("it is stored in {size} bytes, not {expected}"))
+            }
+            None if size > Self::bound(bytes) => {
+                Err(format!("it is stored in {size} bytes, far more than its values take"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The place of a first filter that leaves each byte of the elements in a plane of its own.
+    pub(super) fn place_of_planes(&self, mask: u32) -> Option<usize> {
+        let first = self.places(mask).next();
+        first.filter(|first| *first.1 == Filter::Shuffle(self.element_bytes as u32)).map(|first| first.0)
+    }
+}

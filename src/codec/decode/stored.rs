@@ -1,0 +1,89 @@
+//! Where a chunk's stored bytes are.
+
+use std::fs::{File, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Checked;
+
+/// A file with chunks in it.
+#[derive(Debug)]
+pub(crate) struct StoredFile {
+    path: PathBuf,
+    handle: Handle,
+}
+
+#[derive(Debug)]
+enum Handle {
+    Open(Arc<File>),
+    /// A store may have more files than a process can hold open. This tells it from a later one.
+    Seen([u64; 4]),
+}
+
+fn signs(file: &Metadata) -> [u64; 4] {
+    [file.ino(), file.len(), file.mtime() as u64, file.mtime_nsec() as u64]
+}
+
+impl StoredFile {
+    pub fn open(path: PathBuf, file: Arc<File>) -> Self {
+        Self { path, handle: Handle::Open(file) }
+    }
+
+    /// One that is opened for each use, and must then still be the one that was `seen`.
+    pub fn closed(path: PathBuf, seen: &Metadata) -> Self {
+        Self { path, handle: Handle::Seen(signs(seen)) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn with_open<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+        match &self.handle {
+            Handle::Open(file) => work(file),
+            Handle::Seen(seen) => {
+                let file = File::open(&self.path)?;
+                match file.metadata()? {
+                    now if signs(&now) == *seen => work(&file),
+                    _ => Err(io::Error::other("its file has just been replaced; read it again")),
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Stored<'a> {
+    File { file: &'a StoredFile, address: u64, size: u64 },
+    Memory(&'a [u8]),
+}
+
+impl Stored<'_> {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::File { size, .. } => *size,
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    /// `to` has its size.
+    pub fn read(&self, to: &mut [u8]) -> Checked {
+        self.read_at(to, 0)
+    }
+
+    pub(super) fn read_at(&self, to: &mut [u8], offset: u64) -> Checked {
+        match self {
+            Self::Memory(bytes) => to.copy_from_slice(&bytes[offset as usize..][..to.len()]),
+            Self::File { file, address, .. } => {
+                let read = file.with_open(|file| file.read_exact_at(to, address.saturating_add(offset)));
+                read.map_err(|error| match error.kind() {
+                    ErrorKind::UnexpectedEof => "it reaches beyond the end of the file".to_owned(),
+                    _ => format!("it cannot be read: {error}"),
+                })?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,179 @@
+//! Gathers work for a decoder, in sizes that it takes.
+
+use std::ffi::c_void;
+use std::ops::Range;
+
+use super::dataset::Place;
+use super::{DatasetInfo, Decoders};
+use crate::codec::decode::{Coding, Cut, Failure, Fate, Fill, Pieces, Stored, Task};
+use crate::error::{Error, Result};
+use crate::profile::Stage;
+use crate::source::Cells;
+use crate::store::Io;
+use crate::view::Memory;
+
+/// Tasks or fills. Each takes under 1 KiB to describe.
+const MOST_IN_BATCH: u64 = 1 << 15;
+/// Unfiltered values are read at most so many bytes at a time,
+const RUN_BYTES: u64 = 4 << 20;
+/// and a gap of over this many between them is not read.
+const GAP_BYTES: u64 = 16 << 10;
+
+/// A chunk, for naming it.
+#[derive(Clone, Copy)]
+pub(super) struct Chunk<'b> {
+    pub dataset: &'b DatasetInfo,
+    pub grid: &'b Cells,
+    pub number: u64,
+}
+
+impl Chunk<'_> {
+    pub fn damaged(&self, fault: &str) -> Error {
+        self.dataset.stored().damaged(&self.grid.origin(&self.grid.cell(self.number)), fault)
+    }
+}
+
+struct Queued<'b> {
+    chunk: Chunk<'b>,
+    stored: Stored<'b>,
+    mask: u32,
+    bytes: u64,
+    cuts: Range<usize>,
+}
+
+pub(super) struct Batch<'b> {
+    decoders: &'b Decoders,
+    way: (Memory, &'b [*mut c_void], Io),
+    largest: u64,
+    most: usize,
+    fills: Vec<Fill>,
+    tasks: Vec<Queued<'b>>,
+    cuts: Vec<Cut>,
+}
+
+impl<'b> Batch<'b> {
+    /// `way` has the destinations' kind of memory and their streams.
+    ///
+    /// # Safety
+    /// As for [`Decoders::run`], of all that is then added, but that tasks may follow fills.
+    pub unsafe fn new(decoders: &'b Decoders, way: (Memory, &'b [*mut c_void], Io)) -> Result<Self> {
+        let (largest, most) =
+            (decoders.largest(way.0)?, (decoders.budget().0 >> 14).min(MOST_IN_BATCH) as usize);
+        Ok(Self { decoders, way, largest, most, fills: Vec::new(), tasks: Vec::new(), cuts: Vec::new() })
+    }
+
+    /// The most that [`copy`](Self::copy) takes: a multiple of 16.
+    pub fn piece_bytes(&self) -> u64 {
+        (self.largest / 2).min(32 << 20).max(16) / 16 * 16
+    }
+
+    /// It is done before any chunk that is added later.
+    pub fn fill(&mut self, fill: Fill) -> Result<()> {
+        self.fills.push(fill);
+        if self.fills.len() < self.most { Ok(()) } else { self.flush() }
+    }
+
+    /// A stored chunk that decodes to `bytes`.
+    pub fn add(
+        &mut self,
+        chunk: Chunk<'b>,
+        stored: Stored<'b>,
+        mask: u32,
+        bytes: u64,
+        cuts: &[Cut],
+    ) -> Result<()> {
+        let coding = &chunk.dataset.stored().coding;
+        match stored {
+            Stored::File { file, address, .. } if coding.applied(mask).next().is_none() => {
+                let (size, most) = (coding.element_bytes, RUN_BYTES.min(self.largest));
+                let fate = |cut: &Cut| match cut.span(size) {
+                    span if span.end - span.start > most || cut.widest_gap(size) > GAP_BYTES => Fate::Halve,
+                    _ => Fate::Keep,
+                };
+                cuts.iter().flat_map(|cut| cut.divide(fate)).try_for_each(|cut| {
+                    let span = cut.span(size);
+                    let (address, size) = (address.saturating_add(span.start), span.end - span.start);
+                    self.push(
+                        chunk,
+                        Stored::File { file, address, size },
+                        mask,
+                        size,
+                        &[Cut { from: 0, ..cut }],
+                    )
+                })
+            }
+            _ if bytes.max(stored.size()) <= self.largest => self.push(chunk, stored, mask, bytes, cuts),
+            _ => {
+                let damaged = |fault: String| chunk.damaged(&fault);
+                let mut pieces = Pieces::new(&Task { coding, stored, mask, bytes, cuts }).map_err(damaged)?;
+                let mut buffer = vec![0; self.piece_bytes() as usize];
+                while let Some((length, cuts)) = pieces.next(&mut buffer).map_err(damaged)? {
+                    if !cuts.is_empty() {
+                        self.copy(chunk.dataset, &pieces.coding, &buffer[..length], &cuts)?;
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn push(
+        &mut self,
+        chunk: Chunk<'b>,
+        stored: Stored<'b>,
+        mask: u32,
+        bytes: u64,
+        cuts: &[Cut],
+    ) -> Result<()> {
+        let start = self.cuts.len();
+        self.cuts.extend_from_slice(cuts);
+        self.tasks.push(Queued { chunk, stored, mask, bytes, cuts: start..self.cuts.len() });
+        if self.cuts.len() < self.most { Ok(()) } else { self.flush() }
+    }
+
+    /// Elements that the CPU has decoded already. They are in their places on return.
+    pub fn copy(&mut self, dataset: &DatasetInfo, coding: &Coding, bytes: &[u8], cuts: &[Cut]) -> Result<()> {
+        self.flush()?;
+        let task = Task { coding, stored: Stored::Memory(bytes), mask: 0, bytes: bytes.len() as u64, cuts };
+        dataset.note(self.place(false));
+        // SAFETY: the caller of `new` vouches for the cuts.
+        unsafe { self.decoders.run(self.way, &[], &[task]) }.map(drop).map_err(|failure| match failure {
+            Failure::Chunk { fault, .. } => Error::internal(fault),
+            Failure::Other(error) => error,
+        })
+    }
+
+    /// Does all that has been added.
+    pub fn flush(&mut self) -> Result<()> {
+        if self.fills.is_empty() && self.tasks.is_empty() {
+            return Ok(());
+        }
+        let _stage = Stage::begin("decode");
+        let tasks = self.tasks.iter().map(|&Queued { chunk, stored, mask, bytes, ref cuts }| Task {
+            coding: &chunk.dataset.stored().coding,
+            stored,
+            mask,
+            bytes,
+            cuts: &self.cuts[cuts.clone()],
+        });
+        // SAFETY: the caller of `new` vouches for the cuts.
+        let outcome = unsafe { self.decoders.run(self.way, &self.fills, &tasks.collect::<Vec<_>>()) };
+        let on_gpu = outcome.map_err(|failure| match failure {
+            Failure::Chunk { task, fault } => self.tasks[task].chunk.damaged(&fault),
+            Failure::Other(error) => error,
+        })?;
+        self.tasks.iter().zip(on_gpu).for_each(|(task, on_gpu)| task.chunk.dataset.note(self.place(on_gpu)));
+        self.fills.clear();
+        self.tasks.clear();
+        self.cuts.clear();
+        Ok(())
+    }
+
+    fn place(&self, on_gpu: bool) -> Place {
+        match self.way.0 {
+            Memory::Device if on_gpu => Place::Gpu,
+            Memory::Device => Place::CpuForGpu,
+            Memory::Host => Place::Cpu,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Lists of the chunks that a dataset has stored.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use super::destination::select;
+use super::{DatasetInfo, Reader};
+use crate::codec::Statistics;
+use crate::error::{Error, Result};
+use crate::source::{Found, Selection};
+
+/// A chunk that the file has. Where there is none, elements read as the fill value.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredChunk {
+    offset: Vec<u64>,
+    shape: Vec<u64>,
+    stored_bytes: u64,
+    statistics: Option<Statistics>,
+}
+
+impl StoredChunk {
+    /// The position of its first element.
+    pub fn offset(&self) -> &[u64] {
+        &self.offset
+    }
+
+    /// Its shape, as far as it lies inside the dataset.
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    /// What it takes in the file.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_bytes
+    }
+
+    /// Bounds of its values, but for NaN and a fill value that was set. They are known only of chunks
+    /// from [`Reader::chunks_matching`] that gpuwrite wrote with statistics.
+    pub fn range(&self) -> Option<(f64, f64)> {
+        self.statistics.map(|found| (found.min, found.max))
+    }
+}
+
+impl Reader {
+    /// A dataset's stored chunks, in C order. Values that are stored without chunks count as one.
+    pub fn chunks(&self, dataset: &DatasetInfo) -> Result<Vec<StoredChunk>> {
+        dataset.placed(self.list(dataset, &Selection::whole(dataset.shape()), false))
+    }
+
+    /// Those that meet a box.
+    pub fn chunks_in(
+        &self,
+        dataset: &DatasetInfo,
+        offset: &[u64],
+        shape: &[u64],
+    ) -> Result<Vec<StoredChunk>> {
+        dataset.placed(
+            select(dataset.shape(), offset, shape, None).and_then(|part| self.list(dataset, &part, false)),
+        )
+    }
+
+    /// Those that may have a value in `range`, going by their statistics: so all that have none. NaN, and
+    /// a fill value that was set, match no range. No chunk is read.
+    pub fn chunks_matching(
+        &self,
+        dataset: &DatasetInfo,
+        range: RangeInclusive<f64>,
+    ) -> Result<Vec<StoredChunk>> {
+        let (low, high) = range.into_inner();
+        if low.is_nan() || high.is_nan() {
+            return dataset
+                .placed(Err(Error::invalid("a range cannot end at NaN; use an infinity for no limit")));
+        }
+        let mut chunks = dataset.placed(self.list(dataset, &Selection::whole(dataset.shape()), true))?;
+        let may_match = |found: Statistics| found.count > 0 && found.min <= high && low <= found.max;
+        chunks.retain(|chunk| low <= high && chunk.statistics.is_none_or(may_match));
+        Ok(chunks)
+    }
+
+    fn list(
+        &self,
+        dataset: &DatasetInfo,
+        part: &Selection,
+        with_statistics: bool,
+    ) -> Result<Vec<StoredChunk>> {
+        let (source, stored) = (dataset.source_in(self)?, dataset.stored());
+        let located = source.locate(stored, &[part], self.context.decoders().threads()?)?.whole()?;
+        let statistics = if with_statistics { source.statistics(stored, &located)? } else { HashMap::new() };
+        let grid = stored.cells()?;
+        let describe = |found: &Found| {
+            let offset = grid.origin(&grid.cell(found.number));
+            let lengths = dataset.shape().iter().zip(&offset).zip(&grid.chunk);
+            let shape: Vec<u64> =
+                lengths.map(|((length, start), &chunk)| chunk.min(length - start)).collect();
+            // Rows that were added without statistics leave those of their chunk out of date.
+            let is_of_all = |known: &Statistics| known.elements() >= shape.iter().product();
+            let statistics = statistics.get(&found.number).copied().filter(is_of_all);
+            StoredChunk { offset, shape, stored_bytes: found.entry.size, statistics }
+        };
+        Ok(located.chunks.iter().map(describe).collect())
+    }
+}

@@ -1,0 +1,84 @@
+//! The calls that read values.
+
+use std::ops::Range;
+
+use super::pipeline::Request;
+use super::{DatasetInfo, Destination, Reader};
+use crate::definition::Kind;
+use crate::dtype::Element;
+use crate::error::{Error, Result};
+
+const DOING: &str = "reading";
+
+impl Reader {
+    /// Collective. Fills each destination, of which a rank may have none. All ranks get the same result.
+    ///
+    /// It waits for the work queued on the destinations' streams, and returns when the values are
+    /// there and every checksum has passed. So later work on any stream sees them.
+    pub fn read(&self, dataset: &DatasetInfo, destinations: &[Destination<'_>]) -> Result<()> {
+        self.read_together(destinations.iter().map(|destination| (dataset, destination)))
+    }
+
+    /// Collective. The same for any datasets at once, which is faster where they are small. A chunk that
+    /// several destinations need is decoded once.
+    pub fn read_many(&self, reads: &[(&DatasetInfo, Destination<'_>)]) -> Result<()> {
+        self.read_together(reads.iter().map(|(dataset, destination)| (*dataset, destination)))
+    }
+
+    /// The same, on this rank alone.
+    pub fn read_independent(&self, reads: &[(&DatasetInfo, Destination<'_>)]) -> Result<()> {
+        let reads = reads.iter().map(|(dataset, destination)| (*dataset, destination));
+        self.placed(Request::new(self, reads).and_then(|request| request.run()))
+    }
+
+    fn read_together<'r>(
+        &self,
+        reads: impl Iterator<Item = (&'r DatasetInfo, &'r Destination<'r>)>,
+    ) -> Result<()> {
+        let request = self.placed(Request::new(self, reads));
+        // No rank changes its memory if another's arguments are refused.
+        self.context.engine().meet(DOING, request.as_ref().map(drop).map_err(Error::clone), None)?;
+        let outcome = self.placed(request.and_then(|request| request.run()));
+        self.context.engine().group.agree(DOING, outcome)
+    }
+
+    /// Takes part in whatever collective read the other ranks are making, and makes it fail. A front end
+    /// calls this when it finds fault with one rank's arguments. Returns the error that all get.
+    pub fn refuse(&self, error: Error) -> Error {
+        self.context.refuse(error.in_file(self.path()))
+    }
+
+    /// Every element of a dataset, in C order.
+    pub fn read_all<T: Element>(&self, dataset: &DatasetInfo) -> Result<Vec<T>> {
+        let (shape, mut values) = (dataset.shape(), Vec::new());
+        let count = shape.iter().fold(1, |count: usize, &length| count.saturating_mul(length as usize));
+        let too_large =
+            |_| Error::invalid(format!("there is no memory for all of shape {shape:?}; read a part"));
+        dataset.placed(values.try_reserve_exact(count).map_err(too_large))?;
+        values.resize(count, T::zeroed());
+        self.read_independent(&[(dataset, Destination::new(&mut values, &vec![0; shape.len()], shape))])?;
+        Ok(values)
+    }
+
+    /// Every string of a dataset of them, in C order. They must be UTF-8, and at most 2²⁶ in number.
+    pub fn texts(&self, dataset: &DatasetInfo) -> Result<Vec<String>> {
+        let read = || match crate::source::Selection::whole(dataset.shape()).elements() {
+            _ if !["string", "char"].contains(&dataset.type_name()) => {
+                Err(Error::invalid(format!("it holds values of type {}, not strings", dataset.type_name())))
+            }
+            count if count > 1 << 26 => {
+                Err(Error::invalid(format!("its {count} strings are over the limit of 2^26")))
+            }
+            _ => dataset.source_in(self)?.texts(dataset.stored(), self.context.decoders().threads()?),
+        };
+        dataset.placed(read())
+    }
+
+    /// The rows that a step has in a dataset of particles.
+    pub fn particles(&self, dataset: &DatasetInfo, step: u64) -> Result<Range<u64>> {
+        match dataset.kind() {
+            Kind::Particles => dataset.part_of_step(step),
+            _ => dataset.placed(Err(Error::invalid("it does not hold particles"))),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! What a dataset is, in any kind of file.
+
+use super::Cells;
+use crate::codec::decode::{Coding, Filter};
+use crate::codec::{Codec, Rounding};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::store::hdf5::Role;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    Compact,
+    Contiguous,
+    External,
+    Virtual,
+    Chunked,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ElementType {
+    pub name: String,
+    /// What it is read as, if it is a number.
+    pub dtype: Option<DType>,
+    /// None if elements have no one size.
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Description {
+    pub name: String,
+    pub role: Role,
+    pub shape: Vec<u64>,
+    /// HDF5's dataset without a shape, which has `[0]` here.
+    pub is_null: bool,
+    pub unlimited: Vec<bool>,
+    pub element: ElementType,
+    pub layout: Layout,
+    /// No length is 0. A dataset without chunks is taken as one.
+    pub chunk: Vec<u64>,
+    /// The boxes of chunks that share a file, in Zarr.
+    pub shards: Option<Vec<u64>>,
+    /// The axes of a decoded chunk, the fastest first.
+    pub order: Vec<usize>,
+    pub coding: Coding,
+    /// If the compression is one that we write.
+    pub codec: Option<Codec>,
+    /// Whether only HDF5 itself can read the values.
+    pub needs_library: bool,
+    /// One element, little-endian, if it is a number and has been set.
+    pub fill: Option<Vec<u8>>,
+    pub rounding: Option<Rounding>,
+    pub is_bare_dimension: bool,
+}
+
+impl Description {
+    /// The size of a box of its elements, if they have one.
+    pub fn bytes_of(&self, shape: &[u64]) -> Option<u64> {
+        self.element
+            .bytes
+            .map(|bytes| shape.iter().fold(bytes, |bytes, &length| bytes.saturating_mul(length)))
+    }
+
+    /// Fails where numbers of chunks, or places in one, would leave no room for arithmetic on them.
+    pub fn cells(&self) -> Result<Cells> {
+        let cells = Cells::new(&self.shape, &self.chunk);
+        let element_bytes = self.element.bytes.unwrap_or(1).max(1);
+        let fits = |lengths: &[u64], first: u64| {
+            let product =
+                lengths.iter().try_fold(first, |product, &length| product.checked_mul(length.max(1)));
+            product.is_some_and(|product| product <= 1 << 60)
+        };
+        match fits(&cells.counts, 1)
+            && fits(&self.chunk, element_bytes)
+            && self.shape.iter().all(|&n| n <= 1 << 60)
+        {
+            true => Ok(cells),
+            false => Err(Error::input(format!(
+                "shape {:?} in chunks of {:?} is over the limit of 2^60 chunks of 1 EiB",
+                self.shape, self.chunk
+            ))),
+        }
+    }
+
+    /// The fill value, repeated.
+    pub fn pattern(&self) -> [u8; 16] {
+        self.fill.as_ref().map_or([0; 16], |fill| std::array::from_fn(|i| fill[i % fill.len()]))
+    }
+
+    /// `fault` says what is wrong with the chunk that starts at `origin`.
+    pub fn damaged(&self, origin: &[u64], fault: &str) -> Error {
+        let error = match self.layout {
+            Layout::Chunked => Error::input(format!("cannot read the chunk at {origin:?}: {fault}")),
+            _ => Error::input(format!(
+                "cannot read the one run of values, which is damaged or truncated: {fault}"
+            )),
+        };
+        error.in_dataset(&self.name)
+    }
+}
+
+/// Ours, for filters that compress as it does.
+pub(super) fn codec_of<'f>(filters: impl Iterator<Item = &'f Filter>) -> Option<Codec> {
+    match filters.filter(|filter| filter.compresses()).collect::<Vec<_>>()[..] {
+        [] => Some(Codec::None),
+        [Filter::Deflate | Filter::Gzip] => Some(Codec::Deflate),
+        [Filter::Zstd] => Some(Codec::Zstd),
+        [Filter::Lz4 | Filter::Lz4Block] => Some(Codec::Lz4),
+        _ => None,
+    }
+}

@@ -1,0 +1,103 @@
+//! An HDF5 object's attributes.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr::null_mut;
+
+use hdf5_sys::h5::{H5_index_t, H5_iter_order_t};
+use hdf5_sys::h5a;
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::h5t::H5T_class_t;
+
+use super::object::{Object, Outcome, h5};
+use crate::attribute::{Attribute, Values};
+use crate::source::{Selection, StoredAttribute};
+
+/// These make up dimensions and netCDF's own records.
+const STRUCTURAL: [&CStr; 7] = [
+    c"DIMENSION_LIST",
+    c"DIMENSION_LABELS",
+    c"REFERENCE_LIST",
+    c"_Netcdf4Dimid",
+    c"_Netcdf4Coordinates",
+    c"_NCProperties",
+    c"_nc3_strict",
+];
+
+impl Object {
+    /// In the order of their creation if that is known, and otherwise sorted. HDF5 decodes each, and so
+    /// checks the checksums of where they are kept.
+    pub fn attribute_names(&self) -> Outcome<Vec<CString>> {
+        type Names = Vec<(Option<u32>, CString)>;
+        extern "C" fn note(
+            _: hid_t,
+            name: *const c_char,
+            info: *const h5a::H5A_info_t,
+            names: *mut c_void,
+        ) -> c_int {
+            // SAFETY: HDF5 passes a C string and its facts, and `names` is the vector below.
+            unsafe {
+                let order = ((*info).corder_valid != 0).then_some((*info).corder);
+                (*names.cast::<Names>()).push((order, CStr::from_ptr(name).to_owned()));
+            }
+            0
+        }
+        let mut names = Names::new();
+        let (index, order) = (H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE);
+        h5!(h5a::H5Aiterate2(self.0, index, order, null_mut(), Some(note), (&raw mut names).cast()))?;
+        names.sort();
+        Ok(names.into_iter().map(|(_, name)| name).collect())
+    }
+
+    /// Those that say something of their own.
+    pub(super) fn attributes(&self) -> Outcome<Vec<StoredAttribute>> {
+        let is_scale = self.is_scale();
+        let is_own = |name: &&CString| {
+            !(STRUCTURAL.contains(&name.as_c_str())
+                || is_scale && [c"CLASS", c"NAME"].contains(&name.as_c_str()))
+        };
+        let names = self.attribute_names()?;
+        names.iter().filter(is_own).filter_map(|name| self.attribute(name).transpose()).collect()
+    }
+
+    pub(super) fn open_attribute(&self, name: &CStr) -> Outcome<Option<Self>> {
+        let open = || h5!(h5a::H5Aopen(self.0, name.as_ptr(), H5P_DEFAULT)).map(Self);
+        (h5!(h5a::H5Aexists(self.0, name.as_ptr()))? > 0).then(open).transpose()
+    }
+
+    /// Of an attribute, unless its dataspace is null.
+    pub(super) fn shape_of_attribute(&self) -> Outcome<Option<Vec<u64>>> {
+        Ok(Self(h5!(h5a::H5Aget_space(self.0))?).shape_of_space()?.map(|(shape, _)| shape))
+    }
+
+    pub(super) fn attribute(&self, name: &CStr) -> Outcome<Option<StoredAttribute>> {
+        let Some(attribute) = self.open_attribute(name)? else { return Ok(None) };
+        let (datatype, shape) = (Self(h5!(h5a::H5Aget_type(attribute.0))?), attribute.shape_of_attribute()?);
+        let count = shape.as_ref().map_or(0, |shape| Selection::whole(shape).elements());
+        let read = |datatype, to| h5!(h5a::H5Aread(attribute.0, datatype, to)).map(drop);
+        let is_text = datatype.class() == H5T_class_t::H5T_STRING;
+        let values = match datatype.numbers()? {
+            // That is how netCDF stores an empty text.
+            _ if is_text && shape.is_none() => Ok(Values::Texts(vec![String::new()])),
+            _ if is_text => {
+                datatype.read_texts(count, read)?.map(Values::Texts).ok_or("text that is not UTF-8".into())
+            }
+            Some(numbers) if datatype.is_bool() => {
+                Ok(Values::Flags(numbers.read(count, read)?.iter().map(|&byte| byte != 0).collect()))
+            }
+            Some(numbers) => Ok(Values::Numbers(numbers.dtype, numbers.read(count, read)?)),
+            None => Err(format!(
+                "values of type {}, which gpuwrite does not read",
+                datatype.element_type(None)?.name
+            )),
+        };
+        let shape = shape.unwrap_or(if is_text { Vec::new() } else { vec![0] });
+        let value = values.map(|values| Attribute { values, is_list: !shape.is_empty() });
+        Ok(Some(StoredAttribute { name: name.to_string_lossy().into_owned(), value, shape, json: None }))
+    }
+
+    /// An attribute's value, if it is there and can be read.
+    pub(super) fn value_of(&self, name: &CStr) -> Option<Attribute> {
+        self.attribute(name).ok()??.value.ok()
+    }
+}

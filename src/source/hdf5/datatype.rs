@@ -1,0 +1,194 @@
+//! HDF5's types, and values of them.
+
+use std::ffi::{CStr, c_char, c_uint, c_void};
+
+use hdf5_sys::h5::H5free_memory;
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5t::{self, H5T_class_t, H5T_order_t};
+
+use super::object::{Object, Outcome, ask, h5};
+use crate::codec::decode::resize;
+use crate::dtype::{Class, DType};
+use crate::source::ElementType;
+use crate::store::hdf5::datatype;
+
+/// How a type's values become ours.
+pub(super) struct Numbers {
+    pub dtype: DType,
+    /// The type to ask HDF5 for.
+    pub in_memory: Object,
+    /// Whether that is the stored type, so that its bytes can be taken as they are.
+    pub is_plain: bool,
+    /// As in [`Coding`](crate::codec::decode::Coding), of `in_memory`.
+    pub swap: usize,
+}
+
+impl Numbers {
+    /// The little-endian bytes of `count` of them, which `read` has HDF5 put in a buffer.
+    pub fn read(&self, count: u64, read: impl FnOnce(hid_t, *mut c_void) -> Outcome<()>) -> Outcome<Vec<u8>> {
+        let mut bytes = Vec::new();
+        resize(&mut bytes, count.saturating_mul(self.dtype.size() as u64))?;
+        if count > 0 {
+            read(self.in_memory.0, bytes.as_mut_ptr().cast())?;
+        }
+        if self.swap > 0 {
+            bytes.chunks_exact_mut(self.swap).for_each(<[u8]>::reverse);
+        }
+        Ok(bytes)
+    }
+}
+
+impl Object {
+    pub(super) fn class(&self) -> H5T_class_t {
+        ask!(h5t::H5Tget_class(self.0))
+    }
+
+    fn size(&self) -> usize {
+        ask!(h5t::H5Tget_size(self.0))
+    }
+
+    fn base(&self) -> Outcome<Self> {
+        h5!(h5t::H5Tget_super(self.0)).map(Self)
+    }
+
+    fn copy_of(datatype: hid_t) -> Outcome<Self> {
+        h5!(h5t::H5Tcopy(datatype)).map(Self)
+    }
+
+    fn fields(&self) -> Outcome<Vec<Self>> {
+        let count = h5!(h5t::H5Tget_nmembers(self.0))? as c_uint;
+        (0..count).map(|index| h5!(h5t::H5Tget_member_type(self.0, index)).map(Self)).collect()
+    }
+
+    /// Of a compound or an enumeration, if it has two members.
+    fn pair_of_names(&self) -> Option<[String; 2]> {
+        let name = |index| {
+            let name = ask!(h5t::H5Tget_member_name(self.0, index));
+            // SAFETY: HDF5 gives a C string, or null.
+            let text =
+                (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned());
+            ask!(H5free_memory(name.cast()));
+            text
+        };
+        (h5!(h5t::H5Tget_nmembers(self.0)) == Ok(2)).then(|| Some([name(0)?, name(1)?])).flatten()
+    }
+
+    /// The names of a compound's members, if they are the parts of a complex number.
+    fn complex_parts(&self) -> Outcome<Option<[String; 2]>> {
+        let is_pair = matches!(&self.fields()?[..], [re, im]
+            if [re.class(), im.class()] == [H5T_class_t::H5T_FLOAT; 2] && re.size() == im.size());
+        Ok(self.pair_of_names().filter(|names| {
+            let [re, im] = names.each_ref().map(|name| name.to_lowercase());
+            is_pair && matches!((&re[..], &im[..]), ("r", "i") | ("re", "im") | ("real", "imag"))
+        }))
+    }
+
+    /// Whether it is h5py's boolean.
+    pub(super) fn is_bool(&self) -> bool {
+        self.class() == H5T_class_t::H5T_ENUM
+            && self.size() == 1
+            && self.pair_of_names().is_some_and(|names| names == ["FALSE", "TRUE"])
+    }
+
+    fn points_to_heap(&self) -> Outcome<bool> {
+        match self.class() {
+            H5T_class_t::H5T_VLEN | H5T_class_t::H5T_REFERENCE => Ok(true),
+            H5T_class_t::H5T_STRING => Ok(h5!(h5t::H5Tis_variable_str(self.0))? > 0),
+            H5T_class_t::H5T_ARRAY => self.base()?.points_to_heap(),
+            H5T_class_t::H5T_COMPOUND => {
+                self.fields()?.iter().try_fold(false, |any, field| Ok(any || field.points_to_heap()?))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// None if it is not a number that we have a type for.
+    pub(super) fn numbers(&self) -> Outcome<Option<Numbers>> {
+        let (mut size, mut names) = (self.size(), [String::new(), String::new()]);
+        let class = match self.class() {
+            H5T_class_t::H5T_INTEGER => match ask!(h5t::H5Tget_sign(self.0)) {
+                h5t::H5T_sign_t::H5T_SGN_NONE => Class::Unsigned,
+                _ => Class::Signed,
+            },
+            H5T_class_t::H5T_FLOAT => Class::Float,
+            H5T_class_t::H5T_COMPOUND => {
+                let Some(parts) = self.complex_parts()? else { return Ok(None) };
+                (size, names) = (2 * self.fields()?[0].size(), parts);
+                Class::Complex
+            }
+            // These are stored as what they are made of.
+            class @ (H5T_class_t::H5T_ENUM | H5T_class_t::H5T_COMPLEX) => {
+                let Some(base) = self.base()?.numbers()?.filter(|base| base.is_plain) else {
+                    return Ok(None);
+                };
+                let class = if class == H5T_class_t::H5T_ENUM { base.dtype.class() } else { Class::Complex };
+                let in_memory = Self::copy_of(self.0)?;
+                return Ok(DType::of(class, size).map(|dtype| Numbers { dtype, in_memory, ..base }));
+            }
+            _ => return Ok(None),
+        };
+        let Some(dtype) = DType::of(class, size) else { return Ok(None) };
+        let ours = datatype(dtype, [&names[0], &names[1]]).map_err(|error| error.to_string())?;
+        let (little, big) = (Self::copy_of(ours.id())?, Self::copy_of(ours.id())?);
+        h5!(h5t::H5Tset_order(big.0, H5T_order_t::H5T_ORDER_BE))?;
+        if h5!(h5t::H5Tequal(self.0, big.0))? > 0 {
+            let swap = Some(dtype.part().size()).filter(|&size| size > 1).unwrap_or(0);
+            return Ok(Some(Numbers { dtype, in_memory: big, is_plain: true, swap }));
+        }
+        let is_plain = h5!(h5t::H5Tequal(self.0, little.0))? > 0;
+        // Converting bfloat16 to float16, say, would lose values.
+        let bias = |float: &Self| ask!(h5t::H5Tget_ebias(float.0));
+        let is_lossy = match class {
+            Class::Float => bias(self) > bias(&little),
+            Class::Complex => bias(&self.fields()?[0]) > bias(&little.fields()?[0]),
+            _ => false,
+        };
+        Ok((!is_lossy).then_some(Numbers { dtype, in_memory: little, is_plain, swap: 0 }))
+    }
+
+    pub(super) fn element_type(&self, numbers: Option<&Numbers>) -> Outcome<ElementType> {
+        let (dtype, bytes) = (numbers.map(|numbers| numbers.dtype), self.size() as u64);
+        let name = match (self.class(), dtype) {
+            _ if self.is_bool() => "bool".into(),
+            (H5T_class_t::H5T_ENUM, _) => "enum".into(),
+            (H5T_class_t::H5T_STRING, _) if bytes == 1 => "char".into(),
+            (_, Some(dtype)) => dtype.to_string(),
+            (H5T_class_t::H5T_INTEGER, _) => format!("{}-bit integer", bytes.saturating_mul(8)),
+            (H5T_class_t::H5T_FLOAT, _) => format!("{}-bit float", bytes.saturating_mul(8)),
+            (other, _) => format!("{other:?}").trim_start_matches("H5T_").to_lowercase(),
+        };
+        Ok(ElementType { name, dtype, bytes: (!self.points_to_heap()?).then_some(bytes) })
+    }
+
+    /// `count` strings of this type, which `read` has HDF5 put in a buffer. None if they are not UTF-8.
+    pub(super) fn read_texts(
+        &self,
+        count: u64,
+        read: impl FnOnce(hid_t, *mut c_void) -> Outcome<()>,
+    ) -> Outcome<Option<Vec<String>>> {
+        let (in_memory, is_variable) = (Self::copy_of(self.0)?, self.points_to_heap()?);
+        let size = if is_variable { size_of::<*const c_char>() } else { self.size().max(1) };
+        let mut bytes = Vec::new();
+        resize(&mut bytes, count.saturating_mul(size as u64))?;
+        if count > 0 {
+            read(in_memory.0, bytes.as_mut_ptr().cast())?;
+        }
+        let has_spaces = ask!(h5t::H5Tget_strpad(self.0)) == h5t::H5T_str_t::H5T_STR_SPACEPAD;
+        let texts = bytes.chunks(size).map(|element| match element.try_into().map(usize::from_ne_bytes) {
+            Ok(0) if is_variable => Vec::new(),
+            Ok(address) if is_variable => {
+                // SAFETY: HDF5 has made this C string for us.
+                let text = unsafe { CStr::from_ptr(address as *const c_char) }.to_bytes().to_vec();
+                ask!(H5free_memory(address as *mut c_void));
+                text
+            }
+            _ => {
+                let is_text = |&byte: &u8| byte != 0 && !(has_spaces && byte == b' ');
+                let text = &element[..element.iter().rposition(is_text).map_or(0, |last| last + 1)];
+                let is_ended = ask!(h5t::H5Tget_strpad(self.0)) == h5t::H5T_str_t::H5T_STR_NULLTERM;
+                text.iter().copied().take_while(|&byte| byte != 0 || !is_ended).collect()
+            }
+        });
+        Ok(texts.collect::<Vec<_>>().into_iter().map(|text| String::from_utf8(text).ok()).collect())
+    }
+}

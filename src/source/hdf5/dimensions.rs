@@ -1,0 +1,114 @@
+//! The names of axes: HDF5's dimension scales and labels, as netCDF-4 and h5py use them.
+
+use std::collections::HashMap;
+use std::ffi::{CStr, c_void};
+
+use hdf5_sys::h5::H5free_memory;
+use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::{h5a, h5i, h5r, h5t};
+
+use super::object::{Kind, Object, Outcome, ask, h5, text};
+use crate::dtype::DType;
+use crate::source::join;
+
+/// Of scales, by their address. HDF5 finds each by searching the file.
+pub(super) type ScaleNames = HashMap<u64, String>;
+
+fn last_part(path: &str) -> String {
+    path.rsplit('/').next().unwrap_or(path).to_owned()
+}
+
+impl Object {
+    fn has_text(&self, name: &CStr, start: &str) -> bool {
+        self.value_of(name)
+            .is_some_and(|value| matches!(value.texts(), Some([text]) if text.starts_with(start)))
+    }
+
+    pub(super) fn is_scale(&self) -> bool {
+        self.has_text(c"CLASS", "DIMENSION_SCALE")
+    }
+
+    pub(super) fn is_bare_dimension(&self) -> bool {
+        self.has_text(c"NAME", "This is a netCDF dimension but not a netCDF variable")
+    }
+
+    fn integers(&self, name: &CStr) -> Vec<i32> {
+        let value = self.value_of(name);
+        let bytes = value.as_ref().and_then(|value| value.numbers()).filter(|found| found.0 == DType::Int32);
+        bytes.iter().flat_map(|found| found.1.as_chunks().0).map(|&bytes| i32::from_le_bytes(bytes)).collect()
+    }
+
+    /// Of a file: the names of the axes of its dataset at `path`, which has `rank`.
+    pub(super) fn dimensions(
+        &self,
+        path: &str,
+        rank: usize,
+        known: &mut ScaleNames,
+    ) -> Outcome<Vec<Option<String>>> {
+        let dataset = self.open(path.as_bytes())?;
+        let mut names = vec![None; rank];
+        for (name, address) in names.iter_mut().zip(dataset.first_scales(rank)?) {
+            *name = address.map(|address| dataset.name_at(address, known)).transpose()?;
+        }
+        // A scale can have no scales, so netCDF gives the dimensions of one with several by number.
+        if dataset.is_scale() && rank > 0 {
+            names[0] = Some(last_part(path));
+            for (name, number) in names.iter_mut().zip(dataset.integers(c"_Netcdf4Coordinates")).skip(1) {
+                *name = self.dimension_numbered(number, path)?;
+            }
+        }
+        let labels = dataset.value_of(c"DIMENSION_LABELS");
+        for (name, label) in names.iter_mut().zip(labels.iter().flat_map(|labels| labels.texts()).flatten()) {
+            *name = name.take().or((!label.is_empty()).then(|| label.clone()));
+        }
+        Ok(names)
+    }
+
+    /// The address of each axis's first scale.
+    fn first_scales(&self, rank: usize) -> Outcome<Vec<Option<u64>>> {
+        let Some(list) = self.open_attribute(c"DIMENSION_LIST")? else { return Ok(Vec::new()) };
+        if list.shape_of_attribute()? != Some(vec![rank as u64]) {
+            return Ok(Vec::new());
+        }
+        let datatype = Self(h5!(h5t::H5Tvlen_create(*hdf5::globals::H5T_STD_REF_OBJ))?);
+        let mut lists = vec![h5t::hvl_t { len: 0, p: std::ptr::null_mut() }; rank];
+        h5!(h5a::H5Aread(list.0, datatype.0, lists.as_mut_ptr().cast()))?;
+        let first = |scales: h5t::hvl_t| {
+            // SAFETY: HDF5 has made this list of addresses for us.
+            let first = (scales.len > 0).then(|| unsafe { scales.p.cast::<u64>().read_unaligned() });
+            ask!(H5free_memory(scales.p));
+            first
+        };
+        Ok(lists.into_iter().map(first).collect())
+    }
+
+    fn name_at(&self, address: u64, known: &mut ScaleNames) -> Outcome<String> {
+        if let Some(name) = known.get(&address) {
+            return Ok(name.clone());
+        }
+        let reference = (&raw const address).cast::<c_void>();
+        let scale =
+            Self(h5!(h5r::H5Rdereference2(self.0, H5P_DEFAULT, h5r::H5R_type_t::H5R_OBJECT1, reference))?);
+        let mut path = vec![0u8; 1 << 16];
+        h5!(h5i::H5Iget_name(scale.0, path.as_mut_ptr().cast(), path.len() - 1))?;
+        Ok(known.entry(address).or_insert(last_part(&text(&path))).clone())
+    }
+
+    /// It is in one of the groups above the dataset at `path`.
+    fn dimension_numbered(&self, number: i32, mut path: &str) -> Outcome<Option<String>> {
+        while !path.is_empty() {
+            path = path.rsplit_once('/').map_or("", |(group, _)| group);
+            for (name, _) in self.open(path.as_bytes())?.links(false)? {
+                let name = String::from_utf8_lossy(&name);
+                let Some(object) = self.find(&join(path, &name))? else { continue };
+                if object.identify()?.0 == Kind::Dataset
+                    && object.is_scale()
+                    && object.integers(c"_Netcdf4Dimid") == [number]
+                {
+                    return Ok(Some(name.into_owned()));
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,150 @@
+//! Our HDF5 file driver for reading.
+//!
+//! With HDF5's own, two openings of a file would share one cache, so the second would miss later
+//! commits; and what a truncated file lacks would read as zeros. It also finds a chunk's address in one
+//! descent of the index, where `H5Dget_chunk_info_by_coord` goes through all of it.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, OsStr, c_char, c_uint, c_ulong, c_void};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, OnceLock};
+
+use hdf5_sys::h5f::H5F_ACC_SWMR_READ;
+
+use super::object::{Outcome, h5};
+use crate::store::hdf5::driver_ffi::{self as ffi, H5FD_class_t, H5FD_mem_t, H5FD_t, haddr_t, herr_t, hid_t};
+
+/// The one after the writing driver's.
+const DRIVER_NUMBER: i32 = 488;
+const SUPPORTS_SWMR: c_ulong = 0x1000;
+
+/// A read into this is not made, but noted in `ASKED`.
+static NOWHERE: u8 = 0;
+
+thread_local! {
+    /// What is opened whatever the name, which may lead to another file by now.
+    static GIVEN: RefCell<Option<Arc<File>>> = const { RefCell::new(None) };
+    static ASKED: Cell<Option<u64>> = const { Cell::new(None) };
+}
+
+/// HDF5 sees only the first field.
+#[repr(C)]
+struct OpenFile {
+    public: H5FD_t,
+    file: Arc<File>,
+    end_of_addresses: haddr_t,
+    /// Whether another program's writer may have recorded a length that the file does not have yet.
+    is_growing: bool,
+}
+
+pub(super) fn identifier() -> Outcome<hid_t> {
+    static DRIVER: OnceLock<Outcome<hid_t>> = OnceLock::new();
+    let class = H5FD_class_t {
+        version: ffi::H5FD_CLASS_VERSION,
+        value: DRIVER_NUMBER,
+        name: c"gpuwrite-read".as_ptr(),
+        maxaddr: i64::MAX as u64,
+        fc_degree: ffi::H5F_close_degree_t_H5F_CLOSE_WEAK,
+        open: Some(open),
+        close: Some(close),
+        query: Some(query),
+        get_eoa: Some(end_of_addresses),
+        set_eoa: Some(set_end_of_addresses),
+        get_eof: Some(end_of_file),
+        read: Some(read),
+        write: Some(write),
+        ..H5FD_class_t::default()
+    };
+    DRIVER.get_or_init(|| h5!(ffi::H5FDregister(&class))).clone()
+}
+
+/// Has the opening that `work` makes use `file`.
+pub(super) fn opening<T>(file: &Arc<File>, work: impl FnOnce() -> T) -> T {
+    GIVEN.set(Some(file.clone()));
+    let outcome = work();
+    GIVEN.set(None);
+    outcome
+}
+
+/// Lends `work` a buffer that is never written, and tells the address of any read into it.
+pub(super) fn address_read_by<T>(work: impl FnOnce(*mut c_void) -> T) -> (T, Option<u64>) {
+    ASKED.set(None);
+    (work((&raw const NOWHERE).cast_mut().cast()), ASKED.take())
+}
+
+/// The files of external links and of virtual datasets are opened by name.
+unsafe extern "C" fn open(name: *const c_char, flags: c_uint, _: hid_t, _: haddr_t) -> *mut H5FD_t {
+    // SAFETY: HDF5 passes a C string.
+    let name = std::path::Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(name) }.to_bytes()));
+    let by_name = || name.is_file().then(|| File::open(name).ok().map(Arc::new)).flatten();
+    let Some(file) = GIVEN.with_borrow(Clone::clone).or_else(by_name) else { return std::ptr::null_mut() };
+    let is_growing = flags & H5F_ACC_SWMR_READ != 0;
+    Box::into_raw(Box::new(OpenFile { public: H5FD_t::default(), file, end_of_addresses: 0, is_growing }))
+        .cast()
+}
+
+unsafe extern "C" fn close(file: *mut H5FD_t) -> herr_t {
+    // SAFETY: `open` made this box, and HDF5 closes it once.
+    drop(unsafe { Box::from_raw(file.cast::<OpenFile>()) });
+    0
+}
+
+unsafe extern "C" fn query(_: *const H5FD_t, features: *mut c_ulong) -> herr_t {
+    // SAFETY: HDF5 passes a place for the answer.
+    unsafe { features.write(SUPPORTS_SWMR) };
+    0
+}
+
+unsafe extern "C" fn end_of_addresses(file: *const H5FD_t, _: H5FD_mem_t) -> haddr_t {
+    // SAFETY: HDF5 passes what `open` made.
+    unsafe { (*file.cast::<OpenFile>()).end_of_addresses }
+}
+
+unsafe extern "C" fn set_end_of_addresses(file: *mut H5FD_t, _: H5FD_mem_t, address: haddr_t) -> herr_t {
+    // SAFETY: as above.
+    unsafe { (*file.cast::<OpenFile>()).end_of_addresses = address };
+    0
+}
+
+unsafe extern "C" fn end_of_file(file: *const H5FD_t, _: H5FD_mem_t) -> haddr_t {
+    // SAFETY: as above.
+    unsafe { &(*file.cast::<OpenFile>()).file }.metadata().map_or(haddr_t::MAX, |found| found.len())
+}
+
+unsafe extern "C" fn read(
+    file: *mut H5FD_t,
+    kind: H5FD_mem_t,
+    _: hid_t,
+    address: haddr_t,
+    bytes: usize,
+    buffer: *mut c_void,
+) -> herr_t {
+    if std::ptr::eq(buffer.cast(), &NOWHERE) {
+        ASKED.set(Some(address));
+        return 0;
+    }
+    // SAFETY: HDF5 passes what `open` made, and a buffer of `bytes`, which is set before it is a slice.
+    let (file, buffer) = unsafe {
+        buffer.write_bytes(0, bytes);
+        (&*file.cast::<OpenFile>(), std::slice::from_raw_parts_mut(buffer.cast::<u8>(), bytes))
+    };
+    match file.file.read_exact_at(buffer, address) {
+        Ok(()) => 0,
+        // HDF5 reads ahead of metadata whose length it does not know yet. All of that has checksums here.
+        Err(_) if file.is_growing && kind != ffi::H5F_mem_t_H5FD_MEM_DRAW => 0,
+        Err(_) => -1,
+    }
+}
+
+extern "C" fn write(
+    _: *mut H5FD_t,
+    _: H5FD_mem_t,
+    _: hid_t,
+    _: haddr_t,
+    _: usize,
+    _: *const c_void,
+) -> herr_t {
+    -1
+}

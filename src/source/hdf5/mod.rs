@@ -1,0 +1,249 @@
+//! HDF5 and netCDF-4 files. HDF5 reads the metadata, and tells where the chunks are.
+
+mod attributes;
+mod dataset;
+mod datatype;
+mod dimensions;
+mod driver;
+mod index;
+mod object;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use self::dimensions::ScaleNames;
+pub(crate) use self::index::Index;
+pub(crate) use self::object::{Kind, Object, Outcome, is_hdf5};
+use super::{
+    Container, Description, Entry, Found, Heading, Identity, Layout, Located, Member, Selection, Source,
+    StoredAttribute, unreadable,
+};
+use crate::codec::Statistics;
+use crate::codec::decode::StoredFile;
+use crate::error::{Error, Result};
+use crate::store::hdf5::writer;
+use crate::store::statistics;
+use crate::worker::lock;
+
+/// How often something that fails is tried again, if the file changes meanwhile.
+pub(crate) const ATTEMPTS: usize = 20;
+
+pub(crate) struct Hdf5Source {
+    heading: Heading,
+    path: PathBuf,
+    file: Arc<File>,
+    stored: Arc<StoredFile>,
+    opening: Mutex<Option<Opening>>,
+}
+
+/// HDF5's view of the file at one time. What it has cached may not suit the blocks of a later commit.
+struct Opening {
+    stamp: Stamp,
+    file: Object,
+    datasets: HashMap<String, Object>,
+    scales: ScaleNames,
+}
+
+/// The file's length, and when it was changed.
+pub(crate) type Stamp = (u64, i64, i64);
+
+pub(crate) fn stamp(file: &File) -> Result<Stamp> {
+    file.metadata().map(|found| (found.len(), found.mtime(), found.mtime_nsec())).map_err(unreadable)
+}
+
+/// Opening a pipe would wait for its writer.
+pub(crate) fn open_regular(path: &Path) -> Result<Arc<File>> {
+    match path.metadata().map_err(unreadable)?.is_file() {
+        true => File::open(path).map(Arc::new).map_err(unreadable),
+        false => Err(unreadable("it is not a regular file")),
+    }
+}
+
+fn damaged(cause: String) -> Error {
+    Error::input(format!("the file's metadata is damaged or cut short: {cause}"))
+}
+
+impl Opening {
+    fn dataset(&mut self, name: &str) -> Result<&Object> {
+        if !self.datasets.contains_key(name) {
+            self.datasets.insert(name.to_owned(), self.file.open(name.as_bytes()).map_err(damaged)?);
+        }
+        Ok(&self.datasets[name])
+    }
+
+    /// Fails if the file no longer has all that `dataset` says.
+    fn unchanged(&mut self, dataset: &Description) -> Result<&Object> {
+        let object = self.dataset(&dataset.name)?;
+        let shape = object.extent().map_err(damaged)?.map_or(vec![0], |(shape, _)| shape);
+        match shape.len() == dataset.shape.len()
+            && shape.iter().zip(&dataset.shape).all(|(now, then)| now >= then)
+        {
+            true => Ok(object),
+            false => Err(Error::input(format!(
+                "its shape has become {shape:?} since the file was opened; open it again"
+            ))),
+        }
+    }
+}
+
+impl Hdf5Source {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let (file, path) = (open_regular(path)?, std::path::absolute(path).map_err(unreadable)?);
+        let mut source = Self {
+            heading: Heading { container: Container::Hdf5, writer: None, steps: None },
+            stored: Arc::new(StoredFile::open(path.clone(), file.clone())),
+            opening: Mutex::new(None),
+            path,
+            file,
+        };
+        (source.heading.steps, source.heading.writer) = source.with(|Opening { file, .. }| {
+            let read = || Ok((file.committed_steps()?, writer(&file.open(b"")?.comment()?)));
+            read().map_err(damaged)
+        })?;
+        Ok(source)
+    }
+
+    /// Runs `work` on the file as it is now. A commit that lands meanwhile can look like damage, but
+    /// real damage stays.
+    fn with<T>(&self, work: impl Fn(&mut Opening) -> Result<T>) -> Result<T> {
+        let mut slot = lock(&self.opening);
+        let mut attempt = |stamp| {
+            let mut opening = match slot.take().filter(|opening| opening.stamp == stamp) {
+                Some(opening) => opening,
+                None => {
+                    let (file, _) = Object::open_file(&self.path, &self.file, false)?;
+                    Opening { stamp, file, datasets: HashMap::new(), scales: HashMap::new() }
+                }
+            };
+            let value = work(&mut opening)?;
+            *slot = Some(opening);
+            Ok(value)
+        };
+        let mut before = stamp(&self.file)?;
+        let mut outcome = attempt(before);
+        for again in 1..ATTEMPTS {
+            let Err(_) = outcome else { break };
+            let now = stamp(&self.file)?;
+            // Once in any case, since the clock that stamps files is coarse.
+            if std::mem::replace(&mut before, now) == now && again > 1 {
+                break;
+            }
+            outcome = attempt(now);
+        }
+        outcome
+    }
+
+    /// The selected elements as HDF5 itself reads them, little-endian and in C order.
+    pub fn read(&self, dataset: &Description, selection: &Selection) -> Result<Vec<u8>> {
+        let failed = |cause| Error::input(format!("HDF5 cannot read its values: {cause}"));
+        self.with(|opening| opening.unchanged(dataset)?.read(selection).map_err(failed))
+    }
+
+    /// The file as the `hdf5` crate has it.
+    pub fn file(&self) -> Result<hdf5::File> {
+        self.with(|opening| opening.file.as_file().map_err(damaged))
+    }
+}
+
+impl Source for Hdf5Source {
+    fn heading(&self) -> &Heading {
+        &self.heading
+    }
+
+    fn member(&self, path: &str) -> Result<Option<(Member, Identity)>> {
+        self.with(|opening| {
+            let Some(object) = opening.file.find(path).map_err(damaged)? else { return Ok(None) };
+            Ok(match object.identify().map_err(damaged)? {
+                (Kind::Group, identity) => Some((Member::Group, identity)),
+                (Kind::Dataset, identity) if object.is_bare_dimension() => {
+                    Some((Member::Dimension, identity))
+                }
+                (Kind::Dataset, identity) => Some((Member::Dataset, identity)),
+                (Kind::Other, _) => None,
+            })
+        })
+    }
+
+    fn names(&self, group: &str) -> Result<Vec<String>> {
+        let links = self.with(|opening| {
+            opening.file.open(group.as_bytes()).and_then(|group| group.links(true)).map_err(damaged)
+        })?;
+        let mut names = Vec::new();
+        for (name, _) in links {
+            match String::from_utf8(name) {
+                Ok(name) => names.push(name),
+                Err(error) => log::warn!(
+                    "{}: \"{}\" is not listed, since its name is not UTF-8",
+                    self.path.display(),
+                    error.as_bytes().escape_ascii()
+                ),
+            }
+        }
+        Ok(names)
+    }
+
+    fn attributes(&self, path: &str) -> Result<Vec<StoredAttribute>> {
+        self.with(|opening| {
+            opening.file.open(path.as_bytes()).and_then(|object| object.attributes()).map_err(damaged)
+        })
+    }
+
+    fn describe(&self, path: &str) -> Result<Description> {
+        self.with(|opening| {
+            let file_of = |object: &Object| object.identify().map(|(_, (file, _))| file).map_err(damaged);
+            let (ours, object) = (file_of(&opening.file)?, opening.dataset(path)?);
+            let found = object.describe(path).map_err(damaged)?;
+            // The addresses that an external link leads to are in another file.
+            Ok(Description { needs_library: found.needs_library || file_of(object)? != ours, ..found })
+        })
+    }
+
+    fn dimensions(&self, dataset: &Description) -> Result<Vec<Option<String>>> {
+        let rank = dataset.shape.len();
+        self.with(|opening| {
+            opening.file.dimensions(&dataset.name, rank, &mut opening.scales).map_err(damaged)
+        })
+    }
+
+    fn locate(&self, dataset: &Description, wanted: &[&Selection], _: &rayon::ThreadPool) -> Result<Located> {
+        let grid = dataset.cells()?;
+        let chunks = self.with(|opening| {
+            let object = opening.unchanged(dataset)?;
+            if dataset.layout == Layout::Chunked {
+                let found = Index::new(object).and_then(|index| match index.chunk == dataset.chunk {
+                    true => index.locate(&grid, wanted),
+                    false => Err("its chunks have changed their shape".into()),
+                });
+                return found.map_err(|cause| {
+                    Error::input(format!("its chunk index is damaged or cut short: {cause}"))
+                });
+            }
+            let (size, address) = object.storage();
+            let is_stored = dataset.layout != Layout::Contiguous || size > 0;
+            let entry = Entry { address: address.unwrap_or(u64::MAX), size, mask: 0 };
+            let numbers = Selection::numbers_of(wanted, &grid).into_iter().filter(|_| is_stored);
+            Ok(numbers.map(|number| Found { number, file: 0, entry }).collect())
+        })?;
+        Ok(Located { files: vec![self.stored.clone()], chunks, faults: Vec::new() }.sorted())
+    }
+
+    fn texts(&self, dataset: &Description, _: &rayon::ThreadPool) -> Result<Vec<String>> {
+        let failed = |cause| Error::input(format!("HDF5 cannot read its strings: {cause}"));
+        let texts = self.with(|opening| opening.unchanged(dataset)?.texts().map_err(failed))?;
+        texts.ok_or_else(|| Error::input("its strings are not UTF-8"))
+    }
+
+    fn statistics(&self, dataset: &Description, _: &Located) -> Result<HashMap<u64, Statistics>> {
+        // No value depends on the log, so a damaged one only means that nothing is known.
+        let log = self.heading.writer.as_ref().and_then(|_| statistics::read(&self.file, true).ok());
+        let per_step = dataset.cells()?.counts.iter().skip(1).product();
+        Ok(log.and_then(|mut log| log.remove(&dataset.name)).unwrap_or_default().by_number(per_step))
+    }
+
+    fn as_hdf5(&self) -> Option<&Self> {
+        Some(self)
+    }
+}

@@ -1,0 +1,249 @@
+//! The HDF5 calls that open a file, which may be damaged, and find its objects.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use hdf5_sys::h5::{H5_index_t, H5_iter_order_t};
+use hdf5_sys::h5i::hid_t;
+use hdf5_sys::h5p::H5P_DEFAULT;
+use hdf5_sys::{h5f, h5i, h5l, h5o, h5p, h5s};
+
+use super::driver;
+use crate::error::{Error, Result};
+use crate::source::Identity;
+use crate::store::hdf5::{Role, register_plugins};
+
+/// The error is HDF5's own account of the cause.
+pub(crate) type Outcome<T> = Result<T, String>;
+
+/// Calls HDF5, which checks identifiers itself. Each pointer that these modules pass is to a live
+/// local of the size that the function takes or is told.
+macro_rules! h5 {
+    ($call:expr) => {
+        // SAFETY: the lock makes this the only thread in HDF5, and the pointers are as said above.
+        hdf5::sync::sync(|| hdf5::h5check(unsafe { $call }))
+            .map_err(|error| $crate::store::hdf5::cause_of(&error))
+    };
+}
+pub(super) use h5;
+
+/// The same, for a function that returns no status.
+macro_rules! ask {
+    ($call:expr) => {
+        // SAFETY: as for `h5`.
+        hdf5::sync::sync(|| unsafe { $call })
+    };
+}
+pub(super) use ask;
+
+pub(super) const MAX_RANK: usize = 32;
+/// What HDF5 says of a file whose superblock has a writer's mark.
+const MARKED: &str = "already open for write";
+
+unsafe extern "C" {
+    // hdf5-sys lacks it.
+    fn H5Fget_eoa(file: hid_t, end: *mut u64) -> c_int;
+}
+
+/// An open file, group, dataset, attribute, type, dataspace or property list.
+pub(crate) struct Object(pub(super) hid_t);
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        let _ = h5!(h5i::H5Idec_ref(self.0));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Group,
+    Dataset,
+    Other,
+}
+
+pub(super) fn text(buffer: &[u8]) -> String {
+    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub(super) fn c_string(text: &[u8]) -> Outcome<CString> {
+    CString::new(text).map_err(|error| error.to_string())
+}
+
+/// HDF5's signature is at the start, or after a user block of 512 bytes times a power of two.
+pub(crate) fn is_hdf5(file: &File) -> bool {
+    let mut signature = [0; 8];
+    let places = std::iter::once(0).chain((9..32).map(|power| 1 << power));
+    places
+        .map_while(|at| file.read_exact_at(&mut signature, at).ok().map(|()| signature))
+        .any(|found| &found == b"\x89HDF\r\n\x1a\n")
+}
+
+fn unopenable(cause: String) -> Error {
+    match cause.contains(MARKED) {
+        true => Error::input(
+            "it is marked as open for writing; if its writer has died, `h5clear -s` removes the mark",
+        ),
+        false => Error::input(format!("the file's first metadata is damaged or cut short: {cause}")),
+    }
+}
+
+impl Object {
+    /// Opens `file`, even if it is truncated, and gives the length that it should have. With `growing`,
+    /// HDF5 follows addresses beyond the end that it had when opened, and reads again what it catches half written.
+    pub fn open_file(path: &Path, file: &Arc<File>, growing: bool) -> Result<(Self, u64)> {
+        if !is_hdf5(file) {
+            return Err(Error::input("this is not an HDF5 or netCDF-4 file, or its start is damaged"));
+        }
+        register_plugins()?;
+        let open = |growing| driver::opening(file, || Self::open_with_flags(path, growing));
+        match open(false) {
+            // HDF5's own SWMR writers mark a file, and record a length that it may not have yet.
+            Err(cause) if cause.contains(MARKED) => Ok((open(true).map_err(|_| unopenable(cause))?, 0)),
+            opened => {
+                let (file, mut recorded) = (opened.map_err(unopenable)?, 0);
+                h5!(H5Fget_eoa(file.0, &mut recorded)).map_err(unopenable)?;
+                Ok((if growing { open(true).map_err(unopenable)? } else { file }, recorded))
+            }
+        }
+    }
+
+    fn open_with_flags(path: &Path, growing: bool) -> Outcome<Self> {
+        let (path, driver) = (c_string(path.as_os_str().as_bytes())?, driver::identifier()?);
+        let access = Self(h5!(h5p::H5Pcreate(*hdf5::globals::H5P_FILE_ACCESS))?);
+        h5!(h5p::H5Pset_driver(access.0, driver, std::ptr::null()))?;
+        h5!(h5p::H5Pset_metadata_read_attempts(access.0, 10))?;
+        // Few chunks pass through HDF5, so a cache for each dataset would only take memory.
+        h5!(h5p::H5Pset_cache(access.0, 0, 0, 0, 1.0))?;
+        let mut yes = true;
+        h5!(h5p::H5Pset(access.0, c"skip_eof_check".as_ptr(), (&raw mut yes).cast()))?;
+        let flags = if growing { h5f::H5F_ACC_SWMR_READ } else { h5f::H5F_ACC_RDONLY };
+        h5!(h5f::H5Fopen(path.as_ptr(), flags, access.0)).map(Self)
+    }
+
+    /// `path` is from the root, with or without a slash.
+    pub fn open(&self, path: &[u8]) -> Outcome<Self> {
+        let path = c_string(&[b"/", path].concat())?;
+        h5!(h5o::H5Oopen(self.0, path.as_ptr(), H5P_DEFAULT)).map(Self)
+    }
+
+    /// None if there is no such link, or it is a soft or external one that leads nowhere.
+    pub(super) fn find(&self, path: &str) -> Outcome<Option<Self>> {
+        let cause = match self.open(path.as_bytes()) {
+            Ok(object) => return Ok(Some(object)),
+            Err(cause) if path.is_empty() => return Err(cause),
+            Err(cause) => cause,
+        };
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let (Some(parent), name) = (self.find(parent)?, c_string(name.as_bytes())?) else { return Ok(None) };
+        if parent.identify()?.0 != Kind::Group
+            || h5!(h5l::H5Lexists(parent.0, name.as_ptr(), H5P_DEFAULT))? == 0
+        {
+            return Ok(None);
+        }
+        let mut link = std::mem::MaybeUninit::<h5l::H5L_info2_t>::zeroed();
+        h5!(h5l::H5Lget_info2(parent.0, name.as_ptr(), link.as_mut_ptr(), H5P_DEFAULT))?;
+        // SAFETY: HDF5 has filled it in.
+        if unsafe { is_hard(link.as_ptr()) } { Err(cause) } else { Ok(None) }
+    }
+
+    pub fn identify(&self) -> Outcome<(Kind, Identity)> {
+        let mut info = std::mem::MaybeUninit::<h5o::H5O_info2_t>::zeroed();
+        h5!(h5o::H5Oget_info3(self.0, info.as_mut_ptr(), h5o::H5O_INFO_BASIC))?;
+        // SAFETY: HDF5 has filled it in, and a token is 16 plain bytes.
+        let (kind, file, token) = unsafe {
+            let info = info.assume_init();
+            (info.type_, info.fileno, std::mem::transmute::<h5o::H5O_token_t, [u8; 16]>(info.token))
+        };
+        let kind = match kind {
+            h5o::H5O_type_t::H5O_TYPE_GROUP => Kind::Group,
+            h5o::H5O_type_t::H5O_TYPE_DATASET => Kind::Dataset,
+            _ => Kind::Other,
+        };
+        Ok((kind, (file, u128::from_le_bytes(token))))
+    }
+
+    /// The start of its comment, or nothing.
+    pub fn comment(&self) -> Outcome<String> {
+        let mut buffer = [0u8; 256];
+        h5!(h5o::H5Oget_comment(self.0, buffer.as_mut_ptr().cast(), buffer.len() - 1))?;
+        Ok(text(&buffer))
+    }
+
+    pub(super) fn role(&self) -> Outcome<Role> {
+        Ok(Role::from_comment(&self.comment()?))
+    }
+
+    /// Of a file: the length of our `time`, if it has that. It commits last, so when it is read first it
+    /// counts no step that another dataset will lack.
+    pub fn committed_steps(&self) -> Outcome<Option<u64>> {
+        match self.find(crate::definition::TIME)? {
+            Some(time) if time.role()? == Role::Time => {
+                Ok(time.extent()?.and_then(|found| found.0.first().copied()))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// The names of a group's links, each with whether it is a hard one. They are in the order of their
+    /// creation if that is asked for and known, and otherwise sorted.
+    pub fn links(&self, as_created: bool) -> Outcome<Vec<(Vec<u8>, bool)>> {
+        type Links = Vec<(Option<i64>, Vec<u8>, bool)>;
+        extern "C" fn note(
+            _: hid_t,
+            name: *const c_char,
+            link: *const h5l::H5L_info2_t,
+            links: *mut c_void,
+        ) -> c_int {
+            // SAFETY: HDF5 passes a C string and a link, and `links` is the vector below.
+            unsafe {
+                let order = ((*link).corder_valid != 0).then_some((*link).corder);
+                (*links.cast::<Links>()).push((
+                    order,
+                    CStr::from_ptr(name).to_bytes().to_vec(),
+                    is_hard(link),
+                ));
+            }
+            0
+        }
+        let mut links = Links::new();
+        let (index, order) = (H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE);
+        h5!(h5l::H5Literate2(self.0, index, order, null_mut(), Some(note), (&raw mut links).cast()))?;
+        links.iter_mut().for_each(|link| link.0 = link.0.filter(|_| as_created));
+        links.sort();
+        Ok(links.into_iter().map(|(_, name, is_hard)| (name, is_hard)).collect())
+    }
+
+    /// A dataspace's shape and its limits, unless it is null. `u64::MAX` is no limit.
+    pub(super) fn shape_of_space(&self) -> Outcome<Option<(Vec<u64>, Vec<u64>)>> {
+        let (mut shape, mut limits) = ([0; MAX_RANK], [0; MAX_RANK]);
+        let rank = h5!(h5s::H5Sget_simple_extent_dims(self.0, shape.as_mut_ptr(), limits.as_mut_ptr()))?;
+        let is_null = rank == 0 && h5!(h5s::H5Sget_simple_extent_npoints(self.0))? == 0;
+        Ok((!is_null).then(|| (shape[..rank as usize].to_vec(), limits[..rank as usize].to_vec())))
+    }
+
+    /// A dataset as the `hdf5` crate has it.
+    pub fn as_dataset(&self) -> Outcome<hdf5::Dataset> {
+        h5!(h5i::H5Iinc_ref(self.0))?;
+        // SAFETY: the identifier is open, and the reference that was just added is handed over.
+        unsafe { hdf5::from_id(self.0) }.map_err(|error| error.to_string())
+    }
+
+    /// The same, for a file.
+    pub(super) fn as_file(&self) -> Outcome<hdf5::File> {
+        h5!(h5i::H5Iinc_ref(self.0))?;
+        // SAFETY: as above.
+        unsafe { hdf5::from_id(self.0) }.map_err(|error| error.to_string())
+    }
+}
+
+/// # Safety
+/// HDF5 must have filled in `link`. Its type may be one that Rust's enum lacks.
+unsafe fn is_hard(link: *const h5l::H5L_info2_t) -> bool {
+    // SAFETY: passed on from the caller.
+    unsafe { (&raw const (*link).type_).cast::<c_int>().read() == h5l::H5L_type_t::H5L_TYPE_HARD as c_int }
+}

@@ -1,0 +1,189 @@
+//! Files that are read: what they hold, and where each chunk's bytes are. Knows no GPUs.
+
+mod attribute;
+mod description;
+pub(crate) mod hdf5;
+mod selection;
+mod zarr;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::attribute::StoredAttribute;
+pub(crate) use self::description::{Description, ElementType, Layout};
+pub(crate) use self::selection::{Cells, Run, Selection};
+use crate::codec::Statistics;
+use crate::codec::decode::{Stored, StoredFile};
+use crate::error::{Error, Result};
+use crate::store::statistics::Logged;
+
+/// The kind of a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Container {
+    /// HDF5, which includes netCDF-4.
+    Hdf5,
+    /// A directory in version 2 of Zarr.
+    Zarr2,
+    /// A directory in version 3 of Zarr.
+    Zarr3,
+}
+
+/// What a name in a group leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Member {
+    /// A group.
+    Group,
+    /// A dataset.
+    Dataset,
+    /// A netCDF dimension that has no coordinates. HDF5 holds it as a dataset without values.
+    Dimension,
+}
+
+/// What tells an object from all others, whichever links lead to it.
+pub(crate) type Identity = (u64, u128);
+
+/// What is known of a file once it is open.
+#[derive(Clone, Debug)]
+pub(crate) struct Heading {
+    pub container: Container,
+    /// The version and the format of the gpuwrite that made it.
+    pub writer: Option<(String, u32)>,
+    /// The committed steps, if it has our `time`.
+    pub steps: Option<u64>,
+}
+
+/// Where a chunk is in its file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub address: u64,
+    pub size: u64,
+    /// Bit i says that filter i was passed over.
+    pub mask: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Found {
+    /// In the dataset's [`Cells`].
+    pub number: u64,
+    /// Its place in [`Located::files`].
+    pub file: usize,
+    pub entry: Entry,
+}
+
+/// Some stored chunks of a dataset.
+#[derive(Default)]
+pub(crate) struct Located {
+    pub files: Vec<Arc<StoredFile>>,
+    /// By rising number.
+    pub chunks: Vec<Found>,
+    /// Damage that hides others, each naming its place.
+    pub faults: Vec<String>,
+}
+
+impl Located {
+    pub fn stored(&self, chunk: &Found) -> Stored<'_> {
+        Stored::File { file: &self.files[chunk.file], address: chunk.entry.address, size: chunk.entry.size }
+    }
+
+    /// Fails if any chunk may be missing from it.
+    pub fn whole(self) -> Result<Self> {
+        self.faults.first().map(Error::input).map_or(Ok(self), Err)
+    }
+
+    fn sorted(mut self) -> Self {
+        self.chunks.sort_unstable_by_key(|chunk| chunk.number);
+        self.chunks.dedup_by_key(|chunk| chunk.number);
+        self
+    }
+}
+
+/// An open file of one kind. The paths of objects have no leading slash, and the root's is empty.
+pub(crate) trait Source: Send + Sync {
+    fn heading(&self) -> &Heading;
+
+    fn member(&self, path: &str) -> Result<Option<(Member, Identity)>>;
+
+    /// The names in a group. Some may lead nowhere.
+    fn names(&self, group: &str) -> Result<Vec<String>>;
+
+    fn attributes(&self, path: &str) -> Result<Vec<StoredAttribute>>;
+
+    fn describe(&self, path: &str) -> Result<Description>;
+
+    /// The name of each axis.
+    fn dimensions(&self, dataset: &Description) -> Result<Vec<Option<String>>>;
+
+    /// The stored chunks that any of `wanted` has elements in. It costs in proportion to those that
+    /// are touched, or to those that are stored if they are fewer and the index allows.
+    fn locate(
+        &self,
+        dataset: &Description,
+        wanted: &[&Selection],
+        threads: &rayon::ThreadPool,
+    ) -> Result<Located>;
+
+    /// All of a dataset of strings.
+    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<String>>;
+
+    /// What our writer has noted of each stored chunk's values, by the chunk's number.
+    fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>>;
+
+    fn as_hdf5(&self) -> Option<&hdf5::Hdf5Source> {
+        None
+    }
+}
+
+pub(crate) fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::input(format!("cannot read the file: {cause}"))
+}
+
+/// Goes by what is there, not by its name.
+pub(crate) fn open(path: &Path) -> Result<Box<dyn Source>> {
+    match path.metadata().map_err(unreadable)?.is_dir() {
+        true => Ok(Box::new(zarr::ZarrSource::open(path)?)),
+        false => Ok(Box::new(hdf5::Hdf5Source::open(path)?)),
+    }
+}
+
+pub(crate) fn join(group: &str, name: &str) -> String {
+    if group.is_empty() { name.to_owned() } else { format!("{group}/{name}") }
+}
+
+impl dyn Source + '_ {
+    /// Shows `visit` every object below the root, each group before its members, or why it cannot be
+    /// looked at. A group that several links lead to is entered once.
+    pub fn walk(&self, mut visit: impl FnMut(String, Result<Member>) -> Result<()>) -> Result<()> {
+        let (mut pending, mut seen) = (vec![String::new()], HashSet::new());
+        while let Some(path) = pending.pop() {
+            let mut enter = |(member, identity)| {
+                if member == Member::Group && seen.insert(identity) {
+                    pending.extend(self.names(&path)?.iter().rev().map(|name| join(&path, name)));
+                }
+                Ok(member)
+            };
+            match self.member(&path).transpose().map(|found| found.and_then(&mut enter)) {
+                None => {}
+                Some(Ok(Member::Group)) if path.is_empty() => {}
+                Some(found) => visit(path, found)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Logged {
+    /// By number in a grid with the step's axis, where each step has `per_step` chunks.
+    fn by_number(self, per_step: u64) -> HashMap<u64, Statistics> {
+        let of_step = |(step, chunks): (u64, std::collections::BTreeMap<u64, Statistics>)| {
+            chunks
+                .into_iter()
+                .map(move |(number, found)| (step.wrapping_mul(per_step).wrapping_add(number), found))
+        };
+        self.chunks.into_iter().chain(self.step_chunks.into_iter().flat_map(of_step)).collect()
+    }
+}

@@ -1,0 +1,290 @@
+//! Zarr stores in a directory, of version 2 or 3.
+
+mod array;
+mod json;
+mod keys;
+mod shards;
+mod strings;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Map, Value};
+
+use self::array::Array;
+use self::keys::{each, if_there};
+use self::shards::Shards;
+use super::{
+    Cells, Container, Description, Entry, Found, Heading, Identity, Located, Member, Selection, Source,
+    StoredAttribute, unreadable,
+};
+use crate::attribute::FILL_VALUE;
+use crate::codec::Statistics;
+use crate::codec::decode::StoredFile;
+use crate::definition::TIME;
+use crate::error::{Error, Result};
+use crate::store::hdf5::Role;
+use crate::worker::lock;
+
+/// Where xarray keeps the names of the axes in version 2.
+const DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
+
+pub(super) struct ZarrSource {
+    heading: Heading,
+    root: PathBuf,
+    /// Of a store of ours, the metadata of everything below the root as of the last commit. Another
+    /// program's copy may be out of date, so there each node's own is read.
+    committed: Option<Map<String, Value>>,
+    nodes: Mutex<HashMap<String, Arc<Node>>>,
+}
+
+/// A group or an array.
+struct Node {
+    /// As in version 3, with the attributes in it.
+    metadata: Value,
+    /// Of its directory.
+    identity: Identity,
+    /// The error says why it cannot be read.
+    array: Option<Result<Array, String>>,
+}
+
+fn read_json(directory: &Path, name: &str) -> Result<Option<Value>> {
+    let path = directory.join(name);
+    let failed = |cause: String| Error::input(format!("cannot read {}: {cause}", path.display()));
+    // Opening a pipe would wait for its writer.
+    if !if_there(path.metadata())
+        .map_err(|error| failed(error.to_string()))?
+        .is_some_and(|found| found.is_file())
+    {
+        return Ok(None);
+    }
+    let text = fs::read(&path).map_err(|error| failed(error.to_string()))?;
+    match json::parse(&text).map_err(|error| failed(format!("it is not JSON: {error}")))? {
+        object @ Value::Object(_) => Ok(Some(object)),
+        _ => Err(failed("it is not a JSON object".into())),
+    }
+}
+
+/// Of the node in `directory`, if there is one.
+fn read_metadata(directory: &Path, container: Container) -> Result<Option<Value>> {
+    if container == Container::Zarr3 {
+        return read_json(directory, "zarr.json");
+    }
+    for (name, kind) in [(".zarray", "array"), (".zgroup", "group")] {
+        if let Some(mut metadata) = read_json(directory, name)? {
+            metadata["node_type"] = kind.into();
+            metadata["attributes"] = read_json(directory, ".zattrs")?.unwrap_or_default();
+            return Ok(Some(metadata));
+        }
+    }
+    Ok(None)
+}
+
+fn identity(directory: &Path) -> Result<Option<Identity>> {
+    match directory.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotADirectory => Ok(None),
+        found => Ok(if_there(found)
+            .map_err(unreadable)?
+            .filter(fs::Metadata::is_dir)
+            .map(|found| (found.dev(), found.ino().into()))),
+    }
+}
+
+/// Of the array in `directory`, if gpuwrite has made it: its role, and the version and the format.
+fn marker(_directory: &Path) -> Option<(Role, (String, u32))> {
+    None
+}
+
+impl ZarrSource {
+    pub fn open(path: &Path) -> Result<Self> {
+        let root = std::path::absolute(path).map_err(unreadable)?;
+        let container = if root.join("zarr.json").exists() { Container::Zarr3 } else { Container::Zarr2 };
+        let not_zarr = || {
+            unreadable("it is not a regular file, nor a Zarr store, which has zarr.json, .zgroup or .zarray")
+        };
+        let mut metadata = read_metadata(&root, container)?.ok_or_else(not_zarr)?;
+        let copies = metadata
+            .pointer_mut("/consolidated_metadata/metadata")
+            .and_then(Value::as_object_mut)
+            .map(std::mem::take);
+        let first = copies
+            .iter()
+            .flatten()
+            .find(|(_, copy)| copy["node_type"] == "array")
+            .map_or("", |(path, _)| path);
+        let writer = [TIME, first].iter().find_map(|path| marker(&root.join(path))).map(|found| found.1);
+        let committed = copies.filter(|_| writer.is_some());
+        let mut source = Self {
+            heading: Heading { container, writer, steps: None },
+            root,
+            committed,
+            nodes: Mutex::default(),
+        };
+        source.remember("", metadata, identity(path)?.ok_or_else(not_zarr)?);
+        if source.committed.is_some() {
+            let time = source.node(TIME)?;
+            let time = time
+                .as_ref()
+                .and_then(|time| time.array.as_ref()?.as_ref().ok())
+                .map(|time| &time.description);
+            source.heading.steps =
+                time.filter(|time| time.role == Role::Time).and_then(|time| time.shape.first().copied());
+        }
+        Ok(source)
+    }
+
+    fn node(&self, path: &str) -> Result<Option<Arc<Node>>> {
+        if let Some(known) = lock(&self.nodes).get(path) {
+            return Ok(Some(known.clone()));
+        }
+        let directory = self.root.join(path);
+        let Some(identity) = identity(&directory)? else {
+            let is_lost = self.committed.as_ref().is_some_and(|committed| committed.contains_key(path));
+            return if is_lost {
+                Err(Error::input(format!("the directory of \"{path}\" is missing")))
+            } else {
+                Ok(None)
+            };
+        };
+        let metadata = match &self.committed {
+            Some(committed) => committed.get(path).cloned(),
+            None => read_metadata(&directory, self.heading.container)?,
+        };
+        Ok(metadata.map(|metadata| self.remember(path, metadata, identity)))
+    }
+
+    fn remember(&self, path: &str, metadata: Value, identity: Identity) -> Arc<Node> {
+        let parse = || {
+            let (mut array, attributes) = (Array::parse(path, &metadata)?, &metadata["attributes"]);
+            let description = &mut array.description;
+            if let Some((role, _)) = self.heading.writer.as_ref().and_then(|_| marker(&self.root.join(path)))
+            {
+                // An array that is opened by itself has no `time` beside it.
+                description.role = if self.committed.is_some() { role } else { Role::Fixed };
+                // Zarr needs a fill value, so ours have 0 where none was set.
+                description
+                    .fill
+                    .take_if(|fill| attributes[FILL_VALUE].is_null() && fill.iter().all(|&byte| byte == 0));
+            }
+            Ok(array)
+        };
+        let array = (metadata["node_type"] != "group").then(parse);
+        lock(&self.nodes)
+            .entry(path.to_owned())
+            .or_insert(Arc::new(Node { metadata, identity, array }))
+            .clone()
+    }
+
+    fn existing(&self, path: &str) -> Result<Arc<Node>> {
+        self.node(path)?.ok_or_else(|| Error::input(format!("\"{path}\" is no longer in the store")))
+    }
+}
+
+impl Node {
+    fn array(&self) -> Result<&Array> {
+        let array = self.array.as_ref().ok_or_else(|| Error::internal("a group is taken for an array"))?;
+        array.as_ref().map_err(|fault| Error::input(format!("its metadata cannot be used: {fault}")))
+    }
+}
+
+impl Source for ZarrSource {
+    fn heading(&self) -> &Heading {
+        &self.heading
+    }
+
+    fn member(&self, path: &str) -> Result<Option<(Member, Identity)>> {
+        Ok(self
+            .node(path)?
+            .map(|node| (if node.array.is_some() { Member::Dataset } else { Member::Group }, node.identity)))
+    }
+
+    fn names(&self, group: &str) -> Result<Vec<String>> {
+        if let Some(committed) = &self.committed {
+            let places = committed.keys().map(|path| path.rsplit_once('/').unwrap_or(("", path)));
+            let names: BTreeSet<&str> =
+                places.filter(|place| place.0 == group).map(|place| place.1).collect();
+            return Ok(names.into_iter().map(str::to_owned).collect());
+        }
+        let entries = fs::read_dir(self.root.join(group)).map_err(unreadable)?;
+        let names = entries.map(|entry| Ok(entry.map_err(unreadable)?.file_name().into_string().ok()));
+        Ok(names.filter_map(Result::transpose).collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
+    }
+
+    fn attributes(&self, path: &str) -> Result<Vec<StoredAttribute>> {
+        let node = self.existing(path)?;
+        let element = node.array().ok().map(|array| &array.description.element);
+        let dtype =
+            element.and_then(|element| element.dtype.filter(|dtype| dtype.to_string() == element.name));
+        let all = node.metadata["attributes"].as_object().into_iter().flatten();
+        Ok(all
+            .filter(|(name, _)| *name != DIMENSIONS)
+            .map(|(name, value)| json::attribute(name, value, dtype))
+            .collect())
+    }
+
+    fn describe(&self, path: &str) -> Result<Description> {
+        Ok(self.existing(path)?.array()?.description.clone())
+    }
+
+    fn dimensions(&self, dataset: &Description) -> Result<Vec<Option<String>>> {
+        let node = self.existing(&dataset.name)?;
+        let names = Some(&node.metadata["dimension_names"]).filter(|names| names.is_array());
+        let names = names.unwrap_or(&node.metadata["attributes"][DIMENSIONS]);
+        Ok((0..dataset.shape.len()).map(|axis| names[axis].as_str().map(str::to_owned)).collect())
+    }
+
+    fn locate(
+        &self,
+        dataset: &Description,
+        wanted: &[&Selection],
+        threads: &rayon::ThreadPool,
+    ) -> Result<Located> {
+        let (node, grid, directory) =
+            (self.existing(&dataset.name)?, dataset.cells()?, self.root.join(&dataset.name));
+        let array = node.array()?;
+        let outer = Cells::new(&dataset.shape, dataset.shards.as_ref().unwrap_or(&dataset.chunk));
+        let present = array.keys.find(&directory, &outer, wanted, threads).map_err(unreadable)?;
+        // Otherwise the chunks of a store that has gone would read as the fill value.
+        if identity(&directory)? != Some(node.identity) {
+            return Err(Error::input("it has been removed or replaced since the store was opened"));
+        }
+        let shards = array.sharding.as_ref().map(|sharding| Shards::new(sharding, &grid, &outer.chunk));
+        let contents = each(threads, &present, |(number, path, seen)| {
+            let (file, cell) = (Arc::new(StoredFile::closed(path.clone(), seen)), outer.cell(*number));
+            let chunks = match &shards {
+                Some(shards) => shards.find(&cell, &file, seen.len(), wanted),
+                None => Ok(vec![(*number, Entry { address: 0, size: seen.len(), mask: 0 })]),
+            };
+            let place = || format!("the shard at {:?}, {}", outer.origin(&cell), array.keys.key(&cell));
+            chunks.map(|chunks| (file, chunks)).map_err(|fault| format!("cannot read {}: {fault}", place()))
+        });
+        let mut located = Located::default();
+        for content in contents {
+            match content {
+                Ok((stored, chunks)) => {
+                    let file = located.files.len();
+                    located.chunks.extend(chunks.into_iter().map(|(number, entry)| Found {
+                        number,
+                        file,
+                        entry,
+                    }));
+                    located.files.push(stored);
+                }
+                Err(fault) => located.faults.push(fault),
+            }
+        }
+        Ok(located.sorted())
+    }
+
+    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<String>> {
+        let located = self.locate(dataset, &[&Selection::whole(&dataset.shape)], threads)?.whole()?;
+        self.existing(&dataset.name)?.array()?.texts(&dataset.cells()?, &located)
+    }
+
+    fn statistics(&self, _dataset: &Description, _located: &Located) -> Result<HashMap<u64, Statistics>> {
+        Ok(HashMap::new())
+    }
+}
