@@ -15,7 +15,9 @@ struct Input {
     const u32* words;
     u32 end;
 
-    __device__ __forceinline__ u32 word(u32 index) const { return 32 * index < end ? __ldg(words + index) : 0; }
+    __device__ __forceinline__ u32 word(u32 index) const {
+        return 32 * index < end ? __ldg(words + index) : 0;
+    }
 
     // The 32 bits from `position` on.
     __device__ __forceinline__ u32 at(u32 position) const {
@@ -96,24 +98,28 @@ struct Canonical {
         return symbols[base[length] + (code >> (LONGEST_CODE - length))];
     }
 
-    // The block fills a table, which the next BITS of the stream index, with `entry(symbol, length)`.
-    // Longer codes get 0.
-    template <u32 BITS, class Entry>
-    __device__ __forceinline__ void tabulate(u16* table, Entry entry) const {
+    // The block goes through all values of the stream's next BITS. It passes each to `store`, with
+    // `entry(symbol, length)` for the code that it starts with, or 0 if that is longer.
+    template <u32 BITS, class Entry, class Store>
+    __device__ __forceinline__ void tabulate(Entry entry, Store store) const {
         constexpr u32 STEP = CODE_SPACE >> BITS;
         const u32 first = __brev(threadIdx.x) >> (32 - LONGEST_CODE);
         u32 length = 1, value = 0, next_symbol = 0;
-#pragma unroll 4
+#pragma unroll 1
         for (u32 code = first; code < first + CODE_SPACE / THREADS; code += STEP) {
             if (code >= next_symbol) {
                 length = length_of(code, length);
                 value = length <= BITS ? entry(symbol_of(code, length), length) : 0;
                 next_symbol = code + (CODE_SPACE >> length);
             }
-            table[__brev(code) >> (32 - LONGEST_CODE)] = value;
+            store(__brev(code) >> (32 - LONGEST_CODE), value);
         }
     }
 };
+
+// Added to a position within a word, this ends a loop over that word's codes, which thus needs no
+// branch for the rare ones that take more work.
+constexpr u32 LEAVE = 64;
 
 // What a code of the literals' alphabet stands for. From the lowest bit: the code's length (4), the
 // number of extra bits (3), whether it is anything but a literal (1), and the literal or the least
@@ -127,7 +133,9 @@ struct Meaning {
         if (symbol == END_OF_BLOCK || symbol >= SYMBOLS)
             return SPECIAL | (symbol == END_OF_BLOCK ? ENDS : INVALID) << 4 | length;
         const u32 nth = symbol - FIRST_LENGTH, extra = extra_bits_of_symbol(symbol);
-        const u32 least = symbol == SYMBOLS - 1 ? MAX_MATCH - MIN_MATCH : nth < 4 ? nth : (4 + nth % 4) << extra;
+        const u32 least = symbol == SYMBOLS - 1 ? MAX_MATCH - MIN_MATCH
+                          : nth < 4             ? nth
+                                                : (4 + nth % 4) << extra;
         return least << 8 | SPECIAL | extra << 4 | length;
     }
 
@@ -136,7 +144,7 @@ struct Meaning {
     __device__ __forceinline__ bool is_literal() const { return (bits & SPECIAL) == 0; }
     __device__ __forceinline__ u32 literal() const { return bits >> 8; }
 
-    // `stream` starts with the code.
+    // Of a match. `stream` starts with the code.
     __device__ __forceinline__ u32 match_length(u32 stream) const {
         return MIN_MATCH + (bits >> 8) + (stream >> code_bits() & low_bits(extra_bits()));
     }
@@ -166,25 +174,29 @@ struct BlockCodes {
     }
 
     // One thread reads `count` lengths over zeros. Returns where they end, or 0 if they are invalid.
-    __device__ __forceinline__ u32 read_lengths(BitReader reader, u32 count) {
-        u32 done = 0, last = REPEAT;
+    __device__ __forceinline__ u32 read_lengths(Input input, u32 position, u32 count) {
+        BitReader words(input, position / 32 * 32);
+        u32 done = 0, bit = position % 32, stream = 0, entry = 0;
         while (done < count) {
-            const u32 stream = reader.peek(), entry = list_table[stream % (1 << LIST_BITS)];
-            const u32 symbol = entry >> 4, bits = entry & 15;
-            if (symbol < REPEAT) {
-                lengths[done++] = last = symbol;
-                reader.skip(bits);
-                continue;
+#pragma unroll 1
+            do {
+                stream = __funnelshift_r(words.low, words.high, bit);
+                entry = list_table[stream % (1 << LIST_BITS)];
+                lengths[done++] = entry >> 8, bit += entry % 256;
+            } while ((bit < 32) & (done < count));
+            if (bit >= LEAVE) {
+                const u32 symbol = entry >> 8, extra = symbol == REPEAT ? 2 : symbol == FEW_ZEROS ? 3 : 7;
+                const u32 start = done - 1, bits = entry % LEAVE;
+                done = start + (symbol == MANY_ZEROS ? 11 : 3) + (stream >> bits & low_bits(extra));
+                if (done > count || (symbol == REPEAT && start == 0)) return 0;
+                const u32 length = lengths[start] = symbol == REPEAT ? lengths[start - 1] : 0;
+#pragma unroll 1
+                for (u32 i = start + 1; length != 0 && i < done; i++) lengths[i] = length;
+                bit += extra - LEAVE;
             }
-            const u32 extra = symbol == REPEAT ? 2 : symbol == FEW_ZEROS ? 3 : 7;
-            const u32 end = done + (symbol == MANY_ZEROS ? 11 : 3) + (stream >> bits & low_bits(extra));
-            if (symbol != REPEAT) last = 0;
-            if (end > count || last == REPEAT) return 0;
-            for (; last != 0 && done < end; done++) lengths[done] = last;
-            done = end;
-            reader.skip(bits + extra);
+            if (bit >= 32) words.skip(32), bit -= 32;
         }
-        return reader.position;
+        return words.position + bit;
     }
 
     // Reads the header that follows a dynamic block's first three bits, and builds its codes. Returns
@@ -198,17 +210,21 @@ struct BlockCodes {
 
         if (lane < 32) {
             if (lane < LIST_SYMBOLS)
-                lengths[nth_list_symbol(lane)] = lane < given ? input.at(position + COUNTS_BITS + 3 * lane) & 7 : 0;
+                lengths[nth_list_symbol(lane)] =
+                    lane < given ? input.at(position + COUNTS_BITS + 3 * lane) & 7 : 0;
             __syncwarp();
             distances.build(lengths, LIST_SYMBOLS);
         }
         __syncthreads();
         if (!distances.is_complete()) return 0;
-        distances.tabulate<LIST_BITS>(list_table, [](u32 symbol, u32 length) { return symbol << 4 | length; });
+        distances.tabulate<LIST_BITS>(
+            [](u32 symbol, u32 length) { return symbol << 8 | (symbol < REPEAT ? 0 : LEAVE) | length; },
+            [&](u32 index, u32 entry) { list_table[index] = entry; });
         for (u32 i = lane; i < sizeof lengths; i += THREADS) lengths[i] = 0;
         __syncthreads();
         if (lane == 0)
-            header_end = read_lengths({input, position + COUNTS_BITS + 3 * given}, literal_count + distance_count);
+            header_end =
+                read_lengths(input, position + COUNTS_BITS + 3 * given, literal_count + distance_count);
         __syncthreads();
         if (header_end == 0 || header_end >= input.end || lengths[END_OF_BLOCK] == 0) return 0;
         build(literal_count, distance_count);

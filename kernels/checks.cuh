@@ -55,7 +55,8 @@ GW_DEVICE u32 crc_product(u32 a, u32 b) {
 // This thread's share of the CRC-32 of `length` bytes; the exclusive or of all is the checksum. The
 // block calls it together, with room for 256 words.
 GW_DEVICE u32 crc_share(const u8* bytes, u32 length, u32* table) {
-    for (u32 byte = threadIdx.x; byte < 256; byte += GW_BLOCK_THREADS) table[byte] = crc_product(CRC_ONE >> 8, byte);
+    for (u32 byte = threadIdx.x; byte < 256; byte += GW_BLOCK_THREADS)
+        table[byte] = crc_product(CRC_ONE >> 8, byte);
     __syncthreads();
     const u32 each = (length / GW_BLOCK_THREADS + GW_UNIT_BYTES) / GW_UNIT_BYTES * GW_UNIT_BYTES;
     const u32 end = min(length, (threadIdx.x + 1) * each), inverted = threadIdx.x == 0 ? ALL : 0;
@@ -71,7 +72,8 @@ GW_DEVICE u32 crc_share(const u8* bytes, u32 length, u32* table) {
     }
     for (; at < end; at++) crc = crc >> 8 ^ table[(crc ^ bytes[at]) & 0xff];
     // Each byte that follows multiplies it by x^8.
-    for (u32 after = length - end, power = CRC_ONE >> 8; after != 0; after /= 2, power = crc_product(power, power))
+    for (u32 after = length - end, power = CRC_ONE >> 8; after != 0;
+         after /= 2, power = crc_product(power, power))
         if (after % 2) crc = crc_product(power, crc);
     return crc ^ inverted;
 }

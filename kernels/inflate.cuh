@@ -1,7 +1,7 @@
 // Decodes any zlib or gzip stream, a block of threads to a stream.
 //
 // Deflate's blocks are taken in turn, each in rounds. In a round every thread counts the bytes in a
-// stretch of bits, again and again until it starts where the thread before it ends, as in segments.cuh.
+// stretch of bits, again and again until it starts where the thread before it ends, as in runs.cuh.
 // The round's output then goes through a window of cells, one for each byte, which hold a literal or
 // the distance to the byte that it repeats. Following the distances turns all into literals.
 #pragma once
@@ -11,7 +11,7 @@ namespace gw {
 
 constexpr u32 LITERAL_TABLE_BITS = 11, DISTANCE_TABLE_BITS = 8;
 // An odd number of words spreads the threads over the cache's banks.
-constexpr u32 STRETCH_BITS = 33 * 32;
+constexpr u32 STRETCH_BITS = 17 * 32;
 constexpr u32 WINDOW = 16384;
 // A cell with these bits has a literal below them. 0 stands for the cell before, and others are distances.
 constexpr u32 LITERAL_CELL = 0xff00;
@@ -36,6 +36,7 @@ struct Token {
     u32 bytes, cell;
 };
 
+GW_DEVICE u32 literal_entry(u32 symbol, u32 length) { return Meaning::of(symbol, length); }
 GW_DEVICE u32 distance_entry(u32 symbol, u32 length) { return symbol << 4 | length; }
 
 // A table's entry for the code that `stream` starts with, or 0 if there is no such code.
@@ -49,8 +50,8 @@ GW_DEVICE u32 look_up(const u16* table, const Code& canonical, u32 stream, Entry
 
 GW_DEVICE Token next_token(const InflateShared& shared, BitReader& reader) {
     u32 stream = reader.peek();
-    const Meaning meaning = {look_up<LITERAL_TABLE_BITS>(shared.literal_table, shared.codes.literals, stream,
-                                                         [](u32 symbol, u32 length) { return Meaning::of(symbol, length); })};
+    const Meaning meaning = {
+        look_up<LITERAL_TABLE_BITS>(shared.literal_table, shared.codes.literals, stream, literal_entry)};
     if (meaning.bits == 0) return {0, Meaning::INVALID};
     const bool stops = meaning.extra_bits() >= Meaning::INVALID;
     reader.skip(meaning.code_bits() + (stops ? 0 : meaning.extra_bits()));
@@ -59,12 +60,13 @@ GW_DEVICE Token next_token(const InflateShared& shared, BitReader& reader) {
     const u32 bytes = meaning.match_length(stream);
 
     stream = reader.peek();
-    const u32 entry = look_up<DISTANCE_TABLE_BITS>(shared.distance_table, shared.codes.distances, stream,
-                                                   [](u32 symbol, u32 length) { return distance_entry(symbol, length); });
+    const u32 entry =
+        look_up<DISTANCE_TABLE_BITS>(shared.distance_table, shared.codes.distances, stream, distance_entry);
     const u32 symbol = entry >> 4, bits = entry & 15, extra = max(symbol / 2, 1u) - 1;
     if (entry == 0 || symbol >= DISTANCE_SYMBOLS) return {0, Meaning::INVALID};
     reader.skip(bits + extra);
-    return {bytes, 1 + (symbol < 2 ? symbol : (2 + symbol % 2) << extra) + (stream >> bits & low_bits(extra))};
+    return {bytes,
+            1 + (symbol < 2 ? symbol : (2 + symbol % 2) << extra) + (stream >> bits & low_bits(extra))};
 }
 
 // The lowest thread in the ballots of all warps, or THREADS.
@@ -155,8 +157,10 @@ class Inflater {
 
     // Decodes the data of a block whose codes are built.
     __device__ __forceinline__ bool take_coded() {
-        shared.codes.literals.tabulate<LITERAL_TABLE_BITS>(shared.literal_table, [](u32 symbol, u32 length) { return Meaning::of(symbol, length); });
-        shared.codes.distances.tabulate<DISTANCE_TABLE_BITS>(shared.distance_table, [](u32 symbol, u32 length) { return distance_entry(symbol, length); });
+        shared.codes.literals.tabulate<LITERAL_TABLE_BITS>(
+            literal_entry, [&](u32 index, u32 entry) { shared.literal_table[index] = entry; });
+        shared.codes.distances.tabulate<DISTANCE_TABLE_BITS>(
+            distance_entry, [&](u32 index, u32 entry) { shared.distance_table[index] = entry; });
         for (;;) {
             __syncthreads();
             const u32 end = position + (threadIdx.x + 1) * STRETCH_BITS;
@@ -167,7 +171,9 @@ class Inflater {
                     for (bytes = stop = 0; stop == 0 && reader.position < end;) {
                         const Token token = next_token(shared, reader);
                         bytes += token.bytes;
-                        stop = reader.position > input.end ? Meaning::INVALID : token.bytes == 0 ? token.cell : 0;
+                        stop = reader.position > input.end ? Meaning::INVALID
+                               : token.bytes == 0          ? token.cell
+                                                           : 0;
                     }
                     shared.exits[threadIdx.x] = stop == Meaning::INVALID ? 0 : reader.position;
                 }
@@ -195,7 +201,8 @@ class Inflater {
     __device__ __forceinline__ bool take_stored() {
         position = (position + 7) / 8 * 8 + 32;
         const u32 lengths = input.at(position - 32), bytes = lengths & 0xffff;
-        if (lengths >> 16 != (bytes ^ 0xffff) || position + 8 * bytes > input.end || bytes > room - written) return false;
+        if (lengths >> 16 != (bytes ^ 0xffff) || position + 8 * bytes > input.end || bytes > room - written)
+            return false;
         const u8* from = reinterpret_cast<const u8*>(input.words) + position / 8;
         constexpr u32 IN_FLIGHT = 16;
         for (u32 first = threadIdx.x; first < bytes; first += IN_FLIGHT * THREADS) {
@@ -235,7 +242,8 @@ class Inflater {
             atomicXor(&shared.sums[0], crc_share(output, room, shared.crc_table));
             __syncthreads();
             // Another member may follow, which is for the CPU to judge.
-            return input.at(trailer) == shared.sums[0] && input.at(trailer + 32) == room && trailer + 64 == input.end;
+            return input.at(trailer) == shared.sums[0] && input.at(trailer + 32) == room &&
+                   trailer + 64 == input.end;
         }
         AdlerShare share;
         const u32 units = room / GW_UNIT_BYTES, rest = units * GW_UNIT_BYTES + threadIdx.x;
@@ -251,7 +259,8 @@ class Inflater {
 public:
     __device__ __forceinline__ Inflater(InflateShared& shared, const GwStream& stream)
         : shared(shared),
-          input{array_at<const u32>(stream.stream_dev / 4 * 4), 8 * (u32(stream.stream_dev % 4) + stream.stream_bytes)},
+          input{array_at<const u32>(stream.stream_dev / 4 * 4),
+                8 * (u32(stream.stream_dev % 4) + stream.stream_bytes)},
           output(array_at<u8>(stream.output_dev)),
           room(stream.output_bytes),
           position(8 * u32(stream.stream_dev % 4)) {}
@@ -275,7 +284,8 @@ GW_DEVICE void inflate_stream(const GwInflation& inflation) {
     if (route == GW_BY_SEGMENTS && has_sound_tail(stream)) return;
     const bool is_sound = Inflater(shared, stream).run(route == GW_AS_GZIP);
     __syncthreads();
-    if (threadIdx.x == 0) stream.route = !is_sound ? GW_REFUSED : route == GW_AS_GZIP ? GW_AS_GZIP : GW_AS_ZLIB;
+    if (threadIdx.x == 0)
+        stream.route = !is_sound ? GW_REFUSED : route == GW_AS_GZIP ? GW_AS_GZIP : GW_AS_ZLIB;
 }
 
 }  // namespace gw

@@ -78,7 +78,7 @@ GW_KERNEL(1) gw_find_segments(const GwInflation inflation) { gw::find_segments(i
 GW_KERNEL(5) gw_decode_segments(const GwInflation inflation) { gw::decode_segment(inflation); }
 GW_KERNEL(5) gw_inflate(const GwInflation inflation) { gw::inflate_stream(inflation); }
 
-GW_KERNEL(6) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blocks_dev, uint32_t count) {
+GW_KERNEL(8) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blocks_dev, uint32_t count) {
     gw::scatter_boxes(scatters_dev, first_blocks_dev, count);
 }
 

@@ -9,14 +9,15 @@ template <class Grain>
 GW_DEVICE Grain gather_bytes(const u8* from, int byte_stride) {
     Grain grain = 0;
 #pragma unroll
-    for (int byte = 0; byte < int(sizeof(Grain)); byte++) grain |= Grain(__ldg(from + byte * byte_stride)) << 8 * byte;
+    for (int byte = 0; byte < int(sizeof(Grain)); byte++)
+        grain |= Grain(__ldg(from + byte * byte_stride)) << 8 * byte;
     return grain;
 }
 
 // Moves the grains from `start` on. `load` gets each from its address.
 template <class Grain, class Load>
 GW_DEVICE void scatter_grains(const GwScatter& scatter, u32 start, Load load) {
-    constexpr u32 IN_FLIGHT = 8;
+    constexpr u32 IN_FLIGHT = 4;
     const u32 end = min(start + GW_SCATTER_GRAINS, scatter.grains), last_axis = scatter.ndim - 1;
     const u8* source = array_at<const u8>(scatter.from_dev);
 #pragma unroll 1
@@ -25,13 +26,15 @@ GW_DEVICE void scatter_grains(const GwScatter& scatter, u32 start, Load load) {
         int from[IN_FLIGHT] = {};
         u64 to[IN_FLIGHT];
 #pragma unroll
-        for (u32 i = 0; i < IN_FLIGHT; i++) index[i] = min(first + i * GW_BLOCK_THREADS, end - 1), to[i] = scatter.to_dev;
+        for (u32 i = 0; i < IN_FLIGHT; i++)
+            index[i] = min(first + i * GW_BLOCK_THREADS, end - 1), to[i] = scatter.to_dev;
 #pragma unroll 1
         for (u32 d = 0; d < last_axis; d++) {
             const GwStride axis = scatter.axes[d];
 #pragma unroll
             for (u32 i = 0; i < IN_FLIGHT; i++) {
-                const u32 rest = ((axis.reciprocal >> 32) * index[i] + __umulhi(u32(axis.reciprocal), index[i])) >> 32;
+                const u32 rest =
+                    ((axis.reciprocal >> 32) * index[i] + __umulhi(u32(axis.reciprocal), index[i])) >> 32;
                 const u32 at = index[i] - rest * axis.length;
                 from[i] += int(at) * axis.from, to[i] += at * u64(axis.to), index[i] = rest;
             }
@@ -42,14 +45,16 @@ GW_DEVICE void scatter_grains(const GwScatter& scatter, u32 start, Load load) {
         for (u32 i = 0; i < IN_FLIGHT; i++) grains[i] = load(source + (from[i] + int(index[i]) * axis.from));
 #pragma unroll
         for (u32 i = 0; i < IN_FLIGHT; i++)
-            if (first + i * GW_BLOCK_THREADS < end) __stcs(array_at<Grain>(to[i] + index[i] * u64(axis.to)), grains[i]);
+            if (first + i * GW_BLOCK_THREADS < end)
+                __stcs(array_at<Grain>(to[i] + index[i] * u64(axis.to)), grains[i]);
     }
 }
 
 template <class Grain>
 GW_DEVICE void scatter_bytes(const GwScatter& scatter, u32 start) {
     const int byte_stride = scatter.byte_stride;
-    scatter_grains<Grain>(scatter, start, [=](const u8* from) { return gather_bytes<Grain>(from, byte_stride); });
+    scatter_grains<Grain>(scatter, start,
+                          [=](const u8* from) { return gather_bytes<Grain>(from, byte_stride); });
 }
 
 // `first_blocks` has the first block of each of the `count` scatters, in rising order.
@@ -70,7 +75,8 @@ GW_DEVICE void scatter_boxes(const GwScatter* scatters, const u32* first_blocks,
         case 8:
             return scatter_bytes<u64>(scatter, start);
         default:
-            return scatter_grains<uint4>(scatter, start, [](const u8* from) { return __ldg(reinterpret_cast<const uint4*>(from)); });
+            return scatter_grains<uint4>(
+                scatter, start, [](const u8* from) { return __ldg(reinterpret_cast<const uint4*>(from)); });
     }
 }
 

@@ -1,26 +1,10 @@
-// Decodes our own streams, a block to a segment.
-//
-// A segment is one Huffman stream, with nothing to say where its codes start. But a decoder that starts
-// at a wrong bit soon falls into step with the right one. So each thread counts the bytes in a stretch
-// of the stream from a guess; those that guessed wrong count again from where the thread before them
-// ended, until they meet their own earlier path; and then all know where to read and to write.
-//
-// Only literals are written, each as its exclusive or with the one before, over zeros. A running
-// exclusive or then gives them back, and fills in the runs on the way.
-//
-// Whatever else a stream holds, be it damage or a match at another distance, is left to inflate.cuh.
+// Decodes our own streams: finds their segments, gives each to a block, and checks every bit of the
+// framing. Whatever else a stream holds, be it damage or a match that is no run, is left to inflate.cuh.
 #pragma once
-#include "blocks.cuh"
 #include "checks.cuh"
+#include "runs.cuh"
 
 namespace gw {
-
-constexpr u32 MOST_SEGMENT_UNITS = (GW_SEGMENT_BYTES + GW_SEGMENT_OVERHEAD) / GW_UNIT_BYTES;
-
-GW_DEVICE uint4 load_unit(const uint2* halves, u32 unit) {
-    const uint2 low = __ldg(halves + 2 * unit), high = __ldg(halves + 2 * unit + 1);
-    return {low.x, low.y, high.x, high.y};
-}
 
 GW_DEVICE bool is_same(uint4 a, uint4 b) { return a.x == b.x && a.y == b.y && a.z == b.z && a.w == b.w; }
 
@@ -45,7 +29,8 @@ GW_DEVICE void find_segments(const GwInflation& inflation) {
             const u32 units = (head.x >> 3 & 31) | (head.y >> 21 & 7) << 5 | head.z >> 27 << 8;
             is_sound = is_sound && units > 1 && units <= min(tail - unit, MOST_SEGMENT_UNITS) &&
                        is_same(head, segment_head(units * GW_UNIT_BYTES, head.w & 0xffff ? bytes : 0));
-            *slice++ = {index, unit * GW_UNIT_BYTES, plane * elements + start, u16(is_sound ? units : 0), u16(bytes)};
+            *slice++ = {index, unit * GW_UNIT_BYTES, plane * elements + start, u16(is_sound ? units : 0),
+                        u16(bytes)};
             unit += units;
         }
     }
@@ -55,148 +40,36 @@ GW_DEVICE void find_segments(const GwInflation& inflation) {
 // Whether the bits from `position` on are just what pads a segment.
 GW_DEVICE bool is_padding(Input input, u32 position) {
     if (position >= input.end) return position == input.end;
-    while ((input.at(position) & low_bits(EMPTY_BLOCK_BITS)) == FIXED_BLOCK << 1) position += EMPTY_BLOCK_BITS;
+    while ((input.at(position) & low_bits(EMPTY_BLOCK_BITS)) == FIXED_BLOCK << 1)
+        position += EMPTY_BLOCK_BITS;
     const u32 aligned = (position + BLOCK_HEAD_BITS + 7) / 8 * 8;
     return (input.at(position) & low_bits(aligned - position)) == 0 && input.at(aligned) == EMPTY_STORED &&
            aligned + 32 == input.end;
 }
 
-struct SegmentShared {
-    // The output starts as far into the first unit as it does in the chunk.
-    static constexpr u32 ROWS = GW_SEGMENT_BYTES / GW_UNIT_BYTES / 32 + 1;
-    union {
-        uint4 units[32 * ROWS];
-        u8 bytes[32 * ROWS * GW_UNIT_BYTES];
-        // While counting, for each unit of each thread: its bytes times 256, and its first code's bit.
-        u32 paths[MOST_SEGMENT_UNITS / THREADS + 1][THREADS];
-    };
-    u16 table[1 << MAX_CODE_BITS];
-    BlockCodes codes;
-    BlockScan scan;
-    u8 exits[THREADS];
-    u32 carries[WARPS];
-    u32 first_stop;  // its bit times 2, and 1 unless it is a proper end
-};
-
-// The units that one thread decodes the codes of.
-struct Stretch {
-    const uint2* halves;
-    const u16* table;
-    u32 first, end;
-
-    // Passes each code that starts in `unit`, from bit `position` of it, to `take`, which moves
-    // `position` on. That then counts from the next unit.
-    template <class Take>
-    __device__ __forceinline__ void decode(u32 index, uint4 unit, u32 after, u32& position, Take take) const {
-        const u32 words[5] = {unit.x, unit.y, unit.z, unit.w, after};
-#pragma unroll
-        for (u32 i = 0; i < 4; i++, position -= 32) {
-#pragma unroll 1
-            while (position < 32) {
-                const u32 stream = __funnelshift_r(words[i], words[i + 1], position);
-                take(Meaning{table[stream % (1 << MAX_CODE_BITS)]}, stream, index * UNIT_BITS + 32 * i);
-            }
-        }
-    }
-};
-
-struct Counted {
-    u32 entry;  // the bit at which the stretch's first code starts
-    u32 bytes;
-};
-
-// The end of the block is taken as a match: that only upsets the counts of threads beyond it.
-GW_DEVICE Counted count_bytes(SegmentShared& shared, const Stretch& stretch, u32 first_entry) {
-    constexpr u32 NO_PATH = 0xff;
-    for (u32 i = stretch.first; i < stretch.end; i++) shared.paths[i - stretch.first][threadIdx.x] = NO_PATH;
-    Counted counted = {threadIdx.x == 0 ? first_entry : 0, 0};
-    bool is_due = stretch.first < stretch.end;
-    do {
-        if (is_due) {
-            u32 position = counted.entry, index = stretch.first;
-            for (uint4 unit = load_unit(stretch.halves, index); index < stretch.end; index++) {
-                const uint4 next = load_unit(stretch.halves, index + 1);
-                u32& path = shared.paths[index - stretch.first][threadIdx.x];
-                const u32 earlier = path, entry = position;
-                if (earlier % 256 == entry) break;
-                u32 bytes = 0;
-                stretch.decode(index, unit, next.x, position, [&](Meaning meaning, u32 stream, u32) {
-                    if (!meaning.is_literal())
-                        bytes += meaning.match_length(stream) - 1, position += meaning.extra_bits() + DISTANCE_BITS;
-                    bytes++, position += meaning.code_bits();
-                });
-                path = bytes << 8 | entry, counted.bytes += bytes - (earlier >> 8), unit = next;
-            }
-            if (index == stretch.end) shared.exits[threadIdx.x] = position;
-        }
-        __syncthreads();
-        is_due = threadIdx.x > 0 && stretch.first < stretch.end && shared.exits[threadIdx.x - 1] != counted.entry;
-        if (is_due) counted.entry = shared.exits[threadIdx.x - 1];
-    } while (__syncthreads_or(is_due));
-    return counted;
-}
-
-// Writes the differences of a stretch's literals from byte `at` on, and notes where the block stops.
-// Returns the place of its first literal, or ALL.
-GW_DEVICE u32 write_literals(SegmentShared& shared, const Stretch& stretch, u32 position, u32 at, u32 end) {
-    constexpr u32 STOPPED = 1 << 16;
-    u32 first = ALL, last = 0;
-    uint4 unit = stretch.first < stretch.end ? load_unit(stretch.halves, stretch.first) : uint4{};
-    for (u32 index = stretch.first; index < stretch.end && at <= end && position < UNIT_BITS; index++) {
-        const uint4 next = load_unit(stretch.halves, index + 1);
-        stretch.decode(index, unit, next.x, position, [&](Meaning meaning, u32 stream, u32 word_start) {
-            position += meaning.code_bits();
-            if (meaning.is_literal()) {
-                if (at < end) shared.bytes[at] = meaning.literal() ^ last;
-                first = min(first, at++), last = meaning.literal();
-            } else if (meaning.extra_bits() != Meaning::ENDS &&
-                       (stream >> (meaning.code_bits() + meaning.extra_bits()) & 1) == 0) {
-                at += meaning.match_length(stream), position += meaning.extra_bits() + DISTANCE_BITS;
-            } else {
-                const bool is_proper = meaning.extra_bits() == Meaning::ENDS && at == end;
-                atomicMin(&shared.first_stop, 2 * (word_start + position) + !is_proper);
-                position = STOPPED;
-            }
-        });
-        unit = next;
-    }
-
-    // The first difference was from 0, but has to be from the last literal of an earlier thread.
-    const u32 writers = __ballot_sync(ALL, first != ALL), earlier = writers & low_bits(lane_id());
-    u32 before = __shfl_sync(ALL, last, 31 - __clz(earlier | 1));
-    if (lane_id() == 31u - __clz(writers | 1)) shared.carries[threadIdx.x / 32] = writers ? last : ALL;
-    __syncthreads();
-    if (earlier == 0) {
-        before = 0;
-        for (u32 warp = 0; warp < threadIdx.x / 32; warp++)
-            if (shared.carries[warp] != ALL) before = shared.carries[warp];
-    }
-    if (first < end) shared.bytes[first] ^= before;
-    return first;
-}
-
 // Leaves the differences of a coded segment from byte `start` to `end`. Returns whether it is sound.
-GW_DEVICE bool decode_differences(SegmentShared& shared, const uint2* halves, Input input, u32 start, u32 end) {
+GW_DEVICE bool decode_differences(SegmentShared& shared, const uint2* halves, Input input, u32 start,
+                                  u32 end) {
     if ((input.at(UNIT_BITS) & 7) != DYNAMIC_BLOCK << 1) return false;
     const u32 data = shared.codes.take_dynamic(input, UNIT_BITS + BLOCK_HEAD_BITS);
     if (data == 0 || !shared.codes.literals.is_complete(MAX_CODE_BITS) ||
         !shared.codes.distances.is_complete(DISTANCE_BITS) || shared.codes.distances.symbols[0] != 0)
         return false;
-    shared.codes.literals.tabulate<MAX_CODE_BITS>(shared.table, [](u32 symbol, u32 length) { return Meaning::of(symbol, length); });
+    tabulate_tokens(shared);
     if (threadIdx.x == 0) shared.first_stop = ALL;
     __syncthreads();
 
     const u32 units = input.end / UNIT_BITS, each = (units - data / UNIT_BITS + THREADS - 1) / THREADS;
     const u32 first = data / UNIT_BITS + threadIdx.x * each;
-    const Stretch stretch = {halves, shared.table, first, min(first + each, units)};
+    const Stretch stretch = {halves, first, min(first + each, units)};
     const Counted counted = count_bytes(shared, stretch, data % UNIT_BITS);
 
     for (u32 unit = threadIdx.x; unit * GW_UNIT_BYTES < end; unit += THREADS) shared.units[unit] = {};
     const u32 at = start + shared.scan.before(counted.bytes);
     const u32 first_literal = write_literals(shared, stretch, counted.entry, at, end);
     const u32 stop = shared.first_stop;
-    return !__syncthreads_or(threadIdx.x == 0 &&
-                             (first_literal != start || stop % 2 != 0 || stop / 2 == input.end || !is_padding(input, stop / 2)));
+    return !__syncthreads_or(threadIdx.x == 0 && (first_literal != start || stop % 2 != 0 ||
+                                                  stop / 2 == input.end || !is_padding(input, stop / 2)));
 }
 
 // Leaves the bytes of a stored segment from byte `start` on. Returns whether it is sound.
@@ -206,7 +79,8 @@ GW_DEVICE bool fetch_stored(SegmentShared& shared, const uint2* halves, Input in
     for (u32 first = threadIdx.x; first * HALF < bytes; first += IN_FLIGHT * THREADS) {
         uint2 loaded[IN_FLIGHT];
 #pragma unroll
-        for (u32 i = 0; i < IN_FLIGHT; i++) loaded[i] = __ldg(halves + 2 + min(first + i * THREADS, (bytes - 1) / HALF));
+        for (u32 i = 0; i < IN_FLIGHT; i++)
+            loaded[i] = __ldg(halves + 2 + min(first + i * THREADS, (bytes - 1) / HALF));
 #pragma unroll
         for (u32 i = 0; i < IN_FLIGHT; i++) {
             u8* to = shared.bytes + start + (first + i * THREADS) * HALF;
@@ -214,7 +88,8 @@ GW_DEVICE bool fetch_stored(SegmentShared& shared, const uint2* halves, Input in
                 *reinterpret_cast<uint2*>(to) = loaded[i];
             } else {
 #pragma unroll
-                for (u32 byte = 0; byte < HALF; byte++) to[byte] = (byte < 4 ? loaded[i].x : loaded[i].y) >> byte % 4 * 8;
+                for (u32 byte = 0; byte < HALF; byte++)
+                    to[byte] = (byte < 4 ? loaded[i].x : loaded[i].y) >> byte % 4 * 8;
             }
         }
     }
@@ -240,7 +115,8 @@ GW_DEVICE u32 warp_scan_xor(u32 x) {
 }
 
 // Writes the bytes from `start` to `end` to the chunk, in which byte 0 of the buffer has `position`.
-GW_DEVICE void emit(SegmentShared& shared, bool are_differences, u32 start, u32 end, GwStream& stream, u32 position) {
+GW_DEVICE void emit(SegmentShared& shared, bool are_differences, u32 start, u32 end, GwStream& stream,
+                    u32 position) {
     const u32 warp = warp_id(), units = (end + GW_UNIT_BYTES - 1) / GW_UNIT_BYTES;
     const u32 each = (units + THREADS - 1) / THREADS * 32;
     const u32 first = warp * each, last = min(first + each, units);
@@ -307,7 +183,8 @@ GW_DEVICE void decode_segment(const GwInflation& inflation) {
 GW_DEVICE bool has_sound_tail(const GwStream& stream) {
     uint4 tail = stream_tail(0);
     tail.w = stored_adler(stream.bytes, stream.weighted, stream.output_bytes);
-    return is_same(tail, load_unit(array_at<const uint2>(stream.stream_dev), stream.stream_bytes / GW_UNIT_BYTES - 1));
+    return is_same(
+        tail, load_unit(array_at<const uint2>(stream.stream_dev), stream.stream_bytes / GW_UNIT_BYTES - 1));
 }
 
 }  // namespace gw

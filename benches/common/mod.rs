@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use gpuwrite::{Context, ContextOptions, DType, Device, FileOptions, Mode, SingleProcess};
+use rayon::prelude::*;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -84,4 +85,16 @@ pub fn table<const N: usize>(
     }
     print("geometric mean", logarithms.map(|sum| (sum / paths.len() as f64).exp()));
     Ok(())
+}
+
+/// The array's chunks of `chunk` bytes, each as its byte planes.
+#[allow(dead_code, reason = "only those that call nvCOMP need it")]
+pub fn shuffled(array: &Array, chunk: usize) -> Vec<u8> {
+    let (size, mut planes) = (array.dtype.size(), vec![0; array.bytes.len()]);
+    planes.par_chunks_mut(chunk).zip(array.bytes.par_chunks(chunk)).for_each(|(planes, elements)| {
+        for (byte, plane) in planes.chunks_mut(chunk / size).enumerate() {
+            plane.iter_mut().zip(elements[byte..].iter().step_by(size)).for_each(|(to, from)| *to = *from);
+        }
+    });
+    planes
 }
