@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cpu::{CpuEncoder, decode, encode_fill};
-pub(crate) use self::gpu::GpuEncoder;
+pub(crate) use self::gpu::{GpuDecoder, GpuEncoder};
 pub use self::numbers::Rounding;
 pub(crate) use self::numbers::{Statistics, Summary};
 pub(crate) use self::plugin::{Plugin, strip_fletcher32};

@@ -1,5 +1,6 @@
 //! The GPU back end: the host's side of the kernels in `kernels/`.
 
+mod decoder;
 mod deflate;
 mod geometry;
 mod nvcomp;
@@ -11,6 +12,7 @@ mod transfer;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+pub(crate) use self::decoder::GpuDecoder;
 pub(super) use self::deflate::stream_bound;
 use self::nvcomp::Workspace;
 use self::staging::Staging;

@@ -1,0 +1,243 @@
+//! One stage at a time on its way to the device and through the kernels.
+
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::route::{Route, decompressor};
+use super::scatter::Scatters;
+use super::stage::{ALIGNMENT, Stage};
+use super::work::Work;
+use crate::codec::Plugin;
+use crate::codec::decode::{Failure, Task};
+use crate::cuda::abi::{GW_BLOCK_THREADS, GW_BY_SEGMENTS, GW_REFUSED, GwInflation, GwItems, GwStream};
+use crate::cuda::{Context, DeviceBuffer, Event, Gpu, Load, PinnedBuffer, Stream, argument};
+use crate::error::{Error, Result};
+
+/// What became of a task.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Declined,
+    Copied,
+    BySegments,
+    AsStream,
+    ByNvcomp,
+    ByCpu,
+}
+
+/// What the stages of one call share.
+pub(super) struct Call<'a> {
+    pub gpu: &'a Gpu,
+    pub tasks: &'a [Task<'a>],
+    /// Nothing is written to a destination before these.
+    pub callers: &'a [Event],
+    pub direct: bool,
+    /// Whether this runs in the pool of threads.
+    pub is_parallel: bool,
+}
+
+pub(super) struct Slot {
+    /// Dropping it waits for its copies, so it comes before their memory.
+    stream: Stream,
+    pinned: Option<PinnedBuffer>,
+    /// Of the stage that is under way, with the offset of the results that come back.
+    work: Work,
+    results: usize,
+}
+
+/// Lays out tables in pinned memory, for the same offsets from `base` on the device.
+struct Tables<'a> {
+    pinned: &'a mut [u8],
+    base: u64,
+    end: u64,
+}
+
+impl Tables<'_> {
+    /// Returns their address on the device. A `T` must have no padding.
+    fn put<T: Copy>(&mut self, values: &[T]) -> u64 {
+        let (start, bytes) = (self.end, size_of_val(values));
+        let to = &mut self.pinned[start as usize..][..bytes];
+        // SAFETY: both sides have that many bytes, and cannot overlap.
+        unsafe { std::ptr::copy_nonoverlapping(values.as_ptr().cast(), to.as_mut_ptr(), bytes) };
+        self.end += (bytes as u64).next_multiple_of(ALIGNMENT);
+        self.base + start
+    }
+
+    fn put_scatters(&mut self, scatters: &Scatters) -> [u64; 2] {
+        [self.put(&scatters.all), self.put(&scatters.first_blocks)]
+    }
+}
+
+/// # Safety
+/// The tables must be on the device, and what they describe must stay valid until the stream has passed.
+unsafe fn scatter(stream: &Stream, scatters: &Scatters, [all, first_blocks]: [u64; 2]) -> Result<()> {
+    let count = scatters.all.len() as u32;
+    let arguments = &mut [argument(&all), argument(&first_blocks), argument(&count)];
+    // SAFETY: passed on from the caller.
+    if count == 0 { Ok(()) } else { unsafe { stream.launch("gw_scatter", scatters.blocks, arguments) } }
+}
+
+impl Slot {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        Ok(Self { stream: Stream::new(context)?, pinned: None, work: Work::default(), results: 0 })
+    }
+
+    pub fn pinned_bytes(&self) -> u64 {
+        self.pinned.as_ref().map_or(0, |pinned| pinned.size() as u64)
+    }
+
+    pub fn free(&mut self) {
+        self.pinned = None;
+    }
+
+    /// Gets ready for stages of up to `bytes` on the host, in a buffer that is free after `event`.
+    pub fn prepare(&mut self, context: &Arc<Context>, bytes: u64, event: &Event) -> Result<()> {
+        if self.pinned_bytes() < bytes {
+            self.free();
+            self.pinned = Some(PinnedBuffer::new(context, bytes as usize)?);
+        }
+        self.stream.wait(event)
+    }
+
+    /// Reads a stage, and queues all the rest.
+    ///
+    /// # Safety
+    /// The tasks' cuts must be memory that the GPU may write, and `finish` or `abandon` must come before
+    /// anything else is done with those, with `buffer` or with this slot.
+    pub unsafe fn start(
+        &mut self,
+        call: &Call<'_>,
+        stage: &Stage,
+        buffer: &DeviceBuffer,
+    ) -> Result<(), Failure> {
+        let stream = &self.stream;
+        let pinned = self.pinned.as_mut().ok_or_else(|| Error::internal("a slot has no memory"))?.bytes();
+        let pinned = &mut pinned[..(stage.uploaded + stage.tables) as usize];
+        let base = buffer.span(0, pinned.len() + (stage.decoded + stage.scratch) as usize);
+        let scratch = base + pinned.len() as u64 + stage.decoded;
+        let mut directly = None;
+        if call.direct {
+            // cuFile heeds no stream.
+            stream.synchronize()?;
+            // SAFETY: only this stream uses the buffer.
+            directly = unsafe { call.load_directly(stage, buffer) };
+        }
+        let (loaded, first_uploaded) = match directly {
+            Some(loaded) => (loaded, stage.uploaded as usize),
+            None => (call.load(stage, pinned)?, 0),
+        };
+        self.work = Work::of(stage, call.tasks, loaded, base);
+        let work = &self.work;
+
+        let mut tables = Tables { pinned, base, end: stage.uploaded };
+        let streams_dev = tables.put(&work.streams);
+        // What nvCOMP makes of each item goes over these.
+        let made_dev = tables.put(&vec![0u64; work.items.inputs.len()]);
+        let statuses_dev = tables.put(&vec![u32::MAX; work.items.inputs.len()]);
+        let results = stage.uploaded as usize..tables.end as usize;
+        let items = GwItems {
+            inputs_dev: tables.put(&work.items.inputs),
+            input_bytes_dev: tables.put(&work.items.input_bytes),
+            outputs_dev: tables.put(&work.items.outputs),
+            output_bytes_dev: made_dev,
+            statuses_dev,
+        };
+        let rooms_dev = tables.put(&work.items.output_bytes);
+        let (copies, scatters) = (tables.put_scatters(&work.copies), tables.put_scatters(&work.scatters));
+        let uploaded = &tables.pinned[first_uploaded..tables.end as usize];
+
+        // SAFETY: the tables describe the stage's parts of the buffer, and the caller vouches for the
+        // cuts. It also leaves all alone until the stream has passed this.
+        unsafe {
+            stream.start_upload(uploaded, buffer, first_uploaded as u64)?;
+            self.inflate(GwInflation {
+                streams_dev,
+                slices_dev: scratch,
+                stream_count: work.streams.len() as u32,
+            })?;
+            self.decompress(call.gpu, stage.route, &items, rooms_dev, scratch..scratch + stage.scratch)?;
+            scatter(stream, &work.copies, copies)?;
+            call.callers.iter().try_for_each(|event| stream.wait(event))?;
+            scatter(stream, &work.scatters, scatters)?;
+            if let Some(pinned) = self.pinned.as_mut().filter(|_| !results.is_empty()) {
+                stream.start_download(buffer, stage.uploaded, &mut pinned.bytes()[results.clone()])?;
+            }
+        }
+        self.results = results.start;
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `scatter`.
+    unsafe fn inflate(&self, inflation: GwInflation) -> Result<()> {
+        let (streams, slices) = (u64::from(inflation.stream_count), u64::from(self.work.slices));
+        let finders = if slices == 0 { 0 } else { streams.div_ceil(GW_BLOCK_THREADS.into()) };
+        let launches =
+            [("gw_find_segments", finders), ("gw_decode_segments", slices), ("gw_inflate", streams)];
+        launches.into_iter().filter(|&(_, blocks)| blocks > 0).try_for_each(|(kernel, blocks)| {
+            // SAFETY: passed on from the caller.
+            unsafe { self.stream.launch(kernel, blocks, &mut [argument(&inflation)]) }
+        })
+    }
+
+    /// If nvCOMP wants more scratch space than there is, the statuses stay as failures.
+    ///
+    /// # Safety
+    /// As for `scatter`, and the items must have passed their checksums.
+    unsafe fn decompress(
+        &self,
+        gpu: &Gpu,
+        route: Route,
+        items: &GwItems,
+        rooms_dev: u64,
+        scratch: Range<u64>,
+    ) -> Result<()> {
+        let sizes = &self.work.items.output_bytes;
+        let Some(&largest) = sizes.iter().max() else { return Ok(()) };
+        let plugin = if route == Route::Lz4 { Plugin::Lz4 } else { Plugin::Zstd };
+        let Some(decompressor) = decompressor(plugin) else { return Ok(()) };
+        let load =
+            Load { count: sizes.len(), largest: largest as usize, total: sizes.iter().sum::<u64>() as usize };
+        if decompressor.scratch_bytes(gpu, &self.stream, load)? > scratch.end - scratch.start {
+            return Ok(());
+        }
+        // SAFETY: passed on from the caller.
+        unsafe { decompressor.decompress(gpu, &self.stream, items, rooms_dev, load.count, scratch) }
+    }
+
+    /// Waits for the stage that was started, and notes the outcomes of the tasks that it did not decline.
+    pub fn finish(&mut self, stage: &Stage, outcomes: &mut [Outcome]) -> Result<()> {
+        self.stream.synchronize()?;
+        let (work, Some(pinned)) = (&self.work, &mut self.pinned) else { return Ok(()) };
+        let results = &pinned.bytes()[self.results..];
+        let word = |offset: usize| bytemuck::pod_read_unaligned::<u32>(&results[offset..][..4]);
+        let usual = match stage.route {
+            Route::Plain => Outcome::Copied,
+            Route::Segments | Route::Stream => Outcome::AsStream,
+            Route::Zstd(_) | Route::Lz4 => Outcome::ByNvcomp,
+            Route::Cpu => Outcome::ByCpu,
+        };
+        work.taken.iter().for_each(|&task| outcomes[task] = usual);
+        for (index, &task) in work.owners.iter().enumerate() {
+            if usual == Outcome::AsStream {
+                match word(index * size_of::<GwStream>() + offset_of!(GwStream, route)) {
+                    GW_BY_SEGMENTS => outcomes[task] = Outcome::BySegments,
+                    GW_REFUSED => outcomes[task] = Outcome::Declined,
+                    _ => {}
+                }
+            } else {
+                let statuses = (work.owners.len() * size_of::<u64>()).next_multiple_of(ALIGNMENT as usize);
+                let made = bytemuck::pod_read_unaligned::<u64>(&results[8 * index..][..8]);
+                if word(statuses + 4 * index) != 0 || made != work.items.output_bytes[index] {
+                    outcomes[task] = Outcome::Declined;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// After a failure, waits for whatever is still running.
+    pub fn abandon(&self) {
+        let _ = self.stream.synchronize();
+    }
+}

@@ -1,0 +1,147 @@
+//! Cuts a read into stages that fit the working memory.
+
+use super::route::Route;
+use super::slot::Slot;
+use super::work;
+use crate::codec::Budget;
+use crate::codec::decode::Task;
+use crate::cuda::abi::{GW_MOST_STREAM_BYTES, GwSlice};
+
+/// What every part of a stage's memory is aligned to.
+pub(super) const ALIGNMENT: u64 = 16;
+
+/// A task's place in its stage.
+pub(super) struct Member {
+    pub task: usize,
+    /// Of its stored bytes; or of its elements, if the CPU decodes it.
+    pub offset: u64,
+    pub size: u64,
+}
+
+/// Tasks of one route. The host and the device both have their `uploaded` bytes and then `tables`. The
+/// device then has what they decode to, and scratch space.
+pub(super) struct Stage {
+    pub route: Route,
+    pub members: Vec<Member>,
+    pub uploaded: u64,
+    pub tables: u64,
+    pub decoded: u64,
+    pub scratch: u64,
+}
+
+impl Stage {
+    fn new(route: Route) -> Self {
+        Self { route, members: Vec::new(), uploaded: 0, tables: work::PADDING, decoded: 0, scratch: 0 }
+    }
+
+    /// What a task adds to each of the four.
+    fn shares(task: &Task<'_>, route: Route) -> [u64; 4] {
+        let (uploaded, decoded, scratch) = match route {
+            Route::Cpu => (task.bytes, 0, 0),
+            Route::Plain => (task.stored.size(), 0, 0),
+            Route::Lz4 => (task.stored.size(), task.bytes, 0),
+            Route::Zstd(scratch) => (task.stored.size(), task.bytes, scratch),
+            Route::Segments | Route::Stream => {
+                (task.stored.size(), task.bytes, work::segments(task) * size_of::<GwSlice>() as u64)
+            }
+        };
+        [uploaded, work::table_bytes(task, route), decoded, scratch]
+            .map(|bytes| bytes.next_multiple_of(ALIGNMENT))
+    }
+
+    fn host_bytes(&self) -> u64 {
+        self.uploaded + self.tables
+    }
+
+    fn device_bytes(&self) -> u64 {
+        self.host_bytes() + self.decoded + self.scratch
+    }
+}
+
+pub(super) struct Plan {
+    pub stages: Vec<Stage>,
+    /// How many are under way at once, and the memory for each of those.
+    pub slots: usize,
+    pub host_bytes: u64,
+    pub device_bytes: u64,
+}
+
+pub(super) struct Limits {
+    /// For all slots, on the device and again on the host. The rest is left to writes and to the threads.
+    memory: u64,
+    pub threads: u64,
+}
+
+impl Limits {
+    pub const SLOTS: usize = 4;
+    /// The bytes that a stage uploads: enough to keep the threads busy, and few enough that little
+    /// is left to do when the last has been read.
+    const UPLOAD: (u64, u64) = (4 << 20, 32 << 20);
+    /// The streams that fill a large GPU, in all slots together.
+    const STREAMS: u64 = 512;
+
+    pub fn new(budget: Budget, threads: usize) -> Self {
+        Self { memory: budget.0 / 2, threads: threads as u64 }
+    }
+
+    pub fn largest(&self) -> u64 {
+        (self.memory / 2).min(GW_MOST_STREAM_BYTES.into())
+    }
+
+    fn slot_bytes(&self) -> u64 {
+        (self.memory / Self::SLOTS as u64).min(GW_MOST_STREAM_BYTES.into())
+    }
+
+    /// How many such tasks the memory holds.
+    pub fn at_once(&self, task: &Task<'_>, route: Route) -> u64 {
+        self.memory / Stage::shares(task, route).iter().sum::<u64>()
+    }
+
+    pub fn plan(&self, tasks: &[Task<'_>], mut routes: Vec<(usize, Route)>) -> Plan {
+        routes.sort_by_key(|&(_, route)| route);
+        let total: u64 = routes.iter().map(|&(task, _)| tasks[task].stored.size()).sum();
+        let upload = (total / 8).clamp(Self::UPLOAD.0, Self::UPLOAD.1);
+        let mut stages: Vec<Stage> = Vec::new();
+        for (index, route) in routes {
+            let task = &tasks[index];
+            let shares = Stage::shares(task, route);
+            let wanted = match route {
+                Route::Cpu => self.threads,
+                _ if route.is_serial() => (Self::STREAMS / Self::SLOTS as u64).div_ceil(route.streams(task)),
+                _ => 1,
+            };
+            let has_room = |stage: &Stage| {
+                stage.route == route
+                    && stage.device_bytes() + shares.iter().sum::<u64>() <= self.slot_bytes()
+                    && (stage.host_bytes() + shares[0] + shares[1] <= upload
+                        || (stage.members.len() as u64) < wanted)
+            };
+            let mut stage = stages.pop_if(|stage| has_room(stage)).unwrap_or_else(|| Stage::new(route));
+            let size = if route == Route::Cpu { task.bytes } else { task.stored.size() };
+            stage.members.push(Member { task: index, offset: stage.uploaded, size });
+            let parts = [&mut stage.uploaded, &mut stage.tables, &mut stage.decoded, &mut stage.scratch];
+            parts.into_iter().zip(shares).for_each(|(part, share)| *part += share);
+            stages.push(stage);
+        }
+
+        // Few sizes, so that the next read finds the same buffers.
+        let most = |bytes: fn(&Stage) -> u64| {
+            let most = stages.iter().map(bytes).max().unwrap_or(1);
+            most.max(1 << 20).next_power_of_two().min(self.slot_bytes()).max(most)
+        };
+        let (host_bytes, device_bytes) = (most(Stage::host_bytes), most(Stage::device_bytes));
+        let slots = ((self.memory / device_bytes) as usize).clamp(1, Self::SLOTS).min(stages.len());
+        Plan { stages, slots, host_bytes, device_bytes }
+    }
+
+    /// Frees pinned memory if there would be too much once the slots have grown to suit `plan`.
+    pub fn trim(&self, slots: &mut [Slot], plan: &Plan) {
+        let needed = |index| if index < plan.slots { plan.host_bytes } else { 0 };
+        let grown = slots.iter().enumerate().map(|(index, slot)| slot.pinned_bytes().max(needed(index)));
+        if grown.sum::<u64>() > self.memory {
+            let excess =
+                slots.iter_mut().enumerate().filter(|(index, slot)| slot.pinned_bytes() > needed(*index));
+            excess.for_each(|(_, slot)| slot.free());
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The tables that the kernels and nvCOMP get for a stage.
+
+use super::content::Content;
+use super::load::Loaded;
+use super::route::Route;
+use super::scatter::{Decoded, Scatters};
+use super::stage::{ALIGNMENT, Member, Stage};
+use crate::codec::decode::{Cut, Task};
+use crate::cuda::abi::{GW_BY_SEGMENTS, GW_SEGMENT_BYTES, GwStream};
+use crate::view::CopyAxis;
+
+/// What aligning each of a stage's tables can add.
+pub(super) const PADDING: u64 = 16 * ALIGNMENT;
+/// Of nvCOMP's six arrays.
+const ITEM_BYTES: u64 = 6 * size_of::<u64>() as u64;
+
+/// That a chunk has, if it is ours.
+pub(super) fn segments(task: &Task<'_>) -> u64 {
+    let planes = task.coding.element_bytes as u64;
+    (task.bytes / planes).div_ceil(GW_SEGMENT_BYTES.into()) * planes
+}
+
+/// The most that a task adds to the tables.
+pub(super) fn table_bytes(task: &Task<'_>, route: Route) -> u64 {
+    let of_stream = match route {
+        Route::Plain | Route::Cpu => 0,
+        Route::Segments | Route::Stream => size_of::<GwStream>() as u64,
+        Route::Zstd(_) => ITEM_BYTES,
+        Route::Lz4 => ITEM_BYTES.max(Scatters::BYTES_EACH),
+    };
+    of_stream * route.streams(task) + task.cuts.len() as u64 * Scatters::BYTES_EACH
+}
+
+/// nvCOMP's inputs.
+#[derive(Default)]
+pub(super) struct Items {
+    pub inputs: Vec<u64>,
+    pub input_bytes: Vec<u64>,
+    pub outputs: Vec<u64>,
+    pub output_bytes: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Work {
+    /// The first of the tables.
+    pub streams: Vec<GwStream>,
+    pub slices: u32,
+    pub items: Items,
+    /// The task of each stream, or of each item.
+    pub owners: Vec<usize>,
+    /// LZ4 blocks that are not compressed, to their places in their chunks.
+    pub copies: Scatters,
+    pub scatters: Scatters,
+    /// The tasks that are not declined so far.
+    pub taken: Vec<usize>,
+}
+
+impl Work {
+    /// `base` is the address of the stage's memory on the device.
+    pub fn of(stage: &Stage, tasks: &[Task<'_>], loaded: Vec<Loaded>, base: u64) -> Self {
+        let (mut work, mut output) = (Self::default(), base + stage.uploaded + stage.tables);
+        for (member, loaded) in stage.members.iter().zip(loaded) {
+            let task = &tasks[member.task];
+            if let Some(decoded) =
+                loaded.and_then(|loaded| work.add(stage, member, task, loaded, base, output))
+            {
+                task.cuts.iter().for_each(|cut| work.scatters.add(decoded, cut));
+                work.taken.push(member.task);
+            }
+            output += task.bytes.next_multiple_of(ALIGNMENT);
+        }
+        work
+    }
+
+    /// Declines what the stage has no room for, since its route was chosen by another chunk.
+    fn add(
+        &mut self,
+        stage: &Stage,
+        member: &Member,
+        task: &Task<'_>,
+        (content, in_planes): (Content, bool),
+        base: u64,
+        output: u64,
+    ) -> Option<Decoded> {
+        let (input, element_bytes) = (base + member.offset, task.coding.element_bytes as u64);
+        let swap = if stage.route == Route::Cpu { 0 } else { task.coding.swap as u64 };
+        let mut decoded =
+            Decoded { address: output, bytes: task.bytes, element_bytes, in_planes, swap, route_dev: 0 };
+        match (content, stage.route) {
+            (Content::Plain, _) => decoded.address = input,
+            (Content::Deflate { stream, route }, Route::Segments | Route::Stream) => {
+                let entry =
+                    self.streams.len() * size_of::<GwStream>() + std::mem::offset_of!(GwStream, route);
+                decoded.route_dev = base + stage.uploaded + entry as u64;
+                self.owners.push(member.task);
+                self.streams.push(GwStream {
+                    stream_dev: input + stream.start,
+                    output_dev: output,
+                    stream_bytes: (stream.end - stream.start) as u32,
+                    output_bytes: task.bytes as u32,
+                    planes: element_bytes as u32,
+                    first_slice: self.slices,
+                    route,
+                    ..GwStream::default()
+                });
+                self.slices += if route == GW_BY_SEGMENTS { segments(task) as u32 } else { 0 };
+            }
+            (Content::Zstd(frame), Route::Zstd(_)) => {
+                self.add_item(member.task, input + frame.start, frame.end - frame.start, output, task.bytes);
+            }
+            (Content::Lz4(blocks), Route::Lz4) if blocks.len() as u64 <= stage.route.streams(task) => {
+                let mut to = output;
+                for (block, bytes) in blocks {
+                    let (address, size) = (input + block.start, block.end - block.start);
+                    if size == bytes {
+                        let raw = Decoded {
+                            address,
+                            bytes,
+                            element_bytes: 1,
+                            in_planes: false,
+                            swap: 0,
+                            ..decoded
+                        };
+                        self.copies.add(raw, &Cut::new(0, to, [CopyAxis { length: bytes, from: 1, to: 1 }]));
+                    } else {
+                        self.add_item(member.task, address, size, to, bytes);
+                    }
+                    to += bytes;
+                }
+            }
+            _ => return None,
+        }
+        Some(decoded)
+    }
+
+    fn add_item(&mut self, task: usize, input: u64, input_bytes: u64, output: u64, output_bytes: u64) {
+        self.owners.push(task);
+        self.items.inputs.push(input);
+        self.items.input_bytes.push(input_bytes);
+        self.items.outputs.push(output);
+        self.items.output_bytes.push(output_bytes);
+    }
+}
