@@ -192,6 +192,16 @@ def test_types_fill_values_and_attributes_without_dims(cpu_job, name):
                 assert {k: np.asarray(v).tolist() for k, v in found[dtype].attrs.items()} == attributes
 
 
+def test_the_axis_of_steps_may_be_given_but_only_as_time(cpu_job):
+    cpu_job.add("u", generate="turbulence", shape=[6, 5], steps=2, dims=["t", "y", "x"])
+    assert 'call it "time"' in cpu_job.fail(2)
+    cpu_job.datasets[0]["dims"] = ["x"]
+    assert "one name for each axis" in cpu_job.fail(2)
+    cpu_job.datasets[0]["dims"] = ["time", "y", "x"]
+    cpu_job.run(2)
+    assert "float u(time, y, x) ;" in ncdump(cpu_job.output, "-h")
+
+
 def test_thousands_of_datasets_share_dimensions_in_linear_space(cpu_job):
     """A scale's list of 4,096 users no longer fits in its header."""
     file = File(Script(1), cpu_job.output, sync=False)
