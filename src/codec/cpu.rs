@@ -157,10 +157,19 @@ impl Deflater {
     }
 }
 
+/// The stored form of one chunk, whose elements are taken as they are.
+pub(crate) fn encode_one(format: &ChunkFormat, elements: &[u8]) -> Result<Vec<u8>> {
+    encode_with(format, |chunk| chunk.copy_from_slice(elements))
+}
+
 /// The stored form of a chunk that holds only the fill value.
 pub(crate) fn encode_fill(format: &ChunkFormat) -> Result<Vec<u8>> {
+    encode_with(format, |chunk| fill(chunk, &format.fill))
+}
+
+fn encode_with(format: &ChunkFormat, put: impl FnOnce(&mut [u8])) -> Result<Vec<u8>> {
     let mut slot = vec![0; format.bound() as usize];
-    fill(&mut slot, &format.fill);
+    put(&mut slot[..format.bytes() as usize]);
     let size = Deflater::new().encode_in_place(format, &mut slot)?;
     slot.truncate(size as usize);
     Ok(slot)
@@ -224,6 +233,32 @@ impl Payload for Slots {
             sink(&joined)?;
         }
         Ok(joining)
+    }
+}
+
+/// Bytes that any owner keeps on the host.
+pub(crate) type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Encoded bytes that have come from another process.
+pub(crate) struct HostPayload {
+    bytes: SharedBytes,
+    range: std::ops::Range<usize>,
+    transfer_bytes: usize,
+}
+
+impl HostPayload {
+    /// Of `range`, or of all.
+    pub fn new(bytes: SharedBytes, range: Option<std::ops::Range<usize>>, budget: Budget) -> Self {
+        Self { range: range.unwrap_or(0..(*bytes).as_ref().len()), bytes, transfer_bytes: budget.transfer() }
+    }
+}
+
+impl Payload for HostPayload {
+    fn hand_to_background(&mut self) {}
+
+    fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
+        let mut pieces = (*self.bytes).as_ref()[self.range.clone()].chunks(self.transfer_bytes);
+        pieces.try_for_each(sink).map(|()| Duration::ZERO)
     }
 }
 

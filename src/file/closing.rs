@@ -121,7 +121,7 @@ impl Engine {
     ) -> Result<()> {
         let ((id, own), closing) = (own.unzip(), self.closing.remaining());
         let mut stores: Vec<&mut Store> = self.closing.stores.iter_mut().chain(own).collect();
-        let written: Vec<Written> = stores.iter().map(|store| store.written()).collect();
+        let written: Vec<Written> = stores.iter_mut().map(|store| store.written()).collect();
         let stop = self.catcher.as_ref().map_or(Stop::No, Catcher::caught);
         let (stop, standings): (Stop, Vec<Standing>) =
             self.group.decide(doing, arguments.map(|()| (id, stop, written)), |ranks| {
@@ -154,7 +154,7 @@ impl Engine {
     }
 
     /// Collective. Finishes any close of `path`, and tells of any close that has failed.
-    pub(super) fn make_way_for(&mut self, path: &Path) -> Result<()> {
+    pub(crate) fn make_way_for(&mut self, path: &Path) -> Result<()> {
         if self.closing.remaining() > 0 {
             let same: Vec<bool> = self.closing.stores.iter().map(|store| store.path == path).collect();
             let mut same = self.group.decide("opening a file", Ok(()), |_| Ok(same))?.into_iter();

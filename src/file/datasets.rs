@@ -1,5 +1,8 @@
 //! Defining datasets, and writing them and attributes.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::{File, Open};
 use crate::attribute::Attribute;
 use crate::block::Block;
@@ -8,7 +11,7 @@ use crate::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::error::{Error, Result};
 use crate::group::{check_same, digest};
 use crate::report::DatasetReport;
-use crate::store::Tally;
+use crate::store::{Container, Defined, Tally, zarr};
 use crate::write::{Rows, Target, Write};
 
 /// A dataset of a [`File`].
@@ -63,7 +66,7 @@ impl File {
     /// kind, type, shape and rounding must be the same, and it keeps its chunks and codec.
     pub fn create_dataset(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
-            file.define(engine, spec).map_err(|error| error.in_dataset(&spec.name))
+            file.define(engine, spec, false).map_err(|error| error.in_dataset(&spec.name))
         })
     }
 
@@ -124,6 +127,37 @@ impl File {
         })
     }
 
+    /// The shape of the chunks that a dataset is compressed in, without an axis of steps. Not collective.
+    ///
+    /// # Panics
+    /// It may if the dataset is another file's.
+    pub fn chunks(&self, dataset: Dataset) -> Vec<u64> {
+        self.definition(dataset).grid.chunk.to_vec()
+    }
+
+    /// Collective. Has rank 0 change the metadata directly. The file's rules on names do not know of that.
+    #[allow(dead_code)]
+    pub(crate) fn amend<T: Serialize + DeserializeOwned>(
+        &mut self,
+        edit: impl FnOnce(Container<'_>) -> Result<T>,
+    ) -> Result<T> {
+        const DOING: &str = "copying metadata";
+        self.state.run(&mut self.context.engine(), DOING, Ok(()), |file, engine| {
+            file.is_unsealed |= file.step_time.is_none();
+            file.pipeline.settle(engine)?;
+            engine.group.decide(DOING, Ok(()), |_| file.pipeline.store.on_root()?.amend(edit))
+        })
+    }
+
+    /// Collective. Takes a fixed dataset for writing, and gives it no attributes or dimensions. In HDF5,
+    /// [`amend`](Self::amend) must have made it, with these chunks and this codec.
+    #[allow(dead_code)]
+    pub(crate) fn adopt(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
+        self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
+            file.define(engine, spec, true).map_err(|error| error.in_dataset(&spec.name))
+        })
+    }
+
     pub(crate) fn definition(&self, dataset: Dataset) -> &Definition {
         &self.state.datasets[dataset.index].definition
     }
@@ -137,17 +171,20 @@ impl File {
 }
 
 impl Open {
-    fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec) -> Result<Dataset> {
+    fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec, adopted: bool) -> Result<Dataset> {
         let mut prepared = false;
-        let (definition, rows): (Definition, Option<u64>) = loop {
+        let Defined { definition, rows, shard } = loop {
             self.is_unsealed |= self.step_time.is_none();
             let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
             let found = engine.group.decide(DEFINING, mine, |ranks| {
                 let (digests, regions): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
                 check_same(DEFINING, &digests)?;
-                let mut wanted = Definition::new(spec, &regions.concat(), engine.budget)?;
+                let (blocks, catalog) = (regions.concat(), self.pipeline.store.on_root()?);
+                let mut wanted = Definition::new(spec, &blocks, engine.budget)?;
                 wanted.format.statistics &= self.statistics;
-                self.pipeline.store.on_root()?.define(wanted, engine.budget, prepared)
+                let rows = spec.shape.first().copied().unwrap_or(0);
+                let shard = zarr::choose_shards(&wanted, &blocks, rows, engine.group.size());
+                catalog.define((wanted, shard), engine.budget, adopted, prepared)
             })?;
             match found {
                 Ok(defined) => break defined,
@@ -155,6 +192,7 @@ impl Open {
             }
             prepared = true;
         };
+        self.pipeline.store.writer.define(&definition, shard);
         let index = self.datasets.len();
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let mut target =

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::store::{FileOptions, Steps, Store};
 use crate::write::{Pipeline, Target};
 
-/// An HDF5 file being written.
+/// An HDF5 file being written, or a Zarr v3 store if its name ends in `.zarr`.
 ///
 /// Every method that returns a `Result` is collective: all ranks of the context call it, in the same
 /// order, and all get the same result. After an error of kind [`ErrorKind::Invalid`] the file is as
@@ -50,8 +50,14 @@ impl File {
         let (path, engine) = (path.as_ref(), &mut *context.engine());
         engine.meet("opening a file", Ok(()), None)?;
         engine.make_way_for(path)?;
-        let (store, steps) = Store::open(&*engine.group, path, options, engine.background.clone())
-            .map_err(|error| error.in_file(path))?;
+        let (store, steps) = Store::open(
+            &*engine.group,
+            path,
+            options,
+            engine.background.clone(),
+            (engine.node, engine.budget),
+        )
+        .map_err(|error| error.in_file(path))?;
         engine.files_opened += 1;
         let state = Open {
             id: engine.files_opened,

@@ -1,37 +1,38 @@
-//! Rank 0's side of a file. It hands out addresses at once, and queues all work on the metadata
+//! Rank 0's side of a file. It answers the ranks at once, and queues all work on the metadata
 //! for a thread of its own, so that neither indexing nor committing holds up the ranks.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Entry, Tally};
-use super::hdf5::Medium;
-use super::index::Index;
+use super::entry::{Change, Entry, Tally};
+use super::hdf5::Hdf5File;
+use super::metadata::{Found, Metadata};
+use super::placing::Room;
 use super::statistics::Note;
-use super::{Checkpoint, ChunkList, Extent, FileOptions, Io, Names, Resume, Steps};
+use super::zarr::{self, Tree};
+use super::{Checkpoint, FileOptions, Names, Resume, Steps};
 use crate::attribute::Attribute;
-use crate::codec::{Budget, ChunkFormat, encode_fill};
+use crate::codec::{Budget, ChunkFormat};
 use crate::definition::{Definition, Kind};
 use crate::error::Result;
-use crate::layout::Region;
+use crate::layout::{Dims, Region};
 use crate::profile::Stage;
 use crate::report::Seconds;
 use crate::signals::HeldBack;
 use crate::worker::{Outcome, Worker, lock};
 
-/// Ranges are aligned to stripes when they average this many, so that the gaps stay small.
-const STRIPES_WORTH_ALIGNING: u64 = 8;
-
 pub(crate) struct Catalog {
     // Fields are dropped in order: the thread ends before the file closes.
     thread: Worker,
-    index: Arc<Mutex<Index>>,
-    medium: Arc<Medium>,
+    metadata: Arc<Mutex<Metadata>>,
+    /// Of an HDF5 file.
+    pub(super) room: Option<Room>,
     outcome: Outcome,
     progress: Arc<Progress>,
     names: Names,
@@ -39,10 +40,9 @@ pub(crate) struct Catalog {
     defined: BTreeSet<String>,
     /// Those that grow with the steps, until this job defines them or begins a step.
     unclaimed: BTreeSet<String>,
-    datasets: Vec<Entry>,
-    io: Io,
-    stripe: Option<u64>,
-    size_before: u64,
+    pub(super) datasets: Vec<Entry>,
+    /// If the file was there.
+    size_before: Option<u64>,
 }
 
 #[derive(Default)]
@@ -57,52 +57,53 @@ struct Progress {
 /// What all ranks need to know of a file that rank 0 has opened.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Opened {
-    path: Vec<u8>,
-    lock: Option<Vec<u8>>,
+    pub path: OsString,
+    /// Of a Zarr store.
+    pub staging: Option<OsString>,
+    pub lock: Option<OsString>,
     pub steps: Steps,
 }
 
-impl Opened {
-    fn to_path(bytes: &[u8]) -> PathBuf {
-        <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
-    }
+/// What all ranks need to know of a dataset that rank 0 has defined.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Defined {
+    pub definition: Definition,
+    /// If it was there, its rows of particles.
+    pub rows: Option<u64>,
+    /// In Zarr, counted in chunks.
+    pub shard: Dims,
+}
 
-    pub fn path(&self) -> PathBuf {
-        Self::to_path(&self.path)
-    }
-
-    pub fn lock(&self) -> Option<PathBuf> {
-        self.lock.as_deref().map(Self::to_path)
-    }
+/// A file's metadata, for what datasets and attributes cannot express.
+#[allow(dead_code)]
+pub(crate) enum Container<'c> {
+    Hdf5(&'c Hdf5File),
+    Zarr(&'c mut Tree),
 }
 
 impl Catalog {
     pub(super) fn open(path: &Path, options: &FileOptions) -> Result<(Self, Opened)> {
         let _limit = HeldBack::file_size_signal();
-        let (index, names, stripe) = Index::open(path, options)?;
-        let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
-        let opened = Opened {
-            path: bytes(index.output.path()),
-            lock: index.output.lock_path().map(bytes),
-            steps: index.medium.blame(index.summary())?,
-        };
-        let size_before = if index.output.is_seen() { index.medium.space.end() } else { 0 };
-        let committed = Mutex::new((Checkpoint { number: 0, steps: index.steps }, size_before));
+        let (metadata, Found { names, paths, steps, growing, size, room }) = Metadata::open(path, options)?;
+        let (path, staging, lock) = (paths.0.into(), paths.1.map(Into::into), paths.2.map(Into::into));
+        let committed = Mutex::new((Checkpoint { number: 0, steps: steps.count }, size.unwrap_or(0)));
         let catalog = Self {
             thread: Worker::start("gpuwrite-index")?,
-            medium: index.medium.clone(),
-            unclaimed: index.open_datasets().cloned().collect(),
-            index: Arc::new(Mutex::new(index)),
+            metadata: Arc::new(Mutex::new(metadata)),
+            room,
             outcome: Outcome::default(),
             progress: Arc::new(Progress { committed, ..Progress::default() }),
             names,
             defined: BTreeSet::new(),
+            unclaimed: growing.into_iter().collect(),
             datasets: Vec::new(),
-            io: options.io,
-            stripe,
-            size_before,
+            size_before: size,
         };
-        Ok((catalog, opened))
+        Ok((catalog, Opened { path, staging, lock, steps }))
+    }
+
+    pub fn is_zarr(&self) -> bool {
+        self.room.is_none()
     }
 
     /// Fails if any work that was queued has.
@@ -110,78 +111,114 @@ impl Catalog {
         self.outcome.check()
     }
 
-    fn later(&self, job: impl FnOnce(&mut Index) -> Result<()> + Send + 'static) {
-        let (index, progress) = (self.index.clone(), self.progress.clone());
+    pub(super) fn later(&self, job: impl FnOnce(&mut Metadata) -> Result<()> + Send + 'static) {
+        let (metadata, progress) = (self.metadata.clone(), self.progress.clone());
         self.thread.submit(&self.outcome, move || {
-            let (started, index, _stage) = (Instant::now(), &mut *lock(&index), Stage::begin("index"));
-            let outcome = job(index);
+            let (started, _stage) = (Instant::now(), Stage::begin("index"));
+            let outcome = lock(&metadata).run(job);
             lock(&progress.seconds).index += started.elapsed().as_secs_f64();
-            index.medium.blame(outcome)
+            outcome
         });
     }
 
-    fn now<T>(&self, job: impl FnOnce(&mut Index) -> Result<T>) -> Result<T> {
+    /// The same, for a Zarr store only.
+    pub(super) fn in_tree(&self, job: impl FnOnce(&mut Tree) + Send + 'static) {
+        self.later(|metadata| {
+            if let Metadata::Zarr(tree) = metadata {
+                job(tree);
+            }
+            Ok(())
+        });
+    }
+
+    fn now<T>(&self, job: impl FnOnce(&mut Metadata) -> Result<T>) -> Result<T> {
         self.thread.wait();
         self.check()?;
         let _limit = HeldBack::file_size_signal();
-        let outcome = job(&mut lock(&self.index));
-        self.medium.blame(outcome)
+        lock(&self.metadata).run(job)
+    }
+
+    pub fn amend<T>(&self, edit: impl FnOnce(Container<'_>) -> Result<T>) -> Result<T> {
+        self.now(|metadata| match metadata {
+            Metadata::Hdf5(index) => edit(Container::Hdf5(index.file()?)),
+            Metadata::Zarr(tree) => edit(Container::Zarr(tree)),
+        })
     }
 
     /// Whether an earlier job left a dataset of this name that this one has not defined.
     fn inherits(&self, name: &str) -> bool {
-        self.size_before > 0 && self.names.has_dataset(name) && !self.defined.contains(name)
+        self.size_before.is_some() && self.names.has_dataset(name) && !self.defined.contains(name)
+    }
+
+    fn check_suits(&self, wanted: &Definition) -> Result<()> {
+        if self.is_zarr() { zarr::check_definition(wanted) } else { Ok(()) }
     }
 
     /// Which of these are inherited. Fails if the others could not be added.
     pub fn survey(&self, wanted: &[Definition]) -> Result<Vec<bool>> {
         let mut names = self.names.clone();
-        let check = |wanted: &Definition| match self.inherits(&wanted.name) {
-            true => Ok(true),
-            false => {
-                names.add_definition(wanted).map(|_| false).map_err(|error| error.in_dataset(&wanted.name))
-            }
+        let mut check = |wanted: &Definition| match self.inherits(&wanted.name) {
+            true => names.continue_definition(wanted).map(|()| true),
+            false => self.check_suits(wanted).and_then(|()| names.add_definition(wanted)).map(|_| false),
         };
-        wanted.iter().map(check).collect()
+        wanted.iter().map(|wanted| check(wanted).map_err(|error| error.in_dataset(&wanted.name))).collect()
     }
 
-    /// Adds a dataset, or finds it. Returns what it is, and if it was there, its rows of particles.
+    fn pass_on_axes(&mut self) {
+        let axes = self.names.take_axes();
+        if !axes.is_empty() {
+            self.later(|metadata| metadata.set_axes(axes));
+        }
+    }
+
+    /// Adds a dataset, or finds it. An `adopted` one gets nothing but its chunks: in HDF5 the caller has
+    /// made it, and in Zarr it will describe it.
     ///
     /// Until the ranks are `prepared`, a codec that is a plugin changes nothing, and gives instead the
     /// format that they must prepare for. That is the file's, if it has the dataset.
     pub fn define(
         &mut self,
-        wanted: Definition,
+        (wanted, shard): (Definition, Dims),
         budget: Budget,
+        adopted: bool,
         prepared: bool,
-    ) -> Result<Result<(Definition, Option<u64>), ChunkFormat>> {
-        let exists = self.inherits(&wanted.name);
-        let stored = exists.then(|| self.now(|index| Entry::load(index, &wanted, budget))).transpose()?;
+    ) -> Result<Result<Defined, ChunkFormat>> {
+        let exists = !adopted && self.inherits(&wanted.name);
+        let stored = match exists {
+            true => Some(self.now(|metadata| metadata.load(&wanted, budget))?),
+            false => self.check_suits(&wanted).map(|()| None)?,
+        };
         let format = stored.as_ref().map_or(wanted.format, |entry| entry.definition.format);
         if format.codec.plugin().is_some() && !prepared {
             return Ok(Err(format));
         }
-        let entry = if let Some(entry) = stored {
-            entry
+        let entry = stored.unwrap_or_else(|| Entry { shard, ..Entry::new(wanted, 0) });
+        let definition = entry.definition.clone();
+        if exists {
+            self.names.continue_definition(&definition)?;
+            self.later(move |metadata| metadata.set_geometry(&definition));
+        } else if adopted {
+            self.later(move |metadata| match metadata {
+                Metadata::Hdf5(index) => index.reopen(&definition.name).map(drop),
+                Metadata::Zarr(tree) => tree.add_array(&definition, shard),
+            });
         } else {
-            let needs_quantization = self.names.add_definition(&wanted)?;
-            let definition = wanted.clone();
-            self.later(move |index| index.define(&definition));
-            if needs_quantization {
-                self.later(|index| index.file()?.create_quantization());
-            }
-            Entry::new(wanted, 0)
-        };
-        let found = (entry.definition.clone(), exists.then_some(entry.rows.end));
+            let needs_quantization = self.names.add_definition(&definition)?;
+            self.later(move |metadata| metadata.define(&definition, shard, needs_quantization));
+        }
+        self.pass_on_axes();
+        let (definition, rows) = (entry.definition.clone(), exists.then_some(entry.rows.end));
+        let defined = Defined { definition, rows, shard: entry.shard };
         self.unclaimed.remove(&entry.definition.name);
         self.defined.insert(entry.definition.name.clone());
         self.datasets.push(entry);
-        Ok(Ok(found))
+        Ok(Ok(defined))
     }
 
     pub fn set_attribute(&mut self, object: String, name: String, value: Attribute) -> Result<()> {
+        if self.is_zarr() { zarr::check_name(&object) } else { self.names.check_attribute(&object, &name) }?;
         self.names.add_object(&object)?;
-        self.later(move |index| index.file()?.set_attribute(&object, &name, &value));
+        self.later(move |metadata| metadata.set_attribute(&object, &name, &value));
         Ok(())
     }
 
@@ -190,7 +227,15 @@ impl Catalog {
         let (name, summary) =
             (entry.definition.name.clone(), entry.definition.format.process(&mut value, false));
         let notes = entry.summarise(&[Region::whole(entry.definition.grid.counts)], &[summary]);
-        self.later(move |index| index.dataset(&name)?.write_last(&value).and_then(|()| index.note(notes)));
+        self.later(move |metadata| {
+            match metadata {
+                Metadata::Hdf5(index) => {
+                    index.dataset(&name)?.write_last(&value).and_then(|()| index.note(notes))?
+                }
+                Metadata::Zarr(tree) => tree.write_scalar(&name, value),
+            }
+            Ok(())
+        });
     }
 
     /// Makes a dataset of particles `rows` long. `head` has the new rows that share a chunk with old ones.
@@ -201,97 +246,27 @@ impl Catalog {
         let elements = (head.len() / format.element_bytes) as u64;
         let statistics =
             format.process(&mut head, false).statistics.filled_to(elements, format.has_fill_value);
-        self.later(move |index| {
-            index.dataset(&name)?.set_length(rows)?;
-            index.note(|step| Vec::from_iter((elements > 0).then_some(Note::Rows { name, step, statistics })))
+        self.later(move |metadata| match metadata {
+            Metadata::Hdf5(index) => {
+                index.dataset(&name)?.set_length(rows)?;
+                index.note(|step| {
+                    Vec::from_iter((elements > 0).then_some(Note::Rows { name, step, statistics }))
+                })
+            }
+            Metadata::Zarr(tree) => {
+                tree.grow(&name, rows);
+                Ok(())
+            }
         });
     }
 
-    pub fn find(&self, dataset: usize, number: u64) -> Option<Extent> {
-        self.datasets[dataset].stored.get(&number).copied()
-    }
-
-    /// Of each dataset's chunks that this job has stored or found.
-    pub fn stored(&self) -> Vec<Tally> {
-        self.datasets.iter().map(Entry::tally).collect()
-    }
-
-    /// Finds room for the ranks' batches, and queues their indexing. The batches follow each other
-    /// from the address returned, each rounded up to the alignment returned, which is at least `page`.
-    pub fn place(&mut self, batches: &[ChunkList], page: u64) -> Result<(u64, u64)> {
-        let mean = batches.iter().map(ChunkList::bytes).sum::<u64>() / batches.len().max(1) as u64;
-        let stripe = self.stripe.filter(|stripe| mean / STRIPES_WORTH_ALIGNING >= *stripe);
-        let alignment = stripe.map_or(page, |stripe| stripe.next_multiple_of(page));
-        let range = |chunks: &ChunkList| chunks.bytes().next_multiple_of(alignment);
-        let bytes = batches.iter().map(range).sum();
-        let base = self.medium.space.reserve(bytes, alignment);
-        if self.io == Io::MpiIo {
-            // On a full disk, Open MPI's collective write may hang or report success.
-            let _limit = HeldBack::file_size_signal();
-            self.medium.disk(false).preallocate(base, bytes)?;
-        }
-        let mut address = base;
-        for chunks in batches {
-            self.index_batch(chunks, address)?;
-            address += range(chunks);
-        }
-        Ok((base, alignment))
-    }
-
-    fn index_batch(&mut self, chunks: &ChunkList, mut address: u64) -> Result<()> {
-        let (mut sizes, mut summaries) = (&chunks.sizes[..], &chunks.summaries[..]);
-        let mut work = Vec::with_capacity(chunks.cells.len());
-        for (dataset, cells) in &chunks.cells {
-            let count = cells.iter().map(Region::volume).sum::<u64>() as usize;
-            let placed =
-                self.enter(*dataset, cells, sizes.split_off(..count).unwrap_or_default(), &mut address)?;
-            let entry = &mut self.datasets[*dataset];
-            let notes = entry.summarise(cells, summaries.split_off(..count).unwrap_or_default());
-            work.push((entry.definition.name.clone(), entry.definition.grid, placed, notes));
-        }
-        self.later(move |index| {
-            for (name, grid, placed, notes) in work {
-                let dataset = index.dataset(&name)?;
-                placed
-                    .into_iter()
-                    .try_for_each(|(number, extent)| dataset.index_chunk(&grid.origin(number), extent))?;
-                index.note(notes)?;
-            }
-            Ok(())
-        });
-        Ok(())
-    }
-
-    /// Enters one dataset's chunks, which lie from `address` on. Returns their numbers and places.
-    fn enter(
-        &mut self,
-        dataset: usize,
-        cells: &[Region],
-        sizes: &[u32],
-        address: &mut u64,
-    ) -> Result<Vec<(u64, Extent)>> {
-        let Entry { definition, stored, .. } = &mut self.datasets[dataset];
-        let (mut placed, mut emptied) = (Vec::with_capacity(sizes.len()), Vec::new());
-        for (cell, &size) in cells.iter().flat_map(|cells| cells.points()).zip(sizes) {
-            let number = definition.grid.number(&cell);
-            if size > 0 {
-                placed.push((number, Extent { address: *address, size }));
-                *address += u64::from(size);
-            } else if stored.contains_key(&number) {
-                emptied.push(number);
-            }
-        }
-        if !emptied.is_empty() {
-            // HDF5 cannot delete a chunk, so one that has become all fill must be stored.
-            let (bytes, _limit) = (encode_fill(&definition.format)?, HeldBack::file_size_signal());
-            for number in emptied {
-                let address = self.medium.space.reserve(bytes.len() as u64, 1);
-                self.medium.disk(false).write(address, &bytes)?;
-                placed.push((number, Extent { address, size: bytes.len() as u32 }));
-            }
-        }
-        stored.extend(placed.iter().copied());
-        Ok(placed)
+    /// Of each dataset's chunks that this job has stored or found. `changes` are those that only the
+    /// ranks know of.
+    pub(super) fn stored(&self, changes: impl Iterator<Item = (usize, Change)>) -> Vec<Tally> {
+        let mut all: Vec<_> =
+            self.datasets.iter().map(|entry| Change { added: entry.tally(), ..Change::default() }).collect();
+        changes.for_each(|(dataset, change)| all[dataset] = all[dataset].and(change));
+        all.into_iter().map(Change::net).collect()
     }
 
     pub fn begin_step(&mut self) -> Result<()> {
@@ -299,51 +274,36 @@ impl Catalog {
         for name in std::mem::take(&mut self.unclaimed) {
             log::warn!("dataset \"{name}\" of the file has not been defined, so its new steps will be empty");
         }
-        self.later(Index::begin_step);
+        self.later(Metadata::begin_step);
+        self.pass_on_axes();
         Ok(())
-    }
-
-    /// Ends a checkpoint after `change`, which flushes HDF5.
-    fn seal(&self, number: u64, change: impl FnOnce(&mut Index) -> Result<()> + Send + 'static) {
-        self.later(move |index| {
-            change(index).map(|()| index.medium.seal(Checkpoint { number, steps: index.steps }, false))
-        });
     }
 
     pub(super) fn seal_step(&mut self, number: u64, time: f64) {
         self.datasets.iter_mut().for_each(Entry::end_step);
-        self.seal(number, move |index| index.end_step(time));
+        self.later(move |metadata| metadata.seal(number, Some(time)));
     }
 
     pub(super) fn seal_changes(&self, number: u64) {
-        self.seal(number, Index::flush);
+        self.later(move |metadata| metadata.seal(number, None));
     }
 
     /// Where a step has not ended, all that has been placed must be in the file.
     pub(super) fn seal_last(&self, number: u64, in_step: bool) {
-        self.seal(number, move |index| {
-            if in_step {
-                index.keep_steps(index.steps)?;
-            }
-            index.close()
-        });
+        self.later(move |metadata| metadata.seal_last(number, in_step));
     }
 
     /// Drops steps as checkpoint `number`. All before it must be committed. Returns what is left:
     /// the steps, and each dataset's rows of particles.
     pub(super) fn resume(&mut self, number: u64, resume: Resume) -> Result<(Steps, Vec<u64>)> {
         let mut datasets = std::mem::take(&mut self.datasets);
-        let steps = self.now(|index| {
-            let keep = index.kept_by(resume)?;
-            index.keep_steps(keep)?;
-            index.medium.seal(Checkpoint { number, steps: keep }, true);
+        let steps = self.now(|metadata| {
+            let steps = metadata.resume(number, resume)?;
             for entry in datasets.iter_mut().filter(|entry| entry.definition.kind == Kind::Particles) {
-                *entry = Entry {
-                    finished: entry.finished,
-                    ..Entry::load(index, &entry.definition, Budget(u64::MAX))?
-                };
+                *entry =
+                    Entry { finished: entry.finished, ..metadata.load(&entry.definition, Budget(u64::MAX))? };
             }
-            index.summary()
+            Ok(steps)
         });
         self.datasets = datasets;
         Ok((steps?, self.datasets.iter().map(|entry| entry.rows.end).collect()))
@@ -354,12 +314,12 @@ impl Catalog {
         if self.progress.written.fetch_max(number, Ordering::AcqRel) >= number {
             return;
         }
-        let (index, progress) = (self.index.clone(), self.progress.clone());
+        let (metadata, progress) = (self.metadata.clone(), self.progress.clone());
         self.thread.submit(&self.outcome, move || {
             // Where commits fall behind, this takes in all that have become due meanwhile.
             let (started, due) = (Instant::now(), progress.written.load(Ordering::Acquire));
             let _stage = Stage::begin("commit");
-            if let Some(committed) = lock(&index).commit(due)? {
+            if let Some(committed) = lock(&metadata).commit(due)? {
                 *lock(&progress.committed) = committed;
             }
             lock(&progress.seconds).commit += started.elapsed().as_secs_f64();
@@ -377,6 +337,6 @@ impl Catalog {
 
     /// The bytes that this job's commits have added to the file, and the time that its metadata took.
     pub(super) fn totals(&self) -> (u64, Seconds) {
-        (lock(&self.progress.committed).1 - self.size_before, *lock(&self.progress.seconds))
+        (lock(&self.progress.committed).1 - self.size_before.unwrap_or(0), *lock(&self.progress.seconds))
     }
 }

@@ -10,7 +10,7 @@ use super::statistics::Note;
 use crate::codec::{Budget, Statistics, Summary};
 use crate::definition::{Definition, Kind};
 use crate::error::Result;
-use crate::layout::Region;
+use crate::layout::{Dims, Region};
 
 pub(super) struct Entry {
     pub definition: Definition,
@@ -21,6 +21,8 @@ pub(super) struct Entry {
     pub finished: Tally,
     /// Of particles: those of the last write.
     pub rows: std::ops::Range<u64>,
+    /// In Zarr, counted in chunks.
+    pub shard: Dims,
 }
 
 /// Of some stored chunks.
@@ -33,14 +35,48 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    fn with(self, extent: &Extent) -> Self {
+    pub(super) fn with(self, extent: &Extent) -> Self {
         Self { chunks: self.chunks + 1, bytes: self.bytes + u64::from(extent.size), ..self }
+    }
+}
+
+/// Chunks that have been stored, and others that have gone.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub added: Tally,
+    pub removed: Tally,
+}
+
+impl Change {
+    pub(super) fn and(self, other: Self) -> Self {
+        let sum = |a: Tally, b: Tally| Tally {
+            chunks: a.chunks + b.chunks,
+            bytes: a.bytes + b.bytes,
+            error: a.error.max(b.error),
+        };
+        Self { added: sum(self.added, other.added), removed: sum(self.removed, other.removed) }
+    }
+
+    /// What an earlier job has stored of particles can go without having been counted.
+    pub(super) fn net(self) -> Tally {
+        let Self { added, removed } = self;
+        Tally {
+            chunks: added.chunks.saturating_sub(removed.chunks),
+            bytes: added.bytes.saturating_sub(removed.bytes),
+            ..added
+        }
     }
 }
 
 impl Entry {
     pub fn new(definition: Definition, rows: u64) -> Self {
-        Self { definition, stored: HashMap::new(), finished: Tally::default(), rows: rows..rows }
+        Self {
+            definition,
+            stored: HashMap::new(),
+            finished: Tally::default(),
+            rows: rows..rows,
+            shard: Dims::new(),
+        }
     }
 
     /// Takes over what the file has of a dataset.

@@ -1,7 +1,7 @@
-//! Bytes to an HDF5 file. Knows no GPUs.
+//! Bytes to an HDF5 file, or to a Zarr store ([`zarr`]). Knows no GPUs.
 //!
-//! Chunks are placed first and indexed afterwards. Every rank writes its own bytes, at addresses
-//! that rank 0 hands out ([`PayloadWriter`]). Meanwhile rank 0 alone runs HDF5, and tells it where
+//! In HDF5, chunks are placed first and indexed afterwards. Every rank writes its own bytes, at addresses
+//! that rank 0 hands out ([`payload`]). Meanwhile rank 0 alone runs HDF5, and tells it where
 //! each chunk already is ([`Catalog`]). A *checkpoint* ends a stretch of such work. It is committed
 //! once every rank has said that its bytes up to there are in the file ([`Store`]).
 
@@ -11,28 +11,48 @@ mod entry;
 pub(crate) mod hdf5;
 mod index;
 mod lock;
+mod metadata;
 mod names;
 mod options;
 mod output;
 mod payload;
+mod placing;
+mod queue;
+mod rounding;
 mod shared;
 mod space;
 pub(crate) mod statistics;
 mod stripes;
+mod writer;
+pub(crate) mod zarr;
+
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::catalog::Catalog;
+pub(crate) use self::catalog::{Catalog, Container, Defined};
 pub(crate) use self::entry::Tally;
-pub use self::index::{Recovery, recover};
-pub(crate) use self::names::Names;
+pub use self::index::Recovery;
+pub(crate) use self::names::{Axes, Length, Names};
 pub use self::options::{FileOptions, Io, Mode};
 pub(crate) use self::output::check_target;
-pub(crate) use self::payload::PayloadWriter;
 pub(crate) use self::shared::{Standing, Store, Written};
 pub(crate) use self::stripes::check as check_stripes;
+pub(crate) use self::writer::{Batch, Partial};
 use crate::codec::Summary;
-use crate::layout::Region;
+use crate::error::Result;
+use crate::layout::{Dims, Region};
+
+/// Tidies up after a job that died: finishes a commit that was cut short, and removes what was never
+/// committed. Opening with [`Mode::Append`] does the same. One process calls this.
+pub fn recover(path: impl AsRef<Path>) -> Result<Recovery> {
+    let path = path.as_ref();
+    if zarr::is_zarr(path) {
+        zarr::recover(path).map_err(|error| error.in_file(path))
+    } else {
+        index::recover(path)
+    }
+}
 
 /// The chunks of one rank's batch, in the order of their bytes.
 #[derive(Serialize, Deserialize)]
@@ -46,6 +66,13 @@ pub(crate) struct ChunkList {
 }
 
 impl ChunkList {
+    /// Each one's dataset and cell.
+    pub fn chunks(&self) -> impl Iterator<Item = (usize, Dims)> {
+        let boxes =
+            self.cells.iter().flat_map(|(dataset, boxes)| boxes.iter().map(|cells| (*dataset, *cells)));
+        boxes.flat_map(|(dataset, cells)| cells.points().map(move |cell| (dataset, cell)))
+    }
+
     pub fn bytes(&self) -> u64 {
         self.sizes.iter().copied().map(u64::from).sum()
     }

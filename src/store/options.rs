@@ -55,6 +55,10 @@ pub enum Io {
     /// Each by itself with `pwrite`, on a background thread.
     #[default]
     Pwrite,
-    /// Together, with collective MPI-IO, within the calls.
+    /// Together, with collective MPI-IO, within the calls. Ranks share no file of a Zarr store, so there
+    /// this is as [`Pwrite`](Self::Pwrite).
     MpiIo,
+    /// As [`Pwrite`](Self::Pwrite), but straight from the GPU with cuFile (GPUDirect Storage). Where
+    /// that cannot be, it falls back to `Pwrite`, and says so once.
+    CuFile,
 }

@@ -9,7 +9,7 @@ use rustix::fs::FlockOperation;
 use tempfile::TempPath;
 
 use super::lock::Lock;
-use super::{FileOptions, Mode, stripes};
+use super::{FileOptions, Mode, stripes, zarr};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Output {
@@ -20,20 +20,28 @@ pub(super) struct Output {
     lock: Option<Lock>,
 }
 
-fn exists() -> Error {
+pub(super) fn exists() -> Error {
     Error::new(
         ErrorKind::Exists,
         "the file exists; set mode = \"overwrite\" to replace it or \"append\" to continue it, or choose another path",
     )
 }
 
-/// Where the file will be: `path`, or what it links to. Fails if `mode` forbids writing there.
-pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
+pub(super) fn follow_links(path: &Path) -> Result<PathBuf> {
     let mut target = std::path::absolute(path).map_err(|error| Error::io("use this path", error))?;
     for _ in 0..40 {
         let Ok(link) = fs::read_link(&target) else { break };
         target = target.parent().unwrap_or(&target).join(link);
     }
+    Ok(target)
+}
+
+/// Where the file will be: `path`, or what it links to. Fails if `mode` forbids writing there.
+pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
+    if zarr::is_zarr(path) {
+        return zarr::check_target(path, mode);
+    }
+    let target = follow_links(path)?;
     let directory = target.parent().unwrap_or(&target);
     match fs::metadata(&target) {
         Ok(found) if !found.is_file() => {
@@ -49,7 +57,7 @@ pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
 
 /// A name beside `target`: short enough for any file system, and without the colon that MPI-IO
 /// takes for the end of a prefix.
-fn beside(target: &Path, suffix: &str) -> PathBuf {
+pub(super) fn beside(target: &Path, suffix: &str) -> PathBuf {
     let bytes = target.file_name().unwrap_or_default().as_encoded_bytes();
     let mut name = String::from_utf8_lossy(bytes).replace(':', "_");
     if name.len() > 200 || name.as_bytes() != bytes {
@@ -125,15 +133,17 @@ impl Output {
             io::ErrorKind::AlreadyExists => exists(),
             _ => Error::io("give the file its name", refused.error),
         })?;
-        let directory =
-            self.target.parent().filter(|_| sync).and_then(|directory| File::open(directory).ok());
-        match directory.map_or(Ok(()), |directory| directory.sync_all()) {
-            // Some file systems have no such thing.
-            Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOTSUP)) => {
-                Err(Error::io("sync the file's directory", error))
-            }
-            _ => Ok(()),
+        self.target.parent().filter(|_| sync).map_or(Ok(()), sync_directory)
+    }
+}
+
+pub(super) fn sync_directory(path: &Path) -> Result<()> {
+    match File::open(path).map_or(Ok(()), |directory| directory.sync_all()) {
+        // Some file systems have no such thing.
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOTSUP)) => {
+            Err(Error::io("sync the file's directory", error))
         }
+        _ => Ok(()),
     }
 }
 
@@ -147,11 +157,16 @@ fn keep_other_writers_out(file: &File) -> Result<()> {
     }
 }
 
-/// Closes a descriptor of `file` and reports what that finds: NFS and Lustre may tell of a full
-/// disk only now.
-pub(super) fn check_close(file: &File) -> Result<()> {
-    let failed = |error| Error::io("close the file", error);
-    let copy = std::os::fd::IntoRawFd::into_raw_fd(file.try_clone().map_err(failed)?);
+/// Reports what closing finds: NFS and Lustre may tell of a full disk only now.
+pub(super) fn close(file: File) -> Result<()> {
     // SAFETY: the descriptor is ours, and is not used again.
-    if unsafe { libc::close(copy) } == 0 { Ok(()) } else { Err(failed(io::Error::last_os_error())) }
+    match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {
+        0 => Ok(()),
+        _ => Err(Error::io("close the file", io::Error::last_os_error())),
+    }
+}
+
+/// The same for another descriptor of `file`.
+pub(super) fn check_close(file: &File) -> Result<()> {
+    close(file.try_clone().map_err(|error| Error::io("close the file", error))?)
 }

@@ -1,4 +1,4 @@
-//! A rank's own writes to the file.
+//! A rank's own writes to an HDF5 file.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -7,16 +7,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use super::commit::Disk;
-use super::lock::Lock;
-use super::{Extent, FileOptions, Io, output};
-use crate::codec::Payload;
+use super::queue::{Progress, Queue};
+use super::writer::{Batch, ChunkWriter, Partial, Ranks};
+use super::{ChunkList, Extent, FileOptions, Io, output};
+use crate::codec::{Payload, decode};
 use crate::error::{Error, Result};
 use crate::group::{CollectiveFile, Group};
 use crate::profile::Stage;
-use crate::report::Seconds;
 use crate::signals::HeldBack;
-use crate::worker::{Marker, Outcome, Worker, lock};
+use crate::worker::lock;
 
 /// When checkpoints queue up, one sync serves many, but none waits longer than this for it.
 const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
@@ -24,38 +26,35 @@ const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
 /// The bytes that are read back at once after a collective write.
 const COMPARED: usize = 4 << 20;
 
-/// What the background thread needs. The lock lasts for as long as anything can still be written.
+/// What the background thread needs.
 struct Shared {
     file: File,
-    _lock: Option<Lock>,
-    seconds: Mutex<Seconds>,
-    /// The numbers of the last checkpoint that is queued, and of the last whose bytes are safe.
+    /// The number of the last checkpoint that is queued.
     queued: AtomicU64,
-    written: AtomicU64,
     last_sync: Mutex<Instant>,
+}
+
+/// Rank 0's answer to the sizes of all ranks' batches.
+#[derive(Serialize, Deserialize)]
+struct Placement {
+    base: u64,
+    alignment: u64,
+    /// The most pieces that any rank's bytes go to the file in.
+    calls: u64,
 }
 
 /// Bytes with their place in the file.
 struct Placed {
     payload: Box<dyn Payload>,
     address: u64,
+    bytes: u64,
 }
 
 impl Placed {
-    fn write(&self, shared: &Shared, mut write_at: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-        let (mut address, mut writing, _stage) =
-            (self.address, Duration::ZERO, Stage::begin("transfer and write"));
-        let transfer = self.payload.drain(&mut |bytes| {
-            let started = Instant::now();
-            write_at(address, bytes)?;
-            address += bytes.len() as u64;
-            writing += started.elapsed();
-            Ok(())
-        })?;
-        let mut seconds = lock(&shared.seconds);
-        seconds.transfer += transfer.as_secs_f64();
-        seconds.write += writing.as_secs_f64();
-        Ok(())
+    fn write(&self, progress: &Progress, mut write_at: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        let mut address = self.address;
+        progress
+            .drain(&*self.payload, |bytes| write_at(address, bytes).map(|()| address += bytes.len() as u64))
     }
 }
 
@@ -74,37 +73,28 @@ impl Shared {
         Ok(())
     }
 
-    fn sync(&self) -> Result<()> {
+    fn sync(&self, progress: &Progress) -> Result<()> {
         let (started, _stage) = (Instant::now(), Stage::begin("sync"));
         self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
-        lock(&self.seconds).sync += started.elapsed().as_secs_f64();
+        lock(&progress.seconds).sync += started.elapsed().as_secs_f64();
         *lock(&self.last_sync) = Instant::now();
         Ok(())
     }
 }
 
-/// A failure to write is kept, and every later `check` returns it.
-pub(crate) struct PayloadWriter {
+pub(super) struct PayloadWriter {
+    queue: Queue,
     shared: Arc<Shared>,
-    background: Arc<Worker>,
-    /// After this file's last job. Those of other files may follow.
-    last_job: Option<Marker>,
     collective: Option<Box<dyn CollectiveFile>>,
     /// For the next collective write, with the number of calls that the busiest rank needs.
     waiting: (Vec<Placed>, u64),
+    io: Io,
     sync: bool,
-    outcome: Outcome,
 }
 
 impl PayloadWriter {
     /// Collective.
-    pub(super) fn open(
-        group: &dyn Group,
-        path: &Path,
-        job_lock: Option<Lock>,
-        options: &FileOptions,
-        background: Arc<Worker>,
-    ) -> Result<Self> {
+    pub fn open(group: &dyn Group, path: &Path, queue: Queue, options: &FileOptions) -> Result<Self> {
         let file = File::options().read(true).write(true).open(path).map_err(|error| {
             Error::io(
                 "open the file that rank 0 has opened",
@@ -113,59 +103,118 @@ impl PayloadWriter {
         });
         let shared = Shared {
             file: group.agree("opening the file", file)?,
-            _lock: job_lock,
-            seconds: Mutex::default(),
             queued: AtomicU64::new(0),
-            written: AtomicU64::new(0),
             last_sync: Mutex::new(Instant::now()),
         };
         let collective = match options.io {
-            Io::Pwrite => None,
+            Io::Pwrite | Io::CuFile => None,
             Io::MpiIo => Some(group.agree("opening the file", group.open_collective(path))?),
         };
         Ok(Self {
+            queue,
             shared: Arc::new(shared),
-            background,
-            last_job: None,
             collective,
             waiting: (Vec::new(), 0),
+            io: options.io,
             sync: options.sync,
-            outcome: Outcome::default(),
         })
     }
 
-    fn in_background(&mut self, job: impl FnOnce() -> Result<()> + Send + 'static) {
-        self.background.submit(&self.outcome, job);
-        self.last_job = Some(self.background.marker());
-    }
-
-    pub fn check(&self) -> Result<()> {
-        self.outcome.check()
-    }
-
-    /// Takes bytes to write, each at its address. All ranks call this together, with the same
-    /// `calls`: the most pieces that any rank's payloads drain in.
-    pub fn submit(&mut self, payloads: Vec<(Box<dyn Payload>, u64)>, calls: u64) {
-        let all = payloads.into_iter().map(|(payload, address)| Placed { payload, address });
+    /// Takes bytes to write. All ranks call this together, with the same `calls`: the most pieces that
+    /// any rank's payloads drain in.
+    fn submit(&mut self, all: Vec<Placed>, calls: u64) {
         if self.collective.is_some() {
             self.write_waiting();
-            self.waiting = (all.collect(), calls);
+            self.waiting = (all, calls);
             return;
         }
         for mut placed in all {
             placed.payload.hand_to_background();
-            let shared = self.shared.clone();
-            self.in_background(move || {
-                placed.write(&shared, |address, bytes| {
+            let (shared, io) = (self.shared.clone(), self.io);
+            self.queue.submit(move |progress| {
+                let whole = [(0..placed.bytes, placed.address)];
+                if io == Io::CuFile && progress.write_directly(&*placed.payload, &shared.file, &whole) {
+                    return Ok(());
+                }
+                placed.write(progress, |address, bytes| {
                     shared.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))
                 })
             });
         }
     }
 
-    /// Does the collective write that `submit` has put off, so that the next batch could start.
-    /// All ranks call this together.
-    pub fn write_waiting(&mut self) {
+    /// Returns when other ranks can read this one's bytes. All ranks call this together.
+    fn publish(&mut self, to_other_machines: bool) -> Result<()> {
+        self.write_waiting();
+        self.queue.wait();
+        if to_other_machines {
+            self.queue.outcome.record(self.shared.sync(&self.queue.progress));
+        }
+        self.queue.check()
+    }
+
+    /// Reads a chunk that some rank has published.
+    fn read(&self, extent: Extent) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; extent.size as usize];
+        (self.shared.file.read_exact_at(&mut bytes, extent.address))
+            .map_err(|error| Error::io("read a chunk back", error))?;
+        Ok(bytes)
+    }
+}
+
+impl ChunkWriter for PayloadWriter {
+    fn queue(&mut self) -> &mut Queue {
+        &mut self.queue
+    }
+
+    fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
+        let (Ranks { group, node, budget, .. }, mut payloads) = (&ranks, Vec::new());
+        let (group, page, transfer) = (*group, node.alignment, budget.transfer() as u64);
+        let list = |(list, payload): Batch| {
+            payloads.push((payload, list.bytes()));
+            list
+        };
+        let mine =
+            self.queue.check().and(batches).map(|batches| batches.into_iter().map(list).collect::<Vec<_>>());
+        let Placement { base, alignment, calls } = group.decide("placing chunks", mine, |lists| {
+            let pieces = |list: &ChunkList| list.bytes().div_ceil(transfer);
+            let calls = lists.iter().map(|lists| lists.iter().map(pieces).sum()).max().unwrap_or(0);
+            let batches: Vec<ChunkList> = lists.into_iter().flatten().collect();
+            let (base, alignment) = ranks.on_root()?.place(&batches, page)?;
+            Ok(Placement { base, alignment, calls })
+        })?;
+        let range = |bytes: u64| bytes.next_multiple_of(alignment);
+        let mut end = base + group.prefix_sum(payloads.iter().map(|payload| range(payload.1)).sum())?;
+        let placed = |(payload, bytes)| {
+            end += range(bytes);
+            Placed { payload, address: end - range(bytes), bytes }
+        };
+        self.submit(payloads.into_iter().map(placed).collect(), calls);
+        Ok(())
+    }
+
+    fn read_back(
+        &mut self,
+        mut ranks: Ranks<'_>,
+        wanted: &[Partial],
+    ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        const DOING: &str = "reading chunks back";
+        let (group, mine) = (ranks.group, wanted.iter().map(|chunk| (chunk.dataset, chunk.number)).collect());
+        let extents: Vec<Vec<Option<Extent>>> =
+            group.decide(DOING, Ok(mine), |all: Vec<Vec<(usize, u64)>>| {
+                let catalog = ranks.on_root()?;
+                let find = |&(dataset, number): &(usize, u64)| catalog.find(dataset, number);
+                Ok(all.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
+            })?;
+        if extents.iter().flatten().any(Option::is_some) {
+            group.agree(DOING, self.publish(ranks.node.spans_machines()))?;
+        }
+        let read = |chunk: &Partial, extent| decode(&chunk.format, self.read(extent)?);
+        let mine = wanted.iter().zip(&extents[group.rank()]);
+        Ok(mine.map(|(chunk, extent)| extent.map(|extent| read(chunk, extent)).transpose()).collect())
+    }
+
+    fn write_waiting(&mut self) {
         let (Some(file), (all, mut calls)) = (&mut self.collective, std::mem::take(&mut self.waiting)) else {
             return;
         };
@@ -175,8 +224,8 @@ impl PayloadWriter {
                 log::warn!("{error}; what is missing is written without it");
             }
         };
-        self.outcome.record(all.iter().try_for_each(|placed| {
-            placed.write(&self.shared, |address, bytes| {
+        self.queue.outcome.record(all.iter().try_for_each(|placed| {
+            placed.write(&self.queue.progress, |address, bytes| {
                 calls -= 1;
                 take_part(address, bytes);
                 self.shared.make_sure_of(address, bytes)
@@ -186,77 +235,35 @@ impl PayloadWriter {
         (0..calls).for_each(|_| take_part(0, &[]));
     }
 
-    /// From now on every checkpoint syncs, so that rank 0 can read what other machines wrote.
-    pub fn insist_on_sync(&mut self) {
+    fn insist_on_sync(&mut self) {
         self.sync = true;
     }
 
-    /// Notes in the background when all that has been submitted is safe. All ranks call this together.
-    pub(super) fn mark(&mut self, number: u64, is_last: bool) {
+    fn mark(&mut self, number: u64, is_last: bool) {
         self.write_waiting();
         if is_last {
             self.close_collective();
         }
         let (shared, sync) = (self.shared.clone(), self.sync);
         shared.queued.store(number, Ordering::Relaxed);
-        self.in_background(move || {
+        self.queue.submit(move |progress| {
             let is_overtaken = shared.queued.load(Ordering::Relaxed) > number;
             if sync && is_overtaken && lock(&shared.last_sync).elapsed() < LONGEST_UNSYNCED {
                 return Ok(());
             }
             if sync {
-                shared.sync()?;
+                shared.sync(progress)?;
             }
             if is_last {
                 output::check_close(&shared.file)?;
             }
-            shared.written.store(number, Ordering::Release);
+            progress.set_written(number);
             Ok(())
         });
     }
 
-    /// The number of the last checkpoint whose bytes from this rank are safe.
-    pub(super) fn written(&self) -> u64 {
-        self.shared.written.load(Ordering::Acquire)
-    }
-
-    /// Returns when this rank's bytes are in the file, or have failed. All ranks call this together.
-    pub(super) fn wait(&mut self) {
-        self.write_waiting();
-        self.last_job.take().into_iter().for_each(Marker::wait);
-    }
-
-    /// Returns when other ranks can read this one's bytes. All ranks call this together.
-    pub fn publish(&mut self, to_other_machines: bool) -> Result<()> {
-        self.wait();
-        if to_other_machines {
-            self.outcome.record(self.shared.sync());
-        }
-        self.check()
-    }
-
-    /// Reads a chunk that some rank has published.
-    pub fn read(&self, extent: Extent) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; extent.size as usize];
-        (self.shared.file.read_exact_at(&mut bytes, extent.address))
-            .map_err(|error| Error::io("read a chunk back", error))?;
-        Ok(bytes)
-    }
-
-    /// All ranks call this together.
-    pub(super) fn close_collective(&mut self) {
+    fn close_collective(&mut self) {
         self.waiting = Default::default();
-        self.outcome.record(self.collective.take().map_or(Ok(()), CollectiveFile::close));
-    }
-
-    pub(super) fn seconds(&self) -> Seconds {
-        *lock(&self.shared.seconds)
-    }
-}
-
-/// What is still queued for a file that is given up is not written.
-impl Drop for PayloadWriter {
-    fn drop(&mut self) {
-        self.outcome.record(Err(Error::internal("the file is closed")));
+        self.queue.outcome.record(self.collective.take().map_or(Ok(()), CollectiveFile::close));
     }
 }

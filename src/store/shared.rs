@@ -6,20 +6,29 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
-use super::{Catalog, Checkpoint, FileOptions, PayloadWriter, Resume, Steps, Tally, stripes};
+use super::payload::PayloadWriter;
+use super::queue::Queue;
+use super::writer::{ChunkWriter, Ranks, Seal};
+use super::zarr::ShardWriter;
+use super::{Batch, Catalog, Checkpoint, FileOptions, Partial, Resume, Steps, Tally, stripes};
+use crate::codec::Budget;
 use crate::error::{Error, Result};
-use crate::group::{Group, first_error};
+use crate::group::{Group, Node, first_error};
 use crate::report::Seconds;
 use crate::worker::Worker;
 
 /// All ranks call each method together, unless it says that it is for one.
 pub(crate) struct Store {
     pub path: PathBuf,
-    pub payload: PayloadWriter,
+    pub writer: Box<dyn ChunkWriter>,
     /// On rank 0 only.
     pub catalog: Option<Catalog>,
     /// The number of the last checkpoint.
     sealed: u64,
+    /// Those that have ended.
+    steps: u64,
+    node: Node,
+    budget: Budget,
     /// As of when the ranks last met.
     pub committed: Checkpoint,
 }
@@ -47,6 +56,7 @@ impl Store {
         path: &Path,
         options: &FileOptions,
         background: Arc<Worker>,
+        (node, budget): (Node, Budget),
     ) -> Result<(Self, Steps)> {
         let mut catalog = None;
         let arguments = stripes::check(options).map(|()| (path.as_os_str().as_encoded_bytes(), options));
@@ -55,10 +65,42 @@ impl Store {
             catalog = Some(found);
             Ok(opened)
         })?;
-        let lock = opened.lock().and_then(Lock::join);
-        let payload = PayloadWriter::open(group, &opened.path(), lock, options, background)?;
-        let committed = Checkpoint { number: 0, steps: opened.steps.count };
-        Ok((Self { path: path.to_owned(), payload, catalog, sealed: 0, committed }, opened.steps))
+        let (queue, steps) = (
+            Queue::new(opened.lock.and_then(|path| Lock::join(path.into())), background),
+            opened.steps.count,
+        );
+        let writer: Box<dyn ChunkWriter> = match opened.staging {
+            Some(staging) => Box::new(ShardWriter::open(
+                group,
+                opened.path.as_ref(),
+                staging.into(),
+                queue,
+                steps,
+                options,
+            )?),
+            None => Box::new(PayloadWriter::open(group, opened.path.as_ref(), queue, options)?),
+        };
+        let committed = Checkpoint { number: 0, steps };
+        Ok((
+            Self { path: path.to_owned(), writer, catalog, sealed: 0, steps, node, budget, committed },
+            opened.steps,
+        ))
+    }
+
+    /// See [`ChunkWriter::place`].
+    pub fn place(&mut self, group: &dyn Group, batches: Result<Vec<Batch>>) -> Result<()> {
+        let ranks = Ranks { group, node: self.node, budget: self.budget, catalog: self.catalog.as_mut() };
+        self.writer.place(ranks, batches)
+    }
+
+    /// See [`ChunkWriter::read_back`].
+    pub fn read_back(
+        &mut self,
+        group: &dyn Group,
+        wanted: &[Partial],
+    ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        let ranks = Ranks { group, node: self.node, budget: self.budget, catalog: self.catalog.as_mut() };
+        self.writer.read_back(ranks, wanted)
     }
 
     /// For rank 0.
@@ -71,15 +113,21 @@ impl Store {
         self.sealed - self.committed.number
     }
 
-    fn seal(&mut self, is_last: bool, on_root: impl FnOnce(&mut Catalog, u64)) {
+    fn end_checkpoint(&mut self) {
         self.sealed += 1;
-        self.payload.mark(self.sealed, is_last);
+        self.writer.seal(Seal { number: self.sealed, committed: self.committed.number, steps: self.steps });
+    }
+
+    fn seal(&mut self, is_last: bool, on_root: impl FnOnce(&mut Catalog, u64)) {
+        self.end_checkpoint();
+        self.writer.mark(self.sealed, is_last);
         if let Some(catalog) = &mut self.catalog {
             on_root(catalog, self.sealed);
         }
     }
 
     pub fn seal_step(&mut self, time: f64) {
+        self.steps += 1;
         self.seal(false, |catalog, number| catalog.seal_step(number, time));
     }
 
@@ -90,12 +138,12 @@ impl Store {
     /// The same, but it is committed only with the next checkpoint, or after `release`. So a new file
     /// does not replace an old one before it has a step.
     pub fn seal_and_hold(&mut self) {
-        self.sealed += 1;
+        self.end_checkpoint();
         self.catalog.iter().for_each(|catalog| catalog.seal_changes(self.sealed));
     }
 
     pub fn release(&mut self) {
-        self.payload.mark(self.sealed, false);
+        self.writer.mark(self.sealed, false);
     }
 
     /// A step that has not ended is dropped, and `commit_all` must then have come just before.
@@ -104,10 +152,10 @@ impl Store {
     }
 
     /// For any one rank.
-    pub fn written(&self) -> Written {
+    pub fn written(&mut self) -> Written {
         // In this order: a failure is recorded after the last checkpoint that it leaves whole.
-        let failure = self.payload.check().and(self.catalog.as_ref().map_or(Ok(()), Catalog::check));
-        Written(self.payload.written(), failure.err())
+        let failure = self.writer.queue().check().and(self.catalog.as_ref().map_or(Ok(()), Catalog::check));
+        Written(self.writer.queue().written(), failure.err())
     }
 
     /// For rank 0: starts to commit what all `ranks` have written, and with `wait` waits for that.
@@ -129,7 +177,8 @@ impl Store {
 
     /// Waits until every rank's bytes are in the file, and commits every checkpoint that it can.
     pub fn commit_all(&mut self, group: &dyn Group) -> Result<()> {
-        self.payload.wait();
+        self.writer.write_waiting();
+        self.writer.queue().wait();
         let standing = group.decide("committing", Ok(self.written()), |ranks| self.advance(ranks, true))?;
         self.accept(standing)
     }
@@ -140,24 +189,25 @@ impl Store {
         self.commit_all(group)?;
         let number = self.sealed + 1;
         let left = group.if_same("resuming", Ok(resume), || self.on_root()?.resume(number, resume))?;
+        self.steps = left.0.count;
         self.seal(false, |_, _| {});
         self.commit_all(group).map(|()| left)
     }
 
     /// Commits what it can and lets go of the file. On return another job can have it.
     pub fn finish(mut self, group: &dyn Group, seconds: Seconds) -> Result<Totals> {
-        self.payload.close_collective();
+        self.writer.close_collective();
         let committed = self.commit_all(group);
-        let Self { payload, catalog, .. } = self;
-        let seconds = seconds.max(payload.seconds());
-        drop(payload);
-        let totals = group.decide("closing the file", Ok(seconds), |ranks| {
+        let Self { mut writer, catalog, .. } = self;
+        let mine = (seconds.max(writer.queue().seconds()), writer.changes());
+        drop(writer);
+        let totals = group.decide("closing the file", Ok(mine), |ranks| {
             let catalog = catalog.ok_or_else(|| Error::internal("rank 0 has no catalog"))?;
             let (bytes, on_root) = catalog.totals();
             Ok(Totals {
                 bytes,
-                stored: catalog.stored(),
-                seconds: ranks.into_iter().fold(on_root, Seconds::max),
+                stored: catalog.stored(ranks.iter().flat_map(|rank| rank.1.iter().copied())),
+                seconds: ranks.iter().map(|rank| rank.0).fold(on_root, Seconds::max),
             })
         });
         committed.and(totals)

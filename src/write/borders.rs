@@ -2,11 +2,12 @@
 //! back what is stored where the write leaves part of a chunk out.
 
 use super::{Array, Batch, Load, Write, part_of};
-use crate::codec::{Source, decode};
+use crate::codec::Source;
 use crate::error::{Error, Result};
 use crate::group::{from_bytes, to_bytes};
 use crate::layout::{BorderChunk, Piece, Region};
 use crate::profile::Stage;
+use crate::store::Partial;
 use crate::view::View;
 
 const DOING: &str = "exchanging the pieces of chunks";
@@ -104,25 +105,18 @@ impl Write<'_> {
         if !arrays.iter().any(|array| self.targets[array.dataset].was_written) {
             return Ok(Ok(vec![None; chunks.len()]));
         }
-        let group = &self.engine.group;
-        let ask = |(array, chunk): &Border<'_>| {
-            (!chunk.is_complete()).then_some((arrays[*array].dataset, chunk.number))
+        let is_wanted = |(array, chunk): &Border<'_>| {
+            self.targets[arrays[*array].dataset].was_written && !chunk.is_complete()
         };
-        let partial: Vec<Option<(usize, u64)>> = chunks.iter().map(ask).collect();
-        let extents: Vec<Vec<Option<_>>> = group.decide(DOING, Ok(partial), |ranks| {
-            let catalog = self.pipeline.store.on_root()?;
-            let find = |chunk: &Option<(usize, u64)>| {
-                chunk.and_then(|(dataset, number)| catalog.find(dataset, number))
-            };
-            Ok(ranks.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
-        })?;
-        let payload = &mut self.pipeline.store.payload;
-        if extents.iter().flatten().any(Option::is_some) {
-            group.agree(DOING, payload.publish(self.engine.node.spans_machines()))?;
-        }
-        let read = |array: usize, extent| decode(&arrays[array].format, payload.read(extent)?);
-        let mine = chunks.iter().zip(&extents[group.rank()]);
-        Ok(mine.map(|(chunk, extent)| extent.map(|extent| read(chunk.0, extent)).transpose()).collect())
+        let partial = |&(array, chunk): &Border<'_>| {
+            let Array { dataset, format, .. } = arrays[array];
+            Partial { dataset, cell: chunk.cell, number: chunk.number, format }
+        };
+        let wanted: Vec<Partial> = chunks.iter().filter(|chunk| is_wanted(chunk)).map(partial).collect();
+        let found = self.pipeline.store.read_back(&*self.engine.group, &wanted)?.map(Vec::into_iter);
+        Ok(found.map(|mut found| {
+            chunks.iter().map(|chunk| is_wanted(chunk).then(|| found.next()?).flatten()).collect()
+        }))
     }
 
     fn border_batch<'a>(

@@ -95,7 +95,7 @@ impl Write<'_> {
         let is_copied =
             |array: &Array<'_>| self.targets[array.dataset].was_written && array.format.codec == Codec::None;
         if self.engine.node.spans_machines() && arrays.iter().any(is_copied) {
-            self.pipeline.store.payload.insist_on_sync();
+            self.pipeline.store.writer.insist_on_sync();
         }
         self.send_to_root(&arrays)?;
         self.write_whole_chunks(&arrays)?;

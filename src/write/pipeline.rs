@@ -3,10 +3,8 @@
 use std::collections::HashSet;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
 use super::batch::{Batch, Load};
-use crate::codec::{Budget, Encoding, Payload};
+use crate::codec::{Budget, Encoding};
 use crate::context::Engine;
 use crate::error::Result;
 use crate::layout::Region;
@@ -18,15 +16,6 @@ use crate::store::{ChunkList, Store};
 struct Queued {
     cells: Vec<(usize, Vec<Region>)>,
     finish: Encoding,
-}
-
-/// Rank 0's answer to the sizes of all ranks' batches.
-#[derive(Serialize, Deserialize)]
-struct Placement {
-    base: u64,
-    alignment: u64,
-    /// The most pieces that any rank's bytes go to the file in.
-    calls: u64,
 }
 
 pub(crate) struct Pipeline {
@@ -81,40 +70,20 @@ impl Pipeline {
     /// them.
     pub(super) fn place(&mut self, engine: &Engine) -> Result<()> {
         // The collective write of the round before runs beside this one's kernels.
-        self.store.payload.write_waiting();
+        self.store.writer.write_waiting();
         let (started, waiting) = (Instant::now(), Stage::begin("wait for kernels"));
-        let mut payloads = Vec::<(Box<dyn Payload>, u64)>::new();
-        let lists = std::mem::take(&mut self.queued).into_iter().map(|Queued { cells, finish }| {
+        let batches = std::mem::take(&mut self.queued).into_iter().map(|Queued { cells, finish }| {
             let encoded = finish()?;
             self.seconds.kernels += encoded.kernel_time.as_secs_f64();
-            let list = ChunkList { cells, sizes: encoded.sizes, summaries: encoded.summaries };
-            payloads.push((encoded.payload, list.bytes()));
-            Ok(list)
+            Ok((ChunkList { cells, sizes: encoded.sizes, summaries: encoded.summaries }, encoded.payload))
         });
-        let lists: Result<Vec<ChunkList>> = lists.collect();
+        let batches = batches.collect();
         self.discard();
         self.seconds.compress += started.elapsed().as_secs_f64();
-
         drop(waiting);
 
         let _stage = Stage::begin("place");
-        let mine = self.store.payload.check().and(lists);
-        let placement = engine.group.decide("placing chunks", mine, |ranks| {
-            let pieces = |list: &ChunkList| list.bytes().div_ceil(engine.budget.transfer() as u64);
-            let calls = ranks.iter().map(|lists| lists.iter().map(pieces).sum()).max().unwrap_or(0);
-            let batches: Vec<ChunkList> = ranks.into_iter().flatten().collect();
-            let (base, alignment) = self.store.on_root()?.place(&batches, engine.node.alignment)?;
-            Ok(Placement { base, alignment, calls })
-        })?;
-        let range = |bytes: u64| bytes.next_multiple_of(placement.alignment);
-        let mut address =
-            placement.base + engine.group.prefix_sum(payloads.iter().map(|p| range(p.1)).sum())?;
-        for (_, bytes) in &mut payloads {
-            // From here on the number is the payload's address.
-            address += range(std::mem::replace(bytes, address));
-        }
-        self.store.payload.submit(payloads, placement.calls);
-        Ok(())
+        self.store.place(&*engine.group, batches)
     }
 
     /// Collective. Sends on whatever stream-ordered writes have left queued.
@@ -122,7 +91,7 @@ impl Pipeline {
         if !self.unplaced.is_empty() {
             self.place(engine)?;
         }
-        self.store.payload.write_waiting();
+        self.store.writer.write_waiting();
         Ok(())
     }
 }

@@ -31,6 +31,7 @@ impl Write<'_> {
             if let Some(growth) = &array.growth {
                 let count = array.grid.shape[0];
                 self.targets[array.dataset].rows = Rows { count, tail: growth.tail.map(|_| second) };
+                self.pipeline.store.writer.grow(array.dataset, count);
                 if let Some(catalog) = catalog {
                     catalog.grow(array.dataset, count, first);
                 }

@@ -1,0 +1,197 @@
+//! What rank 0 does to a file's metadata, in either container.
+
+use std::path::{Path, PathBuf};
+
+use super::entry::Entry;
+use super::index::Index;
+use super::placing::Room;
+use super::zarr::{Tree, is_zarr};
+use super::{Axes, Checkpoint, FileOptions, Names, Resume, Steps};
+use crate::attribute::Attribute;
+use crate::codec::Budget;
+use crate::definition::Definition;
+use crate::error::{Error, Result};
+use crate::layout::Dims;
+
+#[allow(clippy::large_enum_variant, reason = "a file has one")]
+pub(super) enum Metadata {
+    Hdf5(Index),
+    Zarr(Tree),
+}
+
+/// What opening has found.
+pub(super) struct Found {
+    pub names: Names,
+    /// Where the file is now, where a store's files are staged, and the lock.
+    pub paths: (PathBuf, Option<PathBuf>, Option<PathBuf>),
+    pub steps: Steps,
+    /// The datasets that grow with the steps.
+    pub growing: Vec<String>,
+    /// What `commit` counts from, if the file was there.
+    pub size: Option<u64>,
+    pub room: Option<Room>,
+}
+
+impl Metadata {
+    pub fn open(path: &Path, options: &FileOptions) -> Result<(Self, Found)> {
+        if is_zarr(path) {
+            let (tree, names) = Tree::open(path, options)?;
+            let (root, staging, lock) = tree.paths();
+            let found = Found {
+                names,
+                paths: (root, Some(staging.into()), lock.map(Into::into)),
+                steps: tree.summary(),
+                growing: tree.growing(),
+                size: tree.is_seen().then_some(0),
+                room: None,
+            };
+            return Ok((Self::Zarr(tree), found));
+        }
+        let (index, names, stripe) = Index::open(path, options)?;
+        let found = Found {
+            names,
+            paths: (index.output.path().into(), None, index.output.lock_path().map(Into::into)),
+            steps: index.medium.blame(index.summary())?,
+            growing: index.open_datasets().cloned().collect(),
+            size: index.output.is_seen().then(|| index.medium.space.end()),
+            room: Some(Room { medium: index.medium.clone(), io: options.io, stripe }),
+        };
+        Ok((Self::Hdf5(index), found))
+    }
+
+    /// Runs `job`, and gives any failure its first cause.
+    pub fn run<T>(&mut self, job: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outcome = job(self);
+        match self {
+            Self::Hdf5(index) => index.medium.blame(outcome),
+            Self::Zarr(_) => outcome,
+        }
+    }
+
+    pub fn load(&mut self, wanted: &Definition, budget: Budget) -> Result<Entry> {
+        match self {
+            Self::Hdf5(index) => Entry::load(index, wanted, budget),
+            Self::Zarr(tree) => tree.load(wanted, budget),
+        }
+    }
+
+    pub fn define(&mut self, definition: &Definition, shard: Dims, needs_quantization: bool) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => index.define(definition)?,
+            Self::Zarr(tree) => tree.define(definition, shard)?,
+        }
+        match self {
+            _ if !needs_quantization => Ok(()),
+            Self::Hdf5(index) => index.file()?.create_quantization(),
+            Self::Zarr(tree) => tree.create_quantization(),
+        }
+    }
+
+    pub fn set_axes(&mut self, axes: Vec<Axes>) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => index.set_axes(axes)?,
+            Self::Zarr(tree) => tree.set_axes(axes),
+        }
+        Ok(())
+    }
+
+    pub fn set_geometry(&mut self, definition: &Definition) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => index.set_geometry(definition)?,
+            Self::Zarr(tree) => tree.set_geometry(definition),
+        }
+        Ok(())
+    }
+
+    pub fn set_attribute(&mut self, object: &str, name: &str, value: &Attribute) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => index.file()?.set_attribute(object, name, value)?,
+            Self::Zarr(tree) => tree.set_attribute(object, name, value),
+        }
+        Ok(())
+    }
+
+    pub fn begin_step(&mut self) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => index.begin_step(),
+            Self::Zarr(tree) => tree.need_time(),
+        }
+    }
+
+    /// Ends checkpoint `number`, and before that a step if it has this `time`.
+    pub fn seal(&mut self, number: u64, time: Option<f64>) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => {
+                match time {
+                    Some(time) => index.end_step(time)?,
+                    None => index.flush()?,
+                }
+                index.medium.seal(Checkpoint { number, steps: index.steps }, false);
+            }
+            Self::Zarr(tree) => {
+                time.into_iter().for_each(|time| tree.end_step(time));
+                tree.seal(number);
+            }
+        }
+        Ok(())
+    }
+
+    /// The same for the last time. A step that has not ended is dropped.
+    pub fn seal_last(&mut self, number: u64, in_step: bool) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => {
+                if in_step {
+                    index.keep_steps(index.steps)?;
+                }
+                index.close()?;
+                index.medium.seal(Checkpoint { number, steps: index.steps }, false);
+            }
+            Self::Zarr(tree) => {
+                if in_step {
+                    tree.keep_steps(tree.steps);
+                }
+                tree.seal(number);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops steps as checkpoint `number`, and returns those that are left.
+    pub fn resume(&mut self, number: u64, resume: Resume) -> Result<Steps> {
+        match self {
+            Self::Hdf5(index) => {
+                let keep = index.kept_by(resume)?;
+                index.keep_steps(keep)?;
+                index.medium.seal(Checkpoint { number, steps: keep }, true);
+                index.summary()
+            }
+            Self::Zarr(tree) => {
+                tree.keep_steps(resume.kept(tree.steps, || Ok(tree.times()))?);
+                tree.seal(number);
+                Ok(tree.summary())
+            }
+        }
+    }
+
+    /// Commits the checkpoints up to `number`. Returns the last of them that is new, and the file's size.
+    pub fn commit(&mut self, number: u64) -> Result<Option<(Checkpoint, u64)>> {
+        match self {
+            Self::Hdf5(index) => index.commit(number),
+            Self::Zarr(tree) => tree.commit(number),
+        }
+    }
+}
+
+impl Resume {
+    /// How many of a file's `steps` are kept.
+    pub(super) fn kept(self, steps: u64, times: impl FnOnce() -> Result<Vec<f64>>) -> Result<u64> {
+        match self {
+            Self::AtStep(step) if step <= steps => Ok(step),
+            Self::AtStep(step) => Err(Error::invalid(format!(
+                "cannot resume at step {step}, since the file has only {steps} steps; give {steps} or less"
+            ))),
+            Self::AfterTime(time) if time.is_nan() => Err(Error::invalid("the time to resume after is NaN")),
+            Self::AfterTime(time) => Ok(times()?.iter().take_while(|&&found| found <= time).count() as u64),
+        }
+    }
+}

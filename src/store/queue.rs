@@ -1,0 +1,110 @@
+//! A rank's work on one file, on the context's background thread.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::lock::Lock;
+use crate::codec::Payload;
+use crate::error::{Error, Result};
+use crate::profile::Stage;
+use crate::report::Seconds;
+use crate::worker::{Marker, Outcome, Worker, lock};
+
+/// What the jobs share. The lock lasts for as long as anything can still be written.
+pub(super) struct Progress {
+    _lock: Option<Lock>,
+    pub seconds: Mutex<Seconds>,
+    written: AtomicU64,
+}
+
+impl Progress {
+    /// Says that this rank's bytes are safe up to checkpoint `number`.
+    pub fn set_written(&self, number: u64) {
+        self.written.store(number, Ordering::Release);
+    }
+
+    /// See [`Payload::write_directly`].
+    pub fn write_directly(&self, payload: &dyn Payload, file: &File, pieces: &[(Range<u64>, u64)]) -> bool {
+        let (started, _stage) = (Instant::now(), Stage::begin("write from the GPU"));
+        let is_written = payload.write_directly(file, pieces);
+        lock(&self.seconds).write += started.elapsed().as_secs_f64();
+        is_written
+    }
+
+    /// Passes a payload to `write`, and times both.
+    pub fn drain(&self, payload: &dyn Payload, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (mut writing, _stage) = (Duration::ZERO, Stage::begin("transfer and write"));
+        let transfer = payload.drain(&mut |bytes| {
+            let started = Instant::now();
+            write(bytes).map(|()| writing += started.elapsed())
+        })?;
+        let mut seconds = lock(&self.seconds);
+        seconds.transfer += transfer.as_secs_f64();
+        seconds.write += writing.as_secs_f64();
+        Ok(())
+    }
+}
+
+/// A failure is kept, and every later `check` returns it.
+pub(crate) struct Queue {
+    pub(super) progress: Arc<Progress>,
+    background: Arc<Worker>,
+    /// After this file's last job. Those of other files may follow.
+    last_job: Option<Marker>,
+    paces: VecDeque<Marker>,
+    pub(super) outcome: Outcome,
+}
+
+impl Queue {
+    pub(super) fn new(job_lock: Option<Lock>, background: Arc<Worker>) -> Self {
+        let progress =
+            Arc::new(Progress { _lock: job_lock, seconds: Mutex::default(), written: AtomicU64::new(0) });
+        Self { progress, background, last_job: None, paces: VecDeque::new(), outcome: Outcome::default() }
+    }
+
+    pub(super) fn submit(&mut self, job: impl FnOnce(&Progress) -> Result<()> + Send + 'static) {
+        let progress = self.progress.clone();
+        self.background.submit(&self.outcome, move || job(&progress));
+        self.last_job = Some(self.background.marker());
+    }
+
+    /// For jobs that hold memory which no pool counts: waits for those from before the last call but one.
+    pub fn keep_pace(&mut self) {
+        self.paces.push_back(self.background.marker());
+        let behind = self.paces.len().saturating_sub(2);
+        self.paces.drain(..behind).for_each(Marker::wait);
+    }
+
+    /// Returns when the jobs have ended.
+    pub(super) fn wait(&mut self) {
+        self.last_job.take().into_iter().for_each(Marker::wait);
+    }
+
+    /// What is still queued is not done.
+    pub(super) fn give_up(&self) {
+        self.outcome.record(Err(Error::internal("the file is closed")));
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.outcome.check()
+    }
+
+    /// The number of the last checkpoint whose bytes from this rank are safe.
+    pub(super) fn written(&self) -> u64 {
+        self.progress.written.load(Ordering::Acquire)
+    }
+
+    pub(super) fn seconds(&self) -> Seconds {
+        *lock(&self.progress.seconds)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.give_up();
+    }
+}

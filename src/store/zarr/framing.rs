@@ -1,0 +1,124 @@
+//! What makes the encoder's chunk a Blosc chunk of one block, which is the only way that Zarr's core
+//! has of saying "shuffled": <https://github.com/Blosc/c-blosc/blob/main/README_CHUNK_FORMAT.rst>.
+
+use crate::codec::{ChunkFormat, Codec};
+use crate::error::{Error, Result};
+
+/// Blosc's header, the block's offset, and the stream's size.
+const HEAD_BYTES: u32 = 24;
+const CHECKSUM_BYTES: u32 = 4;
+
+/// Shuffled, not split, and the stream's format.
+const ZLIB: u8 = 0x71;
+const ZSTD: u8 = 0x91;
+
+/// A zlib header and an empty stored block.
+const LONGER_START: [u8; 7] = [0x78, 0x01, 0, 0, 0, 0xff, 0xff];
+/// A Zstandard frame that decoders pass over.
+const SKIPPABLE_FRAME: [u8; 8] = [0x50, 0x2a, 0x4d, 0x18, 0, 0, 0, 0];
+
+/// A stored chunk is `head`, the `kept` bytes of the encoder's, `tail`, and maybe the CRC-32C of all that.
+pub(super) struct Frame {
+    pub head: Vec<u8>,
+    pub kept: std::ops::Range<usize>,
+    pub tail: &'static [u8],
+    pub has_checksum: bool,
+}
+
+impl Frame {
+    /// For a chunk that the encoder has made `size` bytes of.
+    pub fn new(format: &ChunkFormat, size: u32) -> Self {
+        let (raw, whole) = (format.bytes() as usize, size as usize);
+        // Blosc takes a stream that is exactly as long as its block for the block itself.
+        let (flags, start, kept, tail): (u8, &[u8], _, &[u8]) = match format.codec {
+            Codec::Deflate if whole == raw => (ZLIB, &LONGER_START, 2..whole, &[]),
+            Codec::Deflate => (ZLIB, &[], 0..whole, &[]),
+            Codec::Zstd => {
+                // HDF5's Fletcher-32 gives way to Zarr's own checksum.
+                let stream = whole.saturating_sub(CHECKSUM_BYTES as usize);
+                (ZSTD, &[], 0..stream, if stream == raw { &SKIPPABLE_FRAME } else { &[] })
+            }
+            Codec::None | Codec::Lz4 => {
+                return Self { head: Vec::new(), kept: 0..whole, tail: &[], has_checksum: false };
+            }
+        };
+        let stream = (start.len() + kept.len() + tail.len()) as u32;
+        let numbers = [raw as u32, raw as u32, HEAD_BYTES + stream, HEAD_BYTES - 4, stream];
+        let head =
+            [&[2, 1, flags, format.element_bytes as u8], bytemuck::cast_slice(&numbers), start].concat();
+        Self { head, kept, tail, has_checksum: format.codec == Codec::Zstd }
+    }
+
+    pub fn size(&self) -> u32 {
+        (self.head.len() + self.kept.len() + self.tail.len()) as u32
+            + if self.has_checksum { CHECKSUM_BYTES } else { 0 }
+    }
+}
+
+/// The elements of a stored chunk. Another program may have written it, with any of Blosc's settings.
+pub(super) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
+    let decoded = match format.codec {
+        Codec::None => Some(stored),
+        Codec::Zstd => checked(&stored).and_then(|blosc| decompress(blosc, format.bytes() as usize)),
+        _ => decompress(&stored, format.bytes() as usize),
+    };
+    (decoded.filter(|chunk| chunk.len() as u64 == format.bytes())).ok_or_else(|| {
+        Error::io("keep the rest of a chunk that is written in part", "the stored chunk is damaged")
+    })
+}
+
+/// The bytes before a CRC-32C, if that is theirs.
+pub(super) fn checked(bytes: &[u8]) -> Option<&[u8]> {
+    let (bytes, checksum) = bytes.split_last_chunk()?;
+    (crc32c::crc32c(bytes) == u32::from_le_bytes(*checksum)).then_some(bytes)
+}
+
+pub(super) fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+    bytes
+}
+
+fn decompress(blosc: &[u8], bytes: usize) -> Option<Vec<u8>> {
+    let (mut chunk, mut stated) = (vec![0u8; bytes], 0);
+    // SAFETY: Blosc stays within a chunk that it has validated, and within the size of the output.
+    let is_whole = unsafe {
+        blosc_src::blosc_cbuffer_validate(blosc.as_ptr().cast(), blosc.len(), &mut stated) == 0
+            && stated == bytes
+            && blosc_src::blosc_decompress_ctx(blosc.as_ptr().cast(), chunk.as_mut_ptr().cast(), bytes, 1)
+                == bytes as i32
+    };
+    is_whole.then_some(chunk)
+}
+
+/// The stored form of a chunk that the encoder has made.
+pub(super) fn framed(format: &ChunkFormat, encoded: &[u8]) -> Vec<u8> {
+    let Frame { head, kept, tail, has_checksum } = Frame::new(format, encoded.len() as u32);
+    let bytes = [&head, &encoded[kept], tail].concat();
+    if has_checksum { with_checksum(bytes) } else { bytes }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::Budget;
+    use crate::codec::cpu::encode_one;
+    use crate::definition::{DatasetSpec, Definition};
+    use crate::dtype::DType;
+
+    #[test]
+    fn a_stream_as_long_as_its_chunk_is_not_taken_for_the_chunk() {
+        for (codec, checksum) in [(Codec::Deflate, 0), (Codec::Zstd, 4)] {
+            let spec = DatasetSpec::new("x", &[400], DType::UInt8).codec(codec);
+            let format = Definition::new(&spec, &[], Budget(1 << 30)).unwrap().format;
+            let mut met = false;
+            for noisy in 0..=400 {
+                let mut random = fastrand::Rng::with_seed(1);
+                let chunk: Vec<u8> = (0..400).map(|i| if i < noisy { random.u8(..) } else { 7 }).collect();
+                let encoded = encode_one(&format, &chunk).unwrap();
+                met |= encoded.len() == 400 + checksum;
+                assert_eq!(decode(&format, framed(&format, &encoded)).unwrap(), chunk);
+            }
+            assert!(met, "{codec:?} made no stream of that length");
+        }
+    }
+}

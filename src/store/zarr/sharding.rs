@@ -1,0 +1,118 @@
+//! Choosing a shard's shape, and finding a chunk's shard.
+
+use std::collections::BTreeSet;
+
+use crate::definition::{Definition, Kind};
+use crate::layout::{Dims, Grid, Region, volume};
+
+const MIB: u64 = 1 << 20;
+
+/// One Blosc block cannot be much larger.
+#[allow(dead_code)]
+pub(crate) const MOST_CHUNK_BYTES: u64 = 512 * MIB;
+
+/// A file of less is not worth a rank of its own.
+const SMALL_BYTES: u64 = 4 * MIB;
+
+/// A reader takes in a whole index to find one chunk, and each slot takes 16 bytes on the disk, used
+/// or not. A grid with more chunks than `DENSE_CHUNKS` may well hold few.
+const MOST_SLOTS: u64 = 1024;
+const SPARSE_SLOTS: u64 = 64;
+const DENSE_CHUNKS: u64 = 1 << 20;
+
+/// A shard's length in chunks along each axis. `blocks` are those that the `ranks` say they will write,
+/// and `rows` is the guess at a step's particles.
+pub(crate) fn choose_shards(definition: &Definition, blocks: &[Region], rows: u64, ranks: usize) -> Dims {
+    let (mut grid, chunk_bytes) = (definition.grid, definition.format.bytes());
+    let mut small = SMALL_BYTES / chunk_bytes;
+    if definition.kind == Kind::Particles {
+        // Each step copies the last shard of the one before, so shards are small beside a step.
+        grid = grid.with_length((rows / 2).max(16 * ranks as u64 * grid.chunk[0]));
+        small = 0;
+    }
+    let chunks = grid.chunk_count().max(1);
+    let bytes = (chunks.saturating_mul(chunk_bytes) / 1024).clamp(256 * MIB, 4096 * MIB);
+    let most = (bytes / chunk_bytes).clamp(1, if chunks > DENSE_CHUNKS { SPARSE_SLOTS } else { MOST_SLOTS });
+    let share = chunks.div_ceil(ranks as u64).max(small);
+    let mut room = if blocks.is_empty() { share.div_ceil(share.div_ceil(most)) } else { most };
+
+    let mut shard: Dims = grid.counts;
+    for axis in (0..grid.ndim()).rev() {
+        shard[axis] = along(&grid, axis, blocks, room);
+        room /= shard[axis];
+    }
+    for axis in (0..grid.ndim()).rev() {
+        let others = volume(&shard) / shard[axis];
+        let times = (small.min(most) / volume(&shard)).max(1);
+        shard[axis] = (shard[axis] * times).min(grid.counts[axis].max(1)).min(most / others);
+    }
+    shard
+}
+
+/// At most `room` chunks, and if it can be, so many that shards end where blocks do.
+fn along(grid: &Grid, axis: usize, blocks: &[Region], room: u64) -> u64 {
+    let (count, chunk) = (grid.counts[axis].max(1), grid.chunk[axis]);
+    let ends = blocks.iter().filter(|block| !block.is_empty()).flat_map(|b| [b.start[axis], b.end(axis)]);
+    let cuts: BTreeSet<u64> =
+        ends.map(|at| (at + chunk / 2) / chunk).filter(|&cut| cut > 0 && cut < count).collect();
+    let span = count.div_ceil(cuts.len() as u64 + 1);
+    let even = span.div_ceil(span.div_ceil(room));
+    let fits = |length: &u64| cuts.iter().all(|cut| cut % length == 0);
+    (even.div_ceil(4)..=span.min(room)).rev().find(fits).filter(|_| !cuts.is_empty()).unwrap_or(even)
+}
+
+/// The shards of one step. Its *elements* are chunks.
+#[derive(Clone, Copy)]
+pub(super) struct Sharding(Grid);
+
+impl Sharding {
+    pub fn new(chunks: &Grid, shard: Dims) -> Self {
+        Self(Grid::new(chunks.counts, shard))
+    }
+
+    pub fn slots(&self) -> u64 {
+        volume(&self.0.chunk)
+    }
+
+    /// The number of a chunk's shard, and its slot there.
+    pub fn find(&self, cell: &[u64]) -> (u64, u64) {
+        let slot = cell.iter().zip(&self.0.chunk).fold(0, |slot, (at, length)| slot * length + at % length);
+        (self.0.number_at(cell), slot)
+    }
+
+    /// A shard's position among the shards.
+    pub fn cell(&self, shard: u64) -> impl Iterator<Item = u64> {
+        self.0.origin(shard).into_iter().zip(self.0.chunk).map(|(at, length)| at / length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::Budget;
+    use crate::definition::DatasetSpec;
+    use crate::dtype::DType;
+
+    fn shards(shape: &[u64], chunks: &[u64], blocks: &[Region], ranks: usize) -> Vec<u64> {
+        let spec = DatasetSpec::new("x", shape, DType::Float64).chunks(chunks);
+        choose_shards(&Definition::new(&spec, &[], Budget(1 << 31)).unwrap(), blocks, 0, ranks).to_vec()
+    }
+
+    #[test]
+    fn shards_end_where_the_ranks_parts_do() {
+        assert_eq!(shards(&[4000, 256, 512], &[1, 256, 512], &[], 4), [250, 1, 1]);
+        let cubes = Region::whole(Dims::from_iter([2, 2, 2])).points();
+        let cubes = cubes.map(|at| Region::from_bounds(3, |axis| (at[axis] * 384, at[axis] * 384 + 384)));
+        assert_eq!(shards(&[768; 3], &[1, 384, 384], &cubes.collect::<Vec<_>>(), 8), [192, 1, 1]);
+    }
+
+    #[test]
+    fn a_small_dataset_is_one_file() {
+        assert_eq!(shards(&[100, 100], &[10, 10], &[], 7), [10, 10]);
+    }
+
+    #[test]
+    fn a_huge_grid_has_short_indexes() {
+        assert!(volume(&shards(&[31, 262_143, 1_048_575], &[1, 50, 10_000], &[], 1)) <= 64);
+    }
+}

@@ -1,0 +1,369 @@
+//! A rank's own writes to a store. Chunks are compressed where they are, and then go to the rank that
+//! owns their shard.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::appending::{Appender, Arrival};
+use super::commit::sync_file;
+use super::owners::{Assignment, Claims, Owners, ShardId};
+use super::sharding::Sharding;
+use super::shelf::{Directories, Open, Shelf, Whereabouts};
+use super::{framing, inside, key, shard};
+use crate::codec::Payload;
+use crate::codec::cpu::HostPayload;
+use crate::definition::{Definition, Kind};
+use crate::error::{Error, Result};
+use crate::group::{Group, from_bytes, to_bytes};
+use crate::layout::Dims;
+use crate::profile::Stage;
+use crate::store::entry::Change;
+use crate::store::queue::Queue;
+use crate::store::writer::{Batch, ChunkWriter, Partial, Ranks, Seal};
+use crate::store::{ChunkList, Extent, FileOptions, Io};
+use crate::worker::lock;
+
+const DOING: &str = "placing chunks";
+
+pub(in crate::store) struct ShardWriter {
+    queue: Queue,
+    at: Arc<Directories>,
+    shelf: Arc<Mutex<Shelf>>,
+    /// Of use on rank 0.
+    owners: Owners,
+    datasets: Vec<(Definition, Sharding)>,
+    /// The one that is being written.
+    step: u64,
+    io: Io,
+    sync: bool,
+}
+
+/// The chunks that go to one rank in one exchange. Their bytes travel first, so that they need not be moved.
+#[derive(Clone, Default)]
+struct Parcel {
+    arrivals: Vec<Arrival>,
+    bytes: Vec<u8>,
+}
+
+impl Parcel {
+    fn into_message(mut self) -> Result<Vec<u8>> {
+        if !self.arrivals.is_empty() {
+            let length = self.bytes.len();
+            self.bytes.extend(to_bytes(&self.arrivals)?.into_iter().chain(length.to_le_bytes()));
+        }
+        Ok(self.bytes)
+    }
+
+    fn from_message(mut bytes: Vec<u8>) -> Result<Self> {
+        let Some(length) = bytes.last_chunk().copied().map(usize::from_le_bytes) else {
+            return Ok(Self::default());
+        };
+        let arrivals = from_bytes(&bytes.split_off(length))?;
+        Ok(Self { arrivals, bytes })
+    }
+}
+
+impl ShardWriter {
+    /// Collective.
+    pub fn open(
+        group: &dyn Group,
+        root: &Path,
+        staging: PathBuf,
+        queue: Queue,
+        steps: u64,
+        options: &FileOptions,
+    ) -> Result<Self> {
+        let root = File::open(&staging).and_then(|_| File::open(root)).map_err(|error| {
+            Error::io(
+                "open the store that rank 0 has opened",
+                format!("{error}; it must be on a file system that all ranks share"),
+            )
+        });
+        let at = Arc::new(Directories { root: group.agree("opening the file", root)?, staging });
+        let (shelf, owners) = Default::default();
+        Ok(Self {
+            queue,
+            at,
+            shelf,
+            owners,
+            datasets: Vec::new(),
+            step: steps,
+            io: options.io,
+            sync: options.sync,
+        })
+    }
+
+    /// In the store.
+    fn path(&self, (dataset, shard): ShardId) -> String {
+        let (definition, sharding) = &self.datasets[dataset];
+        let step = (definition.kind == Kind::Steps).then_some(self.step);
+        inside(&definition.name, &key(step.into_iter().chain(sharding.cell(shard))))
+    }
+
+    /// Collective. Has rank 0 find owners for the shards that are claimed, and opens those that are ours.
+    fn assign(&mut self, ranks: &mut Ranks<'_>, mine: Result<Vec<Claims>>) -> Result<Assignment> {
+        let (group, most) = (ranks.group, ranks.budget.batch() / 2);
+        let assignment = group.decide(DOING, self.queue.check().and(mine), |claims| {
+            let assignment = self.owners.assign(&claims, most);
+            let new = assignment.versions.iter().filter(|(_, (_, is_new))| *is_new);
+            let new: Vec<_> = new.map(|(&shard, (version, _))| (self.path(shard), version.serial)).collect();
+            if !new.is_empty() {
+                ranks
+                    .on_root()?
+                    .in_tree(|tree| new.into_iter().for_each(|(path, serial)| tree.put_shard(path, serial)));
+            }
+            Ok(assignment)
+        })?;
+        let mut opened = Vec::new();
+        for (&shard, &(version, is_new)) in &assignment.versions {
+            if is_new && version.owner == group.rank() {
+                let (Definition { kind, format, .. }, sharding) = self.datasets[shard.0];
+                let earlier = Whereabouts {
+                    serial: version.earlier,
+                    path: (kind != Kind::Steps).then(|| self.path(shard)),
+                };
+                let open = Open {
+                    dataset: shard.0,
+                    format,
+                    slots: sharding.slots(),
+                    earlier,
+                    end: 0,
+                    chunks: BTreeMap::new(),
+                };
+                opened.push((version.serial, open));
+            }
+        }
+        let shelf = self.shelf.clone();
+        self.queue.submit(move |_| {
+            lock(&shelf).open.extend(opened);
+            Ok(())
+        });
+        Ok(assignment)
+    }
+
+    /// A batch's chunks, each with its shard, whose serial is not yet known.
+    fn arrivals(&self, list: &ChunkList) -> Vec<(ShardId, Arrival)> {
+        let (mut arrivals, mut summaries) = (Vec::with_capacity(list.sizes.len()), list.summaries.iter());
+        for ((dataset, cell), &size) in list.chunks().zip(&list.sizes) {
+            let (Definition { grid, format, .. }, sharding) = &self.datasets[dataset];
+            let ((shard, slot), summary) = (sharding.find(&cell), summaries.next());
+            let statistics = summary.filter(|_| format.statistics).map(|summary| {
+                summary.statistics.filled_to(grid.chunk_region(&cell).volume(), format.has_fill_value)
+            });
+            let error = summary.map_or(0.0, |summary| summary.error);
+            arrivals.push(((dataset, shard), Arrival { serial: 0, slot, size, statistics, error }));
+        }
+        arrivals
+    }
+
+    fn append(&mut self, arrivals: Vec<Arrival>, mut payload: Box<dyn Payload>, io: Io) {
+        payload.hand_to_background();
+        let (at, shelf) = (self.at.clone(), self.shelf.clone());
+        self.queue.submit(move |progress| {
+            let mut appender = Appender::new(&at, &mut lock(&shelf), &arrivals)?;
+            if io != Io::CuFile || !appender.write_directly(progress, &*payload)? {
+                progress.drain(&*payload, |bytes| appender.write(bytes))?;
+            }
+            appender.finish()
+        });
+    }
+
+    /// Collective. Sends each of a batch's chunks to its owner, an equal share in each of the `exchanges`.
+    fn send(&mut self, ranks: &Ranks<'_>, batch: Option<Outgoing>, exchanges: u64) -> Result<()> {
+        let (group, _stage) = (ranks.group, Stage::begin("exchange chunks"));
+        let mut parcels = HashMap::new();
+        let sorted = batch.map_or(Ok(()), |batch| batch.sort(exchanges, &mut parcels));
+        group.agree(DOING, sorted)?;
+        for exchange in 0..exchanges {
+            let mut parcel = |owner| parcels.remove(&(exchange, owner)).unwrap_or_default();
+            let own = parcel(group.rank());
+            let messages =
+                (0..group.size()).map(|owner| parcel(owner).into_message()).collect::<Result<_>>()?;
+            for parcel in group.exchange(messages)?.into_iter().map(Parcel::from_message).chain([Ok(own)]) {
+                let Parcel { arrivals, bytes } = parcel?;
+                if !arrivals.is_empty() {
+                    self.append(
+                        arrivals,
+                        Box::new(HostPayload::new(Arc::new(bytes), None, ranks.budget)),
+                        Io::Pwrite,
+                    );
+                }
+            }
+            self.queue.keep_pace();
+        }
+        Ok(())
+    }
+}
+
+/// Rank 0 is about to remove the staged files.
+impl Drop for ShardWriter {
+    fn drop(&mut self) {
+        self.queue.give_up();
+        self.queue.wait();
+    }
+}
+
+/// A batch whose chunks have owners.
+struct Outgoing {
+    chunks: Vec<(usize, Arrival)>,
+    payload: Box<dyn Payload>,
+}
+
+impl Outgoing {
+    /// Brings the bytes to the host, in parcels by exchange and owner.
+    fn sort(self, exchanges: u64, parcels: &mut HashMap<(u64, usize), Parcel>) -> Result<()> {
+        let mut shares = HashMap::<usize, (u64, u64)>::new();
+        self.chunks
+            .iter()
+            .for_each(|(owner, chunk)| shares.entry(*owner).or_default().1 += u64::from(chunk.size));
+        let mut places = Vec::new();
+        for &(owner, chunk) in &self.chunks {
+            let (sent, all) = shares.entry(owner).or_default();
+            let place = (*sent * exchanges / (*all + 1), owner);
+            *sent += u64::from(chunk.size);
+            parcels.entry(place).or_default().arrivals.push(chunk);
+            places.extend((chunk.size > 0).then_some((place, chunk.size as usize)));
+        }
+        for parcel in parcels.values_mut() {
+            let bytes = parcel.arrivals.iter().map(|chunk| chunk.size as usize + 2 * size_of::<Arrival>());
+            parcel.bytes.reserve_exact(bytes.sum());
+        }
+        places.reverse();
+        let drained = self.payload.drain(&mut |mut bytes| {
+            while let Some((place, left)) = places.last_mut().filter(|_| !bytes.is_empty()) {
+                let part = bytes.split_off(..bytes.len().min(*left)).unwrap_or_default();
+                parcels.entry(*place).or_default().bytes.extend_from_slice(part);
+                *left -= part.len();
+                places.pop_if(|place| place.1 == 0);
+            }
+            Ok(())
+        });
+        drained.map(drop)
+    }
+}
+
+impl ChunkWriter for ShardWriter {
+    fn queue(&mut self) -> &mut Queue {
+        &mut self.queue
+    }
+
+    fn define(&mut self, definition: &Definition, shard: Dims) {
+        self.datasets.push((definition.clone(), Sharding::new(&definition.grid, shard)));
+    }
+
+    fn grow(&mut self, dataset: usize, rows: u64) {
+        let grid = &mut self.datasets[dataset].0.grid;
+        *grid = grid.with_length(rows);
+    }
+
+    fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
+        let located = |(list, payload): Batch| (self.arrivals(&list), payload);
+        let batches: Result<Vec<_>> = batches.map(|batches| batches.into_iter().map(located).collect());
+        let claims = |(arrivals, _): &(Vec<(ShardId, Arrival)>, _)| {
+            let mut claims = Claims::new();
+            for (shard, chunk) in arrivals {
+                let claim = claims.entry(*shard).or_default();
+                (claim.chunks, claim.bytes) = (claim.chunks + 1, claim.bytes + u64::from(chunk.size));
+            }
+            claims
+        };
+        let mine = batches.as_ref().map(|batches| batches.iter().map(claims).collect()).map_err(Error::clone);
+        let Assignment { versions, exchanges } = self.assign(&mut ranks, mine)?;
+        let mut batches = batches?.into_iter().map(|(arrivals, payload)| {
+            let addressed = |(shard, chunk)| {
+                let (version, _) = versions[&shard];
+                (version.owner, Arrival { serial: version.serial, ..chunk })
+            };
+            Outgoing { chunks: arrivals.into_iter().map(addressed).collect(), payload }
+        });
+        for exchanges in exchanges {
+            let mut batch = batches.next();
+            let stays = |batch: &mut Outgoing| batch.chunks.iter().all(|chunk| chunk.0 == ranks.group.rank());
+            if let Some(Outgoing { chunks, payload }) = batch.take_if(stays) {
+                self.append(chunks.into_iter().map(|chunk| chunk.1).collect(), payload, self.io);
+            }
+            if exchanges > 0 {
+                self.send(&ranks, batch, exchanges)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Only the owner of a chunk's shard knows where it is. The shard is about to be written in any case.
+    fn read_back(
+        &mut self,
+        mut ranks: Ranks<'_>,
+        wanted: &[Partial],
+    ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        let find = |chunk: &Partial| {
+            let (shard, slot) = self.datasets[chunk.dataset].1.find(&chunk.cell);
+            ((chunk.dataset, shard), slot)
+        };
+        let (group, places) = (ranks.group, wanted.iter().map(find).collect::<Vec<_>>());
+        let mut claims = Claims::new();
+        places.iter().for_each(|place| claims.entry(place.0).or_default().chunks += 1);
+        let versions = self.assign(&mut ranks, Ok(vec![claims]))?.versions;
+        if versions.is_empty() {
+            return Ok(Ok(Vec::new()));
+        }
+        let mut questions = vec![Vec::new(); group.size()];
+        places.iter().for_each(|(shard, slot)| {
+            questions[versions[shard].0.owner].push((versions[shard].0.serial, *slot))
+        });
+        let asked = group.exchange(questions.iter().map(to_bytes).collect::<Result<_>>()?)?;
+        let asked: Vec<Vec<(u64, u64)>> =
+            asked.iter().map(|bytes| from_bytes(bytes)).collect::<Result<_>>()?;
+        if asked.iter().any(|chunks| !chunks.is_empty()) {
+            self.queue.wait();
+        }
+        let answer = |chunks: &Vec<_>| match chunks.is_empty() {
+            true => to_bytes(chunks),
+            false => to_bytes(&lock(&self.shelf).locate(&self.at, chunks)?),
+        };
+        let answers = self.queue.check().and_then(|()| asked.iter().map(answer).collect());
+        let answers = group.exchange(group.agree(DOING, answers)?)?;
+        let parse =
+            |bytes: &Vec<u8>| from_bytes::<Vec<Option<(Whereabouts, Extent)>>>(bytes).map(Vec::into_iter);
+        let mut answers: Vec<_> = answers.iter().map(parse).collect::<Result<_>>()?;
+        let read = |(chunk, (shard, _)): (&Partial, &(ShardId, u64))| {
+            let Some((file, extent)) = answers[versions[shard].0.owner].next().flatten() else {
+                return Ok(None);
+            };
+            let file =
+                self.at.open(&file)?.ok_or_else(|| Error::io("read a chunk back", "its shard has gone"))?;
+            framing::decode(&chunk.format, shard::read_chunk(&file, extent)?).map(Some)
+        };
+        Ok(wanted.iter().zip(&places).map(read).collect())
+    }
+
+    fn seal(&mut self, Seal { number, committed, steps }: Seal) {
+        self.step = steps;
+        self.owners.seal(number, committed, |dataset| self.datasets[dataset].0.kind != Kind::Steps);
+        let (at, shelf) = (self.at.clone(), self.shelf.clone());
+        self.queue.submit(move |progress| {
+            let started = Instant::now();
+            lock(&shelf).finish(&at)?;
+            lock(&progress.seconds).write += started.elapsed().as_secs_f64();
+            Ok(())
+        });
+    }
+
+    fn mark(&mut self, number: u64, _is_last: bool) {
+        let (at, shelf, sync) = (self.at.clone(), self.shelf.clone(), self.sync);
+        self.queue.submit(move |progress| {
+            let (started, _stage) = (Instant::now(), Stage::begin("sync"));
+            let unsynced = std::mem::take(&mut lock(&shelf).unsynced);
+            unsynced.into_iter().filter(|_| sync).try_for_each(|serial| sync_file(&at.staged(serial)))?;
+            lock(&progress.seconds).sync += started.elapsed().as_secs_f64();
+            progress.set_written(number);
+            Ok(())
+        });
+    }
+
+    fn changes(&self) -> Vec<(usize, Change)> {
+        lock(&self.shelf).changes.iter().map(|(&dataset, &change)| (dataset, change)).collect()
+    }
+}
