@@ -15,7 +15,8 @@ FFLAGS ?= -O2
 TEST_JOBS ?= 3
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 EMULATOR := $(TARGET)/emulator/libcuda.so
-STAND_IN := $(TARGET)/emulator/libnvcomp.so.6
+NVCOMP := $(TARGET)/emulator/libnvcomp.so.6
+CUFILE := $(TARGET)/emulator/libcufile.so.0
 
 # What set-up fetched comes after what the machine has.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
@@ -83,7 +84,7 @@ lint: setup-test
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-emulator: $(EMULATOR) $(STAND_IN)
+emulator: $(EMULATOR) $(NVCOMP) $(CUFILE)
 
 # A GPU faults on a misaligned access, so the emulator traps on one too.
 $(EMULATOR): $(wildcard kernels/* tests/emulator/*)
@@ -93,9 +94,12 @@ $(EMULATOR): $(wildcard kernels/* tests/emulator/*)
 	    -Ikernels tests/emulator/*.cpp -Wl,-soname,libcuda.so -o $@.$$$$ && mv $@.$$$$ $@
 
 # The two libraries are on any Linux, though their headers are not.
-$(STAND_IN): tests/nvcomp/stand_in.cpp nvcomp-sys/api.h | $(EMULATOR)
+$(NVCOMP): tests/nvcomp/stand_in.cpp nvcomp-sys/api.h | $(EMULATOR)
 	$(CXX) -std=c++17 -O2 -g -shared -fPIC -Wall -Invcomp-sys $< $(EMULATOR) -l:libzstd.so.1 -l:liblz4.so.1 \
 	    -Wl,-soname,$(@F) -o $@.$$$$ && mv $@.$$$$ $@
+
+$(CUFILE): tests/cufile/stand_in.cpp | $(EMULATOR)
+	$(CXX) -std=c++17 -O2 -g -shared -fPIC -Wall $< $(EMULATOR) -Wl,-soname,$(@F) -o $@.$$$$ && mv $@.$$$$ $@
 
 clean:
 	cargo clean
