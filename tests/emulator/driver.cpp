@@ -223,6 +223,12 @@ Result cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, uintptr_t) {
     return touching(from, bytes, [&](void* device) { memcpy(to, device, bytes); });
 }
 
+Result cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t bytes) {
+    return cuMemcpyHtoDAsync_v2(to, from, bytes, 0);
+}
+Result cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) { return cuMemcpyDtoHAsync_v2(to, from, bytes, 0); }
+Result cuMemsetD8_v2(uint64_t to, unsigned char value, size_t bytes) { return cuMemsetD8Async(to, value, bytes, 0); }
+
 Result cuPointerGetAttributes(unsigned count, const int* attributes, int** answers, uint64_t address) {
     constexpr int MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, ON_DEVICE = 2;
     const std::lock_guard guard(device_lock);
