@@ -84,7 +84,6 @@ impl DatasetSpec {
     }
 
     /// Says which of `specs` are coordinates, and so must not be rounded by a setting for the whole file.
-    #[allow(dead_code)]
     pub(crate) fn coordinates<'s>(specs: impl Iterator<Item = &'s Self> + Clone) -> Vec<bool> {
         let named: std::collections::BTreeSet<&str> =
             specs.clone().flat_map(|spec| &spec.dims).map(|name| base_name(name)).collect();

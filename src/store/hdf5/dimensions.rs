@@ -46,7 +46,6 @@ struct Scale {
 
 impl Hdf5File {
     /// Writes the scales of a file that has none, for datasets that exist.
-    #[allow(dead_code)]
     pub(crate) fn name_dimensions(&self, axes: Vec<Axes>) -> Result<()> {
         Scales { is_on: true, wanted: axes, ..Scales::default() }.write(self, true)
     }

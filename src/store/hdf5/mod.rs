@@ -31,14 +31,11 @@ use hdf5_sys::h5p::{
 };
 
 use self::creation::Layout;
-#[allow(unused_imports)]
 pub(crate) use self::creation::{allow_for_sparse, set_filters};
 pub(super) use self::dataset::Hdf5Dataset;
 pub(super) use self::dimensions::Scales;
-#[allow(unused_imports)]
 pub(crate) use self::driver::ffi as driver_ffi;
 use self::handle::MOST_IN_HEADER;
-#[allow(unused_imports)]
 pub(crate) use self::handle::{Handle, c_string, cause_of, datatype, h5, stored_type};
 pub(super) use self::medium::Medium;
 pub(crate) use self::plugins::register_plugins;
@@ -171,7 +168,7 @@ impl Hdf5File {
     }
 
     /// Opens the object at `path`, making it and its parents as groups where they are missing.
-    fn open_or_create(&self, path: &str) -> Result<Handle> {
+    pub fn open_or_create(&self, path: &str) -> Result<Handle> {
         let mut object = Handle::new(h5!(H5Oopen(*self.file, c"/".as_ptr(), H5P_DEFAULT))?);
         for name in path.split('/').filter(|name| !name.is_empty()) {
             let name: CString = c_string(name)?;

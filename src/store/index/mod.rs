@@ -126,7 +126,6 @@ impl Index {
     }
 
     /// The datasets must have been defined by the end of the checkpoint.
-    #[allow(dead_code)]
     pub fn set_axes(&mut self, axes: Vec<Axes>) -> Result<()> {
         self.scales.want(axes);
         Ok(())

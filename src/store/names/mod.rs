@@ -1,6 +1,5 @@
 //! The names taken in a file.
 
-#[allow(dead_code)]
 mod dimensions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -126,7 +125,6 @@ impl Names {
     }
 
     /// Checks that an attribute of `path` is not one of those that make it a dimension.
-    #[allow(dead_code)]
     pub fn check_attribute(&self, path: &str, name: &str) -> Result<()> {
         if ["CLASS", "NAME"].contains(&name) && self.dimension(path).is_some() {
             return Err(Error::invalid(format!(
