@@ -1,7 +1,7 @@
 //! Chunks to bytes, on the GPU or on the CPU. Knows no files or ranks.
 
-pub(crate) mod decode;
 pub(crate) mod cpu;
+pub(crate) mod decode;
 mod gpu;
 mod numbers;
 mod plugin;

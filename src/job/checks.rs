@@ -10,7 +10,7 @@ use crate::attribute::FILL_VALUE;
 use crate::codec::Budget;
 use crate::definition::{DatasetSpec, Definition, Kind, MOST_CHUNKS};
 use crate::error::{Error, Result};
-use crate::store::Names;
+use crate::store::{Names, zarr};
 
 impl DatasetConfig {
     pub(super) fn spec(&self, array: &Array) -> DatasetSpec {
@@ -36,7 +36,7 @@ impl DatasetConfig {
 }
 
 /// Returns what each dataset's source holds. `path` is the config's.
-pub(super) fn check_datasets(config: &Config, path: &Path, warn: bool) -> Result<Vec<Array>> {
+pub(super) fn check_datasets(config: &Config, path: Option<&Path>, warn: bool) -> Result<Vec<Array>> {
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     let output = identity(&config.output);
     let not_the_output = |input: &Path| match output.is_some() && identity(input) == output {
@@ -45,7 +45,7 @@ pub(super) fn check_datasets(config: &Config, path: &Path, warn: bool) -> Result
         }
         false => Ok(()),
     };
-    not_the_output(path)?;
+    path.map_or(Ok(()), not_the_output)?;
     let (mut names, mut total) = (Names::default(), 0u64);
     let mut check = |dataset: &DatasetConfig| {
         if let Origin::File(input) = &dataset.origin {
@@ -54,6 +54,9 @@ pub(super) fn check_datasets(config: &Config, path: &Path, warn: bool) -> Result
         let source = Source::open(&dataset.origin, 0)?;
         let definition = dataset.definition(&source.array(), config.context.budget()?)?;
         names.add_definition(&definition)?;
+        if zarr::is_zarr(&config.output) {
+            zarr::check_definition(&definition)?;
+        }
         let steps = dataset.steps.unwrap_or(1);
         total = total.saturating_add(definition.bytes().saturating_mul(steps));
         if total > 1 << 60 {

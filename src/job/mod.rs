@@ -2,6 +2,7 @@
 
 mod checks;
 mod config;
+mod convert;
 mod field;
 mod input;
 mod load;
@@ -18,15 +19,16 @@ use std::time::Instant;
 use serde::Serialize;
 
 use self::config::Config;
-pub use self::config::Settings;
+pub use self::config::{ConvertOptions, Settings};
+use self::convert::Converter;
 use self::input::Array;
 pub use self::preview::Preview;
 pub use self::summary::Summary;
 pub use self::tune_result::Tuning;
 pub use self::writer::Progress;
-use self::writer::Writer;
+use self::writer::{Outcome, Writer};
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::file::File;
 use crate::group::Group;
 use crate::store::{FileOptions, Mode, check_stripes, check_target};
@@ -56,6 +58,9 @@ impl JobOptions {
                 "continuing would drop the same steps again; remove `resume_step` or `resume_time` first",
             ));
         }
+        if self.continues && config.conversion.is_some() {
+            return Err(Error::invalid("a conversion cannot be continued; start it again"));
+        }
         if self.continues {
             config.file.mode = Mode::Append;
         }
@@ -84,6 +89,7 @@ pub struct Job {
     continues: bool,
     /// What each dataset's source holds.
     arrays: Vec<Array>,
+    converter: Option<Converter>,
     started: Instant,
 }
 
@@ -91,6 +97,32 @@ impl Job {
     /// Reads the config on rank 0, and checks it and its inputs on all ranks. Writes nothing.
     pub fn open(group: impl Group + 'static, config: impl AsRef<Path>, options: &JobOptions) -> Result<Self> {
         Self::read(Box::new(group), config.as_ref(), options, true)
+    }
+
+    /// Plans the conversion of a whole HDF5, netCDF-4 or Zarr `input`, as a config with an `[input]` would.
+    /// An `output` that ends in `.zarr` is a Zarr store, and any other HDF5. Writes nothing.
+    pub fn convert(
+        group: impl Group + 'static,
+        input: impl AsRef<Path>,
+        output: impl AsRef<Path>,
+        settings: &ConvertOptions,
+        options: &JobOptions,
+    ) -> Result<Self> {
+        const DOING: &str = "reading the arguments";
+        let (started, group): (_, Box<dyn Group>) = (Instant::now(), Box::new(group));
+        let paths = [input.as_ref(), output.as_ref()];
+        let arguments = (paths.map(|path| path.as_os_str().as_encoded_bytes()), settings, options);
+        group.if_same(DOING, Ok(arguments), || Ok(()))?;
+        let config = group
+            .agree(DOING, settings.config(paths[0], paths[1]).and_then(|config| options.apply(config)))?;
+        Self::check(group, config, None, options, true, started).map_err(|error| match error.kind() {
+            ErrorKind::Exists => Error::new(
+                ErrorKind::Exists,
+                "it exists; give --overwrite to replace it, or choose another path",
+            )
+            .in_file(paths[1]),
+            _ => error,
+        })
     }
 
     /// Reads a config as [`open`](Self::open) does, and tries each codec and several precisions on a
@@ -104,12 +136,24 @@ impl Job {
         let started = Instant::now();
         group.agree(DOING, options.stripes())?;
         let parse = |text: &str| options.apply(Config::parse(text, path.parent().unwrap_or(path))?);
-        let mut config = group
+        let config = group
             .if_same(DOING, Ok((path.as_os_str().as_encoded_bytes(), options)), || config::text::read(path))
             .and_then(|text: String| group.agree(DOING, parse(&text)))
             .map_err(|error| error.in_file(path))?;
+        Self::check(group, config, Some(path), options, will_write, started)
+    }
 
-        let arrays = group.agree(DOING, checks::check_datasets(&config, path, group.rank() == 0))?;
+    /// `path` is the config's.
+    fn check(
+        group: Box<dyn Group>,
+        mut config: Config,
+        path: Option<&Path>,
+        options: &JobOptions,
+        will_write: bool,
+        started: Instant,
+    ) -> Result<Self> {
+        let checked = checks::check_datasets(&config, path, group.rank() == 0);
+        let mut arrays = group.agree("reading the config", checked)?;
         checks::spare_coordinates(&mut config.datasets, &arrays);
         let shapes: Vec<_> = arrays.iter().map(|array| (array.shape, array.dtype)).collect();
         group.if_same("opening the inputs", Ok(shapes), || {
@@ -120,17 +164,27 @@ impl Job {
                 .map(drop)
                 .map_err(|error| error.in_file(&config.output))
         })?;
-        Ok(Self { group, config, continues: options.continues, arrays, started })
+        let mut converter = None;
+        if let Some(conversion) = config.conversion.take() {
+            let planned = Converter::new(&*group, &conversion, &mut config)?;
+            (converter, arrays) = (Some(planned.0), planned.1);
+        }
+        Ok(Self { group, config, continues: options.continues, arrays, converter, started })
     }
 
     /// What [`run`](Self::run) would do. It needs no GPU.
     pub fn preview(&self) -> Result<Preview> {
-        Preview::new(&self.config, &self.arrays, self.group.size())
+        Preview::new(
+            &self.config,
+            &self.arrays,
+            self.group.size(),
+            self.converter.as_ref().map(Converter::carried),
+        )
     }
 
     /// Writes the file, calling `on_progress` after each batch.
     pub fn run(self, mut on_progress: impl FnMut(Progress<'_>)) -> Result<Summary> {
-        let Self { group, config, continues, arrays, started } = self;
+        let Self { group, config, continues, arrays, converter, started } = self;
         let (rank, ranks) = (group.rank(), group.size());
         let context = Context::on(group, &config.context)?;
         let devices = {
@@ -147,12 +201,17 @@ impl Job {
         }
 
         let mut file = File::create(&context, &config.output, &config.file)?;
-        let writer = Writer::new(&context, &mut file, &config, &arrays, &mut on_progress);
-        let outcome = match writer.run(continues) {
-            Ok(outcome) => outcome,
-            Err(error) => return Err(file.abandon(error.in_file(&config.output))),
+        let (report, outcome) = match converter {
+            Some(converter) => {
+                let (report, loading) = converter.run(&context, file, &mut on_progress)?;
+                (report, Outcome { loading, carried: Some(converter.carried()), ..Outcome::default() })
+            }
+            None => match Writer::new(&context, &mut file, &config, &arrays, &mut on_progress).run(continues)
+            {
+                Ok(outcome) => (file.close()?, outcome),
+                Err(error) => return Err(file.abandon(error.in_file(&config.output))),
+            },
         };
-        let report = file.close()?;
         let times = context.engine().group.share("finishing", Ok((outcome.loading, started.elapsed())))?;
         Ok(Summary::new(&config, ranks, &devices, report, outcome, &times))
     }

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::config::{Config, Origin};
+use super::convert::Carried;
 use super::input::Array;
 use super::summary::count;
 use crate::codec::{Codec, Rounding};
@@ -22,6 +23,8 @@ pub struct Preview {
     memory: u64,
     bytes_in: u64,
     datasets: Vec<DatasetPreview>,
+    #[serde(flatten)]
+    carried: Option<Carried>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -46,7 +49,12 @@ struct DatasetPreview {
 }
 
 impl Preview {
-    pub(super) fn new(config: &Config, arrays: &[Array], ranks: usize) -> Result<Self> {
+    pub(super) fn new(
+        config: &Config,
+        arrays: &[Array],
+        ranks: usize,
+        carried: Option<Carried>,
+    ) -> Result<Self> {
         let budget = config.context.budget()?;
         let mut datasets = Vec::new();
         for (index, (array, dataset)) in arrays.iter().zip(&config.datasets).enumerate() {
@@ -74,7 +82,14 @@ impl Preview {
             });
         }
         let bytes_in = datasets.iter().map(|dataset| dataset.bytes_in).sum();
-        Ok(Self { output: config.output.display().to_string(), ranks, memory: budget.0, bytes_in, datasets })
+        Ok(Self {
+            output: config.output.display().to_string(),
+            ranks,
+            memory: budget.0,
+            bytes_in,
+            datasets,
+            carried,
+        })
     }
 }
 
@@ -88,6 +103,7 @@ impl fmt::Display for Preview {
             count(self.ranks as u64, "rank")
         )?;
         write!(f, "memory: at most {} a rank, on the GPU and on the host", ByteSize(self.memory))?;
+        self.carried.iter().try_for_each(|carried| write!(f, "\n{carried}"))?;
         self.datasets.iter().try_for_each(|dataset| write!(f, "\n\n{dataset}"))
     }
 }

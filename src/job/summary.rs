@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::config::{Config, Origin};
+use super::convert::Carried;
 use super::writer::Outcome;
 use crate::report::{DatasetReport, Report, Seconds};
 
@@ -29,6 +30,8 @@ pub struct Summary {
     advice: Option<String>,
     seconds: JobSeconds,
     datasets: Vec<DatasetSummary>,
+    #[serde(flatten)]
+    carried: Option<Carried>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -114,6 +117,7 @@ impl Summary {
                 writing: report.seconds,
             },
             datasets: datasets.collect(),
+            carried: outcome.carried,
         }
     }
 }
@@ -138,6 +142,7 @@ impl fmt::Display for Summary {
         if self.steps > 0 {
             write!(f, "\nsteps     {} in the file", self.steps)?;
         }
+        self.carried.iter().try_for_each(|carried| write!(f, "\n{carried}"))?;
         let width = self
             .datasets
             .iter()

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::config::{Config, Origin};
+use super::convert::Carried;
 use super::input::Array;
 use super::load::{Loader, Wanted};
 use crate::context::Context;
@@ -34,6 +35,8 @@ pub(super) struct Outcome {
     pub kept: Vec<String>,
     /// If a signal has stopped the job, how to go on.
     pub stopped: Option<String>,
+    /// Of a conversion.
+    pub carried: Option<Carried>,
 }
 
 pub(super) struct Writer<'j> {

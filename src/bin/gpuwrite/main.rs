@@ -1,18 +1,20 @@
 //! The `gpuwrite` command: parses its arguments, calls the library, and reports.
 
 mod console;
+mod convert;
 
 use std::fmt::Display;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use gpuwrite::job::{Job, JobOptions};
 use gpuwrite::{Error, ErrorKind, Group, Result, inspect};
 use serde::Serialize;
 
 use self::console::Console;
+use self::convert::Convert;
 
 /// The exit status of a job that a signal has stopped: `EX_TEMPFAIL`, so "try again".
 const STOPPED: u8 = 75;
@@ -33,10 +35,6 @@ struct Arguments {
     #[arg(required = true)]
     config: Option<PathBuf>,
 
-    /// Check the config and show slabs, chunks and memory, without writing
-    #[arg(long)]
-    dry_run: bool,
-
     /// Go on where this config was stopped: append until the file has all its datasets and steps
     #[arg(long = "continue")]
     continues: bool,
@@ -44,6 +42,24 @@ struct Arguments {
     /// Write here instead of to the config's output.path
     #[arg(long, value_name = "PATH")]
     output: Option<PathBuf>,
+
+    #[command(flatten)]
+    flags: Flags,
+
+    /// Print the summary as JSON, for scripts
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+// What all commands that write take. A doc comment would replace theirs in the help.
+#[derive(Args)]
+struct Flags {
+    /// Check everything and show slabs, chunks and memory, without writing
+    #[arg(long)]
+    dry_run: bool,
 
     /// Spread a new file over this many Lustre servers; -1 for all
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -53,20 +69,15 @@ struct Arguments {
     #[arg(long, value_name = "SIZE")]
     stripe_size: Option<String>,
 
-    /// Print the summary as JSON, for scripts
-    #[arg(long, global = true)]
-    json: bool,
-
     /// Print no progress
     #[arg(long, short)]
     quiet: bool,
-
-    #[command(subcommand)]
-    command: Option<Command>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Recompress a whole HDF5, netCDF-4 or Zarr file into HDF5, netCDF-4 or Zarr (parallel under mpirun)
+    Convert(Convert),
     /// List a file's datasets, shapes, chunks, codecs, ratios, steps and statistics
     Info {
         /// An HDF5 file
@@ -173,14 +184,19 @@ fn tell(group: &dyn Group, result: &(impl Display + Serialize), arguments: &Argu
 
 fn write(group: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
     let speaks = group.rank() == 0;
-    let console = Console::install(speaks && !arguments.quiet);
+    let convert = if let Some(Command::Convert(convert)) = &arguments.command { Some(convert) } else { None };
+    let flags = convert.map_or(&arguments.flags, |convert| &convert.flags);
+    let console = Console::install(speaks && !flags.quiet);
     let mut options = JobOptions::default();
     (options.continues, options.output) = (arguments.continues, arguments.output.clone());
-    (options.stripe_count, options.stripe_size) = (arguments.stripe_count, arguments.stripe_size.clone());
+    (options.stripe_count, options.stripe_size) = (flags.stripe_count, flags.stripe_size.clone());
     options.catch_signals = true;
-    let job = Job::open(group, arguments.config.clone().unwrap_or_default(), &options)?;
+    let job = match convert {
+        Some(convert) => Job::convert(group, &convert.input, &convert.output, &convert.settings(), &options)?,
+        None => Job::open(group, arguments.config.clone().unwrap_or_default(), &options)?,
+    };
     let show = |text: String| if speaks { print(&text) } else { Ok(()) };
-    if arguments.dry_run {
+    if flags.dry_run {
         return show(render(&job.preview()?, arguments)).map(succeed);
     }
     let summary = job.run(|progress| console.show(progress));

@@ -1,5 +1,6 @@
 //! The config file. docs/config.md describes its keys.
 
+mod conversion;
 mod settings;
 mod table;
 pub(super) mod text;
@@ -9,10 +10,13 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 
+pub(super) use self::conversion::Conversion;
+pub use self::conversion::ConvertOptions;
+use self::settings::Common;
 pub use self::settings::Settings;
-use self::settings::{Common, Compression, Tuning};
+pub(super) use self::settings::{Compression, Tuning};
 use self::table::{Place, Schema, Table, Value};
-pub(super) use self::values::parse_size;
+pub(super) use self::values::{composed, parse_size};
 use crate::attribute::Attribute;
 use crate::codec::Codec;
 use crate::context::{ContextOptions, Device};
@@ -20,7 +24,9 @@ use crate::dtype::{DType, Number};
 use crate::error::{Error, Result};
 use crate::store::{FileOptions, Io, Mode, Resume};
 
-static TOP: Schema = Schema { title: "the top level", keys: &["output", "run", "compression", "dataset"] };
+static TOP: Schema =
+    Schema { title: "the top level", keys: &["input", "output", "run", "compression", "dataset"] };
+static INPUT: Schema = Schema { title: "[input]", keys: &["path", "exclude", "skip_unsupported"] };
 static OUTPUT: Schema = Schema {
     title: "[output]",
     keys: &[
@@ -56,11 +62,12 @@ static DATASET: Schema = Schema {
         "compression",
     ],
 };
-static SCHEMAS: [&Schema; 5] = [&TOP, &OUTPUT, &RUN, &COMPRESSION, &DATASET];
+static SCHEMAS: [&Schema; 6] = [&TOP, &OUTPUT, &INPUT, &RUN, &COMPRESSION, &DATASET];
 
 const MODES: &[(&str, Mode)] =
     &[("create", Mode::Create), ("overwrite", Mode::Overwrite), ("append", Mode::Append)];
-const IOS: &[(&str, Io)] = &[("pwrite", Io::Pwrite), ("mpi-io", Io::MpiIo), ("mpiio", Io::MpiIo)];
+const IOS: &[(&str, Io)] =
+    &[("pwrite", Io::Pwrite), ("mpi-io", Io::MpiIo), ("mpiio", Io::MpiIo), ("cufile", Io::CuFile)];
 const DEVICES: &[(&str, Device)] =
     &[("auto", Device::Auto), ("cuda", Device::Cuda), ("gpu", Device::Cuda), ("cpu", Device::Cpu)];
 pub(super) const CODECS: &[(&str, Codec)] = &[
@@ -81,7 +88,9 @@ pub(super) struct Config {
     pub resume: Option<Resume>,
     /// Of the datasets that have any; 0 if none has.
     pub steps: u64,
+    /// Of a conversion: none, until its input has been surveyed.
     pub datasets: Vec<DatasetConfig>,
+    pub conversion: Option<Conversion>,
 }
 
 #[derive(Debug)]
@@ -103,6 +112,21 @@ pub(super) struct Axes {
     pub dims: Vec<String>,
     pub origin: Option<Vec<f64>>,
     pub spacing: Option<Vec<f64>>,
+}
+
+impl DatasetConfig {
+    pub fn new(name: String, origin: Origin) -> Self {
+        Self {
+            name,
+            origin,
+            steps: None,
+            axes: Axes::default(),
+            chunks: None,
+            fill_value: None,
+            attributes: Vec::new(),
+            compression: Default::default(),
+        }
+    }
 }
 
 /// Where a dataset's values come from.
@@ -154,9 +178,17 @@ impl Config {
         let common = Common::parse(top)?;
         let mut file = common.file(FileOptions::default());
         file.mode = output.optional("mode", |value| value.choice(MODES))?.unwrap_or_default();
-        let tables = dataset_tables(top)?;
-        if tables.is_empty() {
-            return Err(missing("at least one [[dataset]]"));
+        let mut tables = dataset_tables(top)?;
+        let conversion = top.optional("input", |input| Conversion::parse(input, &tables, base, &common))?;
+        match conversion {
+            None if tables.is_empty() => {
+                return Err(missing("at least one [[dataset]], or an [input] to convert"));
+            }
+            Some(_) if file.mode == Mode::Append => {
+                return Err(output.required("mode")?.must_be("\"create\" or \"overwrite\" with an [input]"));
+            }
+            Some(_) => tables.clear(),
+            None => {}
         }
         let datasets: Vec<DatasetConfig> =
             tables.iter().map(|table| dataset(table, base, &common)).collect::<Result<_>>()?;
@@ -173,6 +205,7 @@ impl Config {
             context: common.context(ContextOptions::default()),
             steps,
             datasets,
+            conversion,
         })
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct Common {
 
 /// Those of one dataset.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Tuning {
+pub(in crate::job) struct Tuning {
     pub chunks: Option<Vec<u64>>,
     pub compression: Compression,
 }
@@ -78,7 +78,7 @@ impl Compression {
     }
 }
 
-fn flag(value: &Value<'_>) -> Result<bool> {
+pub(super) fn flag(value: &Value<'_>) -> Result<bool> {
     let spelled = || value.choice(&[("true", true), ("false", false)]).ok();
     value.raw.as_bool().or_else(spelled).ok_or_else(|| value.must_be("true or false"))
 }
@@ -131,7 +131,7 @@ impl Common {
 }
 
 impl Tuning {
-    pub fn parse(dataset: &Table<'_>) -> Result<Self> {
+    pub(super) fn parse(dataset: &Table<'_>) -> Result<Self> {
         Ok(Self {
             chunks: dataset.optional("chunks", values::lengths)?,
             compression: Compression::parse(dataset)?,
@@ -192,7 +192,8 @@ impl Settings {
         let ignored = (OF_OUTPUT
             .into_iter()
             .filter(|key| output.iter().any(|table| table.get(key).is_some())))
-        .chain(OF_DATASET.into_iter().filter(|key| tables.iter().any(|table| table.get(key).is_some())));
+        .chain(OF_DATASET.into_iter().filter(|key| tables.iter().any(|table| table.get(key).is_some())))
+        .chain(top.get("input").map(|_| "[input]"));
         let mut datasets = HashMap::new();
         for table in &tables {
             let name = dataset_name(table)?;

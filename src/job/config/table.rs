@@ -88,11 +88,12 @@ impl<'t> Table<'t> {
             return Ok(Self { entries, schema, place });
         };
         let name: &str = key.get_ref();
-        let advice = match super::SCHEMAS.iter().find(|other| other.keys.contains(&name)) {
-            Some(other) => format!("it belongs in {}", other.title),
-            None => {
+        let homes = super::SCHEMAS.iter().filter(|other| other.keys.contains(&name));
+        let advice = match &Vec::from_iter(homes.map(|other| other.title))[..] {
+            [] => {
                 format!("did you mean `{}`?", nearest(name, schema.keys.iter().copied()).unwrap_or_default())
             }
+            titles => format!("it belongs in {}", titles.join(" or ")),
         };
         let name: String = name.chars().take(80).collect();
         Err(Place::new(place.text, key.span())

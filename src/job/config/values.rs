@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::layout::MAX_DIMS;
 
 /// A name with each accent joined to its letter, as netCDF stores names. macOS may split them.
-pub(super) fn composed(name: &str) -> String {
+pub(in crate::job) fn composed(name: &str) -> String {
     name.nfc().collect()
 }
 

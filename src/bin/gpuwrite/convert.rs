@@ -1,0 +1,92 @@
+//! The arguments of `gpuwrite convert`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use gpuwrite::job::ConvertOptions;
+use gpuwrite::{Codec, Device, Rounding};
+
+#[derive(Args)]
+pub struct Convert {
+    /// An HDF5 or netCDF-4 file, or a Zarr store
+    #[arg(value_name = "IN")]
+    pub input: PathBuf,
+
+    /// A Zarr store if it ends in .zarr, otherwise HDF5 or netCDF-4
+    #[arg(value_name = "OUT")]
+    pub output: PathBuf,
+
+    /// Round floats, but no coordinates, to this many bits of mantissa
+    #[arg(long, value_name = "N", conflicts_with = "abs_error", allow_negative_numbers = true)]
+    keep_bits: Option<u32>,
+
+    /// Or round them to within this much
+    #[arg(long, value_name = "E", allow_negative_numbers = true)]
+    abs_error: Option<f64>,
+
+    /// The compression
+    #[arg(long, value_enum, ignore_case = true, default_value = "deflate")]
+    codec: CodecName,
+
+    /// Replace OUT if it exists
+    #[arg(long)]
+    overwrite: bool,
+
+    /// Leave out a group, dataset or link, or with PATH@NAME an attribute; may be repeated
+    #[arg(long, value_name = "PATH")]
+    exclude: Vec<String>,
+
+    /// Leave out, with a warning, what OUT cannot hold
+    #[arg(long)]
+    skip_unsupported: bool,
+
+    /// Where to decode and compress
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    device: DeviceName,
+
+    /// Working memory per rank, such as 4G
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+
+    #[command(flatten)]
+    pub(super) flags: super::Flags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CodecName {
+    #[value(aliases = ["gzip", "zlib"])]
+    Deflate,
+    #[value(alias = "zstandard")]
+    Zstd,
+    Lz4,
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DeviceName {
+    Auto,
+    #[value(alias = "gpu")]
+    Cuda,
+    Cpu,
+}
+
+impl Convert {
+    pub fn settings(&self) -> ConvertOptions {
+        let mut settings = ConvertOptions::default();
+        settings.rounding = self.keep_bits.map(Rounding::KeepBits).or(self.abs_error.map(Rounding::AbsError));
+        settings.codec = match self.codec {
+            CodecName::Deflate => Codec::Deflate,
+            CodecName::Zstd => Codec::Zstd,
+            CodecName::Lz4 => Codec::Lz4,
+            CodecName::None => Codec::None,
+        };
+        settings.device = match self.device {
+            DeviceName::Auto => Device::Auto,
+            DeviceName::Cuda => Device::Cuda,
+            DeviceName::Cpu => Device::Cpu,
+        };
+        (settings.overwrite, settings.skip_unsupported) = (self.overwrite, self.skip_unsupported);
+        (settings.exclude, settings.memory) = (self.exclude.clone(), self.memory.clone());
+        settings
+    }
+}

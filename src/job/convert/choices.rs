@@ -1,0 +1,270 @@
+//! Chooses each dataset's way through the conversion, its chunks and its rounding.
+
+use std::collections::HashMap;
+
+use super::guard::{Guard, numbers};
+use super::meaning::{coordinates, groups_above};
+use super::omissions::unknown;
+use super::survey::{Object, Survey};
+use super::{Plan, Transfer};
+use crate::codec::{Budget, Rounding};
+use crate::definition::{Definition, Kind, object_path};
+use crate::dtype::{Class, DType};
+use crate::error::{Error, Result};
+use crate::job::config::{Conversion, Tuning, composed};
+use crate::layout::{Region, automatic_chunks, checked_shape, volume};
+use crate::read::DatasetInfo;
+
+/// A dataset of fewer bytes gains nothing from compression, and is more likely a setting than data.
+pub(super) const SMALL: u64 = 1 << 10;
+
+/// The input's chunks are kept if their bytes lie between these. Smaller ones are joined, up to the third.
+const SMALLEST_CHUNK: u64 = 32 << 10;
+const LARGEST_CHUNK: u64 = 64 << 20;
+const JOINED_CHUNK: u64 = 256 << 10;
+
+/// Whole chunks of the input, as many as make `room` of them.
+fn joined(chunk: &[u64], shape: &[u64], mut room: u64) -> Vec<u64> {
+    let mut joined = chunk.to_vec();
+    for (part, &length) in joined.iter_mut().zip(shape).rev() {
+        let count = length.div_ceil(*part);
+        let factor = count.div_ceil(count.div_ceil(room));
+        (*part, room) = ((*part * factor).min(length), room / factor);
+    }
+    joined
+}
+
+/// Someone has chosen the input's chunks for how the data is read, so they change only for a reason.
+/// None leaves the choice to the pipeline.
+fn chunks(info: &DatasetInfo, transfer: &Transfer, budget: Budget) -> Option<Vec<u64>> {
+    let (size, most) = (transfer.dtype.size(), (budget.batch() / 2).min(LARGEST_CHUNK));
+    let chunk =
+        Vec::from_iter(info.chunks()?.iter().zip(&transfer.shape).map(|(&part, &length)| part.min(length)));
+    // A later job can only append to chunks of one step.
+    let own = usize::from(info.kind() == Kind::Steps);
+    let (steps, (chunk, shape)) = (&chunk[..own], (&chunk[own..], &transfer.shape[own..]));
+    let chunk = match volume(chunk) * size as u64 {
+        bytes if bytes > most => automatic_chunks(chunk, size, most).to_vec(),
+        _ if transfer.is_sparse() || info.kind() != Kind::Fixed => chunk.to_vec(),
+        // nvCOMP is fast only on many small chunks.
+        _ if transfer.codec.plugin().is_some() => return None,
+        bytes if bytes < SMALLEST_CHUNK => joined(chunk, shape, (JOINED_CHUNK.min(most) / bytes).max(1)),
+        _ => chunk.to_vec(),
+    };
+    Some([steps, &chunk].concat())
+}
+
+struct Chooser<'c> {
+    survey: &'c Survey,
+    conversion: &'c Conversion,
+    budget: Budget,
+    /// Of netCDF's unlimited dimensions, by path.
+    lengths: HashMap<String, u64>,
+    plan: Plan,
+}
+
+impl Survey {
+    /// Each `[[dataset]]`, by the index of its object.
+    fn entries<'c>(&self, conversion: &'c Conversion) -> Result<HashMap<usize, &'c Tuning>> {
+        let datasets = || self.objects.iter().zip(0..).filter(|(object, _)| !object.is_group);
+        let spellings: HashMap<String, usize> =
+            datasets().map(|(object, index)| (composed(&object.name), index)).collect();
+        let mut entries = HashMap::new();
+        for (name, tuning) in &conversion.entries {
+            let found = spellings.get(name).or_else(|| spellings.get(&composed(&self.resolve(name)?)));
+            let known = datasets().map(|(object, _)| &object.name[..]);
+            let Some(&index) = found else {
+                if self.omissions.omits(name) {
+                    continue;
+                }
+                return Err(unknown("dataset", name, known));
+            };
+            if entries.insert(index, tuning).is_some() {
+                return Err(
+                    Error::invalid("it has settings under two names; give them once").in_dataset(name)
+                );
+            }
+        }
+        Ok(entries)
+    }
+
+    /// The path of the dimension of each axis that netCDF shows as long as the longest.
+    fn unlimited<'s>(&'s self, object: &'s Object) -> impl Iterator<Item = (usize, String)> {
+        let is_padded = self.to_zarr && self.links.is_some() && self.reader.writer().is_none();
+        let unlimited = object.info.iter().filter(move |_| is_padded).flat_map(DatasetInfo::unlimited);
+        let named = unlimited.zip(&object.dimensions).enumerate().filter(|(_, axis)| axis.0);
+        named.filter_map(|(axis, (_, name))| {
+            let name = name.as_ref()?;
+            Some((
+                axis,
+                groups_above(&object.source).find_map(|group| self.resolve(&format!("{group}{name}")))?,
+            ))
+        })
+    }
+
+    pub fn plan(&mut self, conversion: &Conversion, budget: Budget) -> Result<Plan> {
+        let entries = self.entries(conversion)?;
+        let is_coordinate = coordinates(&self.objects, |name| self.resolve(name));
+        let mut lengths = HashMap::<String, u64>::new();
+        for (object, info) in self.objects.iter().filter_map(|object| Some((object, object.info.as_ref()?))) {
+            for (axis, path) in self.unlimited(object) {
+                let length = lengths.entry(path).or_default();
+                *length = info.shape()[axis].max(*length);
+            }
+        }
+        let mut chooser = Chooser { survey: self, conversion, budget, lengths, plan: Plan::default() };
+        for (index, object) in self.objects.iter().enumerate() {
+            if !object.is_group && !self.omissions.omits(&object.source) {
+                let outcome = chooser.choose(object, entries.get(&index).copied(), is_coordinate[index]);
+                outcome.map_err(|error| error.in_dataset(&object.name))?;
+            }
+        }
+        let plan = chooser.plan;
+        for (index, object) in self.objects.iter_mut().enumerate() {
+            let own = entries.get(&index).and_then(|entry| entry.compression.codec);
+            object.codec = own.or(conversion.compression.codec).unwrap_or_default();
+        }
+        Ok(plan)
+    }
+}
+
+impl Chooser<'_> {
+    /// The type in which a dataset can go through the pipeline.
+    fn dtype(&self, object: &Object, info: &DatasetInfo, is_named: bool) -> Result<Option<DType>> {
+        let fits = |dtype: &DType| checked_shape(info.shape(), dtype.size()).is_ok();
+        let dtype = info
+            .dtype()
+            .filter(fits)
+            .filter(|_| info.check_readable().is_ok() && object_path(&object.name).is_ok());
+        let (Some(dtype), Some(links), Some(link), true) =
+            (dtype, &self.survey.links, object.link, self.survey.is_copy())
+        else {
+            return Ok(dtype);
+        };
+        let bytes = volume(info.shape()) * dtype.size() as u64;
+        let is_series = info.shape().len() == 1 && info.kind() == Kind::Steps;
+        let has_chunks = !info.shape().is_empty() && bytes > 0 && !is_series;
+        let is_data = !info.is_bookkeeping() && !info.is_bare_dimension() && (bytes >= SMALL || is_named);
+        Ok((has_chunks && is_data && links.suits_pipeline(link, dtype)?).then_some(dtype))
+    }
+
+    fn choose(&mut self, object: &Object, entry: Option<&Tuning>, is_coordinate: bool) -> Result<()> {
+        let own = entry.cloned().unwrap_or_default();
+        if is_coordinate && own.compression.rounding.flatten().is_some() {
+            return Err(Error::invalid(
+                "this is a coordinate, which is never rounded; remove its keep_bits or abs_error",
+            ));
+        }
+        let dtype = object.info.as_ref().map(|info| self.dtype(object, info, entry.is_some())).transpose()?;
+        let Some((info, dtype)) = object.info.as_ref().zip(dtype.flatten()) else {
+            if own.chunks.is_some() || own.compression.rounding.flatten().is_some() {
+                return Err(Error::invalid(
+                    "this is no array of plain numbers, so it is copied as it is; remove its chunks and rounding",
+                ));
+            }
+            self.plan.carried.copied.push(object.name.clone());
+            return Ok(());
+        };
+        let mut shape = info.shape().to_vec();
+        self.survey.unlimited(object).for_each(|(axis, path)| shape[axis] = self.lengths[&path]);
+        let mut transfer = Transfer {
+            name: object.name.clone(),
+            source: object.source.clone(),
+            stored: stored(self.survey, info)?,
+            shape,
+            dtype,
+            chunks: None,
+            codec: own.compression.codec.or(self.conversion.compression.codec).unwrap_or_default(),
+            rounding: None,
+            fill: info.fill_value().map(<[u8]>::to_vec),
+            guard: None,
+        };
+        let guard = object.guard(dtype);
+        // Zarr always has a fill value. One of 0 marks nothing, and must not keep values from becoming 0.
+        transfer.fill.take_if(|fill| fill.iter().all(|&byte| byte == 0) && !guard.marks.contains(&0.0));
+        transfer.rounding =
+            self.rounding(object, info, &transfer, own.compression.rounding, is_coordinate)?;
+        transfer.guard = transfer.rounding.and_then(|_| beyond_the_fill_value(guard, &transfer));
+        if volume(&transfer.shape) > 0 && !transfer.shape.is_empty() {
+            transfer.chunks = self.chunks(info, &transfer, own.chunks)?;
+        }
+        let definition = Definition::new(&transfer.spec(), &[], self.budget)?;
+        transfer.chunks = definition.is_chunked().then(|| definition.grid.chunk.to_vec());
+        self.plan.transfers.push(transfer);
+        Ok(())
+    }
+
+    fn chunks(
+        &self,
+        info: &DatasetInfo,
+        transfer: &Transfer,
+        own: Option<Vec<u64>>,
+    ) -> Result<Option<Vec<u64>>> {
+        match own {
+            None => Ok(chunks(info, transfer, self.budget)),
+            Some(own) if info.kind() != Kind::Steps => Ok(Some(own)),
+            Some(own) if own.len() + 1 == transfer.shape.len() => Ok(Some([&[1], &own[..]].concat())),
+            Some(own) if own.first() == Some(&1) || !self.survey.is_copy() => Ok(Some(own)),
+            Some(_) => Err(Error::invalid("it has steps, so the first length of its chunks must be 1")),
+        }
+    }
+
+    fn rounding(
+        &mut self,
+        object: &Object,
+        info: &DatasetInfo,
+        transfer: &Transfer,
+        own: Option<Option<Rounding>>,
+        is_coordinate: bool,
+    ) -> Result<Option<Rounding>> {
+        let is_large = volume(&transfer.shape) * transfer.dtype.size() as u64 >= SMALL;
+        let common =
+            self.conversion.compression.rounding.filter(|_| Rounding::applies_to(transfer.dtype) && is_large);
+        let Some(wanted) = own.or(common).flatten() else { return Ok(None) };
+        let Some(wanted) = wanted.for_type(transfer.dtype)? else { return Ok(None) };
+        let reason = match object.reason_to_spare().filter(|_| own.is_none()) {
+            _ if is_coordinate => "a coordinate",
+            _ if object.is_rounded_already(info, wanted) => "rounded already",
+            Some(reason) => reason,
+            None => return Ok(Some(wanted)),
+        };
+        self.plan.carried.not_rounded.insert(object.name.clone(), reason.into());
+        Ok(None)
+    }
+}
+
+/// The boxes that the input has values for.
+fn stored(survey: &Survey, info: &DatasetInfo) -> Result<Vec<Region>> {
+    let whole = Region::whole(checked_shape(info.shape(), 1)?);
+    if whole.is_empty() || whole.ndim() == 0 {
+        return Ok(Vec::from_iter((!whole.is_empty()).then_some(whole)));
+    }
+    let chunks = survey.reader.chunks(info)?;
+    let boxes = chunks.iter().map(|chunk| Region::inside(info.shape(), chunk.offset(), chunk.shape()));
+    let boxes: Vec<Region> = boxes.collect::<Result<_>>()?;
+    Ok(if boxes.iter().map(Region::volume).sum::<u64>() == whole.volume() { vec![whole] } else { boxes })
+}
+
+/// None where the pipeline's own care for the fill value is enough.
+fn beyond_the_fill_value(mut guard: Guard, transfer: &Transfer) -> Option<Guard> {
+    if let Some(fill) = transfer.fill.as_ref().and_then(|fill| numbers(transfer.dtype, fill).next()) {
+        // An attribute of a wider type may have the same mark, with digits that no element can have.
+        let narrowed = |mark: f64| {
+            transfer.dtype.pattern(mark.into()).ok().and_then(|bytes| numbers(transfer.dtype, &bytes).next())
+        };
+        guard.marks.retain(|&mark| narrowed(mark) != Some(fill));
+    }
+    (!guard.is_empty() && transfer.dtype.class() == Class::Float).then_some(guard)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_chunks_are_joined_whole_and_evenly() {
+        assert_eq!(joined(&[120, 29], &[3495, 29], 18), [1800, 29]);
+        assert_eq!(joined(&[1000, 1, 1], &[1000, 90, 40], 100), [1000, 2, 40]);
+        assert_eq!(joined(&[1], &[5], 1 << 16), [5]);
+    }
+}

@@ -1,0 +1,99 @@
+//! Gives an HDF5 output the groups, datasets, attributes and dimensions of a Zarr store.
+
+use super::Plan;
+use super::hdf5::{make_dataset, make_group, make_texts, set_table};
+use super::meaning::groups_above;
+use super::omissions::attribute_path;
+use super::survey::{Object, Survey};
+use super::translation::BOOL;
+use crate::attribute::{Attribute, FILL_VALUE};
+use crate::definition::{Kind, base_name};
+use crate::error::{Error, Result};
+use crate::store::hdf5::Hdf5File;
+use crate::store::{Axes, Length, Names};
+
+/// What `Names` takes for an axis without a name.
+const UNNAMED: &str = "unnamed_";
+
+impl Survey {
+    /// netCDF's dimensions for all datasets, if any has names for its own; and what breaks netCDF's rules.
+    pub(super) fn dimensions(&self) -> (Vec<Axes>, Vec<(String, Error)>) {
+        let (mut names, mut faults) = (Names::default(), Vec::new());
+        let mut datasets =
+            Vec::from_iter(self.kept().filter_map(|object| Some((object, object.info.as_ref()?))));
+        if datasets
+            .iter()
+            .flat_map(|(object, _)| &object.dimensions)
+            .flatten()
+            .all(|name| name.starts_with(UNNAMED))
+        {
+            return Default::default();
+        }
+        datasets.iter().for_each(|(object, _)| names.add_dataset(&object.name));
+        for group in self.kept().filter(|object| object.is_group) {
+            faults.extend(names.add_object(&group.name).err().map(|error| (group.source.clone(), error)));
+        }
+        let is_coordinate = |object: &Object| object.dimensions == [Some(base_name(&object.name).to_owned())];
+        datasets.sort_by_key(|(object, _)| (object.name.matches('/').count(), !is_coordinate(object)));
+        for &(object, info) in &datasets {
+            let mut add = |prefix: &str| {
+                let name = |name: &Option<String>| format!("{prefix}{}", name.as_deref().unwrap_or(UNNAMED));
+                let dims = Vec::from_iter(object.dimensions.iter().map(name));
+                names.add_found_axes(&object.name, &Length::of_axes(Kind::Fixed, info.shape()), &dims)
+            };
+            // In Zarr each group has its own dimensions, which only a path can say where one above differs.
+            let group = groups_above(&object.name).next().unwrap_or_default();
+            let outcome = match object
+                .dimensions
+                .iter()
+                .flatten()
+                .find(|name| name.is_empty() || name.contains(['/', '\0']))
+            {
+                Some(name) => Err(Error::invalid(format!("netCDF cannot name a dimension {name:?}"))),
+                None => add("").or_else(|_| add(&format!("/{group}"))),
+            };
+            faults.extend(outcome.err().map(|error| (object.source.clone(), error)));
+        }
+        for (object, _) in datasets {
+            for attribute in
+                self.attributes(object).map(|found| found.name()).filter(|&name| name != FILL_VALUE)
+            {
+                let fault = names.check_attribute(&object.name, attribute).err();
+                faults.extend(fault.map(|error| (attribute_path(&object.source, attribute), error)));
+            }
+        }
+        (names.take_axes(), faults)
+    }
+
+    fn put_attributes(&self, object: &Object, file: &Hdf5File) -> Result<()> {
+        self.implied_fill_value(object)
+            .map_or(Ok(()), |fill| file.set_attribute(&object.name, FILL_VALUE, &fill))?;
+        for attribute in self.attributes(object) {
+            let (name, shape) = (attribute.name(), attribute.shape());
+            match (attribute.value(), attribute.value().ok().and_then(Attribute::numbers)) {
+                (Ok(value), _) if shape.len() < 2 => file.set_attribute(&object.name, name, value),
+                (_, Some(numbers)) => set_table(file.id(), [&object.name, name], shape, numbers),
+                _ => file.set_attribute(&object.name, name, &attribute.json().unwrap_or_default().into()),
+            }?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn make_in_hdf5(&self, plan: &Plan, file: &Hdf5File) -> Result<()> {
+        let transfers = plan.by_name();
+        for object in self.kept() {
+            let made = match (&object.info, transfers.get(&object.name[..])) {
+                (None, _) if object.name.is_empty() => Ok(()),
+                (None, _) => make_group(file.id(), &object.name),
+                (Some(info), None) => self
+                    .reader
+                    .texts(info)
+                    .and_then(|texts| make_texts(file.id(), &object.name, info, &texts)),
+                (Some(info), Some(transfer)) => make_dataset(file.id(), transfer, info.type_name() == BOOL),
+            };
+            made.and_then(|()| self.put_attributes(object, file))
+                .map_err(|error| error.in_dataset(&object.name))?;
+        }
+        file.name_dimensions(self.dimensions().0)
+    }
+}

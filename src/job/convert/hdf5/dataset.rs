@@ -1,0 +1,187 @@
+//! Makes datasets in the output, and copies those that do not go through the pipeline.
+
+use std::ffi::CStr;
+
+use hdf5_sys::h5d::{H5D_fill_value_t, H5D_layout_t, H5Dcreate2, H5Dget_create_plist, H5Dget_space};
+use hdf5_sys::h5i::{H5Iinc_ref, hid_t};
+use hdf5_sys::h5p::{
+    H5P_DEFAULT, H5Pfill_value_defined, H5Pget_external_count, H5Pget_filter2, H5Pget_layout,
+    H5Pget_nfilters, H5Pset_chunk, H5Pset_fill_value, H5Pset_layout,
+};
+use hdf5_sys::h5s::{H5Screate_simple, H5Sget_simple_extent_dims, H5Sget_simple_extent_npoints};
+use hdf5_sys::h5z::H5Zfilter_avail;
+
+use super::MOST_AXES;
+use super::element::Element;
+use super::values::{Piece, Values};
+use crate::codec::Codec;
+use crate::error::{Error, Result};
+use crate::job::convert::choices::SMALL;
+use crate::layout::volume;
+use crate::store::hdf5::{Handle, allow_for_sparse, h5, set_filters};
+
+/// Values that have no chunks are copied, and then stored, in pieces of about this many bytes.
+const PIECE_BYTES: u64 = 1 << 20;
+
+/// How a dataset is stored in the output.
+pub(super) struct Storage<'a> {
+    pub datatype: hid_t,
+    pub space: Handle,
+    pub chunk: Option<Vec<u64>>,
+    pub is_compact: bool,
+    pub codec: Codec,
+    /// An element of this type.
+    pub fill: Option<(hid_t, &'a [u8])>,
+}
+
+impl Storage<'_> {
+    pub fn create(&self, file: hid_t, path: &CStr, link: &Handle) -> Result<Handle> {
+        let properties = Handle::object_properties(*hdf5::globals::H5P_DATASET_CREATE)?;
+        if let Some(chunk) = &self.chunk {
+            h5!(H5Pset_chunk(*properties, chunk.len() as i32, chunk.as_ptr()))?;
+            set_filters(*properties, self.codec)?;
+        } else if self.is_compact {
+            h5!(H5Pset_layout(*properties, H5D_layout_t::H5D_COMPACT))?;
+        }
+        if let Some((datatype, value)) = self.fill {
+            h5!(H5Pset_fill_value(*properties, datatype, value.as_ptr().cast()))?;
+        }
+        let Self { datatype, space, .. } = self;
+        h5!(H5Dcreate2(file, path.as_ptr(), *datatype, **space, **link, *properties, H5P_DEFAULT))
+            .map(Handle::new)
+    }
+}
+
+/// The space of a dataset with these `limits`, which are lifted where so many `sparse_chunks` need that.
+pub(super) fn dataspace(shape: &[u64], limits: &[u64], sparse_chunks: u64) -> Result<Handle> {
+    let mut limits = limits.to_vec();
+    allow_for_sparse(&mut limits, sparse_chunks);
+    h5!(H5Screate_simple(shape.len() as i32, shape.as_ptr(), limits.as_ptr())).map(Handle::new)
+}
+
+/// A dataset of the input.
+pub(super) struct Original {
+    pub dataset: hdf5::Dataset,
+    properties: Handle,
+    space: Handle,
+    pub shape: Vec<u64>,
+    pub limits: Vec<u64>,
+    layout: H5D_layout_t,
+}
+
+impl Original {
+    /// `committed` is its shape without the steps that a killed job left unfinished.
+    pub fn new(object: &Handle, committed: Option<&[u64]>) -> Result<Self> {
+        h5!(H5Iinc_ref(**object))?;
+        // SAFETY: the reference that was just added is handed over.
+        let dataset = unsafe { hdf5::from_id::<hdf5::Dataset>(**object) }?;
+        let properties = Handle::new(h5!(H5Dget_create_plist(**object))?);
+        let space = Handle::new(h5!(H5Dget_space(**object))?);
+        let (mut shape, mut limits) = ([0; MOST_AXES], [0; MOST_AXES]);
+        let ndim = h5!(H5Sget_simple_extent_dims(*space, shape.as_mut_ptr(), limits.as_mut_ptr()))? as usize;
+        let shape = committed.filter(|committed| committed.len() == ndim).unwrap_or(&shape[..ndim]).to_vec();
+        // SAFETY: this takes no pointers, and the lock makes this the only thread in HDF5.
+        let layout = hdf5::sync::sync(|| unsafe { H5Pget_layout(*properties) });
+        Ok(Self { dataset, properties, space, shape, limits: limits[..ndim].to_vec(), layout })
+    }
+
+    /// Whether its values lie in other files or datasets.
+    pub fn is_elsewhere(&self) -> Result<bool> {
+        Ok(self.layout == H5D_layout_t::H5D_VIRTUAL || h5!(H5Pget_external_count(*self.properties))? > 0)
+    }
+
+    /// An error of kind `Invalid` names a filter that we lack.
+    pub fn check_filters(&self) -> Result<()> {
+        for index in 0..h5!(H5Pget_nfilters(*self.properties))? as u32 {
+            let (properties, mut name) = (*self.properties, [0u8; 64]);
+            let (no_values, text) = (std::ptr::null_mut(), name.as_mut_ptr().cast());
+            let number = h5!(H5Pget_filter2(properties, index, &mut 0, &mut 0, no_values, 64, text, &mut 0))?;
+            if !h5!(H5Zfilter_avail(number)).is_ok_and(|answer| answer > 0) {
+                let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
+                return Err(Error::invalid(format!(
+                    "it needs filter {number} ({name}), which gpuwrite lacks"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn fill<'e>(&self, element: &'e Element) -> Result<Option<Values<'e>>> {
+        let mut status = H5D_fill_value_t::H5D_FILL_VALUE_DEFAULT;
+        h5!(H5Pfill_value_defined(*self.properties, &mut status))?;
+        let is_set = status == H5D_fill_value_t::H5D_FILL_VALUE_USER_DEFINED;
+        is_set.then(|| Values::of_fill(*self.properties, element)).transpose()
+    }
+
+    fn has_values(&self) -> Result<bool> {
+        let has_elements = h5!(H5Sget_simple_extent_npoints(*self.space))? > 0 && volume(&self.shape) > 0;
+        Ok(has_elements && (self.dataset.storage_size() > 0 || self.is_elsewhere()?))
+    }
+
+    fn piece_shape(&self, element: &Element) -> Vec<u64> {
+        let mut room = (PIECE_BYTES / element.size as u64).max(1);
+        let mut take = |&length: &u64| {
+            let part = length.max(1).div_ceil(length.max(1).div_ceil(room));
+            room /= part;
+            part
+        };
+        let chunk = self.dataset.chunk().map(|chunk| chunk.iter().map(|&length| length as u64).collect());
+        let chunk: Vec<u64> = chunk.unwrap_or_else(|| {
+            Vec::from_iter(self.shape.iter().rev().map(&mut take)).into_iter().rev().collect()
+        });
+        chunk.iter().zip(&self.limits).map(|(&length, &limit)| length.min(limit.max(1))).collect()
+    }
+
+    /// For a copy by HDF5 itself, which is deflated where that is worth it, or where it was compressed.
+    pub fn storage<'a>(&self, datatype: hid_t, element: &Element, codec: Codec) -> Result<Storage<'a>> {
+        let bytes =
+            self.shape.iter().fold(element.size as u64, |bytes, &length| bytes.saturating_mul(length));
+        let is_worth_it = bytes >= SMALL && self.has_values()? || h5!(H5Pget_nfilters(*self.properties))? > 0;
+        let codec = if is_worth_it && codec != Codec::None { Codec::Deflate } else { Codec::None };
+        let needs_chunks =
+            self.layout == H5D_layout_t::H5D_CHUNKED || self.limits != self.shape || codec != Codec::None;
+        let space = match self.shape.is_empty() {
+            true => Handle::new(h5!(H5Dget_space(self.dataset.id()))?),
+            false => dataspace(&self.shape, &self.limits, 0)?,
+        };
+        let chunk = (needs_chunks && !self.shape.is_empty()).then(|| self.piece_shape(element));
+        let is_compact = self.layout == H5D_layout_t::H5D_COMPACT;
+        Ok(Storage { datatype, space, chunk, is_compact, codec, fill: None })
+    }
+
+    /// Gives `visit` all that is stored, a piece at a time.
+    pub fn visit(
+        &self,
+        element: &Element,
+        mut visit: impl FnMut(&Piece, Values<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if !self.has_values()? {
+            return Ok(());
+        }
+        let size = self.piece_shape(element);
+        let mut at = |start: Vec<u64>| {
+            let length = |axis: usize| size[axis].min(self.shape[axis].saturating_sub(start[axis]));
+            let piece = Piece { shape: (0..start.len()).map(length).collect(), start };
+            match volume(&piece.shape) {
+                0 => Ok(()),
+                _ => visit(&piece, Values::of_piece(self.dataset.id(), element, &piece)?),
+            }
+        };
+        if self.layout == H5D_layout_t::H5D_CHUNKED {
+            let mut starts = Vec::new();
+            self.dataset.chunks_visit(|chunk| {
+                starts.push(chunk.offset.to_vec());
+                0
+            })?;
+            return starts.into_iter().try_for_each(at);
+        }
+        let next = |start: &Vec<u64>| {
+            let axis = (0..start.len()).rfind(|&axis| start[axis] + size[axis] < self.shape[axis])?;
+            let mut next = start.clone();
+            next[axis] += size[axis];
+            next[axis + 1..].fill(0);
+            Some(next)
+        };
+        std::iter::successors(Some(vec![0; size.len()]), next).try_for_each(&mut at)
+    }
+}

@@ -1,0 +1,292 @@
+//! Converts a whole file. docs/convert.md says what becomes of each thing in it.
+//!
+//! Rank 0 surveys the input, refuses what the output cannot hold, and tells all ranks the *transfers*: the
+//! arrays that go through the read and write pipelines. It puts all else into the output by itself.
+//! Nothing is committed before the close, so the output gets its name only when it is whole.
+
+mod choices;
+mod from_zarr;
+mod guard;
+mod hdf5;
+mod meaning;
+mod moving;
+mod omissions;
+mod survey;
+mod to_zarr;
+mod translation;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::guard::Guard;
+use self::moving::Mover;
+use self::survey::Survey;
+use super::Progress;
+use super::config::{Compression, Config, Conversion, DatasetConfig, InputConfig, Origin};
+use super::input::Array;
+use super::summary::count;
+use crate::codec::{Codec, Rounding};
+use crate::context::Context;
+use crate::definition::{DatasetSpec, Definition, QUANTIZATION};
+use crate::dtype::{DType, Number};
+use crate::error::{Error, Result};
+use crate::file::{Dataset, File};
+use crate::group::Group;
+use crate::layout::{Order, Region, checked_shape, volume};
+use crate::read::Reader;
+use crate::report::Report;
+use crate::store::{Container, Io, zarr};
+
+const DOING: &str = "converting";
+
+/// An array that the ranks read and write together.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Transfer {
+    /// In the output.
+    name: String,
+    /// In the input.
+    source: String,
+    shape: Vec<u64>,
+    dtype: DType,
+    /// The boxes that the input has values for. The rest is the fill value.
+    stored: Vec<Region>,
+    chunks: Option<Vec<u64>>,
+    codec: Codec,
+    fill: Option<Vec<u8>>,
+    rounding: Option<Rounding>,
+    /// If it has one, that rounds on the host, and the pipeline does not.
+    guard: Option<Guard>,
+}
+
+impl Transfer {
+    fn fill_value(&self) -> Option<Number> {
+        self.fill.as_ref().map(|fill| Number::from_bytes(self.dtype, fill))
+    }
+
+    fn spec(&self) -> DatasetSpec {
+        let rounding = self.rounding.filter(|_| self.guard.is_none());
+        let spec = DatasetSpec::new(&self.name, &self.shape, self.dtype).codec(self.codec).rounding(rounding);
+        let spec = self.chunks.iter().fold(spec, |spec, chunks| spec.chunks(chunks));
+        self.fill_value().into_iter().fold(spec, DatasetSpec::fill_value)
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.stored.iter().map(Region::volume).sum::<u64>() < volume(&self.shape) / 2
+    }
+
+    /// Those of its grid if it is sparse, and otherwise 0: only then is the kind of its index worth a change.
+    fn sparse_chunks(&self) -> u64 {
+        let counts =
+            self.shape.iter().zip(self.chunks.iter().flatten()).map(|(length, &part)| length.div_ceil(part));
+        if self.is_sparse() { counts.product() } else { 0 }
+    }
+
+    /// As a config would have it, for previews and tuning.
+    fn describe(&self, input: &Path) -> Result<(DatasetConfig, Array)> {
+        let variable = Some(self.source.clone());
+        let origin = Origin::File(InputConfig { path: input.to_owned(), variable, shape: None, dtype: None });
+        let dataset = DatasetConfig {
+            chunks: self.chunks.clone(),
+            fill_value: self.fill_value(),
+            compression: [
+                Compression::default(),
+                Compression { codec: Some(self.codec), rounding: Some(self.rounding) },
+            ],
+            ..DatasetConfig::new(self.name.clone(), origin)
+        };
+        let shape = checked_shape(&self.shape, self.dtype.size())?;
+        Ok((dataset, Array { shape, dtype: self.dtype, order: Order::C }))
+    }
+}
+
+/// What a conversion does besides its transfers. Previews and summaries show it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Carried {
+    input: String,
+    /// The datasets that rank 0 copies, exactly.
+    copied: Vec<String>,
+    /// Those that the rounding for all datasets passes over, each with the reason.
+    not_rounded: BTreeMap<String, String>,
+    left_out: Vec<String>,
+}
+
+impl fmt::Display for Carried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        write!(f, "input     {}", self.input)?;
+        let not_rounded =
+            Vec::from_iter(self.not_rounded.iter().map(|(name, why)| format!("{name} ({why})")));
+        for (title, names) in [("unrounded", &not_rounded), ("left out", &self.left_out)] {
+            if !names.is_empty() {
+                let more = if names.len() > SHOWN { ", ... (--json lists all)" } else { "" };
+                write!(f, "\n{title:10}{}{more}", names[..names.len().min(SHOWN)].join(", "))?;
+            }
+        }
+        match self.copied.len() as u64 {
+            0 => Ok(()),
+            copied => {
+                write!(f, "\ncopied    {} of few values or of other types, exactly", count(copied, "dataset"))
+            }
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Plan {
+    transfers: Vec<Transfer>,
+    carried: Carried,
+    /// Whether the dataset that names the method of rounding is to be added.
+    adds_quantization: bool,
+}
+
+impl Plan {
+    fn by_name(&self) -> HashMap<&str, &Transfer> {
+        self.transfers.iter().map(|transfer| (&transfer.name[..], transfer)).collect()
+    }
+}
+
+/// A conversion that has been planned and checked. Every method is collective.
+pub(super) struct Converter {
+    input: PathBuf,
+    io: Io,
+    plan: Plan,
+    /// On rank 0 only.
+    survey: Option<Survey>,
+}
+
+/// Replacing the output must not touch the input, and writing it must not change that.
+fn check_apart(input: &Path, output: &Path) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let is_within = |inner: &Path, outer: &Path| {
+        let real = std::path::absolute(inner)
+            .ok()
+            .and_then(|path| path.ancestors().find_map(|path| path.canonicalize().ok()));
+        identity(outer).is_some()
+            && real.is_some_and(|real| real.ancestors().any(|path| identity(path) == identity(outer)))
+    };
+    match is_within(input, output) || is_within(output, input) {
+        true => Err(Error::invalid(
+            "the input and the output are the same, or one is inside the other; write to another path",
+        )),
+        false => Ok(()),
+    }
+}
+
+impl Survey {
+    /// Plans the conversion, and finds all that it cannot carry over.
+    fn conclude(&mut self, conversion: &Conversion, config: &Config) -> Result<Plan> {
+        let mut plan = self.plan(conversion, config.context.budget()?)?;
+        match &self.links {
+            Some(links) if !self.to_zarr => {
+                let transfers = plan.by_name();
+                links.survey_contents(|name| !transfers.contains_key(name), &mut self.omissions)?;
+            }
+            _ => self.survey_translation(&plan),
+        }
+        plan.transfers.retain(|transfer| !self.omissions.omits(&transfer.source));
+        for transfer in plan.transfers.iter().filter(|_| self.to_zarr) {
+            let definition = Definition::new(&transfer.spec(), &[], config.context.budget()?);
+            definition
+                .and_then(|found| zarr::check_definition(&found))
+                .map_err(|error| error.in_dataset(&transfer.name))?;
+        }
+        plan.carried
+            .copied
+            .retain(|name| self.object(name).is_some_and(|object| !self.omissions.omits(&object.source)));
+        plan.carried.left_out = self.omissions.conclude()?;
+        plan.carried.input = conversion.input.display().to_string();
+        if plan.transfers.iter().any(|transfer| matches!(transfer.rounding, Some(Rounding::KeepBits(_)))) {
+            let found = self.object(QUANTIZATION).filter(|_| !self.omissions.omits(QUANTIZATION));
+            if found.is_some_and(|found| found.texts("algorithm").next() != Some("bitround")) {
+                return Err(Error::invalid(format!(
+                    "keep_bits needs the name \"{QUANTIZATION}\", which the input has for something else; use abs_error"
+                )));
+            }
+            plan.adds_quantization = found.is_none();
+        }
+        Ok(plan)
+    }
+
+    /// Makes the objects that the transfers are written to. A Zarr array is made when it is adopted.
+    fn prepare(&self, plan: &Plan, output: Container<'_>) -> Result<()> {
+        let Container::Hdf5(file) = output else { return Ok(()) };
+        match &self.links {
+            Some(links) => links.copy(self, plan, file.id())?,
+            None => self.make_in_hdf5(plan, file)?,
+        }
+        for transfer in &plan.transfers {
+            transfer.rounding.map_or(Ok(()), |rounding| file.record_rounding(&transfer.name, rounding))?;
+        }
+        if plan.adds_quantization { file.create_quantization() } else { Ok(()) }
+    }
+
+    /// Adds what has to wait until the transfers are adopted.
+    fn complete(&self, plan: &Plan, output: Container<'_>) -> Result<()> {
+        match (output, &self.links) {
+            (Container::Zarr(tree), _) => self.make_in_zarr(plan, tree),
+            (Container::Hdf5(file), Some(links)) => links.copy_comments(&self.omissions, file.id()),
+            (Container::Hdf5(_), None) => Ok(()),
+        }
+    }
+}
+
+impl Converter {
+    /// Also gives `config` a dataset for each transfer, and returns what each of those holds.
+    pub fn new(
+        group: &dyn Group,
+        conversion: &Conversion,
+        config: &mut Config,
+    ) -> Result<(Self, Vec<Array>)> {
+        let (input, mut survey) = (conversion.input.clone(), None);
+        let plan: Plan = group
+            .decide(DOING, Ok(()), |_| {
+                check_apart(&input, &config.output)?;
+                survey
+                    .insert(Survey::new(conversion, zarr::is_zarr(&config.output))?)
+                    .conclude(conversion, config)
+            })
+            .map_err(|error| error.in_file(&input))?;
+        let described = plan.transfers.iter().map(|transfer| transfer.describe(&input));
+        let arrays;
+        (config.datasets, arrays) = described.collect::<Result<_>>()?;
+        Ok((Self { input, io: config.file.io, plan, survey }, arrays))
+    }
+
+    pub fn carried(&self) -> Carried {
+        self.plan.carried.clone()
+    }
+
+    /// Fills and closes `file`. After an error it is dropped, which leaves nothing. Also returns the time in loading.
+    pub fn run(
+        &self,
+        context: &Context,
+        mut file: File,
+        on_progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<(Report, Duration)> {
+        let Self { plan, survey, .. } = self;
+        let on_root = || survey.as_ref().ok_or_else(|| Error::internal("only rank 0 has the survey"));
+        file.amend(|output| on_root()?.prepare(plan, output))?;
+        let handles: Vec<Dataset> =
+            plan.transfers.iter().map(|transfer| file.adopt(&transfer.spec())).collect::<Result<_>>()?;
+        file.amend(|output| on_root()?.complete(plan, output))?;
+
+        let reader = Reader::open(context, &self.input)?.with_io(self.io);
+        let mover = Mover::new(context, reader, &plan.transfers, &file, &handles);
+        let mover = context.engine().group.agree(DOING, mover)?;
+        let moved = mover.run(&mut file, on_progress)?;
+        let errors: Vec<f64> = context.engine().group.decide(DOING, Ok(moved.errors), |ranks| {
+            let larger = |a: Vec<f64>, b: Vec<f64>| a.iter().zip(b).map(|(a, b)| a.max(b)).collect();
+            Ok(ranks.into_iter().reduce(larger).unwrap_or_default())
+        })?;
+        let mut report = file.close()?;
+        for ((dataset, transfer), error) in report.datasets.iter_mut().zip(&plan.transfers).zip(errors) {
+            (dataset.rounding, dataset.max_error) = (transfer.rounding, dataset.max_error.max(error));
+        }
+        Ok((report, moved.loading))
+    }
+}

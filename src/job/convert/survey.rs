@@ -1,0 +1,192 @@
+//! What rank 0 finds in the input.
+
+use std::collections::HashMap;
+
+use super::hdf5::{Links, Target};
+use super::omissions::Omissions;
+use crate::attribute::Attribute;
+use crate::codec::Codec;
+use crate::context::{Context, ContextOptions, Device};
+use crate::error::{Error, Result};
+use crate::group::SingleProcess;
+use crate::job::config::Conversion;
+use crate::read::{DatasetInfo, Member, Reader, StoredAttribute};
+
+/// Starts the name in HDF5 of a netCDF variable that is named like a dimension, and is not its coordinate.
+const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
+
+/// A group or a dataset.
+pub(super) struct Object {
+    /// In the output.
+    pub name: String,
+    /// In the input.
+    pub source: String,
+    pub is_group: bool,
+    pub is_scale: bool,
+    /// None for a dataset that only HDF5 itself can read.
+    pub info: Option<DatasetInfo>,
+    /// These two are left empty where nothing depends on them.
+    pub attributes: Vec<StoredAttribute>,
+    pub dimensions: Vec<Option<String>>,
+    /// The index of its link, in an HDF5 file.
+    pub link: Option<usize>,
+    /// For a dataset that does not go through the pipeline.
+    pub codec: Codec,
+}
+
+pub(super) struct Survey {
+    pub reader: Reader,
+    /// Of an HDF5 file.
+    pub links: Option<Links>,
+    pub to_zarr: bool,
+    /// Each after the group that it is in.
+    pub objects: Vec<Object>,
+    /// By their names in the output.
+    pub indices: HashMap<String, usize>,
+    pub omissions: Omissions,
+}
+
+impl Object {
+    fn new(name: &str, is_group: bool, link: Option<usize>) -> Self {
+        Self {
+            name: name.to_owned(),
+            source: name.to_owned(),
+            is_group,
+            is_scale: false,
+            info: None,
+            attributes: Vec::new(),
+            dimensions: Vec::new(),
+            link,
+            codec: Codec::default(),
+        }
+    }
+
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|attribute| attribute.name() == name)?.value().ok()
+    }
+}
+
+impl Survey {
+    pub fn new(conversion: &Conversion, to_zarr: bool) -> Result<Self> {
+        let on_cpu = ContextOptions { device: Device::Cpu, ..ContextOptions::default() };
+        let reader = Reader::open_independent(&Context::new(SingleProcess, &on_cpu)?, &conversion.input)?;
+        let mut omissions = Omissions::new(conversion);
+        let links = reader.hdf5()?.map(|file| Links::walk(file, &mut omissions)).transpose()?;
+        let objects = match &links {
+            Some(links) => {
+                links.survey_structure(to_zarr, &mut omissions)?;
+                let all = links.all.iter().zip(0..).filter(|(link, _)| !omissions.omits(&link.name));
+                all.filter(|(link, _)| {
+                    link.is_utf8() && matches!(link.target, Target::Group | Target::Dataset)
+                })
+                .map(|(link, index)| {
+                    Object::new(&link.name, matches!(link.target, Target::Group), Some(index))
+                })
+                .collect()
+            }
+            None => nodes(&reader, &mut omissions)?,
+        };
+        let mut survey = Self { reader, links, to_zarr, objects, indices: HashMap::new(), omissions };
+        let needs_meaning = !survey.is_copy() || conversion.rounds();
+        for index in 0..survey.objects.len() {
+            let name = survey.objects[index].name.clone();
+            survey.describe(index, needs_meaning).map_err(|error| error.in_dataset(&name))?;
+        }
+        if to_zarr {
+            survey.present_as_netcdf();
+        }
+        survey.indices = survey.objects.iter().map(|object| object.name.clone()).zip(0..).collect();
+        Ok(survey)
+    }
+
+    /// Whether both files are HDF5, so that nothing has to be translated.
+    pub fn is_copy(&self) -> bool {
+        self.links.is_some() && !self.to_zarr
+    }
+
+    fn describe(&mut self, index: usize, needs_meaning: bool) -> Result<()> {
+        let (is_copy, object) = (self.is_copy(), &mut self.objects[index]);
+        if !object.is_group {
+            match self.reader.dataset(&object.source) {
+                Ok(info) => object.info = Some(info),
+                Err(_) if is_copy => {}
+                Err(error) => {
+                    self.omissions.refuse(&object.source, error.message());
+                    return Ok(());
+                }
+            }
+        }
+        if needs_meaning {
+            object.attributes = self.reader.attributes(&object.source)?;
+            object.dimensions = object.info.as_ref().map_or(Ok(Vec::new()), DatasetInfo::dimensions)?;
+            // The reader lists this attribute unless it marks a dimension scale.
+            let has_class =
+                self.links.as_ref().zip(object.link).is_some_and(|(links, at)| links.has_class(at));
+            object.is_scale = has_class && object.attributes.iter().all(|found| found.name() != "CLASS");
+        }
+        Ok(())
+    }
+
+    /// Takes away what netCDF only puts in HDF5 to record its dimensions.
+    fn present_as_netcdf(&mut self) {
+        let used: std::collections::HashSet<String> = self
+            .objects
+            .iter()
+            .filter(|object| !is_bare(object))
+            .flat_map(|object| object.dimensions.clone())
+            .flatten()
+            .collect();
+        for object in &mut self.objects {
+            let (group, own) = object.name.split_at(object.name.rfind('/').map_or(0, |at| at + 1));
+            if is_bare(object) && !used.contains(own) && self.reader.writer().is_none() {
+                log::warn!(
+                    "dimension \"{}\" is left out: no variable has it, and Zarr has no other",
+                    object.name
+                );
+            }
+            if let Some(own) = own.strip_prefix(NOT_A_COORDINATE).filter(|own| used.contains(*own)) {
+                object.name = format!("{group}{own}");
+            }
+        }
+        self.objects.retain(|object| !is_bare(object));
+    }
+
+    /// Those that are not left out.
+    pub fn kept(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(|object| !self.omissions.omits(&object.source))
+    }
+
+    pub fn object(&self, name: &str) -> Option<&Object> {
+        self.indices.get(name).map(|&index| &self.objects[index])
+    }
+
+    /// The first name of what `name` leads to through links.
+    pub fn resolve(&self, name: &str) -> Option<String> {
+        self.links.as_ref()?.first_name(name).map(str::to_owned)
+    }
+}
+
+fn is_bare(object: &Object) -> bool {
+    object.info.as_ref().is_some_and(DatasetInfo::is_bare_dimension)
+}
+
+/// Of a Zarr store. One that is a single array becomes a dataset named like the store.
+fn nodes(reader: &Reader, omissions: &mut Omissions) -> Result<Vec<Object>> {
+    if reader.member("")? == Some(Member::Dataset) {
+        let path = reader.path().canonicalize().map_err(|error| Error::input(error.to_string()))?;
+        let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        return Ok(vec![Object { name, ..Object::new("", false, None) }]);
+    }
+    let (mut objects, mut next) = (vec![Object::new("", true, None)], 0);
+    while let Some(object) = objects.get(next) {
+        let group = object.name.clone();
+        for (member, kind) in if object.is_group { reader.members(&group)? } else { Vec::new() } {
+            let name = if group.is_empty() { member } else { format!("{group}/{member}") };
+            if !omissions.excludes(&name) {
+                objects.push(Object::new(&name, kind == Member::Group, None));
+            }
+        }
+        next += 1;
+    }
+    Ok(objects)
+}

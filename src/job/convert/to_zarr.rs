@@ -1,0 +1,163 @@
+//! Gives a Zarr output its groups, attributes, dimension names and arrays of strings.
+
+use serde_json::{Map, Value, json};
+
+use super::Plan;
+use super::survey::{Object, Survey};
+use super::translation::{BOOL, CHAR, STRING, characters, time_type};
+use crate::attribute::{Attribute, FILL_VALUE};
+use crate::error::{Error, Result};
+use crate::layout::volume;
+use crate::read::{Container, DatasetInfo, StoredAttribute};
+use crate::store::zarr::{Tree, attribute_json, fill_attribute};
+
+type Node = Map<String, Value>;
+
+/// Strings are stored in chunks of about this many.
+const CHUNK_STRINGS: u64 = 1 << 16;
+
+/// A flat list, as lists within lists.
+fn nested(flat: Value, shape: &[u64]) -> Value {
+    let Value::Array(mut items) = flat else { return flat };
+    for &length in shape.iter().skip(1).rev() {
+        items = items.chunks(length.max(1) as usize).map(Value::from).collect();
+    }
+    items.into()
+}
+
+/// As xarray has it in Zarr v3.
+fn fill_json(value: &Attribute) -> Option<Value> {
+    value.numbers().filter(|_| value.len() == 1).map(|(dtype, bytes)| fill_attribute(dtype, bytes))
+}
+
+/// Axes without a name get one from their length, as in any store of ours, since xarray needs them.
+fn dimension_names(dimensions: &[Option<String>], shape: &[u64]) -> Value {
+    let name = |(axis, name): (usize, &Option<String>)| {
+        let alike =
+            (0..=axis).filter(|&other| dimensions[other].is_none() && shape[other] == shape[axis]).count();
+        let suffix = if alike > 1 { format!("_{alike}") } else { String::new() };
+        name.clone().unwrap_or_else(|| format!("unnamed_{}{suffix}", shape[axis]))
+    };
+    dimensions.iter().enumerate().map(name).collect()
+}
+
+/// Says what an array that was written as integers holds.
+fn retype(node: &mut Node, info: &DatasetInfo) {
+    if info.type_name() == BOOL {
+        node.insert("data_type".into(), BOOL.into());
+        node.insert("fill_value".into(), info.fill_value().is_some_and(|fill| fill != [0]).into());
+    } else if let Some((kind, step)) = time_type(info) {
+        let unit = step.trim_start_matches(|letter: char| letter.is_ascii_digit());
+        let factor: u64 = step[..step.len() - unit.len()].parse().unwrap_or(1);
+        let configuration = json!({ "unit": unit, "scale_factor": factor });
+        node.insert(
+            "data_type".into(),
+            json!({ "name": format!("numpy.{kind}"), "configuration": configuration }),
+        );
+    }
+}
+
+/// A chunk of `count` strings, of which those after `texts` are empty.
+fn encode(texts: &[String], count: usize, is_char: bool) -> Result<Vec<u8>> {
+    if is_char {
+        return Ok(characters(texts).chain(std::iter::repeat(0)).take(count).collect());
+    }
+    let number =
+        |number| u32::try_from(number).map_err(|_| Error::input("its strings are too large for Zarr"));
+    let mut bytes = number(count)?.to_le_bytes().to_vec();
+    for text in texts.iter().map(String::as_str).chain(std::iter::repeat("")).take(count) {
+        bytes.extend(number(text.len())?.to_le_bytes().iter().chain(text.as_bytes()));
+    }
+    Ok(bytes)
+}
+
+/// Zarr's core has no strings. These are the extensions that zarr-python writes for them.
+fn put_strings(tree: &mut Tree, name: &str, info: &DatasetInfo, texts: &[String]) -> Result<()> {
+    let (shape, is_char) = (info.shape(), info.type_name() == CHAR);
+    let mut chunk = Vec::from_iter(shape.iter().map(|&length| length.max(1)));
+    if let [rows, rest @ ..] = &mut chunk[..] {
+        *rows = (CHUNK_STRINGS / volume(rest)).clamp(1, *rows);
+    }
+    let count = volume(&chunk) as usize;
+    for (index, texts) in texts.chunks(count).enumerate() {
+        let cell = (0..shape.len()).map(|axis| format!(".{}", if axis == 0 { index } else { 0 }));
+        tree.put(&format!("{name}/c{}", String::from_iter(cell)), encode(texts, count, is_char)?);
+    }
+    let (data_type, codec) = match is_char {
+        true => (json!({ "name": "null_terminated_bytes", "configuration": { "length_bytes": 1 } }), "bytes"),
+        false => (STRING.into(), "vlen-utf8"),
+    };
+    let array = [
+        ("node_type", "array".into()),
+        ("shape", shape.into()),
+        ("data_type", data_type),
+        ("chunk_grid", json!({ "name": "regular", "configuration": { "chunk_shape": chunk } })),
+        ("chunk_key_encoding", json!({ "name": "default", "configuration": { "separator": "." } })),
+        ("fill_value", "".into()),
+        ("codecs", json!([{ "name": codec, "configuration": {} }])),
+    ];
+    tree.node(name).extend(array.map(|(key, value)| (key.to_owned(), value)));
+    Ok(())
+}
+
+impl Survey {
+    /// With `is_netcdf`, one value is no list: netCDF keeps every number as a list, and shows one so.
+    fn json(&self, attribute: &StoredAttribute, is_netcdf: bool) -> Result<Value> {
+        let is_fill = attribute.name() == FILL_VALUE && self.reader.container() != Container::Zarr3;
+        let fill = attribute.value().ok().filter(|_| is_fill).and_then(fill_json);
+        if let Some(json) = fill.or_else(|| serde_json::from_str(attribute.json()?).ok()) {
+            return Ok(json);
+        }
+        let value = attribute.value()?;
+        let is_list = value.is_list && !(is_netcdf && value.len() == 1);
+        Ok(nested(attribute_json(&Attribute { is_list, ..value.clone() }), attribute.shape()))
+    }
+
+    fn put_node(
+        &self,
+        object: &Object,
+        shape: Option<&[u64]>,
+        is_netcdf: bool,
+        tree: &mut Tree,
+    ) -> Result<()> {
+        let implied = self.implied_fill_value(object).as_ref().and_then(fill_json);
+        let mut attributes = Node::from_iter(implied.map(|fill| (FILL_VALUE.to_owned(), fill)));
+        for attribute in self.attributes(object) {
+            attributes.insert(attribute.name().to_owned(), self.json(attribute, is_netcdf)?);
+        }
+        tree.node(&object.name).insert("attributes".into(), attributes.into());
+        let Some(info) = &object.info else { return Ok(()) };
+        if info.dtype().is_none() {
+            put_strings(tree, &object.name, info, &self.reader.texts(info)?)?;
+        }
+        let node = tree.node(&object.name);
+        if !info.shape().is_empty() {
+            node.insert(
+                "dimension_names".into(),
+                dimension_names(&object.dimensions, shape.unwrap_or(info.shape())),
+            );
+        }
+        retype(node, info);
+        Ok(())
+    }
+
+    /// The arrays of the transfers must be there already.
+    pub(super) fn make_in_zarr(&self, plan: &Plan, tree: &mut Tree) -> Result<()> {
+        let has_scales = || self.objects.iter().any(|object| object.dimensions.iter().any(Option::is_some));
+        let is_netcdf = self.links.as_ref().is_some_and(|links| links.is_netcdf() || has_scales());
+        let transfers = plan.by_name();
+        for object in self.kept() {
+            let transfer = transfers.get(&object.name[..]);
+            let shape = transfer.map(|transfer| &transfer.shape[..]);
+            self.put_node(object, shape, is_netcdf, tree).map_err(|error| error.in_dataset(&object.name))?;
+            for (name, value) in transfer
+                .and_then(|transfer| transfer.rounding)
+                .iter()
+                .flat_map(|rounding| rounding.attributes())
+            {
+                tree.set_attribute(&object.name, name, &Attribute { is_list: false, ..value });
+            }
+        }
+        if plan.adds_quantization { tree.create_quantization() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,126 @@
+//! Where the input or the output is Zarr: finds what has no form on the other side.
+
+use super::Plan;
+use super::omissions::attribute_path;
+use super::survey::{Object, Survey};
+use crate::attribute::{Attribute, FILL_VALUE};
+use crate::definition::object_path;
+use crate::error::{Error, Result};
+use crate::layout::{MAX_DIMS, checked_shape};
+use crate::read::{Container, DatasetInfo, StoredAttribute};
+use crate::store::zarr;
+
+pub(super) const BOOL: &str = "bool";
+pub(super) const STRING: &str = "string";
+/// netCDF's text: one byte to an element.
+pub(super) const CHAR: &str = "char";
+
+/// The bytes of a dataset of `CHAR`.
+pub(super) fn characters(texts: &[String]) -> impl Iterator<Item = u8> {
+    texts.iter().map(|text| text.bytes().next().unwrap_or(0))
+}
+
+/// For NumPy's times: `datetime64` or `timedelta64`, and what is between the brackets.
+pub(super) fn time_type(info: &DatasetInfo) -> Option<(&str, &str)> {
+    info.type_name().strip_suffix(']')?.split_once('[').filter(|(kind, _)| kind.ends_with("64"))
+}
+
+impl Survey {
+    /// Of an object, without those that are left out.
+    pub(super) fn attributes<'s>(&'s self, object: &'s Object) -> impl Iterator<Item = &'s StoredAttribute> {
+        object
+            .attributes
+            .iter()
+            .filter(|found| !self.omissions.omits(&attribute_path(&object.source, found.name())))
+    }
+
+    /// In Zarr v2, xarray keeps `_FillValue` as the array's fill value.
+    pub(super) fn implied_fill_value(&self, object: &Object) -> Option<Attribute> {
+        let is_xarrays =
+            self.reader.container() == Container::Zarr2 && object.dimensions.iter().all(Option::is_some);
+        let is_listed = object.attributes.iter().any(|found| found.name() == FILL_VALUE);
+        let info = object.info.as_ref().filter(|_| is_xarrays && !is_listed)?;
+        let dtype = info.dtype().filter(|dtype| dtype.to_string() == info.type_name())?;
+        Some(Attribute::list_from_bytes(dtype, info.fill_value()?))
+    }
+
+    pub(super) fn survey_translation(&mut self, plan: &Plan) {
+        let transfers = plan.by_name();
+        for object in &self.objects {
+            if self.omissions.omits(&object.source) {
+                continue;
+            }
+            if let Err(why) = self.check_object(object, transfers.contains_key(&object.name[..])) {
+                self.omissions.refuse(&object.source, why.message());
+                continue;
+            }
+            for attribute in &object.attributes {
+                let name = attribute_path(&object.source, attribute.name());
+                if !self.omissions.excludes(&name)
+                    && let Err(why) = self.check_attribute(&name, attribute)
+                {
+                    self.omissions.refuse(&name, why.message());
+                }
+            }
+        }
+        if !self.to_zarr {
+            self.dimensions().1.iter().for_each(|(name, why)| self.omissions.refuse(name, why.message()));
+        }
+    }
+
+    fn check_object(&self, object: &Object, is_transfer: bool) -> Result<()> {
+        object_path(&object.name)?;
+        if self.to_zarr {
+            zarr::check_name(&object.name)?;
+        }
+        let Some(info) = &object.info else { return Ok(()) };
+        let format = if self.to_zarr { "Zarr" } else { "HDF5" };
+        let no_type =
+            || Error::invalid(format!("its type is {}, which is not written to {format}", info.type_name()));
+        if info.shape().len() > MAX_DIMS {
+            return Err(Error::invalid(format!("it has over {MAX_DIMS} dimensions")));
+        }
+        checked_shape(info.shape(), info.dtype().map_or(1, |dtype| dtype.size()))?;
+        if info.stored().is_null {
+            return Err(Error::invalid("it has no shape, which Zarr cannot hold"));
+        }
+        match info.dtype() {
+            None if [STRING, CHAR].contains(&info.type_name()) => {
+                let has_nul = self.reader.texts(info)?.iter().any(|text| text.contains('\0'));
+                if has_nul && !self.to_zarr {
+                    Err(Error::invalid("a string has a NUL, at which HDF5 would cut it"))
+                } else {
+                    Ok(())
+                }
+            }
+            None => Err(no_type()),
+            Some(_) if !is_transfer => info.check_readable().and(Err(no_type())),
+            Some(dtype) if [BOOL, &dtype.to_string()].contains(&info.type_name()) => Ok(()),
+            Some(_) if self.to_zarr && time_type(info).is_some() => Ok(()),
+            Some(_) => Err(no_type()),
+        }
+    }
+
+    fn check_attribute(&self, path: &str, attribute: &StoredAttribute) -> Result<()> {
+        let name = if attribute.name() == FILL_VALUE { "fill value" } else { attribute.name() };
+        match (attribute.value(), attribute.json()) {
+            (_, Some(_)) if self.to_zarr => Ok(()),
+            (Ok(value), _) if self.to_zarr => {
+                let mut numbers = value
+                    .numbers()
+                    .into_iter()
+                    .flat_map(|(dtype, bytes)| super::guard::numbers(dtype, bytes));
+                if attribute.name() != FILL_VALUE && numbers.any(|number| !number.is_finite()) {
+                    log::warn!("attribute \"{path}\" is not finite, so JSON has it as text, such as \"NaN\"");
+                }
+                Ok(())
+            }
+            (Ok(value), _) if attribute.shape().len() < 2 || value.numbers().is_some() => value.check(name),
+            (_, Some(json)) => {
+                log::warn!("attribute \"{path}\" has no form in HDF5, so it is stored as its JSON text");
+                Attribute::from(json).check(name)
+            }
+            (value, None) => value.map(drop),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+"""Whole files, to and from Zarr, as xarray and zarr-python see them."""
+
+import json
+import warnings
+
+import h5py
+import numpy as np
+import pytest
+from conversions import convert, field, refusal, write_awkward
+
+netcdf = pytest.importorskip("netCDF4")
+xr = pytest.importorskip("xarray")
+zarr = pytest.importorskip("zarr")
+
+
+def tree(path, **options):
+    """Loads all groups. Any warning about what we have written is a failure."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        engine = options.pop("engine", "zarr" if path.suffix == ".zarr" else "netcdf4")
+        with xr.open_datatree(path, engine=engine, **options) as opened:
+            return opened.load()
+
+
+def assert_identical_in_all_directions(job, source, ranks):
+    expected = tree(source)
+    as_netcdf, as_zarr = (convert(job, source, name, ranks=ranks)[0] for name in ["out.nc", "out.zarr"])
+    back, again = (convert(job, as_zarr, name, ranks=ranks)[0] for name in ["back.nc", "again.zarr"])
+    for path in as_netcdf, as_zarr, back, again:
+        xr.testing.assert_identical(tree(path), expected)
+    xr.testing.assert_identical(tree(back, engine="h5netcdf"), expected)
+
+
+def test_a_real_netcdf_file_is_identical_in_xarray(cpu_job, real_data):
+    assert_identical_in_all_directions(cpu_job, real_data / "files/nc4uvt.nc", 3)
+
+
+def test_a_netcdf_file_is_identical_in_xarray(job):
+    with netcdf.Dataset(job.folder / "in.nc", "w") as file:
+        file.setncatts({"title": "Ünïcode", "empty": "", "one": np.float32(0.1), "many": np.int16([1, 2])})
+        for name, length in {"time": None, "station": 3, "letter": 2, "y": 30, "x": 40}.items():
+            file.createDimension(name, length)
+        file.createVariable("time", "f8", "time").units = "days since 2001-02-03"
+        file["time"][:] = np.arange(5)
+        file.createVariable("x", "f4", "x")[:] = field(40)
+        file.createVariable("station", str, "station")[:] = np.array(["Oslo", "", "Zürich"], object)
+        file.createVariable("t", "f4", ("time", "y", "x"), fill_value=-9.5, zlib=True)[:, 3:] = field(
+            (5, 27, 40)
+        )
+        file.createVariable("short", "f8", ("time", "x"), fill_value=np.nan)[:2] = field((2, 40))
+        file.createVariable("packed", "i2", ("y", "x"), fill_value=-1).setncatts({"scale_factor": 0.5})
+        file["packed"][1:] = field((29, 40))
+        file.createVariable("lon", ">f4", ("y", "x"), endian="big")[:] = field((30, 40))
+        file.createVariable("code", "S1", ("station", "letter"))[:] = (
+            np.array([b"ab", b"", b"c"]).view("S1").reshape(3, 2)
+        )
+        file.createVariable("crs", "i4")[...] = 4326
+        file["t"].setncatts({"coordinates": "lon", "grid_mapping": "crs"})
+        inner = file.createGroup("inner")
+        inner.createDimension("n", 7)
+        inner.createVariable("u", "u8", ("n", "x"))[:] = field((7, 40), "u8") + (1 << 63)
+    assert_identical_in_all_directions(job, job.folder / "in.nc", 2)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_xarrays_own_stores_are_identical_and_can_be_rounded(cpu_job, version):
+    source, values = cpu_job.folder / "in.zarr", field((6, 50, 60))
+    values[0, :9] = np.nan
+    variables = {"t": (("z", "y", "x"), values, {"units": "K"}), "land": (("y", "x"), values[1] > 280)}
+    expected = xr.Dataset(variables, {"x": field(60), "lon": (("y", "x"), values[2])}, {"about": "all"})
+    expected.to_zarr(
+        source, zarr_format=version, encoding={"t": {"_FillValue": -999.9, "chunks": (2, 25, 60)}}
+    )
+    for name in "out.nc", "out.zarr":
+        engine = "zarr" if name == "out.zarr" else "h5netcdf"
+        target, _ = convert(cpu_job, source, name)
+        xr.testing.assert_identical(tree(target, engine=engine).to_dataset(), expected)
+        target, _ = convert(cpu_job, source, name, "--keep-bits", "6", "--overwrite")
+        found = tree(target, engine=engine)
+        assert np.array_equal(found["lon"], expected["lon"])
+        assert np.array_equal(np.isnan(found["t"]), np.isnan(values))
+        assert 2**-8 < np.nanmax(abs(found["t"].values / values - 1)) <= 2**-7
+        assert found["t"].attrs["quantization_nsb"] == 6
+        assert found[found["t"].attrs["quantization"]].attrs["algorithm"] == "bitround"
+
+
+def test_what_only_zarr_has_is_kept_or_refused(cpu_job):
+    source = cpu_job.folder / "in.zarr"
+    attributes = {"nested": {"a": [1, None]}, "matrix": [[1, 2], [3, 4]], "flag": True, "list": [1.5]}
+    arrays = {"g/when": np.arange(4).astype("M8[10s]"), "flags": np.array([True, False]), "one": np.array(1j)}
+    root = zarr.create_group(source, attributes=attributes)
+    for name, array in arrays.items():
+        root.create_array(name, data=array)
+    root.create_array("words", shape=(2, 2), dtype=str)[0] = ["a", "ß"]
+
+    copy = zarr.open_group(convert(cpu_job, source, "out.zarr")[0], mode="r")
+    assert copy.attrs.asdict() == attributes
+    for name in [*arrays, "words"]:
+        assert copy[name].dtype == root[name].dtype and np.array_equal(copy[name][...], root[name][...])
+    assert '"g/when": its type is datetime64[10s]' in refusal(cpu_job, source, "out.h5")
+    with h5py.File(convert(cpu_job, source, "out.h5", "--exclude", "g/when")[0]) as file:
+        assert json.loads(file.attrs["nested"]) == attributes["nested"]
+        assert file.attrs["matrix"].tolist() == attributes["matrix"]
+        assert (file["flags"].dtype, file["flags"][()].tolist(), file["one"][()]) == (bool, [True, False], 1j)
+        assert file["words"].asstr()[()].tolist() == [["a", "ß"], ["", ""]]
+    with h5py.File(convert(cpu_job, source / "flags", "alone.h5")[0]) as file:
+        assert file["flags"][()].tolist() == [True, False]
+    assert "inside" in refusal(cpu_job, source, "in.zarr/copy.zarr")
+    assert "inside" in refusal(cpu_job, source / "g", "in.zarr", "--overwrite")
+
+
+def test_what_zarr_cannot_hold_is_refused_by_name(cpu_job):
+    source = write_awkward(cpu_job.folder / "in.h5")
+    message = refusal(cpu_job, source, "out.zarr", ranks=2)
+    assert '"soft": a soft link' in message and '"external": an external link' in message
+    assert "lz4" in refusal(cpu_job, source, "out.zarr", "--codec", "lz4", "--skip-unsupported")
+
+    target, summary = convert(cpu_job, source, "out.zarr", "--skip-unsupported", ranks=3)
+    root, left_out, names = zarr.open_group(target, mode="r"), set(summary["left_out"]), []
+    assert {"a table", "z data/colours", "z data/cycle", "null", "@rows", "@link"} <= left_out
+    with h5py.File(source) as file:
+        file.visit_links(names.append)
+        for name in {name for name in names if isinstance(name, str)} - left_out:
+            if isinstance(item := file[name], h5py.Dataset):
+                expected = item.asstr()[()] if h5py.check_string_dtype(item.dtype) else item[()]
+                assert np.array_equal(
+                    root[name][...],
+                    np.asarray(expected).view(root[name].dtype) if name.endswith("parts") else expected,
+                ), name
+            kept = {key for key in item.attrs if f"{name}@{key}" not in left_out}
+            assert kept - set(root[name].attrs) <= {
+                "CLASS",
+                "NAME",
+                "REFERENCE_LIST",
+                "DIMENSION_LIST",
+                "DIMENSION_LABELS",
+            }
+    assert root.attrs["matrix"] == [[0, 1, 2], [3, 4, 5]]
+    assert root["z data/chunked"].metadata.dimension_names == ("level", "unnamed_50", "x")
