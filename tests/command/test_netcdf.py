@@ -256,3 +256,16 @@ def test_what_netcdf_adds_is_kept_and_can_be_used(cpu_job):
     play(cpu_job, file.close().script)
     expected = {"time": "time", "T": "time x", "theirs": "level x", "ours": "level new x"}
     assert dims_in_every_reader(file) == expected
+
+
+def test_another_link_to_a_coordinate_is_no_other_dimension(cpu_job):
+    file = File(Script(1), cpu_job.output)
+    add(file, "T", STEPS, (7,), "x")
+    add(file, "x", FIXED, (7,))
+    play(cpu_job, file.close().script)
+    with h5py.File(file.path, "r+") as theirs:
+        theirs["a"], theirs["z"] = theirs["time"], theirs["x"]
+    file = File(Script(1), file.path, "append", file.now)
+    add(file, "u", STEPS, (7,), "x")
+    play(cpu_job, file.close().script)
+    check_scales(file.path)

@@ -12,6 +12,7 @@ use super::creation::Layout;
 use super::handle::{Handle, c_string, h5};
 use super::scale::{self, Reference, User};
 use super::{Hdf5File, Role};
+use crate::definition::base_name;
 use crate::error::Result;
 use crate::store::names::{Axes, Dimension, Length, Names};
 
@@ -153,7 +154,15 @@ impl Scales {
     /// Reads the scales of a file, and tells `names` of them. It must have all but these `datasets` already.
     pub fn find(file: &Hdf5File, datasets: &[(&str, Role)], names: &mut Names) -> Result<Self> {
         let found = datasets.iter().map(|&(path, role)| Found::read(file, path, role));
-        let found = found.collect::<Result<Vec<_>>>()?;
+        let mut found = found.collect::<Result<Vec<_>>>()?;
+        // Of several links to one scale, that with the scale's own name is the dimension.
+        found.sort_by_key(|one| {
+            one.declared.as_ref().is_none_or(|scale| scale.name != base_name(one.path).as_bytes())
+        });
+        let mut seen = BTreeSet::new();
+        for other in found.extract_if(.., |one| one.declared.is_some() && !seen.insert(one.reference)) {
+            names.add_dataset(other.path);
+        }
         let (mut this, mut dimensions) = (Self::default(), HashMap::new());
         for Found { path, reference, lengths, declared, .. } in &found {
             if declared.as_ref().is_none_or(|declared| declared.is_coordinate) {

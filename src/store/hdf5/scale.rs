@@ -90,6 +90,7 @@ pub(super) fn attached(dataset: hid_t) -> Result<Vec<Vec<Reference>>> {
 /// What a file says of a scale.
 pub(super) struct Declared {
     pub id: Option<i32>,
+    pub name: Vec<u8>,
     pub is_coordinate: bool,
     /// The length of its list of users.
     pub listed: usize,
@@ -104,9 +105,11 @@ pub(super) fn declared(dataset: &hdf5::Dataset) -> Result<Option<Declared>> {
         return Ok(None);
     }
     let users = attribute::open(dataset.id(), REFERENCE_LIST)?;
+    let name = text("NAME").unwrap_or_default();
     Ok(Some(Declared {
         id: dataset.attr(DIMENSION_ID).and_then(|id| id.read_raw()).ok().and_then(|id| id.first().copied()),
-        is_coordinate: text("NAME").is_none_or(|name| !name.starts_with(NO_VARIABLE.as_bytes())),
+        is_coordinate: !name.starts_with(NO_VARIABLE.as_bytes()),
+        name,
         listed: users.map_or(Ok(0), |users| space_of(&users).map(|space| space.1))?,
     }))
 }
