@@ -16,7 +16,7 @@ fn main() {
         .clang_arg(format!("-I{}", out.display()))
         .allowlist_type("gpuwrite_.*")
         .allowlist_var("GPUWRITE_.*")
-        .blocklist_type("gpuwrite_(context|file|dataset)")
+        .blocklist_type("gpuwrite_(context|file|dataset|reader)")
         .prepend_enum_name(false)
         .derive_default(true)
         .generate_comments(false)

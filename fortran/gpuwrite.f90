@@ -14,13 +14,15 @@
 !     status = gpuwrite_finalize(context)
 !
 ! What differs from C:
-! - Shapes, offsets, chunks, ghosts and strides have the fastest axis first, as the arrays do. The
-!   file, and the C library's messages, have them the other way round: u(nx, ny, nz) is (nz, ny, nx)
-!   there. Particles are counted by the last axis, as in position(3, n).
+! - Shapes, offsets, chunks, ghosts, strides, dims, origin and spacing have the fastest axis first, as the
+!   arrays do. The file, and the C library's messages, have them the other way round: u(nx, ny, nz) is
+!   (nz, ny, nx) there. Particles are counted by the last axis, as in position(3, n).
 ! - Offsets and steps still count from 0: an offset is how many elements come before the block.
-! - The fields of the option structs, and of the state, are optional arguments. Pass them by name.
+! - The fields of the structs, other than a block, are optional arguments. So is a step to read. Pass
+!   them by name.
 ! - Paths, names and text lose their trailing blanks.
-! - A call that frees a file or a context also empties its handle.
+! - Lists come as allocatable arrays, which start at 1. They are empty if the call fails.
+! - A call that frees a file, a reader or a context also empties its handle.
 !
 ! To use another compiler than the installed module's, compile this file, with the .inc files beside
 ! it, as part of your program. It needs Fortran 2018 and the mpi_f08 module.
@@ -39,6 +41,9 @@ module gpuwrite
     public :: gpuwrite_write_batch, gpuwrite_write_batch_async
     public :: gpuwrite_begin_step, gpuwrite_end_step, gpuwrite_poll, gpuwrite_flush
     public :: gpuwrite_resume_at_step, gpuwrite_resume_after_time
+    public :: gpuwrite_open_reader, gpuwrite_close_reader, gpuwrite_read, gpuwrite_read_batch
+    public :: gpuwrite_list_steps, gpuwrite_list_datasets, gpuwrite_list_groups, gpuwrite_list_attributes
+    public :: gpuwrite_describe, gpuwrite_get_attribute, gpuwrite_describe_attribute, gpuwrite_list_chunks
 
     integer, parameter, public :: GPUWRITE_MAX_DIMS = 8
     integer, parameter, public :: &
@@ -49,7 +54,7 @@ module gpuwrite
         GPUWRITE_LOG_ERROR = 1, GPUWRITE_LOG_WARNING = 2, GPUWRITE_LOG_INFO = 3, GPUWRITE_LOG_DEBUG = 4
     integer, parameter, public :: GPUWRITE_DEVICE_AUTO = 0, GPUWRITE_DEVICE_CUDA = 1, GPUWRITE_DEVICE_CPU = 2
     integer, parameter, public :: GPUWRITE_CREATE = 0, GPUWRITE_OVERWRITE = 1, GPUWRITE_APPEND = 2
-    integer, parameter, public :: GPUWRITE_IO_PWRITE = 0, GPUWRITE_IO_MPI = 1
+    integer, parameter, public :: GPUWRITE_IO_PWRITE = 0, GPUWRITE_IO_MPI = 1, GPUWRITE_IO_CUFILE = 2
     integer, parameter, public :: &
         GPUWRITE_INT8 = 1, GPUWRITE_INT16 = 2, GPUWRITE_INT32 = 3, GPUWRITE_INT64 = 4, &
         GPUWRITE_UINT8 = 5, GPUWRITE_UINT16 = 6, GPUWRITE_UINT32 = 7, GPUWRITE_UINT64 = 8, &
@@ -59,8 +64,11 @@ module gpuwrite
     integer, parameter, public :: &
         GPUWRITE_CODEC_DEFAULT = 0, GPUWRITE_CODEC_DEFLATE = 1, GPUWRITE_CODEC_NONE = 2, &
         GPUWRITE_CODEC_ZSTD = 3, GPUWRITE_CODEC_LZ4 = 4
+    integer, parameter, public :: GPUWRITE_COLLECTIVE = 0, GPUWRITE_LOCAL = 1
+    integer(c_int64_t), parameter, public :: GPUWRITE_NO_STEP = -1
 
     include "gpuwrite_c.inc"
+    include "gpuwrite_c_reading.inc"
 
     integer, parameter :: REASON_LENGTH = 200
 
@@ -78,6 +86,16 @@ module gpuwrite
         private
         type(c_ptr) :: handle = c_null_ptr, file = c_null_ptr
         character(:), allocatable :: name
+    end type
+
+    type, public :: gpuwrite_reader
+        private
+        type(c_ptr) :: handle = c_null_ptr
+    end type
+
+    ! One of a list of names or texts.
+    type, public :: gpuwrite_string
+        character(:), allocatable :: text
     end type
 
     type, public :: gpuwrite_block
@@ -117,6 +135,18 @@ module gpuwrite
         module procedure queue_float32, queue_float64, queue_complex64, queue_complex128
     end interface
 
+    ! `data` is as for gpuwrite_write. Its ghost cells, and what lies between a section's elements, are kept.
+    interface gpuwrite_read
+        module procedure read_pointer, read_int8, read_int16, read_int32, read_int64
+        module procedure read_float32, read_float64, read_complex64, read_complex128
+    end interface
+
+    ! The value is allocatable text, a number, or an array of as many numbers as the attribute has.
+    interface gpuwrite_get_attribute
+        module procedure get_text, get_int8, get_int16, get_int32, get_int64
+        module procedure get_float32, get_float64, get_complex64, get_complex128
+    end interface
+
     abstract interface
         subroutine gpuwrite_log_function(level, message)
             integer, intent(in) :: level
@@ -129,7 +159,11 @@ module gpuwrite
 contains
 
     include "gpuwrite_arrays.inc"
+    include "gpuwrite_datasets.inc"
+    include "gpuwrite_attributes.inc"
     include "gpuwrite_writes.inc"
+    include "gpuwrite_reads.inc"
+    include "gpuwrite_contents.inc"
 
     ! ---- Errors and the log ----------------------------------------------------------------------
 
@@ -280,116 +314,6 @@ contains
         status = c_wait_closing(context%handle)
     end function
 
-    ! ---- Blocks and datasets ---------------------------------------------------------------------
-
-    ! `offset` is all 0 unless given. `ghosts` is a width for every side, which `ghosts_before` and
-    ! `ghosts_after` override. `strides` go with a type(c_ptr), since an array has its own. `dtype` has a
-    ! type(c_ptr) checked, or says that an integer array holds unsigned or 16-bit floating-point values.
-    function new_block(offset, shape, ghosts, ghosts_before, ghosts_after, strides, dtype) result(block)
-        integer(c_int64_t), intent(in), optional :: offset(:)
-        integer(c_int64_t), intent(in) :: shape(:)
-        integer, intent(in), optional :: ghosts
-        integer(c_int64_t), intent(in), optional :: ghosts_before(:), ghosts_after(:), strides(:)
-        integer, intent(in), optional :: dtype
-        type(gpuwrite_block) :: block
-        integer :: ndim
-
-        ndim = size(shape)
-        block%c%ndim = ndim
-        if (present(dtype)) block%c%dtype = dtype
-        if (ndim > GPUWRITE_MAX_DIMS) return ! which the library refuses
-        if (present(ghosts)) block%c%ghosts_before(:ndim) = ghosts
-        if (present(ghosts)) block%c%ghosts_after(:ndim) = ghosts
-        call reverse("shape", shape, ndim, block%c%shape, block%fault)
-        call reverse("offset", offset, ndim, block%c%offset, block%fault)
-        call reverse("ghosts_before", ghosts_before, ndim, block%c%ghosts_before, block%fault)
-        call reverse("ghosts_after", ghosts_after, ndim, block%c%ghosts_after, block%fault)
-        call reverse("strides", strides, ndim, block%c%strides, block%fault)
-    end function
-
-    ! Puts one value for each axis into C's order.
-    subroutine reverse(name, values, ndim, reversed, fault)
-        character(*), intent(in) :: name
-        integer(c_int64_t), intent(in), optional :: values(:)
-        integer, intent(in) :: ndim
-        integer(c_int64_t), intent(inout) :: reversed(GPUWRITE_MAX_DIMS)
-        character(*), intent(inout) :: fault
-
-        if (.not. present(values) .or. ndim > GPUWRITE_MAX_DIMS) return
-        if (size(values) == ndim) then
-            reversed(:ndim) = values(ndim:1:-1)
-        else
-            write (fault, "(a, ' has ', i0, ' values, but shape has ', i0)") name, size(values), ndim
-        end if
-    end subroutine
-
-    ! Also gives the first fault among them, unless there is one already.
-    subroutine to_c_blocks(blocks, converted, fault)
-        type(gpuwrite_block), intent(in), optional :: blocks(:)
-        type(c_block), allocatable, intent(out) :: converted(:)
-        character(*), intent(inout) :: fault
-        integer :: i
-
-        if (present(blocks)) then
-            allocate (converted(size(blocks)))
-        else
-            allocate (converted(0))
-        end if
-        do i = 1, size(converted)
-            converted(i) = blocks(i)%c
-            converted(i)%size = c_sizeof(converted(i))
-            if (fault == "") fault = blocks(i)%fault
-        end do
-    end subroutine
-
-    ! `fill_value` has the dataset's type, or is an integer of the same size where Fortran lacks that.
-    integer function gpuwrite_define(file, name, kind, dtype, shape, dataset, blocks, chunks, fill_value, &
-                                     codec, keep_bits, abs_error) result(status)
-        type(gpuwrite_file), intent(in) :: file
-        character(*), intent(in) :: name
-        integer, intent(in) :: kind, dtype
-        integer(c_int64_t), intent(in) :: shape(:)
-        type(gpuwrite_dataset), intent(out) :: dataset
-        type(gpuwrite_block), intent(in), optional :: blocks(:)
-        integer(c_int64_t), intent(in), optional :: chunks(:)
-        class(*), intent(in), optional, target :: fill_value
-        integer, intent(in), optional :: codec, keep_bits
-        real(c_double), intent(in), optional :: abs_error
-        type(c_dataset_options) :: options
-        type(c_block), allocatable :: converted(:)
-        character(REASON_LENGTH) :: fault
-        integer :: fill_dtype
-
-        fault = ""
-        options%size = c_sizeof(options)
-        if (present(codec)) options%codec = codec
-        if (present(keep_bits)) options%keep_bits = keep_bits
-        if (present(abs_error)) options%abs_error = abs_error
-        call reverse("chunks", chunks, size(shape), options%chunks, fault)
-        if (present(fill_value)) then
-            call identify(fill_value, fill_dtype, options%fill_value)
-            if (.not. holds(fill_dtype, dtype)) fault = "fill_value does not have the dataset's type and kind"
-        end if
-        call to_c_blocks(blocks, converted, fault)
-
-        dataset%name = trim(name)
-        if (fault /= "") then
-            status = refuse(file%handle, name, fault)
-            return
-        end if
-        status = c_define(file%handle, to_c(name), int(kind, c_int), int(dtype, c_int), &
-                          size(shape, kind=c_int), shape(size(shape):1:-1), size(converted, kind=c_int64_t), &
-                          converted, options, dataset%handle)
-        if (c_associated(dataset%handle)) dataset%file = file%handle
-    end function
-
-    integer function set_text(file, object, name, value) result(status)
-        type(gpuwrite_file), intent(in) :: file
-        character(*), intent(in) :: object, name, value
-
-        status = c_set_text(file%handle, to_c(object), to_c(name), to_c(value))
-    end function
-
     ! ---- Steps and commits -----------------------------------------------------------------------
 
     integer function gpuwrite_begin_step(file, time) result(status)
@@ -450,6 +374,21 @@ contains
         terminated = trim(text)//c_null_char
     end function
 
+    ! The addresses are of places in `joined`, which must be a target too.
+    subroutine to_c_list(texts, joined, addresses)
+        character(*), intent(in) :: texts(:)
+        character(:, c_char), allocatable, intent(out), target :: joined
+        type(c_ptr), intent(inout) :: addresses(:)
+        integer :: i, start
+
+        allocate (character(size(texts)*(len(texts) + 1), c_char) :: joined)
+        do i = 1, size(texts)
+            start = (i - 1)*(len(texts) + 1) + 1
+            joined(start:start + len(texts)) = to_c(texts(i))
+            addresses(i) = c_loc(joined(start:start))
+        end do
+    end subroutine
+
     function from_c(address) result(text)
         type(c_ptr), intent(in) :: address
         character(:), allocatable :: text
@@ -460,5 +399,16 @@ contains
         call c_f_pointer(address, characters, [c_strlen(address)])
         text = transfer(characters, repeat(" ", size(characters)))
     end function
+
+    subroutine from_c_list(addresses, texts)
+        type(c_ptr), intent(in) :: addresses(:)
+        type(gpuwrite_string), allocatable, intent(out) :: texts(:)
+        integer :: i
+
+        allocate (texts(size(addresses)))
+        do i = 1, size(addresses)
+            texts(i)%text = from_c(addresses(i))
+        end do
+    end subroutine
 
 end module

@@ -81,12 +81,10 @@ function fitted(block, dtype, extents)
 end function
 
 ! addresses(0) is the first element's, and addresses(axis) that of the next one along that axis.
-integer function write_strided(dataset, addresses, element_bytes, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
+function strided(block, addresses, element_bytes)
+    type(gpuwrite_block), intent(in) :: block
     type(c_ptr), intent(in) :: addresses(0:GPUWRITE_MAX_DIMS)
     integer, intent(in) :: element_bytes
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
     type(gpuwrite_block) :: strided
     integer(c_intptr_t) :: distance
     integer :: axis
@@ -96,34 +94,10 @@ integer function write_strided(dataset, addresses, element_bytes, block, stream)
         do axis = 1, min(int(block%c%ndim), GPUWRITE_MAX_DIMS)
             distance = transfer(addresses(axis), distance) - transfer(addresses(0), distance)
             if (mod(distance, int(element_bytes, c_intptr_t)) /= 0) &
-                strided%fault = "the array's stride is not a whole number of elements: write a copy of it"
+                strided%fault = "the array's stride is not a whole number of elements: use a copy of it"
             strided%c%strides(block%c%ndim + 1 - axis) = distance/element_bytes
         end do
     end if
-    status = write_pointer(dataset, addresses(0), strided, stream)
-end function
-
-integer function queue_array(dataset, data, dtype, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    type(*), intent(in), target :: data(..)
-    integer, intent(in) :: dtype
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_pointer(dataset, start_of(data), fitted(block, dtype, shape(data, c_int64_t)), stream)
-end function
-
-integer function set_numbers(file, object, name, dtype, values) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    integer, intent(in) :: dtype
-    type(*), intent(in), target :: values(..)
-    integer(c_int64_t) :: count
-
-    count = SCALAR
-    if (rank(values) > 0) count = size(values, kind=c_int64_t)
-    status = c_set_attribute(file%handle, to_c(object), to_c(name), int(dtype, c_int), count, &
-                             start_of(values))
 end function
 
 ! Of a contiguous array. An empty one has no address.
@@ -132,188 +106,4 @@ type(c_ptr) function start_of(array)
 
     start_of = c_null_ptr
     if (size(array, kind=c_int64_t) > 0) start_of = c_loc(array)
-end function
-
-integer function write_int8(dataset, data, block, stream) result(status)
-    integer(c_int8_t), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_INT8
-    include "gpuwrite_section.inc"
-end function
-
-integer function write_int16(dataset, data, block, stream) result(status)
-    integer(c_int16_t), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_INT16
-    include "gpuwrite_section.inc"
-end function
-
-integer function write_int32(dataset, data, block, stream) result(status)
-    integer(c_int32_t), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_INT32
-    include "gpuwrite_section.inc"
-end function
-
-integer function write_int64(dataset, data, block, stream) result(status)
-    integer(c_int64_t), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_INT64
-    include "gpuwrite_section.inc"
-end function
-
-integer function write_float32(dataset, data, block, stream) result(status)
-    real(c_float), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_FLOAT32
-    include "gpuwrite_section.inc"
-end function
-
-integer function write_float64(dataset, data, block, stream) result(status)
-    real(c_double), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_FLOAT64
-    include "gpuwrite_section.inc"
-end function
-
-integer function write_complex64(dataset, data, block, stream) result(status)
-    complex(c_float_complex), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_COMPLEX64
-    include "gpuwrite_section.inc"
-end function
-
-integer function write_complex128(dataset, data, block, stream) result(status)
-    complex(c_double_complex), intent(in), target :: data(..)
-    integer, parameter :: DTYPE = GPUWRITE_COMPLEX128
-    include "gpuwrite_section.inc"
-end function
-
-integer function queue_int8(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    integer(c_int8_t), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_INT8, block, stream)
-end function
-
-integer function queue_int16(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    integer(c_int16_t), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_INT16, block, stream)
-end function
-
-integer function queue_int32(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    integer(c_int32_t), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_INT32, block, stream)
-end function
-
-integer function queue_int64(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    integer(c_int64_t), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_INT64, block, stream)
-end function
-
-integer function queue_float32(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    real(c_float), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_FLOAT32, block, stream)
-end function
-
-integer function queue_float64(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    real(c_double), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_FLOAT64, block, stream)
-end function
-
-integer function queue_complex64(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    complex(c_float_complex), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_COMPLEX64, block, stream)
-end function
-
-integer function queue_complex128(dataset, data, block, stream) result(status)
-    type(gpuwrite_dataset), intent(in) :: dataset
-    complex(c_double_complex), intent(in), pointer, contiguous :: data(..)
-    type(gpuwrite_block), intent(in) :: block
-    type(c_ptr), intent(in), optional :: stream
-
-    status = queue_array(dataset, data, GPUWRITE_COMPLEX128, block, stream)
-end function
-
-integer function set_int8(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    integer(c_int8_t), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_INT8, value)
-end function
-
-integer function set_int16(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    integer(c_int16_t), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_INT16, value)
-end function
-
-integer function set_int32(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    integer(c_int32_t), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_INT32, value)
-end function
-
-integer function set_int64(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    integer(c_int64_t), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_INT64, value)
-end function
-
-integer function set_float32(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    real(c_float), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_FLOAT32, value)
-end function
-
-integer function set_float64(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    real(c_double), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_FLOAT64, value)
-end function
-
-integer function set_complex64(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    complex(c_float_complex), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_COMPLEX64, value)
-end function
-
-integer function set_complex128(file, object, name, value) result(status)
-    type(gpuwrite_file), intent(in) :: file
-    character(*), intent(in) :: object, name
-    complex(c_double_complex), intent(in), contiguous :: value(..)
-
-    status = set_numbers(file, object, name, GPUWRITE_COMPLEX128, value)
 end function

@@ -1,4 +1,4 @@
-! Part of gpuwrite.f90: the structs and functions of gpuwrite.h, as they are there.
+! Part of gpuwrite.f90: the structs and functions of gpuwrite.h for writing, as they are there.
 
 integer(c_int), parameter :: SCALAR = -1
 
@@ -28,6 +28,8 @@ type, bind(c) :: c_dataset_options
     type(c_ptr) :: fill_value = c_null_ptr
     integer(c_int64_t) :: codec = 0, keep_bits = 0
     real(c_double) :: abs_error = 0
+    type(c_ptr) :: dims(GPUWRITE_MAX_DIMS) = c_null_ptr
+    real(c_double) :: origin(3) = 0, spacing(3) = 0
 end type
 
 type, bind(c) :: c_state

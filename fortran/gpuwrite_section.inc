@@ -1,10 +1,11 @@
-! Part of gpuwrite.f90: the body of gpuwrite_write for an array `data` of type DTYPE. Fortran tells
-! no strides, so they are found from the addresses of neighbouring elements. No element is read.
-! The lower bounds should all be 1, but in the copy of a component that gfortran 12 passes they are 0.
+! Part of gpuwrite.f90: finds the addresses of the first element of an array `data`, and of its neighbour
+! along each axis, since Fortran tells no strides. `section` is then `block` for that array.
+! No element is read. The lower bounds should all be 1, but in the copy of a component that gfortran 12
+! passes they are 0.
 
-type(gpuwrite_dataset), intent(in) :: dataset
 type(gpuwrite_block), intent(in) :: block
 type(c_ptr), intent(in), optional :: stream
+type(gpuwrite_block) :: section
 type(c_ptr) :: addresses(0:GPUWRITE_MAX_DIMS)
 integer :: i(0:GPUWRITE_MAX_DIMS), axis
 
@@ -42,5 +43,4 @@ do axis = 0, min(rank(data), GPUWRITE_MAX_DIMS)
         addresses(axis) = c_loc(data(i(1), i(2), i(3), i(4), i(5), i(6), i(7), i(8)))
     end select
 end do
-status = write_strided(dataset, addresses, storage_size(data)/8, &
-                       fitted(block, DTYPE, shape(data, c_int64_t)), stream)
+section = strided(fitted(block, DTYPE, shape(data, c_int64_t)), addresses, storage_size(data)/8)

@@ -1,4 +1,4 @@
-! Part of gpuwrite.f90: the writes that take addresses. Those that take arrays end here too.
+! Part of gpuwrite.f90: the writes. Those that take arrays end in those that take addresses.
 
 ! data(i) goes with blocks(i).
 integer function gpuwrite_write_blocks(dataset, data, blocks, stream) result(status)
@@ -129,4 +129,150 @@ integer function submit_batch(writer, file, datasets, data, blocks, stream) resu
     fault = ""
     call to_c_blocks(blocks, converted, fault)
     status = writer(file%handle, size(data, kind=c_int64_t), handles, data, converted, queue)
+end function
+
+integer function queue_array(dataset, data, dtype, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    type(*), intent(in), target :: data(..)
+    integer, intent(in) :: dtype
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_pointer(dataset, start_of(data), fitted(block, dtype, shape(data, c_int64_t)), stream)
+end function
+
+integer function write_int8(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int8_t), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_INT8
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function write_int16(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int16_t), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_INT16
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function write_int32(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int32_t), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_INT32
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function write_int64(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int64_t), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_INT64
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function write_float32(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    real(c_float), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_FLOAT32
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function write_float64(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    real(c_double), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_FLOAT64
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function write_complex64(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    complex(c_float_complex), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_COMPLEX64
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function write_complex128(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    complex(c_double_complex), intent(in), target :: data(..)
+    integer, parameter :: DTYPE = GPUWRITE_COMPLEX128
+    include "gpuwrite_section.inc"
+    status = write_pointer(dataset, addresses(0), section, stream)
+end function
+
+integer function queue_int8(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int8_t), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_INT8, block, stream)
+end function
+
+integer function queue_int16(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int16_t), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_INT16, block, stream)
+end function
+
+integer function queue_int32(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int32_t), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_INT32, block, stream)
+end function
+
+integer function queue_int64(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    integer(c_int64_t), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_INT64, block, stream)
+end function
+
+integer function queue_float32(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    real(c_float), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_FLOAT32, block, stream)
+end function
+
+integer function queue_float64(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    real(c_double), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_FLOAT64, block, stream)
+end function
+
+integer function queue_complex64(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    complex(c_float_complex), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_COMPLEX64, block, stream)
+end function
+
+integer function queue_complex128(dataset, data, block, stream) result(status)
+    type(gpuwrite_dataset), intent(in) :: dataset
+    complex(c_double_complex), intent(in), pointer, contiguous :: data(..)
+    type(gpuwrite_block), intent(in) :: block
+    type(c_ptr), intent(in), optional :: stream
+
+    status = queue_array(dataset, data, GPUWRITE_COMPLEX128, block, stream)
 end function

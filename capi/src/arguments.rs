@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use gpuwrite::{DType, Error, ErrorKind, MAX_DIMS, Result};
+use gpuwrite::{DType, Error, ErrorKind, Kind, MAX_DIMS, Result};
 
 use crate::header::*;
 
@@ -12,6 +12,10 @@ pub fn invalid(message: impl Into<String>) -> Error {
 
 pub fn null(name: &str) -> Error {
     invalid(format!("`{name}` is NULL"))
+}
+
+pub fn blame(dataset: &str, error: Error) -> Error {
+    invalid(format!("dataset \"{dataset}\": {error}"))
 }
 
 /// # Safety
@@ -88,23 +92,37 @@ pub fn choice<T: Copy>(value: impl Into<i64>, name: &str, choices: &[(u32, T)]) 
     found.map(|choice| choice.1).ok_or_else(|| invalid(format!("{value} is not a gpuwrite_{name}")))
 }
 
+/// The constant that stands for `value`, or 0.
+pub fn constant<T: PartialEq>(value: T, choices: &[(u32, T)]) -> u32 {
+    choices.iter().find(|choice| choice.1 == value).map_or(0, |choice| choice.0)
+}
+
+pub const KINDS: [(u32, Kind); 3] =
+    [(GPUWRITE_FIXED, Kind::Fixed), (GPUWRITE_STEPS, Kind::Steps), (GPUWRITE_PARTICLES, Kind::Particles)];
+
+pub const TYPES: [(u32, DType); 13] = [
+    (GPUWRITE_INT8, DType::Int8),
+    (GPUWRITE_INT16, DType::Int16),
+    (GPUWRITE_INT32, DType::Int32),
+    (GPUWRITE_INT64, DType::Int64),
+    (GPUWRITE_UINT8, DType::UInt8),
+    (GPUWRITE_UINT16, DType::UInt16),
+    (GPUWRITE_UINT32, DType::UInt32),
+    (GPUWRITE_UINT64, DType::UInt64),
+    (GPUWRITE_FLOAT16, DType::Float16),
+    (GPUWRITE_FLOAT32, DType::Float32),
+    (GPUWRITE_FLOAT64, DType::Float64),
+    (GPUWRITE_COMPLEX64, DType::Complex64),
+    (GPUWRITE_COMPLEX128, DType::Complex128),
+];
+
 pub fn dtype(value: impl Into<i64>) -> Result<DType> {
-    const TYPES: [(u32, DType); 13] = [
-        (GPUWRITE_INT8, DType::Int8),
-        (GPUWRITE_INT16, DType::Int16),
-        (GPUWRITE_INT32, DType::Int32),
-        (GPUWRITE_INT64, DType::Int64),
-        (GPUWRITE_UINT8, DType::UInt8),
-        (GPUWRITE_UINT16, DType::UInt16),
-        (GPUWRITE_UINT32, DType::UInt32),
-        (GPUWRITE_UINT64, DType::UInt64),
-        (GPUWRITE_FLOAT16, DType::Float16),
-        (GPUWRITE_FLOAT32, DType::Float32),
-        (GPUWRITE_FLOAT64, DType::Float64),
-        (GPUWRITE_COMPLEX64, DType::Complex64),
-        (GPUWRITE_COMPLEX128, DType::Complex128),
-    ];
     choice(value, "dtype", &TYPES)
+}
+
+/// None for `GPUWRITE_NO_STEP`.
+pub fn step(value: i64) -> Result<Option<u64>> {
+    (value != i64::from(GPUWRITE_NO_STEP)).then(|| unsigned(value, "step")).transpose()
 }
 
 /// A struct of the header that starts with its size.
@@ -124,6 +142,7 @@ macro_rules! growable {
     )+};
 }
 growable!(gpuwrite_options, gpuwrite_file_options, gpuwrite_dataset_options, gpuwrite_block, gpuwrite_state);
+growable!(gpuwrite_reader_options, gpuwrite_description, gpuwrite_attribute, gpuwrite_chunks);
 
 /// The size that the caller's version of a struct has.
 ///
@@ -164,6 +183,21 @@ pub unsafe fn read<T: Growable>(pointer: *const T) -> Result<T> {
         )));
     }
     Ok(ours)
+}
+
+/// Fills in as much of a struct as the caller's version and ours share, but for its `size`.
+///
+/// # Safety
+/// `pointer` must lead to as many bytes as its `size` says.
+pub unsafe fn answer<T: Growable>(pointer: *mut T, ours: &T) -> Result<()> {
+    let start = size_of::<usize>();
+    // SAFETY: passed on from the caller. No more is copied than either struct holds.
+    unsafe {
+        let bytes = size_of_theirs(pointer)?.min(size_of::<T>()) - start;
+        let from = std::ptr::from_ref(ours).cast::<u8>().add(start);
+        pointer.cast::<u8>().add(start).copy_from_nonoverlapping(from, bytes);
+    }
+    Ok(())
 }
 
 /// # Safety

@@ -18,12 +18,15 @@ use crate::arguments::{self, choice, handle_slot, invalid, null, unsigned};
 use crate::boundary::{c_string, guarded};
 use crate::file::{CFile, take};
 use crate::header::*;
+use crate::reader::CReader;
 
 pub struct CContext {
     pub context: Context,
     pub settings: Settings,
     /// Those that are open, the oldest first.
     pub files: RefCell<Vec<*mut CFile>>,
+    /// Those that are open, each from a box.
+    pub readers: RefCell<Vec<*mut CReader>>,
     device: CString,
 }
 
@@ -111,7 +114,8 @@ pub unsafe extern "C" fn gpuwrite_init(
         let settings = Settings::read(&group, config)?;
         let context = Context::new(group, &settings.context(options))?;
         let device = c_string(&context.device());
-        *slot = Box::into_raw(Box::new(CContext { context, settings, files: RefCell::default(), device }));
+        let (files, readers) = Default::default();
+        *slot = Box::into_raw(Box::new(CContext { context, settings, files, readers, device }));
         Ok(())
     })
 }
@@ -163,6 +167,8 @@ pub unsafe extern "C" fn gpuwrite_finalize(context: *mut CContext) -> gpuwrite_s
     guarded(|| {
         // SAFETY: the header has the caller vouch for it.
         let Ok(live) = (unsafe { borrow(context) }) else { return Ok(()) };
+        // SAFETY: these are the readers that have not been closed.
+        live.readers.take().into_iter().for_each(|reader| drop(unsafe { Box::from_raw(reader) }));
         // SAFETY: these are the files that have not been closed.
         let close = |file| unsafe { take(file) }.close().map(drop);
         let mut outcomes: Vec<Result<()>> = live.files.take().into_iter().map(close).collect();

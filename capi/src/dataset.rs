@@ -1,10 +1,12 @@
-//! Datasets and their blocks.
+//! Defining datasets and writing them.
 
 use std::ffi::{c_char, c_int, c_void};
 
-use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Error, Kind, Number, Result, Rounding};
+use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Number, Result, Rounding};
 
-use crate::arguments::{self, choice, dimensions, handle_slot, invalid, lengths, null, required};
+use crate::arguments::{
+    self, KINDS, blame, choice, dimensions, handle_slot, invalid, lengths, null, required,
+};
 use crate::boundary::guarded;
 use crate::file::{CFile, accept};
 use crate::header::*;
@@ -17,14 +19,6 @@ pub struct CDataset {
     name: String,
 }
 
-impl CDataset {
-    fn blame(&self, error: Error) -> Error {
-        invalid(format!("dataset \"{}\": {error}", self.name))
-    }
-}
-
-const KINDS: [(u32, Kind); 3] =
-    [(GPUWRITE_FIXED, Kind::Fixed), (GPUWRITE_STEPS, Kind::Steps), (GPUWRITE_PARTICLES, Kind::Particles)];
 const CODECS: [(u32, Codec); 5] = [
     (GPUWRITE_CODEC_DEFAULT, Codec::Deflate),
     (GPUWRITE_CODEC_DEFLATE, Codec::Deflate),
@@ -32,52 +26,6 @@ const CODECS: [(u32, Codec); 5] = [
     (GPUWRITE_CODEC_ZSTD, Codec::Zstd),
     (GPUWRITE_CODEC_LZ4, Codec::Lz4),
 ];
-
-impl gpuwrite_block {
-    fn offset_and_shape(&self) -> Result<(Vec<u64>, Vec<u64>)> {
-        let ndim = dimensions(self.ndim)?;
-        Ok((lengths(&self.offset[..ndim], "offset")?, lengths(&self.shape[..ndim], "shape")?))
-    }
-
-    /// Its strides, and the elements from its first ghost cell to its own first.
-    fn layout(&self) -> Option<(Vec<i64>, i64)> {
-        let mut strides = self.strides[..self.ndim as usize].to_vec();
-        let is_packed = strides.iter().all(|&stride| stride == 0);
-        let (mut packed, mut first) = (1i64, 0i64);
-        for (axis, stride) in strides.iter_mut().enumerate().rev() {
-            if is_packed {
-                *stride = packed;
-                let ghosts = self.ghosts_before[axis].checked_add(self.ghosts_after[axis])?;
-                packed = packed.checked_mul(self.shape[axis].checked_add(ghosts)?)?;
-            }
-            first = first.checked_add(self.ghosts_before[axis].checked_mul(*stride)?)?;
-        }
-        Some((strides, first))
-    }
-
-    /// # Safety
-    /// As for [`Block::from_pointer`] and [`Block::stream`].
-    unsafe fn with_data(
-        &self,
-        data: *const c_void,
-        dtype: DType,
-        stream: *mut c_void,
-    ) -> Result<Block<'static>> {
-        let (offset, shape) = self.offset_and_shape()?;
-        lengths(&self.ghosts_before[..shape.len()], "ghosts_before")?;
-        lengths(&self.ghosts_after[..shape.len()], "ghosts_after")?;
-        let layout = self
-            .layout()
-            .and_then(|(strides, first)| Some((strides, first.checked_mul(dtype.size() as i64)?)));
-        let (strides, skip) =
-            layout.ok_or_else(|| invalid("the block and its ghost cells are larger than any memory"))?;
-        // Null stays null, for the write to refuse unless the block is empty.
-        let first = if data.is_null() { data } else { data.wrapping_byte_offset(skip as isize) };
-        // SAFETY: passed on from the caller.
-        let block = unsafe { Block::from_pointer(first, &offset, &shape).stream(stream) }.strides(&strides);
-        Ok(if self.dtype == 0 { block } else { block.dtype(arguments::dtype(self.dtype)?) })
-    }
-}
 
 /// # Safety
 /// The options' `fill_value` must be null, or lead to an element of `dtype`. Each of their `dims` must be
@@ -98,11 +46,11 @@ unsafe fn with_options(
     if options.chunks.iter().any(|&length| length != 0) {
         spec = spec.chunks(&lengths(&options.chunks[..ndim], "chunks")?);
     }
-    if options.dims.iter().any(|name| !name.is_null()) {
-        // SAFETY: passed on from the caller.
-        let names = options.dims[..ndim].iter().map(|&name| unsafe { arguments::text(name, "dims") });
-        spec = spec.dims(&names.collect::<Result<Vec<_>>>()?);
-    }
+    // Also those beyond `ndim`, so that a name too many is refused, and does not shift the others.
+    let named = options.dims.iter().rposition(|name| !name.is_null()).map_or(0, |last| last + 1);
+    // SAFETY: passed on from the caller.
+    let names = options.dims[..named].iter().map(|&name| unsafe { arguments::text(name, "dims") });
+    spec = spec.dims(&names.collect::<Result<Vec<_>>>()?);
     if let Some(last) = (0..3).rfind(|&axis| options.origin[axis] != 0.0 || options.spacing[axis] != 0.0) {
         spec = spec.origin(&options.origin[..=last]).spacing(&options.spacing[..=last]);
     }
@@ -167,9 +115,9 @@ unsafe fn write(
         let file = &mut (*file).file;
         let blocks: Result<Vec<Block<'_>>> = arguments::blocks(blocks, count).and_then(|blocks| {
             let data = arguments::list(data, blocks.len(), "data")?;
-            blocks.iter().zip(data).map(|(block, &data)| block.with_data(data, dtype, stream)).collect()
+            blocks.iter().zip(data).map(|(block, &data)| block.for_writing(data, dtype, stream)).collect()
         });
-        let blocks: Vec<Block<'_>> = accept(file, blocks.map_err(|error| target.blame(error)))?;
+        let blocks: Vec<Block<'_>> = accept(file, blocks.map_err(|error| blame(&target.name, error)))?;
         if blocking { file.write(dataset, &blocks) } else { file.write_async(dataset, &blocks) }
     })
 }
@@ -191,7 +139,7 @@ unsafe fn read_batch(
             let target = dataset.as_ref().ok_or_else(|| invalid("`datasets` has a NULL"))?;
             Ok((
                 target.dataset,
-                block.with_data(data, target.dtype, stream).map_err(|error| target.blame(error))?,
+                block.for_writing(data, target.dtype, stream).map_err(|error| blame(&target.name, error))?,
             ))
         };
         blocks.iter().zip(arguments::list(data, blocks.len(), "data")?).zip(datasets).map(item).collect()

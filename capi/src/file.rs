@@ -51,9 +51,11 @@ fn file_options(mode: gpuwrite_mode, given: gpuwrite_file_options) -> Result<Fil
         (GPUWRITE_OVERWRITE, Mode::Overwrite),
         (GPUWRITE_APPEND, Mode::Append),
     ];
+    const IOS: [(u32, Io); 3] =
+        [(GPUWRITE_IO_PWRITE, Io::Pwrite), (GPUWRITE_IO_MPI, Io::MpiIo), (GPUWRITE_IO_CUFILE, Io::CuFile)];
     let mut options = FileOptions::default();
     options.mode = choice(mode, "mode", &MODES)?;
-    options.io = choice(given.io, "io", &[(GPUWRITE_IO_PWRITE, Io::Pwrite), (GPUWRITE_IO_MPI, Io::MpiIo)])?;
+    options.io = choice(given.io, "io", &IOS)?;
     (options.sync, options.statistics) = (given.no_sync == 0, given.no_statistics == 0);
     options.stripe_count =
         (given.stripe_count != 0).then(|| given.stripe_count.try_into().unwrap_or(i32::MAX));
@@ -178,7 +180,7 @@ pub unsafe extern "C" fn gpuwrite_end_step(file: *mut CFile) -> gpuwrite_status 
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn gpuwrite_poll(file: *mut CFile, state: *mut gpuwrite_state) -> gpuwrite_status {
-    // SAFETY: the header has the caller vouch for both, and no more is copied than either struct holds.
+    // SAFETY: the header has the caller vouch for both.
     unsafe {
         with_file(file, |file| {
             let size = accept(file, if state.is_null() { Ok(0) } else { arguments::size_of_theirs(state) })?;
@@ -192,9 +194,7 @@ pub unsafe extern "C" fn gpuwrite_poll(file: *mut CFile, state: *mut gpuwrite_st
                 stop_requested: found.stop_requested.into(),
             };
             if size > 0 {
-                state
-                    .cast::<u8>()
-                    .copy_from_nonoverlapping(std::ptr::from_ref(&ours).cast(), size.min(size_of_val(&ours)));
+                arguments::answer(state, &ours)?;
             }
             outcome.map(drop)
         })

@@ -6,10 +6,16 @@
 #![allow(clippy::missing_safety_doc, reason = "the header has the contract")]
 
 mod arguments;
+mod attribute;
+mod block;
 mod boundary;
+mod contents;
 mod context;
 mod dataset;
+mod description;
 mod file;
+mod kept;
+mod reader;
 
 #[allow(dead_code, non_camel_case_types, clippy::undocumented_unsafe_blocks, reason = "generated")]
 mod header {
