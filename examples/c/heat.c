@@ -1,8 +1,9 @@
 /* Heat spreads along a rod that is split among the ranks. Every hundredth iteration becomes a step
- * of the file.
+ * of the file. If the file exists, the run continues from its last step, on any number of ranks.
  *
  *     mpicc heat.c $(pkg-config --cflags --libs gpuwrite) -o heat
- *     mpirun -n 4 ./heat rod.h5 */
+ *     mpirun -n 4 ./heat rod.h5 200
+ *     mpirun -n 3 ./heat rod.h5 500 */
 #include <gpuwrite.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -38,6 +39,9 @@ int main(int argc, char** argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
 
+    const char* path = argc > 1 ? argv[1] : "rod.h5";
+    const int64_t iterations = argc > 2 ? atoll(argv[2]) : 200;
+
     const int64_t offset = CELLS * rank / ranks, n = CELLS * (rank + 1) / ranks - offset;
     double* t = calloc(n + 2, sizeof *t);
     for (int64_t i = 0; i < n; i++) t[i + 1] = (offset + i) % 50 < 25 ? 100 : 0;
@@ -45,13 +49,27 @@ int main(int argc, char** argv) {
     gpuwrite_context* context;
     gpuwrite_file* file;
     gpuwrite_dataset* dataset;
+    gpuwrite_state state = gpuwrite_default_state();
+    gpuwrite_dataset_options options = gpuwrite_default_dataset_options();
+    options.dims[0] = "x";
     const gpuwrite_block slab = gpuwrite_slab(1, &offset, &n, 1);
     check(gpuwrite_init(MPI_COMM_WORLD, NULL, &context));
-    check(gpuwrite_open(context, argc > 1 ? argv[1] : "rod.h5", GPUWRITE_OVERWRITE, NULL, &file));
-    check(gpuwrite_define(file, "T", GPUWRITE_STEPS, GPUWRITE_FLOAT64, 1, &CELLS, 1, &slab, NULL, &dataset));
+    check(gpuwrite_open(context, path, GPUWRITE_APPEND, NULL, &file));
+    check(gpuwrite_define(file, "T", GPUWRITE_STEPS, GPUWRITE_FLOAT64, 1, &CELLS, 1, &slab, &options,
+                          &dataset));
     check(gpuwrite_set_text(file, "T", "units", "degC"));
 
-    for (int iteration = 0; iteration <= 200; iteration++) {
+    int64_t first = 0;
+    check(gpuwrite_poll(file, &state));
+    if (state.steps > 0) {
+        gpuwrite_reader* reader;
+        check(gpuwrite_open_reader(context, path, GPUWRITE_COLLECTIVE, NULL, &reader));
+        check(gpuwrite_read(reader, "T", state.steps - 1, t, &slab, NULL));
+        check(gpuwrite_close_reader(reader));
+        first = (int64_t)state.time + 1;
+    }
+
+    for (int64_t iteration = first; iteration <= iterations; iteration++) {
         if (iteration > 0) advance(t, n, rank, ranks);
         if (iteration % 100 != 0) continue;
         check(gpuwrite_begin_step(file, iteration));

@@ -1,5 +1,5 @@
 ! A travelling wave on a grid whose rows are split among the ranks, and the places of its crests as
-! particles. The file has height(nx, ny) as (step, ny, nx).
+! particles. The file has height(nx, ny) as (time, y, x). ParaView opens wave.h5.vtkhdf.
 !
 !     mpifort wave.f90 $(pkg-config --cflags --libs gpuwrite-fortran) -o wave
 !     mpirun -n 4 ./wave
@@ -30,8 +30,10 @@ program wave
     slab = gpuwrite_block([0_int64, offset], [nx, rows], ghosts=1)
     call check(gpuwrite_init(MPI_COMM_WORLD, context))
     call check(gpuwrite_open(context, "wave.h5", GPUWRITE_OVERWRITE, file))
-    call check(gpuwrite_define(file, "height", GPUWRITE_STEPS, GPUWRITE_FLOAT64, [nx, ny], heights, [slab]))
-    call check(gpuwrite_define(file, "crests", GPUWRITE_PARTICLES, GPUWRITE_INT64, [2_int64, nx], crests))
+    call check(gpuwrite_define(file, "height", GPUWRITE_STEPS, GPUWRITE_FLOAT64, [nx, ny], heights, [slab], &
+                               dims=["x", "y"], origin=[0.2d0, 0.1d0], spacing=[0.2d0, 0.1d0]))
+    call check(gpuwrite_define(file, "crests", GPUWRITE_PARTICLES, GPUWRITE_INT64, [2_int64, nx], crests, &
+                               dims=["axis ", "crest"]))
     call check(gpuwrite_set_attribute(file, "height", "units", "m"))
 
     do step = 0, 3

@@ -1,8 +1,10 @@
 // A CUDA + MPI solver that writes compressed steps straight from its device arrays, ghost cells and
-// all. Every call of gpuwrite is in this file. Build it with CMake, or:
+// all, and restarts from them. Every call of gpuwrite is in this file.
+// Build it with CMake, or:
 //
 //     nvcc -O3 -arch=native -ccbin mpicxx main.cu $(pkg-config --cflags --libs gpuwrite) -o gray-scott
 //     mpirun -n 4 ./gray-scott --size 256
+//     mpirun -n 3 ./gray-scott --size 256 --iterations 2000 --append
 #include <gpuwrite.h>
 
 #include <cstdlib>
@@ -36,10 +38,34 @@ void run_without_output(const Settings& settings, Solver& solver) {
     if (prints) printf("run time: %.3f s\n", end - start);
 }
 
+gpuwrite_dataset* define(gpuwrite_file* file, const char* name, const Settings& settings,
+                         const gpuwrite_block& slab) {
+    gpuwrite_dataset* dataset;
+    gpuwrite_dataset_options options = gpuwrite_default_dataset_options();
+    const char* dims[] = {"z", "y", "x"};
+    for (int axis = 0; axis < 3; axis++) {
+        options.dims[axis] = dims[axis];
+        options.origin[axis] = 0.5;  // the first cell's centre
+        options.spacing[axis] = 1;
+    }
+    check(gpuwrite_define(file, name, GPUWRITE_STEPS, GPUWRITE_FLOAT32, 3, settings.shape, 1, &slab, &options,
+                          &dataset));
+    return dataset;
+}
+
+// Each rank reads the slab that it has now, straight into its device arrays.
+void restore(gpuwrite_context* context, const char* path, int64_t step, const gpuwrite_block& slab,
+             Solver& solver) {
+    gpuwrite_reader* reader;
+    check(gpuwrite_open_reader(context, path, GPUWRITE_COLLECTIVE, nullptr, &reader));
+    check(gpuwrite_read(reader, "u", step, solver.now_dev.u, &slab, solver.stream));
+    check(gpuwrite_read(reader, "v", step, solver.now_dev.v, &slab, solver.stream));
+    check(gpuwrite_close_reader(reader));
+}
+
 void run(const Settings& settings, Solver& solver) {
     gpuwrite_context* context;
     gpuwrite_file* file;
-    gpuwrite_dataset *u, *v;
     gpuwrite_state state = gpuwrite_default_state();
     gpuwrite_options options = gpuwrite_default_options();
     options.catch_signals = 1;
@@ -51,15 +77,20 @@ void run(const Settings& settings, Solver& solver) {
     check(gpuwrite_init(MPI_COMM_WORLD, &options, &context));
     const double start = time_when_idle(solver);
     check(gpuwrite_open(context, settings.path.c_str(), mode, nullptr, &file));
-    check(gpuwrite_define(file, "u", GPUWRITE_STEPS, GPUWRITE_FLOAT32, 3, settings.shape, 1, &slab, nullptr,
-                          &u));
-    check(gpuwrite_define(file, "v", GPUWRITE_STEPS, GPUWRITE_FLOAT32, 3, settings.shape, 1, &slab, nullptr,
-                          &v));
+    gpuwrite_dataset* u = define(file, "u", settings, slab);
+    gpuwrite_dataset* v = define(file, "v", settings, slab);
 
-    // A real code would continue from its checkpoint. This one computes again what the file has.
-    for (int64_t iteration = 0;; iteration++) {
+    int64_t iteration = 0;
+    check(gpuwrite_poll(file, &state));
+    if (state.steps > 0) {
+        restore(context, settings.path.c_str(), state.steps - 1, slab, solver);
+        iteration = state.time;
+        if (prints) printf("restarted from iteration %" PRId64 "\n", iteration);
+    }
+
+    for (;; iteration++) {
         check(gpuwrite_poll(file, &state));
-        const bool is_last = iteration == settings.iterations || state.stop_requested;
+        const bool is_last = iteration >= settings.iterations || state.stop_requested;
         const bool is_new = state.steps == 0 || iteration > state.time;
         if (is_new && (is_last || iteration % settings.interval == 0)) {
             held.time([&] {

@@ -10,8 +10,8 @@ constexpr char USAGE[] = R"(usage: gray-scott [OPTION]...
   --size N | NZxNYxNX   the grid (128)
   --iterations N        the iteration to end at (1000)
   --interval N          iterations from one step of the output to the next (100)
-  --output PATH         the file, which is replaced (gray-scott.h5)
-  --append              continue the file after its last step instead
+  --output PATH         the file or .zarr store, which is replaced (gray-scott.h5)
+  --append              restart from its last step instead, on any number of ranks
   --no-output           write nothing, to compare the run time
 )";
 
