@@ -1,41 +1,19 @@
 /* Makes the calls that calls.py has put in the file RANK.calls. Rank 0 prints each one's failure. */
-#include "harness.h"
+#include "script.h"
 
-enum { OPEN, DEFINE, WRITE, BEGIN_STEP, END_STEP, RESUME, CLOSE, STOP };
+enum { OPEN, DEFINE, WRITE, BEGIN_STEP, END_STEP, RESUME, CLOSE, STOP, ATTRIBUTE };
 enum { MOST = 2000 };
 
-static FILE* input;
 static gpuwrite_file* file;
 static gpuwrite_dataset* datasets[MOST];
 
-static void take(void* into, size_t bytes) { REQUIRE(fread(into, 1, bytes, input) == bytes); }
-
-static int64_t number(void) {
-    int64_t value;
-    take(&value, sizeof value);
-    return value;
-}
-
-/* Returns how many there were. */
-static int numbers(int64_t* into) {
-    const int count = number();
-    take(into, count * sizeof *into);
-    return count;
-}
-
-/* With a NUL after them, or NULL if there are none. They last as long as the program. */
-static char* bytes(size_t* count) {
-    *count = number();
-    char* found = *count ? calloc(*count + 1, 1) : NULL;
-    if (found) take(found, *count);
-    return found;
-}
-
 static gpuwrite_status open_file(gpuwrite_context* context) {
     gpuwrite_file_options options = gpuwrite_default_file_options();
+    size_t length;
+    const char* path = bytes(&length);
     options.no_sync = 1;
     options.no_statistics = number();
-    return gpuwrite_open(context, "out.h5", GPUWRITE_APPEND, &options, &file);
+    return gpuwrite_open(context, path, GPUWRITE_APPEND, &options, &file);
 }
 
 static gpuwrite_status define(void) {
@@ -49,9 +27,19 @@ static gpuwrite_status define(void) {
     options.codec = number();
     options.keep_bits = number();
     take(&options.abs_error, sizeof options.abs_error);
+    for (int axis = 0, named = number(); axis < named; axis++) options.dims[axis] = bytes(&length);
     REQUIRE(index < MOST);
     return gpuwrite_define(file, name, (gpuwrite_kind)kind, (gpuwrite_dtype)dtype, ndim, shape, 0, NULL,
                            &options, &datasets[index]);
+}
+
+/* With a dtype of 0 it is text. */
+static gpuwrite_status set_attribute(void) {
+    size_t length;
+    const char *object = bytes(&length), *name = bytes(&length), *value = bytes(&length);
+    const int dtype = number(), count = number();
+    return dtype ? gpuwrite_set_attribute(file, object, name, (gpuwrite_dtype)dtype, count, value)
+                 : gpuwrite_set_text(file, object, name, value);
 }
 
 static gpuwrite_status write_batch(void) {
@@ -74,14 +62,13 @@ static gpuwrite_status write_batch(void) {
 }
 
 int main(void) {
-    char name[32];
     start_mpi();
     gpuwrite_context* context = start_gpuwrite(MPI_COMM_WORLD);
-    snprintf(name, sizeof name, "%d.calls", rank);
-    REQUIRE((input = fopen(name, "rb")) != NULL);
+    open_script();
     for (int call; (call = number()) != STOP;) {
         const gpuwrite_status status = call == OPEN         ? open_file(context)
                                        : call == DEFINE     ? define()
+                                       : call == ATTRIBUTE  ? set_attribute()
                                        : call == WRITE      ? write_batch()
                                        : call == BEGIN_STEP ? gpuwrite_begin_step(file, number())
                                        : call == END_STEP   ? gpuwrite_end_step(file)

@@ -7,12 +7,18 @@ import numpy as np
 
 from reference import TYPES
 
-OPEN, DEFINE, WRITE, BEGIN_STEP, END_STEP, RESUME, CLOSE, STOP = range(8)
+OPEN, DEFINE, WRITE, BEGIN_STEP, END_STEP, RESUME, CLOSE, STOP, ATTRIBUTE = range(9)
 FIXED, STEPS, PARTICLES = range(3)
 CODEC_NONE = 2
 
 
+def type_number(dtype):
+    return TYPES.index(np.dtype(dtype).str[1:]) + 1
+
+
 def encoded(item):
+    if isinstance(item, str):
+        return encoded(item.encode())
     if isinstance(item, bytes):
         return encoded(len(item)) + item
     if isinstance(item, list | tuple):
@@ -27,18 +33,27 @@ class Calls:
         self.site = site
         self.scripts = [bytearray() for _ in range(ranks)]
         self.names = {}
-        self.add(OPEN, not statistics)
+        self.add(OPEN, site.output.name, not statistics)
 
     def add(self, *items):
         for script in self.scripts:
             script += b"".join(map(encoded, items))
 
-    def define(self, name, dtype, shape, kind=FIXED, chunks=(), fill=None, codec=0, keep_bits=0, abs_error=0):
-        index, number = self.names.setdefault(name, len(self.names)), TYPES.index(np.dtype(dtype).str[1:]) + 1
+    def define(
+        self, name, dtype, shape, kind=FIXED, chunks=(), fill=None, codec=0, keep_bits=0, abs_error=0, dims=()
+    ):
+        index, number = self.names.setdefault(name, len(self.names)), type_number(dtype)
         fill = b"" if fill is None else np.array(fill, dtype).tobytes()
         self.add(
-            DEFINE, index, kind, number, shape, name.encode(), chunks, fill, codec, keep_bits, 1.0 * abs_error
+            DEFINE, index, kind, number, shape, name, chunks, fill, codec, keep_bits, 1.0 * abs_error, dims
         )
+
+    def set_attribute(self, target, name, value):
+        if isinstance(value, str):
+            self.add(ATTRIBUTE, target, name, value, 0, 0)
+        else:
+            count = value.size if value.ndim else -1
+            self.add(ATTRIBUTE, target, name, value.tobytes(), type_number(value.dtype), count)
 
     def write(self, blocks, is_async=False):
         """Each block is a rank, a dataset's name, an array, and its offset unless that is all 0."""
@@ -66,4 +81,5 @@ class Calls:
         return self.site.run("calls.c", len(self.scripts)).splitlines()
 
     def run(self):
-        assert self.attempt() == []
+        failures = self.attempt()
+        assert failures == [], failures

@@ -72,6 +72,13 @@ static inline const void* placed(const void* array, size_t bytes) {
     return (const void*)(uintptr_t)copy;
 }
 
+/* Brings back what has become of such a copy. */
+static inline void fetch(void* array, const void* copy, size_t bytes) {
+    if (copy == array) return;
+    DRIVER(cuMemcpyDtoHAsync_v2, (void*, uint64_t, size_t, void*), (array, (uintptr_t)copy, bytes, NULL));
+    DRIVER(cuStreamSynchronize, (void*), (NULL));
+}
+
 static inline gpuwrite_options test_options(void) {
     gpuwrite_options options = gpuwrite_default_options();
     options.device = on_device() ? GPUWRITE_DEVICE_CUDA : GPUWRITE_DEVICE_CPU;

@@ -93,6 +93,13 @@ static void defining(void) {
     DEFINE("without its blocks", a.blocks = NULL);
     DEFINE("with negative chunks", a.options.chunks[0] = a.options.chunks[1] = -2);
     DEFINE("with an unknown codec", a.options.codec = 77);
+    DEFINE("with a dim too few", a.options.dims[0] = "y");
+    DEFINE("with a gap in its dims", a.options.dims[1] = "x");
+    DEFINE("with a dim too many",
+           (a.options.dims[0] = "z", a.options.dims[1] = "y", a.options.dims[2] = "x"));
+    DEFINE("with dims of its own", (a.options.dims[0] = "y", a.options.dims[1] = "x"));
+    DEFINE("with an origin but no spacing", a.options.origin[1] = 1);
+    DEFINE("with a spacing of its own", a.options.spacing[0] = a.options.spacing[1] = 1);
     DEFINE("without a place for the result", a.out = NULL);
     good.name = "u";
     DEFINE("a name again", (void)0);

@@ -1,8 +1,10 @@
 // Scenarios that need a real GPU: ordering with the caller's stream, and the kinds of memory.
-// Each writes steps of "u", in which element i of step s must be s + 1 + i % 1000.
+// Each writes steps of "u", in which element i of step s must be s + 1 + i % 1000, and reads some back.
 #include "harness.h"
 
 #include <cuda_runtime.h>
+
+#include <vector>
 
 #define CUDA(call) REQUIRE((call) == cudaSuccess)
 
@@ -54,8 +56,24 @@ void open_file() {
     OK(gpuwrite_define(file, "u", GPUWRITE_STEPS, GPUWRITE_INT32, 1, &total, 1, &slab, NULL, &u));
 }
 
-void close_file() {
+// Each read gets an array that its stream has yet to spoil. The first may allocate, as a write may.
+void read_back(int32_t* array) {
+    gpuwrite_reader* reader;
+    std::vector<int32_t> found(COUNT);
+    OK(gpuwrite_open_reader(context, "out.h5", GPUWRITE_COLLECTIVE, NULL, &reader));
+    for (int step = 0; step < 2; step++) {
+        hold<<<1, 1, 0, stream>>>(200, nullptr);
+        queue_step(array, -1);
+        OK(gpuwrite_read(reader, "u", step, array, &slab, stream));
+        CUDA(cudaMemcpyAsync(found.data(), array, BYTES, cudaMemcpyDefault, stream));
+        CUDA(cudaStreamSynchronize(stream));
+        for (int64_t i = 0; i < COUNT; i++) REQUIRE(found[i] == step + 1 + (slab.offset[0] + i) % 1000);
+    }
+}
+
+void close_file(int32_t* array) {
     OK(gpuwrite_close(file));
+    read_back(array);
     OK(gpuwrite_finalize(context));
     CUDA(cudaDeviceSynchronize());
 }
@@ -73,7 +91,7 @@ void write_unfinished(int32_t* array) {
         queue_step(array, -1);
         OK(gpuwrite_end_step(file));
     }
-    close_file();
+    close_file(array);
 }
 
 void device_memory() {
@@ -122,7 +140,7 @@ void busy_stream() {
         OK(gpuwrite_end_step(file));
         CUDA(cudaStreamSynchronize(stream));
     }
-    close_file();
+    close_file(array_dev);
 }
 
 // A context that the program made itself, which is not the device's primary one.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from installation import MPICXX, MPIFORT, Site, cuda_libraries, succeed, tool
+from restarting import CONTAINERS, arrays, kill_after
 
 RANKS = [1, pytest.param(3, marks=pytest.mark.every_mpi), 4]
 # No axis is like another, or divides evenly.
@@ -25,6 +26,19 @@ def test_heat_in_c(installation, cpu_site, ranks):
         np.testing.assert_allclose(file["T"][()], history[::100], rtol=1e-12)
 
 
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_heat_is_killed_restarts_on_other_ranks_and_ends_bit_for_bit(installation, cpu_site, name):
+    heat = installation.example("c", "heat")
+    times = kill_after(3, cpu_site, name, heat, 3, name, 10**12)
+    end = int(times[-1]) + 300
+    cpu_site.run(heat, 2, name, end)
+    cpu_site.run(heat, 1, "unbroken.h5", end)
+    restarted, unbroken = (arrays(cpu_site.folder / path, "time", "T") for path in (name, "unbroken.h5"))
+    assert list(restarted[0]) == list(range(0, end + 1, 100))
+    assert restarted[1].tobytes() == unbroken[1].tobytes()
+    assert unbroken[1][-1].tobytes() != unbroken[1][-2].tobytes()
+
+
 def check_wave(site):
     step, j, i = np.ogrid[0:4, 1:48, 1:62]
     height = np.sin(0.2 * i + 0.1 * j - step)
@@ -33,6 +47,9 @@ def check_wave(site):
         crests = np.argwhere(height >= 0.99)
         np.testing.assert_array_equal(file["crests"][()], crests[:, :0:-1] + 1)
         assert list(file["crests_count"]) == np.bincount(crests[:, 0]).tolist()
+        assert [axis[0].name for axis in file["height"].dims] == ["/time", "/y", "/x"]
+        assert list(file["height"].attrs["grid_spacing"]) == [0.1, 0.2]
+    assert (site.folder / "wave.h5.vtkhdf").exists()
 
 
 @pytest.mark.parametrize("ranks", RANKS)
@@ -100,6 +117,7 @@ def reference(iterations):
 def check_gray_scott(path, iterations):
     with h5py.File(path) as file:
         assert list(file["time"]) == iterations
+        assert [axis[0].name for axis in file["v"].dims] == ["/time", "/z", "/y", "/x"]
         steps = np.stack([file["u"], file["v"]], axis=1)
     np.testing.assert_allclose(steps, list(reference(iterations)), atol=1e-4)
     return steps
@@ -136,3 +154,17 @@ def test_gray_scott_stops_at_a_signal_and_continues_at_another_rank_count(gpu_si
         assert list(file["time"]) == [0, stopped, stopped + 5]
         np.testing.assert_array_equal(file["v"][:2], unbroken["v"][:2])
         np.testing.assert_array_equal(file["v"][-1], unbroken["v"][-1])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_gray_scott_is_killed_restarts_on_other_ranks_and_ends_bit_for_bit(gpu_site, gray_scott, name):
+    flags = [*SIZE, "--interval", 10, "--iterations"]
+    last = int(kill_after(3, gpu_site, name, gray_scott, 4, "--output", name, *flags, 10**9)[-1])
+    printed = gpu_site.run(gray_scott, 3, "--output", name, "--append", *flags, last + 30)
+    assert f"restarted from iteration {last}\n" in printed
+    gpu_site.run(gray_scott, 1, "--output", "unbroken.h5", *flags, last + 30)
+    restarted, unbroken = (arrays(gpu_site.folder / path, "time", "u", "v") for path in (name, "unbroken.h5"))
+    assert list(restarted[0]) == list(range(0, last + 31, 10))
+    assert [array.tobytes() for array in restarted] == [array.tobytes() for array in unbroken]
+    assert unbroken[2][-1].tobytes() != unbroken[2][-2].tobytes()

@@ -1,5 +1,6 @@
-"""The Fortran module. module.F90 has the scenarios."""
+"""The Fortran module. module.F90 and reading.f90 have the scenarios."""
 
+import json
 import re
 
 import h5py
@@ -8,6 +9,7 @@ import pytest
 
 from installation import MPIFORT, attempt
 from reference import described, keep_bits
+from restarting import CONTAINERS, arrays
 
 TYPES = ["int8", "int16", "int32", "int64", "float32", "float64", "complex64", "complex128", "uint16"]
 
@@ -95,6 +97,47 @@ def test_a_fault_that_only_fortran_can_see_is_explained_on_all_ranks(cpu_site):
     with h5py.File(cpu_site.output) as file:
         assert list(file) == ["u"]
         assert file["u"][()].tolist() == [[rank] * 4 for rank in (0, 0, 1, 1, 2, 2)]
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_a_file_is_written_with_named_and_placed_axes_and_read_back_in_every_way(cpu_site, name):
+    lines = [line.split(": ", 1) for line in cpu_site.run("reading.f90", 3, name).splitlines()]
+    found = {key: value.split() for key, value in lines}
+    assert {"g/u", "wind", "p", "time"} <= set(found["datasets"])
+    assert sorted(found["attributes"]) == ["count", "levels"]
+    expected = {
+        "times": "1.5 2.5",
+        "groups": "g",
+        "u": "1 11 7 5 9 2 4 5 3 1 x y depth time -1",
+        "bits": "7",
+        "chunks": "0 0 3 4 0 3 4 5 3 3 5 3 2",
+        "unwritten": "3 0",
+        "values": "m/s 9 1 0 m/s",
+    }
+    assert {key: " ".join(found[key]) for key in expected} == expected
+    reasons = [
+        "one name for each axis",
+        "spacing must be above 0",
+        "equally long",
+        "rank 2: .*dimension 1 of the array has 6 elements",
+        "rank 2: .*1 names, 2 steps and 1 pointers for 1 blocks",
+        "rank 2: .*float32",
+        "its count is 2, and not 1",
+        "nothing",
+    ]
+    for reason, message in zip(reasons, [value for key, value in lines if key == "refused"], strict=True):
+        assert re.search(reason, message)
+
+    path = cpu_site.folder / name
+    step, k, j, i = np.ogrid[0:2, 1:10, 1:6, 1:8]
+    np.testing.assert_array_equal(*arrays(path, "g/u"), i + 10.0 * j + 100 * k + 1000 * step, strict=True)
+    for dataset, origin, spacing in [("g/u", [3, 2, 1], [4, 0.25, 0.5]), ("wind", [2, 1], [1, 1])]:
+        if path.is_dir():
+            attributes = json.loads((path / dataset / "zarr.json").read_text())["attributes"]
+        else:
+            with h5py.File(path) as file:
+                attributes = {key: list(file[dataset].attrs[key]) for key in ("grid_origin", "grid_spacing")}
+        assert (attributes["grid_origin"], attributes["grid_spacing"]) == (origin, spacing)
 
 
 @pytest.mark.parametrize(("config", "compression"), [("", "gzip"), ("raw.toml", None)])

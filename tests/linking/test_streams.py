@@ -23,7 +23,9 @@ def test_the_scenarios_compile_and_link(installation):
 @pytest.mark.parametrize(
     ("memory", "ranks"), [("device", 1), ("device", 3), ("pooled", 1), ("managed", 1), ("pinned", 1)]
 )
-def test_an_array_still_being_computed_is_written_finished(installation, tmp_path, memory, ranks):
+def test_an_array_still_being_computed_is_written_finished_and_read_into_after(
+    installation, tmp_path, memory, ranks
+):
     play(installation, tmp_path, f"{memory}_memory", ranks)
 
 
