@@ -84,7 +84,7 @@ fn fill(chunk: &mut [u8], pattern: &[u8; 16]) {
     rest.copy_from_slice(&pattern[..rest.len()]);
 }
 
-fn holds_only(chunk: &[u8], pattern: &[u8; 16]) -> bool {
+pub(crate) fn holds_only(chunk: &[u8], pattern: &[u8; 16]) -> bool {
     let (whole, rest) = chunk.as_chunks();
     whole.iter().all(|bytes| bytes == pattern) && pattern.starts_with(rest)
 }
@@ -106,7 +106,7 @@ fn gather(format: &ChunkFormat, source: &Source<'_>, chunk: &mut [u8]) {
 }
 
 /// HDF5's shuffle filter: the first byte of every element, then every second byte, and so on.
-fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
+pub(crate) fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
     fn of_size<const N: usize>(chunk: &[u8], planes: &mut [u8]) {
         const IN_CACHE: usize = 1024;
         let elements = chunk.as_chunks::<N>().0;
@@ -124,6 +124,14 @@ fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
         16 => of_size::<16>(chunk, planes),
         _ => planes.copy_from_slice(chunk),
     }
+}
+
+pub(crate) fn unshuffle(element_bytes: usize, planes: &[u8]) -> Vec<u8> {
+    let mut chunk = vec![0; planes.len()];
+    for (byte, plane) in planes.chunks(planes.len() / element_bytes).enumerate() {
+        chunk[byte..].iter_mut().step_by(element_bytes).zip(plane).for_each(|(to, from)| *to = *from);
+    }
+    chunk
 }
 
 struct Deflater {
@@ -189,12 +197,7 @@ pub(crate) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
             "the stored chunk is damaged",
         ));
     }
-    let mut chunk = stored;
-    chunk.resize(planes.len(), 0);
-    for (byte, plane) in planes.chunks(format.elements() as usize).enumerate() {
-        chunk[byte..].iter_mut().step_by(format.element_bytes).zip(plane).for_each(|(to, from)| *to = *from);
-    }
-    Ok(chunk)
+    Ok(unshuffle(format.element_bytes, &planes))
 }
 
 struct Slots {

@@ -93,7 +93,7 @@ impl Open {
         let mut met = false;
         let outcome = self.run(engine, "closing the file", Ok(()), |file, engine| {
             met = true;
-            file.pipeline.settle(engine)?;
+            file.pipeline.complete(engine)?;
             if file.step_time.is_none() {
                 file.pipeline.store.seal_last(false);
                 return Ok(());

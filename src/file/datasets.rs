@@ -10,6 +10,7 @@ use crate::context::Engine;
 use crate::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::error::{Error, Result};
 use crate::group::{check_same, digest};
+use crate::layout::{Dims, Grid};
 use crate::report::DatasetReport;
 use crate::store::{Container, Defined, Tally, zarr};
 use crate::write::{Rows, Target, Write};
@@ -28,9 +29,13 @@ impl Target {
         if self.definition.kind == Kind::Particles { self.rows.count } else { steps }
     }
 
+    fn stored_chunk(&self) -> Dims {
+        self.large.unwrap_or(self.definition.grid.chunk)
+    }
+
     pub(super) fn report(&self, steps: u64, stored: Tally) -> DatasetReport {
         let (definition, length) = (&self.definition, self.length(steps));
-        let (grid, own) = (definition.grid, length - self.inherited);
+        let (grid, own) = (Grid::new(definition.grid.shape, self.stored_chunk()), length - self.inherited);
         let (shape, chunk, bytes_in) = match definition.kind {
             Kind::Fixed => (grid.shape.to_vec(), grid.chunk.to_vec(), definition.bytes()),
             Kind::Steps => {
@@ -67,6 +72,17 @@ impl File {
     pub fn create_dataset(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
             file.define(engine, spec, false).map_err(|error| error.in_dataset(&spec.name))
+        })
+    }
+
+    /// Makes a group and those above it, unless it is there.
+    pub fn create_group(&mut self, path: &str) -> Result<()> {
+        const DOING: &str = "making a group";
+        self.attempt(DOING, |file, engine| {
+            file.is_unsealed |= file.step_time.is_none();
+            engine.group.if_same(DOING, object_path(path), || {
+                file.pipeline.store.on_root()?.create_group(object_path(path)?)
+            })
         })
     }
 
@@ -127,12 +143,12 @@ impl File {
         })
     }
 
-    /// The shape of the chunks that a dataset is compressed in, without an axis of steps. Not collective.
+    /// The shape of the chunks that a dataset is stored in, without an axis of steps. Not collective.
     ///
     /// # Panics
     /// It may if the dataset is another file's.
     pub fn chunks(&self, dataset: Dataset) -> Vec<u64> {
-        self.definition(dataset).grid.chunk.to_vec()
+        self.state.datasets[dataset.index].stored_chunk().to_vec()
     }
 
     /// Collective. Has rank 0 change the metadata directly. The file's rules on names do not know of that.
@@ -173,7 +189,7 @@ impl File {
 impl Open {
     fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec, adopted: bool) -> Result<Dataset> {
         let mut prepared = false;
-        let Defined { definition, rows, shard } = loop {
+        let defined: Defined = loop {
             self.is_unsealed |= self.step_time.is_none();
             let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
             let found = engine.group.decide(DEFINING, mine, |ranks| {
@@ -192,22 +208,27 @@ impl Open {
             }
             prepared = true;
         };
-        self.pipeline.store.writer.define(&definition, shard);
         let index = self.datasets.len();
+        self.pipeline.store.writer.define(index, &defined);
+        let Defined { definition, rows, large, .. } = defined;
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let mut target =
-            Target { definition, was_written, rows: Rows::stored(rows.unwrap_or(0)), inherited: 0 };
+            Target { definition, large, was_written, rows: Rows::stored(rows.unwrap_or(0)), inherited: 0 };
         target.inherited = target.length(self.steps.count);
         self.datasets.push(target);
         Ok(Dataset { file: (engine.id, self.id), index })
     }
 
-    /// The index of a dataset that can be written now.
-    fn writable(&self, engine: &Engine, dataset: Dataset) -> Result<usize> {
+    pub(super) fn find(&self, engine: &Engine, dataset: Dataset) -> Result<&Definition> {
         if dataset.file != (engine.id, self.id) {
             return Err(Error::invalid("the dataset belongs to another file"));
         }
-        let definition = &self.datasets[dataset.index].definition;
+        Ok(&self.datasets[dataset.index].definition)
+    }
+
+    /// The index of a dataset that can be written now.
+    pub(super) fn writable(&self, engine: &Engine, dataset: Dataset) -> Result<usize> {
+        let definition = self.find(engine, dataset)?;
         if definition.kind != Kind::Fixed && self.step_time.is_none() {
             let outside = Error::invalid("this dataset is written within a step; begin one first");
             return Err(outside.in_dataset(&definition.name));

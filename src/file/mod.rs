@@ -1,6 +1,7 @@
 //! A file that the ranks write together.
 
 mod closing;
+mod compressed;
 mod datasets;
 mod steps;
 
@@ -12,6 +13,7 @@ pub use self::steps::State;
 use crate::context::{Context, Engine};
 use crate::error::{Error, ErrorKind, Result};
 use crate::store::{FileOptions, Steps, Store};
+pub use crate::write::{Compressed, Recipe};
 use crate::write::{Pipeline, Target};
 
 /// An HDF5 file being written, or a Zarr v3 store if its name ends in `.zarr`.

@@ -34,7 +34,7 @@ impl File {
             let arguments = file.check_next_step(time).map(|()| time);
             // So that a flush within the step can commit what came before it.
             if std::mem::take(&mut file.is_unsealed) {
-                file.pipeline.settle(engine)?;
+                file.pipeline.complete(engine)?;
                 file.pipeline.store.seal_and_hold();
             }
             engine.group.if_same(DOING, arguments, || file.pipeline.store.on_root()?.begin_step())?;
@@ -51,7 +51,7 @@ impl File {
     pub fn end_step(&mut self) -> Result<()> {
         self.attempt("ending a step", |file, engine| {
             let time = file.step_time.ok_or_else(|| Error::invalid("no step has begun, so none can end"))?;
-            file.pipeline.settle(engine)?;
+            file.pipeline.complete(engine)?;
             file.pipeline.store.seal_step(time);
             (file.steps.count, file.steps.last_time, file.step_time) =
                 (file.steps.count + 1, Some(time), None);
@@ -83,10 +83,9 @@ impl File {
     /// Commits all that has been done, and waits for that. Within a step: all before the step.
     pub fn flush(&mut self) -> Result<()> {
         self.attempt("flushing", |file, engine| {
-            file.pipeline.settle(engine)?;
             match file.step_time {
-                None => file.pipeline.store.seal_changes(),
-                Some(_) => file.pipeline.store.release(),
+                None => file.pipeline.complete(engine).map(|()| file.pipeline.store.seal_changes())?,
+                Some(_) => file.pipeline.settle(engine).map(|()| file.pipeline.store.release())?,
             }
             file.is_unsealed = false;
             file.pipeline.store.commit_all(&*engine.group)
@@ -132,7 +131,7 @@ impl Open {
         if self.step_time.is_some() {
             return Err(Error::invalid("steps cannot be dropped within a step; end it first"));
         }
-        self.pipeline.settle(engine)?;
+        self.pipeline.complete(engine)?;
         let (steps, rows) = self.pipeline.store.resume(&*engine.group, resume)?;
         self.steps = steps;
         for (dataset, rows) in self.datasets.iter_mut().zip(rows) {

@@ -20,7 +20,7 @@ use super::{Checkpoint, FileOptions, Names, Resume, Steps};
 use crate::attribute::Attribute;
 use crate::codec::{Budget, ChunkFormat};
 use crate::definition::{Definition, Kind};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::layout::{Dims, Region};
 use crate::profile::Stage;
 use crate::report::Seconds;
@@ -58,8 +58,8 @@ struct Progress {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Opened {
     pub path: OsString,
-    /// Of a Zarr store.
-    pub staging: Option<OsString>,
+    /// Where bytes wait beside it.
+    pub staging: OsString,
     pub lock: Option<OsString>,
     pub steps: Steps,
 }
@@ -72,6 +72,8 @@ pub(crate) struct Defined {
     pub rows: Option<u64>,
     /// In Zarr, counted in chunks.
     pub shard: Dims,
+    /// The shape of the stored chunks, where `definition` has portions of them.
+    pub large: Option<Dims>,
 }
 
 /// A file's metadata, for what datasets and attributes cannot express.
@@ -85,7 +87,7 @@ impl Catalog {
     pub(super) fn open(path: &Path, options: &FileOptions) -> Result<(Self, Opened)> {
         let _limit = HeldBack::file_size_signal();
         let (metadata, Found { names, paths, steps, growing, size, room }) = Metadata::open(path, options)?;
-        let (path, staging, lock) = (paths.0.into(), paths.1.map(Into::into), paths.2.map(Into::into));
+        let (path, staging, lock) = (paths.0.into(), paths.1.into(), paths.2.map(Into::into));
         let committed = Mutex::new((Checkpoint { number: 0, steps: steps.count }, size.unwrap_or(0)));
         let catalog = Self {
             thread: Worker::start("gpuwrite-index")?,
@@ -178,11 +180,14 @@ impl Catalog {
     /// format that they must prepare for. That is the file's, if it has the dataset.
     pub fn define(
         &mut self,
-        (wanted, shard): (Definition, Dims),
+        (mut wanted, mut shard): (Definition, Dims),
         budget: Budget,
         adopted: bool,
         prepared: bool,
     ) -> Result<Result<Defined, ChunkFormat>> {
+        if self.is_zarr() {
+            (wanted, shard) = zarr::shard_large_chunks(wanted, shard, budget);
+        }
         let exists = !adopted && self.inherits(&wanted.name);
         let stored = match exists {
             true => Some(self.now(|metadata| metadata.load(&wanted, budget))?),
@@ -207,12 +212,28 @@ impl Catalog {
             self.later(move |metadata| metadata.define(&definition, shard, needs_quantization));
         }
         self.pass_on_axes();
-        let (definition, rows) = (entry.definition.clone(), exists.then_some(entry.rows.end));
-        let defined = Defined { definition, rows, shard: entry.shard };
+        let (stored, rows) = (&entry.definition, exists.then_some(entry.rows.end));
+        let large = (!stored.fits(budget)).then_some(stored.grid.chunk);
+        let definition = if large.is_some() { stored.in_portions(budget) } else { stored.clone() };
+        let defined = Defined { definition, rows, shard: entry.shard, large };
         self.unclaimed.remove(&entry.definition.name);
         self.defined.insert(entry.definition.name.clone());
         self.datasets.push(entry);
         Ok(Ok(defined))
+    }
+
+    pub fn create_group(&mut self, path: String) -> Result<()> {
+        if self.names.has_dataset(&path) {
+            return Err(Error::invalid(format!(
+                "\"{path}\" is a dataset; choose another name for the group"
+            )));
+        }
+        if self.is_zarr() {
+            zarr::check_name(&path)?;
+        }
+        self.names.add_object(&path)?;
+        self.later(move |metadata| metadata.create_group(&path));
+        Ok(())
     }
 
     pub fn set_attribute(&mut self, object: String, name: String, value: Attribute) -> Result<()> {

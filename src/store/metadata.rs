@@ -22,8 +22,8 @@ pub(super) enum Metadata {
 /// What opening has found.
 pub(super) struct Found {
     pub names: Names,
-    /// Where the file is now, where a store's files are staged, and the lock.
-    pub paths: (PathBuf, Option<PathBuf>, Option<PathBuf>),
+    /// Where the file is now, where bytes wait beside it, and the lock.
+    pub paths: (PathBuf, PathBuf, Option<PathBuf>),
     pub steps: Steps,
     /// The datasets that grow with the steps.
     pub growing: Vec<String>,
@@ -39,7 +39,7 @@ impl Metadata {
             let (root, staging, lock) = tree.paths();
             let found = Found {
                 names,
-                paths: (root, Some(staging.into()), lock.map(Into::into)),
+                paths: (root, staging.into(), lock.map(Into::into)),
                 steps: tree.summary(),
                 growing: tree.growing(),
                 size: tree.is_seen().then_some(0),
@@ -50,7 +50,11 @@ impl Metadata {
         let (index, names, stripe) = Index::open(path, options)?;
         let found = Found {
             names,
-            paths: (index.output.path().into(), None, index.output.lock_path().map(Into::into)),
+            paths: (
+                index.output.path().into(),
+                index.output.portions.to_path_buf(),
+                index.output.lock_path().map(Into::into),
+            ),
             steps: index.medium.blame(index.summary())?,
             growing: index.open_datasets().cloned().collect(),
             size: index.output.is_seen().then(|| index.medium.space.end()),
@@ -99,6 +103,14 @@ impl Metadata {
         match self {
             Self::Hdf5(index) => index.set_geometry(definition)?,
             Self::Zarr(tree) => tree.set_geometry(definition),
+        }
+        Ok(())
+    }
+
+    pub fn create_group(&mut self, path: &str) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => drop(index.file()?.open_or_create(path)?),
+            Self::Zarr(tree) => _ = tree.node(path),
         }
         Ok(())
     }

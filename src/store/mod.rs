@@ -17,6 +17,7 @@ mod options;
 mod output;
 mod payload;
 mod placing;
+mod portions;
 mod queue;
 mod rounding;
 mod shared;

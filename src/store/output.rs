@@ -15,6 +15,8 @@ use crate::error::{Error, ErrorKind, Result};
 pub(super) struct Output {
     /// Until the file has its name. Dropping it deletes the file, which must be before the lock goes.
     temporary: Option<TempPath>,
+    /// Where the portions of large chunks wait, if there are any. It is deleted likewise.
+    pub portions: TempPath,
     target: PathBuf,
     replaces: bool,
     lock: Option<Lock>,
@@ -76,7 +78,12 @@ impl Output {
         if lock.is_some() {
             let _ = fs::remove_file(beside(&target, "partial"));
         }
-        Ok(Self { temporary: None, target, replaces: mode == Mode::Overwrite, lock })
+        let suffix =
+            if lock.is_some() { "portions".into() } else { format!("portions-{:08x}", fastrand::u32(..)) };
+        let portions = TempPath::try_from_path(beside(&target, &suffix))
+            .map_err(|error| Error::io("use this path", error))?;
+        let _ = fs::remove_file(&portions);
+        Ok(Self { temporary: None, portions, target, replaces: mode == Mode::Overwrite, lock })
     }
 
     /// Opens the file that has the name, if there is one.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::commit::Disk;
+use super::portions::Portions;
 use super::queue::{Progress, Queue};
 use super::writer::{Batch, ChunkWriter, Partial, Ranks};
-use super::{ChunkList, Extent, FileOptions, Io, output};
+use super::{ChunkList, Defined, Extent, FileOptions, Io, output};
 use crate::codec::{Payload, decode};
 use crate::error::{Error, Result};
 use crate::group::{CollectiveFile, Group};
+use crate::layout::Region;
 use crate::profile::Stage;
 use crate::signals::HeldBack;
 use crate::worker::lock;
@@ -84,6 +86,7 @@ impl Shared {
 
 pub(super) struct PayloadWriter {
     queue: Queue,
+    portions: Portions,
     shared: Arc<Shared>,
     collective: Option<Box<dyn CollectiveFile>>,
     /// For the next collective write, with the number of calls that the busiest rank needs.
@@ -94,7 +97,13 @@ pub(super) struct PayloadWriter {
 
 impl PayloadWriter {
     /// Collective.
-    pub fn open(group: &dyn Group, path: &Path, queue: Queue, options: &FileOptions) -> Result<Self> {
+    pub fn open(
+        group: &dyn Group,
+        path: &Path,
+        portions: PathBuf,
+        queue: Queue,
+        options: &FileOptions,
+    ) -> Result<Self> {
         let file = File::options().read(true).write(true).open(path).map_err(|error| {
             Error::io(
                 "open the file that rank 0 has opened",
@@ -112,12 +121,54 @@ impl PayloadWriter {
         };
         Ok(Self {
             queue,
+            portions: Portions::new(portions),
             shared: Arc::new(shared),
             collective,
             waiting: (Vec::new(), 0),
             io: options.io,
             sync: options.sync,
         })
+    }
+
+    fn place_whole(&mut self, ranks: &mut Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
+        let (Ranks { group, node, budget, .. }, mut payloads) = (&*ranks, Vec::new());
+        let (group, page, transfer) = (*group, node.alignment, budget.transfer() as u64);
+        let list = |(list, payload): Batch| {
+            payloads.push((payload, list.bytes()));
+            list
+        };
+        let mine =
+            self.queue.check().and(batches).map(|batches| batches.into_iter().map(list).collect::<Vec<_>>());
+        let Placement { base, alignment, calls } = group.decide("placing chunks", mine, |lists| {
+            let pieces = |list: &ChunkList| list.bytes().div_ceil(transfer);
+            let calls = lists.iter().map(|lists| lists.iter().map(pieces).sum()).max().unwrap_or(0);
+            let batches: Vec<ChunkList> = lists.into_iter().flatten().collect();
+            let (base, alignment) = ranks.on_root()?.place(&batches, page)?;
+            Ok(Placement { base, alignment, calls })
+        })?;
+        let range = |bytes: u64| bytes.next_multiple_of(alignment);
+        let mut end = base + group.prefix_sum(payloads.iter().map(|payload| range(payload.1)).sum())?;
+        let placed = |(payload, bytes)| {
+            end += range(bytes);
+            Placed { payload, address: end - range(bytes), bytes }
+        };
+        self.submit(payloads.into_iter().map(placed).collect(), calls);
+        Ok(())
+    }
+
+    /// Collective. Where the file has each of these chunks, given by dataset and number. They can be read.
+    fn find(&mut self, ranks: &mut Ranks<'_>, mine: Vec<(usize, u64)>) -> Result<Vec<Option<Extent>>> {
+        const DOING: &str = "reading chunks back";
+        let group = ranks.group;
+        let mut extents: Vec<Vec<Option<Extent>>> = group.decide(DOING, Ok(mine), |all| {
+            let catalog = ranks.on_root()?;
+            let find = |&(dataset, number): &(usize, u64)| catalog.find(dataset, number);
+            Ok(all.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
+        })?;
+        if extents.iter().flatten().any(Option::is_some) {
+            group.agree(DOING, self.publish(ranks.node.spans_machines()))?;
+        }
+        Ok(extents.swap_remove(group.rank()))
     }
 
     /// Takes bytes to write. All ranks call this together, with the same `calls`: the most pieces that
@@ -167,30 +218,17 @@ impl ChunkWriter for PayloadWriter {
         &mut self.queue
     }
 
+    fn define(&mut self, dataset: usize, Defined { definition, large, .. }: &Defined) {
+        large.iter().for_each(|chunk| self.portions.add(dataset, definition, *chunk));
+    }
+
+    fn note_written(&mut self, dataset: usize, layout: &[Vec<Region>]) {
+        self.portions.note_written(dataset, layout);
+    }
+
     fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
-        let (Ranks { group, node, budget, .. }, mut payloads) = (&ranks, Vec::new());
-        let (group, page, transfer) = (*group, node.alignment, budget.transfer() as u64);
-        let list = |(list, payload): Batch| {
-            payloads.push((payload, list.bytes()));
-            list
-        };
-        let mine =
-            self.queue.check().and(batches).map(|batches| batches.into_iter().map(list).collect::<Vec<_>>());
-        let Placement { base, alignment, calls } = group.decide("placing chunks", mine, |lists| {
-            let pieces = |list: &ChunkList| list.bytes().div_ceil(transfer);
-            let calls = lists.iter().map(|lists| lists.iter().map(pieces).sum()).max().unwrap_or(0);
-            let batches: Vec<ChunkList> = lists.into_iter().flatten().collect();
-            let (base, alignment) = ranks.on_root()?.place(&batches, page)?;
-            Ok(Placement { base, alignment, calls })
-        })?;
-        let range = |bytes: u64| bytes.next_multiple_of(alignment);
-        let mut end = base + group.prefix_sum(payloads.iter().map(|payload| range(payload.1)).sum())?;
-        let placed = |(payload, bytes)| {
-            end += range(bytes);
-            Placed { payload, address: end - range(bytes), bytes }
-        };
-        self.submit(payloads.into_iter().map(placed).collect(), calls);
-        Ok(())
+        let batches = self.portions.divert(&ranks, &mut self.queue, batches);
+        self.place_whole(&mut ranks, batches)
     }
 
     fn read_back(
@@ -198,20 +236,36 @@ impl ChunkWriter for PayloadWriter {
         mut ranks: Ranks<'_>,
         wanted: &[Partial],
     ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
-        const DOING: &str = "reading chunks back";
-        let (group, mine) = (ranks.group, wanted.iter().map(|chunk| (chunk.dataset, chunk.number)).collect());
-        let extents: Vec<Vec<Option<Extent>>> =
-            group.decide(DOING, Ok(mine), |all: Vec<Vec<(usize, u64)>>| {
-                let catalog = ranks.on_root()?;
-                let find = |&(dataset, number): &(usize, u64)| catalog.find(dataset, number);
-                Ok(all.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
-            })?;
-        if extents.iter().flatten().any(Option::is_some) {
-            group.agree(DOING, self.publish(ranks.node.spans_machines()))?;
+        self.portions.publish(&ranks, &mut self.queue)?;
+        let whole = wanted.iter().filter(|chunk| !self.portions.has(chunk.dataset));
+        let mut extents =
+            self.find(&mut ranks, whole.map(|chunk| (chunk.dataset, chunk.number)).collect())?.into_iter();
+        let read = |chunk: &Partial| match self.portions.has(chunk.dataset) {
+            true => self.portions.read_back(chunk),
+            false => {
+                extents.next().flatten().map(|extent| decode(&chunk.format, self.read(extent)?)).transpose()
+            }
+        };
+        Ok(wanted.iter().map(read).collect())
+    }
+
+    /// The ranks take the chunks in turn.
+    fn join_portions(&mut self, mut ranks: Ranks<'_>) -> Result<()> {
+        let (touched, _limit) = (self.portions.touched(), HeldBack::file_size_signal());
+        self.portions.publish(&ranks, &mut self.queue)?;
+        for round in touched.chunks(ranks.group.size()) {
+            let (mine, _stage) = (round.get(ranks.group.rank()).copied(), Stage::begin("join portions"));
+            let stored = self.find(&mut ranks, Vec::from_iter(mine))?.pop().flatten();
+            let stored = stored.map(|extent| (&self.shared.file, extent));
+            let joined =
+                mine.map(|chunk| self.portions.join(chunk, stored, ranks.budget, ranks.node.threads));
+            self.place_whole(&mut ranks, joined.into_iter().collect())?;
+            self.queue.keep_pace();
         }
-        let read = |chunk: &Partial, extent| decode(&chunk.format, self.read(extent)?);
-        let mine = wanted.iter().zip(&extents[group.rank()]);
-        Ok(mine.map(|(chunk, extent)| extent.map(|extent| read(chunk, extent)).transpose()).collect())
+        if !touched.is_empty() {
+            self.portions.clear(ranks.group.rank() == 0);
+        }
+        Ok(())
     }
 
     fn write_waiting(&mut self) {

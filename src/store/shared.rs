@@ -9,7 +9,7 @@ use super::lock::Lock;
 use super::payload::PayloadWriter;
 use super::queue::Queue;
 use super::writer::{ChunkWriter, Ranks, Seal};
-use super::zarr::ShardWriter;
+use super::zarr::{ShardWriter, is_zarr};
 use super::{Batch, Catalog, Checkpoint, FileOptions, Partial, Resume, Steps, Tally, stripes};
 use crate::codec::Budget;
 use crate::error::{Error, Result};
@@ -69,16 +69,10 @@ impl Store {
             Queue::new(opened.lock.and_then(|path| Lock::join(path.into())), background),
             opened.steps.count,
         );
-        let writer: Box<dyn ChunkWriter> = match opened.staging {
-            Some(staging) => Box::new(ShardWriter::open(
-                group,
-                opened.path.as_ref(),
-                staging.into(),
-                queue,
-                steps,
-                options,
-            )?),
-            None => Box::new(PayloadWriter::open(group, opened.path.as_ref(), queue, options)?),
+        let (at, staging) = (Path::new(&opened.path), opened.staging.into());
+        let writer: Box<dyn ChunkWriter> = match is_zarr(path) {
+            true => Box::new(ShardWriter::open(group, at, staging, queue, steps, options)?),
+            false => Box::new(PayloadWriter::open(group, at, staging, queue, options)?),
         };
         let committed = Checkpoint { number: 0, steps };
         Ok((
@@ -101,6 +95,12 @@ impl Store {
     ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
         let ranks = Ranks { group, node: self.node, budget: self.budget, catalog: self.catalog.as_mut() };
         self.writer.read_back(ranks, wanted)
+    }
+
+    /// See [`ChunkWriter::join_portions`].
+    pub fn join_portions(&mut self, group: &dyn Group) -> Result<()> {
+        let ranks = Ranks { group, node: self.node, budget: self.budget, catalog: self.catalog.as_mut() };
+        self.writer.join_portions(ranks)
     }
 
     /// For rank 0.

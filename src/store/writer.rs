@@ -2,12 +2,11 @@
 
 use super::entry::Change;
 use super::queue::Queue;
-use super::{Catalog, ChunkList};
+use super::{Catalog, ChunkList, Defined};
 use crate::codec::{Budget, ChunkFormat, Payload};
-use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::group::{Group, Node};
-use crate::layout::Dims;
+use crate::layout::{Dims, Region};
 
 /// Encoded chunks, and their bytes.
 pub(crate) type Batch = (ChunkList, Box<dyn Payload>);
@@ -49,8 +48,11 @@ pub(crate) struct Seal {
 pub(crate) trait ChunkWriter: Send {
     fn queue(&mut self) -> &mut Queue;
 
-    /// Adds the next dataset. `shard` is counted in chunks.
-    fn define(&mut self, _: &Definition, _shard: Dims) {}
+    /// Adds the dataset with the next index.
+    fn define(&mut self, dataset: usize, defined: &Defined);
+
+    /// Says where each rank's blocks lie, before their chunks are placed.
+    fn note_written(&mut self, _dataset: usize, _layout: &[Vec<Region>]) {}
 
     /// Says how long a dataset of particles is for the chunks that follow.
     fn grow(&mut self, _dataset: usize, _rows: u64) {}
@@ -67,6 +69,11 @@ pub(crate) trait ChunkWriter: Send {
 
     /// From now on rank 0 must be able to read what other machines have written, by each checkpoint.
     fn insist_on_sync(&mut self) {}
+
+    /// Places the chunks that have come in portions. This must be done before a checkpoint ends.
+    fn join_portions(&mut self, _: Ranks<'_>) -> Result<()> {
+        Ok(())
+    }
 
     fn seal(&mut self, _: Seal) {}
 

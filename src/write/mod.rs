@@ -8,15 +8,18 @@
 
 mod batch;
 mod borders;
+mod compressed;
 mod layouts;
 mod particles;
 mod pipeline;
+mod remote;
 mod root;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use self::batch::{Batch, Load};
+pub use self::compressed::{Compressed, Recipe};
 use self::layouts::{Distinct, Layout};
 use self::particles::Growth;
 pub(crate) use self::particles::Rows;
@@ -26,7 +29,7 @@ use crate::codec::{Budget, ChunkFormat, Codec, Source};
 use crate::context::Engine;
 use crate::definition::{Definition, Kind};
 use crate::error::Result;
-use crate::layout::{Grid, Order, Plan, Region};
+use crate::layout::{Dims, Grid, Order, Plan, Region};
 use crate::profile::Stage;
 use crate::view::View;
 
@@ -35,6 +38,8 @@ const DOING: &str = "writing";
 /// A dataset, as every rank keeps it between writes.
 pub(crate) struct Target {
     pub definition: Definition,
+    /// The shape of the stored chunks, where `definition` has portions of them.
+    pub large: Option<Dims>,
     /// Whether a write may find stored chunks.
     pub was_written: bool,
     /// Of particles.
@@ -87,26 +92,42 @@ impl Write<'_> {
         let arrays = self.engine.group.agree(DOING, self.plan(held, &layouts, &tails))?;
         drop(planning);
 
-        // Nothing has changed up to here. Rank 0 must hear of a chunk's versions in their order.
-        if arrays.iter().any(|array| self.pipeline.unplaced.contains(&array.dataset)) {
-            self.pipeline.settle(self.engine)?;
-        }
-        // It copies an uncompressed chunk that is written again, so it has to be able to read it.
-        let is_copied =
-            |array: &Array<'_>| self.targets[array.dataset].was_written && array.format.codec == Codec::None;
-        if self.engine.node.spans_machines() && arrays.iter().any(is_copied) {
-            self.pipeline.store.writer.insist_on_sync();
+        // Nothing has changed up to here.
+        self.prepare_for(&Vec::from_iter(arrays.iter().map(|array| array.dataset)))?;
+        for &(dataset, layout) in &layouts.datasets {
+            self.pipeline.store.writer.note_written(dataset, &layouts.values[layout]);
         }
         self.send_to_root(&arrays)?;
-        self.write_whole_chunks(&arrays)?;
-        if arrays.iter().any(|array| array.plan.any_borders) {
-            self.write_border_chunks(&arrays)?;
+        // Portions go to another file than whole chunks, so they share no batch.
+        let (whole, portions) =
+            arrays.split_at(arrays.partition_point(|array| self.targets[array.dataset].large.is_none()));
+        for arrays in [whole, portions].into_iter().filter(|arrays| !arrays.is_empty()) {
+            self.write_whole_chunks(arrays)?;
+            if arrays.iter().any(|array| array.plan.any_borders) {
+                self.write_border_chunks(arrays)?;
+            }
         }
         arrays.iter().for_each(|array| self.targets[array.dataset].was_written = true);
         if self.blocking {
             return self.pipeline.settle(self.engine);
         }
         self.engine.group.agree(DOING, streams.release(self.engine.processor.gpu()))
+    }
+
+    /// Collective. Gets ready for new chunks of these datasets.
+    fn prepare_for(&mut self, datasets: &[usize]) -> Result<()> {
+        // Rank 0 must hear of a chunk's versions in their order.
+        if datasets.iter().any(|dataset| self.pipeline.unplaced.contains(dataset)) {
+            self.pipeline.settle(self.engine)?;
+        }
+        // It copies an uncompressed chunk that is written again, so it has to be able to read it.
+        let is_copied = |target: &Target| target.was_written && target.definition.format.codec == Codec::None;
+        if self.engine.node.spans_machines()
+            && datasets.iter().any(|&dataset| is_copied(&self.targets[dataset]))
+        {
+            self.pipeline.store.writer.insist_on_sync();
+        }
+        Ok(())
     }
 
     /// Checks the blocks and sorts them by dataset, and orders our work after that on their streams.
@@ -154,7 +175,7 @@ impl Write<'_> {
             let array = plan_one(dataset, index, tail.as_deref());
             arrays.push(array.map_err(|error| error.in_dataset(&self.targets[dataset].definition.name))?);
         }
-        arrays.sort_by_key(|array| array.format.codec);
+        arrays.sort_by_key(|array| (self.targets[array.dataset].large.is_some(), array.format.codec));
         Ok(arrays)
     }
 

@@ -86,6 +86,12 @@ impl Pipeline {
         self.store.place(&*engine.group, batches)
     }
 
+    /// Collective. Places all that has been written, so that a checkpoint can end.
+    pub fn complete(&mut self, engine: &Engine) -> Result<()> {
+        self.settle(engine)?;
+        self.store.join_portions(&*engine.group)
+    }
+
     /// Collective. Sends on whatever stream-ordered writes have left queued.
     pub fn settle(&mut self, engine: &Engine) -> Result<()> {
         if !self.unplaced.is_empty() {

@@ -196,7 +196,7 @@ def test_appending_keeps_what_a_user_has_added(cpu_job, written):
             assert same(np.asarray(file[name].attrs[attribute] if attribute else file[name][()]), value), key
         assert file.attrs["note"] == "mine"
         assert file["alias"].dims[0][0][()].tolist() == ours.now.values["time"].tolist()
-        assert file["alias"].dims[1][0][()].tolist() == list(range(6))
+        assert file["alias"].dims[1][-1][()].tolist() == list(range(6))
         assert same(file["also_energy"][()], ours.now.values["energy"])
 
 

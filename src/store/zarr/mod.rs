@@ -29,7 +29,8 @@ pub(crate) use self::opening::{recover, role};
 pub(crate) use self::output::check_target;
 #[allow(unused_imports)]
 pub(crate) use self::shard::shard_statistics;
-pub(crate) use self::sharding::choose_shards;
+use self::sharding::MOST_CHUNK_BYTES;
+pub(crate) use self::sharding::{choose_shards, shard_large_chunks};
 pub(crate) use self::tree::Tree;
 pub(super) use self::writer::ShardWriter;
 use crate::codec::Codec;
@@ -74,6 +75,9 @@ pub(crate) fn check_definition(definition: &Definition) -> Result<()> {
             "codec \"lz4\" is not written to Zarr, whose core has no codec that reads its blocks; \
              use \"deflate\", \"zstd\" or \"none\"",
         ));
+    }
+    if definition.kind == Kind::Particles && definition.format.bytes() > MOST_CHUNK_BYTES {
+        return Err(Error::invalid("in Zarr a chunk of particles takes at most 512 MiB; use smaller chunks"));
     }
     let longest = if definition.kind == Kind::Particles { LEDGERS[0] } else { "" };
     check_name(&definition.name).and_then(|()| check_name(&format!("{}{longest}", definition.name)))

@@ -271,6 +271,12 @@ impl Tree {
         }
         let mut entry = Entry::new(wanted.continuing(&found, budget)?, member.rows);
         entry.shard = shard;
+        if !entry.definition.fits(budget) {
+            let needed = (entry.definition.format.footprint() * Budget::BATCHES).div_ceil(1 << 20);
+            return Err(Error::invalid(format!(
+                "the store has this dataset in chunks that need more working memory; set memory = \"{needed} MiB\""
+            )));
+        }
         let directory = self.output.root().join(name);
         let files =
             if kind == Kind::Fixed { fs::read_dir(directory).map(Vec::from_iter) } else { Ok(Vec::new()) };

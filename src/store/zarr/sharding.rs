@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use crate::codec::Budget;
 use crate::definition::{Definition, Kind};
 use crate::layout::{Dims, Grid, Region, volume};
 
 const MIB: u64 = 1 << 20;
 
 /// One Blosc block cannot be much larger.
-#[allow(dead_code)]
-pub(crate) const MOST_CHUNK_BYTES: u64 = 512 * MIB;
+pub(super) const MOST_CHUNK_BYTES: u64 = 512 * MIB;
 
 /// A file of less is not worth a rank of its own.
 const SMALL_BYTES: u64 = 4 * MIB;
@@ -47,6 +47,16 @@ pub(crate) fn choose_shards(definition: &Definition, blocks: &[Region], rows: u6
         shard[axis] = (shard[axis] * times).min(grid.counts[axis].max(1)).min(most / others);
     }
     shard
+}
+
+/// Chunks that are too large for Blosc or for the memory become the shards, rounded up to whole portions.
+pub(crate) fn shard_large_chunks(wanted: Definition, shard: Dims, budget: Budget) -> (Definition, Dims) {
+    if wanted.kind == Kind::Particles || wanted.fits(budget) && wanted.format.bytes() <= MOST_CHUNK_BYTES {
+        return (wanted, shard);
+    }
+    let portions = wanted.in_portions(budget);
+    let shard = Grid::new(wanted.grid.chunk, portions.grid.chunk).counts;
+    (portions, shard)
 }
 
 /// At most `room` chunks, and if it can be, so many that shards end where blocks do.
@@ -89,7 +99,6 @@ impl Sharding {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::codec::Budget;
     use crate::definition::DatasetSpec;
     use crate::dtype::DType;
 

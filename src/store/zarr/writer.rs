@@ -18,12 +18,11 @@ use crate::codec::cpu::HostPayload;
 use crate::definition::{Definition, Kind};
 use crate::error::{Error, Result};
 use crate::group::{Group, from_bytes, to_bytes};
-use crate::layout::Dims;
 use crate::profile::Stage;
 use crate::store::entry::Change;
 use crate::store::queue::Queue;
 use crate::store::writer::{Batch, ChunkWriter, Partial, Ranks, Seal};
-use crate::store::{ChunkList, Extent, FileOptions, Io};
+use crate::store::{ChunkList, Defined, Extent, FileOptions, Io};
 use crate::worker::lock;
 
 const DOING: &str = "placing chunks";
@@ -250,8 +249,8 @@ impl ChunkWriter for ShardWriter {
         &mut self.queue
     }
 
-    fn define(&mut self, definition: &Definition, shard: Dims) {
-        self.datasets.push((definition.clone(), Sharding::new(&definition.grid, shard)));
+    fn define(&mut self, _: usize, Defined { definition, shard, .. }: &Defined) {
+        self.datasets.push((definition.clone(), Sharding::new(&definition.grid, *shard)));
     }
 
     fn grow(&mut self, dataset: usize, rows: u64) {

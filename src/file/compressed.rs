@@ -1,0 +1,35 @@
+//! Writing blocks that other processes have compressed.
+
+use super::{Compressed, Dataset, File, Recipe};
+use crate::definition::Kind;
+use crate::error::{Error, Result};
+use crate::write::Write;
+
+impl File {
+    /// What lets a process that has no part in the file [compress](crate::Context::compress) blocks of
+    /// a dataset. Not collective. Scalars and particles have none.
+    pub fn recipe(&self, dataset: Dataset) -> Result<Recipe> {
+        let definition = self.state.find(&self.context.engine(), dataset)?;
+        if definition.kind == Kind::Particles || definition.grid.ndim() == 0 {
+            let message =
+                "scalars and particles cannot be compressed apart from the file; write them directly";
+            return Err(Error::invalid(message).in_dataset(&definition.name));
+        }
+        Ok(Recipe(definition.clone()))
+    }
+
+    /// As [`write`](Self::write), for blocks that were compressed by this dataset's [`recipe`](Self::recipe).
+    /// A block may come again, in this call or a later one, and then replaces itself.
+    ///
+    /// Whole chunks go to the file as they are, in the background; this waits for those of the call
+    /// before the last. The pieces of other chunks are decoded, put together and compressed here, so give
+    /// those of one chunk in one call if you can.
+    pub fn write_compressed(&mut self, dataset: Dataset, blocks: &[Compressed]) -> Result<()> {
+        self.attempt("writing compressed blocks", |file, engine| {
+            file.is_unsealed |= file.step_time.is_none();
+            let mine = file.writable(engine, dataset).map(|dataset| (dataset, blocks));
+            Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
+                .run_compressed(mine)
+        })
+    }
+}

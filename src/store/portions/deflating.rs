@@ -1,0 +1,86 @@
+//! A zlib stream made of parts that are compressed apart. libdeflate ends every stream that it makes,
+//! so this takes zlib.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr::null_mut;
+
+use libz_sys as zlib;
+
+use crate::error::{Error, Result};
+
+pub(super) const HEAD: [u8; 2] = [0x78, 0x01];
+
+const MODULUS: u64 = 65_521;
+
+/// The Adler-32 of some bytes, and their number.
+#[derive(Clone, Copy)]
+pub(super) struct Adler(u32, u64);
+
+impl Adler {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(libdeflater::adler32(bytes), bytes.len() as u64)
+    }
+
+    /// Of these bytes and then those.
+    pub fn and(self, next: Self) -> Self {
+        let halves = |sums: u32| (u64::from(sums & 0xffff), u64::from(sums >> 16));
+        let ((low, high), (next_low, next_high)) = (halves(self.0), halves(next.0));
+        // The next bytes' first sum has started from 1, and not from `low`.
+        let head_start = (low + MODULUS - 1) % MODULUS;
+        let (low, high) = (head_start + next_low, high + next_high + head_start * (next.1 % MODULUS));
+        Self((((high % MODULUS) << 16) | (low % MODULUS)) as u32, self.1 + next.1)
+    }
+
+    /// An empty final block, and the checksum.
+    pub fn tail(self) -> Vec<u8> {
+        [&[0x03, 0x00], &self.0.to_be_bytes()[..]].concat()
+    }
+}
+
+extern "C" fn allocate(_: *mut c_void, items: c_uint, size: c_uint) -> *mut c_void {
+    // SAFETY: calloc takes any sizes.
+    unsafe { libc::calloc(items as usize, size as usize) }
+}
+
+unsafe extern "C" fn free(_: *mut c_void, address: *mut c_void) {
+    // SAFETY: zlib frees once what `allocate` gave it.
+    unsafe { libc::free(address) }
+}
+
+/// Blocks that end on a byte, none of them final. As on the GPU they are literals and runs.
+pub(super) fn part(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut blocks = vec![0; bytes.len() + bytes.len() / 8 + 256];
+    let mut stream = zlib::z_stream {
+        next_in: bytes.as_ptr().cast_mut(),
+        avail_in: c_uint::try_from(bytes.len()).map_err(Error::internal)?,
+        total_in: 0,
+        next_out: blocks.as_mut_ptr(),
+        avail_out: c_uint::try_from(blocks.len()).map_err(Error::internal)?,
+        total_out: 0,
+        msg: null_mut(),
+        state: null_mut(),
+        zalloc: allocate,
+        zfree: free,
+        opaque: null_mut(),
+        data_type: 0,
+        adler: 0,
+        reserved: 0,
+    };
+    let (at, size) = (&raw mut stream, size_of::<zlib::z_stream>() as c_int);
+    // SAFETY: the stream stays at its address until it is ended, its buffers are as long as it says,
+    // and zlib only reads the input.
+    let status = unsafe {
+        let mut status =
+            zlib::deflateInit2_(at, 1, zlib::Z_DEFLATED, -15, 8, zlib::Z_RLE, zlib::zlibVersion(), size);
+        if status == zlib::Z_OK {
+            status = zlib::deflate(at, zlib::Z_SYNC_FLUSH);
+            zlib::deflateEnd(at);
+        }
+        status
+    };
+    if status != zlib::Z_OK || stream.avail_in > 0 || stream.avail_out == 0 {
+        return Err(Error::internal(format!("zlib could not compress (status {status})")));
+    }
+    blocks.truncate(stream.total_out as usize);
+    Ok(blocks)
+}

@@ -1,0 +1,248 @@
+//! Makes one stored chunk of its portions, on the CPU, a few at a time.
+//!
+//! A shuffled chunk has the first bytes of all its elements first, so every portion adds to every byte
+//! plane. The planes' parts go to a file with no name, from which they are then read in order.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use rayon::prelude::*;
+
+use super::deflating::{self, Adler};
+use super::{Large, Portions};
+use crate::codec::decode::{Framing, Inflater, Stop};
+use crate::codec::{Budget, ChunkFormat, Codec, Payload, Statistics, Summary, cpu};
+use crate::error::{Error, Result};
+use crate::layout::{Dims, Region, volume};
+use crate::store::writer::Batch;
+use crate::store::{ChunkList, Extent};
+use crate::view::{View, offset_of};
+
+fn failed(error: std::io::Error) -> Error {
+    Error::io("join the portions of a chunk", error)
+}
+
+/// What a chunk held before, uncompressed: a file, and the address there.
+struct Before(File, u64);
+
+/// One portion's share of a chunk.
+struct Stretch {
+    /// For each plane, or only one without a codec.
+    parts: Vec<(Vec<u8>, Adler)>,
+    statistics: Statistics,
+    is_fill: bool,
+}
+
+struct Chunk<'c> {
+    large: &'c Large,
+    portions: &'c File,
+    /// With its padding.
+    region: Region,
+    written: Vec<Region>,
+    before: Option<Before>,
+}
+
+impl Portions {
+    fn spill(&self) -> Result<File> {
+        tempfile::tempfile_in(self.path.parent().unwrap_or(&self.path)).map_err(failed)
+    }
+
+    /// For any one rank. `stored` is where the output has the chunk already, if it does.
+    pub fn join(
+        &self,
+        (dataset, number): (usize, u64),
+        stored: Option<(&File, Extent)>,
+        budget: Budget,
+        threads: usize,
+    ) -> Result<Batch> {
+        let (large, portions) = (&self.datasets[&dataset], self.file.as_deref());
+        let (format, grid) = (&large.format, &large.chunks);
+        let region = Region { start: grid.origin(number), shape: grid.chunk };
+        let cell: Dims = region.start.iter().zip(grid.chunk).map(|(at, length)| at / length).collect();
+        let written: Vec<Region> =
+            large.written.iter().filter_map(|block| block.intersection(&region)).collect();
+        let needed = stored.filter(|_| !written.contains(&grid.chunk_region(&cell)));
+        let before = needed.map(|(file, extent)| self.unpack(format, &region, file, extent)).transpose()?;
+        let portions = portions.ok_or_else(|| Error::internal("no portion has been set aside"))?;
+        let chunk = Chunk { large, portions, region, written, before };
+
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
+        let pool = pool.map_err(|error| Error::io("start the encoder's threads", error))?;
+        let at_once = ((budget.batch() / format.bytes() / 2) as usize).clamp(1, 4 * threads);
+        let (mut spill, mut cells) =
+            (Spill::new(self.spill()?, budget), large.portions.touched(&region).points());
+        let (mut planes, mut statistics, mut is_fill) = (Vec::<Vec<_>>::new(), Statistics::default(), true);
+        loop {
+            let now: Vec<Dims> = cells.by_ref().take(at_once).collect();
+            let stretches: Vec<Stretch> =
+                pool.install(|| now.par_iter().map(|cell| chunk.stretch(cell)).collect::<Result<_>>())?;
+            if stretches.is_empty() {
+                break;
+            }
+            for stretch in stretches {
+                (statistics, is_fill) = (statistics.and(stretch.statistics), is_fill && stretch.is_fill);
+                planes.resize(stretch.parts.len(), Vec::new());
+                for (plane, (bytes, adler)) in planes.iter_mut().zip(stretch.parts) {
+                    plane.push((spill.add(&bytes)?, adler));
+                }
+            }
+        }
+        let (ranges, adlers): (Vec<_>, Vec<Adler>) = planes.into_iter().flatten().unzip();
+        spill.order = match format.codec {
+            // HDF5 cannot delete a chunk that it has.
+            _ if is_fill && stored.is_none() => Vec::new(),
+            Codec::None => ranges,
+            _ => {
+                let tail = adlers.into_iter().fold(Adler::of(&[]), Adler::and).tail();
+                [vec![spill.add(&deflating::HEAD)?], ranges, vec![spill.add(&tail)?]].concat()
+            }
+        };
+        let size = u32::try_from(spill.order.iter().map(|range| range.end - range.start).sum::<u64>())
+            .map_err(|_| {
+                Error::io(
+                    "store a chunk",
+                    "it has grown to 4 GiB, which HDF5 cannot hold; use smaller chunks",
+                )
+            })?;
+        let cells =
+            vec![(dataset, vec![Region::from_bounds(cell.len(), |axis| (cell[axis], cell[axis] + 1))])];
+        let summaries = vec![Summary { statistics, error: large.error }];
+        Ok((ChunkList { cells, sizes: vec![size], summaries }, Box::new(spill)))
+    }
+
+    fn unpack(&self, format: &ChunkFormat, region: &Region, output: &File, extent: Extent) -> Result<Before> {
+        let mut output = output.try_clone().map_err(failed)?;
+        if format.codec == Codec::None {
+            return Ok(Before(output, extent.address));
+        }
+        // All else reads and writes the output at an address, so its position is free for this.
+        output.seek(SeekFrom::Start(extent.address)).map_err(failed)?;
+        let mut stream = BufReader::with_capacity(1 << 16, output.take(extent.size.into()));
+        let (mut planes, mut inflater, mut buffer) =
+            (self.spill()?, Inflater::new(Framing::Zlib), vec![0; 1 << 16]);
+        let mut left = region.volume() * format.element_bytes as u64;
+        loop {
+            let (used, made, stop) = inflater.advance(stream.fill_buf().map_err(failed)?, &mut buffer);
+            stream.consume(used);
+            planes.write_all(&buffer[..made]).map_err(failed)?;
+            match (stop, left.checked_sub(made as u64)) {
+                (Stop::End, Some(0)) => return Ok(Before(planes, 0)),
+                (Stop::Within, Some(rest)) => left = rest,
+                (Stop::Border { .. }, Some(rest)) if !stream.fill_buf().map_err(failed)?.is_empty() => {
+                    left = rest
+                }
+                _ => {
+                    return Err(Error::io(
+                        "keep the rest of a chunk that is written in part",
+                        "the stored chunk is damaged",
+                    ));
+                }
+            }
+        }
+    }
+}
+
+impl Chunk<'_> {
+    fn stretch(&self, cell: &[u64]) -> Result<Stretch> {
+        let (Large { portions, format, .. }, size) = (self.large, self.large.format.element_bytes);
+        let portion = Region {
+            start: cell.iter().zip(format.shape).map(|(at, length)| at * length).collect(),
+            shape: format.shape,
+        };
+        let stretch = portion
+            .intersection(&self.region)
+            .ok_or_else(|| Error::internal("a portion is not in its chunk"))?;
+        let is_inside = Region::whole(portions.counts).contains(cell);
+        let given = if is_inside { self.large.read(self.portions, portions.number(cell))? } else { None };
+        let given = given.unwrap_or_else(|| format.fill[..size].repeat(format.elements() as usize));
+        let part = |region: &Region| {
+            View::packed(&given, format.shape, size).part(&region.relative_to(&portion.start))
+        };
+
+        let mut elements = Vec::new();
+        if let Some(before) = &self.before {
+            elements = self.read_before(before, &stretch)?;
+            for block in self.written.iter().filter_map(|block| block.intersection(&stretch)) {
+                part(&block).copy_into(
+                    &mut elements,
+                    &stretch.shape,
+                    &block.relative_to(&stretch.start).start,
+                );
+            }
+        } else {
+            part(&stretch).append_to(&mut elements);
+        }
+        let statistics = ChunkFormat { rounding: None, ..*format }.process(&mut elements, true).statistics;
+        let is_fill = cpu::holds_only(&elements, &format.fill);
+        if format.codec == Codec::None {
+            return Ok(Stretch { parts: vec![(elements, Adler::of(&[]))], statistics, is_fill });
+        }
+        let mut planes = vec![0; elements.len()];
+        cpu::shuffle(size, &elements, &mut planes);
+        let parts =
+            planes.chunks(planes.len() / size).map(|plane| Ok((deflating::part(plane)?, Adler::of(plane))));
+        Ok(Stretch { parts: parts.collect::<Result<_>>()?, statistics, is_fill })
+    }
+
+    fn read_before(&self, Before(file, address): &Before, stretch: &Region) -> Result<Vec<u8>> {
+        let (size, count) = (self.large.format.element_bytes, stretch.volume() as usize);
+        let strides = crate::layout::Order::C.strides(&self.region.shape, 1);
+        let first = offset_of(&stretch.relative_to(&self.region.start).start, &strides) as u64;
+        let mut bytes = vec![0; count * size];
+        if self.large.format.codec == Codec::None {
+            return file
+                .read_exact_at(&mut bytes, address + first * size as u64)
+                .map_err(failed)
+                .map(|()| bytes);
+        }
+        for (plane, part) in (0..).zip(bytes.chunks_mut(count)) {
+            file.read_exact_at(part, address + plane * volume(&self.region.shape) + first).map_err(failed)?;
+        }
+        Ok(cpu::unshuffle(size, &bytes))
+    }
+}
+
+/// A stored chunk, as ranges of a file.
+struct Spill {
+    file: File,
+    end: u64,
+    order: Vec<Range<u64>>,
+    transfer_bytes: usize,
+}
+
+impl Spill {
+    fn new(file: File, budget: Budget) -> Self {
+        Self { file, end: 0, order: Vec::new(), transfer_bytes: budget.transfer() }
+    }
+
+    fn add(&mut self, bytes: &[u8]) -> Result<Range<u64>> {
+        self.file.write_all_at(bytes, self.end).map_err(failed)?;
+        self.end += bytes.len() as u64;
+        Ok(self.end - bytes.len() as u64..self.end)
+    }
+}
+
+impl Payload for Spill {
+    fn hand_to_background(&mut self) {}
+
+    fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
+        let (mut buffer, mut filled) = (vec![0; self.transfer_bytes], 0);
+        for Range { mut start, end } in self.order.iter().cloned() {
+            while start < end {
+                let count = ((end - start) as usize).min(buffer.len() - filled);
+                self.file.read_exact_at(&mut buffer[filled..][..count], start).map_err(failed)?;
+                (start, filled) = (start + count as u64, filled + count);
+                if filled == buffer.len() {
+                    sink(&buffer[..std::mem::take(&mut filled)])?;
+                }
+            }
+        }
+        if filled > 0 {
+            sink(&buffer[..filled])?;
+        }
+        Ok(Duration::ZERO)
+    }
+}

@@ -1,0 +1,219 @@
+//! Chunks that are too large for the working memory. The pipeline sees smaller ones, *portions*.
+//!
+//! In Zarr those are the chunks of a shard. In HDF5 they wait in a file beside the output until the
+//! checkpoint ends, and are then joined ([`joining`]).
+
+mod deflating;
+mod joining;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::FallocateFlags;
+
+use super::queue::Queue;
+use super::writer::{Batch, Partial, Ranks};
+use super::{ChunkList, Extent};
+use crate::codec::{Budget, ChunkFormat, cpu};
+use crate::definition::Definition;
+use crate::error::{Error, Result};
+use crate::layout::{Dims, Grid, Region};
+
+const DOING: &str = "setting portions of chunks aside";
+
+const PORTION_BYTES: u64 = 2 << 20;
+
+impl Definition {
+    pub(crate) fn fits(&self, budget: Budget) -> bool {
+        self.format.footprint() * Budget::BATCHES <= budget.0
+    }
+
+    /// The same dataset in portions. Each is one stretch of a chunk's elements, unless no length that
+    /// is long enough divides the chunk's: then some reach into the next chunk.
+    pub(crate) fn in_portions(&self, budget: Budget) -> Self {
+        let mut room = PORTION_BYTES.min(budget.batch() / 4) / self.format.element_bytes as u64;
+        let mut shape = self.grid.chunk;
+        for length in shape.iter_mut().rev() {
+            let (whole, most) = (*length, room.min(*length));
+            *length = (most.div_ceil(4)..=most).rev().find(|part| whole % part == 0).unwrap_or(most);
+            room = if *length == whole { room / whole } else { 1 };
+        }
+        let (grid, format) = (Grid::new(self.grid.shape, shape), ChunkFormat { shape, ..self.format });
+        Self { grid, format, ..self.clone() }
+    }
+}
+
+/// A dataset of such chunks. All ranks know the same of it.
+pub(super) struct Large {
+    chunks: Grid,
+    portions: Grid,
+    /// Of a portion.
+    format: ChunkFormat,
+    /// Since the last checkpoint: the portions by number, the blocks, and the most that rounding has done.
+    stored: HashMap<u64, Extent>,
+    written: Vec<Region>,
+    error: f64,
+}
+
+impl Large {
+    fn read(&self, file: &File, number: u64) -> Result<Option<Vec<u8>>> {
+        let Some(extent) = self.stored.get(&number) else { return Ok(None) };
+        let mut bytes = vec![0; extent.size as usize];
+        file.read_exact_at(&mut bytes, extent.address)
+            .map_err(|error| Error::io("read a chunk back", error))?;
+        cpu::decode(&self.format, bytes).map(Some)
+    }
+}
+
+/// All ranks call each method together.
+pub(super) struct Portions {
+    path: PathBuf,
+    file: Option<Arc<File>>,
+    /// No address is used twice, since another machine may have the old bytes in its cache.
+    end: u64,
+    datasets: BTreeMap<usize, Large>,
+}
+
+impl Portions {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, file: None, end: 0, datasets: BTreeMap::new() }
+    }
+
+    pub fn add(&mut self, dataset: usize, Definition { grid, format, .. }: &Definition, chunk: Dims) {
+        let (chunks, stored, written) = (Grid::new(grid.shape, chunk), HashMap::new(), Vec::new());
+        self.datasets
+            .insert(dataset, Large { chunks, portions: *grid, format: *format, stored, written, error: 0.0 });
+    }
+
+    pub fn has(&self, dataset: usize) -> bool {
+        self.datasets.contains_key(&dataset)
+    }
+
+    pub fn note_written(&mut self, dataset: usize, layout: &[Vec<Region>]) {
+        if let Some(large) = self.datasets.get_mut(&dataset) {
+            large.written.extend(layout.iter().flatten().filter(|block| !block.is_empty()));
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.datasets.values().all(|large| large.written.is_empty())
+    }
+
+    fn file(&mut self) -> Result<Arc<File>> {
+        let open = || File::options().read(true).write(true).create(true).truncate(false).open(&self.path);
+        let file = self.file.clone().map_or_else(|| open().map(Arc::new), Ok);
+        Ok(self
+            .file
+            .insert(file.map_err(|error| Error::io("create a file beside the output", error))?)
+            .clone())
+    }
+
+    /// Starts to write the batches of portions, and returns the others.
+    pub fn divert(
+        &mut self,
+        ranks: &Ranks<'_>,
+        queue: &mut Queue,
+        batches: Result<Vec<Batch>>,
+    ) -> Result<Vec<Batch>> {
+        if self.is_idle() {
+            return batches;
+        }
+        let (mut payloads, mut others) = (Vec::new(), Vec::new());
+        let mine = self.file().and(batches).map(|batches| {
+            let mut lists = Vec::new();
+            for (list, payload) in batches {
+                if list.cells.iter().any(|part| self.has(part.0)) {
+                    lists.push(list);
+                    payloads.push(payload);
+                } else {
+                    others.push((list, payload));
+                }
+            }
+            lists
+        });
+        let mut payloads = payloads.into_iter();
+        for (rank, lists) in ranks.group.share(DOING, mine)?.into_iter().enumerate() {
+            for list in lists {
+                let mut address = self.enter(&list, ranks.node.alignment);
+                let Some(mut payload) = (rank == ranks.group.rank()).then(|| payloads.next()).flatten()
+                else {
+                    continue;
+                };
+                payload.hand_to_background();
+                let file = self.file()?;
+                queue.submit(move |progress| {
+                    progress.drain(&*payload, |bytes| {
+                        file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))?;
+                        address += bytes.len() as u64;
+                        Ok(())
+                    })
+                });
+            }
+        }
+        Ok(others)
+    }
+
+    /// Returns the batch's address.
+    fn enter(&mut self, list: &ChunkList, alignment: u64) -> u64 {
+        let start = self.end.next_multiple_of(alignment);
+        self.end = start;
+        for (index, ((dataset, cell), &size)) in list.chunks().zip(&list.sizes).enumerate() {
+            let Some(large) = self.datasets.get_mut(&dataset) else { continue };
+            match size {
+                0 => large.stored.remove(&large.portions.number(&cell)),
+                _ => large.stored.insert(large.portions.number(&cell), Extent { address: self.end, size }),
+            };
+            large.error = list.summaries.get(index).map_or(0.0, |summary| summary.error).max(large.error);
+            self.end += u64::from(size);
+        }
+        start
+    }
+
+    /// Returns when every rank can read all portions.
+    pub fn publish(&mut self, ranks: &Ranks<'_>, queue: &mut Queue) -> Result<()> {
+        if self.is_idle() {
+            return Ok(());
+        }
+        queue.wait();
+        let synced = self.file().and_then(|file| match ranks.node.spans_machines() {
+            true => file.sync_data().map_err(|error| Error::io("sync the file", error)),
+            false => Ok(()),
+        });
+        ranks.group.agree(DOING, queue.check().and(synced))
+    }
+
+    /// For any one rank: the elements of a portion that has been published.
+    pub fn read_back(&self, portion: &Partial) -> Result<Option<Vec<u8>>> {
+        let found = self.datasets.get(&portion.dataset).zip(self.file.as_ref());
+        found.map_or(Ok(None), |(large, file)| large.read(file, portion.number))
+    }
+
+    /// The chunks that have been written to: each one's dataset and number.
+    pub fn touched(&self) -> Vec<(usize, u64)> {
+        let mut all = BTreeSet::new();
+        for (&dataset, Large { chunks, written, .. }) in &self.datasets {
+            let cells = written.iter().flat_map(|block| chunks.touched(block).points());
+            all.extend(cells.map(|cell| (dataset, chunks.number(&cell))));
+        }
+        all.into_iter().collect()
+    }
+
+    /// Once all chunks are joined.
+    pub fn clear(&mut self, is_root: bool) {
+        for large in self.datasets.values_mut() {
+            (large.stored, large.written) = Default::default();
+        }
+        if let Some(file) = self.file.as_ref().filter(|_| is_root) {
+            // Where the file system cannot do this, the space comes back when the output is closed.
+            let _ = rustix::fs::fallocate(
+                file,
+                FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE,
+                0,
+                self.end,
+            );
+        }
+    }
+}
