@@ -1,6 +1,7 @@
 """Whole files, to and from Zarr, as xarray and zarr-python see them."""
 
 import json
+import subprocess
 import warnings
 
 import h5py
@@ -60,6 +61,28 @@ def test_a_netcdf_file_is_identical_in_xarray(job):
         inner.createDimension("n", 7)
         inner.createVariable("u", "u8", ("n", "x"))[:] = field((7, 40), "u8") + (1 << 63)
     assert_identical_in_all_directions(job, job.folder / "in.nc", 2)
+
+
+def test_netcdfs_own_types_and_odd_variables_are_carried_over(cpu_job):
+    source = cpu_job.folder / "in.nc"
+    (cpu_job.folder / "in.cdl").write_text("""netcdf in {
+        types: byte enum cloud {clear = 0, fog = 1}; int(*) ragged; compound pair {int a; double b(2);};
+        dimensions: t = UNLIMITED; u = UNLIMITED; x = 400; n = 2; unused = 5;
+        variables: cloud c(t, x); c:_FillValue = clear; ragged r(t); pair p(n); pair :o = {1, {2, 3}};
+            double n(x); float two(t, u); float bare(t, x); bare:_NoFill = "true";
+            string s(t); s:_FillValue = "none"; char label(n); label:_FillValue = "-";
+        data: c = fog; r = {1, 2}, {3}, {4}; n = 4, 5; two = {1, 2}, {3}; bare = 1; s = "a"; label = "a"; }""")
+    subprocess.run(["ncgen", "-k", "nc4", "-o", source, cpu_job.folder / "in.cdl"], check=True)
+    target, _ = convert(cpu_job, source, "out.nc")
+    theirs, ours = (subprocess.check_output(["ncdump", "-n", "same", path]) for path in (source, target))
+    assert ours == theirs
+    assert target.stat().st_size < 200_000
+
+    target, summary = convert(cpu_job, source, "out.zarr", "--skip-unsupported")
+    assert summary["left_out"] == ["@o", "c", "cloud", "p", "pair", "r", "ragged", "unused"]
+    found = tree(target)
+    assert (found["s"].values.tolist(), found["label"].values.tobytes()) == (["a", "none", "none"], b"a-")
+    assert (found["n"].dims, found["two"].shape) == (("x",), (3, 2))
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::guard::{Guard, numbers};
-use super::meaning::{coordinates, groups_above};
+use super::meaning::coordinates;
 use super::omissions::unknown;
 use super::survey::{Object, Survey};
 use super::{Plan, Transfer};
@@ -58,8 +58,6 @@ struct Chooser<'c> {
     survey: &'c Survey,
     conversion: &'c Conversion,
     budget: Budget,
-    /// Of netCDF's unlimited dimensions, by path.
-    lengths: HashMap<String, u64>,
     plan: Plan,
 }
 
@@ -88,31 +86,10 @@ impl Survey {
         Ok(entries)
     }
 
-    /// The path of the dimension of each axis that netCDF shows as long as the longest.
-    fn unlimited<'s>(&'s self, object: &'s Object) -> impl Iterator<Item = (usize, String)> {
-        let is_padded = self.to_zarr && self.links.is_some() && self.reader.writer().is_none();
-        let unlimited = object.info.iter().filter(move |_| is_padded).flat_map(DatasetInfo::unlimited);
-        let named = unlimited.zip(&object.dimensions).enumerate().filter(|(_, axis)| axis.0);
-        named.filter_map(|(axis, (_, name))| {
-            let name = name.as_ref()?;
-            Some((
-                axis,
-                groups_above(&object.source).find_map(|group| self.resolve(&format!("{group}{name}")))?,
-            ))
-        })
-    }
-
     pub fn plan(&mut self, conversion: &Conversion, budget: Budget) -> Result<Plan> {
         let entries = self.entries(conversion)?;
         let is_coordinate = coordinates(&self.objects, |name| self.resolve(name));
-        let mut lengths = HashMap::<String, u64>::new();
-        for (object, info) in self.objects.iter().filter_map(|object| Some((object, object.info.as_ref()?))) {
-            for (axis, path) in self.unlimited(object) {
-                let length = lengths.entry(path).or_default();
-                *length = info.shape()[axis].max(*length);
-            }
-        }
-        let mut chooser = Chooser { survey: self, conversion, budget, lengths, plan: Plan::default() };
+        let mut chooser = Chooser { survey: self, conversion, budget, plan: Plan::default() };
         for (index, object) in self.objects.iter().enumerate() {
             if !object.is_group && !self.omissions.omits(&object.source) {
                 let outcome = chooser.choose(object, entries.get(&index).copied(), is_coordinate[index]);
@@ -165,13 +142,11 @@ impl Chooser<'_> {
             self.plan.carried.copied.push(object.name.clone());
             return Ok(());
         };
-        let mut shape = info.shape().to_vec();
-        self.survey.unlimited(object).for_each(|(axis, path)| shape[axis] = self.lengths[&path]);
         let mut transfer = Transfer {
             name: object.name.clone(),
             source: object.source.clone(),
             stored: stored(self.survey, info)?,
-            shape,
+            shape: object.shape.clone(),
             dtype,
             chunks: None,
             codec: own.compression.codec.or(self.conversion.compression.codec).unwrap_or_default(),

@@ -68,6 +68,12 @@ impl Omissions {
         }
     }
 
+    /// For what holds no values, and so is not worth a refusal.
+    pub fn leave_out(&mut self, name: &str, what: &str) {
+        log::warn!("left out \"{name}\": {what}");
+        self.omitted.insert(name.to_owned());
+    }
+
     /// Whether this, or a group that it is in, is excluded or refused.
     pub fn omits(&self, name: &str) -> bool {
         let mut ends = name.match_indices('/').map(|found| found.0).chain([name.len()]);

@@ -1,8 +1,9 @@
 //! What rank 0 finds in the input.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::hdf5::{Links, Target};
+use super::meaning::groups_above;
 use super::omissions::Omissions;
 use crate::attribute::Attribute;
 use crate::codec::Codec;
@@ -25,6 +26,8 @@ pub(super) struct Object {
     pub is_scale: bool,
     /// None for a dataset that only HDF5 itself can read.
     pub info: Option<DatasetInfo>,
+    /// In the output.
+    pub shape: Vec<u64>,
     /// These two are left empty where nothing depends on them.
     pub attributes: Vec<StoredAttribute>,
     pub dimensions: Vec<Option<String>>,
@@ -54,6 +57,7 @@ impl Object {
             is_group,
             is_scale: false,
             info: None,
+            shape: Vec::new(),
             attributes: Vec::new(),
             dimensions: Vec::new(),
             link,
@@ -93,6 +97,7 @@ impl Survey {
             survey.describe(index, needs_meaning).map_err(|error| error.in_dataset(&name))?;
         }
         if to_zarr {
+            survey.pad_unlimited();
             survey.present_as_netcdf();
         }
         survey.indices = survey.objects.iter().map(|object| object.name.clone()).zip(0..).collect();
@@ -108,7 +113,7 @@ impl Survey {
         let (is_copy, object) = (self.is_copy(), &mut self.objects[index]);
         if !object.is_group {
             match self.reader.dataset(&object.source) {
-                Ok(info) => object.info = Some(info),
+                Ok(info) => (object.shape, object.info) = (info.shape().to_vec(), Some(info)),
                 Err(_) if is_copy => {}
                 Err(error) => {
                     self.omissions.refuse(&object.source, error.message());
@@ -127,9 +132,35 @@ impl Survey {
         Ok(())
     }
 
+    /// The axes of `object` that have an unlimited dimension, each with its path.
+    fn unlimited(&self, object: &Object) -> Vec<(usize, String)> {
+        let scale = |name: &String| {
+            groups_above(&object.source).find_map(|group| self.resolve(&format!("{group}{name}")))
+        };
+        let axes = object.info.iter().flat_map(DatasetInfo::unlimited).zip(&object.dimensions).enumerate();
+        axes.filter(|(_, axis)| axis.0)
+            .filter_map(|(axis, (_, name))| Some((axis, scale(name.as_ref()?)?)))
+            .collect()
+    }
+
+    /// netCDF shows all that have an unlimited dimension as long as the longest.
+    fn pad_unlimited(&mut self) {
+        let axes = Vec::from_iter(self.objects.iter().map(|object| self.unlimited(object)));
+        let mut lengths = HashMap::<&str, u64>::new();
+        for (object, axes) in self.objects.iter().zip(&axes) {
+            for (axis, path) in axes {
+                let length = lengths.entry(path).or_default();
+                *length = object.shape[*axis].max(*length);
+            }
+        }
+        for (object, axes) in self.objects.iter_mut().zip(&axes) {
+            axes.iter().for_each(|(axis, path)| object.shape[*axis] = lengths[&path[..]]);
+        }
+    }
+
     /// Takes away what netCDF only puts in HDF5 to record its dimensions.
     fn present_as_netcdf(&mut self) {
-        let used: std::collections::HashSet<String> = self
+        let used: HashSet<String> = self
             .objects
             .iter()
             .filter(|object| !is_bare(object))
@@ -139,10 +170,8 @@ impl Survey {
         for object in &mut self.objects {
             let (group, own) = object.name.split_at(object.name.rfind('/').map_or(0, |at| at + 1));
             if is_bare(object) && !used.contains(own) && self.reader.writer().is_none() {
-                log::warn!(
-                    "dimension \"{}\" is left out: no variable has it, and Zarr has no other",
-                    object.name
-                );
+                self.omissions
+                    .leave_out(&object.name, "a dimension that no variable has, which Zarr cannot hold");
             }
             if let Some(own) = own.strip_prefix(NOT_A_COORDINATE).filter(|own| used.contains(*own)) {
                 object.name = format!("{group}{own}");

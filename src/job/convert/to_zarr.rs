@@ -1,13 +1,17 @@
 //! Gives a Zarr output its groups, attributes, dimension names and arrays of strings.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde_json::{Map, Value, json};
 
 use super::Plan;
+use super::guard::numbers;
 use super::survey::{Object, Survey};
 use super::translation::{BOOL, CHAR, STRING, characters, time_type};
 use crate::attribute::{Attribute, FILL_VALUE};
+use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
-use crate::layout::volume;
+use crate::layout::{Dims, Region, checked_shape, volume};
 use crate::read::{Container, DatasetInfo, StoredAttribute};
 use crate::store::zarr::{Tree, attribute_json, fill_attribute};
 
@@ -25,9 +29,22 @@ fn nested(flat: Value, shape: &[u64]) -> Value {
     items.into()
 }
 
-/// As xarray has it in Zarr v3.
-fn fill_json(value: &Attribute) -> Option<Value> {
-    value.numbers().filter(|_| value.len() == 1).map(|(dtype, bytes)| fill_attribute(dtype, bytes))
+/// As xarray has it in Zarr v3, where it goes by the array's type.
+fn fill_json(value: &Attribute, object: &Object) -> Option<Value> {
+    let (dtype, bytes) = value.numbers().filter(|_| value.len() == 1)?;
+    Some(match object.info.as_ref()?.dtype()?.class() {
+        Class::Float => fill_attribute(DType::Float64, &numbers(dtype, bytes).next()?.to_le_bytes()),
+        Class::Complex => fill_attribute(dtype, bytes),
+        _ => attribute_json(&Attribute::from_bytes(dtype, bytes)),
+    })
+}
+
+/// `texts` of `shape`, within a larger one.
+fn padded(texts: Vec<String>, shape: &[u64], larger: &[u64], fill: &str) -> Result<Vec<String>> {
+    let (stored, mut texts) = (Region::whole(checked_shape(shape, 1)?), texts.into_iter());
+    let mut next =
+        |at: Dims| stored.contains(&at).then(|| texts.next()).flatten().unwrap_or_else(|| fill.into());
+    Ok(Region::whole(checked_shape(larger, 1)?).points().map(&mut next).collect())
 }
 
 /// Axes without a name get one from their length, as in any store of ours, since xarray needs them.
@@ -72,8 +89,8 @@ fn encode(texts: &[String], count: usize, is_char: bool) -> Result<Vec<u8>> {
 }
 
 /// Zarr's core has no strings. These are the extensions that zarr-python writes for them.
-fn put_strings(tree: &mut Tree, name: &str, info: &DatasetInfo, texts: &[String]) -> Result<()> {
-    let (shape, is_char) = (info.shape(), info.type_name() == CHAR);
+fn put_strings(tree: &mut Tree, object: &Object, is_char: bool, texts: &[String], fill: &str) -> Result<()> {
+    let (name, shape) = (&object.name, &object.shape[..]);
     let mut chunk = Vec::from_iter(shape.iter().map(|&length| length.max(1)));
     if let [rows, rest @ ..] = &mut chunk[..] {
         *rows = (CHUNK_STRINGS / volume(rest)).clamp(1, *rows);
@@ -93,7 +110,7 @@ fn put_strings(tree: &mut Tree, name: &str, info: &DatasetInfo, texts: &[String]
         ("data_type", data_type),
         ("chunk_grid", json!({ "name": "regular", "configuration": { "chunk_shape": chunk } })),
         ("chunk_key_encoding", json!({ "name": "default", "configuration": { "separator": "." } })),
-        ("fill_value", "".into()),
+        ("fill_value", if is_char { BASE64_STANDARD.encode(fill).into() } else { fill.into() }),
         ("codecs", json!([{ "name": codec, "configuration": {} }])),
     ];
     tree.node(name).extend(array.map(|(key, value)| (key.to_owned(), value)));
@@ -102,9 +119,9 @@ fn put_strings(tree: &mut Tree, name: &str, info: &DatasetInfo, texts: &[String]
 
 impl Survey {
     /// With `is_netcdf`, one value is no list: netCDF keeps every number as a list, and shows one so.
-    fn json(&self, attribute: &StoredAttribute, is_netcdf: bool) -> Result<Value> {
+    fn json(&self, object: &Object, attribute: &StoredAttribute, is_netcdf: bool) -> Result<Value> {
         let is_fill = attribute.name() == FILL_VALUE && self.reader.container() != Container::Zarr3;
-        let fill = attribute.value().ok().filter(|_| is_fill).and_then(fill_json);
+        let fill = attribute.value().ok().filter(|_| is_fill).and_then(|value| fill_json(value, object));
         if let Some(json) = fill.or_else(|| serde_json::from_str(attribute.json()?).ok()) {
             return Ok(json);
         }
@@ -113,31 +130,25 @@ impl Survey {
         Ok(nested(attribute_json(&Attribute { is_list, ..value.clone() }), attribute.shape()))
     }
 
-    fn put_node(
-        &self,
-        object: &Object,
-        shape: Option<&[u64]>,
-        is_netcdf: bool,
-        tree: &mut Tree,
-    ) -> Result<()> {
-        let implied = self.implied_fill_value(object).as_ref().and_then(fill_json);
+    fn put_node(&self, object: &Object, is_netcdf: bool, tree: &mut Tree) -> Result<()> {
+        let implied = self.implied_fill_value(object).and_then(|value| fill_json(&value, object));
         let mut attributes = Node::from_iter(implied.map(|fill| (FILL_VALUE.to_owned(), fill)));
         for attribute in self.attributes(object) {
-            attributes.insert(attribute.name().to_owned(), self.json(attribute, is_netcdf)?);
+            attributes.insert(attribute.name().to_owned(), self.json(object, attribute, is_netcdf)?);
         }
-        tree.node(&object.name).insert("attributes".into(), attributes.into());
-        let Some(info) = &object.info else { return Ok(()) };
-        if info.dtype().is_none() {
-            put_strings(tree, &object.name, info, &self.reader.texts(info)?)?;
+        if let Some(info) = object.info.as_ref().filter(|info| info.dtype().is_none()) {
+            // xarray cannot open a store in which strings have this attribute, so it becomes the array's own.
+            let fill = attributes.get(FILL_VALUE).and_then(Value::as_str).map(str::to_owned);
+            let fill = fill.inspect(|_| drop(attributes.shift_remove(FILL_VALUE))).unwrap_or_default();
+            let texts = padded(self.reader.texts(info)?, info.shape(), &object.shape, &fill)?;
+            put_strings(tree, object, info.type_name() == CHAR, &texts, &fill)?;
         }
         let node = tree.node(&object.name);
-        if !info.shape().is_empty() {
-            node.insert(
-                "dimension_names".into(),
-                dimension_names(&object.dimensions, shape.unwrap_or(info.shape())),
-            );
+        node.insert("attributes".into(), attributes.into());
+        if !object.shape.is_empty() {
+            node.insert("dimension_names".into(), dimension_names(&object.dimensions, &object.shape));
         }
-        retype(node, info);
+        object.info.iter().for_each(|info| retype(node, info));
         Ok(())
     }
 
@@ -147,14 +158,9 @@ impl Survey {
         let is_netcdf = self.links.as_ref().is_some_and(|links| links.is_netcdf() || has_scales());
         let transfers = plan.by_name();
         for object in self.kept() {
-            let transfer = transfers.get(&object.name[..]);
-            let shape = transfer.map(|transfer| &transfer.shape[..]);
-            self.put_node(object, shape, is_netcdf, tree).map_err(|error| error.in_dataset(&object.name))?;
-            for (name, value) in transfer
-                .and_then(|transfer| transfer.rounding)
-                .iter()
-                .flat_map(|rounding| rounding.attributes())
-            {
+            self.put_node(object, is_netcdf, tree).map_err(|error| error.in_dataset(&object.name))?;
+            let rounding = transfers.get(&object.name[..]).and_then(|transfer| transfer.rounding);
+            for (name, value) in rounding.iter().flat_map(|rounding| rounding.attributes()) {
                 tree.set_attribute(&object.name, name, &Attribute { is_list: false, ..value });
             }
         }

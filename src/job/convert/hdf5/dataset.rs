@@ -134,9 +134,9 @@ impl Original {
 
     /// For a copy by HDF5 itself, which is deflated where that is worth it, or where it was compressed.
     pub fn storage<'a>(&self, datatype: hid_t, element: &Element, codec: Codec) -> Result<Storage<'a>> {
-        let bytes =
-            self.shape.iter().fold(element.size as u64, |bytes, &length| bytes.saturating_mul(length));
-        let is_worth_it = bytes >= SMALL && self.has_values()? || h5!(H5Pget_nfilters(*self.properties))? > 0;
+        // A chunk is stored whole, and netCDF gives a few values one of 16 MiB.
+        let is_large = volume(&self.piece_shape(element)) * element.size as u64 >= SMALL;
+        let is_worth_it = is_large && self.has_values()? || h5!(H5Pget_nfilters(*self.properties))? > 0;
         let codec = if is_worth_it && codec != Codec::None { Codec::Deflate } else { Codec::None };
         let needs_chunks =
             self.layout == H5D_layout_t::H5D_CHUNKED || self.limits != self.shape || codec != Codec::None;
