@@ -89,6 +89,24 @@ impl Array {
             Self::Device(address) => (*address as usize + offset) as *const c_void,
         }
     }
+
+    pub fn at_mut(&mut self, offset: usize) -> *mut c_void {
+        match self {
+            Self::Host(bytes) => bytes.as_mut_ptr().wrapping_add(offset).cast(),
+            Self::Device(_) => self.at(offset).cast_mut(),
+        }
+    }
+
+    /// A copy of its first `count`.
+    pub fn bytes(&self, count: usize) -> Vec<u8> {
+        let mut bytes = vec![0; count];
+        match self {
+            Self::Host(all) => bytes.copy_from_slice(&all[..count]),
+            // SAFETY: the allocation has that many, and its context is current.
+            Self::Device(address) => unsafe { result::memcpy_dtoh_sync(&mut bytes, *address) }.unwrap(),
+        }
+        bytes
+    }
 }
 
 impl Drop for Array {

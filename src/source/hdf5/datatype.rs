@@ -129,21 +129,21 @@ impl Object {
         };
         let Some(dtype) = DType::of(class, size) else { return Ok(None) };
         let ours = datatype(dtype, [&names[0], &names[1]]).map_err(|error| error.to_string())?;
-        let (little, big) = (Self::copy_of(ours.id())?, Self::copy_of(ours.id())?);
-        h5!(h5t::H5Tset_order(big.0, H5T_order_t::H5T_ORDER_BE))?;
-        if h5!(h5t::H5Tequal(self.0, big.0))? > 0 {
-            let swap = Some(dtype.part().size()).filter(|&size| size > 1).unwrap_or(0);
-            return Ok(Some(Numbers { dtype, in_memory: big, is_plain: true, swap }));
+        // In its own order of bytes: where HDF5 swaps them, it does not extend the sign of a narrow integer.
+        let (in_memory, mut swap) = (Self::copy_of(ours.id())?, 0);
+        if ask!(h5t::H5Tget_order(self.0)) == H5T_order_t::H5T_ORDER_BE {
+            h5!(h5t::H5Tset_order(in_memory.0, H5T_order_t::H5T_ORDER_BE))?;
+            swap = Some(dtype.part().size()).filter(|&size| size > 1).unwrap_or(0);
         }
-        let is_plain = h5!(h5t::H5Tequal(self.0, little.0))? > 0;
+        let is_plain = h5!(h5t::H5Tequal(self.0, in_memory.0))? > 0;
         // Converting bfloat16 to float16, say, would lose values.
         let bias = |float: &Self| ask!(h5t::H5Tget_ebias(float.0));
         let is_lossy = match class {
-            Class::Float => bias(self) > bias(&little),
-            Class::Complex => bias(&self.fields()?[0]) > bias(&little.fields()?[0]),
+            Class::Float => bias(self) > bias(&in_memory),
+            Class::Complex => bias(&self.fields()?[0]) > bias(&in_memory.fields()?[0]),
             _ => false,
         };
-        Ok((!is_lossy).then_some(Numbers { dtype, in_memory: little, is_plain, swap: 0 }))
+        Ok((!is_lossy).then_some(Numbers { dtype, in_memory, is_plain, swap }))
     }
 
     pub(super) fn element_type(&self, numbers: Option<&Numbers>) -> Outcome<ElementType> {
