@@ -157,7 +157,7 @@ impl Context {
         };
         let (processor, encoder, device, background) = group.agree("starting", parts())?;
         log::debug!("rank {} compresses on {device}", group.rank());
-        let decoders = Arc::new(Decoders::new(processor.clone(), node.threads, budget));
+        let decoders = Arc::new(Decoders::new(Some(processor.clone()), node.threads, budget));
         let engine = Arc::new(Mutex::new(Engine {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             closing: Closing::default(),
@@ -207,7 +207,7 @@ impl Context {
         lock(&self.engine)
     }
 
-    pub(crate) fn decoders(&self) -> &Decoders {
+    pub(crate) fn decoders(&self) -> &Arc<Decoders> {
         &self.decoders
     }
 }

@@ -7,17 +7,16 @@ use std::path::Path;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Contents, Dataset, unreadable};
-use super::filters::Filter;
-use super::hdf5::Layout;
+use super::contents::{Contents, Dataset};
 use super::statistics::{DatasetStatistics, Figure, Setting};
 use super::{count, table};
 use crate::codec::Rounding;
+use crate::codec::decode::Filter;
 use crate::definition::TIME;
 use crate::error::{Error, Result};
 use crate::group::Group;
+use crate::source::Layout;
 use crate::store::hdf5::Role;
-use crate::store::statistics;
 
 /// What a file holds. It displays as `gpuwrite info` does, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +46,7 @@ struct DatasetInfo {
     dtype: String,
     layout: String,
     chunks: Option<Vec<u64>>,
+    shards: Option<Vec<u64>>,
     codec: String,
     filters: Vec<String>,
     bytes: Option<u64>,
@@ -60,13 +60,13 @@ struct DatasetInfo {
     statistics: Option<DatasetStatistics>,
 }
 
-/// Lists the datasets of any HDF5 file, with their shapes, types, chunks, codecs, sizes and steps,
+/// Lists the datasets of any HDF5 file or Zarr store, with their shapes, types, chunks, codecs, sizes and steps,
 /// and the statistics that gpuwrite has kept of them.
 ///
 /// Collective: rank 0 reads the metadata, and every rank gets the result. It decodes no chunk.
 ///
 /// # Errors
-/// If the file cannot be read, is not HDF5, is truncated, or has damaged metadata.
+/// If the file cannot be read, is neither of those, is truncated, or has damaged metadata.
 pub fn info(group: &dyn Group, path: impl AsRef<Path>) -> Result<Info> {
     describe(group, path.as_ref(), false)
 }
@@ -83,13 +83,12 @@ fn describe(group: &dyn Group, path: &Path, with_chunks: bool) -> Result<Info> {
 }
 
 impl FileInfo {
-    fn new(path: &Path, contents: Contents, with_chunks: bool) -> Result<Self> {
+    fn new(path: &Path, mut contents: Contents, with_chunks: bool) -> Result<Self> {
         if let Some(first) = contents.faults.first() {
             let object = first.object.as_ref().map(|name| format!("\"{name}\": ")).unwrap_or_default();
             return Err(Error::input(format!("{object}{}; `gpuwrite verify` lists all damage", first.fault)));
         }
-        // It is read after the metadata, so that it has every step that was committed by then.
-        let log = statistics::read(&std::fs::File::open(path).map_err(unreadable)?, with_chunks);
+        let log = contents.statistics(with_chunks);
         let by_name: HashMap<&str, &Dataset> =
             contents.datasets.iter().map(|dataset| (&dataset.name[..], dataset)).collect();
         let times =
@@ -103,7 +102,7 @@ impl FileInfo {
                 Role::Particles => by_name.get(&format!("{}_count", dataset.name)[..]).copied(),
                 Role::Steps | Role::Ledger | Role::Time => Some(dataset),
             };
-            let steps = counter.and_then(|counter| counter.shape.as_ref()?.first().copied());
+            let steps = counter.and_then(|counter| counter.shape.first().copied());
             let ledger = counter.and_then(|counter| counter.series.as_deref());
             let setting =
                 Setting { committed: times.map_or(0, |times| times.len() as u64), ledger, with_chunks };
@@ -116,7 +115,7 @@ impl FileInfo {
             file: path.display().to_string(),
             writer: contents.writer.as_ref().map(|(version, _)| format!("gpuwrite {version}")),
             format: contents.writer.as_ref().map(|&(_, format)| format),
-            file_bytes: contents.metadata.len(),
+            file_bytes: contents.bytes,
             steps: contents.steps,
             times: times.map(|times| times.iter().copied().map(Figure).collect()),
             statistics_fault: log.as_ref().err().map(Error::to_string),
@@ -127,24 +126,17 @@ impl FileInfo {
 
 impl DatasetInfo {
     fn new(dataset: &Dataset, steps: Option<u64>, committed: u64) -> Self {
-        let (layout, chunks, filters) = match &dataset.layout {
-            Layout::Chunked { shape, filters, .. } => ("chunked", Some(shape.clone()), &filters[..]),
-            Layout::Compact => ("compact", None, &[][..]),
-            Layout::Contiguous => ("contiguous", None, &[][..]),
-            Layout::External => ("external", None, &[][..]),
-            Layout::Virtual => ("virtual", None, &[][..]),
-        };
-        let codec = filters
-            .iter()
-            .rfind(|filter| matches!(filter, Filter::Deflate | Filter::Plugin(_) | Filter::Lacking(_)));
-        let bytes = dataset.shape.as_ref().map_or(Some(0), |shape| dataset.bytes_of(shape));
+        let filters = &dataset.coding.filters;
+        let codec = filters.iter().rfind(|filter| filter.compresses());
+        let bytes = if dataset.is_null { Some(0) } else { dataset.bytes_of(&dataset.shape) };
         Self {
             name: dataset.name.clone(),
             kind: dataset.role,
-            shape: dataset.shape.clone(),
+            shape: (!dataset.is_null).then(|| dataset.shape.clone()),
             dtype: dataset.element.name.clone(),
-            layout: layout.into(),
-            chunks,
+            layout: format!("{:?}", dataset.layout).to_lowercase(),
+            chunks: (dataset.layout == Layout::Chunked).then(|| dataset.chunk.clone()),
+            shards: dataset.shards.clone(),
             codec: codec.map_or("none".into(), Filter::to_string),
             filters: filters.iter().map(Filter::to_string).collect(),
             bytes,
@@ -162,7 +154,7 @@ impl DatasetInfo {
     }
 
     fn label(&self) -> String {
-        self.name.replace(char::is_control, "\u{fffd}")
+        if self.name.is_empty() { "/" } else { &self.name }.replace(char::is_control, "\u{fffd}")
     }
 
     fn row(&self) -> [String; 9] {

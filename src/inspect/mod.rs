@@ -1,6 +1,6 @@
 //! Describes and checks a file, as `gpuwrite info` and `gpuwrite verify` do.
 //!
-//! Both take any HDF5 file, change nothing, and take no lock, so a job may append meanwhile. Rank 0
+//! Both take any HDF5 file or Zarr store, change nothing, and take no lock, so a job may append meanwhile. Rank 0
 //! alone reads the metadata, so that all ranks see the file as it was at one moment.
 //!
 //! ```no_run
@@ -13,14 +13,16 @@
 //! # }
 //! ```
 
+mod checking;
 mod contents;
-mod filters;
 mod hdf5;
 mod info;
+mod pipeline;
 mod statistics;
 mod stream;
 mod table;
 mod verify;
+mod zarr;
 
 pub use self::info::{Info, info, info_with_chunks};
 pub use self::verify::{Verification, verify};

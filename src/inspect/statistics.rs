@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::contents::Dataset;
-use super::hdf5::Layout;
 use crate::codec::Statistics;
 use crate::layout::{Dims, Grid, MAX_DIMS, Region, checked_shape, volume};
+use crate::source::Layout;
 use crate::store::hdf5::Role;
 use crate::store::statistics::Logged;
 
@@ -99,11 +99,8 @@ impl DatasetStatistics {
     /// None if nothing is known. `logged` is None for a dataset that the log does not name.
     pub fn new(dataset: &Dataset, logged: Option<&Logged>, setting: Setting<'_>) -> Option<Self> {
         let is_real = ["int", "uint", "float"].iter().any(|class| dataset.element.name.starts_with(class));
-        let shape = dataset.shape.as_deref().filter(|_| is_real)?;
-        let chunk = match &dataset.layout {
-            Layout::Chunked { shape, .. } => &shape[..],
-            _ => &[],
-        };
+        let shape = Some(&dataset.shape[..]).filter(|_| is_real && !dataset.is_null)?;
+        let chunk = if dataset.layout == Layout::Chunked { &dataset.chunk[..] } else { &[] };
         let nothing = Logged::default();
         let logged = logged.or((!chunk.is_empty() && dataset.chunk_count == 0).then_some(&nothing))?;
         let from = usize::from(dataset.role == Role::Steps);
@@ -112,7 +109,7 @@ impl DatasetStatistics {
             return None;
         }
         let grid = Grid::new(shape, chunk.iter().copied().collect());
-        let completed = |found: Statistics| found.filled_to(volume(&shape), dataset.has_fill_value);
+        let completed = |found: Statistics| found.filled_to(volume(&shape), dataset.fill.is_some());
 
         let steps: Option<Vec<Option<Statistics>>> = match dataset.role {
             Role::Fixed => None,
@@ -121,7 +118,7 @@ impl DatasetStatistics {
                     None if dataset.stores_step(step) => None,
                     found => Some(completed(found.copied().unwrap_or_default())),
                 };
-                Some((0..setting.committed.min(dataset.shape.as_ref()?[0])).map(step).collect())
+                Some((0..setting.committed.min(dataset.shape[0])).map(step).collect())
             }
             Role::Particles => {
                 let step = |(step, &rows): (u64, &f64)| {

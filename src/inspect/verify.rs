@@ -2,29 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytesize::ByteSize;
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::contents::{Contents, Fault, unreadable};
+use super::checking::{Checking, Share};
+use super::contents::{Contents, Fault};
 use super::count;
-use super::filters::{Gap, Pipeline, Verdict};
-use super::hdf5::{Entry, Layout};
-use super::stream::Checker;
+use super::pipeline::{Gap, Pipeline, Verdict};
 use crate::error::{Error, Result};
 use crate::group::{Group, Node, from_bytes, to_bytes};
+use crate::source::{Layout, unreadable};
 use crate::store::statistics;
 
 const DOING: &str = "verifying a file";
 /// Chunks are handed out this many at a time, which bounds the messages.
 const ROUND_CHUNKS: usize = 1 << 18;
-/// A rank runs fewer threads if their chunks would take more than this.
-const MEMORY: u64 = 2 << 30;
 
 /// What [`verify`] found. It displays as `gpuwrite verify` does, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]
@@ -56,6 +52,8 @@ struct DamagedChunk {
     dataset: String,
     /// The coordinates of its first element.
     origin: Vec<u64>,
+    /// In Zarr, the file that it is in.
+    file: Option<String>,
     address: u64,
     size: u64,
     fault: String,
@@ -69,18 +67,15 @@ struct Unchecked {
     reason: String,
 }
 
-/// A chunk, with its dataset's place in the list of pipelines.
-type Task = (usize, Entry);
-
-/// Decodes every stored chunk of any HDF5 file, and checks its checksum and its length.
+/// Decodes every stored chunk of any HDF5 file or Zarr store, and checks its checksum and its length.
 ///
-/// Collective: the ranks share the chunks, each uses its own cores, and all get the same result.
-/// Damage is part of the result, as is every dataset with values that have no checksum or need a
-/// filter other than deflate, zstd, LZ4, shuffle and Fletcher-32. Deflate's checksum is Adler-32,
-/// which misses a few flipped bits in a million.
+/// Collective: the ranks share the chunks, and all get the same result. Each uses its own cores, and a
+/// GPU if there is one, for the streams that a GPU has made. Damage is part of the result, as is every
+/// dataset with values that have no checksum or need a filter that gpuwrite lacks. Deflate's checksum is
+/// Adler-32, which misses a few flipped bits in a million.
 ///
 /// # Errors
-/// If the file cannot be opened on some rank, is not HDF5, or is too damaged to open.
+/// If the file cannot be opened on some rank, is neither HDF5 nor Zarr, or is too damaged to open.
 pub fn verify(group: &dyn Group, path: impl AsRef<Path>) -> Result<Verification> {
     let path = path.as_ref();
     run(group, path).map(Verification).map_err(|error| error.in_file(path))
@@ -89,20 +84,17 @@ pub fn verify(group: &dyn Group, path: impl AsRef<Path>) -> Result<Verification>
 fn run(group: &dyn Group, path: &Path) -> Result<Findings> {
     let node = Node::survey(group)?;
     let mut tally = None;
-    let (pipelines, length, rounds): (Vec<Pipeline>, u64, usize) =
+    let (pipelines, length, rounds): (Vec<Pipeline>, Option<u64>, usize) =
         group.if_same(DOING, Ok(path.as_os_str().as_encoded_bytes()), || {
             let mut contents = Contents::read(path, true)?;
-            let log = statistics::check(&File::open(path).map_err(unreadable)?);
-            contents.faults.extend(log.err().map(|error| Fault { object: None, fault: error.to_string() }));
+            let log = contents.file.as_deref().and_then(|file| statistics::check(file).err());
+            contents.faults.extend(log.map(|error| Fault { object: None, fault: error.to_string() }));
+            let length = contents.file.as_ref().map(|_| contents.bytes);
             let tally = tally.insert(Tally::new(contents));
-            Ok((
-                tally.pipelines.clone(),
-                tally.contents.metadata.len(),
-                tally.chunks().div_ceil(ROUND_CHUNKS),
-            ))
+            Ok((tally.pipelines.clone(), length, tally.chunks().div_ceil(ROUND_CHUNKS)))
         })?;
     // Opened after the listing, so that a network file system shows every chunk that is in it.
-    let reader = group.agree(DOING, Reader::new(path, pipelines, length, node.threads))?;
+    let checking = group.agree(DOING, Checking::new(path, length, pipelines, node))?;
 
     for round in 0..rounds {
         let chunks = |tally: &Tally| round * ROUND_CHUNKS..tally.chunks().min((round + 1) * ROUND_CHUNKS);
@@ -111,7 +103,7 @@ fn run(group: &dyn Group, path: &Path) -> Result<Findings> {
             None => Ok(vec![Vec::new(); group.size()]),
         };
         let incoming = group.exchange(group.agree(DOING, shares)?)?;
-        let verdicts = from_bytes(&incoming[0]).and_then(|tasks: Vec<Task>| reader.check(&tasks));
+        let verdicts = from_bytes(&incoming[0]).and_then(|share| checking.check(&share));
         group.decide(DOING, verdicts, |ranks| {
             if let Some(tally) = &mut tally {
                 chunks(tally)
@@ -122,56 +114,6 @@ fn run(group: &dyn Group, path: &Path) -> Result<Findings> {
         })?;
     }
     group.decide(DOING, Ok(()), |_| tally.ok_or_else(|| Error::internal("rank 0 has no tally"))?.finish(path))
-}
-
-/// A rank's means of checking chunks.
-struct Reader {
-    file: File,
-    length: u64,
-    pipelines: Vec<Pipeline>,
-    threads: rayon::ThreadPool,
-}
-
-impl Reader {
-    fn new(path: &Path, pipelines: Vec<Pipeline>, length: u64, threads: usize) -> Result<Self> {
-        let threads =
-            rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "gpuwrite-verify".into());
-        let threads = threads.build().map_err(|error| Error::io("start threads", error))?;
-        Ok(Self { file: File::open(path).map_err(unreadable)?, length, pipelines, threads })
-    }
-
-    fn check(&self, tasks: &[Task]) -> Result<Vec<Verdict>> {
-        let largest =
-            tasks.iter().filter(|task| self.judge_entry(task).is_none()).map(|task| task.1.size).max();
-        let at_once = (MEMORY / largest.unwrap_or(0).max(1)).max(1) as usize;
-        let tasks = tasks.par_iter().with_min_len(tasks.len().div_ceil(at_once).max(1));
-        let start = || (Vec::new(), Checker::new());
-        self.threads.install(|| {
-            tasks.map_init(start, |(buffer, checker), task| self.check_one(task, buffer, checker)).collect()
-        })
-    }
-
-    fn judge_entry(&self, &(dataset, entry): &Task) -> Option<Verdict> {
-        self.pipelines[dataset].judge_size(entry.size, entry.mask).or_else(|| {
-            (entry.address.saturating_add(entry.size) > self.length)
-                .then(|| Verdict::Damaged("it reaches beyond the end of the file".into()))
-        })
-    }
-
-    fn check_one(&self, task: &Task, buffer: &mut Vec<u8>, checker: &mut Checker) -> Result<Verdict> {
-        if let Some(verdict) = self.judge_entry(task) {
-            return Ok(verdict);
-        }
-        let &(dataset, Entry { address, size, mask }) = task;
-        buffer
-            .try_reserve_exact((size as usize).saturating_sub(buffer.len()))
-            .map_err(|_| Error::io("read a chunk", format!("there is no memory for {}", ByteSize(size))))?;
-        buffer.resize(size as usize, 0);
-        Ok(match self.file.read_exact_at(buffer, address) {
-            Ok(()) => self.pipelines[dataset].check(buffer, mask, checker),
-            Err(error) => Verdict::Damaged(format!("it cannot be read: {error}")),
-        })
-    }
 }
 
 /// Rank 0's account. It numbers the chunks of all datasets in one sequence.
@@ -186,13 +128,16 @@ struct Tally {
 
 impl Tally {
     fn new(contents: Contents) -> Self {
-        let (datasets, format) = (&contents.datasets, contents.writer.as_ref().map(|writer| writer.1));
+        let datasets = &contents.datasets;
         let ends = datasets.iter().scan(0, |end, dataset| {
-            *end += dataset.entries.len();
+            *end += dataset.chunks.len();
             Some(*end)
         });
         Self {
-            pipelines: datasets.iter().map(|dataset| dataset.pipeline(format)).collect(),
+            pipelines: datasets
+                .iter()
+                .map(|dataset| Pipeline::new(dataset, contents.file.is_some()))
+                .collect(),
             ends: ends.collect(),
             gaps: vec![BTreeMap::new(); datasets.len()],
             findings: Findings::default(),
@@ -207,25 +152,24 @@ impl Tally {
     /// A chunk's dataset, and its place in that.
     fn locate(&self, chunk: usize) -> (usize, usize) {
         let dataset = self.ends.partition_point(|&end| end <= chunk);
-        (dataset, chunk + self.contents.datasets[dataset].entries.len() - self.ends[dataset])
+        (dataset, chunk + self.contents.datasets[dataset].chunks.len() - self.ends[dataset])
     }
 
     /// Cuts `chunks` into a run for each rank, of about equal work, as messages.
     fn share(&self, chunks: Range<usize>, ranks: usize) -> Result<Vec<Vec<u8>>> {
-        let places = chunks.map(|chunk| self.locate(chunk));
-        let tasks: Vec<Task> = places
-            .map(|(dataset, index)| (dataset, self.contents.datasets[dataset].entries[index]))
-            .collect();
+        let places = || chunks.clone().map(|chunk| self.locate(chunk));
         // The constant stands for the read call.
-        let work = |(dataset, entry): &Task| {
-            let Pipeline { elements, element_bytes, .. } = self.pipelines[*dataset];
-            entry.size as f64 + elements as f64 * element_bytes.unwrap_or(16) as f64 / 4.0 + 1024.0
+        let work = |(dataset, index): (usize, usize)| {
+            let size = self.contents.datasets[dataset].chunks[index].1.size;
+            size as f64 + self.pipelines[dataset].bytes.unwrap_or(0) as f64 / 4.0 + 1024.0
         };
-        let (total, mut done) = (tasks.iter().map(work).sum::<f64>(), 0.0);
-        let mut shares = vec![Vec::new(); ranks];
-        for task in tasks {
-            shares[((done / total * ranks as f64) as usize).min(ranks - 1)].push(task);
-            done += work(&task);
+        let (total, mut done) = (places().map(work).sum::<f64>(), 0.0);
+        let mut shares = vec![Share::default(); ranks];
+        for (place, index) in places() {
+            let dataset = &self.contents.datasets[place];
+            let share = &mut shares[((done / total * ranks as f64) as usize).min(ranks - 1)];
+            share.add(place, dataset.file_of(index), dataset.chunks[index].1);
+            done += work((place, index));
         }
         shares.iter().map(to_bytes).collect()
     }
@@ -239,8 +183,9 @@ impl Tally {
             Verdict::Damaged(fault) => self.findings.damaged_chunks.push(DamagedChunk {
                 dataset: dataset.name.clone(),
                 origin: dataset.origin(index).to_vec(),
-                address: dataset.entries[index].address,
-                size: dataset.entries[index].size,
+                file: dataset.file_of(index).map(|file| file.path().display().to_string()),
+                address: dataset.chunks[index].1.address,
+                size: dataset.chunks[index].1.size,
                 fault,
             }),
         }
@@ -249,8 +194,7 @@ impl Tally {
     fn finish(self, path: &Path) -> Result<Findings> {
         let Self { contents, pipelines, gaps, mut findings, .. } = self;
         // Ranks may then have read one file by another's index.
-        if !findings.damaged_chunks.is_empty()
-            && path.metadata().map_err(unreadable)?.ino() != contents.metadata.ino()
+        if !findings.damaged_chunks.is_empty() && path.metadata().map_err(unreadable)?.ino() != contents.inode
         {
             return Err(Error::input("the file was replaced while it was checked; verify it again"));
         }
@@ -262,13 +206,16 @@ impl Tally {
                 Layout::External | Layout::Virtual => add(None, "values are kept elsewhere".into()),
                 Layout::Contiguous if dataset.stored_bytes > 0 => add(None, "no checksum".into()),
                 // Our files' object headers have checksums, and compact values lie in those.
-                Layout::Compact if !pipeline.ours => add(None, "no checksum".into()),
+                Layout::Compact if !pipeline.coding.ours => add(None, "no checksum".into()),
                 _ => {}
             }
             for (gap, chunks) in gaps {
                 let reason = match gap {
                     Gap::NoChecksum => "no checksum".into(),
-                    Gap::Lacking(place) => format!("gpuwrite lacks the filter {}", pipeline.filters[place]),
+                    Gap::Lacking(place) => {
+                        format!("gpuwrite lacks the filter {}", pipeline.coding.filters[place])
+                    }
+                    Gap::Replaced => "they were replaced meanwhile".into(),
                     Gap::InHeap => "values of variable length have no checksum".into(),
                 };
                 add(Some(chunks), reason);

@@ -1,15 +1,18 @@
 //! Brings boxes of slabs to where they are compressed.
 
+use std::ops::Range;
+
 use super::config::{DatasetConfig, Origin};
 use super::field::Turbulence;
 use super::input::{Array, Input};
 use crate::block::Block;
 use crate::context::{Context, Processor};
-use crate::cuda::DeviceBuffer;
+use crate::cuda::{DeviceBuffer, Gpu};
 use crate::error::{Error, Result};
 use crate::layout::{Order, Region, checked_shape};
 use crate::pool::Lease;
 use crate::profile::Stage;
+use crate::read::Destination;
 
 pub(super) enum Source {
     File(Input),
@@ -42,6 +45,7 @@ pub(super) type Wanted = (usize, Region);
 
 /// Holds the boxes that were loaded last, in one buffer.
 pub(super) struct Loader<'j> {
+    context: Context,
     processor: Processor,
     datasets: &'j [DatasetConfig],
     arrays: &'j [Array],
@@ -72,7 +76,15 @@ fn open<'s>(
 impl<'j> Loader<'j> {
     pub fn new(context: &Context, datasets: &'j [DatasetConfig], arrays: &'j [Array]) -> Self {
         let processor = context.engine().processor.clone();
-        Self { processor, datasets, arrays, source: None, host: Vec::new(), device: None }
+        Self {
+            context: context.clone(),
+            processor,
+            datasets,
+            arrays,
+            source: None,
+            host: Vec::new(),
+            device: None,
+        }
     }
 
     pub fn bytes(&self, (index, region): &Wanted) -> usize {
@@ -91,40 +103,19 @@ impl<'j> Loader<'j> {
         self.device =
             self.processor.gpu().filter(|_| total > 0).map(|gpu| gpu.take(total as u64)).transpose()?;
 
-        // All that the host makes is uploaded at once, before the GPU makes the rest in between.
-        let is_file = |index: usize| matches!(self.datasets[index].origin, Origin::File(_));
-        let (on_host, on_gpu): (Vec<_>, Vec<_>) =
-            boxes.iter().zip(&places).partition(|(wanted, _)| self.device.is_none() || is_file(wanted.0));
-        let host = sized(&mut self.host, on_host.last().map_or(0, |last| last.1.end));
-        for (&(index, region), place) in on_host {
-            let (dataset, bytes) = (&self.datasets[index], &mut host[place.clone()]);
-            let source = open(&mut self.source, (index, step), dataset, &self.arrays[index]);
-            let loaded = source.and_then(|source| match (source, &self.processor) {
-                (Source::File(input), _) => input.read(&region, bytes),
-                (Source::Generated(_, field), Processor::Cpu(threads)) => {
-                    threads.install(|| field.on_host(&region, bytes));
-                    Ok(())
-                }
-                _ => Err(Error::internal("a field is generated on the GPU")),
-            });
-            loaded.map_err(|error| error.in_dataset(&dataset.name))?;
+        if size_of_val(&self.host[..]) < total {
+            // Growing it would hold the old and the new together. Pages that are never used take no memory.
+            self.host = Vec::new();
+            self.host = vec![0; total.div_ceil(size_of::<u128>())];
         }
-        let mut base = host.as_ptr() as u64;
-        if let Some((gpu, buffer)) = self.processor.gpu().zip(self.device.as_ref()) {
-            if !host.is_empty() {
-                gpu.stream.upload(host, buffer)?;
-            }
-            for (&(index, region), place) in on_gpu {
-                let source =
-                    open(&mut self.source, (index, step), &self.datasets[index], &self.arrays[index])?;
-                if let Source::Generated(_, field) = source {
-                    field.on_gpu(gpu, &region, buffer, place.start as u64)?;
-                }
-            }
-            gpu.stream.synchronize()?;
-            base = buffer.address();
+        let all: Vec<(&Wanted, &Range<usize>)> = boxes.iter().zip(&places).collect();
+        for run in all.chunk_by(|a, b| a.0.0 == b.0.0) {
+            let dataset = &self.datasets[run[0].0.0];
+            self.load_run(run, step).map_err(|error| error.in_dataset(&dataset.name))?;
         }
-        let block = |((index, region), place): (&Wanted, &std::ops::Range<usize>)| {
+        self.processor.gpu().map_or(Ok(()), |gpu| gpu.stream.synchronize())?;
+        let base = self.device.as_ref().map_or(self.host.as_ptr() as u64, |buffer| buffer.address());
+        let block = |((index, region), place): (&Wanted, &Range<usize>)| {
             let first = (base + place.start as u64) as *const _;
             // SAFETY: the buffer holds the region here in this order, and the block borrows its owner.
             let block = unsafe { Block::from_pointer(first, &region.start, &region.shape) };
@@ -132,13 +123,49 @@ impl<'j> Loader<'j> {
         };
         Ok(boxes.iter().zip(&places).map(block).collect())
     }
-}
 
-fn sized(buffer: &mut Vec<u128>, bytes: usize) -> &mut [u8] {
-    if size_of_val(&buffer[..]) < bytes {
-        // Growing it would hold the old and the new together.
-        *buffer = Vec::new();
-        *buffer = vec![0; bytes.div_ceil(size_of::<u128>())];
+    /// Loads boxes of one dataset, each into its place in the GPU's buffer, or else in the host's.
+    fn load_run(&mut self, run: &[(&Wanted, &Range<usize>)], step: u64) -> Result<()> {
+        let index = run[0].0.0;
+        let source = open(&mut self.source, (index, step), &self.datasets[index], &self.arrays[index])?;
+        let (host, device) =
+            (bytemuck::cast_slice_mut(&mut self.host), self.processor.gpu().zip(self.device.as_ref()));
+        if let Source::File(input) = source
+            && let Some(variable) = input.variable()
+        {
+            // A buffer from the pool may still be in use there.
+            device.map_or(Ok(()), |(gpu, _)| gpu.stream.synchronize())?;
+            let base = device.map_or(host.as_mut_ptr() as u64, |(_, buffer)| buffer.address());
+            let destinations = run.iter().map(|((_, region), place)| {
+                // SAFETY: the buffer has room for the region here, and nothing else uses that.
+                unsafe {
+                    Destination::from_pointer(
+                        (base + place.start as u64) as *mut _,
+                        &region.start,
+                        &region.shape,
+                    )
+                }
+            });
+            return variable.read(&self.context, destinations);
+        }
+        run.iter().try_for_each(|&((_, region), place)| match (source, device, &self.processor) {
+            (Source::File(input), ..) => {
+                input.read(region, &mut host[place.clone()])?;
+                // SAFETY: the driver stages memory that is not pinned before it returns.
+                let upload = |(gpu, buffer): (&Gpu, &Lease<_>)| unsafe {
+                    gpu.stream.start_upload(&host[place.clone()], buffer, place.start as u64)
+                };
+                device.filter(|_| !place.is_empty()).map_or(Ok(()), upload)
+            }
+            (Source::Generated(_, field), Some((gpu, buffer)), _) => {
+                field.on_gpu(gpu, region, buffer, place.start as u64)
+            }
+            (Source::Generated(_, field), None, Processor::Cpu(threads)) => {
+                threads.install(|| field.on_host(region, &mut host[place.clone()]));
+                Ok(())
+            }
+            // There is no buffer where no box has elements.
+            _ => Ok(()),
+        })
     }
-    &mut bytemuck::cast_slice_mut(buffer)[..bytes]
 }

@@ -1,15 +1,14 @@
 //! Gathers work for a decoder, in sizes that it takes.
 
-use std::ffi::c_void;
 use std::ops::Range;
 
 use super::dataset::Place;
+use super::decoders::Way;
 use super::{DatasetInfo, Decoders};
 use crate::codec::decode::{Coding, Cut, Failure, Fate, Fill, Pieces, Stored, Task};
 use crate::error::{Error, Result};
 use crate::profile::Stage;
 use crate::source::Cells;
-use crate::store::Io;
 use crate::view::Memory;
 
 /// Tasks or fills. Each takes under 1 KiB to describe.
@@ -43,7 +42,7 @@ struct Queued<'b> {
 
 pub(super) struct Batch<'b> {
     decoders: &'b Decoders,
-    way: (Memory, &'b [*mut c_void], Io),
+    way: Way<'b>,
     largest: u64,
     most: usize,
     fills: Vec<Fill>,
@@ -52,19 +51,17 @@ pub(super) struct Batch<'b> {
 }
 
 impl<'b> Batch<'b> {
-    /// `way` has the destinations' kind of memory and their streams.
-    ///
     /// # Safety
-    /// As for [`Decoders::run`], of all that is then added, but that tasks may follow fills.
-    pub unsafe fn new(decoders: &'b Decoders, way: (Memory, &'b [*mut c_void], Io)) -> Result<Self> {
+    /// As for [`Decoders::run`], of all that is then added.
+    pub unsafe fn new(decoders: &'b Decoders, way: Way<'b>) -> Result<Self> {
         let (largest, most) =
-            (decoders.largest(way.0)?, (decoders.budget().0 >> 14).min(MOST_IN_BATCH) as usize);
+            (decoders.largest(way.memory)?, (decoders.budget().0 >> 14).min(MOST_IN_BATCH) as usize);
         Ok(Self { decoders, way, largest, most, fills: Vec::new(), tasks: Vec::new(), cuts: Vec::new() })
     }
 
     /// The most that [`copy`](Self::copy) takes: a multiple of 16.
     pub fn piece_bytes(&self) -> u64 {
-        (self.largest / 2).min(32 << 20).max(16) / 16 * 16
+        (self.largest / 2).clamp(16, 32 << 20) / 16 * 16
     }
 
     /// It is done before any chunk that is added later.
@@ -170,7 +167,7 @@ impl<'b> Batch<'b> {
     }
 
     fn place(&self, on_gpu: bool) -> Place {
-        match self.way.0 {
+        match self.way.memory {
             Memory::Device if on_gpu => Place::Gpu,
             Memory::Device => Place::CpuForGpu,
             Memory::Host => Place::Cpu,

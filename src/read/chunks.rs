@@ -84,7 +84,7 @@ impl Reader {
         with_statistics: bool,
     ) -> Result<Vec<StoredChunk>> {
         let (source, stored) = (dataset.source_in(self)?, dataset.stored());
-        let located = source.locate(stored, &[part], self.context.decoders().threads()?)?.whole()?;
+        let located = source.locate(stored, &[part], self.decoders.threads()?)?.whole()?;
         let statistics = if with_statistics { source.statistics(stored, &located)? } else { HashMap::new() };
         let grid = stored.cells()?;
         let describe = |found: &Found| {

@@ -1,30 +1,41 @@
 //! A context's decoders, each made when it is first needed.
 
 use std::ffi::c_void;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::codec::Budget;
 use crate::codec::decode::{CpuDecoder, Failure, Fill, Task};
+use crate::codec::{Budget, GpuDecoder};
 use crate::context::{Processor, start_threads};
-use crate::cuda::Gpu;
+use crate::cuda::{self, Gpu};
 use crate::error::{Error, Result};
-use crate::store::Io;
 use crate::view::Memory;
+use crate::worker::lock;
 
 pub(crate) struct Decoders {
-    processor: Processor,
+    processor: Option<Processor>,
     thread_count: usize,
     budget: Budget,
     host: OnceLock<Result<(Arc<rayon::ThreadPool>, CpuDecoder)>>,
+    device: Mutex<Option<GpuDecoder>>,
+}
+
+/// Where a batch's elements go, and how.
+#[derive(Clone, Copy)]
+pub(super) struct Way<'w> {
+    pub memory: Memory,
+    pub streams: &'w [*mut c_void],
+    /// Whether cuFile is asked for.
+    pub is_direct: bool,
 }
 
 impl Decoders {
-    pub fn new(processor: Processor, thread_count: usize, budget: Budget) -> Self {
-        Self { processor, thread_count, budget, host: OnceLock::new() }
+    /// They have `thread_count` threads of their own, unless the processor is threads.
+    pub fn new(processor: Option<Processor>, thread_count: usize, budget: Budget) -> Self {
+        Self { processor, thread_count, budget, host: OnceLock::new(), device: Mutex::new(None) }
     }
 
     pub fn gpu(&self) -> Option<&Gpu> {
-        self.processor.gpu()
+        self.processor.as_ref()?.gpu()
     }
 
     pub fn budget(&self) -> Budget {
@@ -34,8 +45,8 @@ impl Decoders {
     fn host(&self) -> Result<&(Arc<rayon::ThreadPool>, CpuDecoder)> {
         let start = || {
             let threads = match &self.processor {
-                Processor::Cpu(threads) => threads.clone(),
-                Processor::Gpu(_) => start_threads(self.thread_count)?,
+                Some(Processor::Cpu(threads)) => threads.clone(),
+                _ => start_threads(self.thread_count)?,
             };
             Ok((threads.clone(), CpuDecoder::new(threads, self.budget)))
         };
@@ -46,28 +57,47 @@ impl Decoders {
         Ok(&self.host()?.0)
     }
 
+    /// Threads take turns on the GPU.
+    pub fn on_gpu<T>(&self, work: impl FnOnce(&mut GpuDecoder) -> T) -> Result<T> {
+        let Some(Processor::Gpu(gpu)) = &self.processor else {
+            return Err(Error::internal("there is no GPU"));
+        };
+        let mut slot = lock(&self.device);
+        let decoder = match &mut *slot {
+            Some(decoder) => decoder,
+            none => none.insert(GpuDecoder::new(gpu.clone(), self.host()?.0.clone(), self.budget)?),
+        };
+        Ok(work(decoder))
+    }
+
     /// The most bytes that a chunk may have, stored or decoded, to be decoded at once for `memory`.
     pub fn largest(&self, memory: Memory) -> Result<u64> {
         match memory {
             Memory::Host => Ok(self.host()?.1.largest()),
-            Memory::Device => Err(Error::internal("there is no decoder for the GPU")),
+            Memory::Device => self.on_gpu(|decoder| decoder.largest()),
         }
     }
 
     /// Does the fills and then the tasks, and says of each task whether the GPU decoded it.
     ///
     /// # Safety
-    /// The cuts must reach only elements in `memory` that may be written, each once. The streams must be live.
-    pub unsafe fn run(
+    /// The cuts must reach only elements in the way's memory that may be written, each once in the fills and
+    /// once in the tasks. The streams must be live.
+    pub(super) unsafe fn run(
         &self,
-        (memory, _streams, _io): (Memory, &[*mut c_void], Io),
+        way: Way<'_>,
         fills: &[Fill],
         tasks: &[Task<'_>],
     ) -> Result<Vec<bool>, Failure> {
-        match memory {
+        if way.memory == Memory::Device {
             // SAFETY: passed on from the caller.
-            Memory::Host => unsafe { self.host()?.1.run(fills, tasks) }.map(|()| vec![false; tasks.len()]),
-            Memory::Device => Err(Error::internal("there is no decoder for the GPU").into()),
+            return self
+                .on_gpu(|decoder| unsafe { decoder.run(way.streams, fills, tasks, way.is_direct) })?;
         }
+        if way.is_direct {
+            cuda::do_without_cufile("the destination is on the host");
+        }
+        // SAFETY: passed on from the caller.
+        unsafe { self.host()?.1.run(fills, tasks) }.map(|()| vec![false; tasks.len()])
     }
 }

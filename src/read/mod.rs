@@ -39,7 +39,8 @@ pub use self::chunks::StoredChunk;
 pub use self::dataset::DatasetInfo;
 pub(crate) use self::decoders::Decoders;
 pub use self::destination::Destination;
-use crate::context::Context;
+use crate::codec::Budget;
+use crate::context::{Context, ContextOptions};
 use crate::definition::{TIME, object_path};
 use crate::error::{Error, Result};
 use crate::source::{self, Source, join};
@@ -57,7 +58,9 @@ use crate::worker::lock;
 #[derive(Clone)]
 pub struct Reader {
     file: Arc<Opened>,
-    context: Context,
+    decoders: Arc<Decoders>,
+    /// None if it has no other ranks to meet.
+    context: Option<Context>,
     io: Io,
 }
 
@@ -83,18 +86,22 @@ impl Reader {
             true => Err(Error::input("this rank finds fewer steps than rank 0; open it again").in_file(path)),
             false => Ok(source),
         });
-        Ok(Self::new(context, path, engine.group.agree(DOING, source)?, steps))
+        Ok(Self::new(path, engine.group.agree(DOING, source)?, steps).with_context(context))
     }
 
     /// Opens it on this rank alone, whatever the others do.
     pub fn open_independent(context: &Context, path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let source = source::open(path).map_err(|error| error.in_file(path))?;
-        let steps = source.heading().steps;
-        Ok(Self::new(context, path, source, steps))
+        Ok(Self::without_context(path.as_ref())?.with_context(context))
     }
 
-    fn new(context: &Context, path: &Path, source: Box<dyn Source>, steps: Option<u64>) -> Self {
+    /// Enough for describing a file, and for reading a little on the host.
+    pub(crate) fn without_context(path: &Path) -> Result<Self> {
+        let source = source::open(path).map_err(|error| error.in_file(path))?;
+        let steps = source.heading().steps;
+        Ok(Self::new(path, source, steps))
+    }
+
+    fn new(path: &Path, source: Box<dyn Source>, steps: Option<u64>) -> Self {
         let file = Opened {
             path: path.to_owned(),
             writer: source.heading().writer.as_ref().map(|(version, _)| format!("gpuwrite {version}")),
@@ -102,13 +109,14 @@ impl Reader {
             steps: steps.unwrap_or(0),
             datasets: Mutex::default(),
         };
-        Self { file: Arc::new(file), context: context.clone(), io: Io::default() }
+        let decoders = Arc::new(Decoders::new(None, 1, Budget(ContextOptions::default().memory)));
+        Self { file: Arc::new(file), decoders, context: None, io: Io::default() }
     }
 
     /// The same open file, with the same datasets, read through another context.
     #[must_use]
     pub fn with_context(&self, context: &Context) -> Self {
-        Self { context: context.clone(), ..self.clone() }
+        Self { decoders: context.decoders().clone(), context: Some(context.clone()), ..self.clone() }
     }
 
     /// The same again, with this way of bringing stored bytes to a GPU. Only GPUDirect Storage differs
@@ -192,6 +200,10 @@ impl Reader {
     /// Those of a group or a dataset, but for the ones that only make up its dimensions.
     pub fn attributes(&self, object: &str) -> Result<Vec<StoredAttribute>> {
         self.placed(self.file.source.attributes(&self.find(object, "group or dataset", |_| true)?))
+    }
+
+    pub(crate) fn source(&self) -> &dyn Source {
+        &*self.file.source
     }
 
     /// The file as the `hdf5` crate has it, unless it is Zarr.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::batch::{Batch, Chunk};
 use super::dataset::lacks;
+use super::decoders::Way;
 use super::destination::Target;
 use super::{DatasetInfo, Destination, Reader};
 use crate::block::Streams;
@@ -29,7 +30,7 @@ impl<'r> Request<'r> {
         let (mut groups, mut places) = (Vec::new(), HashMap::new());
         for (dataset, destination) in reads {
             dataset.source_in(reader)?;
-            let target = dataset.placed(destination.resolve(dataset, reader.context.decoders().gpu()))?;
+            let target = dataset.placed(destination.resolve(dataset, reader.decoders.gpu()))?;
             let Some(target) = target else { continue };
             let place = *places.entry((dataset.name(), target.memory == Memory::Host)).or_insert_with(|| {
                 groups.push((dataset, Vec::new()));
@@ -41,7 +42,7 @@ impl<'r> Request<'r> {
     }
 
     pub fn run(self) -> Result<()> {
-        let decoders = self.reader.context.decoders();
+        let decoders = &self.reader.decoders;
         for memory in [Memory::Device, Memory::Host] {
             let (mut streams, mut plans, stage) = (Streams::default(), Vec::new(), Stage::begin("plan"));
             for (dataset, targets) in self.groups.iter().filter(|group| group.1[0].memory == memory) {
@@ -58,9 +59,10 @@ impl<'r> Request<'r> {
             if memory == Memory::Host {
                 streams.follow(decoders.gpu())?;
             }
+            let way = Way { memory, streams: streams.all(), is_direct: false };
             // SAFETY: a slice holds its destination's elements, as was checked, and is borrowed. A pointer's
             // caller vouches for it and its stream. The cuts below take each of those elements once.
-            let mut batch = unsafe { Batch::new(decoders, (memory, streams.all(), self.reader.io)) }?;
+            let mut batch = unsafe { Batch::new(decoders, way) }?;
             for plan in &plans {
                 plan.queue(self.reader, &mut batch)?;
             }
@@ -80,7 +82,7 @@ struct Plan<'r> {
 
 impl<'r> Plan<'r> {
     fn new(reader: &Reader, dataset: &'r DatasetInfo, targets: &'r [Target]) -> Result<Self> {
-        let (stored, threads) = (dataset.stored(), reader.context.decoders().threads()?);
+        let (stored, threads) = (dataset.stored(), reader.decoders.threads()?);
         let wanted: Vec<&Selection> = targets.iter().map(|target| &target.selection).collect();
         let located = match stored.needs_library {
             true => Located::default(),
@@ -184,7 +186,7 @@ impl<'r> Plan<'r> {
         let source =
             reader.file.source.as_hdf5().ok_or_else(|| Error::internal("only HDF5 has a library"))?;
         let element_bytes = self.dataset.number_type()?.size();
-        let coding = Coding { filters: Vec::new(), element_bytes, swap: 0 };
+        let coding = Coding { element_bytes, ..Coding::default() };
         let mut pending = vec![target.whole()];
         while let Some(mut part) = pending.pop() {
             let of_part = |(run, part): (&Run, &Range<u64>)| Run {

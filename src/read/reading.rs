@@ -36,16 +36,17 @@ impl Reader {
         reads: impl Iterator<Item = (&'r DatasetInfo, &'r Destination<'r>)>,
     ) -> Result<()> {
         let request = self.placed(Request::new(self, reads));
+        let Some(context) = &self.context else { return self.placed(request?.run()) };
         // No rank changes its memory if another's arguments are refused.
-        self.context.engine().meet(DOING, request.as_ref().map(drop).map_err(Error::clone), None)?;
+        context.engine().meet(DOING, request.as_ref().map(drop).map_err(Error::clone), None)?;
         let outcome = self.placed(request.and_then(|request| request.run()));
-        self.context.engine().group.agree(DOING, outcome)
+        context.engine().group.agree(DOING, outcome)
     }
 
     /// Takes part in whatever collective read the other ranks are making, and makes it fail. A front end
     /// calls this when it finds fault with one rank's arguments. Returns the error that all get.
     pub fn refuse(&self, error: Error) -> Error {
-        self.context.refuse(error.in_file(self.path()))
+        self.context.iter().fold(error.in_file(self.path()), |error, context| context.refuse(error))
     }
 
     /// Every element of a dataset, in C order.
@@ -69,7 +70,7 @@ impl Reader {
             count if count > 1 << 26 => {
                 Err(Error::invalid(format!("its {count} strings are over the limit of 2^26")))
             }
-            _ => dataset.source_in(self)?.texts(dataset.stored(), self.context.decoders().threads()?),
+            _ => dataset.source_in(self)?.texts(dataset.stored(), self.decoders.threads()?),
         };
         dataset.placed(read())
     }

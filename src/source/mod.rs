@@ -83,6 +83,8 @@ pub(crate) struct Located {
     pub chunks: Vec<Found>,
     /// Damage that hides others, each naming its place.
     pub faults: Vec<String>,
+    /// The lengths of the files, if they are the dataset's own.
+    pub file_bytes: u64,
 }
 
 impl Located {

@@ -242,7 +242,7 @@ def test_filter_masks_and_decoded_lengths(cpu_job):
     found = inspect(cpu_job, "verify", status=1)
     assert found["unchecked"] == [{"dataset": "x", "chunks": 1, "reason": "no checksum"}]
     assert {chunk["origin"][0]: chunk["fault"] for chunk in found["damaged_chunks"]} == {
-        100: "the index gives it 99 bytes, not 100",
+        100: "it is stored in 99 bytes, not 100",
         200: "it does not start with a zlib header",
         400: "it decodes to 99 bytes, not 100",
         500: "it decodes to more than 100 bytes",

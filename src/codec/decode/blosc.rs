@@ -7,6 +7,8 @@ use super::Checked;
 const HEAD_BYTES: usize = 16;
 /// Of the flags: shuffled, not split, and compressed with zlib.
 const SHUFFLED_ZLIB: u8 = 0x71;
+/// By bytes, or by bits.
+const SHUFFLES: u8 = 1 | 4;
 const COPIED: u8 = 2;
 const SNAPPY: u8 = 2;
 
@@ -24,6 +26,19 @@ pub(super) fn decoded_bytes(stored: &[u8]) -> Checked<u64> {
         return Err("gpuwrite lacks Blosc's compressor snappy".into());
     }
     Ok(bytes)
+}
+
+/// No checksum covers the header, and a wrong shuffle would give wrong values. Some writers that may
+/// have changed a store of ours take its elements for bytes.
+pub(crate) fn check_shuffle(stored: &[u8], element_bytes: usize) -> Checked {
+    match stored {
+        [_, _, flags, size, ..]
+            if flags & SHUFFLES != 1 || ![1, element_bytes].contains(&usize::from(*size)) =>
+        {
+            Err("its Blosc header has the wrong shuffle".into())
+        }
+        _ => Ok(()),
+    }
 }
 
 /// The stream, with the size of the elements, if the chunk is one zlib stream of byte planes. Ours are.

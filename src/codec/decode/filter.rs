@@ -63,6 +63,8 @@ pub(crate) struct Coding {
     pub element_bytes: usize,
     /// 0, or the size of the numbers, which are big-endian.
     pub swap: usize,
+    /// Whether gpuwrite has made the dataset, so that more is known of its chunks than readers check.
+    pub ours: bool,
 }
 
 impl Coding {

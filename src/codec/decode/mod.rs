@@ -10,14 +10,14 @@ mod stored;
 mod streaming;
 mod undo;
 
-pub(crate) use self::blosc::zlib_of_planes;
+pub(crate) use self::blosc::{check_shuffle, zlib_of_planes};
 pub(crate) use self::cpu::CpuDecoder;
 pub(crate) use self::cut::{Cut, Fate};
 pub(crate) use self::filter::{Coding, Filter};
 pub(crate) use self::inflate::{Framing, Inflater, Stop};
-pub(crate) use self::stored::{Stored, StoredFile};
+pub(crate) use self::stored::{REPLACED, Stored, StoredFile};
 pub(crate) use self::streaming::Pieces;
-pub(crate) use self::undo::{Undoer, undo_filter};
+pub(crate) use self::undo::{Undoer, check_length, undo_filter};
 use crate::error::Error;
 
 /// A stored chunk, and where its elements go.

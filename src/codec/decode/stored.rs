@@ -1,25 +1,31 @@
 //! Where a chunk's stored bytes are.
 
+use std::ffi::OsString;
 use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Checked;
 
-/// A file with chunks in it.
-#[derive(Debug)]
+pub(crate) const REPLACED: &str = "its file has just been replaced; read it again";
+
+/// A file with chunks in it. One that is closed can be sent to another rank.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredFile {
-    path: PathBuf,
+    path: OsString,
     handle: Handle,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum Handle {
-    Open(Arc<File>),
     /// A store may have more files than a process can hold open. This tells it from a later one.
     Seen([u64; 4]),
+    #[serde(skip)]
+    Open(Arc<File>),
 }
 
 fn signs(file: &Metadata) -> [u64; 4] {
@@ -28,16 +34,16 @@ fn signs(file: &Metadata) -> [u64; 4] {
 
 impl StoredFile {
     pub fn open(path: PathBuf, file: Arc<File>) -> Self {
-        Self { path, handle: Handle::Open(file) }
+        Self { path: path.into(), handle: Handle::Open(file) }
     }
 
     /// One that is opened for each use, and must then still be the one that was `seen`.
     pub fn closed(path: PathBuf, seen: &Metadata) -> Self {
-        Self { path, handle: Handle::Seen(signs(seen)) }
+        Self { path: path.into(), handle: Handle::Seen(signs(seen)) }
     }
 
     pub fn path(&self) -> &Path {
-        &self.path
+        Path::new(&self.path)
     }
 
     pub fn with_open<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
@@ -47,7 +53,7 @@ impl StoredFile {
                 let file = File::open(&self.path)?;
                 match file.metadata()? {
                     now if signs(&now) == *seen => work(&file),
-                    _ => Err(io::Error::other("its file has just been replaced; read it again")),
+                    _ => Err(io::Error::other(REPLACED)),
                 }
             }
         }

@@ -3,7 +3,9 @@
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use super::undo::{check_crc32c, check_length};
-use super::{Checked, Coding, Cut, Filter, Framing, Inflater, Stop, Stored, Task, undo_filter};
+use super::{
+    Checked, Coding, Cut, Filter, Framing, Inflater, Stop, Stored, Task, check_shuffle, undo_filter,
+};
 use crate::codec::plugin::Fletcher32;
 use crate::view::CopyAxis;
 
@@ -168,13 +170,16 @@ impl<'a> Pieces<'a> {
                     stream.take(most + 1).read_to_end(&mut input).map_err(to_fault)?;
                     check_length(input.len() as u64, &(0..=most))?;
                     let sizes = coding.size_after(mask, place, bytes).map_or(0..=most, |exact| exact..=exact);
+                    if coding.ours && *filter == Filter::Blosc {
+                        check_shuffle(&input, coding.element_bytes)?;
+                    }
                     undo_filter(filter, &input, sizes, &mut output)?;
                     Box::new(Cursor::new(output))
                 }
             };
         }
         let coding = match planes {
-            Some(_) => Coding { filters: Vec::new(), element_bytes: 1, swap: 0 },
+            Some(_) => Coding { element_bytes: 1, ..Coding::default() },
             None => Coding { filters: Vec::new(), ..*coding },
         };
         Ok(Self { task: task.clone(), decoded: stream, in_planes: planes.is_some(), done: 0, coding })

@@ -52,6 +52,9 @@ impl Undoer {
             let input = if is_held { &held[..length] } else { &stored[..length] };
             let exact = coding.size_after(mask, place, bytes);
             let sizes = exact.map_or(0..=Coding::bound(bytes), |exact| exact..=exact);
+            if coding.ours && *filter == Filter::Blosc {
+                blosc::check_shuffle(input, coding.element_bytes)?;
+            }
             // libdeflate is several times as fast as the zlib that Blosc calls.
             let stream = (*filter == Filter::Blosc && coding.places(mask).all(|other| other.0 >= place))
                 .then(|| blosc::zlib_of_planes(input).filter(|found| found.1 == coding.element_bytes))
@@ -73,7 +76,7 @@ impl Undoer {
     }
 }
 
-pub(super) fn check_length(found: u64, sizes: &RangeInclusive<u64>) -> Checked {
+pub(crate) fn check_length(found: u64, sizes: &RangeInclusive<u64>) -> Checked {
     match found {
         _ if found > *sizes.end() => Err(format!("it decodes to more than {} bytes", sizes.end())),
         _ if found < *sizes.start() => Err(format!("it decodes to {found} bytes, not {}", sizes.start())),

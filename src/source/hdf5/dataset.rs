@@ -81,6 +81,7 @@ impl Object {
                 filters: filters.into_iter().map(|(_, filter)| filter).collect(),
                 element_bytes: element.bytes.unwrap_or(0) as usize,
                 swap: numbers.as_ref().map_or(0, |numbers| numbers.swap),
+                ours: false,
             },
             needs_library,
             fill: numbers.map_or(Ok(None), |numbers| properties.fill_value(&numbers))?,

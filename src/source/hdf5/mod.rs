@@ -227,7 +227,7 @@ impl Source for Hdf5Source {
             let numbers = Selection::numbers_of(wanted, &grid).into_iter().filter(|_| is_stored);
             Ok(numbers.map(|number| Found { number, file: 0, entry }).collect())
         })?;
-        Ok(Located { files: vec![self.stored.clone()], chunks, faults: Vec::new() }.sorted())
+        Ok(Located { files: vec![self.stored.clone()], chunks, ..Located::default() }.sorted())
     }
 
     fn texts(&self, dataset: &Description, _: &rayon::ThreadPool) -> Result<Vec<String>> {

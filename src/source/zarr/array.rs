@@ -225,6 +225,7 @@ impl Codecs {
                 filters: index.filters,
                 element_bytes: 8,
                 swap: if index.is_big_endian { 8 } else { 0 },
+                ours: false,
             },
         };
         self.inner = Some((chunk.clone(), sharding));
@@ -291,6 +292,7 @@ impl Array {
                 filters: codecs.filters,
                 element_bytes: element.bytes.unwrap_or(0) as usize,
                 swap: if is_big_endian && number_bytes > 1 { number_bytes } else { 0 },
+                ours: false,
             },
             needs_library: false,
             fill: element.dtype.filter(|_| !fill.is_null()).map(of_type).transpose()?,

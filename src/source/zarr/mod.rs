@@ -261,7 +261,8 @@ impl Source for ZarrSource {
             let place = || format!("the shard at {:?}, {}", outer.origin(&cell), array.keys.key(&cell));
             chunks.map(|chunks| (file, chunks)).map_err(|fault| format!("cannot read {}: {fault}", place()))
         });
-        let mut located = Located::default();
+        let file_bytes = present.iter().map(|(_, _, seen)| seen.len()).sum();
+        let mut located = Located { file_bytes, ..Located::default() };
         for content in contents {
             match content {
                 Ok((stored, chunks)) => {

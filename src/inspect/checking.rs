@@ -1,0 +1,147 @@
+//! One rank's part of `verify`.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::pipeline::{Gap, Pipeline, Verdict};
+use super::stream::Checker;
+use crate::codec::Budget;
+use crate::codec::decode::{Checked, Filter, REPLACED, Stored, StoredFile, Task, resize};
+use crate::context::{Processor, start_threads};
+use crate::cuda::Gpu;
+use crate::error::Result;
+use crate::group::Node;
+use crate::read::Decoders;
+use crate::source::Entry;
+use crate::source::hdf5::open_regular;
+use crate::view::Memory;
+
+/// A rank runs fewer threads if their chunks would take more than this.
+const MEMORY: u64 = 2 << 30;
+/// A job may be running on the same GPU.
+const GPU_MEMORY: u64 = 512 << 20;
+
+/// The chunks that a rank checks.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Share {
+    /// In Zarr.
+    files: Vec<StoredFile>,
+    /// Each with its dataset's place in the list of pipelines, and its file's in that of files.
+    chunks: Vec<(usize, usize, Entry)>,
+}
+
+impl Share {
+    pub fn add(&mut self, dataset: usize, file: Option<&StoredFile>, entry: Entry) {
+        let is_new = |file: &&StoredFile| self.files.last().is_none_or(|last| last.path() != file.path());
+        self.files.extend(file.filter(is_new).cloned());
+        self.chunks.push((dataset, self.files.len().saturating_sub(1), entry));
+    }
+}
+
+pub(super) struct Checking {
+    /// An HDF5 file, with its length when it was listed.
+    file: Option<(StoredFile, u64)>,
+    pipelines: Vec<Pipeline>,
+    node: Node,
+    threads: Arc<rayon::ThreadPool>,
+    /// It is looked for when there is first something for it to do.
+    gpu: OnceLock<Option<Decoders>>,
+}
+
+impl Checking {
+    /// `length` is None for a Zarr store.
+    pub fn new(path: &Path, length: Option<u64>, pipelines: Vec<Pipeline>, node: Node) -> Result<Self> {
+        let open = |length| Ok((StoredFile::open(path.to_owned(), open_regular(path)?), length));
+        let file: Result<_> = length.map(open).transpose();
+        Ok(Self { file: file?, pipelines, node, threads: start_threads(node.threads)?, gpu: OnceLock::new() })
+    }
+
+    pub fn check(&self, share: &Share) -> Result<Vec<Verdict>> {
+        let located = share.chunks.iter().map(|&(dataset, file, Entry { address, size, mask })| {
+            let pipeline = &self.pipelines[dataset];
+            pipeline.check_size(size, mask)?;
+            let (file, length) = self
+                .file
+                .as_ref()
+                .map_or_else(|| (&share.files[file], u64::MAX), |(file, length)| (file, *length));
+            match address.saturating_add(size) <= length {
+                true => Ok((pipeline, Stored::File { file, address, size }, mask)),
+                false => Err("it reaches beyond the end of the file".into()),
+            }
+        });
+        let chunks: Vec<Checked<Chunk<'_>>> = located.collect();
+        let is_sound =
+            self.on_gpu(&chunks).inspect_err(|why| log::debug!("chunks are checked on the CPU: {why}"));
+        let is_sound = is_sound.unwrap_or_else(|_| vec![false; chunks.len()]);
+
+        let memory =
+            |(pipeline, stored, _): &Chunk<'_>| stored.size().saturating_add(pipeline.bytes.unwrap_or(0));
+        let at_once =
+            (MEMORY / chunks.iter().flatten().map(memory).max().unwrap_or(0).max(1)).max(1) as usize;
+        let each = chunks.par_iter().zip(is_sound).with_min_len(chunks.len().div_ceil(at_once).max(1));
+        let judge = |(buffer, checker): &mut (Vec<u8>, Checker),
+                     (chunk, is_sound): (&Checked<Chunk<'_>>, bool)| {
+            let (pipeline, stored, mask) = match chunk {
+                Err(fault) => return Ok(Verdict::Damaged(fault.clone())),
+                Ok(_) if is_sound => return Ok(Verdict::Sound),
+                Ok(chunk) => chunk,
+            };
+            resize(buffer, stored.size()).map_err(|fault| crate::error::Error::io("read a chunk", fault))?;
+            Ok(match stored.read(buffer) {
+                Ok(()) => pipeline.check(buffer, *mask, checker),
+                Err(fault) if fault.ends_with(REPLACED) => Verdict::Unchecked(Gap::Replaced),
+                Err(fault) => Verdict::Damaged(fault),
+            })
+        };
+        self.threads.install(|| each.map_init(|| (Vec::new(), Checker::new()), judge).collect())
+    }
+
+    /// Which of them the GPU vouches for. All the rest are for the CPU to judge.
+    fn on_gpu(&self, chunks: &[Checked<Chunk<'_>>]) -> Result<Vec<bool>> {
+        let is_deflate = |filter: &Filter| matches!(filter, Filter::Deflate | Filter::Blosc);
+        let task = |(index, chunk): (usize, &Checked<Chunk<'_>>)| -> Option<(usize, u64)> {
+            let (pipeline, stored, _) = chunk.as_ref().ok()?;
+            let may_be_ours = pipeline.coding.ours && pipeline.coding.filters.last().is_some_and(is_deflate);
+            Some((index, pipeline.bytes?.max(stored.size()))).filter(|_| may_be_ours)
+        };
+        let (mut candidates, mut is_sound): (Vec<_>, _) =
+            (chunks.iter().enumerate().filter_map(task).collect(), vec![false; chunks.len()]);
+        let open = || self.open_gpu().inspect_err(|why| log::debug!("no GPU checks chunks: {why}")).ok();
+        let Some(gpu) = (!candidates.is_empty()).then(|| self.gpu.get_or_init(open).as_ref()).flatten()
+        else {
+            return Ok(is_sound);
+        };
+        let largest = gpu.largest(Memory::Device)?;
+        candidates.retain(|&(_, bytes)| bytes <= largest);
+        for batch in candidates.chunks(1 << 15) {
+            let tasks =
+                batch.iter().flat_map(|&(index, _)| &chunks[index]).map(|&(pipeline, stored, mask)| Task {
+                    coding: &pipeline.coding,
+                    stored,
+                    mask,
+                    bytes: pipeline.bytes.unwrap_or(0),
+                    cuts: &[],
+                });
+            let verdicts = gpu.on_gpu(|decoder| decoder.check(&tasks.collect::<Vec<_>>()))??;
+            batch.iter().zip(verdicts).for_each(|(&(index, _), verdict)| is_sound[index] = verdict);
+        }
+        log::debug!(
+            "the GPU has checked {} of {} chunks",
+            is_sound.iter().filter(|&&sound| sound).count(),
+            chunks.len()
+        );
+        Ok(is_sound)
+    }
+
+    fn open_gpu(&self) -> Result<Decoders> {
+        let gpu = Gpu::open(self.node.local_rank)?;
+        gpu.set_budget(GPU_MEMORY);
+        Ok(Decoders::new(Some(Processor::Gpu(Arc::new(gpu))), self.node.threads, Budget(GPU_MEMORY)))
+    }
+}
+
+/// A chunk whose size is plausible, with its mask.
+type Chunk<'c> = (&'c Pipeline, Stored<'c>, u32);

@@ -1,0 +1,78 @@
+//! A variable of an HDF5 or netCDF-4 file, or an array of a Zarr store.
+
+use std::path::Path;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::Array;
+use crate::attribute::FILL_VALUE;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::layout::{Order, checked_shape};
+use crate::read::{Container, DatasetInfo, Destination, Member, Reader};
+
+pub(in crate::job) struct Variable {
+    reader: Reader,
+    dataset: DatasetInfo,
+}
+
+fn no_such_variable(reader: &Reader, wanted: Option<&str>) -> Error {
+    const SHOWN: usize = 12;
+    let mut names: Vec<String> =
+        reader.datasets().unwrap_or_default().iter().map(|name| format!("/{name}")).collect();
+    names.sort_by_cached_key(|name| wanted.map(|wanted| strsim::damerau_levenshtein(wanted, name)));
+    let more = if names.len() > SHOWN { ", ..." } else { "" };
+    names.truncate(SHOWN);
+    let what = if reader.container() == Container::Hdf5 { "an HDF5 file" } else { "a Zarr group" };
+    let fault = wanted.map_or(format!("this is {what}, so the dataset needs a `variable`"), |name| {
+        format!("there is no variable \"{name}\"")
+    });
+    Error::input(format!(
+        "{fault}; the file has {}{more}",
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    ))
+}
+
+impl Variable {
+    /// A store that is itself an array needs no `name`.
+    pub fn open(path: &Path, name: Option<&str>) -> Result<(Array, Self)> {
+        let reader = Reader::without_context(path)?;
+        // An accent may be joined to its letter in one place and split from it in the other.
+        let given = name.unwrap_or_default();
+        let spellings: [String; 3] = [given.to_owned(), given.nfc().collect(), given.nfd().collect()];
+        let is_there = |name: &&String| !matches!(reader.member(name), Ok(None | Some(Member::Group)));
+        let found = spellings.iter().find(is_there).ok_or_else(|| no_such_variable(&reader, name))?;
+        // The job names its own dataset in errors.
+        let refused =
+            |fault: &str| Error::input(format!("variable \"/{}\": {fault}", found.trim_start_matches('/')));
+        let dataset = reader.dataset(found).map_err(|error| refused(error.message()))?;
+        let dtype = dataset.dtype().filter(|dtype| dtype.to_string() == dataset.type_name()).ok_or_else(|| {
+            let what = dataset.type_name();
+            refused(&format!("it holds values of type {what}; only integers, IEEE floats and complex numbers can be stored"))
+        })?;
+        if dataset.stored().is_null {
+            return Err(refused("it has no shape and no values"));
+        }
+        dataset.check_readable().map_err(|error| refused(error.message()))?;
+        let array = Array { shape: checked_shape(dataset.shape(), dtype.size())?, dtype, order: Order::C };
+        Ok((array, Self { reader, dataset }))
+    }
+
+    pub fn meaningful_attributes(&self) -> Vec<&'static str> {
+        let attributes = self.reader.attributes(self.dataset.name()).unwrap_or_default();
+        let meaningful = [FILL_VALUE, "missing_value", "scale_factor", "add_offset"];
+        meaningful.into_iter().filter(|&name| attributes.iter().any(|found| found.name() == name)).collect()
+    }
+
+    pub fn read<'d>(
+        &self,
+        context: &Context,
+        destinations: impl Iterator<Item = Destination<'d>>,
+    ) -> Result<()> {
+        let reads: Vec<_> = destinations.map(|destination| (&self.dataset, destination)).collect();
+        self.reader.with_context(context).read_independent(&reads).map_err(|error| {
+            let fault = format!("variable \"/{}\": {}", self.dataset.name(), error.message());
+            Error::new(error.kind(), fault).in_file(self.reader.path())
+        })
+    }
+}
