@@ -13,6 +13,7 @@ use crate::layout::{Order, Region, checked_shape};
 use crate::pool::Lease;
 use crate::profile::Stage;
 use crate::read::Destination;
+use crate::store::Io;
 
 pub(super) enum Source {
     File(Input),
@@ -46,6 +47,7 @@ pub(super) type Wanted = (usize, Region);
 /// Holds the boxes that were loaded last, in one buffer.
 pub(super) struct Loader<'j> {
     context: Context,
+    io: Io,
     processor: Processor,
     datasets: &'j [DatasetConfig],
     arrays: &'j [Array],
@@ -78,6 +80,7 @@ impl<'j> Loader<'j> {
         let processor = context.engine().processor.clone();
         Self {
             context: context.clone(),
+            io: Io::default(),
             processor,
             datasets,
             arrays,
@@ -85,6 +88,11 @@ impl<'j> Loader<'j> {
             host: Vec::new(),
             device: None,
         }
+    }
+
+    /// How stored chunks come to a GPU.
+    pub fn with_io(self, io: Io) -> Self {
+        Self { io, ..self }
     }
 
     pub fn bytes(&self, (index, region): &Wanted) -> usize {
@@ -146,7 +154,7 @@ impl<'j> Loader<'j> {
                     )
                 }
             });
-            return variable.read(&self.context, destinations);
+            return variable.read((&self.context, self.io), destinations);
         }
         run.iter().try_for_each(|&((_, region), place)| match (source, device, &self.processor) {
             (Source::File(input), ..) => {

@@ -161,7 +161,7 @@ impl DatasetInfo {
         self.placed(lacking.map_or(Ok(()), |(_, filter)| Err(lacks(filter))))
     }
 
-    pub(super) fn number_type(&self) -> Result<DType> {
+    pub(crate) fn number_type(&self) -> Result<DType> {
         let fault = match self.dtype() {
             _ if self.shape().len() > MAX_DIMS + 1 => format!("it has over {} axes", MAX_DIMS + 1),
             Some(dtype) => return Ok(dtype),

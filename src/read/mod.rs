@@ -73,15 +73,18 @@ struct Opened {
 }
 
 impl Reader {
-    /// Collective. All ranks see the same steps, even of a file that is being written.
+    /// Collective, with the same path. All ranks see the same steps, even of a file that is being written. It waits for any
+    /// [`close_async`](crate::File::close_async) of the same path.
     pub fn open(context: &Context, path: impl AsRef<Path>) -> Result<Self> {
         const DOING: &str = "opening a file to read";
         let (path, engine) = (path.as_ref(), &mut *context.engine());
         engine.meet(DOING, Ok(()), None)?;
+        engine.make_way_for(path)?;
         let open = || source::open(path).map_err(|error| error.in_file(path));
         // Rank 0 goes first, so that the others find all that it has seen.
         let mut first = None;
-        let steps = engine.group.decide(DOING, Ok(()), |_| Ok(first.insert(open()?).heading().steps))?;
+        let same = Ok(path.as_os_str().as_encoded_bytes());
+        let steps = engine.group.if_same(DOING, same, || Ok(first.insert(open()?).heading().steps))?;
         let source = first.map_or_else(open, Ok).and_then(|source| match source.heading().steps < steps {
             true => Err(Error::input("this rank finds fewer steps than rank 0; open it again").in_file(path)),
             false => Ok(source),

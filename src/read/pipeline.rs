@@ -13,6 +13,7 @@ use crate::codec::decode::{Coding, Cut, Fill};
 use crate::error::{Error, Result};
 use crate::profile::Stage;
 use crate::source::{Cells, Description, Located, Run, Selection};
+use crate::store::Io;
 use crate::view::{CopyAxis, Memory};
 
 /// The destinations of one read, checked.
@@ -59,7 +60,7 @@ impl<'r> Request<'r> {
             if memory == Memory::Host {
                 streams.follow(decoders.gpu())?;
             }
-            let way = Way { memory, streams: streams.all(), is_direct: false };
+            let way = Way { memory, streams: streams.all(), is_direct: self.reader.io == Io::CuFile };
             // SAFETY: a slice holds its destination's elements, as was checked, and is borrowed. A pointer's
             // caller vouches for it and its stream. The cuts below take each of those elements once.
             let mut batch = unsafe { Batch::new(decoders, way) }?;

@@ -18,6 +18,7 @@ pub(crate) use self::selection::{Cells, Run, Selection};
 use crate::codec::Statistics;
 use crate::codec::decode::{Stored, StoredFile};
 use crate::error::{Error, Result};
+use crate::store::hdf5::Role;
 use crate::store::statistics::Logged;
 
 /// The kind of a file.
@@ -55,6 +56,16 @@ pub(crate) struct Heading {
     pub writer: Option<(String, u32)>,
     /// The committed steps, if it has our `time`.
     pub steps: Option<u64>,
+}
+
+impl Heading {
+    /// Fails if a job has dropped steps since, which would otherwise read as the fill value.
+    fn check_steps(&self, dataset: &Description, now: impl FnOnce() -> Result<Option<u64>>) -> Result<()> {
+        match dataset.role != Role::Fixed && self.steps.is_some() && now()? < self.steps {
+            true => Err(Error::input("steps have been dropped since the file was opened; open it again")),
+            false => Ok(()),
+        }
+    }
 }
 
 /// Where a chunk is in its file.

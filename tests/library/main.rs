@@ -28,6 +28,7 @@ mod misuse;
 mod plugins;
 mod ranks;
 mod reading;
+mod restoring;
 mod rounding;
 mod slicing;
 mod steps;

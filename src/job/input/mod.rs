@@ -73,9 +73,7 @@ impl Input {
             (None, ..) if magic == b"\x93NUMPY" => flat(FlatInput::npy(file)?),
             _ if is_hdf5(&file) => variable()?,
             (None, Some(shape), Some(dtype)) => flat(FlatInput::raw(file, shape, dtype)?),
-            _ if magic.starts_with(b"CDF") => {
-                return Err(Error::input("this is classic netCDF; convert it with `nccopy -k nc4` first"));
-            }
+            _ if magic.starts_with(b"CDF") => variable()?,
             _ if magic.starts_with(b"PK\x03\x04") => {
                 return Err(Error::input(
                     "this is a .npz or other zip archive; unzip it, and name one of its files",

@@ -10,6 +10,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::layout::{Order, checked_shape};
 use crate::read::{Container, DatasetInfo, Destination, Member, Reader};
+use crate::store::Io;
 
 pub(in crate::job) struct Variable {
     reader: Reader,
@@ -46,14 +47,13 @@ impl Variable {
         let refused =
             |fault: &str| Error::input(format!("variable \"/{}\": {fault}", found.trim_start_matches('/')));
         let dataset = reader.dataset(found).map_err(|error| refused(error.message()))?;
-        let dtype = dataset.dtype().filter(|dtype| dtype.to_string() == dataset.type_name()).ok_or_else(|| {
-            let what = dataset.type_name();
-            refused(&format!("it holds values of type {what}; only integers, IEEE floats and complex numbers can be stored"))
-        })?;
         if dataset.stored().is_null {
             return Err(refused("it has no shape and no values"));
         }
-        dataset.check_readable().map_err(|error| refused(error.message()))?;
+        let dtype = dataset
+            .check_readable()
+            .and_then(|()| dataset.number_type())
+            .map_err(|error| refused(error.message()))?;
         let array = Array { shape: checked_shape(dataset.shape(), dtype.size())?, dtype, order: Order::C };
         Ok((array, Self { reader, dataset }))
     }
@@ -66,11 +66,11 @@ impl Variable {
 
     pub fn read<'d>(
         &self,
-        context: &Context,
+        (context, io): (&Context, Io),
         destinations: impl Iterator<Item = Destination<'d>>,
     ) -> Result<()> {
         let reads: Vec<_> = destinations.map(|destination| (&self.dataset, destination)).collect();
-        self.reader.with_context(context).read_independent(&reads).map_err(|error| {
+        self.reader.with_context(context).with_io(io).read_independent(&reads).map_err(|error| {
             let fault = format!("variable \"/{}\": {}", self.dataset.name(), error.message());
             Error::new(error.kind(), fault).in_file(self.reader.path())
         })

@@ -42,6 +42,8 @@ pub(crate) struct Hdf5Source {
 /// HDF5's view of the file at one time. What it has cached may not suit the blocks of a later commit.
 struct Opening {
     stamp: Stamp,
+    /// Read first, so that every dataset has them.
+    steps: Option<u64>,
     file: Object,
     datasets: HashMap<String, Object>,
     scales: ScaleNames,
@@ -99,9 +101,8 @@ impl Hdf5Source {
             path,
             file,
         };
-        (source.heading.steps, source.heading.writer) = source.with(|Opening { file, .. }| {
-            let read = || Ok((file.committed_steps()?, writer(&file.open(b"")?.comment()?)));
-            read().map_err(damaged)
+        (source.heading.steps, source.heading.writer) = source.with(|Opening { steps, file, .. }| {
+            Ok((*steps, writer(&file.open(b"").and_then(|root| root.comment()).map_err(damaged)?)))
         })?;
         Ok(source)
     }
@@ -115,7 +116,8 @@ impl Hdf5Source {
                 Some(opening) => opening,
                 None => {
                     let (file, _) = Object::open_file(&self.path, &self.file, false)?;
-                    Opening { stamp, file, datasets: HashMap::new(), scales: HashMap::new() }
+                    let steps = file.committed_steps().map_err(damaged)?;
+                    Opening { stamp, steps, file, datasets: HashMap::new(), scales: HashMap::new() }
                 }
             };
             let value = work(&mut opening)?;
@@ -211,6 +213,7 @@ impl Source for Hdf5Source {
     fn locate(&self, dataset: &Description, wanted: &[&Selection], _: &rayon::ThreadPool) -> Result<Located> {
         let grid = dataset.cells()?;
         let chunks = self.with(|opening| {
+            self.heading.check_steps(dataset, || Ok(opening.steps))?;
             let object = opening.unchanged(dataset)?;
             if dataset.layout == Layout::Chunked {
                 let found = Index::new(object).and_then(|index| match index.chunk == dataset.chunk {

@@ -97,6 +97,10 @@ impl Object {
     /// HDF5 follows addresses beyond the end that it had when opened, and reads again what it catches half written.
     pub fn open_file(path: &Path, file: &Arc<File>, growing: bool) -> Result<(Self, u64)> {
         if !is_hdf5(file) {
+            let mut start = [0; 3];
+            if file.read_exact_at(&mut start, 0).is_ok() && start == *b"CDF" {
+                return Err(Error::input("this is classic netCDF; convert it with `nccopy -k nc4` first"));
+            }
             return Err(Error::input("this is not an HDF5 or netCDF-4 file, or its start is damaged"));
         }
         register_plugins()?;

@@ -4,30 +4,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::attribute::{Attribute, FILL_VALUE, Values};
-use crate::dtype::{Class, DType, Number};
+use crate::dtype::{Class, DType};
 use crate::source::StoredAttribute;
+use crate::store::zarr::parse_fill;
 
-/// Python writes these bare, though JSON has no such numbers. Here each is a string behind `MARK`.
+/// Python writes these bare, though JSON has no such numbers. They are parsed as strings behind `MARK`.
 const NOT_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
-/// A character that Unicode keeps out of any text.
-const MARK: char = '\u{fdd0}';
-
-pub(super) fn parse(text: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(text).or_else(|_| {
-        let (mut rest, mut marked, mut in_string) = (text, Vec::new(), false);
-        while let Some(&byte) = rest.first() {
-            let word = NOT_FINITE.iter().find(|word| !in_string && rest.starts_with(word.as_bytes()));
-            let length = word.map_or(if in_string && byte == b'\\' { 2 } else { 1 }, |word| word.len());
-            let (taken, later) = rest.split_at(length.min(rest.len()));
-            match word {
-                Some(word) => marked.extend(format!("\"{MARK}{word}\"").bytes()),
-                None => marked.extend(taken),
-            }
-            (rest, in_string) = (later, in_string != (byte == b'"'));
-        }
-        serde_json::from_slice(&marked)
-    })
-}
+const MARK: char = '\0';
 
 fn float(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.strip_prefix(MARK)?.parse().ok())
@@ -35,32 +18,15 @@ fn float(value: &Value) -> Option<f64> {
 
 /// One element of `dtype`, from a fill value in either version of Zarr.
 pub(super) fn element(dtype: DType, value: &Value) -> Option<Vec<u8>> {
-    let size = dtype.size();
-    let number: Number = match value {
+    match value {
         Value::Array(parts) if dtype.class() == Class::Complex && parts.len() == 2 => {
-            return Some([element(dtype.part(), &parts[0])?, element(dtype.part(), &parts[1])?].concat());
+            Some([element(dtype.part(), &parts[0])?, element(dtype.part(), &parts[1])?].concat())
         }
-        Value::Bool(flag) => u8::from(*flag).into(),
-        Value::String(text) => match text.trim_start_matches(MARK) {
-            "NaT" => i64::MIN.into(),
-            word if NOT_FINITE.contains(&word) => word.parse::<f64>().ok()?.into(),
-            bits => {
-                return Some(
-                    u64::from_str_radix(bits.strip_prefix("0x")?, 16)
-                        .ok()?
-                        .to_le_bytes()
-                        .get(..size)?
-                        .to_vec(),
-                );
-            }
-        },
-        _ => value
-            .as_u64()
-            .map(Into::into)
-            .or(value.as_i64().map(Into::into))
-            .or(value.as_f64().map(Into::into))?,
-    };
-    Some(dtype.pattern(number).ok()?[..size].to_vec())
+        Value::Bool(flag) => parse_fill(dtype, &u8::from(*flag).into()),
+        Value::String(text) if text == "NaT" => parse_fill(dtype, &i64::MIN.into()),
+        Value::String(text) => parse_fill(dtype, &text.trim_start_matches(MARK).into()),
+        _ => parse_fill(dtype, value),
+    }
 }
 
 /// xarray writes a float's `_FillValue` as the bytes of a double, in Base64.
@@ -125,7 +91,7 @@ pub(super) fn attribute(name: &str, value: &Value, dtype: Option<DType>) -> Stor
         shape.clear();
     }
     let values = fill.or_else(|| flatten(value, &shape, &mut leaves).then(|| values(&leaves)).flatten());
-    let unmarked = |json: String, word| json.replace(&format!("\"{MARK}{word}\""), word);
+    let unmarked = |json: String, word| json.replace(&format!("\"\\u0000{word}\""), word);
     StoredAttribute {
         name: name.to_owned(),
         value: values.map(|values| Attribute { values, is_list: !shape.is_empty() }).ok_or_else(|| {

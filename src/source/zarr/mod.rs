@@ -22,11 +22,12 @@ use super::{
     StoredAttribute, unreadable,
 };
 use crate::attribute::FILL_VALUE;
-use crate::codec::Statistics;
 use crate::codec::decode::StoredFile;
+use crate::codec::{Rounding, Statistics};
 use crate::definition::TIME;
 use crate::error::{Error, Result};
 use crate::store::hdf5::Role;
+use crate::store::zarr::{parse_json, role, shard_statistics};
 use crate::worker::lock;
 
 /// Where xarray keeps the names of the axes in version 2.
@@ -62,7 +63,7 @@ fn read_json(directory: &Path, name: &str) -> Result<Option<Value>> {
         return Ok(None);
     }
     let text = fs::read(&path).map_err(|error| failed(error.to_string()))?;
-    match json::parse(&text).map_err(|error| failed(format!("it is not JSON: {error}")))? {
+    match parse_json(&text).map_err(|error| failed(format!("it is not JSON: {error}")))? {
         object @ Value::Object(_) => Ok(Some(object)),
         _ => Err(failed("it is not a JSON object".into())),
     }
@@ -94,8 +95,9 @@ fn identity(directory: &Path) -> Result<Option<Identity>> {
 }
 
 /// Of the array in `directory`, if gpuwrite has made it: its role, and the version and the format.
-fn marker(_directory: &Path) -> Option<(Role, (String, u32))> {
-    None
+fn marker(directory: &Path) -> Option<(Role, (String, u32))> {
+    let (role, writer, format) = role(directory)?;
+    Some((role, (writer.trim_start_matches("gpuwrite ").to_owned(), format)))
 }
 
 impl ZarrSource {
@@ -160,8 +162,12 @@ impl ZarrSource {
         let parse = || {
             let (mut array, attributes) = (Array::parse(path, &metadata)?, &metadata["attributes"]);
             let description = &mut array.description;
-            if let Some((role, _)) = self.heading.writer.as_ref().and_then(|_| marker(&self.root.join(path)))
+            description.rounding =
+                Rounding::recorded(|name| attributes[name].as_f64().or(attributes[name][0].as_f64()));
+            if let Some((role, (_, format))) =
+                self.heading.writer.as_ref().and_then(|_| marker(&self.root.join(path)))
             {
+                description.coding.ours = format == 1;
                 // An array that is opened by itself has no `time` beside it.
                 description.role = if self.committed.is_some() { role } else { Role::Fixed };
                 // Zarr needs a fill value, so ours have 0 where none was set.
@@ -251,6 +257,8 @@ impl Source for ZarrSource {
         if identity(&directory)? != Some(node.identity) {
             return Err(Error::input("it has been removed or replaced since the store was opened"));
         }
+        let time = || read_metadata(&self.root.join(TIME), self.heading.container);
+        self.heading.check_steps(dataset, || Ok(time()?.and_then(|time| time["shape"][0].as_u64())))?;
         let shards = array.sharding.as_ref().map(|sharding| Shards::new(sharding, &grid, &outer.chunk));
         let contents = each(threads, &present, |(number, path, seen)| {
             let (file, cell) = (Arc::new(StoredFile::closed(path.clone(), seen)), outer.cell(*number));
@@ -285,7 +293,22 @@ impl Source for ZarrSource {
         self.existing(&dataset.name)?.array()?.texts(&dataset.cells()?, &located)
     }
 
-    fn statistics(&self, _dataset: &Description, _located: &Located) -> Result<HashMap<u64, Statistics>> {
-        Ok(HashMap::new())
+    fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>> {
+        let (node, grid, mut all) = (self.existing(&dataset.name)?, dataset.cells()?, HashMap::new());
+        let sharded = node.array()?.sharding.as_ref().zip(dataset.shards.as_ref());
+        let Some((sharding, shard)) = sharded.filter(|_| dataset.coding.ours) else { return Ok(all) };
+        let shards = Shards::new(sharding, &grid, shard);
+        let some_chunk: HashMap<usize, u64> =
+            located.chunks.iter().map(|found| (found.file, found.number)).collect();
+        for (file, number) in some_chunk {
+            let place = shards.shard_of(&grid.cell(number));
+            // No value depends on them, so a fault only means that nothing is known.
+            let known = located.files[file].with_open(|file| Ok(shard_statistics(file, shards.slots()).ok()));
+            let known = known.ok().flatten().into_iter().flatten();
+            all.extend(
+                known.filter_map(|(slot, found)| Some((grid.number(&shards.cell(&place, slot)?), found))),
+            );
+        }
+        Ok(all)
     }
 }

@@ -31,6 +31,11 @@ impl<'s> Shards<'s> {
         self.across.iter().fold(1, |slots, &along| slots.saturating_mul(along))
     }
 
+    /// The place of the shard that has the chunk at `cell`.
+    pub fn shard_of(&self, cell: &[u64]) -> Vec<u64> {
+        cell.iter().zip(&self.across).map(|(at, across)| at / across).collect()
+    }
+
     /// The cell of the chunk in a slot of the shard at `shard`, if that is inside the array.
     pub fn cell(&self, shard: &[u64], mut slot: u64) -> Option<Vec<u64>> {
         let mut cell = vec![0; shard.len()];
