@@ -32,9 +32,15 @@ fn files() -> &'static (PathBuf, Vec<Case>) {
         let _ = FILES.get().map(|files| std::fs::remove_dir_all(&files.0));
     }
     FILES.get_or_init(|| {
-        let (folder, ours) = (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/bin/python"));
-        let python = std::env::var("PYTHON").unwrap_or(if Path::new(ours).exists() { ours } else { "python3" }.into());
-        let output = Command::new(python).args(["-c", include_str!("foreign.py")]).arg(folder.path()).output().unwrap();
+        let (folder, ours) =
+            (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/bin/python"));
+        let python =
+            std::env::var("PYTHON").unwrap_or(if Path::new(ours).exists() { ours } else { "python3" }.into());
+        let output = Command::new(python)
+            .args(["-c", include_str!("foreign.py")])
+            .arg(folder.path())
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         // SAFETY: the function only removes a directory, and cannot unwind.
         unsafe { libc::atexit(remove) };
@@ -55,10 +61,15 @@ fn every_dataset_reads_as_its_writer_reads_it(backend: Backend) {
     // The chunks of the large datasets do not fit in the smaller.
     let (roomy, tight) = (backend.context(SingleProcess, 256 << 20), backend.context(SingleProcess, 1 << 20));
     for case in cases {
-        let (reader, values) = (Reader::open(&roomy, path(&case.file)).unwrap(), std::fs::read(path(&case.values)).unwrap());
+        let (reader, values) =
+            (Reader::open(&roomy, path(&case.file)).unwrap(), std::fs::read(path(&case.values)).unwrap());
         let dataset = reader.dataset(&case.name).unwrap();
         assert_eq!(dataset.shape(), case.shape, "{dataset:?}");
-        assert_same(&read_whole(backend, &reader, &dataset).unwrap(), &values, &format!("{reader:?}, {dataset:?}"));
+        assert_same(
+            &read_whole(backend, &reader, &dataset).unwrap(),
+            &values,
+            &format!("{reader:?}, {dataset:?}"),
+        );
         check_slices(&mut random, backend, &reader, &dataset, &values, 1);
         check_slices(&mut random, backend, &reader.with_context(&tight), &dataset, &values, 3);
     }
@@ -72,7 +83,9 @@ fn every_dataset_reads_as_its_writer_reads_it(backend: Backend) {
 /// Each with its value, or with why it has none.
 fn attributes(reader: &Reader, object: &str) -> Vec<(String, Result<Attribute, String>)> {
     let all = reader.attributes(object).unwrap();
-    all.iter().map(|found| (found.name().into(), found.value().cloned().map_err(|error| error.to_string()))).collect()
+    all.iter()
+        .map(|found| (found.name().into(), found.value().cloned().map_err(|error| error.to_string())))
+        .collect()
 }
 
 fn dimensions(reader: &Reader, name: &str) -> String {
@@ -93,7 +106,10 @@ fn an_hdf5_file_is_described() {
     }
 
     let x = reader.dataset("/g/h/x").unwrap();
-    assert_eq!((x.dtype(), x.chunks(), x.codec()), (Some(DType::Float32), Some(&[4, 5, 3][..]), Some(Codec::None)));
+    assert_eq!(
+        (x.dtype(), x.chunks(), x.codec()),
+        (Some(DType::Float32), Some(&[4, 5, 3][..]), Some(Codec::None))
+    );
     assert_eq!((x.fill_value(), x.unlimited()), (Some(&9f32.to_le_bytes()[..]), vec![true, false, false]));
     assert_eq!([dimensions(&reader, "g/h/x"), dimensions(&reader, "level")], ["level - longitude", "level"]);
     let unread = "attribute \"record\" holds values of type compound, which gpuwrite does not read";
@@ -113,7 +129,10 @@ fn an_hdf5_file_is_described() {
     assert_eq!(attributes(&reader, "level"), []);
 
     let texts = |name| reader.texts(&reader.dataset(name).unwrap());
-    assert_eq!((texts("words").unwrap().join("|"), texts("codes").unwrap().join("|")), ("one||três".into(), "ab|c".into()));
+    assert_eq!(
+        (texts("words").unwrap().join("|"), texts("codes").unwrap().join("|")),
+        ("one||três".into(), "ab|c".into())
+    );
     assert!(texts("level").unwrap_err().to_string().contains("int64, not strings"));
     let refusal = |name| reader.read_all::<f32>(&reader.dataset(name).unwrap()).unwrap_err().to_string();
     assert!(refusal("records").contains("type compound"));
@@ -147,7 +166,12 @@ fn zarr_stores_are_described() {
     for reader in [&two, &three] {
         assert_eq!(reader.texts(&reader.dataset("words").unwrap()).unwrap(), ["one", "", "três"]);
     }
-    assert!(two.read_all::<f32>(&two.dataset("delta").unwrap()).unwrap_err().to_string().contains("lacks the filter delta"));
+    assert!(
+        two.read_all::<f32>(&two.dataset("delta").unwrap())
+            .unwrap_err()
+            .to_string()
+            .contains("lacks the filter delta")
+    );
 
     assert_eq!(attributes(&two, "nan"), [("bad".into(), Ok(f64::NAN.into()))]);
     assert_eq!(two.attributes("nan").unwrap()[0].json(), Some("NaN"));
@@ -165,7 +189,8 @@ fn a_sparse_array_costs_only_what_is_stored() {
     for (file, name) in [("sparse.h5", "x"), ("sparse.zarr", "")] {
         let reader = open(file);
         let dataset = reader.dataset(name).unwrap();
-        let offsets = |chunks: Vec<StoredChunk>| chunks.iter().map(|chunk| chunk.offset().to_vec()).collect::<Vec<_>>();
+        let offsets =
+            |chunks: Vec<StoredChunk>| chunks.iter().map(|chunk| chunk.offset().to_vec()).collect::<Vec<_>>();
         assert_eq!(offsets(reader.chunks(&dataset).unwrap()), [[4, 8], [LAST - 3, LAST - 7]]);
         assert_eq!(offsets(reader.chunks_in(&dataset, &[0, 0], &[LAST - 3, LAST]).unwrap()), [[4, 8]]);
         assert_eq!(reader.chunks_matching(&dataset, 7.0..=8.0).unwrap().len(), 2);

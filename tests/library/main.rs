@@ -33,3 +33,5 @@ mod rounding;
 mod slicing;
 mod steps;
 mod streams;
+mod compressed;
+mod portions;

@@ -39,14 +39,17 @@ fn any_box_of_any_type_and_codec(backend: Backend) {
     for path in outputs(&folder) {
         let (mut file, mut expected) = (File::create(&context, &path, &appending()).unwrap(), Vec::new());
         for index in 0..20 {
-            let dtype = [DType::UInt8, DType::Float16, DType::Int32, DType::Float64, DType::Complex128][index % 5];
+            let dtype =
+                [DType::UInt8, DType::Float16, DType::Int32, DType::Float64, DType::Complex128][index % 5];
             let codec = [Codec::Deflate, Codec::None][random.usize(..2)];
             let rank = if index == 0 { 8 } else { random.usize(..4) };
             let shape: Vec<u64> = (0..rank).map(|_| random.u64(1..if rank > 3 { 3 } else { 14 })).collect();
-            let chunks: Vec<u64> = shape.iter().map(|&length| random.u64(length.div_ceil(3)..=length)).collect();
+            let chunks: Vec<u64> =
+                shape.iter().map(|&length| random.u64(length.div_ceil(3)..=length)).collect();
             // Some chunks hold only the fill value, and are not stored.
             let bytes = shape.iter().product::<u64>() as usize * dtype.size();
-            let values: Vec<u8> = (0..bytes).map(|at| if at < bytes / 3 { 0 } else { random.u8(..9) }).collect();
+            let values: Vec<u8> =
+                (0..bytes).map(|at| if at < bytes / 3 { 0 } else { random.u8(..9) }).collect();
             let spec = DatasetSpec::new(&format!("g/{index}"), &shape, dtype).chunks(&chunks).codec(codec);
             let dataset = file.create_dataset(&spec).unwrap();
             file.write(dataset, &[Block::from_bytes(&values, &vec![0; rank], &shape)]).unwrap();
@@ -78,14 +81,21 @@ fn value(step: u64, row: u64, column: u64) -> f32 {
 }
 
 /// Has this rank write its rows of a field, and `step + rank` particles.
-fn write_step(file: &mut File, (rank, ranks): (u64, u64), step: u64, define: &mut Option<[gpuwrite::Dataset; 2]>) {
+fn write_step(
+    file: &mut File,
+    (rank, ranks): (u64, u64),
+    step: u64,
+    define: &mut Option<[gpuwrite::Dataset; 2]>,
+) {
     let specs = [
         DatasetSpec::new("u", &SHAPE, DType::Float32).kind(Kind::Steps).chunks(&[5, 4]).fill_value(-1),
         DatasetSpec::new("p", &[0], DType::Int64).kind(Kind::Particles).chunks(&[4]),
     ];
-    let [field, particles] = *define.get_or_insert_with(|| specs.map(|spec| file.create_dataset(&spec).unwrap()));
+    let [field, particles] =
+        *define.get_or_insert_with(|| specs.map(|spec| file.create_dataset(&spec).unwrap()));
     let rows = SHAPE[0] * rank / ranks..SHAPE[0] * (rank + 1) / ranks;
-    let values: Vec<f32> = rows.clone().flat_map(|row| (0..7).map(move |column| value(step, row, column))).collect();
+    let values: Vec<f32> =
+        rows.clone().flat_map(|row| (0..7).map(move |column| value(step, row, column))).collect();
     let own = vec![(10 * step + rank) as i64; (step + rank) as usize];
     file.begin_step(step as f64 / 2.0).unwrap();
     file.write(field, &[Block::new(&values, &[rows.start, 0], &[rows.end - rows.start, 7])]).unwrap();
@@ -106,7 +116,10 @@ fn other_ranks_restore_a_step_between_their_ghost_cells(backend: Backend) {
             let reader = Reader::open(&backend.context(group, 8 << 20), &path).unwrap();
             assert_eq!((reader.steps(), reader.times().unwrap()), (3, vec![0.0, 0.5, 1.0]));
             let (field, particles) = (reader.dataset("u").unwrap(), reader.dataset("p").unwrap());
-            assert_eq!((field.kind(), field.shape(), field.codec()), (Kind::Steps, &[3, 12, 7][..], Some(Codec::Deflate)));
+            assert_eq!(
+                (field.kind(), field.shape(), field.codec()),
+                (Kind::Steps, &[3, 12, 7][..], Some(Codec::Deflate))
+            );
             assert_eq!((particles.shape(), particles.fill_value()), (&[9][..], None));
             assert_eq!(reader.datasets().unwrap().len(), 5);
             assert!(reader.dataset("p_count").unwrap().is_bookkeeping() && reader.writer().is_some());
@@ -116,13 +129,17 @@ fn other_ranks_restore_a_step_between_their_ghost_cells(backend: Backend) {
             let width = columns + 3;
             let mut array = backend.array(&vec![0; 14 * width as usize * 4]);
             // SAFETY: the array has the columns and their ghosts.
-            let destination = unsafe { Destination::from_pointer(array.at_mut(0), &[0, first], &[12, columns]) };
+            let destination =
+                unsafe { Destination::from_pointer(array.at_mut(0), &[0, first], &[12, columns]) };
             reader.read(&field, &[destination.step(1).ghosts(&[1, 2], &[1, 1])]).unwrap();
             let expected = (0..14 * width).map(|at| match (at / width, at % width) {
                 (row @ 1..13, column @ 2..) if column < width - 1 => value(1, row - 1, first + column - 2),
                 _ => 0.0,
             });
-            assert!(array.bytes(14 * width as usize * 4) == bytemuck::cast_slice::<f32, u8>(&expected.collect::<Vec<_>>()));
+            assert!(
+                array.bytes(14 * width as usize * 4)
+                    == bytemuck::cast_slice::<f32, u8>(&expected.collect::<Vec<_>>())
+            );
 
             assert_eq!(reader.particles(&particles, 2), Ok(4..9));
             let mut some = [0i64; 3];
@@ -136,7 +153,8 @@ fn other_ranks_restore_a_step_between_their_ghost_cells(backend: Backend) {
 fn a_reader_keeps_the_steps_that_were_committed_when_it_was_opened() {
     let (folder, context) = (tempfile::tempdir().unwrap(), Backend::Cpu.context(SingleProcess, 8 << 20));
     for path in outputs(&folder) {
-        let (mut file, mut datasets, mut readers) = (File::create(&context, &path, &appending()).unwrap(), None, Vec::new());
+        let (mut file, mut datasets, mut readers) =
+            (File::create(&context, &path, &appending()).unwrap(), None, Vec::new());
         for step in 0..12 {
             write_step(&mut file, (0, 1), step, &mut datasets);
             file.flush().unwrap();
@@ -160,13 +178,17 @@ fn a_reader_keeps_the_steps_that_were_committed_when_it_was_opened() {
 #[test]
 fn chunks_are_found_by_the_range_of_their_values() {
     let (folder, context) = (tempfile::tempdir().unwrap(), Backend::Cpu.context(SingleProcess, 8 << 20));
-    let starts = |chunks: Vec<StoredChunk>| chunks.iter().map(|chunk| chunk.offset().to_vec()).collect::<Vec<_>>();
+    let starts =
+        |chunks: Vec<StoredChunk>| chunks.iter().map(|chunk| chunk.offset().to_vec()).collect::<Vec<_>>();
     for path in outputs(&folder) {
         let (mut file, mut datasets) = (File::create(&context, &path, &appending()).unwrap(), None);
         (0..3).for_each(|step| write_step(&mut file, (0, 1), step, &mut datasets));
         file.close().unwrap();
         let values = [1.0, 2.0, 9.0, 9.0, f32::NAN, 9.0, 3.0, f32::INFINITY, 5.0];
-        let spec = DatasetSpec::new("x", &[9], DType::Float32).chunks(&[2]).fill_value(9).rounding(Rounding::KeepBits(8));
+        let spec = DatasetSpec::new("x", &[9], DType::Float32)
+            .chunks(&[2])
+            .fill_value(9)
+            .rounding(Rounding::KeepBits(8));
         write(&context, &path, &spec, &[9], bytemuck::cast_slice(&values));
 
         let reader = Reader::open(&context, &path).unwrap();
@@ -174,7 +196,10 @@ fn chunks_are_found_by_the_range_of_their_values() {
         assert_eq!(starts(matching("u", 1045.0..=1050.0)), [[1, 0, 4], [1, 5, 0]]);
         assert_eq!(starts(matching("p", 15.0..=25.0)), [[0]]);
         let x = reader.dataset("x").unwrap();
-        assert_eq!((starts(reader.chunks(&x).unwrap()), x.rounding()), (vec![vec![0], vec![4], vec![6], vec![8]], Some(Rounding::KeepBits(8))));
+        assert_eq!(
+            (starts(reader.chunks(&x).unwrap()), x.rounding()),
+            (vec![vec![0], vec![4], vec![6], vec![8]], Some(Rounding::KeepBits(8)))
+        );
         assert_eq!(starts(matching("x", 6.0..=f64::INFINITY)), [[6]]);
         let [.., last] = &matching("x", 2.0..=5.0)[..] else { panic!("none") };
         assert_eq!((last.shape(), last.range()), (&[1][..], Some((5.0, 5.0))));
@@ -183,21 +208,33 @@ fn chunks_are_found_by_the_range_of_their_values() {
 
 fn chunks_beyond_the_memory_are_read_in_pieces_and_checked(backend: Backend) {
     let (folder, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(2));
-    let (writing, tight) = (Backend::CpuBesideGpu.context(SingleProcess, 64 << 20), backend.context(SingleProcess, 1 << 20));
-    let (shape, values) = ([301, 199], (0..301 * 199 * 8).map(|at| random.u8(..) >> (at % 8)).collect::<Vec<_>>());
+    let (writing, tight) =
+        (Backend::CpuBesideGpu.context(SingleProcess, 64 << 20), backend.context(SingleProcess, 1 << 20));
+    let (shape, values) =
+        ([301, 199], (0..301 * 199 * 8).map(|at| random.u8(..) >> (at % 8)).collect::<Vec<_>>());
     for codec in [Codec::Deflate, Codec::Zstd, Codec::Lz4] {
         let path = folder.path().join(format!("{codec:?}.h5"));
-        write(&writing, &path, &DatasetSpec::new("x", &shape, DType::Int64).chunks(&shape).codec(codec), &shape, &values);
+        write(
+            &writing,
+            &path,
+            &DatasetSpec::new("x", &shape, DType::Int64).chunks(&shape).codec(codec),
+            &shape,
+            &values,
+        );
         let reader = Reader::open(&tight, &path).unwrap();
         let dataset = reader.dataset("x").unwrap();
         check_slices(&mut random, backend, &reader, &dataset, &values, 2);
 
         // In the checksum, which comes after the piece that is asked for.
-        let (mut bytes, stored) = (std::fs::read(&path).unwrap(), crate::reading::chunks(&path, "x").remove(0));
+        let (mut bytes, stored) =
+            (std::fs::read(&path).unwrap(), crate::reading::chunks(&path, "x").remove(0));
         let start = bytes.windows(64).position(|window| window == &stored[..64]).unwrap();
         bytes[start + stored.len() - 1] ^= 1;
         std::fs::write(&path, bytes).unwrap();
-        let error = reader.read(&dataset, &[Destination::new(&mut [0i64], &[0, 0], &[1, 1])]).unwrap_err().to_string();
+        let error = reader
+            .read(&dataset, &[Destination::new(&mut [0i64], &[0, 0], &[1, 1])])
+            .unwrap_err()
+            .to_string();
         assert!(error.contains("the chunk at [0, 0]") && error.contains("checksum is wrong"), "{error}");
     }
 }
@@ -206,11 +243,19 @@ fn threads_read_at_once(backend: Backend) {
     let (folder, context) = (tempfile::tempdir().unwrap(), backend.context(SingleProcess, 8 << 20));
     let values: Vec<u8> = (0..6000).map(|at| (at / 7) as u8).collect();
     for path in outputs(&folder) {
-        write(&context, &path, &DatasetSpec::new("x", &[30, 50], DType::Int32).chunks(&[8, 50]), &[30, 50], &values);
+        write(
+            &context,
+            &path,
+            &DatasetSpec::new("x", &[30, 50], DType::Int32).chunks(&[8, 50]),
+            &[30, 50],
+            &values,
+        );
         let reader = Reader::open_independent(&context, &path).unwrap();
         on_ranks(4, |seed, _| {
             let mut random = Rng::with_seed(seed as u64);
-            (0..5).for_each(|_| check_slices(&mut random, backend, &reader, &reader.dataset("x").unwrap(), &values, 2));
+            (0..5).for_each(|_| {
+                check_slices(&mut random, backend, &reader, &reader.dataset("x").unwrap(), &values, 2)
+            });
         });
     }
 }
@@ -227,7 +272,10 @@ fn a_bad_destination_on_one_rank_is_an_error_on_all_and_changes_nothing() {
         (|to| Destination::new(to, &[0, 0], &[2, 3]).step(1), "no step 1: the file has 1"),
         (|to| Destination::new(to, &[0, 0], &[2, 4]).step(0), "takes 32 bytes, but its slice has 24"),
         (|to| Destination::new(to, &[0, 0], &[2, 3]).step(0).ghosts(&[0, 1], &[0, 0]), "takes 32 bytes"),
-        (|to| Destination::new(to, &[0, 0], &[2, 3]).step(0).ghosts(&[u64::MAX; 2], &[u64::MAX; 2]), "a place of its own"),
+        (
+            |to| Destination::new(to, &[0, 0], &[2, 3]).step(0).ghosts(&[u64::MAX; 2], &[u64::MAX; 2]),
+            "a place of its own",
+        ),
         (|to| Destination::new(to, &[0, 0], &[2, 3]).step(0).strides(&[2, 1]), "a place of its own"),
         (|to| Destination::new(to, &[0, 0], &[2, 3]).step(0).strides(&[-3, 1]), "a place of its own"),
         (|to| Destination::new::<i32>(bytemuck::cast_slice_mut(to), &[0, 0], &[2, 3]).step(0), "holds int32"),
@@ -251,14 +299,20 @@ fn a_bad_destination_on_one_rank_is_an_error_on_all_and_changes_nothing() {
         let good: Make = |to| Destination::new(to, &[0, 0], &[2, 3]).step(0);
         for (bad, words) in cases {
             let error = reader.read(&field, &[[good, bad][rank](&mut values)]).unwrap_err();
-            assert_eq!((error.kind(), error.rank(), error.dataset()), (ErrorKind::Invalid, Some(1), Some("u")));
+            assert_eq!(
+                (error.kind(), error.rank(), error.dataset()),
+                (ErrorKind::Invalid, Some(1), Some("u"))
+            );
             assert!(error.to_string().contains(words), "{error}");
         }
         let refusal = match rank {
             0 => reader.read(&field, &[good(&mut values)]).unwrap_err(),
             _ => reader.refuse(Error::new(ErrorKind::Invalid, "no")),
         };
-        let other = Reader::open_independent(&context, &path).unwrap().read(&field, &[good(&mut values)]).unwrap_err();
+        let other = Reader::open_independent(&context, &path)
+            .unwrap()
+            .read(&field, &[good(&mut values)])
+            .unwrap_err();
         assert!(refusal.to_string().ends_with("no") && other.to_string().contains("another opening"));
         assert_eq!(values, [0.5; 6]);
         reader.read(&field, &[good(&mut values)]).unwrap();

@@ -53,7 +53,9 @@ impl Slice {
     pub fn destination(&mut self) -> Destination<'_> {
         let first = self.array.at_mut(self.first as usize * self.element_bytes);
         // SAFETY: the array has every element that the strides reach, and is borrowed.
-        unsafe { Destination::from_pointer(first, &self.offset, &self.shape) }.every(&self.every).strides(&self.strides)
+        unsafe { Destination::from_pointer(first, &self.offset, &self.shape) }
+            .every(&self.every)
+            .strides(&self.strides)
     }
 
     /// `values` are those of an array of shape `within`, in C order.
@@ -71,13 +73,24 @@ impl Slice {
             expected[to as usize * size..][..size].copy_from_slice(&values[from as usize * size..][..size]);
         }
         let Self { offset, shape, every, strides, .. } = self;
-        assert_same(&self.array.bytes(self.bytes), &expected, &format!("{case}: {:?}", (offset, shape, every, strides)));
+        assert_same(
+            &self.array.bytes(self.bytes),
+            &expected,
+            &format!("{case}: {:?}", (offset, shape, every, strides)),
+        );
     }
 }
 
 /// Reads `count` random boxes in one call, and checks them.
 #[track_caller]
-pub fn check_slices(random: &mut Rng, backend: Backend, reader: &Reader, dataset: &DatasetInfo, values: &[u8], count: usize) {
+pub fn check_slices(
+    random: &mut Rng,
+    backend: Backend,
+    reader: &Reader,
+    dataset: &DatasetInfo,
+    values: &[u8],
+    count: usize,
+) {
     let (shape, size) = (dataset.shape(), dataset.dtype().unwrap().size());
     let mut slices: Vec<Slice> = (0..count).map(|_| Slice::random(random, backend, shape, size)).collect();
     let reads: Vec<_> = slices.iter_mut().map(|slice| (dataset, slice.destination())).collect();

@@ -1,4 +1,4 @@
-//! Zarr's JSON, and attributes from it.
+//! Fill values and attributes, from Zarr's JSON.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;

@@ -63,10 +63,8 @@ fn read_json(directory: &Path, name: &str) -> Result<Option<Value>> {
         return Ok(None);
     }
     let text = fs::read(&path).map_err(|error| failed(error.to_string()))?;
-    match parse_json(&text).map_err(|error| failed(format!("it is not JSON: {error}")))? {
-        object @ Value::Object(_) => Ok(Some(object)),
-        _ => Err(failed("it is not a JSON object".into())),
-    }
+    let object = parse_json(&text).map_err(|error| failed(format!("it is not a JSON object: {error}")))?;
+    Ok(Some(object.into()))
 }
 
 /// Of the node in `directory`, if there is one.
