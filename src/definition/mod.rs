@@ -198,7 +198,7 @@ impl Definition {
             // Complex numbers have no order.
             statistics: spec.dtype.class() != Class::Complex,
         };
-        check_size(&format, budget, &format!(", or use smaller chunks, such as {automatic:?}"))?;
+        check_size(&format, spec.kind, budget, &format!(", or use smaller chunks, such as {automatic:?}"))?;
         let grid = Grid::new(shape, chunk);
         if grid.chunk_count() > MOST_CHUNKS {
             return Err(Error::invalid(format!(
@@ -254,7 +254,7 @@ impl Definition {
             codec: found.codec,
             ..self.format
         };
-        check_size(&format, budget, "")?;
+        check_size(&format, self.kind, budget, "")?;
         let grid = Grid::new(self.grid.shape, chunk);
         Ok(Self { grid, format, ..self.clone() })
     }
@@ -281,7 +281,7 @@ impl Definition {
 }
 
 /// `otherwise` is what else the caller can do.
-fn check_size(format: &ChunkFormat, budget: Budget, otherwise: &str) -> Result<()> {
+fn check_size(format: &ChunkFormat, kind: Kind, budget: Budget, otherwise: &str) -> Result<()> {
     let (chunk, size) = (format.shape, ByteSize(format.bytes()));
     if format.bound() > u32::MAX.into() {
         return Err(Error::invalid(format!(
@@ -295,7 +295,9 @@ fn check_size(format: &ChunkFormat, budget: Budget, otherwise: &str) -> Result<(
             otherwise.replacen(", or", ";", 1)
         )));
     }
-    if format.footprint() * Budget::BATCHES > budget.0 {
+    // Others are written in portions.
+    let must_fit = kind == Kind::Particles || format.codec.plugin().is_some();
+    if must_fit && format.footprint() * Budget::BATCHES > budget.0 {
         let needed = (format.footprint() * Budget::BATCHES).div_ceil(1 << 20);
         return Err(Error::invalid(format!(
             "chunks of {chunk:?} take {size}, too much for {} of working memory; set memory = \"{needed} MiB\"{otherwise}",

@@ -21,8 +21,9 @@ impl File {
     /// As [`write`](Self::write), for blocks that were compressed by this dataset's [`recipe`](Self::recipe).
     /// A block may come again, in this call or a later one, and then replaces itself.
     ///
-    /// Whole chunks go to the file as they are, in the background; this waits for those of the call
-    /// before the last. The pieces of other chunks are decoded, put together and compressed here, so give
+    /// Whole chunks go to the file as they are, in the background; this waits while those of earlier
+    /// calls take over half the working memory.
+    /// The pieces of other chunks are decoded, put together and compressed here, so give
     /// those of one chunk in one call if you can.
     pub fn write_compressed(&mut self, dataset: Dataset, blocks: &[Compressed]) -> Result<()> {
         self.attempt("writing compressed blocks", |file, engine| {

@@ -260,7 +260,8 @@ impl ChunkWriter for PayloadWriter {
             let joined =
                 mine.map(|chunk| self.portions.join(chunk, stored, ranks.budget, ranks.node.threads));
             self.place_whole(&mut ranks, joined.into_iter().collect())?;
-            self.queue.keep_pace();
+            // Until it is written, each takes its room on the disk twice.
+            self.queue.keep_pace(ranks.budget.0, ranks.budget.0);
         }
         if !touched.is_empty() {
             self.portions.clear(ranks.group.rank() == 0);

@@ -55,7 +55,7 @@ pub(crate) struct Queue {
     background: Arc<Worker>,
     /// After this file's last job. Those of other files may follow.
     last_job: Option<Marker>,
-    paces: VecDeque<Marker>,
+    paces: VecDeque<(Marker, u64)>,
     pub(super) outcome: Outcome,
 }
 
@@ -72,11 +72,14 @@ impl Queue {
         self.last_job = Some(self.background.marker());
     }
 
-    /// For jobs that hold memory which no pool counts: waits for those from before the last call but one.
-    pub fn keep_pace(&mut self) {
-        self.paces.push_back(self.background.marker());
-        let behind = self.paces.len().saturating_sub(2);
-        self.paces.drain(..behind).for_each(Marker::wait);
+    /// For jobs that hold memory which no pool counts. Those since the last call hold `bytes`; this
+    /// waits until those before hold no more than `most`.
+    pub fn keep_pace(&mut self, bytes: u64, most: u64) {
+        const MOST_MARKERS: usize = 256;
+        while self.paces.len() >= MOST_MARKERS || self.paces.iter().map(|pace| pace.1).sum::<u64>() > most {
+            self.paces.pop_front().into_iter().for_each(|pace| pace.0.wait());
+        }
+        self.paces.push_back((self.background.marker(), bytes));
     }
 
     /// Returns when the jobs have ended.

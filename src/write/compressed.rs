@@ -79,7 +79,7 @@ impl Recipe {
 
 /// What a dataset must have in common with the one that a block was compressed for.
 pub(crate) fn fingerprint(definition: &Definition) -> Result<Vec<u8>> {
-    to_bytes(&(&definition.name, definition.grid, definition.format))
+    to_bytes(&(&definition.name, definition.kind, definition.grid, definition.format))
 }
 
 /// Of the part of a chunk that a block has. It is rounded when it meets the rest.

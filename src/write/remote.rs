@@ -101,6 +101,7 @@ impl Write<'_> {
         self.prepare_for(&[dataset])?;
         self.pipeline.store.writer.note_written(dataset, &layout);
 
+        let held = blocks.iter().map(|block| block.as_bytes().len() as u64).sum();
         let (mut batches, mut cut) = (Vec::new(), Vec::new());
         for block in blocks {
             let mut end = 0;
@@ -119,7 +120,7 @@ impl Write<'_> {
         }
         self.pipeline.store.place(&*self.engine.group, Ok(batches))?;
         self.pipeline.settle(self.engine)?;
-        self.pipeline.store.writer.queue().keep_pace();
+        self.pipeline.store.writer.queue().keep_pace(held, budget.0 / 2);
 
         // The pieces of a chunk go into one write, so that it is encoded once.
         let chunk_of = |piece: &Piece<'_>| grid.number_at(&piece.region.start);

@@ -168,3 +168,15 @@ def test_appending_keeps_what_other_programs_have_written(cpu_job):
     found = xarray.load_dataset(cpu_job.output, engine="zarr")
     assert found.p.identical(theirs.p)
     assert found.q.attrs == {"units": "m"}
+
+
+@pytest.mark.parametrize("path", ["out.zarr", "out.h5"])
+def test_chunks_larger_than_the_memory_are_written(job, path):
+    job.tables["run"]["memory"] = "1 MiB"
+    job.add("x", noise((3, 101, 257), "c8").round(), chunks=[2, 101, 257])
+    if path == "out.zarr":
+        write(to_zarr(job), 2)
+        assert zarr.open_array(job.output / "x").shards == (2, 105, 257), "rounded up to whole portions"
+    else:
+        assert job.write(2)["datasets"][0]["chunks"] == [2, 101, 257]
+        assert job.start(["verify", job.output], None).returncode == 0

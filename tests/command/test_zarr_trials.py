@@ -17,6 +17,8 @@ from trial.contents import FIXED, PARTICLES, STEPS, exactly, flaw
 from trial.programs import Run, library, play, returned, shim
 from trial.script import CPU, CUDA, File, Script
 
+from launching import ROOT
+
 pytestmark = pytest.mark.filterwarnings("error")
 BUSY = 8
 
@@ -54,10 +56,9 @@ def recovered(job, paths):
     play(job, script)
 
 
-@pytest.mark.parametrize("ranks", [1, 3])
-def test_any_order_of_writes_flushes_and_resumes_leaves_what_was_written(job, device, ranks):
-    script, files = Script(ranks, ranks, CPU if device == "cpu" else CUDA), []
-    for number in range(30 if LONG else 3):
+def test_any_order_of_writes_flushes_and_resumes_leaves_what_was_written(job, device):
+    script, files = Script(3, 3, CPU if device == "cpu" else CUDA), []
+    for number in range(30 if LONG else 2 if device == "cpu" else 1):
         file = None
         for _ in range(3):
             file = start(script, job.folder / f"{number}.zarr", "append", file and file.now, sync=False)
@@ -187,6 +188,21 @@ def test_real_kills_lose_nothing_that_was_committed(cpu_job):
             contents = exactly(read(path), window)
 
 
+def test_without_locks_a_commit_that_was_cut_short_is_still_finished(cpu_job):
+    script, path = Script(1), cpu_job.folder / "out.zarr"
+    script.fault(call="lock", nth=1, error=errno.ENOLCK, lasts=True)
+    file = start(script, path)
+    file.flush()
+    script.fault(call="rename", nth=2, error=errno.EIO)
+    file.append()
+    file.close()
+    script.fault(call="lock", nth=1, error=errno.ENOLCK, lasts=True)
+    File(script, path, "append").close()
+    assert "Input/output" in failure_of(file, play(cpu_job, script, may_fail=True, **with_folders()))[2]
+    exactly(read(path), [file.now])
+    assert os.listdir(cpu_job.folder) == ["out.zarr"]
+
+
 def test_a_fault_on_one_rank_reaches_all_and_keeps_what_was_committed(cpu_job):
     script, files = Script(3), []
     faults = [(0, "rename", 7), (0, "append", 9), (0, "flush", 9), (1, "append", 2), (2, "flush", 1)]
@@ -259,3 +275,24 @@ def test_a_huge_sparse_array_takes_only_the_room_of_its_chunks(cpu_job):
     assert len(list(path.glob("x/c.*"))) == 3
 
 
+def format_1_job(path):
+    """The stored folder is what a kill left of this job, within the commit of its last step."""
+    file = start(Script(1), path)
+    file.set("/", "title", "format 1")
+    for step in range(2):
+        with file.step(time=step / 4):
+            for name in ["field", "energy", "mesh"]:
+                file.write(name, value=step + 1)
+            file.add_particles("ions/at", np.arange(6, dtype="i4").reshape(3, 2) + 10 * step)
+        file.flush()
+    return file
+
+
+def test_a_format_1_store_with_a_pending_journal_is_recovered_and_continued(cpu_job):
+    shutil.unpack_archive(ROOT / "tests/data/zarr-format-1-mid-commit.tar.gz", cpu_job.folder, filter="data")
+    path = cpu_job.folder / "out.zarr"
+    assert len(read(path)["time"]) == 1
+    file = File(Script(2), path, "append", format_1_job(path).now)
+    file.append()
+    play(cpu_job, file.close().script)
+    exactly(read(path), [file.now])

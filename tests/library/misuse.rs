@@ -94,7 +94,7 @@ fn impossible_datasets_are_refused() {
             spec("y", &[2048; 3]).chunks(&[1024; 3]),
             "less than 4 GiB; use smaller chunks, such as [1, 64, 2048]",
         ),
-        (spec("y", &[2048; 3]).chunks(&[128; 3]), "set memory = \"51 MiB\""),
+        (spec("y", &[2048; 3]).chunks(&[128; 3]).kind(gpuwrite::Kind::Particles), "set memory = \"51 MiB\""),
     ];
     for (spec, words) in cases {
         assert_says(&refused(|_, file, _| file.create_dataset(&spec).map(drop)), words);

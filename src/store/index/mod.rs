@@ -211,19 +211,7 @@ impl Index {
 
     /// The number of steps that `resume` keeps.
     pub fn kept_by(&self, resume: Resume) -> Result<u64> {
-        match resume {
-            Resume::AtStep(step) if step <= self.steps => Ok(step),
-            Resume::AtStep(step) => Err(Error::invalid(format!(
-                "cannot resume at step {step}, since the file has only {0} steps; give {0} or less",
-                self.steps
-            ))),
-            Resume::AfterTime(time) if time.is_nan() => {
-                Err(Error::invalid("the time to resume after is NaN"))
-            }
-            Resume::AfterTime(time) => {
-                Ok(self.times(0..self.steps)?.iter().take_while(|&&found| found <= time).count() as u64)
-            }
-        }
+        resume.kept(self.steps, || self.times(0..self.steps))
     }
 
     /// Drops all but the first `keep` steps, and any that has not ended. HDF5 rewrites a chunk that

@@ -43,8 +43,7 @@ impl fmt::Display for Recovery {
     }
 }
 
-/// Tidies up after a job that died: finishes a commit that was cut short, and removes what was never
-/// committed. Opening with [`Mode::Append`] does the same. One process calls this.
+/// See [`crate::recover`].
 pub fn recover(path: impl AsRef<Path>) -> Result<Recovery> {
     let _limit = HeldBack::file_size_signal();
     let run = || {

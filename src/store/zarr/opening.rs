@@ -9,7 +9,9 @@ use serde_json::Value;
 
 use super::metadata::{self, Node, SERIES_CHUNK};
 use super::output::Output;
-use super::tree::{CONSOLIDATED, Changes, Member, Series};
+use super::sealing::{CONSOLIDATED, Changes};
+use super::series::Series;
+use super::tree::Member;
 use super::{FORMAT_VERSION, METADATA, Tree, cell_of, commit, if_there, inside, json, key, shard};
 use crate::codec::Budget;
 use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};

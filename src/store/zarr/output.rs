@@ -70,20 +70,36 @@ fn empty(directory: &Path) -> io::Result<u64> {
     Ok(bytes)
 }
 
+/// Whether a job has died between the two renames that replace a store.
+fn is_half_replaced(staging: &Path, target: &Path) -> bool {
+    staging.join(OLD).exists() && staging.join(NEW).exists() && !target.exists()
+}
+
+/// A staging directory whose name starts as `staging`'s, in which a commit was cut short.
+fn with_journal(staging: &Path) -> Option<PathBuf> {
+    let start = staging.as_os_str().as_encoded_bytes();
+    let mut beside = fs::read_dir(staging.parent()?).ok()?.flatten().map(|entry| entry.path());
+    beside.find(|path| path.as_os_str().as_encoded_bytes().starts_with(start) && path.join(JOURNAL).exists())
+}
+
 impl Output {
     /// Takes the name for this job. What a dead one has left stays until `clear`.
     pub fn claim(path: &Path, mode: Mode) -> Result<Self> {
         let target = check_target(path, if mode == Mode::Create { Mode::Overwrite } else { mode })?;
         let lock = Lock::take(beside(&target, "lock"))?;
-        let suffix =
-            if lock.is_some() { "partial".into() } else { format!("partial-{:08x}", fastrand::u32(..)) };
-        let staging = beside(&target, &suffix);
-        if staging.join(OLD).exists() && !target.exists() {
+        let mut staging = beside(&target, "partial");
+        if is_half_replaced(&staging, &target) {
             fs::rename(staging.join(OLD), &target)
                 .map_err(|error| Error::io("put the old store back", error))?;
         }
         check_target(path, mode)?;
         let is_seen = mode == Mode::Append && is_taken(&target)?;
+        if lock.is_none() && !is_seen {
+            // Nothing keeps two jobs apart, so each has its own until one has published its store.
+            staging = beside(&target, &format!("partial-{:08x}", fastrand::u32(..)));
+        } else if lock.is_none() {
+            staging = with_journal(&staging).unwrap_or(staging);
+        }
         Ok(Self { target, staging, is_seen, replaces: mode == Mode::Overwrite, lock })
     }
 
@@ -151,7 +167,7 @@ impl Output {
 /// What the next job needs to finish a commit stays.
 impl Drop for Output {
     fn drop(&mut self) {
-        if !self.journal().exists() && (self.target.exists() || !self.staging.join(OLD).exists()) {
+        if !self.journal().exists() && !is_half_replaced(&self.staging, &self.target) {
             let _ = fs::remove_dir_all(&self.staging);
         }
     }

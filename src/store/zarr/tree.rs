@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use serde_json::{Value, json};
-
-use super::commit::{self, Content, Files, Stage};
-use super::metadata::{self, Node, SERIES_CHUNK, attribute_json, fill_attribute};
+use super::commit::Content;
+use super::metadata::{self, Node, attribute_json, fill_attribute};
 use super::opening::{MARKER, marker};
 use super::output::Output;
-use super::{METADATA, inside, json, key};
+use super::sealing::Changes;
+use super::series::Series;
+use super::{inside, key};
 use crate::attribute::{Attribute, FILL_VALUE};
 use crate::codec::Rounding;
 use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
@@ -17,8 +17,6 @@ use crate::error::Result;
 use crate::layout::Dims;
 use crate::store::hdf5::Role;
 use crate::store::{Axes, Checkpoint, Steps};
-
-pub(super) const CONSOLIDATED: &str = "consolidated_metadata";
 
 pub(crate) struct Tree {
     pub(super) output: Output,
@@ -46,45 +44,6 @@ pub(super) struct Member {
     pub series: Option<Series>,
     /// Of particles, with those of a step that has not ended.
     pub rows: u64,
-}
-
-pub(super) struct Series {
-    pub fill: Vec<u8>,
-    pub values: Vec<u8>,
-}
-
-impl Series {
-    /// For those of 8 bytes.
-    pub fn get(&self, step: u64) -> [u8; 8] {
-        self.values.as_chunks().0.get(step as usize).copied().unwrap_or_default()
-    }
-
-    fn set_length(&mut self, length: u64) {
-        let bytes = length as usize * self.fill.len();
-        self.values.truncate(bytes);
-        self.values.extend(self.fill.iter().cycle().take(bytes - self.values.len()));
-    }
-
-    fn set(&mut self, step: u64, value: &[u8]) {
-        self.set_length(step);
-        self.values.extend(value);
-    }
-
-    /// The key and the bytes of the chunk that has `step`.
-    fn chunk(&self, step: u64) -> (String, Vec<u8>) {
-        let (number, bytes) = (step / SERIES_CHUNK, SERIES_CHUNK as usize * self.fill.len());
-        let values = self.values[number as usize * bytes..].iter().chain(self.fill.iter().cycle());
-        (key([number]), values.take(bytes).copied().collect())
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Changes {
-    nodes: BTreeMap<String, Node>,
-    files: BTreeMap<String, Content>,
-    /// Whether committed steps go, and whether any chunks may be left beyond the shapes.
-    pub drops_steps: bool,
-    is_untidy: bool,
 }
 
 impl Tree {
@@ -263,74 +222,5 @@ impl Tree {
         self.with_roles(&[Role::Steps, Role::Ledger, Role::Time])
             .iter()
             .for_each(|name| self.set_length(name, keep));
-    }
-
-    pub fn seal(&mut self, number: u64) {
-        let mut changes = std::mem::take(&mut self.changes);
-        let changed = std::mem::take(&mut self.changed).into_iter();
-        changes.nodes =
-            changed.filter_map(|path| Some((path.clone(), self.nodes.get(&path)?.clone()))).collect();
-        self.sealed.push_back((Checkpoint { number, steps: self.steps }, changes));
-    }
-
-    /// The root's metadata, with a copy of all the rest, as zarr-python has that.
-    pub(super) fn consolidated(&self) -> Node {
-        let inline = |nodes: Node| json!({ "kind": "inline", "must_understand": false, "metadata": nodes });
-        let copy = |(path, node): (&String, &Node)| {
-            let mut node = node.clone();
-            if metadata::is_group(&node) {
-                node.insert(CONSOLIDATED.into(), inline(Node::new()));
-            }
-            (path.clone(), Value::from(node))
-        };
-        let mut root = self.committed.get("").cloned().unwrap_or_else(metadata::group);
-        root.insert(
-            CONSOLIDATED.into(),
-            inline(self.committed.iter().filter(|node| !node.0.is_empty()).map(copy).collect()),
-        );
-        root
-    }
-
-    /// Commits the checkpoints up to `number`. Returns the last of them that is new, and how much the
-    /// store has grown.
-    pub fn commit(&mut self, number: u64) -> Result<Option<(Checkpoint, u64)>> {
-        let (mut last, mut all) = (None, Changes::default());
-        let due = self.sealed.partition_point(|(checkpoint, _)| checkpoint.number <= number);
-        for (checkpoint, changes) in self.sealed.drain(..due) {
-            for (path, content) in changes.files {
-                if let Some(Content::Shard(overtaken)) = all.files.insert(path, content) {
-                    let _ = std::fs::remove_file(self.output.staging.join(overtaken.to_string()));
-                }
-            }
-            all.nodes.extend(changes.nodes);
-            all.drops_steps |= changes.drops_steps;
-            all.is_untidy |= changes.is_untidy;
-            last = Some(checkpoint);
-        }
-        let Some(last) = last else { return Ok(None) };
-        let text = |node: &Node| json::text(node).map(Content::Bytes);
-        let mut files = Files::from([(Stage::Chunks, all.files.into_iter().collect())]);
-        let changes_root = !all.nodes.is_empty();
-        for (path, node) in all.nodes {
-            let stage = match self.members.get(&path).map(|member| member.role) {
-                Some(Role::Ledger) => Stage::Ledgers,
-                Some(Role::Time) => Stage::Time,
-                _ => Stage::Shapes,
-            };
-            if !path.is_empty() {
-                files.entry(stage).or_default().push((inside(&path, METADATA), text(&node)?));
-            }
-            self.committed.insert(path, node);
-        }
-        if changes_root {
-            files.insert(Stage::Root, vec![(METADATA.into(), text(&self.consolidated())?)]);
-        }
-        if files.values().any(|files| !files.is_empty()) {
-            self.growth += commit::commit(&self.output, last.number, files, all.drops_steps, self.sync)?;
-        }
-        if all.is_untidy {
-            self.removed += self.tidy()?;
-        }
-        self.output.publish(self.sync).map(|()| Some((last, self.growth.max(0) as u64)))
     }
 }

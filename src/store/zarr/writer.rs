@@ -10,6 +10,7 @@ use std::time::Instant;
 use super::appending::{Appender, Arrival};
 use super::commit::sync_file;
 use super::owners::{Assignment, Claims, Owners, ShardId};
+use super::parcels::{Outgoing, Parcel};
 use super::sharding::Sharding;
 use super::shelf::{Directories, Open, Shelf, Whereabouts};
 use super::{framing, inside, key, shard};
@@ -38,31 +39,6 @@ pub(in crate::store) struct ShardWriter {
     step: u64,
     io: Io,
     sync: bool,
-}
-
-/// The chunks that go to one rank in one exchange. Their bytes travel first, so that they need not be moved.
-#[derive(Clone, Default)]
-struct Parcel {
-    arrivals: Vec<Arrival>,
-    bytes: Vec<u8>,
-}
-
-impl Parcel {
-    fn into_message(mut self) -> Result<Vec<u8>> {
-        if !self.arrivals.is_empty() {
-            let length = self.bytes.len();
-            self.bytes.extend(to_bytes(&self.arrivals)?.into_iter().chain(length.to_le_bytes()));
-        }
-        Ok(self.bytes)
-    }
-
-    fn from_message(mut bytes: Vec<u8>) -> Result<Self> {
-        let Some(length) = bytes.last_chunk().copied().map(usize::from_le_bytes) else {
-            return Ok(Self::default());
-        };
-        let arrivals = from_bytes(&bytes.split_off(length))?;
-        Ok(Self { arrivals, bytes })
-    }
 }
 
 impl ShardWriter {
@@ -181,8 +157,10 @@ impl ShardWriter {
             let own = parcel(group.rank());
             let messages =
                 (0..group.size()).map(|owner| parcel(owner).into_message()).collect::<Result<_>>()?;
+            let mut held = 0;
             for parcel in group.exchange(messages)?.into_iter().map(Parcel::from_message).chain([Ok(own)]) {
                 let Parcel { arrivals, bytes } = parcel?;
+                held += bytes.len() as u64;
                 if !arrivals.is_empty() {
                     self.append(
                         arrivals,
@@ -191,7 +169,7 @@ impl ShardWriter {
                     );
                 }
             }
-            self.queue.keep_pace();
+            self.queue.keep_pace(held, ranks.budget.batch());
         }
         Ok(())
     }
@@ -202,45 +180,6 @@ impl Drop for ShardWriter {
     fn drop(&mut self) {
         self.queue.give_up();
         self.queue.wait();
-    }
-}
-
-/// A batch whose chunks have owners.
-struct Outgoing {
-    chunks: Vec<(usize, Arrival)>,
-    payload: Box<dyn Payload>,
-}
-
-impl Outgoing {
-    /// Brings the bytes to the host, in parcels by exchange and owner.
-    fn sort(self, exchanges: u64, parcels: &mut HashMap<(u64, usize), Parcel>) -> Result<()> {
-        let mut shares = HashMap::<usize, (u64, u64)>::new();
-        self.chunks
-            .iter()
-            .for_each(|(owner, chunk)| shares.entry(*owner).or_default().1 += u64::from(chunk.size));
-        let mut places = Vec::new();
-        for &(owner, chunk) in &self.chunks {
-            let (sent, all) = shares.entry(owner).or_default();
-            let place = (*sent * exchanges / (*all + 1), owner);
-            *sent += u64::from(chunk.size);
-            parcels.entry(place).or_default().arrivals.push(chunk);
-            places.extend((chunk.size > 0).then_some((place, chunk.size as usize)));
-        }
-        for parcel in parcels.values_mut() {
-            let bytes = parcel.arrivals.iter().map(|chunk| chunk.size as usize + 2 * size_of::<Arrival>());
-            parcel.bytes.reserve_exact(bytes.sum());
-        }
-        places.reverse();
-        let drained = self.payload.drain(&mut |mut bytes| {
-            while let Some((place, left)) = places.last_mut().filter(|_| !bytes.is_empty()) {
-                let part = bytes.split_off(..bytes.len().min(*left)).unwrap_or_default();
-                parcels.entry(*place).or_default().bytes.extend_from_slice(part);
-                *left -= part.len();
-                places.pop_if(|place| place.1 == 0);
-            }
-            Ok(())
-        });
-        drained.map(drop)
     }
 }
 
