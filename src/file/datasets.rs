@@ -152,7 +152,6 @@ impl File {
     }
 
     /// Collective. Has rank 0 change the metadata directly. The file's rules on names do not know of that.
-    #[allow(dead_code)]
     pub(crate) fn amend<T: Serialize + DeserializeOwned>(
         &mut self,
         edit: impl FnOnce(Container<'_>) -> Result<T>,
@@ -167,7 +166,6 @@ impl File {
 
     /// Collective. Takes a fixed dataset for writing, and gives it no attributes or dimensions. In HDF5,
     /// [`amend`](Self::amend) must have made it, with these chunks and this codec.
-    #[allow(dead_code)]
     pub(crate) fn adopt(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
             file.define(engine, spec, true).map_err(|error| error.in_dataset(&spec.name))

@@ -77,7 +77,6 @@ pub(crate) struct Defined {
 }
 
 /// A file's metadata, for what datasets and attributes cannot express.
-#[allow(dead_code)]
 pub(crate) enum Container<'c> {
     Hdf5(&'c Hdf5File),
     Zarr(&'c mut Tree),

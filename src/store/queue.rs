@@ -87,11 +87,6 @@ impl Queue {
         self.last_job.take().into_iter().for_each(Marker::wait);
     }
 
-    /// What is still queued is not done.
-    pub(super) fn give_up(&self) {
-        self.outcome.record(Err(Error::internal("the file is closed")));
-    }
-
     pub(super) fn check(&self) -> Result<()> {
         self.outcome.check()
     }
@@ -106,8 +101,10 @@ impl Queue {
     }
 }
 
+/// What is still queued is not done. Afterwards no job has the lock, or can make a file.
 impl Drop for Queue {
     fn drop(&mut self) {
-        self.give_up();
+        self.outcome.record(Err(Error::internal("the file is closed")));
+        self.wait();
     }
 }

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::batch::{Batch, Load};
 use super::compressed::{Compressed, Manifest, Recipe, fingerprint, piece_format, pieces};
+use super::layouts::Layout;
 use super::{DOING, Write, part_of};
 use crate::block::{Block, Streams};
 use crate::codec::cpu::{self, HostPayload};
@@ -151,7 +152,7 @@ impl Write<'_> {
     fn check_compressed<'c>(
         &self,
         mine: Result<(usize, &'c [Compressed])>,
-    ) -> Result<(usize, Vec<&'c Compressed>, Vec<Vec<Region>>)> {
+    ) -> Result<(usize, Vec<&'c Compressed>, Layout)> {
         let mine = mine.and_then(|(dataset, blocks)| {
             let (definition, mut seen) = (&self.targets[dataset].definition, HashSet::new());
             let wanted = fingerprint(definition)?;

@@ -28,7 +28,10 @@ def read(path, consolidated=True):
     if not path.exists():
         return None
     root, values = zarr.open_group(path, mode="r", use_consolidated=consolidated), {}
-    for name, node in [("/", root), *root.members(max_depth=None, use_consolidated_for_children=consolidated)]:
+    for name, node in [
+        ("/", root),
+        *root.members(max_depth=None, use_consolidated_for_children=consolidated),
+    ]:
         values.update({f"{name}@{key}": np.asarray(value) for key, value in node.attrs.items()})
         if isinstance(node, zarr.Array):
             values[name] = np.asarray(node[...])

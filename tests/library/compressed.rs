@@ -103,3 +103,20 @@ fn blocks_that_are_damaged_or_misplaced_are_refused() {
     file.close().unwrap();
     assert_eq!(values(&path, "x"), [0; 16]);
 }
+
+#[test]
+fn a_file_that_is_dropped_with_writes_under_way_leaves_its_name_free() {
+    let (directory, context) =
+        (tempfile::tempdir().unwrap(), Backend::CpuBesideGpu.context(SingleProcess, 1 << 28));
+    let (spec, ones) =
+        (DatasetSpec::new("x", &[1 << 22], DType::UInt8).codec(Codec::None), vec![1u8; 1 << 22]);
+    for name in ["out.h5", "out.zarr"] {
+        let mut file = File::create(&context, directory.path().join(name), &FileOptions::default()).unwrap();
+        let dataset = file.create_dataset(&spec).unwrap();
+        let block =
+            context.compress(&file.recipe(dataset).unwrap(), &Block::new(&ones, &[0], &[1 << 22])).unwrap();
+        (0..8).for_each(|_| file.write_compressed(dataset, std::slice::from_ref(&block)).unwrap());
+        drop(file);
+        assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+    }
+}

@@ -23,14 +23,10 @@ mod writer;
 
 use std::path::Path;
 
-#[allow(unused_imports)]
 pub(crate) use self::json::parse as parse_json;
-#[allow(unused_imports)]
 pub(crate) use self::metadata::{attribute_json, fill_attribute, parse_fill};
-#[allow(unused_imports)]
 pub(crate) use self::opening::{recover, role};
 pub(crate) use self::output::check_target;
-#[allow(unused_imports)]
 pub(crate) use self::shard::shard_statistics;
 use self::sharding::MOST_CHUNK_BYTES;
 pub(crate) use self::sharding::{choose_shards, shard_large_chunks};

@@ -94,7 +94,6 @@ fn statistics(file: &File, end: u64, index: &[u8]) -> Result<Option<Vec<(u64, St
 }
 
 /// Of those of a shard's stored chunks that have any, by slot.
-#[allow(dead_code)]
 pub(crate) fn shard_statistics(file: &File, slots: u64) -> Result<Vec<(u64, Statistics)>> {
     Ok(contents(file, slots)?
         .into_iter()

@@ -175,14 +175,6 @@ impl ShardWriter {
     }
 }
 
-/// Rank 0 is about to remove the staged files.
-impl Drop for ShardWriter {
-    fn drop(&mut self) {
-        self.queue.give_up();
-        self.queue.wait();
-    }
-}
-
 impl ChunkWriter for ShardWriter {
     fn queue(&mut self) -> &mut Queue {
         &mut self.queue

@@ -25,7 +25,8 @@ static int copies;
 static int copy_one(const char *path, const struct stat *found, int kind, struct FTW *place) {
     char copy[4096];
     (void)found, (void)place;
-    snprintf(copy, sizeof copy, "%s/%04d%s", getenv("TRIAL_COPIES"), copies, path + strlen(getenv("TRIAL_FOLDER")));
+    snprintf(copy, sizeof copy, "%s/%04d%s", getenv("TRIAL_COPIES"), copies,
+             path + strlen(getenv("TRIAL_FOLDER")));
     return kind == FTW_D ? REAL(mkdir)(copy, 0700) : link(path, copy) && errno != ENOENT;
 }
 
