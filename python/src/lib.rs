@@ -1,1 +1,23 @@
-//! The compiled part of the Python package.
+//! The compiled part of the Python package: the library's calls, without the GIL. `_gpuwrite.pyi`
+//! lists them. They take bare addresses, so only the package, which holds the arrays, may make them.
+
+mod boundary;
+mod compressing;
+mod context;
+mod reading;
+mod values;
+mod writing;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _gpuwrite(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    boundary::start_log();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<context::Context>()?;
+    module.add_class::<compressing::Recipe>()?;
+    module.add_class::<reading::Reader>()?;
+    module.add_class::<reading::Info>()?;
+    module.add_class::<writing::Writer>()?;
+    module.add_class::<writing::Handle>()
+}

@@ -1,0 +1,86 @@
+"""Maturin, after fetching the build tools that this machine lacks: CMake, libclang and nvcc.
+
+Without it a machine with no CUDA toolkit would get a CPU-only package, and pip would hide the warning.
+"""
+
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import maturin
+from maturin import build_sdist, get_requires_for_build_sdist, prepare_metadata_for_build_wheel
+
+__all__ = [
+    "build_editable",
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_editable",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+    "prepare_metadata_for_build_wheel",
+]
+
+NVCC = [f"nvidia-{part}==13.0.*" for part in ("cuda-nvcc", "cuda-runtime", "cuda-cccl", "cuda-crt", "nvvm")]
+
+
+def has_cmake() -> bool:
+    """The bundled HDF5 needs 3.26."""
+    if "CMAKE" in os.environ:
+        return True
+    cmake = shutil.which("cmake")
+    said = subprocess.run([cmake, "--version"], capture_output=True, text=True).stdout if cmake else ""
+    return [int(number) for number in re.findall(r"\d+", said)[:2]] >= [3, 26]
+
+
+def has_libclang() -> bool:
+    places = ["/usr/lib/libclang.so*", "/usr/lib64/libclang.so*", "/usr/lib/llvm-*/lib/libclang.so*"]
+    return "LIBCLANG_PATH" in os.environ or any(map(glob.glob, places))
+
+
+def has_nvcc() -> bool:
+    """The same places as in build.rs."""
+    roots = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
+    in_a_toolkit = any(Path(root, "bin/nvcc").exists() for root in roots)
+    return "NVCC" in os.environ or bool(shutil.which("nvcc")) or in_a_toolkit
+
+
+def fetched(name: str) -> str | None:
+    return next((str(Path(place, name)) for place in sys.path if Path(place, name).exists()), None)
+
+
+def use_fetched_tools() -> None:
+    if not has_nvcc() and (nvcc := fetched("nvidia/cu13/bin/nvcc")):
+        os.environ["NVCC"] = nvcc
+    if not has_libclang() and (libclang := fetched("clang/native")):
+        # The wheel has no stddef.h and the like, so it borrows the C compiler's.
+        ask = [os.environ.get("CC", "cc"), "-print-file-name=include"]
+        headers = subprocess.run(ask, capture_output=True, text=True, check=True).stdout.strip()
+        os.environ["LIBCLANG_PATH"] = libclang
+        os.environ.setdefault("BINDGEN_EXTRA_CLANG_ARGS", f"-isystem {headers}")
+
+
+def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
+    return [
+        *maturin.get_requires_for_build_wheel(config_settings),
+        *([] if has_cmake() else ["cmake>=3.26"]),
+        *([] if has_libclang() else ["libclang"]),
+        *([] if has_nvcc() else NVCC),
+    ]
+
+
+get_requires_for_build_editable = get_requires_for_build_wheel
+
+
+def build_wheel(*arguments: Any, **keywords: Any) -> str:
+    use_fetched_tools()
+    return str(maturin.build_wheel(*arguments, **keywords))
+
+
+def build_editable(*arguments: Any, **keywords: Any) -> str:
+    use_fetched_tools()
+    return str(maturin.build_editable(*arguments, **keywords))

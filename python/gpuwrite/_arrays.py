@@ -1,0 +1,309 @@
+"""Other libraries' arrays as addresses and strides, and new arrays to read into."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+import sys
+import weakref
+from collections.abc import Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _cuda, _dlpack
+
+Shape = tuple[int, ...]
+
+
+def packed_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class View:
+    """Elements in host or GPU memory, which stay there while `owner` lives."""
+
+    owner: object
+    address: int
+    shape: Shape
+    strides: Shape  # in elements
+    dtype: np.dtype[Any]
+    is_writable: bool
+    gpu: int | None = None
+    # The elements are ready when this has done what is queued on it now.
+    stream: int = _cuda.DEFAULT_STREAM
+    # Whether that is the stream on which the array's library goes on to use them.
+    is_own_stream: bool = True
+
+    def broadcast_to(self, shape: Shape) -> Self:
+        if shape == self.shape:
+            return self
+        extra = max(len(self.shape) - len(shape), 0)
+        axes = [(1, 0)] * (len(shape) - len(self.shape)) + [*zip(self.shape, self.strides, strict=True)]
+        pairs = list(zip(axes[extra:], shape, strict=True))
+        if any(n != 1 for n in self.shape[:extra]) or any(n not in (1, to) for (n, _), to in pairs):
+            raise ValueError(f"an array of shape {self.shape} does not fit a selection of shape {shape}")
+        strides = tuple(stride if n == to else 0 for (n, stride), to in pairs)
+        return dataclasses.replace(self, shape=shape, strides=strides)
+
+
+def _is_from(library: str, name: str, array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get(library), name, ()))
+
+
+def is_labelled(array: object) -> bool:
+    return _is_from("xarray", "DataArray", array) or _is_from("xarray", "Variable", array)
+
+
+def unwrap(array: Any) -> Any:
+    """What an xarray object holds, which `asarray` would bring to the host."""
+    return array.data if is_labelled(array) else array
+
+
+def is_dask(array: object) -> bool:
+    return _is_from("dask.array", "Array", array)
+
+
+def dask_blocks(array: Any) -> list[tuple[slice, ...]]:
+    """Few blocks that between them have all the borders of a dask array's. Other arrays have none."""
+    array = unwrap(array)
+    if not is_dask(array):
+        return []
+    edges = (itertools.pairwise(itertools.accumulate(lengths, initial=0)) for lengths in array.chunks)
+    return [(*[slice(None)] * axis, slice(*ends)) for axis, pairs in enumerate(edges) for ends in pairs]
+
+
+def _of_numpy(array: NDArray[Any]) -> View:
+    strides = tuple(stride // max(array.itemsize, 1) for stride in array.strides)
+    address = array.__array_interface__["data"][0]
+    return View(array, address, array.shape, strides, array.dtype, array.flags.writeable)
+
+
+def _is_regular(array: NDArray[Any]) -> bool:
+    return array.flags.aligned and not any(stride % max(array.itemsize, 1) for stride in array.strides)
+
+
+def _of_interface(array: object, interface: dict[str, Any]) -> View:
+    shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
+    (address, is_read_only), steps = interface["data"], interface.get("strides")
+    if interface.get("mask") is not None:
+        raise TypeError("masked GPU arrays cannot be used; fill the masked elements first")
+    if address % dtype.alignment or any(step % dtype.itemsize for step in steps or ()):
+        raise ValueError("the GPU array's elements are not aligned to their size; pass a copy of it")
+    strides = tuple(step // dtype.itemsize for step in steps) if steps else packed_strides(shape)
+    gpu, stream = _cuda.gpu_of(address), interface.get("stream")
+    stream_is_known = stream is not None
+    stream = stream or _cuda.DEFAULT_STREAM
+    return View(array, address, shape, strides, dtype, not is_read_only, gpu, stream, stream_is_known)
+
+
+def _of_dlpack(array: Any, own_stream: int | None = None) -> View:
+    kind, gpu = array.__dlpack_device__()
+    if kind not in (_dlpack.CPU, _dlpack.CUDA, _dlpack.CUDA_HOST, _dlpack.CUDA_MANAGED):
+        raise TypeError(f"the array is neither on the host nor on a CUDA GPU, but on DLPack's device {kind}")
+    on_gpu, stream = kind in (_dlpack.CUDA, _dlpack.CUDA_MANAGED), own_stream or _cuda.DEFAULT_STREAM
+    capsule = _dlpack.export(array, stream if on_gpu else None)
+    tensor, is_writable = _dlpack.look_into(capsule)
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    return View(
+        owner=capsule,
+        address=(tensor.data or 0) + tensor.byte_offset,
+        shape=shape,
+        strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else packed_strides(shape),
+        dtype=tensor.dtype(),
+        is_writable=is_writable and not _is_from("jax", "Array", array),
+        gpu=gpu if on_gpu else None,
+        stream=stream,
+        is_own_stream=own_stream is not None,
+    )
+
+
+def _of_tensor(tensor: Any) -> View:
+    """Neither of its interfaces names PyTorch's current stream, so it is asked for."""
+    cuda = sys.modules["torch"].cuda
+    if not tensor.is_cuda:
+        return _of_dlpack(tensor, cuda.current_stream().cuda_stream if cuda.is_initialized() else None)
+    with cuda.device(tensor.device):
+        return _of_dlpack(tensor, cuda.current_stream().cuda_stream or _cuda.DEFAULT_STREAM)
+
+
+def _of_foreign(array: Any) -> View | None:
+    if _is_from("torch", "Tensor", array):
+        return _of_tensor(array)
+    # Before version 3 the interface says nothing of streams, and DLPack does.
+    interface = None if _is_from("jax", "Array", array) else getattr(array, "__cuda_array_interface__", None)
+    if hasattr(array, "__dlpack__") and (interface is None or interface["version"] < 3):
+        return _of_dlpack(array)
+    return _of_interface(array, interface) if interface else None
+
+
+def _on_host(view: View) -> NDArray[Any]:
+    """NumPy's array at the view's address. Its elements may be touched only if that is on the host."""
+    interface = {
+        "version": 3,
+        "shape": view.shape,
+        "typestr": view.dtype.str,
+        "data": (view.address or 1, False),
+        "strides": tuple(stride * view.dtype.itemsize for stride in view.strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view.owner))
+
+
+def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Floats are rounded to the nearest. Any other change of a value is refused."""
+    if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
+        raise TypeError(f"a dataset of {dtype} cannot take values of {array.dtype}")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype)
+    kept = np.isfinite(result) == np.isfinite(array) if dtype.kind in "fc" else result == array
+    if not kept.all():
+        raise ValueError(f"{dtype} cannot hold {array[~kept][0]}; cast the array if it may be changed")
+    return result
+
+
+def source(array: Any, dtype: np.dtype[Any] | None = None, fill: Any = None) -> View:
+    """What to write, as `dtype` if that is given. `fill` stands for a masked array's missing values."""
+    array = unwrap(array)
+    if is_dask(array):
+        raise TypeError("a dask array is written by one process, and by itself; use gpuwrite.store")
+    if _is_from("torch", "Tensor", array):
+        array = array.detach().resolve_conj().resolve_neg()
+    if np.ma.is_masked(array):
+        if fill is None or dtype is None:
+            raise ValueError("a masked array needs a dataset with a fill_value")
+        array = np.where(array.mask, dtype.type(fill), cast(array.filled(0), dtype))
+    view = None if isinstance(array, np.ndarray | np.generic) else _of_foreign(array)
+    if view and (dtype is None or view.dtype == dtype):
+        return view
+    if view and view.gpu is not None:
+        if dtype is not None and np.can_cast(view.dtype, dtype) and hasattr(array, "astype"):
+            wider = _of_foreign(array.astype(dtype))
+            if wider and wider.dtype == dtype:
+                return wider
+        raise TypeError(f"the GPU array holds {view.dtype}, but the dataset {dtype}; cast it first")
+    if view and (gpu := _cuda.current_gpu()) is not None:
+        _cuda.synchronize(gpu, view.stream)
+    values = _on_host(view) if view else np.asarray(array)
+    if dtype is not None and values.dtype != dtype:
+        values = cast(values, dtype)
+    return _of_numpy(values if _is_regular(values) else values.copy())
+
+
+def shape_and_type(array: Any) -> tuple[Shape, np.dtype[Any]]:
+    array = unwrap(array)
+    if is_dask(array) and any(map(math.isnan, array.shape)):
+        raise ValueError("the dask array's shape is unknown; call its compute_chunk_sizes() first")
+    if not isinstance(getattr(array, "dtype", None), np.dtype):
+        array = source(array)
+    return tuple(array.shape), array.dtype
+
+
+def destination(array: Any) -> View:
+    """What to read into."""
+    if isinstance(array, np.ndarray):
+        if not _is_regular(array):
+            raise ValueError("the elements of `out` are not aligned to their size")
+        view: View | None = _of_numpy(array)
+    elif _is_from("torch", "Tensor", array) and (array.requires_grad or array.is_conj() or array.is_neg()):
+        raise ValueError("`out` must be a plain tensor, without a gradient or a pending conjugation")
+    else:
+        view = _of_foreign(array)
+    if view is None:
+        raise TypeError(f"`out` must be an array, not {type(array).__name__}")
+    if not view.is_writable:
+        raise ValueError("`out` is read-only; leave it out, and take the result with `from_dlpack`")
+    if 0 not in view.shape and any(
+        n > 1 and not step for n, step in zip(view.shape, view.strides, strict=True)
+    ):
+        raise ValueError("`out` is a broadcast array, whose elements share their memory")
+    return view
+
+
+class DeviceArray:
+    """Values on a GPU, as a read gives them where CuPy is not installed.
+
+    `torch.from_dlpack`, `jax.numpy.from_dlpack` and the like take it without a copy, and on any
+    stream, since it is complete when the read returns.
+    """
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any], gpu: int) -> None:
+        self.shape, self.dtype, self._gpu = shape, dtype, gpu
+        self.nbytes = math.prod(shape) * dtype.itemsize
+        self._address = _cuda.allocate(gpu, max(self.nbytes, 1))
+        weakref.finalize(self, _cuda.free, gpu, self._address).atexit = False
+
+    def __repr__(self) -> str:
+        return f"<gpuwrite.DeviceArray of shape {self.shape}, {self.dtype}, on cuda:{self._gpu}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a DeviceArray cannot be copied or pickled; install CuPy, or use its get()")
+
+    def get(self) -> NDArray[Any]:
+        """A copy on the host."""
+        copy = np.empty(self.shape, self.dtype)
+        if self.nbytes:
+            _cuda.download(self._gpu, self._address, copy.ctypes.data, self.nbytes)
+        return copy
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NDArray[Any]:
+        raise TypeError("the array is on a GPU; its get() makes a copy on the host")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        data = (self._address if self.nbytes else 0, False)
+        return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": data, "stream": None}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.CUDA, self._gpu
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError("a DeviceArray is only given out where it lies")
+        # NumPy makes the capsule and its deleter, without touching an element.
+        view = View(self, self._address, self.shape, packed_strides(self.shape), self.dtype, True)
+        capsule = _on_host(view).__dlpack__(max_version=max_version)
+        tensor, _ = _dlpack.look_into(capsule)
+        tensor.device_type, tensor.device_id = self.__dlpack_device__()
+        return capsule
+
+
+@functools.cache
+def cupy() -> ModuleType | None:
+    try:
+        return __import__("cupy")
+    except ImportError:
+        return None
+
+
+def namespace(gpu: int | None) -> Any:
+    """NumPy or CuPy, for those who compute with what they read."""
+    if gpu is not None and cupy() is None:
+        raise ImportError("xarray and dask need CuPy for values on the GPU; install cupy-cuda12x or -cuda13x")
+    return np if gpu is None else cupy()
+
+
+@contextlib.contextmanager
+def computing_on(gpu: int | None) -> Iterator[Any]:
+    xp = namespace(gpu)
+    with contextlib.nullcontext() if gpu is None else xp.cuda.Device(gpu):
+        yield xp
+
+
+def empty(shape: Shape, dtype: np.dtype[Any], gpu: int | None) -> Any:
+    if gpu is None:
+        return np.empty(shape, dtype)
+    if (library := cupy()) is None:
+        return DeviceArray(shape, dtype, gpu)
+    with library.cuda.Device(gpu):
+        return library.empty(shape, dtype)

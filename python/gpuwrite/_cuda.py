@@ -1,0 +1,91 @@
+"""The few calls of the CUDA driver that the package makes by itself."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterator
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+
+# The number that CUDA, DLPack and the CUDA array interface all give the legacy default stream.
+DEFAULT_STREAM = 1
+_OUT_OF_MEMORY = 2
+_DEVICE_ORDINAL = 9
+
+
+@functools.cache
+def _driver() -> ctypes.CDLL | None:
+    for name in ("libcuda.so", "libcuda.so.1"):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(name)
+    return None
+
+
+def _call(name: str, *arguments: object) -> None:
+    driver = _driver()
+    if driver is None:
+        raise RuntimeError('device="cuda" needs a GPU, but the NVIDIA driver (libcuda.so) is not installed')
+    if code := getattr(driver, name)(*arguments):
+        text = c_char_p()
+        driver.cuGetErrorString(code, byref(text))
+        kind = MemoryError if code == _OUT_OF_MEMORY else RuntimeError
+        raise kind(f"CUDA: {(text.value or b'unknown error').decode()} ({name} gave {code})")
+
+
+def current_gpu() -> int | None:
+    """The GPU that this thread has selected, if it has. This does not start CUDA."""
+    driver, device = _driver(), c_int()
+    return device.value if driver and driver.cuCtxGetDevice(byref(device)) == 0 else None
+
+
+def gpu_of(address: int) -> int:
+    gpu = c_int(-1)
+    answers = (c_void_p * 1)(ctypes.addressof(gpu))
+    _call("cuPointerGetAttributes", 1, (c_int * 1)(_DEVICE_ORDINAL), answers, c_uint64(address))
+    return gpu.value if gpu.value >= 0 else current_gpu() or 0
+
+
+@functools.cache
+def _primary_context(gpu: int) -> c_void_p:
+    device, context = c_int(), c_void_p()
+    _call("cuInit", 0)
+    _call("cuDeviceGet", byref(device), gpu)
+    _call("cuDevicePrimaryCtxRetain", byref(context), device)
+    return context
+
+
+@contextlib.contextmanager
+def selected(gpu: int | None) -> Iterator[None]:
+    """Makes current the context that CuPy, PyTorch and JAX use on `gpu`."""
+    if gpu is None:
+        yield
+        return
+    _call("cuCtxPushCurrent_v2", _primary_context(gpu))
+    try:
+        yield
+    finally:
+        _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+
+def synchronize(gpu: int, stream: int) -> None:
+    with selected(gpu):
+        _call("cuStreamSynchronize", c_void_p(stream))
+
+
+def allocate(gpu: int, size: int) -> int:
+    address = c_uint64()
+    with selected(gpu):
+        _call("cuMemAlloc_v2", byref(address), c_size_t(size))
+    return address.value
+
+
+def free(gpu: int, address: int) -> None:
+    """The driver first waits for all work on the GPU, so also for a consumer's."""
+    with contextlib.suppress(RuntimeError), selected(gpu):
+        _call("cuMemFree_v2", c_uint64(address))
+
+
+def download(gpu: int, address: int, to: int, size: int) -> None:
+    with selected(gpu):
+        stream = c_void_p(DEFAULT_STREAM)
+        _call("cuMemcpyDtoHAsync_v2", c_void_p(to), c_uint64(address), c_size_t(size), stream)
+        _call("cuStreamSynchronize", stream)

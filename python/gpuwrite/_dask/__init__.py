@@ -1,0 +1,1 @@
+"""Writing dask arrays, and reading datasets as dask arrays."""

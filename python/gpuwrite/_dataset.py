@@ -1,0 +1,224 @@
+"""An array in a file."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from . import _arrays, _devices, _selection
+from ._arrays import Shape, View
+from ._attributes import Attributes
+from ._reading import Reading, Snapshot
+from ._selection import Axis
+
+if TYPE_CHECKING:
+    import dask.array
+
+
+class Chunk(NamedTuple):
+    """A stored chunk. Its shape is cut to the dataset's."""
+
+    offset: Shape
+    shape: Shape
+    stored_bytes: int
+    # The least and the greatest of its values, if they were asked for and the file has them.
+    range: tuple[float, float] | None = None
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """The index of its elements in the dataset."""
+        return tuple(slice(at, at + length) for at, length in zip(self.offset, self.shape, strict=True))
+
+
+def target(shape: Shape, dtype: np.dtype[Any], gpu: int | None, out: Any) -> tuple[Any, View]:
+    """The array that a read fills."""
+    if dtype.kind not in "biufc" and (gpu is not None or dtype.kind not in "mM"):
+        raise TypeError(f"values of {dtype} can only be read by themselves into a new array on the host")
+    array = _arrays.empty(shape, dtype, gpu) if out is None else out
+    view = _arrays.destination(array)
+    if (view.shape, view.dtype) != (shape, dtype):
+        raise ValueError(f"`out` must have shape {shape} and type {dtype}, not {view.shape} and {view.dtype}")
+    if gpu is not None and view.gpu != gpu:
+        raise ValueError(f"`out` is on {_devices.name_of(view.gpu)}, not on {_devices.name_of(gpu)}")
+    return array, view
+
+
+def load(snapshot: Snapshot, path: str, axes: list[Axis], gpu: int | None, out: Any = None) -> Any:
+    dtype, shape = snapshot.spec(path).known_dtype(), _selection.shape_of(axes)
+    if dtype.kind in "OS" and gpu is None and out is None:
+        info = snapshot.info(path)
+        texts = [text.encode() if dtype.kind == "S" else text for text in snapshot.reader.texts(info)]
+        taken = np.ix_(*(np.array(axis, int).reshape(-1) for axis in axes))
+        return np.array(np.array(texts, dtype).reshape(info.shape)[taken], dtype).reshape(shape)
+    array, view = target(shape, dtype, gpu, out)
+    snapshot.read([(path, axes, view)])
+    return array
+
+
+class Dataset:
+    """An array in a `File`, which is indexed as in h5py: by integers, slices, `...`, and on one axis
+    a list or a mask. A dataset with steps has them as its first axis.
+
+    Assigning to it takes anything that has DLPack or `__cuda_array_interface__`, or that NumPy can
+    make an array of. It is collective: a rank with nothing to write assigns to an empty slice. No
+    rank's part may overlap another's. On return the array is compressed, and free to be changed.
+    """
+
+    def __init__(self, access: Reading, path: str) -> None:
+        self._access, self._path = access, path
+
+    @property
+    def name(self) -> str:
+        """Its path in the file."""
+        return f"/{self._path}"
+
+    @property
+    def attrs(self) -> Attributes:
+        """Its attributes."""
+        return Attributes(self._access, self._path)
+
+    @property
+    def shape(self) -> Shape:
+        """With the axis of steps, which counts one that has begun."""
+        return self._access.shape(self._path)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Always in this machine's byte order."""
+        return self._access.spec(self._path).known_dtype()
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._access.spec(self._path).shape) + (self.kind == "steps")
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Its size, uncompressed."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def kind(self) -> str:
+        """One of "fixed", "steps" and "particles"."""
+        return self._access.spec(self._path).kind
+
+    @property
+    def chunks(self) -> Shape | None:
+        """The shape of its chunks, if it has any. In Zarr, those within the shards."""
+        chunks = self._access.spec(self._path).chunks
+        return (1, *chunks) if chunks is not None and self.kind == "steps" else chunks
+
+    @property
+    def dims(self) -> tuple[str | None, ...]:
+        """The name of each axis that has one."""
+        spec = self._access.spec(self._path)
+        dims = spec.dims or (None,) * len(spec.shape)
+        return ("time", *dims) if len(dims) < self.ndim else dims
+
+    @property
+    def fill_value(self) -> Any:
+        """What unwritten elements read as. If this is None, they read as 0."""
+        return self._access.spec(self._path).fill_value
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a scalar dataset has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return not self._access.is_closed
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[at] for at in range(len(self)))
+
+    def __repr__(self) -> str:
+        if not self:
+            return "<closed gpuwrite.Dataset>"
+        spec = self._access.spec(self._path)
+        shape = f"rows of shape {spec.shape[1:]}" if spec.kind == "particles" else f"shape {self.shape}"
+        return f'<gpuwrite.Dataset "{self.name}": {shape}, {spec.dtype or spec.stored_type}>'
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a dataset cannot become an array without being read")
+        return np.asarray(self.read(), dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        values = self.read(key)
+        return values if key is Ellipsis else values[()]
+
+    def __setitem__(self, key: Any, array: Any) -> None:
+        self.write(array, (None,) if key is None else key)
+
+    def read(self, key: Any = ..., *, device: object = None, out: Any = None) -> Any:
+        """Reads a selection. No other rank takes part, and the values are there on return.
+
+        Args:
+            key: An index, such as `np.s_[10:20, ::2]`.
+            device: "cuda" or "cuda:N" decodes on the GPU, into a CuPy array, or without CuPy into a
+                `DeviceArray`. Otherwise the result is NumPy's.
+            out: An array or a view of the selection's shape and the dataset's type, on the host or a
+                GPU. It is filled once its stream's queued work is done, and returned.
+        """
+        snapshot = self._access.snapshot(self._path)
+        return load(snapshot, self._path, _selection.select(key, self.shape), _devices.gpu_named(device), out)
+
+    def write(self, array: Any, key: Any = ..., *, wait: bool = True) -> None:
+        """Does what `self[key] = array` does. For `wait`, see `Group.write`."""
+        writing = self._access.writing()
+        if _arrays.is_dask(_arrays.unwrap(array)) and writing.is_alone:
+            from ._dask.storing import store_all
+
+            store_all(writing, [(self._path, key, _arrays.unwrap(array))])
+        else:
+            writing.write(map(writing.prepare, [self._path], [key], [array]), wait)
+
+    def append(self, rows: Any) -> None:
+        """Adds this rank's rows, which may be none, to the step's particles. Collective."""
+        self.write(rows, None)
+
+    def rows(self, step: int) -> slice:
+        """Where a step's particles are: `p[p.rows(3)]` reads those of step 3."""
+        snapshot = self._access.snapshot(self._path)
+        step = range(snapshot.reader.steps)[step]
+        return slice(*snapshot.reader.particles(snapshot.info(self._path), step))
+
+    def stored_chunks(self, key: Any = ..., *, between: tuple[float, float] | None = None) -> list[Chunk]:
+        """The chunks that are in the file, in C order. All others hold the fill value.
+
+        Args:
+            key: Lists only those that meet the box around this selection.
+            between: Lists only those that may have a value from `between[0]` to `between[1]`.
+        """
+        snapshot, axes = self._access.snapshot(self._path), _selection.select(key, self.shape)
+        if 0 in _selection.shape_of(axes):
+            return []
+        info, (offset, shape) = snapshot.info(self._path), _selection.bounding_box(axes)
+        found = snapshot.reader.chunks_in(info, offset, shape)
+        if between is not None:
+            inside = {tuple(chunk[0]) for chunk in found}
+            found = [
+                one for one in snapshot.reader.chunks_matching(info, *between) if tuple(one[0]) in inside
+            ]
+        return [Chunk(tuple(at), tuple(lengths), size, extremes) for at, lengths, size, extremes in found]
+
+    def to_dask(self, chunks: Any = None, *, device: object = None) -> "dask.array.Array":
+        """A dask array whose slices and sums make tasks only for what they touch and the file stores.
+        It stays usable when the file is closed.
+
+        Args:
+            chunks: As dask takes them. The default is the file's.
+            device: "cuda" or "cuda:N" gives blocks of CuPy.
+        """
+        from ._dask.reading import StoredArray
+        from ._source import Source
+
+        source = Source(self._access.snapshot(self._path), self._path, self.dtype, _devices.gpu_named(device))
+        return StoredArray.of(source, source.whole(), chunks)

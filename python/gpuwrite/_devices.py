@@ -1,0 +1,66 @@
+"""Where work is done: the names of devices, and the contexts that a process's files share."""
+
+import os
+import re
+import threading
+
+from . import _cuda
+from ._gpuwrite import Context
+from ._ranks import Ranks
+
+_contexts: dict[tuple[str, int | None, int | None], Context] = {}
+_lock = threading.Lock()
+
+
+def _start_afresh() -> None:
+    """A forked process has none of its parent's threads."""
+    global _lock
+    _lock = threading.Lock()
+    _contexts.clear()
+
+
+os.register_at_fork(after_in_child=_start_afresh)
+
+
+def parse(device: object) -> tuple[str, int | None]:
+    """The kind of a device, and its number if it gives one. `torch.device` prints as it should."""
+    found = re.fullmatch(r"(auto|cpu)|(cuda)(?::(\d+))?", str(device))
+    if not found:
+        raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}')
+    return found[1] or found[2], int(found[3]) if found[3] else None
+
+
+def gpu_named(device: object) -> int | None:
+    """The GPU on which values are wanted, or None for the host."""
+    kind, gpu = parse(device or "cpu")
+    if kind == "auto":
+        raise ValueError('say where the values are wanted: device must be "cpu", "cuda" or "cuda:N"')
+    return None if kind == "cpu" else gpu if gpu is not None else _cuda.current_gpu() or 0
+
+
+def name_of(gpu: int | None) -> str:
+    return "cpu" if gpu is None else f"cuda:{gpu}"
+
+
+def start(device: object, memory: int | None, ranks: Ranks | None = None) -> Context:
+    kind, gpu = parse(device)
+    with _cuda.selected(gpu):
+        return Context(kind, memory, ranks)
+
+
+def shared(device: object, memory: int | None) -> Context:
+    """Starting a context loads the kernels and pins memory, which takes longer than most writes."""
+    kind, gpu = parse(device)
+    if kind != "cpu" and gpu is None:
+        gpu = _cuda.current_gpu()
+    key = ("cuda" if gpu is not None else kind, gpu, memory)
+    with _lock:
+        if key not in _contexts:
+            _contexts[key] = start(kind if kind == "auto" else device, memory)
+        return _contexts[key]
+
+
+def free_memory() -> None:
+    """Gives back the buffers that are kept for reuse, each when no open file needs it."""
+    with _lock:
+        _contexts.clear()

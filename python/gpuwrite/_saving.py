@@ -1,0 +1,138 @@
+"""Whole files in one call."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import numpy as np
+
+from . import _arrays, _devices
+from ._file import File, Path
+from ._spec import Codec, Options
+
+if TYPE_CHECKING:
+    import dask.array
+
+Mode = Literal["w", "x", "a"]
+
+
+@contextlib.contextmanager
+def _all_or_nothing(
+    path: Path, mode: Mode, arrays: list[Any], device: object, **settings: Any
+) -> Iterator[File]:
+    """A file on the arrays' GPU, of which nothing is committed after a failure."""
+    if device == "auto":
+        views = (
+            _arrays.source(array)
+            for array in arrays
+            if not (_arrays.is_dask(array) or isinstance(array, np.ndarray))
+        )
+        device = next((_devices.name_of(view.gpu) for view in views if view.gpu is not None), device)
+    if device == "auto" and any(map(_arrays.is_dask, arrays)):
+        from ._dask.storing import cluster
+
+        # The workers compress, and need the GPU's memory.
+        device = "cpu" if cluster() else device
+    file = File(path, mode, device=device, **settings)
+    writing = file._access.writing()
+    try:
+        yield file
+    except BaseException as failure:
+        writing.close(failure, keep=False)
+        raise
+    file.close()
+
+
+def save(
+    path: Path,
+    arrays: Mapping[Any, Any],
+    *,
+    mode: Mode = "w",
+    attrs: Mapping[str, Any] | None = None,
+    keep_bits: int | None = None,
+    abs_error: float | None = None,
+    codec: Codec = "deflate",
+    options: Mapping[str, Options] | None = None,
+    device: object = "auto",
+    memory: int | None = None,
+    sync: bool = True,
+) -> None:
+    """Writes arrays to an HDF5, netCDF-4 (`.nc`) or Zarr (`.zarr`) file. If it fails, the file is as it was.
+
+    Args:
+        arrays: NumPy, CuPy, PyTorch, JAX or dask arrays by name; or an `xarray.Dataset`, which is
+            encoded by the CF conventions as `to_netcdf` would.
+        attrs: The file's attributes.
+        keep_bits, abs_error: Rounding for all floats but coordinates. The default is lossless.
+        options: What `Group.create_dataset` takes, for single datasets by name.
+        mode, device, memory, sync: As for `File`.
+    """
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f'save takes arrays by name, as {{"T": array}}, not a {type(arrays).__name__}')
+    if any(map(_arrays.is_labelled, arrays.values())) or hasattr(arrays, "data_vars"):
+        from ._xarray.encoding import encode
+
+        contents, file_attrs = encode(arrays, is_rounded=keep_bits is not None or abs_error is not None)
+    else:
+        contents, file_attrs = {name: (array, Options(), {}, False) for name, array in arrays.items()}, {}
+    options = options or {}
+    if unknown := options.keys() - contents.keys():
+        raise KeyError(f"there are options for {min(unknown)!r}, but no such array")
+
+    values = {name: entry[0] for name, entry in contents.items()}
+    with _all_or_nothing(path, mode, [*values.values()], device, memory=memory, sync=sync) as file:
+        file.attrs.update({**file_attrs, **(attrs or {})})
+        lazy = []
+        for name, (array, own, attributes, is_coordinate) in contents.items():
+            shape, dtype = _arrays.shape_and_type(array)
+            chosen: Options = {"codec": codec, **own, **options.get(name, {})}
+            is_coordinate |= list(chosen.get("dims") or ()) == [name.rpartition("/")[2]]
+            if dtype.kind in "fc" and not is_coordinate and not chosen.keys() & {"keep_bits", "abs_error"}:
+                chosen.update({"keep_bits": keep_bits, "abs_error": abs_error})
+            dataset = file.create_dataset(name, shape, dtype, blocks=_arrays.dask_blocks(array), **chosen)
+            dataset.attrs.update(attributes)
+            if _arrays.is_dask(array):
+                lazy.append((dataset._path, ..., values.pop(name)))
+        file.write(values)
+        if lazy:
+            from ._dask.storing import store_all
+
+            store_all(file._access.writing(), lazy)
+
+
+def store(
+    array: "dask.array.Array",
+    path: Path,
+    name: str,
+    *,
+    mode: Mode = "a",
+    attrs: Mapping[str, Any] | None = None,
+    retries: int = 0,
+    device: object = "auto",
+    memory: int | None = None,
+    sync: bool = True,
+    **options: Unpack[Options],
+) -> None:
+    """Computes a dask array into a dataset. If it fails, the file is as it was.
+
+    Each block is compressed where it is computed, and need not line up with the chunks. Under
+    `dask.distributed` the workers send the compressed bytes to this process, which alone writes.
+    Without a client the tasks run on threads.
+
+    Args:
+        mode: As for `File`. The default keeps the other datasets of a file that exists.
+        attrs: The dataset's attributes.
+        retries: How often a cluster tries a failed task again.
+        device, memory, sync: As for `File`.
+        options: As for `Group.create_dataset`.
+    """
+    from ._dask.storing import store_all
+
+    array = _arrays.unwrap(array)
+    if not _arrays.is_dask(array):
+        raise TypeError(f"store takes a dask array; for a {type(array).__name__} use gpuwrite.save")
+    shape, dtype = _arrays.shape_and_type(array)
+    with _all_or_nothing(path, mode, [array], device, memory=memory, sync=sync) as file:
+        dataset = file.create_dataset(name, shape, dtype, blocks=_arrays.dask_blocks(array), **options)
+        dataset.attrs.update(attrs)
+        store_all(file._access.writing(), [(dataset._path, ..., array)], retries)

@@ -1,0 +1,106 @@
+"""NumPy's indices as boxes of a dataset."""
+
+import itertools
+import math
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arrays import Shape, View
+
+# The positions along one axis. An integer drops the axis.
+Axis = int | range | list[int]
+
+
+class Box(NamedTuple):
+    """Evenly spaced elements of a dataset, and where they are in memory. Strides count elements."""
+
+    offset: Shape
+    shape: Shape
+    step: Shape
+    address: int
+    strides: Shape
+    stream: int
+
+
+def _position(index: int, length: int, axis: int) -> int:
+    if not -length <= index < length:
+        raise IndexError(f"index {index} is out of range for axis {axis}, of length {length}")
+    return index % length
+
+
+def _axis(index: Any, length: int, axis: int) -> Axis:
+    if isinstance(index, slice):
+        return range(length)[index]
+    if isinstance(index, int | np.integer) and not isinstance(index, bool):
+        return _position(operator.index(index), length, axis)
+    array = np.asarray(index)
+    if array.dtype == bool and array.shape == (length,):
+        return [int(at) for at in np.flatnonzero(array)]
+    if array.ndim == 0 and array.dtype.kind in "iu":
+        return _position(int(array), length, axis)
+    if array.ndim == 1 and (array.dtype.kind in "iu" or array.size == 0):
+        return [_position(at, length, axis) for at in array.tolist()]
+    raise TypeError(f"axis {axis} takes an integer, a slice, a list of integers or a mask, not {index!r}")
+
+
+def select(key: Any, shape: Shape, *, outer: bool = False) -> list[Axis]:
+    """With `outer`, several axes may have lists, each of which selects by itself."""
+    key = key if isinstance(key, tuple) else (key,)
+    dots = [at for at, index in enumerate(key) if index is Ellipsis]
+    missing = len(shape) - len(key) + len(dots)
+    if missing < 0 or len(dots) > 1:
+        raise IndexError(f"too many indices for a dataset of shape {shape}")
+    at = dots[0] if dots else len(key)
+    key = (*key[:at], *[slice(None)] * missing, *key[at + 1 :])
+    axes = [_axis(index, shape[axis], axis) for axis, index in enumerate(key)]
+    if not outer and sum(isinstance(axis, list) for axis in axes) > 1:
+        raise TypeError("only one axis can be indexed with a list or a mask")
+    return axes
+
+
+def shape_of(axes: Sequence[Axis]) -> Shape:
+    return tuple(len(axis) for axis in axes if not isinstance(axis, int))
+
+
+def bounding_box(axes: Sequence[Axis]) -> tuple[Shape, Shape]:
+    """The offset and the shape of the box around a selection that is not empty."""
+    ends = [[at] if isinstance(at, int) else [at[0], at[-1]] if isinstance(at, range) else at for at in axes]
+    return tuple(map(min, ends)), tuple(max(axis) - min(axis) + 1 for axis in ends)
+
+
+def _runs(axis: Axis, with_steps: bool) -> Iterator[tuple[int, range]]:
+    """Cuts an axis into ranges, each with the place of its first element in the array."""
+    if isinstance(axis, int):
+        yield 0, range(axis, axis + 1)
+    elif isinstance(axis, range) and (with_steps or abs(axis.step) == 1):
+        yield 0, axis
+    else:
+        for _, group in itertools.groupby(enumerate(axis), lambda pair: pair[1] - pair[0]):
+            run = list(group)
+            yield run[0][0], range(run[0][1], run[-1][1] + 1)
+
+
+def boxes(axes: Sequence[Axis], view: View, *, with_steps: bool, most: int | None = None) -> list[Box]:
+    """The boxes that make up a selection, whose elements `view` holds."""
+    if 0 in view.shape:
+        return []
+    of_view, cuts = iter(view.strides), []
+    for axis in axes:
+        stride, parts = 0 if isinstance(axis, int) else next(of_view), []
+        for place, run in itertools.islice(_runs(axis, with_steps), most and most + 1):
+            if run.step > 0:
+                parts.append((run[0], len(run), run.step, stride, place * stride))
+            else:
+                parts.append((run[-1], len(run), -run.step, -stride, (place + len(run) - 1) * stride))
+        cuts.append(parts)
+    if most and math.prod(map(len, cuts)) > most:
+        raise ValueError(f"the selection falls into over {most} separate blocks; write a box that covers it")
+    found = []
+    for box in itertools.product(*cuts):
+        offset, shape, step, strides, places = zip(*box, strict=True) if box else [()] * 5
+        address = view.address + sum(places) * view.dtype.itemsize
+        found.append(Box(offset, shape, step, address, strides, view.stream))
+    return found

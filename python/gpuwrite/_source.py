@@ -1,0 +1,61 @@
+"""A dataset as dask and xarray read it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _arrays, _selection
+from ._dataset import load
+from ._reading import Snapshot
+from ._selection import Axis
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """It can be pickled, and does not depend on a `File` staying open."""
+
+    snapshot: Snapshot
+    path: str
+    # Of what `decode` makes of the stored values. That takes NumPy or CuPy, and an array of it.
+    dtype: np.dtype[Any]
+    gpu: int | None = None
+    decode: Callable[[Any, Any], Any] | None = None
+
+    def __post_init__(self) -> None:
+        _arrays.namespace(self.gpu)
+
+    def __dask_tokenize__(self) -> object:
+        return self.snapshot.token, self.path, str(self.dtype), self.gpu, repr(self.decode)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.snapshot.info(self.path).shape)
+
+    @property
+    def chunks(self) -> list[int] | None:
+        return self.snapshot.info(self.path).chunks
+
+    def whole(self) -> list[int | range]:
+        return [range(length) for length in self.shape]
+
+    def read(self, axes: Sequence[Axis]) -> Any:
+        with _arrays.computing_on(self.gpu) as xp:
+            stored = load(self.snapshot, self.path, list(axes), self.gpu)
+            return self.decode(xp, stored) if self.decode else stored
+
+    def stored_boxes(self, axes: Sequence[Axis]) -> list[tuple[list[int], list[int]]]:
+        """The offsets and shapes of the stored chunks in and around a selection."""
+        if 0 in _selection.shape_of(axes):
+            return []
+        info = self.snapshot.info(self.path)
+        if info.dtype is None or not info.shape:
+            return [([0] * len(info.shape), info.shape)]
+        return [chunk[:2] for chunk in self.snapshot.reader.chunks_in(info, *_selection.bounding_box(axes))]
+
+    def fill(self) -> Any:
+        """What the other chunks read as."""
+        spec = self.snapshot.spec(self.path)
+        stored = np.zeros(1, spec.dtype) if spec.fill_bytes is None else np.array([spec.fill_value])
+        return (self.decode(np, stored) if self.decode else stored)[0]

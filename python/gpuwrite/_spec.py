@@ -1,0 +1,153 @@
+"""What a dataset is, as it is asked for or as a file has it."""
+
+import dataclasses
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Self, TypedDict
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _arrays, _selection
+from ._arrays import Shape
+from ._gpuwrite import Info
+
+Codec = Literal["deflate", "none", "zstd", "lz4"]
+
+
+class Options(TypedDict, total=False):
+    """How a dataset is stored: see `Group.create_dataset`."""
+
+    chunks: Sequence[int] | bool | None
+    dims: Sequence[str] | None
+    fill_value: complex | np.generic | None
+    keep_bits: int | None
+    abs_error: float | None
+    codec: Codec
+    origin: Sequence[float] | None
+    spacing: Sequence[float] | None
+
+
+def _lengths(what: str, given: Any) -> Shape:
+    lengths = tuple(map(operator.index, given if np.iterable(given) else [given]))
+    if not all(0 <= length < 2**63 for length in lengths):
+        raise ValueError(f"{what} must have lengths from 0 to 2**63 - 1, not {lengths}")
+    return lengths
+
+
+def _block(key: Any, shape: Shape) -> tuple[Shape, Shape]:
+    axes = [
+        range(axis, axis + 1) if isinstance(axis, int) else axis for axis in _selection.select(key, shape)
+    ]
+    ranges = [axis for axis in axes if isinstance(axis, range) and axis.step == 1]
+    if len(ranges) != len(axes):
+        raise ValueError(f"a block is a box, such as np.s_[0:10, 5:8], not {key!r}")
+    return tuple(axis.start for axis in ranges), tuple(map(len, ranges))
+
+
+def _element(value: Any, dtype: np.dtype[Any]) -> bytes:
+    if np.size(value) != 1:
+        raise ValueError(f"fill_value must be one number, not {value!r}")
+    return _arrays.cast(np.asarray(value), dtype).tobytes()
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """The compiled part reads these fields by name."""
+
+    name: str
+    # Of one step, where there are steps.
+    shape: Shape
+    # None if its values cannot be read.
+    dtype: np.dtype[Any] | None
+    stored_type: str
+    kind: str = "fixed"
+    chunks: Shape | None = None
+    dims: tuple[str | None, ...] | None = None
+    fill_bytes: bytes | None = None
+    codec: str | None = "deflate"
+    keep_bits: int | None = None
+    abs_error: float | None = None
+    origin: Sequence[float] | None = None
+    spacing: Sequence[float] | None = None
+    blocks: Sequence[tuple[Shape, Shape]] = ()
+
+    @classmethod
+    def asked(
+        cls, name: str, shape: Any, dtype: DTypeLike, kind: str, blocks: Iterable[Any], options: Options
+    ) -> Self:
+        if unknown := options.keys() - Options.__annotations__:
+            raise TypeError(
+                f"{min(unknown)!r} is not one of the options {', '.join(Options.__annotations__)}"
+            )
+        shape, dtype = _lengths("shape", shape), np.dtype(dtype).newbyteorder("=")
+        if dtype.kind not in "biufc":
+            raise TypeError(f'dataset "{name}": only numbers and bool can be stored, not {dtype}')
+        chunks, dims, fill = options.get("chunks"), options.get("dims"), options.get("fill_value")
+        keep_bits, abs_error = options.get("keep_bits"), options.get("abs_error")
+        if keep_bits is not None and abs_error is not None:
+            raise ValueError("give keep_bits or abs_error, not both")
+        if keep_bits is not None and not 1 <= keep_bits <= 52:
+            raise ValueError(f"keep_bits must be from 1 to 52, not {keep_bits}")
+        return cls(
+            name=name,
+            shape=shape,
+            dtype=dtype,
+            stored_type="int8" if dtype.kind == "b" else dtype.name,
+            kind=kind,
+            chunks=None if chunks is None or chunks is True else _lengths("chunks", chunks),
+            dims=None if dims is None else (dims,) if isinstance(dims, str) else tuple(dims),
+            fill_bytes=None if fill is None else _element(fill, dtype),
+            codec=options.get("codec", "deflate"),
+            keep_bits=keep_bits,
+            abs_error=abs_error,
+            origin=options.get("origin"),
+            spacing=options.get("spacing"),
+            blocks=[_block(key, shape) for key in blocks],
+        )
+
+    @classmethod
+    def found(cls, name: str, info: Info, is_marked_bool: bool) -> Self:
+        type_name, skipped = "bool" if is_marked_bool else info.type_name, int(info.kind == "steps")
+        is_numpys = type_name.startswith(("bool", "datetime64", "timedelta64"))
+        dtype = type_name if is_numpys else {"string": "O", "char": "S1"}.get(type_name, info.dtype)
+        chunks, (keep_bits, abs_error) = info.chunks, info.rounding
+        return cls(
+            name=name,
+            shape=tuple(info.shape[skipped:]),
+            dtype=np.dtype(dtype) if dtype else None,
+            stored_type=info.dtype or type_name,
+            kind=info.kind,
+            chunks=None if chunks is None else tuple(chunks[skipped:]),
+            dims=tuple(info.dimensions()[skipped:]),
+            fill_bytes=info.fill_value if info.dtype else None,
+            codec=info.codec,
+            keep_bits=keep_bits,
+            abs_error=abs_error,
+        )
+
+    def continuing(self) -> Self:
+        """The request that finds this dataset in a file that is appended to."""
+        return dataclasses.replace(self, dims=None, fill_bytes=None, codec=self.codec or "deflate")
+
+    def check_continues(self, found: Self) -> None:
+        """Fails unless this request is for the dataset that a file has."""
+        skipped = int(self.kind == "particles")
+        same = {
+            "kind": self.kind == found.kind,
+            "type": self.dtype == found.dtype,
+            "shape": self.shape[skipped:] == found.shape[skipped:],
+            "rounding": (self.keep_bits, self.abs_error) == (found.keep_bits, found.abs_error),
+            "fill value": self.fill_bytes in (None, found.fill_bytes),
+        }
+        if others := [what for what, is_same in same.items() if not is_same]:
+            raise ValueError(f'the file has dataset "{self.name}" with another {others[0]}; give the same')
+
+    def known_dtype(self) -> np.dtype[Any]:
+        if self.dtype is None:
+            raise TypeError(f'dataset "{self.name}" is of type {self.stored_type}; use h5py or zarr for it')
+        return self.dtype
+
+    @property
+    def fill_value(self) -> Any:
+        return None if self.fill_bytes is None else np.frombuffer(self.fill_bytes, self.dtype)[0]

@@ -1,0 +1,1 @@
+"""Opening files in xarray, and saving its datasets."""

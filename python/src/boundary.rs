@@ -1,0 +1,104 @@
+//! What every call shares: releasing the GIL, exceptions, the log, and surviving a fork.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gpuwrite::{Error, ErrorKind};
+use log::{Level, LevelFilter, Log, Metadata, Record};
+use pyo3::exceptions::{PyBlockingIOError, PyFileExistsError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+/// Runs `work` without the GIL. Locks are taken only in here, so no thread waits for one with the GIL.
+pub fn call<T: Send>(py: Python<'_>, work: impl FnOnce() -> gpuwrite::Result<T> + Send) -> PyResult<T> {
+    let outcome = py.detach(|| catch_unwind(AssertUnwindSafe(work)));
+    // Only this rank would see an exception from a handler.
+    pass_on_log(py).unwrap_or_else(|error| error.write_unraisable(py, None));
+    outcome
+        .map_err(|_| PyRuntimeError::new_err("the call panicked; this is a fault in gpuwrite"))?
+        .map_err(exception)
+}
+
+pub fn exception(error: Error) -> PyErr {
+    let message = error.to_string();
+    match error.kind() {
+        ErrorKind::Invalid => PyValueError::new_err(message),
+        ErrorKind::Input | ErrorKind::Io => PyOSError::new_err(message),
+        ErrorKind::Exists => PyFileExistsError::new_err(message),
+        ErrorKind::Busy => PyBlockingIOError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
+    }
+}
+
+pub fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps messages until a call returns. A background thread must not wait for the GIL, since its
+/// holder may be waiting for that thread to end.
+struct Messages(Mutex<Vec<(Level, String)>>);
+
+static MESSAGES: Messages = Messages(Mutex::new(Vec::new()));
+
+impl Log for Messages {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.target().starts_with("gpuwrite")
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        if self.enabled(record.metadata()) {
+            lock(&self.0).push((record.level(), record.args().to_string()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn start_log() {
+    if log::set_logger(&MESSAGES).is_ok() {
+        log::set_max_level(LevelFilter::Debug);
+    }
+}
+
+fn pass_on_log(py: Python<'_>) -> PyResult<()> {
+    let messages = MESSAGES.0.try_lock().map(|mut waiting| std::mem::take(&mut *waiting));
+    for (level, text) in messages.unwrap_or_default() {
+        let logger = py.import("logging")?.call_method1("getLogger", ("gpuwrite",))?;
+        logger.call_method1("log", (50 - 10 * level as usize, "%s", text))?;
+    }
+    Ok(())
+}
+
+/// A value that a forked process neither uses nor drops: it would wait for threads that it does not
+/// have, and remove its parent's files.
+pub struct Unforked<T> {
+    value: ManuallyDrop<T>,
+    process: u32,
+}
+
+impl<T> Unforked<T> {
+    pub fn new(value: T) -> Self {
+        Self { value: ManuallyDrop::new(value), process: std::process::id() }
+    }
+
+    pub fn get(&self) -> gpuwrite::Result<&T> {
+        let is_ours = self.process == std::process::id();
+        is_ours
+            .then(|| self.value.deref())
+            .ok_or_else(|| invalid("a forked process cannot write its parent's file"))
+    }
+}
+
+impl<T> Drop for Unforked<T> {
+    fn drop(&mut self) {
+        if self.process == std::process::id() {
+            // SAFETY: this is the last use of the value.
+            unsafe { ManuallyDrop::drop(&mut self.value) };
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Chunks that one process compresses, and another writes.
+
+use gpuwrite::Compressed;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+
+use crate::boundary::{call, exception};
+use crate::context::Context;
+use crate::values::Elements;
+use crate::writing::{Handle, Writer};
+
+#[pyclass(frozen, module = "gpuwrite._gpuwrite")]
+pub struct Recipe(gpuwrite::Recipe);
+
+#[pymethods]
+impl Recipe {
+    #[new]
+    fn new(bytes: &[u8]) -> PyResult<Self> {
+        gpuwrite::Recipe::from_bytes(bytes).map(Self).map_err(exception)
+    }
+
+    /// What `new` takes.
+    #[staticmethod]
+    fn describe(py: Python<'_>, writer: &Writer, dataset: &Handle) -> PyResult<Vec<u8>> {
+        writer.with(py, |file| Ok(file.recipe(dataset.0)?.to_bytes()))
+    }
+
+    fn compress<'py>(
+        &self,
+        py: Python<'py>,
+        context: &Context,
+        elements: Elements,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let compressed = call(py, || context.0.get()?.compress(&self.0, &elements.block()))?;
+        Ok(PyBytes::new(py, compressed.as_bytes()))
+    }
+
+    #[staticmethod]
+    fn deliver(py: Python<'_>, writer: &Writer, dataset: &Handle, parts: Vec<PyBackedBytes>) -> PyResult<()> {
+        writer.with(py, |file| {
+            let parts =
+                parts.into_iter().map(Compressed::from_bytes).collect::<gpuwrite::Result<Vec<_>>>()?;
+            file.write_compressed(dataset.0, &parts)
+        })
+    }
+}

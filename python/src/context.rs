@@ -1,0 +1,84 @@
+//! A context, for one process or for the ranks of a Python object.
+
+use gpuwrite::{ContextOptions, Device, Error, ErrorKind, Group, Result, SingleProcess};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::boundary::{Unforked, call};
+
+#[pyclass(frozen, module = "gpuwrite._gpuwrite")]
+pub struct Context(pub Unforked<gpuwrite::Context>);
+
+#[pymethods]
+impl Context {
+    #[new]
+    fn new(py: Python<'_>, device: &str, memory: Option<u64>, ranks: Option<Py<PyAny>>) -> PyResult<Self> {
+        let mut options = ContextOptions::default();
+        options.memory = memory.unwrap_or(options.memory);
+        options.device = match device {
+            "cpu" => Device::Cpu,
+            "cuda" => Device::Cuda,
+            _ => Device::Auto,
+        };
+        let context = match ranks.map(|ranks| Ranks::new(py, ranks)).transpose()? {
+            Some(ranks) => call(py, || gpuwrite::Context::new(ranks, &options)),
+            None => call(py, || gpuwrite::Context::new(SingleProcess, &options)),
+        };
+        Ok(Self(Unforked::new(context?)))
+    }
+
+    fn device(&self, py: Python<'_>) -> PyResult<String> {
+        call(py, || Ok(self.0.get()?.device()))
+    }
+}
+
+/// The `Ranks` of `_ranks.py`.
+struct Ranks {
+    object: Py<PyAny>,
+    rank: usize,
+    size: usize,
+}
+
+impl Ranks {
+    fn new(py: Python<'_>, object: Py<PyAny>) -> PyResult<Self> {
+        let number = |name: &str| object.bind(py).getattr(name)?.extract();
+        Ok(Self { rank: number("rank")?, size: number("size")?, object })
+    }
+
+    fn ask<T>(&self, question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<T> {
+        Python::attach(|py| {
+            let answer = question(self.object.bind(py));
+            answer.map_err(|error| Error::new(ErrorKind::Communication, format!("mpi4py: {error}")))
+        })
+    }
+}
+
+fn messages(list: Bound<'_, PyAny>) -> PyResult<Vec<Vec<u8>>> {
+    Ok(list.extract::<Vec<PyBackedBytes>>()?.iter().map(|bytes| bytes.to_vec()).collect())
+}
+
+impl Group for Ranks {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
+        self.ask(|ranks| messages(ranks.call_method1("gather", (mine,))?))
+    }
+
+    fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        self.ask(|ranks| Ok(ranks.call_method1("broadcast", (bytes,))?.extract::<&[u8]>()?.to_vec()))
+    }
+
+    fn prefix_sum(&self, mine: u64) -> Result<u64> {
+        self.ask(|ranks| ranks.call_method1("prefix_sum", (mine,))?.extract())
+    }
+
+    fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+        self.ask(|ranks| messages(ranks.call_method1("exchange", (outgoing,))?))
+    }
+}

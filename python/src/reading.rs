@@ -1,0 +1,181 @@
+//! A file that is being read. Every call is independent of other ranks.
+
+use std::path::PathBuf;
+
+use gpuwrite::Rounding;
+use gpuwrite::read::{Container, DatasetInfo, Member, StoredAttribute, StoredChunk};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+
+use crate::boundary::call;
+use crate::context::Context;
+use crate::values::{CODECS, Elements, KINDS};
+
+/// What a file says of a dataset.
+#[pyclass(frozen, module = "gpuwrite._gpuwrite")]
+pub struct Info(DatasetInfo);
+
+#[pymethods]
+impl Info {
+    #[getter]
+    fn shape(&self) -> &[u64] {
+        self.0.shape()
+    }
+
+    #[getter]
+    fn dtype(&self) -> Option<String> {
+        self.0.dtype().map(|dtype| dtype.to_string())
+    }
+
+    #[getter]
+    fn type_name(&self) -> &str {
+        self.0.type_name()
+    }
+
+    #[getter]
+    fn chunks(&self) -> Option<&[u64]> {
+        self.0.chunks()
+    }
+
+    #[getter]
+    fn codec(&self) -> Option<&str> {
+        self.0.codec().and_then(|codec| CODECS.name(codec))
+    }
+
+    #[getter]
+    fn kind(&self) -> Option<&str> {
+        KINDS.name(self.0.kind())
+    }
+
+    #[getter]
+    fn is_bookkeeping(&self) -> bool {
+        self.0.is_bookkeeping()
+    }
+
+    #[getter]
+    fn unlimited(&self) -> Vec<bool> {
+        self.0.unlimited()
+    }
+
+    #[getter]
+    fn fill_value(&self) -> Option<&[u8]> {
+        self.0.fill_value()
+    }
+
+    /// As `keep_bits` and `abs_error`.
+    #[getter]
+    fn rounding(&self) -> (Option<u32>, Option<f64>) {
+        match self.0.rounding() {
+            Some(Rounding::KeepBits(bits)) => (Some(bits), None),
+            Some(Rounding::AbsError(error)) => (None, Some(error)),
+            _ => (None, None),
+        }
+    }
+
+    fn dimensions(&self, py: Python<'_>) -> PyResult<Vec<Option<String>>> {
+        call(py, || self.0.dimensions())
+    }
+}
+
+/// The name; the values, or why there are none; the shape; and any JSON.
+fn describe<'py>(py: Python<'py>, stored: &StoredAttribute) -> PyResult<Bound<'py, PyAny>> {
+    let values = match stored.value() {
+        Err(why) => why.to_string().into_bound_py_any(py),
+        Ok(value) => match (value.texts(), value.numbers()) {
+            (Some(texts), _) => texts.into_bound_py_any(py),
+            (_, Some((dtype, bytes))) => (dtype.to_string(), bytes).into_bound_py_any(py),
+            _ => value.flags().into_bound_py_any(py),
+        },
+    };
+    (stored.name(), values?, stored.shape(), stored.json()).into_bound_py_any(py)
+}
+
+/// A netCDF dimension without a variable is neither a dataset nor a group.
+fn is_dataset(member: Member) -> Option<bool> {
+    matches!(member, Member::Dataset | Member::Group).then_some(member == Member::Dataset)
+}
+
+/// Offset, shape, stored bytes, and the extremes of the values.
+type Chunk = (Vec<u64>, Vec<u64>, u64, Option<(f64, f64)>);
+
+fn listing(chunks: Vec<StoredChunk>) -> Vec<Chunk> {
+    let entry = |at: StoredChunk| (at.offset().to_vec(), at.shape().to_vec(), at.stored_bytes(), at.range());
+    chunks.into_iter().map(entry).collect()
+}
+
+#[pyclass(frozen, module = "gpuwrite._gpuwrite")]
+pub struct Reader {
+    reader: gpuwrite::Reader,
+    /// In a forked process, it keeps the reader's context from being dropped.
+    _context: Py<Context>,
+}
+
+#[pymethods]
+impl Reader {
+    #[new]
+    fn new(py: Python<'_>, context: Py<Context>, path: PathBuf) -> PyResult<Self> {
+        let reader = call(py, || gpuwrite::Reader::open_independent(context.get().0.get()?, path))?;
+        Ok(Self { reader, _context: context })
+    }
+
+    #[getter]
+    fn container(&self) -> &str {
+        match self.reader.container() {
+            Container::Zarr2 => "zarr2",
+            Container::Zarr3 => "zarr3",
+            _ => "hdf5",
+        }
+    }
+
+    #[getter]
+    fn steps(&self) -> u64 {
+        self.reader.steps()
+    }
+
+    /// Each name, and whether it is a dataset's.
+    fn members(&self, py: Python<'_>, group: &str) -> PyResult<Vec<(String, bool)>> {
+        let members = call(py, || self.reader.members(group))?;
+        Ok(members.into_iter().filter_map(|(name, member)| Some((name, is_dataset(member)?))).collect())
+    }
+
+    fn is_dataset(&self, py: Python<'_>, path: &str) -> PyResult<Option<bool>> {
+        call(py, || Ok(self.reader.member(path)?.and_then(is_dataset)))
+    }
+
+    fn dataset(&self, py: Python<'_>, path: &str) -> PyResult<Info> {
+        call(py, || self.reader.dataset(path).map(Info))
+    }
+
+    fn attributes<'py>(&self, py: Python<'py>, object: &str) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        call(py, || self.reader.attributes(object))?.iter().map(|stored| describe(py, stored)).collect()
+    }
+
+    fn read(&self, py: Python<'_>, context: &Context, blocks: Vec<(Py<Info>, Elements)>) -> PyResult<()> {
+        call(py, || {
+            let blocks: Vec<_> = blocks.iter().map(|(from, to)| (&from.get().0, to.destination())).collect();
+            self.reader.with_context(context.0.get()?).read_independent(&blocks)
+        })
+    }
+
+    fn texts(&self, py: Python<'_>, dataset: &Info) -> PyResult<Vec<String>> {
+        call(py, || self.reader.texts(&dataset.0))
+    }
+
+    fn particles(&self, py: Python<'_>, dataset: &Info, step: u64) -> PyResult<(u64, u64)> {
+        call(py, || self.reader.particles(&dataset.0, step).map(|rows| (rows.start, rows.end)))
+    }
+
+    fn chunks_in(
+        &self,
+        py: Python<'_>,
+        dataset: &Info,
+        offset: Vec<u64>,
+        shape: Vec<u64>,
+    ) -> PyResult<Vec<Chunk>> {
+        call(py, || self.reader.chunks_in(&dataset.0, &offset, &shape).map(listing))
+    }
+
+    fn chunks_matching(&self, py: Python<'_>, dataset: &Info, low: f64, high: f64) -> PyResult<Vec<Chunk>> {
+        call(py, || self.reader.chunks_matching(&dataset.0, low..=high).map(listing))
+    }
+}

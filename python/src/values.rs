@@ -1,0 +1,76 @@
+//! Boxes of elements and the values of attributes, in the forms that the package gives and takes.
+
+use gpuwrite::{Attribute, Block, Codec, Destination, Kind, Result};
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::boundary::invalid;
+
+/// The `Box` of `_selection.py`: offset, shape, step, address, strides and stream.
+#[derive(FromPyObject)]
+pub struct Elements(Vec<u64>, Vec<u64>, Vec<u64>, usize, Vec<i64>, usize);
+
+impl Elements {
+    pub fn block(&self) -> Block<'_> {
+        let Self(offset, shape, _, address, strides, stream) = self;
+        // SAFETY: the package took these from an array of the dataset's type, and keeps that array
+        // until the write has read it.
+        unsafe { Block::from_pointer(*address as _, offset, shape).strides(strides).stream(*stream as _) }
+    }
+
+    pub fn destination(&self) -> Destination<'_> {
+        let Self(offset, shape, step, address, strides, stream) = self;
+        // SAFETY: as above, and the package has checked that the array is writable.
+        unsafe {
+            Destination::from_pointer(*address as _, offset, shape)
+                .every(step)
+                .strides(strides)
+                .stream(*stream as _)
+        }
+    }
+}
+
+/// An attribute's values, always as a list.
+#[derive(FromPyObject)]
+pub enum Values {
+    Texts(Vec<String>),
+    Flags(Vec<bool>),
+    Numbers(String, PyBackedBytes),
+}
+
+impl Values {
+    pub fn attribute(&self, is_list: bool) -> Result<Attribute> {
+        Ok(match self {
+            Self::Texts(texts) if !is_list && texts.len() == 1 => texts[0].as_str().into(),
+            Self::Texts(texts) => texts.iter().map(String::as_str).collect::<Vec<_>>()[..].into(),
+            Self::Flags(flags) if !is_list && flags.len() == 1 => flags[0].into(),
+            Self::Flags(flags) => flags[..].into(),
+            Self::Numbers(dtype, bytes) if is_list => Attribute::list_from_bytes(dtype.parse()?, bytes),
+            Self::Numbers(dtype, bytes) => Attribute::from_bytes(dtype.parse()?, bytes),
+        })
+    }
+}
+
+/// The names of a setting's values.
+pub struct Names<T: 'static>(&'static str, &'static [(&'static str, T)]);
+
+pub const KINDS: Names<Kind> =
+    Names("kind", &[("fixed", Kind::Fixed), ("steps", Kind::Steps), ("particles", Kind::Particles)]);
+
+pub const CODECS: Names<Codec> = Names(
+    "codec",
+    &[("deflate", Codec::Deflate), ("none", Codec::None), ("zstd", Codec::Zstd), ("lz4", Codec::Lz4)],
+);
+
+impl<T: Copy + PartialEq> Names<T> {
+    pub fn parse(&self, name: &str) -> Result<T> {
+        self.1.iter().find(|entry| entry.0 == name).map(|entry| entry.1).ok_or_else(|| {
+            let names: Vec<&str> = self.1.iter().map(|entry| entry.0).collect();
+            invalid(format!("{} must be one of {names:?}, not {name:?}", self.0))
+        })
+    }
+
+    pub fn name(&self, value: T) -> Option<&'static str> {
+        self.1.iter().find(|entry| entry.1 == value).map(|entry| entry.0)
+    }
+}

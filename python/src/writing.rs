@@ -1,0 +1,169 @@
+//! A file that is being written.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use gpuwrite::{DType, Dataset, DatasetSpec, File, FileOptions, Mode, Number, Result, Rounding};
+use pyo3::prelude::*;
+
+use crate::boundary::{Unforked, call, exception, invalid, lock};
+use crate::context::Context;
+use crate::values::{CODECS, Elements, KINDS, Values};
+
+/// The `Spec` of `_spec.py`, which has checked it.
+#[derive(FromPyObject)]
+pub struct Spec {
+    name: String,
+    shape: Vec<u64>,
+    stored_type: String,
+    kind: String,
+    chunks: Option<Vec<u64>>,
+    dims: Option<Vec<String>>,
+    fill_bytes: Option<Vec<u8>>,
+    codec: String,
+    keep_bits: Option<u32>,
+    abs_error: Option<f64>,
+    origin: Option<Vec<f64>>,
+    spacing: Option<Vec<f64>>,
+    blocks: Vec<(Vec<u64>, Vec<u64>)>,
+}
+
+impl Spec {
+    fn build(&self) -> Result<DatasetSpec> {
+        let dtype: DType = self.stored_type.parse()?;
+        let mut spec = DatasetSpec::new(&self.name, &self.shape, dtype)
+            .kind(KINDS.parse(&self.kind)?)
+            .codec(CODECS.parse(&self.codec)?)
+            .rounding(self.keep_bits.map(Rounding::KeepBits).or(self.abs_error.map(Rounding::AbsError)));
+        if let Some(chunks) = &self.chunks {
+            spec = spec.chunks(chunks);
+        }
+        if let Some(dims) = &self.dims {
+            spec = spec.dims(&dims.iter().map(String::as_str).collect::<Vec<_>>());
+        }
+        if let Some(bytes) = &self.fill_bytes {
+            spec = spec.fill_value(Number::from_bytes(dtype, bytes));
+        }
+        if let Some(origin) = &self.origin {
+            spec = spec.origin(origin);
+        }
+        if let Some(spacing) = &self.spacing {
+            spec = spec.spacing(spacing);
+        }
+        Ok(self.blocks.iter().fold(spec, |spec, (offset, shape)| spec.block(offset, shape)))
+    }
+}
+
+#[pyclass(frozen, module = "gpuwrite._gpuwrite")]
+pub struct Handle(pub Dataset);
+
+#[pyclass(frozen, module = "gpuwrite._gpuwrite")]
+pub struct Writer(Unforked<Mutex<Option<File>>>);
+
+fn closed() -> gpuwrite::Error {
+    invalid("the file is closed")
+}
+
+impl Writer {
+    pub fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut File) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        call(py, || work(lock(self.0.get()?).as_mut().ok_or_else(closed)?))
+    }
+}
+
+#[pymethods]
+impl Writer {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        context: &Context,
+        path: PathBuf,
+        mode: &str,
+        sync: bool,
+        statistics: bool,
+        stripes: (Option<i32>, Option<u64>),
+    ) -> PyResult<Self> {
+        let mut options = FileOptions::default();
+        (options.sync, options.statistics) = (sync, statistics);
+        (options.stripe_count, options.stripe_size) = stripes;
+        options.mode = match mode {
+            "w" => Mode::Overwrite,
+            "x" => Mode::Create,
+            _ => Mode::Append,
+        };
+        let file = call(py, || File::create(context.0.get()?, path, &options))?;
+        Ok(Self(Unforked::new(Mutex::new(Some(file)))))
+    }
+
+    /// Fails for what `define` would refuse on this rank alone.
+    #[staticmethod]
+    fn check(spec: Spec) -> PyResult<()> {
+        spec.build().map(drop).map_err(exception)
+    }
+
+    /// Gives the chunks too.
+    fn define(&self, py: Python<'_>, spec: Spec) -> PyResult<(Handle, Vec<u64>)> {
+        self.with(py, |file| {
+            let dataset = file.create_dataset(&spec.build()?)?;
+            Ok((Handle(dataset), file.chunks(dataset)))
+        })
+    }
+
+    fn create_group(&self, py: Python<'_>, path: &str) -> PyResult<()> {
+        self.with(py, |file| file.create_group(path))
+    }
+
+    fn set_attribute(
+        &self,
+        py: Python<'_>,
+        object: &str,
+        name: &str,
+        values: Values,
+        is_list: bool,
+    ) -> PyResult<()> {
+        self.with(py, |file| file.set_attribute(object, name, values.attribute(is_list)?))
+    }
+
+    fn write(&self, py: Python<'_>, blocks: Vec<(Py<Handle>, Elements)>, wait: bool) -> PyResult<()> {
+        self.with(py, |file| {
+            let blocks: Vec<_> = blocks.iter().map(|(to, elements)| (to.get().0, elements.block())).collect();
+            if wait { file.write_batch(&blocks) } else { file.write_batch_async(&blocks) }
+        })
+    }
+
+    fn begin_step(&self, py: Python<'_>, time: f64) -> PyResult<()> {
+        self.with(py, |file| file.begin_step(time))
+    }
+
+    fn end_step(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, File::end_step)
+    }
+
+    fn resume_at_step(&self, py: Python<'_>, step: u64) -> PyResult<()> {
+        self.with(py, |file| file.resume_at_step(step))
+    }
+
+    fn resume_after_time(&self, py: Python<'_>, time: f64) -> PyResult<()> {
+        self.with(py, |file| file.resume_after_time(time))
+    }
+
+    fn steps(&self, py: Python<'_>) -> PyResult<u64> {
+        self.with(py, |file| Ok(file.state().steps))
+    }
+
+    fn flush(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, File::flush)
+    }
+
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || lock(self.0.get()?).take().ok_or_else(closed)?.close().map(drop))
+    }
+
+    /// Leaves the file as of its last commit.
+    fn abandon(&self, py: Python<'_>) -> PyResult<()> {
+        call(py, || self.0.get().map(|file| *lock(file) = None))
+    }
+}

@@ -1,0 +1,21 @@
+"""Other libraries' view of a file, and values to put in it."""
+
+import h5py
+import numpy as np
+
+
+def opened(path):
+    if path.suffix != ".zarr":
+        return h5py.File(path)
+    import zarr
+
+    return zarr.open_group(path, mode="r")
+
+
+def values(shape, dtype="f4", seed=0):
+    numbers = np.random.default_rng(seed).uniform(1, 100, shape)
+    return np.asarray(numbers + 1j / numbers if np.dtype(dtype).kind == "c" else numbers).astype(dtype)
+
+
+def same(found, expected):
+    np.testing.assert_array_equal(found, expected, strict=True)

@@ -1,0 +1,80 @@
+"""Device arrays without CuPy, on two emulated GPUs."""
+
+import gc
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import gpuwrite
+
+
+class OnlyDLPack:
+    """As a producer of before DLPack 1.0, if `is_old`."""
+
+    def __init__(self, array, is_old):
+        self.array, self.is_old, self.streams = array, is_old, []
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, stream, **newer):
+        if self.is_old and newer:
+            raise TypeError
+        self.streams.append(stream)
+        return self.array.__dlpack__(stream=stream, **newer)
+
+
+def view(array, select, **changes):
+    """What `select` would make of a NumPy array, through the CUDA array interface alone."""
+    model, interface = np.empty(array.shape, array.dtype), array.__cuda_array_interface__
+    part = select(model)
+    data = (interface["data"][0] + part.ctypes.data - model.ctypes.data, False)
+    interface = {**interface, "shape": part.shape, "strides": part.strides, "data": data, "stream": 16}
+    return SimpleNamespace(__cuda_array_interface__={**interface, **changes}, owner=array)
+
+
+def odd(array):
+    return array[::-2, 1:-1].T
+
+
+host = np.random.default_rng(0).uniform(size=(40, 30)).astype("f4")
+gpuwrite.save("host.h5", {"a": host, "zeros": 0 * host}, device="cpu")
+stored = gpuwrite.File("host.h5")
+for gpu, name in enumerate(["out.h5", "out.zarr"]):
+    array = stored["a"].read(device=f"cuda:{gpu}")
+    assert (array.get() == host).all() and array.__dlpack_device__() == (2, gpu)
+    old, new = OnlyDLPack(array, is_old=True), OnlyDLPack(array, is_old=False)
+    gpuwrite.save(name, {"whole": array, "view": view(array, odd), "old": old, "new": new, "host": host})
+    assert set(old.streams + new.streams) == {1}
+    with gpuwrite.File(name, "a", device=f"cuda:{gpu}") as file:
+        assert file.device == f"cuda (emulator {gpu})"
+        file["host"].write(new, wait=False)
+        with pytest.raises(TypeError, match="cast it first"):
+            file.create_dataset("bytes", host.shape, "u1")[...] = array
+    with gpuwrite.File(name) as file:
+        for dataset in ["whole", "old", "new", "host"]:
+            assert (file[dataset][...] == host).all()
+        assert (file["view"][...] == odd(host)).all()
+
+        out, expected = stored["zeros"].read(device=f"cuda:{gpu}"), 0 * host
+        file["view"].read(out=view(out, odd))
+        odd(expected)[...] = odd(host)
+        assert (out.get() == expected).all()
+        file["whole"].read(np.s_[::-1], out=OnlyDLPack(out, is_old=False))
+        assert (out.get() == host[::-1]).all()
+        assert (file["whole"].read(np.s_[[5, 2], ::4], device="cuda").get() == host[[5, 2], ::4]).all()
+        with pytest.raises(ValueError, match="read-only"):
+            file["view"].read(out=view(out, odd, data=(1024, True)))
+
+for device, match in [("cuda:0", "on GPU 1"), ("cpu", "on a GPU")]:
+    with pytest.raises(ValueError, match=match):
+        gpuwrite.save("elsewhere.h5", {"a": array}, device=device)
+
+# A capsule keeps the memory, and no longer than it lives itself.
+array = stored["a"].read(device="cuda")
+capsule, alive = array.__dlpack__(), weakref.ref(array)
+del array
+gc.collect()
+assert alive() is not None
+del capsule
+assert alive() is None

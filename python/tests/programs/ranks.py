@@ -1,0 +1,64 @@
+"""What each rank does in test_ranks.py."""
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import gpuwrite
+
+comm = MPI.COMM_WORLD
+rank, last = comm.rank, comm.size - 1
+whole = np.arange(9 * 50, dtype="f4").reshape(9, 50)
+edges = np.cumsum([0, *{1: [9], 3: [4, 0, 5], 4: [3, 4, 0, 2]}[comm.size]])
+rows = np.s_[edges[rank] : edges[rank + 1]]
+
+for suffix in ["h5", "zarr"]:
+    with gpuwrite.File(f"out.{suffix}", "w", comm=comm, sync=False) as file:
+        file.create_dataset("cut", whole.shape, chunks=(5, 20))[rows] = whole[rows]
+        file.create_dataset("fitted", whole.shape, blocks=[rows])[rows] = whole[rows]
+        file.create_dataset("given", data=whole).attrs["units"] = "K"
+        field = file.create_dataset("u", whole.shape, kind="steps")
+        points = file.create_dataset("p", (0,), "i8", kind="particles")
+        with file.step(0.5) as step:
+            field[step, rows] = whole[rows]
+            points.append(np.full(rank, rank))
+
+        with pytest.raises(ValueError, match="does not fit"):
+            file["cut"][rows] = whole[rows] if rank < last else whole[:2, :2]
+        with pytest.raises(IndexError):
+            file["cut"][rank if rank < last else 99] = 0
+        with pytest.raises(TypeError):
+            file.attrs["bad"] = 1 if rank < last else None
+        with pytest.raises(ValueError, match="codec"):
+            file.create_dataset("bad", 4, codec="deflate" if rank < last else "gzip")
+        if last:
+            with pytest.raises(ValueError, match="different arguments"):
+                file.create_dataset("bad", 4 + rank)
+            with pytest.raises(ValueError, match="same calls"):
+                file.flush() if rank < last else file.write({})
+            with pytest.raises(ValueError, match="flush"):
+                file["cut"][0]
+        file.flush()
+        if rank == last:
+            assert (file["cut"][...] == whole).all()
+
+    # Only one rank has anything for the datasets of the earlier job.
+    with gpuwrite.File(f"out.{suffix}", "a", comm=comm, sync=False) as file, file.step(1.5):
+        file.write({"u": -whole, "p": [7]} if rank == last else {})
+
+    for others_go_on in [True, False]:
+        with (
+            pytest.raises(KeyError, match="one rank"),
+            gpuwrite.File(f"out.{suffix}", "a", comm=comm) as file,
+        ):
+            if rank == last:
+                raise KeyError("one rank")
+            if others_go_on:
+                file["cut"][rows] = 0
+
+with pytest.raises((OSError, ValueError)):
+    gpuwrite.File("out2.h5" if rank < last else "absent/out2.h5", "w", comm=comm)
+half = comm.Split(rank % 2)
+with gpuwrite.File(f"half{rank % 2}.h5", "w", comm=half, sync=False) as file:
+    file.create_dataset("ranks", half.size, "i4")[half.rank] = rank
+assert comm.allreduce(1) == comm.size

@@ -1,0 +1,133 @@
+"""Dask's blocks into a file, and a file's chunks into dask."""
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+
+import gpuwrite
+import gpuwrite._source
+from foreign import opened, same, values
+
+ARRAY = values((41, 37, 23))
+CHUNKS = (8, 10, 6)
+
+
+@pytest.mark.parametrize("most_waiting", [1 << 30, 5000])
+def test_blocks_of_any_size_lose_no_update_on_threads(path, most_waiting, monkeypatch):
+    monkeypatch.setattr("gpuwrite._dask.storing.MOST_WAITING_BYTES", most_waiting)
+    cuts = {
+        "aligned": (16, 20, 12),
+        "cut": (13, 21, 23),
+        "small": (5, 7, 12),
+        "uneven": ((1, 0, 40), (30, 7), -1),
+    }
+    with dask.config.set(num_workers=6):
+        for name, blocks in cuts.items():
+            gpuwrite.store(da.from_array(ARRAY, blocks), path, name, chunks=CHUNKS, sync=False)
+        gpuwrite.store(da.from_array(ARRAY, 14), path, "automatic", sync=False)
+        with gpuwrite.File(path, "a", sync=False) as file:
+            file["cut"][3, 5:30] = da.from_array(-ARRAY[3, 5:30], 9)
+            file["scalar"] = da.ones(5).sum()
+    changed = ARRAY.copy()
+    changed[3, 5:30] *= -1
+    for name in [*cuts, "automatic"]:
+        same(opened(path)[name][...], changed if name == "cut" else ARRAY)
+    assert opened(path)["scalar"][()] == 5
+
+
+def test_a_chunk_that_blocks_share_is_written_once(tmp_path):
+    for name, blocks in {"whole": -1, "cut": (13, 7, 9)}.items():
+        gpuwrite.store(da.from_array(ARRAY, blocks), tmp_path / f"{name}.h5", "a", chunks=CHUNKS, keep_bits=9)
+    same(opened(tmp_path / "cut.h5")["a"][...], opened(tmp_path / "whole.h5")["a"][...])
+    assert (tmp_path / "cut.h5").stat().st_size < 1.2 * (tmp_path / "whole.h5").stat().st_size
+
+
+def test_a_failed_store_leaves_the_file_as_it_was(path):
+    def failing(block, block_id=None):
+        if block_id == (2, 0, 0):
+            raise ZeroDivisionError
+        return -block
+
+    blocks = da.from_array(ARRAY, (16, -1, -1))
+    gpuwrite.store(blocks, path, "a", chunks=CHUNKS)
+    with pytest.raises(ZeroDivisionError):
+        gpuwrite.store(blocks.map_blocks(failing, dtype="f4"), path, "a")
+    with pytest.raises(ValueError, match="dask said"):
+        gpuwrite.store(blocks.map_blocks(lambda block: block[1:], dtype="f4"), path, "b")
+    with pytest.raises(ValueError, match="unknown"):
+        gpuwrite.store(blocks[blocks > 5], path, "c")
+    assert list(opened(path)) == ["a"]
+    same(opened(path)["a"][...], ARRAY)
+
+
+def test_a_cluster_sends_only_compressed_bytes_and_survives_retries(run):
+    run("cluster.py")
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """The selections that tasks read."""
+    found, read = [], gpuwrite._source.Source.read
+    monkeypatch.setattr(
+        "gpuwrite._source.Source.read", lambda self, axes: found.append(axes) or read(self, axes)
+    )
+    return found
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("i2", 3), ("f8", np.nan), ("f4", None)])
+def test_slices_and_sums_of_a_sparse_dataset_are_numpys(tmp_path, dtype, fill):
+    random, expected = np.random.default_rng(1), np.full(ARRAY.shape, fill or 0, dtype)
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("a", ARRAY.shape, dtype, chunks=CHUNKS, fill_value=fill)
+        for key in [np.s_[:20, :25, :13], np.s_[40, 36], np.s_[30, 3, 20]]:
+            dataset[key] = expected[key] = ARRAY[key].astype(dtype)
+        arrays = [dataset.to_dask(), dataset.to_dask((15, 7, -1))]
+
+    def index(length):
+        if length and random.random() < 0.2:
+            return random.integers(length)
+        if random.random() < 0.5:
+            return slice(*sorted(random.integers(length + 3, size=2)))
+        return slice(None, None, random.choice([1, 2, 11, -1, -3]))
+
+    with dask.config.set(scheduler="sync"):
+        for array in arrays * 6:
+            wanted = expected
+            for _ in range(random.integers(3)):
+                key = tuple(map(index, wanted.shape))
+                array, wanted = array[key], wanted[key]
+            same(np.asarray(array), wanted)
+            axes = tuple(np.flatnonzero(random.random(wanted.ndim) < 0.6))
+            for add, options in [
+                (np.sum, {}),
+                (np.nansum, {"axis": axes}),
+                (np.sum, {"axis": axes, "keepdims": True}),
+            ]:
+                np.testing.assert_allclose(
+                    add(array, **options).compute(), add(wanted, **options), 1e-5, strict=True
+                )
+        array = arrays[0].copy()
+        same(np.concatenate([array, array + 1])[[50, 2]].compute(), np.stack([expected[9] + 1, expected[2]]))
+        array[0] = expected[0] = 1
+        same(array[:2].compute(), expected[:2])
+
+
+def test_62_tib_make_tasks_only_for_what_is_touched_and_stored(path, reads):
+    with gpuwrite.File(path, "w") as file:
+        shape = (31, 262143, 1048575)
+        dataset = file.create_dataset("a", shape, "f8", chunks=(1, 50, 10000), dims=("t", "y", "x"))
+        file.write([(dataset, (t, 1000 * t, 20000), t + 1) for t in range(3)])
+        direct = dataset.to_dask()
+    labelled = xr.open_dataset(path, engine="gpuwrite", chunks={})["a"]
+    for array in [direct, labelled]:
+        part = array[1, 990:1200, 19_990:20_010]
+        assert len(part.__dask_graph__()) < 25
+        assert np.argwhere(np.asarray(part)).tolist() == [[10, 10]]
+        assert reads == [[1, range(1000, 1050), range(20000, 20010)]]
+        reads.clear()
+        assert len(array.sum().__dask_graph__()) < 10
+        assert array.sum().compute() == 6 and len(reads) == 3
+        reads.clear()
+    assert labelled.sum(["y", "x"]).values.tolist() == [1, 2, 3] + [0] * 28

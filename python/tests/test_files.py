@@ -1,0 +1,350 @@
+"""`File` and `save` in one process, with NumPy arrays."""
+
+import gc
+import io
+import logging
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import h5py
+import numpy as np
+import pytest
+
+import gpuwrite
+from foreign import opened, same, values
+
+TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
+
+
+def test_every_type_and_view_is_saved_and_read_back(path):
+    cube = values((6, 7, 8))
+    record = np.zeros(9, [("tag", "u1"), ("x", "f4")])
+    record["x"] = values(9)
+    arrays = {
+        **{f"types/{dtype}": values((5, 9), dtype) for dtype in TYPES},
+        "fortran": np.asfortranarray(cube),
+        "interior": cube[1:-1, ::2, ::-1],
+        "broadcast": np.broadcast_to(cube[0, 0], (3, 8)),
+        "unaligned": record["x"],
+        "scalar": np.float64(2.5),
+        "empty": np.zeros((0, 3), "i4"),
+    }
+    gpuwrite.save(path, {**arrays, "swapped": cube.astype(">f4"), "flags": cube > 50, "list": [1, 2]})
+    theirs = opened(path)
+    with gpuwrite.File(path) as file:
+        for name, array in {**arrays, "swapped": cube, "list": np.array([1, 2])}.items():
+            same(theirs[name][...], array)
+            same(file[name][...], array)
+        same(file["flags"][...], cube > 50)
+        assert sorted(file["types"]) == sorted(TYPES) and "types/f4" in file and "f4" not in file
+
+
+KEYS = [
+    *np.s_[3, -1, 2:9, ::3, ::-1, 9:2:-3, 5:5, 7:99, ..., ()],
+    np.s_[..., 4],
+    np.s_[1, 2, 3],
+    np.s_[2:8, ::2, ::-5],
+    np.s_[[7, 1, 2, 3, 3, -1]],
+    np.s_[2:4, np.arange(11) % 3 == 0],
+    np.s_[:, []],
+    np.s_[np.int8(2), ..., 1:3],
+]
+
+
+def test_indices_select_as_in_numpy(path):
+    array = values((10, 11, 12))
+    gpuwrite.save(path, {"a": array}, options={"a": {"chunks": (4, 4, 5)}})
+    with gpuwrite.File(path) as file:
+        for key in KEYS:
+            same(file["a"][key], array[key])
+        for found, key in zip(file.read([("a", key) for key in KEYS]), KEYS, strict=True):
+            same(found, array[key])
+        assert isinstance(file["a"][1, 2, 3], np.float32)
+        for key in [10, (0, 0, 0, 0), [0, -11], (..., ...)]:
+            with pytest.raises(IndexError):
+                file["a"][key]
+        for key in [1.0, None, True, "x", ([0], [0]), np.ones(3, bool)]:
+            with pytest.raises(TypeError):
+                file["a"][key]
+
+
+def test_assignments_change_what_they_would_in_numpy(path):
+    expected = np.full((10, 11, 12), -1, "f4")
+    with gpuwrite.File(path, "w", sync=False) as file:
+        dataset = file.create_dataset("a", expected.shape, chunks=(4, 4, 5), fill_value=-1)
+        for seed, key in enumerate([*KEYS[:13], np.s_[[7, 1, 2]]]):
+            dataset[key] = expected[key] = values(expected[key].shape, seed=seed)
+            same(dataset[...], expected)
+        dataset[2:4] = expected[2:4] = 7
+        dataset[5, 1:3] = expected[5, 1:3] = np.arange(12)[None, None]
+        dataset[0, 0, :2], expected[0, 0, :2] = np.ma.array([5, 6], mask=[True, False]), [-1, 6]
+    same(opened(path)["a"][...], expected)
+
+
+def test_a_read_fills_a_view_and_nothing_round_it(path):
+    array, around = values((4, 5)), np.zeros((7, 10), "f4")
+    gpuwrite.save(path, {"a": array})
+    dataset, out = gpuwrite.File(path)["a"], around[5:0:-1, 1:9:2].T
+    assert dataset.read(out=out) is out
+    same(out, array)
+    assert np.count_nonzero(around) == array.size
+    frozen = array.copy()
+    frozen.flags.writeable = False
+    shared = np.lib.stride_tricks.as_strided(around, (4, 5), (0, 4))
+    for unfit in [array.T, array.astype("f8"), array.astype(">f4"), frozen, shared]:
+        with pytest.raises(ValueError, match="`out`"):
+            dataset.read(out=unfit)
+
+
+def test_a_bad_call_changes_nothing(path):
+    with gpuwrite.File(path, "w") as file:
+        small = file.create_dataset("small", data=np.arange(6, dtype="i1").reshape(2, 3))
+        for kind, match, value in [
+            (ValueError, "cannot hold 300", 300),
+            (ValueError, "cannot hold 0.5", [1, 0.5, 2]),
+            (ValueError, "does not fit", [1, 2]),
+            (ValueError, "fill_value", np.ma.masked_all(3, "i1")),
+            (TypeError, "cannot take", 1j),
+            (TypeError, "cannot take", "1"),
+        ]:
+            with pytest.raises(kind, match=match):
+                small[0] = value
+        for kind, match, options in [
+            (ValueError, "small", {"name": "small"}),
+            (ValueError, "lengths", {"shape": (-1,)}),
+            (ValueError, "chunks", {"chunks": (1, 1)}),
+            (ValueError, "codec must be", {"codec": "gzip"}),
+            (ValueError, "not both", {"keep_bits": 3, "abs_error": 1}),
+            (ValueError, "cannot hold", {"dtype": "u1", "fill_value": -1}),
+            (TypeError, "compression", {"compression": "gzip"}),
+            (TypeError, "only numbers", {"dtype": "U3"}),
+        ]:
+            with pytest.raises(kind, match=match):
+                file.create_dataset(**{"name": "new", "shape": (4,), **options})
+        with pytest.raises(ValueError, match="overlap"):
+            file.write([(small, 0, 1), (small, np.s_[:, 0], 2)])
+        assert list(file) == ["small"]
+    same(opened(path)["small"][...], np.arange(6, dtype="i1").reshape(2, 3))
+    with pytest.raises(ValueError, match="closed"):
+        small[0] = 1
+
+
+def test_modes_keep_or_replace_a_file(path):
+    for mode in ["r", "r+"]:
+        with pytest.raises(FileNotFoundError):
+            gpuwrite.File(path, mode)
+    with gpuwrite.File(path, "a") as file:
+        file.create_dataset("g/a", data=values(9), keep_bits=20, fill_value=0, dims=["x"]).attrs["n"] = 1
+        with pytest.raises(BlockingIOError):
+            gpuwrite.File(path, "w")
+    with pytest.raises(FileExistsError):
+        gpuwrite.File(path, "x")
+    with pytest.raises(io.UnsupportedOperation):
+        gpuwrite.File(path)["g/a"][0] = 1
+    with gpuwrite.File(path, "a") as file:
+        assert (file["g"]["a"].attrs["n"], file["g/a"].dims) == (1, ("x",))
+        file["g/a"][2:] = 4
+        with pytest.raises(ValueError, match="another rounding"):
+            file.create_dataset("g/a", 9)
+        assert file.create_dataset("g/a", 9, keep_bits=20)[-1] == 4
+        file["b"] = [1, 2]
+        file.create_group("hollow")
+    with pytest.raises(TypeError):
+        gpuwrite.save(path, {"c": [1], "text": ["a"]})
+    same(opened(path)["g/a"][2:], np.full(7, 4, "f4"))
+    np.testing.assert_allclose(opened(path)["g/a"][:2], values(9)[:2], rtol=2**-21)
+    assert {"b", "g", "hollow"} <= set(opened(path))
+    gpuwrite.save(path, {"c": [1]})
+    assert list(opened(path)) == ["c"]
+    assert [entry.name for entry in path.parent.iterdir()] == [path.name]
+
+
+def test_attributes_come_back_as_they_were_set(path):
+    attributes = {
+        "text": "Å",
+        "texts": ["a", "b"],
+        "flag": True,
+        "n": 3,
+        "x": 0.5,
+        "list": [1.5, 2.5],
+        "one": [4],
+    }
+    with gpuwrite.File(path, "w") as file:
+        file.attrs.update(attributes)
+        file.attrs["n"] = attributes["n"] = 4
+        for unfit in [None, {}, [[1]], [1, "a"]]:
+            with pytest.raises(TypeError, match="attribute"):
+                file.attrs["bad"] = unfit
+        while_open = dict(file.attrs)
+    for found in [while_open, gpuwrite.File(path).attrs, opened(path).attrs]:
+        assert {name: np.asarray(found[name]).tolist() for name in attributes} == attributes
+    assert set(gpuwrite.File(path).attrs) == set(attributes)
+
+
+def test_steps_and_particles_are_appended_and_resumed(path):
+    def job(times, **resume):
+        with gpuwrite.File(path, "a", sync=False) as file:
+            field = file.create_dataset("u", (4, 3), kind="steps")
+            points = file.create_dataset("p", (0, 2), kind="particles")
+            if resume:
+                file.resume(**resume)
+            for time in times:
+                with file.step(time) as step:
+                    field[step, :2] = time
+                    file.write([(field, np.s_[-1, 2:], -time), ("p", None, np.full((time, 2), time))])
+                    points.append(np.zeros((0, 2)))
+            with pytest.raises(ValueError, match="within a step"):
+                field[-1] = 0
+            same(field[-1, 0], np.full(3, times[-1], "f4"))
+
+    job([1, 2, 3])
+    job([4, 5], after_time=2)
+    with pytest.raises(ZeroDivisionError), gpuwrite.File(path, "a") as file, file.step(6):
+        file.write({"u": 6})
+        with pytest.raises(IndexError, match="only the step that has begun"):
+            file["u"][0] = 1
+        with pytest.raises(ValueError, match="when it has ended"):
+            file["u"][-1]
+        raise ZeroDivisionError
+    with gpuwrite.File(path) as file:
+        assert (file.steps, file["time"][:].tolist(), file["u"].chunks) == (4, [1, 2, 4, 5], (1, 4, 3))
+        same(file["p"][file["p"].rows(-2)], np.full((4, 2), 4, "f4"))
+    assert opened(path)["u"][:, :, 0].tolist() == [[t, t, -t, -t] for t in [1, 2, 4, 5]]
+
+
+def test_stored_chunks_are_listed_by_place_and_by_value(tmp_path):
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("a", (10**6, 95), chunks=(10, 10))
+        dataset[20, 90], dataset[999_999, 0] = 5, 50
+        chunks = dataset.stored_chunks()
+        assert [chunk[:2] for chunk in chunks] == [((20, 90), (10, 5)), ((999_990, 0), (10, 10))]
+        assert dataset[chunks[0].slices].sum() == 5
+        assert dataset.stored_chunks(np.s_[:100]) == chunks[:1]
+        assert [(one.offset, one.range) for one in dataset.stored_chunks(between=(10, 99))] == [
+            ((999_990, 0), (0, 50))
+        ]
+    assert opened(tmp_path / "a.h5")["a"].id.get_storage_size() == sum(chunk.stored_bytes for chunk in chunks)
+
+
+def test_rounding_spares_integers_and_coordinates(path):
+    array = values(50)
+    arrays = {"x": array, "T": array, "n": np.arange(50), "exact": array}
+    gpuwrite.save(path, arrays, keep_bits=3, options={"x": {"dims": ["x"]}, "exact": {"keep_bits": None}})
+    theirs = opened(path)
+    for name in ["x", "n", "exact"]:
+        same(theirs[name][...], arrays[name])
+    assert 2**-6 < np.abs(theirs["T"][...] / array - 1).max() <= 2**-4
+
+
+def test_a_file_of_h5py_is_read_and_its_damage_named(tmp_path):
+    array, path = values((40, 50)), tmp_path / "theirs.h5"
+    with h5py.File(path, "w") as file:
+        file["plain"], file["words"] = array.astype(">f4"), ["a", "βγ"]
+        file["pairs"] = file.attrs["pair"] = np.zeros(2, "i1,f4")
+        chunk = file.create_dataset("packed", data=array, compression="gzip", shuffle=True).id.get_chunk_info(
+            0
+        )
+    with gpuwrite.File(path) as file:
+        same(file["plain"][3:, ::7], array[3:, ::7])
+        same(np.asarray(file["packed"]), array)
+        assert (file["words"][::-1].tolist(), file["words"][1]) == (["βγ", "a"], "βγ")
+        for unreadable in [lambda: file["pairs"][:], lambda: file.attrs["pair"]]:
+            with pytest.raises(TypeError):
+                unreadable()
+    with path.open("r+b") as raw:
+        raw.seek(chunk.byte_offset + 100)
+        raw.write(b"damage")
+    with pytest.raises(OSError, match="packed"):
+        gpuwrite.File(path)["packed"][...]
+
+
+def test_threads_share_a_file_and_write_their_own(path):
+    array = values((32, 300))
+    with gpuwrite.File(path, "w", sync=False) as file, ThreadPoolExecutor(6) as threads:
+        dataset = file.create_dataset("a", array.shape, chunks=(5, 100))
+
+        def work(row):
+            dataset[row] = array[row]
+            if row % 8 == 0:
+                same(dataset[row], array[row])
+                gpuwrite.save(own := path.with_stem(str(row)), {"a": array[row]}, sync=False)
+                same(gpuwrite.File(own)["a"][...], array[row])
+
+        list(threads.map(work, range(32)))
+    same(opened(path)["a"][...], array)
+
+
+def test_other_threads_run_during_a_write_and_a_read(tmp_path):
+    array, interval = values((8, 1 << 16)), sys.getswitchinterval()
+    file = gpuwrite.File(tmp_path / "a.h5", "w")
+    dataset = file.create_dataset("a", data=array)
+
+    def lets_others_run(call):
+        go, ran = threading.Event(), []
+        other = threading.Thread(target=lambda: ran.append(go.wait()))
+        other.start()
+        go.set()
+        for _ in range(200):
+            if not ran:
+                call()
+        has_run = bool(ran)
+        other.join()
+        return has_run
+
+    # No thread is now made to give the GIL up.
+    sys.setswitchinterval(1000)
+    try:
+        assert not lets_others_run(lambda: sum(range(1000)))
+        assert lets_others_run(lambda: dataset.write(array))
+        file.flush()
+        dataset.read(out=array)
+        assert lets_others_run(lambda: dataset.read(out=array))
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_file_that_is_never_closed_keeps_its_values(path):
+    gpuwrite.File(path, "w")["a"] = values(5)
+    gc.collect()
+    same(opened(path)["a"][...], values(5))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_or_unpickled_dataset_reads_but_does_not_write(path):
+    array = values((50, 50))
+    gpuwrite.save(path, {"a": array}, options={"a": {"chunks": (5, 5)}})
+    dataset = gpuwrite.File(path)["a"]
+    same(pickle.loads(pickle.dumps(dataset))[...], dataset[...])
+
+    def child():
+        same(dataset[...], array)
+        with pytest.raises(ValueError, match="forked"):
+            other["b"] = 1
+
+    with gpuwrite.File(path.with_stem("other"), "w") as other:
+        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+        process.start()
+        process.join(60)
+        assert process.exitcode == 0
+
+
+def test_the_library_speaks_through_logging(tmp_path, caplog, capfd):
+    with caplog.at_level(logging.WARNING), gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        for time in [2, 1]:
+            with file.step(time):
+                pass
+    assert "is not after the last step's" in caplog.text
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_module_exports_nothing_of_its_hdf5():
+    command = ["nm", "--dynamic", "--just-symbols", gpuwrite._gpuwrite.__file__]
+    symbols = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "PyInit__gpuwrite" in symbols
+    assert not [
+        name for name in symbols if name.startswith(("H5", "inflate", "ZSTD_compress", "blosc", "MPI_"))
+    ]

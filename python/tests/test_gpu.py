@@ -1,0 +1,145 @@
+"""CuPy, PyTorch and JAX on a real GPU."""
+
+import os
+
+import numpy as np
+import pytest
+
+import gpuwrite
+from foreign import opened, same, values
+
+pytestmark = pytest.mark.gpu
+# JAX would otherwise take three quarters of the GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+HOST = values((64, 96, 128))
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def dawdle(cupy):
+    """Keeps CuPy's current stream busy for about 0.2 s."""
+    source = 'extern "C" __global__ void spin() { for (auto t = clock64(); clock64() - t < 400000000;); }'
+    return lambda: cupy.RawKernel(source, "spin")((1,), (1,), ())
+
+
+def test_views_of_each_library_are_written(path, cupy, torch):
+    jnp = pytest.importorskip("jax.numpy")
+    arrays = {
+        "cupy": (cupy.asarray(HOST)[::-1, 1:-1, ::3].T, HOST[::-1, 1:-1, ::3].T),
+        "torch": (torch.tensor(HOST).cuda().requires_grad_()[:, 5, 1::2].T, HOST[:, 5, 1::2].T),
+        "pinned": (torch.tensor(HOST).pin_memory(), HOST),
+        "jax": (jnp.asarray(HOST) * 2, HOST * 2),
+        "scalar": (cupy.asarray(2.5), np.float64(2.5)),
+        "empty": (cupy.zeros((0, 2), "i4"), np.zeros((0, 2), "i4")),
+    }
+    gpuwrite.save(path, {name: pair[0] for name, pair in arrays.items()})
+    for name, (_, expected) in arrays.items():
+        same(opened(path)[name][...], expected)
+
+
+def test_each_library_takes_what_is_read_without_a_copy(path, cupy, torch, monkeypatch):
+    jnp = pytest.importorskip("jax.numpy")
+    gpuwrite.save(path, {"a": HOST})
+    dataset = gpuwrite.File(path)["a"]
+    same(dataset.read(np.s_[10:20, ::-2], device="cuda").get(), HOST[10:20, ::-2])
+    tensor = torch.zeros(128, 96, 10, device="cuda")
+    dataset.read(np.s_[10:20], out=tensor.permute(2, 1, 0))
+    same(tensor.cpu().numpy(), HOST[10:20].T)
+    with pytest.raises(ValueError, match="read-only"):
+        dataset.read(out=jnp.zeros(HOST.shape))
+
+    monkeypatch.setattr("gpuwrite._arrays.cupy", lambda: None)
+    array = dataset.read(device="cuda")
+    taken = [torch.from_dlpack(array), jnp.from_dlpack(array), cupy.asarray(array)]
+    addresses = {one.__cuda_array_interface__["data"][0] for one in [array, *taken]}
+    del array
+    assert len(addresses) == 1
+    same(taken[0].cpu().numpy(), HOST)
+
+
+@pytest.mark.parametrize("wait", [True, False])
+def test_work_on_the_arrays_stream_comes_before_and_after_a_write(tmp_path, cupy, torch, dawdle, wait):
+    array, tensor = cupy.zeros(HOST.shape, "f4"), torch.zeros(HOST.shape, device="cuda")
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        # The first round loads kernels and allocates, which waits for every stream.
+        for round_ in [1, 2]:
+            datasets = [file.create_dataset(f"{name}{round_}", HOST.shape) for name in ["cupy", "torch"]]
+            with cupy.cuda.Stream(non_blocking=True):
+                dawdle()
+                array.fill(round_)
+                datasets[0].write(array, wait=wait)
+                array.fill(-1)
+            with torch.cuda.stream(torch.cuda.Stream()):
+                torch.cuda._sleep(400_000_000)
+                tensor.fill_(round_)
+                datasets[1].write(tensor, wait=wait)
+                tensor.fill_(-1)
+            file.flush()
+            torch.cuda.synchronize()
+    for name, dataset in opened(tmp_path / "a.h5").items():
+        assert (dataset[...] == int(name[-1])).all(), name
+
+
+def test_a_read_comes_after_the_work_on_its_arrays_stream(tmp_path, cupy, torch, dawdle):
+    gpuwrite.save(tmp_path / "a.h5", {"a": HOST})
+    dataset = gpuwrite.File(tmp_path / "a.h5")["a"]
+    array, tensor = dataset.read(device="cuda"), torch.zeros(HOST.shape, device="cuda")
+    for _ in range(2):
+        with cupy.cuda.Stream(non_blocking=True):
+            dawdle()
+            array.fill(-1)
+            dataset.read(out=array)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(400_000_000)
+            tensor.fill_(-1)
+            dataset.read(out=tensor)
+        torch.cuda.synchronize()
+        same(array.get(), HOST)
+        same(tensor.cpu().numpy(), HOST)
+
+
+def test_dask_stores_and_reads_cupy_blocks(path, cupy):
+    da = pytest.importorskip("dask.array")
+    blocks = da.from_array(HOST, (20, 50, 128)).map_blocks(cupy.asarray)
+    gpuwrite.store(blocks, path, "threads", chunks=(8, 32, 64))
+    with pytest.importorskip("distributed").Client(
+        n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
+    ):
+        gpuwrite.store(blocks, path, "cluster", chunks=(8, 32, 64))
+    for name in ["threads", "cluster"]:
+        same(opened(path)[name][...], HOST)
+    with gpuwrite.File(path, "a") as file:
+        file.create_dataset("sparse", (100, 100), chunks=(10, 10), fill_value=1)[15, 15] = 3
+        sparse = file["sparse"].to_dask(device="cuda")
+    assert sparse.sum().compute().get() == 10_002 == (sparse[:, ::-1] + 0).compute().get().sum()
+    same(sparse.sum(0).compute().get()[14:17], np.array([100, 102, 100], "f4"))
+
+
+def test_xarray_decodes_values_on_the_gpu_and_coordinates_on_the_host(tmp_path, cupy):
+    xr = pytest.importorskip("xarray")
+    from test_xarray import example
+
+    gpuwrite.save(tmp_path / "a.zarr", example())
+    expected = xr.open_dataset(tmp_path / "a.zarr", engine="gpuwrite").load()
+    for chunks in [None, {}]:
+        dataset = xr.open_dataset(tmp_path / "a.zarr", engine="gpuwrite", device="cuda", chunks=chunks)
+        points = {"time": xr.DataArray([3, 0], dims="n"), "x": xr.DataArray([1, 4], dims="n")}
+        for key in [{"time": [2, 0], "x": slice(1, None, 2)}, points]:
+            xr.testing.assert_identical(dataset.isel(key).compute().as_numpy(), expected.isel(key))
+        xr.testing.assert_allclose(
+            dataset["packed"].sum("x").compute().as_numpy(), expected["packed"].sum("x")
+        )
+        dataset.load()
+        assert all(isinstance(dataset[name].data, cupy.ndarray) for name in ["T", "packed", "flag"])
+        assert all(isinstance(dataset[name].data, np.ndarray) for name in dataset.coords)
+        gpuwrite.save(tmp_path / "b.nc", dataset)
+        xr.testing.assert_identical(xr.load_dataset(tmp_path / "b.nc", engine="gpuwrite"), expected)

@@ -1,0 +1,140 @@
+"""The backend against xarray's own, and datasets through `save`."""
+
+import os
+import pickle
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+
+import gpuwrite
+from foreign import same, values
+
+pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
+
+
+def example():
+    holed = values((4, 5, 6))
+    holed[1, 2] = np.nan
+    times = np.datetime64("2000-01-01", "ns") + np.arange(4) * np.timedelta64(6, "h")
+    dims = ("time", "y", "x")
+    packing = {
+        "dtype": "i2",
+        "scale_factor": np.float32(0.01),
+        "add_offset": np.float32(50),
+        "_FillValue": -9999,
+    }
+    variables = {
+        "T": (dims, holed, {"units": "K", "valid_range": [0.0, 100.0]}),
+        "packed": xr.Variable(dims, holed, encoding=packing),
+        "marked": xr.Variable(dims, holed.astype("f8"), encoding={"_FillValue": 1e20}),
+        "flag": (dims[1:], holed[0] > 50),
+        "count": ("x", np.arange(6, dtype="i4")),
+        "when": ("y", times[[0, 1, 2, 3, 0]]),
+        "scalar": 2.5,
+    }
+    coords = {"time": times, "x": values(6, "f8"), "lat": (dims[1:], values((5, 6), seed=1))}
+    return xr.Dataset(variables, coords, {"title": "An example", "run": 7})
+
+
+def agree(ours, theirs):
+    xr.testing.assert_identical(ours, theirs)
+    assert {name: one.dtype for name, one in ours.data_vars.items() if one.dtype.kind not in "OUT"} == {
+        name: one.dtype for name, one in theirs.data_vars.items() if one.dtype.kind not in "OUT"
+    }
+
+
+@pytest.mark.parametrize("writer", ["netcdf4", "h5netcdf", "zarr2", "zarr3"])
+def test_files_of_xarray_open_as_with_its_own_engines(tmp_path, writer):
+    dataset, path = (
+        example().assign_coords(label=("y", np.array([*"abcd", "βγ"], object))),
+        tmp_path / "theirs",
+    )
+    if writer.startswith("zarr"):
+        dataset.to_zarr(path, zarr_format=int(writer[-1]))
+    else:
+        pytest.importorskip({"netcdf4": "netCDF4"}.get(writer, writer))
+        dataset["unsigned"] = (
+            "x",
+            np.array([-1, -2, 0, 1, 2, 3], "i1"),
+            {"_Unsigned": "true", "_FillValue": -2},
+        )
+        dataset["chars"] = ("x", np.array([b"a", b"bcd", b"", b"e", b"f", b"g"]))
+        dataset.to_netcdf(path, engine=writer, unlimited_dims=["time"], encoding={"T": {"zlib": True}})
+    for options in [{}, {"decode_cf": False}, {"mask_and_scale": False, "drop_variables": "T"}]:
+        with xr.open_dataset(
+            path, engine="zarr" if writer.startswith("zarr") else writer, **options
+        ) as theirs:
+            agree(xr.open_dataset(path, engine="gpuwrite", **options), theirs)
+
+
+@pytest.mark.parametrize(("name", "engine"), [("a.nc", "netcdf4"), ("a.zarr", "zarr")])
+def test_a_saved_dataset_is_the_one_that_xarray_would_have_saved(tmp_path, name, engine):
+    pytest.importorskip("netCDF4")
+    example().to_netcdf(tmp_path / "theirs.nc")
+    expected = xr.load_dataset(tmp_path / "theirs.nc")
+    for dataset in [example(), example().chunk(time=3, y=2)]:
+        gpuwrite.save(tmp_path / name, dataset)
+        xr.testing.assert_allclose(xr.load_dataset(tmp_path / name, engine=engine), expected)
+        agree(
+            xr.open_dataset(tmp_path / name, engine="gpuwrite"),
+            xr.load_dataset(tmp_path / name, engine=engine),
+        )
+    for _ in range(2):
+        gpuwrite.save(tmp_path / name, xr.open_dataset(tmp_path / name, engine="gpuwrite"), keep_bits=4)
+    rounded = xr.load_dataset(tmp_path / name, engine=engine)
+    xr.testing.assert_identical(rounded.coords, expected.coords)
+    assert 2**-7 < abs(rounded["T"] / expected["T"] - 1).max() <= 2**-5
+    assert rounded.attrs == expected.attrs
+
+
+def test_values_are_read_only_where_they_are_selected(path, monkeypatch):
+    gpuwrite.save(path, example())
+    expected = xr.load_dataset(path, engine="gpuwrite")["packed"]
+    reads, read = [], gpuwrite._reading.Snapshot.read
+
+    def counted(snapshot, parts):
+        reads.extend(view.shape for name, _, view in parts if name == "packed")
+        read(snapshot, parts)
+
+    monkeypatch.setattr(gpuwrite._reading.Snapshot, "read", counted)
+    lazy = pickle.loads(pickle.dumps(xr.open_dataset(path, engine="gpuwrite"))).copy(deep=True)["packed"]
+    points = {"time": xr.DataArray([3, 0], dims="n"), "x": xr.DataArray([1, 4], dims="n")}
+    for key in [{"time": 1, "x": slice(None, None, -2)}, {"time": [3, 0, 0], "y": [4, 1]}, points]:
+        xr.testing.assert_identical(lazy.isel(key).load(), expected.isel(key))
+    assert reads == [(5, 3), (3, 2, 6), (2, 5, 2)]
+
+    for chunked in [
+        lazy.chunk(x=4)[1:],
+        lazy[1:].chunk(),
+        lazy[[1, 2, 3]].chunk(y=2),
+        lazy[1:].chunk(2).chunk(3),
+    ]:
+        xr.testing.assert_identical(chunked.compute(), expected[1:])
+        for options in [
+            {},
+            {"dim": "x"},
+            {"dim": ["time", "y"], "skipna": False},
+            {"dim": "x", "min_count": 1},
+        ]:
+            xr.testing.assert_allclose(chunked.sum(**options), expected[1:].sum(**options))
+
+
+def test_groups_and_axes_without_names_open(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["g/square"], file["g/row"], file["pairs"] = values((3, 3)), values(3), np.zeros(2, "i1,f4")
+    with pytest.warns(xr.SerializationWarning, match="pairs"):
+        tree = xr.open_datatree(tmp_path / "a.h5", engine="gpuwrite")
+    group = xr.open_dataset(tmp_path / "a.h5", engine="gpuwrite", group="g")
+    xr.testing.assert_identical(tree["g"].to_dataset(), group)
+    same(group["square"].values, values((3, 3)))
+    assert group.sizes == {"phony_dim_0": 3, "phony_dim_1": 3}
+
+
+@pytest.mark.skipif("GPUWRITE_DATA" not in os.environ, reason="needs GPUWRITE_DATA")
+def test_a_real_netcdf_file_opens_as_with_netcdf4():
+    pytest.importorskip("netCDF4")
+    path = Path(os.environ["GPUWRITE_DATA"], "files/nc4uvt.nc")
+    agree(xr.open_dataset(path, engine="gpuwrite"), xr.load_dataset(path))
