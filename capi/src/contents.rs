@@ -85,9 +85,11 @@ pub unsafe extern "C" fn gpuwrite_list_steps(
     times: *mut *const f64,
 ) -> gpuwrite_status {
     let list = |reader: &Reader, kept: &mut Kept| {
-        let found = if times.is_null() { Vec::new() } else { reader.times()? };
-        let bytes: Vec<u8> = found.into_iter().flat_map(f64::to_ne_bytes).collect();
-        Ok((reader.steps() as usize, kept.bytes(&bytes)))
+        if times.is_null() {
+            return Ok((reader.steps() as usize, std::ptr::null()));
+        }
+        let bytes: Vec<u8> = reader.times()?.into_iter().flat_map(f64::to_ne_bytes).collect();
+        Ok((bytes.len() / size_of::<f64>(), kept.bytes(&bytes)))
     };
     // SAFETY: the header has the caller vouch for every pointer.
     unsafe { give_list(reader, count, times, list) }

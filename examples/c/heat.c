@@ -3,7 +3,7 @@
  *
  *     mpicc heat.c $(pkg-config --cflags --libs gpuwrite) -o heat
  *     mpirun -n 4 ./heat rod.h5 200
- *     mpirun -n 3 ./heat rod.h5 500 */
+ *     mpirun -n 3 ./heat rod.h5 300    # goes on to iteration 500 */
 #include <gpuwrite.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,7 +59,7 @@ int main(int argc, char** argv) {
                           &dataset));
     check(gpuwrite_set_text(file, "T", "units", "degC"));
 
-    int64_t first = 0;
+    int64_t first = 0, last = iterations;
     check(gpuwrite_poll(file, &state));
     if (state.steps > 0) {
         gpuwrite_reader* reader;
@@ -67,9 +67,10 @@ int main(int argc, char** argv) {
         check(gpuwrite_read(reader, "T", state.steps - 1, t, &slab, NULL));
         check(gpuwrite_close_reader(reader));
         first = (int64_t)state.time + 1;
+        last = (int64_t)state.time + iterations;
     }
 
-    for (int64_t iteration = first; iteration <= iterations; iteration++) {
+    for (int64_t iteration = first; iteration <= last; iteration++) {
         if (iteration > 0) advance(t, n, rank, ranks);
         if (iteration % 100 != 0) continue;
         check(gpuwrite_begin_step(file, iteration));

@@ -13,6 +13,7 @@ static gpuwrite_status open_file(gpuwrite_context* context) {
     const char* path = bytes(&length);
     options.no_sync = 1;
     options.no_statistics = number();
+    options.io = number();
     return gpuwrite_open(context, path, GPUWRITE_APPEND, &options, &file);
 }
 

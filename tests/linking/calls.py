@@ -29,11 +29,11 @@ def encoded(item):
 class Calls:
     """A job that appends to the site's output."""
 
-    def __init__(self, site, ranks, statistics=True):
+    def __init__(self, site, ranks, statistics=True, io=0):
         self.site = site
         self.scripts = [bytearray() for _ in range(ranks)]
         self.names = {}
-        self.add(OPEN, site.output.name, not statistics)
+        self.add(OPEN, site.output.name, not statistics, io)
 
     def add(self, *items):
         for script in self.scripts:

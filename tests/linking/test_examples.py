@@ -30,8 +30,9 @@ def test_heat_in_c(installation, cpu_site, ranks):
 def test_heat_is_killed_restarts_on_other_ranks_and_ends_bit_for_bit(installation, cpu_site, name):
     heat = installation.example("c", "heat")
     times = kill_after(3, cpu_site, name, heat, 3, name, 10**12)
-    end = int(times[-1]) + 300
-    cpu_site.run(heat, 2, name, end)
+    cpu_site.run(heat, 2, name, 300)
+    end = int(arrays(cpu_site.folder / name, "time")[0][-1])
+    assert end >= times[-1] + 300
     cpu_site.run(heat, 1, "unbroken.h5", end)
     restarted, unbroken = (arrays(cpu_site.folder / path, "time", "T") for path in (name, "unbroken.h5"))
     assert list(restarted[0]) == list(range(0, end + 1, 100))
@@ -161,10 +162,12 @@ def test_gray_scott_stops_at_a_signal_and_continues_at_another_rank_count(gpu_si
 def test_gray_scott_is_killed_restarts_on_other_ranks_and_ends_bit_for_bit(gpu_site, gray_scott, name):
     flags = [*SIZE, "--interval", 10, "--iterations"]
     last = int(kill_after(3, gpu_site, name, gray_scott, 4, "--output", name, *flags, 10**9)[-1])
-    printed = gpu_site.run(gray_scott, 3, "--output", name, "--append", *flags, last + 30)
-    assert f"restarted from iteration {last}\n" in printed
-    gpu_site.run(gray_scott, 1, "--output", "unbroken.h5", *flags, last + 30)
+    end = 2 * last + 100
+    printed = gpu_site.run(gray_scott, 3, "--output", name, "--append", *flags, end)
+    # The restart first finishes any commit that the kill has cut short.
+    assert last <= int(re.search(r"restarted from iteration (\d+)", printed)[1]) < end
+    gpu_site.run(gray_scott, 1, "--output", "unbroken.h5", *flags, end)
     restarted, unbroken = (arrays(gpu_site.folder / path, "time", "u", "v") for path in (name, "unbroken.h5"))
-    assert list(restarted[0]) == list(range(0, last + 31, 10))
+    assert list(restarted[0]) == list(range(0, end + 1, 10))
     assert [array.tobytes() for array in restarted] == [array.tobytes() for array in unbroken]
     assert unbroken[2][-1].tobytes() != unbroken[2][-2].tobytes()

@@ -6,14 +6,14 @@ import h5py
 import numpy as np
 import pytest
 
-from calls import FIXED, PARTICLES, STEPS, type_number
+from calls import FIXED, PARTICLES, STEPS, Calls, type_number
 from installation import Site
 from reads import INPUT, INVALID, LOCAL, NO_STEP, Reads, block
-from reference import TYPES
+from reference import TYPES, noise
 from restarting import CONTAINERS, arrays
 from samples import COUNTS, SPARSE, SPARSE_CHUNKS, TIMES, write_own, write_with_h5py, write_with_zarr
 
-IO_MPI = 1
+IO_MPI, IO_CUFILE = 1, 2
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +55,19 @@ def test_the_zarr_store_that_c_writes_has_its_values_for_another_reader(samples)
     for found, (name, array) in zip(arrays(path, *whole), whole.items(), strict=True):
         np.testing.assert_array_equal(found, array, name, strict=True)
     assert json.loads((path / "fields/u/zarr.json").read_text())["dimension_names"] == ["time", "z", "y", "x"]
+
+
+def test_cufile_moves_the_bytes_where_it_is_asked_for_and_can_be_used(site, device):
+    log = site.variables["CUFILE_STAND_IN_LOG"] = site.folder / "transfers"
+    values, writing, reading = noise((300, 200), "f4"), Calls(site, 1, io=IO_CUFILE), Reads(site, 1)
+    writing.define("u", "f4", values.shape)
+    writing.write([(0, "u", values)])
+    writing.run()
+    reading.open(site.output, io=IO_CUFILE)
+    reading.read({0: [block(np.random.default_rng(0), "u", NO_STEP, values, [(0, 300), (0, 200)])]})
+    reading.run()
+    if device == "emulated":
+        assert {line.split()[0] for line in log.read_text().splitlines()} == {"write", "read"}
 
 
 def test_ranks_read_different_files_by_themselves_and_keep_their_faults(site, samples):
