@@ -58,7 +58,7 @@ mod write;
 
 pub use attribute::Attribute;
 pub use block::Block;
-pub use codec::{Codec, Rounding};
+pub use codec::{Codec, Effort, Rounding};
 pub use context::{Context, ContextOptions, Device};
 pub use definition::{DatasetSpec, Kind};
 pub use dtype::{DType, Element, Number};

@@ -6,13 +6,19 @@ use std::time::{Duration, Instant};
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use rayon::prelude::*;
 
-use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Part, Payload, Source, Summary};
+use super::{Budget, ChunkFormat, Codec, Effort, Encoded, Encoder, Encoding, Part, Payload, Source, Summary};
 use crate::error::{Error, Result};
 use crate::pool::{Lease, Pool};
 use crate::view::View;
 
-/// On shuffled numbers this makes files the size of zlib's level 4.
-const LEVEL: i32 = 1;
+/// On shuffled numbers these make files the size of zlib's levels 4 and 9.
+fn compressor(effort: Effort) -> Compressor {
+    let level = match effort {
+        Effort::Normal => 1,
+        Effort::High => 9,
+    };
+    Compressor::new(CompressionLvl::new(level).unwrap_or_default())
+}
 
 pub(super) fn stream_bound(bytes: u64) -> u64 {
     // libdeflate's worst case is five bytes for each stored block of 5000, and the zlib framing.
@@ -45,7 +51,7 @@ impl Encoder for CpuEncoder {
         let jobs: Vec<&mut [u8]> = room.iter().filter_map(|&bytes| rest.split_off_mut(..bytes)).collect();
         let (sizes, mut summaries): (Vec<u32>, Vec<Summary>) = self.threads.install(|| {
             let jobs = jobs.into_par_iter().zip(&chunks);
-            jobs.map_init(Deflater::new, |deflater, (slot, (format, source))| {
+            jobs.map_init(Deflater::default, |deflater, (slot, (format, source))| {
                 let chunk = &mut slot[..format.bytes() as usize];
                 gather(format, source, chunk);
                 let is_whole = matches!(source, Source::Direct(view) if view.shape() == format.shape);
@@ -134,19 +140,14 @@ pub(crate) fn unshuffle(element_bytes: usize, planes: &[u8]) -> Vec<u8> {
     chunk
 }
 
+#[derive(Default)]
 struct Deflater {
-    compressor: Compressor,
+    /// One for each effort, made when first needed.
+    compressors: [Option<Compressor>; 2],
     planes: Vec<u8>,
 }
 
 impl Deflater {
-    fn new() -> Self {
-        Self {
-            compressor: Compressor::new(CompressionLvl::new(LEVEL).unwrap_or_default()),
-            planes: Vec::new(),
-        }
-    }
-
     /// Replaces the chunk at the start of `slot` by its stored form, and returns the size of that.
     fn encode_in_place(&mut self, format: &ChunkFormat, slot: &mut [u8]) -> Result<u32> {
         let bytes = format.bytes() as usize;
@@ -157,7 +158,10 @@ impl Deflater {
                 shuffle(format.element_bytes, &slot[..bytes], &mut self.planes);
                 match codec.plugin() {
                     Some(plugin) => plugin.encode(&self.planes, slot)?,
-                    None => self.compressor.zlib_compress(&self.planes, slot).map_err(Error::internal)?,
+                    None => self.compressors[format.effort as usize]
+                        .get_or_insert_with(|| compressor(format.effort))
+                        .zlib_compress(&self.planes, slot)
+                        .map_err(Error::internal)?,
                 }
             }
         };
@@ -178,7 +182,7 @@ pub(crate) fn encode_fill(format: &ChunkFormat) -> Result<Vec<u8>> {
 fn encode_with(format: &ChunkFormat, put: impl FnOnce(&mut [u8])) -> Result<Vec<u8>> {
     let mut slot = vec![0; format.bound() as usize];
     put(&mut slot[..format.bytes() as usize]);
-    let size = Deflater::new().encode_in_place(format, &mut slot)?;
+    let size = Deflater::default().encode_in_place(format, &mut slot)?;
     slot.truncate(size as usize);
     Ok(slot)
 }
@@ -271,7 +275,7 @@ mod tests {
 
     #[test]
     fn the_bound_is_not_below_libdeflates() {
-        let mut compressor = Deflater::new().compressor;
+        let mut compressor = compressor(Effort::Normal);
         for bytes in [1, 4999, 5001, 1 << 20, (1 << 32) - 1] {
             assert!(stream_bound(bytes) >= compressor.zlib_compress_bound(bytes as usize) as u64);
         }

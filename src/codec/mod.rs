@@ -38,6 +38,19 @@ pub enum Codec {
     Lz4,
 }
 
+/// How hard [`Codec::Deflate`] tries. Any reader opens the result of either, and the file does not record it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Effort {
+    /// Files of about the size that zlib's level 4 makes. A GPU finds runs, but no other repeats.
+    #[default]
+    Normal,
+    /// Files of about the size that zlib's level 9 makes. Encoding takes several times as long, and so
+    /// does decoding on a GPU.
+    High,
+}
+
 /// What all chunks of a dataset have in common.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct ChunkFormat {
@@ -49,6 +62,7 @@ pub(crate) struct ChunkFormat {
     /// Whether the caller set it, so that it marks missing data.
     pub has_fill_value: bool,
     pub codec: Codec,
+    pub effort: Effort,
     /// One that changes something.
     pub rounding: Option<Rounding>,
     pub statistics: bool,

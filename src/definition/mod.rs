@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::axes::{Geometry, base_name};
-use crate::codec::{Budget, ChunkFormat, Codec, Plugin, Rounding};
+use crate::codec::{Budget, ChunkFormat, Codec, Effort, Plugin, Rounding};
 use crate::dtype::{Class, DType, Number};
 use crate::error::{Error, Result};
 use crate::layout::{
@@ -52,6 +52,7 @@ pub struct DatasetSpec {
     chunks: Option<Vec<u64>>,
     fill_value: Option<Number>,
     codec: Codec,
+    effort: Effort,
     rounding: Option<Rounding>,
     dims: Vec<String>,
     origin: Option<Vec<f64>>,
@@ -74,6 +75,7 @@ impl DatasetSpec {
             chunks: None,
             fill_value: None,
             codec: Codec::default(),
+            effort: Effort::default(),
             rounding: None,
             dims: Vec::new(),
             origin: None,
@@ -113,6 +115,12 @@ impl DatasetSpec {
     #[must_use]
     pub fn codec(self, codec: Codec) -> Self {
         Self { codec, ..self }
+    }
+
+    /// How hard deflate tries, which is [`Effort::Normal`] if not set. Other codecs ignore it.
+    #[must_use]
+    pub fn effort(self, effort: Effort) -> Self {
+        Self { effort, ..self }
     }
 
     /// The error that is accepted. Values are stored exactly if not set, or set to `None`. On a dataset
@@ -194,6 +202,7 @@ impl Definition {
             fill,
             has_fill_value: spec.fill_value.is_some(),
             codec: spec.codec,
+            effort: spec.effort,
             rounding: spec.rounding.map_or(Ok(None), |rounding| rounding.for_type(spec.dtype))?,
             // Complex numbers have no order.
             statistics: spec.dtype.class() != Class::Complex,

@@ -223,6 +223,12 @@ Result cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, uintptr_t) {
     return touching(from, bytes, [&](void* device) { memcpy(to, device, bytes); });
 }
 
+Result cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, uintptr_t stream) {
+    std::vector<char> between(bytes);
+    const Result fetched = cuMemcpyDtoHAsync_v2(between.data(), from, bytes, stream);
+    return fetched != SUCCESS ? fetched : cuMemcpyHtoDAsync_v2(to, between.data(), bytes, stream);
+}
+
 Result cuMemcpyHtoD_v2(uint64_t to, const void* from, size_t bytes) {
     return cuMemcpyHtoDAsync_v2(to, from, bytes, 0);
 }

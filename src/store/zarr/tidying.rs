@@ -9,8 +9,8 @@ use super::commit::sync_file;
 use super::metadata::{self, SERIES_CHUNK};
 use super::shard::{self, Contents, Stored};
 use super::{Tree, cell_of, framing};
-use crate::codec::ChunkFormat;
 use crate::codec::cpu::encode_one;
+use crate::codec::{ChunkFormat, Effort};
 use crate::definition::Kind;
 use crate::error::{Error, Result};
 use crate::layout::{Dims, volume};
@@ -73,6 +73,7 @@ impl Tree {
             fill: found.fill.as_ref().map_or([0; 16], |fill| std::array::from_fn(|i| fill[i % fill.len()])),
             has_fill_value: found.fill.is_some(),
             codec: found.codec,
+            effort: Effort::Normal,
             rounding: None,
             statistics: true,
         };
