@@ -12,6 +12,13 @@ use crate::definition::{DatasetSpec, Definition, Kind, MOST_CHUNKS};
 use crate::error::{Error, Result};
 use crate::store::{Names, zarr};
 
+impl Definition {
+    /// As it is loaded and encoded: in portions, if its chunks are too large for the memory.
+    pub(super) fn as_encoded(&self, budget: Budget) -> Self {
+        if self.fits(budget) { self.clone() } else { self.in_portions(budget) }
+    }
+}
+
 impl DatasetConfig {
     pub(super) fn spec(&self, array: &Array) -> DatasetSpec {
         let kind = if self.steps.is_some() { Kind::Steps } else { Kind::Fixed };
@@ -35,16 +42,25 @@ impl DatasetConfig {
     }
 }
 
+/// Whether `inner`, which need not exist, is `outer` or lies inside it, by whatever links.
+pub(super) fn is_within(inner: &Path, outer: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let Some((outer, inner)) = identity(outer).zip(std::path::absolute(inner).ok()) else { return false };
+    let real = inner.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
+    real.ancestors().any(|path| identity(path) == Some(outer))
+}
+
 /// Returns what each dataset's source holds. `path` is the config's.
 pub(super) fn check_datasets(config: &Config, path: Option<&Path>, warn: bool) -> Result<Vec<Array>> {
-    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    let output = identity(&config.output);
-    let not_the_output = |input: &Path| match output.is_some() && identity(input) == output {
-        true => {
-            Err(Error::invalid("this is both an input and the output; write to another path").in_file(input))
-        }
-        false => Ok(()),
-    };
+    let is_zarr = zarr::is_zarr(&config.output);
+    let not_the_output =
+        |input: &Path| match is_within(input, &config.output) && (is_zarr || !config.output.is_dir()) {
+            true => Err(Error::invalid(
+                "this is both an input and the output, or part of it; write to another path",
+            )
+            .in_file(input)),
+            false => Ok(()),
+        };
     path.map_or(Ok(()), not_the_output)?;
     let (mut names, mut total) = (Names::default(), 0u64);
     let mut check = |dataset: &DatasetConfig| {
@@ -54,7 +70,7 @@ pub(super) fn check_datasets(config: &Config, path: Option<&Path>, warn: bool) -
         let source = Source::open(&dataset.origin, 0)?;
         let definition = dataset.definition(&source.array(), config.context.budget()?)?;
         names.add_definition(&definition)?;
-        if zarr::is_zarr(&config.output) {
+        if is_zarr {
             zarr::check_definition(&definition)?;
         }
         let steps = dataset.steps.unwrap_or(1);

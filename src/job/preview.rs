@@ -13,6 +13,7 @@ use crate::codec::{Codec, Rounding};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Region, Slab};
+use crate::store::zarr::is_zarr;
 
 /// A job's slabs, chunks and memory. It displays and serialises as the command's `--dry-run`.
 #[derive(Clone, Debug, Serialize)]
@@ -33,6 +34,8 @@ struct DatasetPreview {
     shape: Vec<u64>,
     dtype: DType,
     codec: Codec,
+    #[serde(skip)]
+    is_zarr: bool,
     rounding: Option<Rounding>,
     synthetic: bool,
     /// If it has any, its shape, chunks, batches and slabs are those of one.
@@ -59,16 +62,18 @@ impl Preview {
         let mut datasets = Vec::new();
         for (index, (array, dataset)) in arrays.iter().zip(&config.datasets).enumerate() {
             let definition = dataset.definition(array, budget)?;
+            let encoded = definition.as_encoded(budget);
             let slabs: Vec<Slab> = (0..ranks)
-                .map(|rank| Slab::of_dataset(index, definition.grid, array.order, rank, ranks))
+                .map(|rank| Slab::of_dataset(index, encoded.grid, array.order, rank, ranks))
                 .collect();
-            let batch_chunks = budget.batch_chunks(&definition.format, ranks) as u64;
+            let batch_chunks = budget.batch_chunks(&encoded.format, ranks) as u64;
             let most_chunks = slabs.iter().map(Slab::chunk_count).max().unwrap_or(0);
             datasets.push(DatasetPreview {
                 name: definition.name.clone(),
                 shape: array.shape.to_vec(),
                 dtype: array.dtype,
                 codec: definition.format.codec,
+                is_zarr: is_zarr(&config.output),
                 rounding: definition.format.rounding,
                 synthetic: matches!(dataset.origin, Origin::Turbulence { .. }),
                 steps: dataset.steps,
@@ -76,7 +81,7 @@ impl Preview {
                 chunks: definition.is_chunked().then(|| definition.grid.chunk.to_vec()),
                 chunk_bytes: definition.format.bytes(),
                 chunk_count: definition.grid.chunk_count(),
-                batch_bytes: most_chunks.min(batch_chunks) * definition.format.bytes(),
+                batch_bytes: most_chunks.min(batch_chunks) * encoded.format.bytes(),
                 batches: most_chunks.div_ceil(batch_chunks) as usize,
                 slabs: slabs.iter().map(|slab| slab.boxes(u64::MAX).collect()).collect(),
             });
@@ -123,6 +128,8 @@ impl fmt::Display for DatasetPreview {
             return write!(f, "\n  chunks   none, for a scalar or an empty array");
         };
         let codec = match self.codec.plugin() {
+            Some(plugin) if self.is_zarr => format!("blosc with shuffle + {plugin}, crc32c"),
+            None if self.is_zarr && self.codec == Codec::Deflate => "blosc with shuffle + deflate".into(),
             Some(plugin) => format!("shuffle + {plugin} + fletcher32"),
             None if self.codec == Codec::None => "not compressed".into(),
             None => "shuffle + deflate".into(),

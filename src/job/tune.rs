@@ -76,7 +76,10 @@ impl Job {
         let devices = Devices::from_iter(engine.group.share(DOING, Ok(device))?);
 
         let definitions = config.datasets.iter().zip(&arrays).map(|(dataset, array)| {
-            dataset.definition(array, engine.budget).map_err(|error| error.in_dataset(&dataset.name))
+            dataset
+                .definition(array, engine.budget)
+                .map(|found| found.as_encoded(engine.budget))
+                .map_err(|error| error.in_dataset(&dataset.name))
         });
         let definitions: Vec<Definition> = engine.group.agree(DOING, definitions.collect())?;
         let (in_all, most) = sample_limits(&devices);
@@ -111,7 +114,7 @@ impl Subject<'_> {
     /// Its chunks as a job with this codec and no rounding would have them, if this rank can encode those.
     fn format(&self, codec: Codec, budget: Budget) -> Result<ChunkFormat> {
         let spec = self.config.datasets[self.index].spec(self.array).codec(codec).rounding(None);
-        let mut format = Definition::new(&spec, &[], budget)?.format;
+        let mut format = Definition::new(&spec, &[], budget)?.as_encoded(budget).format;
         format.statistics &= self.config.file.statistics;
         Ok(format)
     }

@@ -145,3 +145,30 @@ def test_a_datasets_own_compression_overrides_the_files(cpu_job):
     cpu_job.add("packed", np.ones(1000), compression={"codec": "deflate"})
     plain, packed = cpu_job.write(1)["datasets"]
     assert packed["bytes_out"] < 200 < plain["bytes_out"] == 8000
+
+
+def test_rounding_for_all_datasets_passes_over_coordinates(cpu_job):
+    cpu_job.tables["compression"] = {"keep_bits": 4}
+    cpu_job.add("y", generate="turbulence", shape=[6], dims=["y"])
+    cpu_job.add("x", generate="turbulence", shape=[8])
+    cpu_job.add("profile", generate="turbulence", shape=[6], dims=["y"])
+    cpu_job.add("u", generate="turbulence", shape=[6, 8], dims=["y", "x"])
+    datasets = json.loads(cpu_job.run(None, "--json").stdout)["datasets"]
+    assert [dataset["name"] for dataset in datasets if dataset["max_error"] > 0] == ["profile", "u"]
+
+
+def test_a_dry_run_finds_what_does_not_suit_a_zarr_output(cpu_job):
+    cpu_job.tables["output"] = {"path": "out.zarr", "mode": "overwrite"}
+    cpu_job.add("a", np.ones(5))
+    cpu_job.run(None)
+    assert "blosc" in cpu_job.run(None, "--dry-run").stdout
+    (cpu_job.folder / "input0.npy").rename(cpu_job.folder / "out.zarr/kept.npy")
+    faults = {
+        "both an input and the output": {"name": "a", "input": "out.zarr/kept.npy"},
+        "start with __": {"name": "__a", "generate": "turbulence", "shape": [4]},
+    }
+    for said, dataset in faults.items():
+        cpu_job.datasets = [dataset]
+        cpu_job.save()
+        result = cpu_job.start(["--dry-run", cpu_job.config], None)
+        assert result.returncode == 1 and said in result.stderr, result.stderr

@@ -24,7 +24,8 @@ pub(in crate::job) struct Conversion {
 }
 
 fn names(value: &Value<'_>) -> Result<Vec<String>> {
-    let items = value.items().ok_or_else(|| value.must_be("a list of names, such as [\"group/dataset\"]"))?;
+    let items = value.items();
+    let items = items.as_deref().unwrap_or(std::slice::from_ref(value));
     items.iter().map(|item| item.text().map(str::to_owned)).collect()
 }
 

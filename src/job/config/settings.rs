@@ -61,7 +61,7 @@ impl Compression {
             (Some(bits), _) if bits.choice(&[("all", ())]).is_ok() => Some(None),
             (Some(bits), _) => {
                 let number = bits.integer().and_then(|n| u32::try_from(n).ok()).map(Rounding::KeepBits);
-                Some(checked(&bits, number, "a whole number from 1 to 52, or \"all\"")?)
+                Some(checked(&bits, number, "a whole number from 1 to 52 without quotes, or \"all\"")?)
             }
             (_, Some(error)) => {
                 Some(checked(&error, error.float().map(Rounding::AbsError), "a number without quotes")?)

@@ -17,7 +17,6 @@ mod translation;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,6 +26,7 @@ use self::guard::Guard;
 use self::moving::Mover;
 use self::survey::Survey;
 use super::Progress;
+use super::checks::is_within;
 use super::config::{Compression, Config, Conversion, DatasetConfig, InputConfig, Origin};
 use super::input::Array;
 use super::summary::count;
@@ -161,14 +161,6 @@ pub(super) struct Converter {
 
 /// Replacing the output must not touch the input, and writing it must not change that.
 fn check_apart(input: &Path, output: &Path) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    let is_within = |inner: &Path, outer: &Path| {
-        let real = std::path::absolute(inner)
-            .ok()
-            .and_then(|path| path.ancestors().find_map(|path| path.canonicalize().ok()));
-        identity(outer).is_some()
-            && real.is_some_and(|real| real.ancestors().any(|path| identity(path) == identity(outer)))
-    };
     match is_within(input, output) || is_within(output, input) {
         true => Err(Error::invalid(
             "the input and the output are the same, or one is inside the other; write to another path",
