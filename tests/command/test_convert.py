@@ -176,6 +176,20 @@ def test_a_file_of_steps_can_still_be_appended_to(cpu_job):
     assert_same(cpu_job.output, target)
     assert Description(target)["/u form"][1] == (6, 8, 16, 32)
 
+    # Without their times they must not pass for steps that were never committed.
+    timeless, _ = convert(cpu_job, target, "timeless.h5", "--exclude", "time", "--skip-unsupported")
+    with h5py.File(target) as before, h5py.File(convert(cpu_job, timeless, "again.h5")[0]) as after:
+        assert np.array_equal(before["u"], after["u"])
+
+
+def test_inputs_may_have_any_filter_that_can_be_read(cpu_job):
+    plugins, source = pytest.importorskip("hdf5plugin"), cpu_job.folder / "in.h5"
+    with h5py.File(source, "w") as file:
+        for name, codec in {"blosc": plugins.Blosc(), "zstd": plugins.Zstd(), "lz4": plugins.LZ4()}.items():
+            for length in 200, 20_000:
+                file.create_dataset(f"{name}{length}", data=np.arange(length, dtype="i4") // 50, **codec)
+    assert_same(source, convert(cpu_job, source, "out.h5")[0])
+
 
 def test_virtual_datasets_are_given_their_values(cpu_job):
     source, values = cpu_job.folder / "in.h5", field((30, 40))

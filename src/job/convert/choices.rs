@@ -121,7 +121,9 @@ impl Chooser<'_> {
         let bytes = volume(info.shape()) * dtype.size() as u64;
         let is_series = info.shape().len() == 1 && info.kind() == Kind::Steps;
         let has_chunks = !info.shape().is_empty() && bytes > 0 && !is_series;
-        let is_data = !info.is_bookkeeping() && !info.is_bare_dimension() && (bytes >= SMALL || is_named);
+        // Our HDF5 lacks some filters that the read pipeline has.
+        let is_wanted = bytes >= SMALL || is_named || !links.has_filters_of(link)?;
+        let is_data = !info.is_bookkeeping() && !info.is_bare_dimension() && is_wanted;
         Ok((has_chunks && is_data && links.suits_pipeline(link, dtype)?).then_some(dtype))
     }
 

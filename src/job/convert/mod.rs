@@ -221,7 +221,7 @@ impl Survey {
     fn complete(&self, plan: &Plan, output: Container<'_>) -> Result<()> {
         match (output, &self.links) {
             (Container::Zarr(tree), _) => self.make_in_zarr(plan, tree),
-            (Container::Hdf5(file), Some(links)) => links.copy_comments(&self.omissions, file.id()),
+            (Container::Hdf5(file), Some(links)) => links.copy_comments(self, file.id()),
             (Container::Hdf5(_), None) => Ok(()),
         }
     }

@@ -8,10 +8,12 @@ use super::omissions::Omissions;
 use crate::attribute::Attribute;
 use crate::codec::Codec;
 use crate::context::{Context, ContextOptions, Device};
+use crate::definition::{LEDGERS, TIME};
 use crate::error::{Error, Result};
 use crate::group::SingleProcess;
 use crate::job::config::Conversion;
 use crate::read::{DatasetInfo, Member, Reader, StoredAttribute};
+use crate::store::hdf5::Role;
 
 /// Starts the name in HDF5 of a netCDF variable that is named like a dimension, and is not its coordinate.
 const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
@@ -187,6 +189,24 @@ impl Survey {
 
     pub fn object(&self, name: &str) -> Option<&Object> {
         self.indices.get(name).map(|&index| &self.objects[index])
+    }
+
+    /// Whether the output has all that a dataset of gpuwrite's needs to have this `role` there.
+    pub fn keeps_role(&self, name: &str, role: Role) -> bool {
+        let has = |name: &str, role: Role| {
+            let info = self.object(name).and_then(|object| object.info.as_ref());
+            !self.omissions.omits(name) && info.is_some_and(|info| info.stored().role == role)
+        };
+        let has_particles = |name: &str| {
+            has(name, Role::Particles) && LEDGERS.iter().all(|end| has(&format!("{name}{end}"), Role::Ledger))
+        };
+        match role {
+            Role::Fixed | Role::Quantization => true,
+            _ if !has(TIME, Role::Time) => false,
+            Role::Steps | Role::Time => true,
+            Role::Particles => has_particles(name),
+            Role::Ledger => LEDGERS.iter().filter_map(|end| name.strip_suffix(end)).any(has_particles),
+        }
     }
 
     /// The first name of what `name` leads to through links.

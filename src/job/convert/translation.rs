@@ -104,7 +104,9 @@ impl Survey {
     fn check_attribute(&self, path: &str, attribute: &StoredAttribute) -> Result<()> {
         let name = if attribute.name() == FILL_VALUE { "fill value" } else { attribute.name() };
         match (attribute.value(), attribute.json()) {
-            (_, Some(_)) if self.to_zarr => Ok(()),
+            (_, Some(json)) if self.to_zarr && serde_json::from_str::<serde_json::Value>(json).is_ok() => {
+                Ok(())
+            }
             (Ok(value), _) if self.to_zarr => {
                 let mut numbers = value
                     .numbers()
@@ -116,11 +118,11 @@ impl Survey {
                 Ok(())
             }
             (Ok(value), _) if attribute.shape().len() < 2 || value.numbers().is_some() => value.check(name),
-            (_, Some(json)) => {
+            (_, Some(json)) if !self.to_zarr => {
                 log::warn!("attribute \"{path}\" has no form in HDF5, so it is stored as its JSON text");
                 Attribute::from(json).check(name)
             }
-            (value, None) => value.map(drop),
+            (value, _) => value.map(drop),
         }
     }
 }

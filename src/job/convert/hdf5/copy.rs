@@ -61,11 +61,16 @@ impl Links {
 
     /// Comments say which datasets have steps, and those are written here as if they had none. So they come last.
     #[allow(deprecated, reason = "HDF5 prefers attributes, but comments are part of its format")]
-    pub fn copy_comments(&self, omissions: &Omissions, output: hid_t) -> Result<()> {
+    pub(in crate::job::convert) fn copy_comments(&self, survey: &Survey, output: hid_t) -> Result<()> {
         use hdf5_sys::h5o::H5Oset_comment;
-        for (_, link) in self.kept(omissions).skip(1).filter(|(_, link)| link.is_object()) {
+        for (_, link) in self.kept(&survey.omissions).skip(1).filter(|(_, link)| link.is_object()) {
             let text = comment(*link.open(self.file.id())?)?;
-            if !text.is_empty() {
+            if !survey.keeps_role(&link.name, Role::from_comment(&text.to_string_lossy())) {
+                log::warn!(
+                    "dataset \"{}\" becomes a fixed one, since part of the record of its steps is left out",
+                    link.name
+                );
+            } else if !text.is_empty() {
                 let object = link.open(output)?;
                 h5!(H5Oset_comment(*object, text.as_ptr()))?;
             }

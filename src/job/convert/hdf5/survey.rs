@@ -70,13 +70,17 @@ impl Links {
         }
     }
 
-    /// The elements of a dataset as the pipeline gives them, if that loses nothing of its type but the byte order.
+    /// Whether reading a dataset as `dtype` loses nothing of its type but the byte order.
     pub fn suits_pipeline(&self, index: usize, dtype: DType) -> Result<bool> {
         let link = &self.all[index];
         let object = link.open(self.file.id())?;
         let datatype = Handle::new(h5!(H5Dget_type(*object))?);
         let is_anonymous = h5!(H5Tcommitted(*datatype))? == 0;
         Ok(link.is_utf8() && (is_stored_as(*datatype, dtype)? || is_anonymous && is_plain_number(*datatype)))
+    }
+
+    pub fn has_filters_of(&self, index: usize) -> Result<bool> {
+        Ok(Original::new(&self.all[index].open(self.file.id())?, None)?.check_filters().is_ok())
     }
 
     pub fn has_class(&self, index: usize) -> bool {

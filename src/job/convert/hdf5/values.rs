@@ -52,7 +52,9 @@ impl<'e> Values<'e> {
         bytes.try_reserve_exact(length).map_err(|error| Error::input(format!("cannot read it: {error}")))?;
         bytes.resize(length, 0);
         if count > 0 {
-            read(*element.datatype, bytes.as_mut_ptr().cast())?;
+            read(*element.datatype, bytes.as_mut_ptr().cast()).map_err(|error| {
+                Error::input(format!("its values in the input are damaged ({})", error.message()))
+            })?;
         }
         Ok(Self { element, bytes })
     }
