@@ -70,7 +70,7 @@ impl Job {
         let Self { group, config, arrays, .. } = self;
         let (rank, ranks) = (group.rank(), group.size());
         let context = Context::on(group, &config.context)?;
-        let mut loader = Loader::new(&context, &config.datasets, &arrays);
+        let mut loader = Loader::new(&context, &config.datasets, &arrays).with_io(config.file.io);
         let engine = &mut *context.engine();
         let device = (engine.processor.gpu().is_some(), engine.device.clone());
         let devices = Devices::from_iter(engine.group.share(DOING, Ok(device))?);

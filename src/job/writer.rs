@@ -58,8 +58,10 @@ impl<'j> Writer<'j> {
         arrays: &'j [Array],
         on_progress: &'j mut dyn FnMut(Progress<'_>),
     ) -> Self {
-        let (loader, progress) =
-            (Loader::new(context, &config.datasets, arrays), Progress { dataset: "", done: 0, total: 0 });
+        let (loader, progress) = (
+            Loader::new(context, &config.datasets, arrays).with_io(config.file.io),
+            Progress { dataset: "", done: 0, total: 0 },
+        );
         Self { context, file, config, arrays, loader, progress, on_progress, outcome: Outcome::default() }
     }
 

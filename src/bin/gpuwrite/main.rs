@@ -19,7 +19,7 @@ use self::convert::Convert;
 /// The exit status of a job that a signal has stopped: `EX_TEMPFAIL`, so "try again".
 const STOPPED: u8 = 75;
 
-/// Compresses arrays on the GPU into one ordinary HDF5 file.
+/// Compresses arrays on the GPU into one ordinary HDF5 file or Zarr store.
 ///
 /// Start it under MPI, as `mpirun -n 4 gpuwrite config.toml`, or by itself.
 #[derive(Parser)]
@@ -80,7 +80,7 @@ enum Command {
     Convert(Convert),
     /// List a file's datasets, shapes, chunks, codecs, ratios, steps and statistics
     Info {
-        /// An HDF5 file
+        /// An HDF5 file or a Zarr store
         file: PathBuf,
         /// Also list the minimum and maximum of each chunk
         #[arg(long)]
@@ -93,12 +93,12 @@ enum Command {
     },
     /// Decode and check every chunk of a file, and name the damaged ones (parallel under mpirun)
     Verify {
-        /// An HDF5 file
+        /// An HDF5 file or a Zarr store
         file: PathBuf,
     },
     /// After a job has died: finish a commit that was cut short, and remove what was never committed
     Recover {
-        /// A file that gpuwrite wrote
+        /// A file or a store that gpuwrite wrote
         file: PathBuf,
     },
     /// Show facts about MPI, the GPUs and this build
