@@ -13,11 +13,10 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Instant;
 
-use common::{Array, MIB, Result, context, median};
+use common::{Array, MIB, Result, context, median, shuffled};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr};
 use gpuwrite::{Block, Codec, Context, ContextOptions, DatasetSpec, File};
 use nvcomp_sys::{NvcOptions, Nvcomp};
-use rayon::prelude::*;
 
 const REPEATS: usize = 3;
 
@@ -33,16 +32,6 @@ const COLUMNS: [&str; 7] =
 
 fn address<T>(slice: &CudaSlice<T>) -> u64 {
     slice.device_ptr(slice.stream()).0
-}
-
-fn shuffled(array: &Array, chunk: usize) -> Vec<u8> {
-    let (size, mut planes) = (array.dtype.size(), vec![0; array.bytes.len()]);
-    planes.par_chunks_mut(chunk).zip(array.bytes.par_chunks(chunk)).for_each(|(planes, elements)| {
-        for (byte, plane) in planes.chunks_mut(chunk / size).enumerate() {
-            plane.iter_mut().zip(elements[byte..].iter().step_by(size)).for_each(|(to, from)| *to = *from);
-        }
-    });
-    planes
 }
 
 /// GB/s of nvCOMP alone, on `input` in pieces of `piece` bytes.

@@ -14,7 +14,7 @@ bin/gpuwrite doctor | tee /dev/stderr | grep 'takes the GPU' >/dev/null ||
 skipped=()
 if bin/gpuwrite doctor | grep 'nvCOMP *none' >/dev/null; then
     echo "the tests of zstd and LZ4 are SKIPPED: there is no nvCOMP" >&2
-    skipped=(--skip plugins::)
+    skipped=(--skip plugins)
 fi
 
 sanitize() {
@@ -29,8 +29,8 @@ for part; do
             GPUWRITE_BIN=$PWD/bin GPUWRITE_PREFIX=$PWD "${PYTHON:-python3}" -m pytest -m gpu "tests/$part" ;;
         exhaustive) bin/library-tests --ignored every_float32_on_a_device ;;
         memcheck) sanitize memcheck gpu:: ;;
-        # Only the encoder has shared memory, and the first set takes every path through it.
-        racecheck) sanitize racecheck streams::gpu:: ;;
+        # Only the encoder and the decoders have shared memory, and these take every path through them.
+        racecheck) sanitize racecheck streams::gpu:: decoding::fuzz::gpu:: decoding::routes::gpu:: ;;
         *) echo "there is no part called $part" >&2; exit 2 ;;
     esac
 done

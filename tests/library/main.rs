@@ -22,8 +22,10 @@ macro_rules! on_every_backend {
 mod backend;
 mod batches;
 mod closing;
+mod decoding;
 mod decompositions;
 mod foreign;
+mod logs;
 mod misuse;
 mod plugins;
 mod ranks;

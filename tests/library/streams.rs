@@ -1,11 +1,13 @@
 //! What the encoders make of hostile bytes. Every chunk must satisfy three inflaters that share no
-//! code, and the GPU's must also have the layout that docs/format.md promises a parallel decoder.
+//! code, and the GPU's must also have the layout that docs/format.md promises a parallel decoder, and
+//! come back through ours.
 
 use fastrand::Rng;
 use flate2::{Decompress, FlushDecompress, Status};
-use gpuwrite::{Block, DType, DatasetSpec, File, FileOptions, SingleProcess};
+use gpuwrite::{Block, DType, DatasetSpec, File, FileOptions, Reader, SingleProcess};
 
 use crate::backend::Backend;
+use crate::decoding;
 use crate::reading::{self, assert_same};
 
 const SEGMENT: usize = 32768;
@@ -64,6 +66,11 @@ fn inflate_by_segments(stream: &[u8], elements: usize, element_bytes: usize) -> 
     planes
 }
 
+fn unshuffled(planes: &[u8], size: usize) -> Vec<u8> {
+    let elements = planes.len() / size;
+    (0..planes.len()).map(|i| planes[i % size * elements + i / size]).collect()
+}
+
 /// Writes each case, given as its byte planes, as one chunk. Checks it, and returns the sizes.
 fn encode(backend: Backend, dtype: DType, cases: &[Vec<u8>]) -> Vec<usize> {
     let directory = tempfile::tempdir().unwrap();
@@ -72,9 +79,7 @@ fn encode(backend: Backend, dtype: DType, cases: &[Vec<u8>]) -> Vec<usize> {
     let mut file = File::create(&context, &path, &FileOptions::default()).unwrap();
     let size = dtype.size();
     for (index, planes) in cases.iter().enumerate() {
-        let elements = planes.len() / size;
-        let bytes: Vec<u8> = (0..planes.len()).map(|i| planes[i % size * elements + i / size]).collect();
-        let (array, shape) = (backend.array(&bytes), [elements as u64]);
+        let (array, shape) = (backend.array(&unshuffled(planes, size)), [(planes.len() / size) as u64]);
         let spec = DatasetSpec::new(&index.to_string(), &shape, dtype).chunks(&shape).fill_value(99);
         let dataset = file.create_dataset(&spec).unwrap();
         // SAFETY: the array holds the elements, and outlives the write.
@@ -82,12 +87,14 @@ fn encode(backend: Backend, dtype: DType, cases: &[Vec<u8>]) -> Vec<usize> {
     }
     file.close().unwrap();
 
+    let reader = Reader::open(&context, &path).unwrap();
     let check = |(index, planes): (usize, &Vec<u8>)| {
         let case = format!("case {index} of {dtype}");
         let [stream] = &reading::chunks(&path, &index.to_string())[..] else { panic!("{case} has no chunk") };
         assert_same(&inflate_everywhere(stream, planes.len()), planes, &case);
         if backend != Backend::Cpu {
             assert_same(&inflate_by_segments(stream, planes.len() / size, size), planes, &case);
+            decoding::assert_decodes(backend, &reader, &index.to_string(), &unshuffled(planes, size));
         }
         stream.len()
     };
