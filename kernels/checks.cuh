@@ -34,6 +34,19 @@ struct AdlerShare {
     }
 };
 
+// This thread's share of the bytes from `start` to `end` of a chunk, which is aligned to a unit.
+GW_DEVICE AdlerShare adler_share(const u8* chunk, u32 start, u32 end) {
+    const u32 first = min((start + GW_UNIT_BYTES - 1) / GW_UNIT_BYTES * GW_UNIT_BYTES, end);
+    const u32 last = max(end / GW_UNIT_BYTES * GW_UNIT_BYTES, first);
+    AdlerShare share;
+    if (start + threadIdx.x < first) share.add(start + threadIdx.x, chunk[start + threadIdx.x]);
+#pragma unroll 4
+    for (u32 at = first + threadIdx.x * GW_UNIT_BYTES; at < last; at += GW_BLOCK_THREADS * GW_UNIT_BYTES)
+        share.add(at, *reinterpret_cast<const uint4*>(chunk + at));
+    if (last + threadIdx.x < end) share.add(last + threadIdx.x, chunk[last + threadIdx.x]);
+    return share;
+}
+
 // As its four bytes read from a little-endian word.
 GW_DEVICE u32 stored_adler(u32 bytes, u32 weighted, u32 length) {
     const u32 a = (1 + bytes) % ADLER_MODULUS;

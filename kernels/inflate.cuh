@@ -1,11 +1,12 @@
-// Decodes any zlib or gzip stream, a block of threads to a stream.
+// One block of threads decodes any zlib or gzip stream, or any one deflate block.
 //
 // Deflate's blocks are taken in turn, each in rounds. In a round every thread counts the bytes in a
 // stretch of bits, again and again until it starts where the thread before it ends, as in runs.cuh.
 // The round's output then goes through a window of cells, one for each byte, which hold a literal or
 // the distance to the byte that it repeats. Following the distances turns all into literals.
 #pragma once
-#include "segments.cuh"
+#include "blocks.cuh"
+#include "checks.cuh"
 
 namespace gw {
 
@@ -245,28 +246,25 @@ class Inflater {
             return input.at(trailer) == shared.sums[0] && input.at(trailer + 32) == room &&
                    trailer + 64 == input.end;
         }
-        AdlerShare share;
-        const u32 units = room / GW_UNIT_BYTES, rest = units * GW_UNIT_BYTES + threadIdx.x;
-#pragma unroll 4
-        for (u32 unit = threadIdx.x; unit < units; unit += THREADS)
-            share.add(unit * GW_UNIT_BYTES, reinterpret_cast<const uint4*>(output)[unit]);
-        if (rest < room) share.add(rest, output[rest]);
-        share.add_to(shared.sums[0], shared.sums[1]);
+        adler_share(output, 0, room).add_to(shared.sums[0], shared.sums[1]);
         __syncthreads();
         return input.at(trailer) == stored_adler(shared.sums[0], shared.sums[1], room);
     }
 
 public:
-    __device__ __forceinline__ Inflater(InflateShared& shared, const GwStream& stream)
-        : shared(shared),
-          input{array_at<const u32>(stream.stream_dev / 4 * 4),
-                8 * (u32(stream.stream_dev % 4) + stream.stream_bytes)},
-          output(array_at<u8>(stream.output_dev)),
-          room(stream.output_bytes),
-          position(8 * u32(stream.stream_dev % 4)) {}
+    __device__ __forceinline__ Inflater(InflateShared& shared, Input input, u32 position, u8* output,
+                                        u32 room)
+        : shared(shared), input(input), output(output), room(room), position(position) {}
+
+    // Returns where the block ends, if it is dynamic, not the last, valid, and fills the output; or else 0.
+    __device__ __forceinline__ u32 take_one_block() {
+        if ((input.at(position) & 7) != DYNAMIC_BLOCK << 1) return 0;
+        position = shared.codes.take_dynamic(input, position + BLOCK_HEAD_BITS);
+        return position != 0 && take_coded() && written == room ? position : 0;
+    }
 
     // Returns whether the stream is valid, fills the output exactly, and has its checksum.
-    __device__ __forceinline__ bool run(bool is_gzip) {
+    __device__ __forceinline__ bool take_stream(bool is_gzip) {
         position += 8 * (is_gzip ? GW_GZIP_HEAD_BYTES : GW_ZLIB_HEAD_BYTES);
         for (u32 head = 0; head % 2 == 0;) {
             head = input.at(position), position += BLOCK_HEAD_BITS;
@@ -275,17 +273,5 @@ public:
         return has_checksum(is_gzip);
     }
 };
-
-// Settles every stream's route.
-GW_DEVICE void inflate_stream(const GwInflation& inflation) {
-    __shared__ InflateShared shared;
-    GwStream& stream = array_at<GwStream>(inflation.streams_dev)[blockIdx.x];
-    const u32 route = stream.route;
-    if (route == GW_BY_SEGMENTS && has_sound_tail(stream)) return;
-    const bool is_sound = Inflater(shared, stream).run(route == GW_AS_GZIP);
-    __syncthreads();
-    if (threadIdx.x == 0)
-        stream.route = !is_sound ? GW_REFUSED : route == GW_AS_GZIP ? GW_AS_GZIP : GW_AS_ZLIB;
-}
 
 }  // namespace gw

@@ -9,7 +9,7 @@
 // A batch is decoded in four more.
 //
 //   gw_find_segments     where the segments of our own streams are                     (segments.cuh)
-//   gw_decode_segments   those, side by side                                           (segments.cuh)
+//   gw_decode_segments   those, side by side                                           (runs.cuh)
 //   gw_inflate           their checksums, and all other streams                        (inflate.cuh)
 //   gw_scatter           unshuffle > swap > the caller's array                         (scatter.cuh)
 //
@@ -23,13 +23,13 @@
 //   unit      16 bytes of the output
 #include "copy.cuh"
 #include "field.h"
-#include "inflate.cuh"
 #include "measure.cuh"
 #include "pack.cuh"
 #include "plain.cuh"
 #include "plugin.cuh"
 #include "scan.cuh"
 #include "scatter.cuh"
+#include "segments.cuh"
 
 // The second figure is the blocks wanted on a multiprocessor, which caps the registers.
 #define GW_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(GW_BLOCK_THREADS, blocks)

@@ -1,7 +1,7 @@
 // Decodes our own streams: finds their segments, gives each to a block, and checks every bit of the
-// framing. Whatever else a stream holds, be it damage or a match that is no run, is left to inflate.cuh.
+// framing. A stream with anything out of order is then decoded as any other would be.
 #pragma once
-#include "checks.cuh"
+#include "inflate.cuh"
 #include "runs.cuh"
 
 namespace gw {
@@ -47,10 +47,12 @@ GW_DEVICE bool is_padding(Input input, u32 position) {
            aligned + 32 == input.end;
 }
 
-// Leaves the differences of a coded segment from byte `start` to `end`. Returns whether it is sound.
+// Leaves the differences of a coded segment from byte `start` to `end`. Returns whether it is sound, and
+// has no matches but runs.
 GW_DEVICE bool decode_differences(SegmentShared& shared, const uint2* halves, Input input, u32 start,
                                   u32 end) {
-    if ((input.at(UNIT_BITS) & 7) != DYNAMIC_BLOCK << 1) return false;
+    // A dynamic block with two codes for distances.
+    if ((input.at(UNIT_BITS) & 0x1f07) != (1 << 8 | DYNAMIC_BLOCK << 1)) return false;
     const u32 data = shared.codes.take_dynamic(input, UNIT_BITS + BLOCK_HEAD_BITS);
     if (data == 0 || !shared.codes.literals.is_complete(MAX_CODE_BITS) ||
         !shared.codes.distances.is_complete(DISTANCE_BITS) || shared.codes.distances.symbols[0] != 0)
@@ -161,8 +163,22 @@ GW_DEVICE void emit(SegmentShared& shared, bool are_differences, u32 start, u32 
     checksum.add_to(stream.bytes, stream.weighted);
 }
 
+// Decodes a segment whatever its matches are. Returns whether it is sound.
+GW_DEVICE bool decode_matches(InflateShared& shared, Input input, GwStream& stream, const GwSlice& slice) {
+    u8* chunk = array_at<u8>(stream.output_dev);
+    const u32 end =
+        Inflater(shared, input, UNIT_BITS, chunk + slice.position, slice.output_bytes).take_one_block();
+    if (end == 0 || end == input.end || !is_padding(input, end)) return false;
+    adler_share(chunk, slice.position, slice.position + slice.output_bytes)
+        .add_to(stream.bytes, stream.weighted);
+    return true;
+}
+
 GW_DEVICE void decode_segment(const GwInflation& inflation) {
-    __shared__ SegmentShared shared;
+    __shared__ union {
+        SegmentShared of_runs;
+        InflateShared of_matches;
+    } shared;
     const GwSlice slice = array_at<const GwSlice>(inflation.slices_dev)[blockIdx.x];
     if (slice.units == 0) return;
     GwStream& stream = array_at<GwStream>(inflation.streams_dev)[slice.stream];
@@ -171,12 +187,12 @@ GW_DEVICE void decode_segment(const GwInflation& inflation) {
 
     const u32 start = slice.position % GW_UNIT_BYTES, end = start + slice.output_bytes;
     const bool is_coded = input.word(3) == EMPTY_STORED;
-    if (is_coded ? decode_differences(shared, halves, input, start, end)
-                 : fetch_stored(shared, halves, input, start, slice.output_bytes)) {
-        emit(shared, is_coded, start, end, stream, slice.position - start);
-    } else if (threadIdx.x == 0) {
-        stream.route = GW_AS_ZLIB;
-    }
+    if (is_coded ? decode_differences(shared.of_runs, halves, input, start, end)
+                 : fetch_stored(shared.of_runs, halves, input, start, slice.output_bytes))
+        return emit(shared.of_runs, is_coded, start, end, stream, slice.position - start);
+    __syncthreads();
+    const bool is_sound = is_coded && decode_matches(shared.of_matches, input, stream, slice);
+    if (!is_sound && threadIdx.x == 0) stream.route = GW_AS_ZLIB;
 }
 
 // Whether a stream whose segments are all decoded ends as it should, with their checksum.
@@ -185,6 +201,19 @@ GW_DEVICE bool has_sound_tail(const GwStream& stream) {
     tail.w = stored_adler(stream.bytes, stream.weighted, stream.output_bytes);
     return is_same(
         tail, load_unit(array_at<const uint2>(stream.stream_dev), stream.stream_bytes / GW_UNIT_BYTES - 1));
+}
+
+// A block for each stream: settles its route, and decodes it unless its segments have been.
+GW_DEVICE void inflate_stream(const GwInflation& inflation) {
+    __shared__ InflateShared shared;
+    GwStream& stream = array_at<GwStream>(inflation.streams_dev)[blockIdx.x];
+    const u32 route = stream.route, skew = stream.stream_dev % 4;
+    if (route == GW_BY_SEGMENTS && has_sound_tail(stream)) return;
+    const Input input = {array_at<const u32>(stream.stream_dev - skew), 8 * (skew + stream.stream_bytes)};
+    Inflater inflater(shared, input, 8 * skew, array_at<u8>(stream.output_dev), stream.output_bytes);
+    const bool is_gzip = route == GW_AS_GZIP, is_sound = inflater.take_stream(is_gzip);
+    __syncthreads();
+    if (threadIdx.x == 0) stream.route = !is_sound ? GW_REFUSED : is_gzip ? GW_AS_GZIP : GW_AS_ZLIB;
 }
 
 }  // namespace gw

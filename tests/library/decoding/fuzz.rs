@@ -68,11 +68,8 @@ fn try_mutants(
         let (outcome, found) = read_box(backend, &reader, "x", (&[start], &[2 * length as u64], &[1]), 0);
         match (outcome, by_zlib(mutant, length)) {
             (Ok(took), Some(expected)) => {
-                assert_eq!(
-                    (took.cpu, took.segments),
-                    (0, 1 + usize::from(is_in_order(mutant, stream))),
-                    "{case}"
-                );
+                assert_eq!(took.cpu, 0, "{case}");
+                assert!(took.segments == 1 || has_same_framing(mutant, stream), "{case}");
                 assert_same(&found[length..], &expected, &case);
             }
             // libdeflate lets a few faults in a header pass, but not a wrong checksum.
@@ -95,9 +92,11 @@ fn try_mutants(
     mutants.iter().enumerate().filter(is_refused).count()
 }
 
-/// Whether it is a stream of ours that the mutation has left as it was.
-fn is_in_order(mutant: &[u8], stream: &[u8]) -> bool {
-    mutant == stream && stream.starts_with(&[0x78, 1, 2, 8, 0x20, 0x80])
+/// At its two ends. `verify` counts on no other stream being decoded by segments.
+fn has_same_framing(mutant: &[u8], stream: &[u8]) -> bool {
+    let ends =
+        |bytes: &[u8]| (bytes.len(), bytes.first_chunk::<32>().copied(), bytes.last_chunk::<20>().copied());
+    ends(mutant) == ends(stream)
 }
 
 /// `encode` makes a stream of some bytes.
@@ -118,7 +117,10 @@ fn fuzz(backend: Backend, seed: u64, mut encode: impl FnMut(&gpuwrite::Context, 
 fn damage_to_our_streams_is_never_a_wrong_value(backend: Backend) {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("sound.h5");
-    fuzz(backend, 1, |context, _, bytes| {
+    fuzz(backend, 1, |context, random, bytes| {
+        if bytes.len() > 1500 && random.bool() {
+            return samples::with_our_framing(bytes, Zlib::USUAL);
+        }
         samples::write_flat(context, &path, DType::UInt8, Codec::Deflate, bytes, bytes.len());
         reading::chunks(&path, "x").remove(0)
     });

@@ -92,7 +92,7 @@ fn segments_may_have_matches_at_any_distance(backend: Backend) {
         backend,
         &Reader::open(&context, &path).unwrap(),
         &chunks.concat(),
-        Took { streams: 3, ..NONE },
+        Took { segments: 3, ..NONE },
     );
 }
 

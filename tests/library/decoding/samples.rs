@@ -129,10 +129,24 @@ pub fn store_chunks(path: &Path, chunk_bytes: usize, chunks: &[Vec<u8>]) {
 pub fn with_our_framing(bytes: &[u8], zlib: Zlib) -> Vec<u8> {
     let mut stream = vec![0x78, 1, 2, 8, 0x20, 0x80, 0, 2, 8, 0x20, 0, 2, 0, 0, 0xff, 0xff];
     for segment in bytes.chunks(32768) {
-        let mut body = Zlib { window: -15, ..zlib }.compress(segment);
-        while !body.len().is_multiple_of(16) {
-            body.extend([0, 0, 0, 0xff, 0xff]);
-        }
+        // The flush ends in an empty stored block, whose head is zeros.
+        let flushed = Zlib { window: -15, memory: 9, ..zlib }.compress(segment);
+        let (data, lengths) = flushed.split_at(flushed.len() - 4);
+        let padded = |(end, blocks): (usize, usize)| {
+            let mut body = data.to_vec();
+            body.resize((end + 10 * blocks + 3).div_ceil(8), 0);
+            (0..blocks).map(|block| end + 10 * block + 1).for_each(|bit| body[bit / 8] |= 1 << (bit % 8));
+            [&body, lengths].concat()
+        };
+        // The code that ends the block may end in zeros too, so only an inflater can tell where it does.
+        let is_right = |body: &Vec<u8>| {
+            let ended = [body, &[3, 0][..]].concat();
+            body.len().is_multiple_of(16)
+                && miniz_oxide::inflate::decompress_to_vec(&ended).is_ok_and(|found| found == segment)
+        };
+        let ends = 8 * data.len() - 10..=8 * data.len() - 3;
+        let body =
+            ends.flat_map(|end| (0..27).map(move |blocks| (end, blocks))).map(padded).find(is_right).unwrap();
         let units = body.len() / 16 + 1;
         let [low, middle, high] = [units << 3, units >> 5 << 5, units >> 8 << 3].map(|bits| bits as u8);
         stream.extend([low, 0, 0, 0xff, 0xff, 2, middle, 0, 0, 0xff, 0xff, high, 0, 0, 0xff, 0xff]);
