@@ -11,7 +11,7 @@ def add_fields(job):
     job.tables["output"]["io"] = "cufile"
     noise = np.random.default_rng(1).normal(size=(12, 8000)).astype("f4")
     job.add("coded", noise, chunks=[2, 8000])
-    job.add("plain", noise[:6], chunks=[2, 8000], codec="none")
+    job.add("small", noise[:6, :50], chunks=[2, 50])
     return job
 
 

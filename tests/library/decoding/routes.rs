@@ -83,11 +83,11 @@ fn segments_may_have_matches_at_any_distance(backend: Backend) {
     let (directory, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(3));
     let (context, path) = (backend.context(SingleProcess, 64 << 20), directory.path().join("x.h5"));
     // In the first, the code of the distances is that of our own streams, but its second one is used.
-    let pairs = (0..=124).flat_map(|i| [[i; 160], [[i, 255 - i]; 80].concat().try_into().unwrap()].concat());
-    let rows = mixture(&mut random, 500).repeat(80);
-    let chunks = [pairs.collect(), rows, mixture(&mut random, 40_000)];
+    let pairs = (0..200).flat_map(|i| [[i; 160], [[i, 255 - i]; 80].concat().try_into().unwrap()].concat());
+    let rows = mixture(&mut random, 500).repeat(128);
+    let chunks = [pairs.collect(), rows, mixture(&mut random, 64_000)];
     let streams = chunks.each_ref().map(|bytes| samples::with_our_framing(bytes, Zlib::USUAL));
-    samples::store_chunks(&path, 40_000, &streams);
+    samples::store_chunks(&path, 64_000, &streams);
     assert_reads(
         backend,
         &Reader::open(&context, &path).unwrap(),
