@@ -64,6 +64,8 @@ module gpuwrite
     integer, parameter, public :: &
         GPUWRITE_CODEC_DEFAULT = 0, GPUWRITE_CODEC_DEFLATE = 1, GPUWRITE_CODEC_NONE = 2, &
         GPUWRITE_CODEC_ZSTD = 3, GPUWRITE_CODEC_LZ4 = 4
+    integer, parameter, public :: &
+        GPUWRITE_EFFORT_DEFAULT = 0, GPUWRITE_EFFORT_NORMAL = 1, GPUWRITE_EFFORT_HIGH = 2
     integer, parameter, public :: GPUWRITE_COLLECTIVE = 0, GPUWRITE_LOCAL = 1
     integer(c_int64_t), parameter, public :: GPUWRITE_NO_STEP = -1
 

@@ -30,6 +30,7 @@ type, bind(c) :: c_dataset_options
     real(c_double) :: abs_error = 0
     type(c_ptr) :: dims(GPUWRITE_MAX_DIMS) = c_null_ptr
     real(c_double) :: origin(3) = 0, spacing(3) = 0
+    integer(c_int64_t) :: effort = 0
 end type
 
 type, bind(c) :: c_state

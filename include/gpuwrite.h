@@ -227,6 +227,14 @@ typedef enum {
     GPUWRITE_CODEC_LZ4 = 4
 } gpuwrite_codec;
 
+/* How hard deflate tries. Other codecs ignore it, and an append may change it. */
+typedef enum {
+    GPUWRITE_EFFORT_DEFAULT = 0, /* normal */
+    GPUWRITE_EFFORT_NORMAL = 1,
+    /* Also looks for repeats. Files are smaller, but slower to write, and to read on a GPU. */
+    GPUWRITE_EFFORT_HIGH = 2
+} gpuwrite_effort;
+
 typedef struct {
     size_t size;
     int64_t chunks[GPUWRITE_MAX_DIMS]; /* one length for each axis of `shape`; chosen if all are 0 */
@@ -247,6 +255,7 @@ typedef struct {
      * what is not used. An HDF5 file with such datasets gets PATH.vtkhdf beside it, which ParaView opens. */
     double origin[3];
     double spacing[3];
+    int64_t effort; /* a gpuwrite_effort */
 } gpuwrite_dataset_options;
 
 /* Defines a dataset, which lasts until its file is closed. `name` may have groups in it, as in

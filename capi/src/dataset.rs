@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Number, Result, Rounding};
+use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Effort, Number, Result, Rounding};
 
 use crate::arguments::{
     self, KINDS, blame, choice, dimensions, handle_slot, invalid, lengths, null, required,
@@ -26,6 +26,11 @@ const CODECS: [(u32, Codec); 5] = [
     (GPUWRITE_CODEC_ZSTD, Codec::Zstd),
     (GPUWRITE_CODEC_LZ4, Codec::Lz4),
 ];
+const EFFORTS: [(u32, Effort); 3] = [
+    (GPUWRITE_EFFORT_DEFAULT, Effort::Normal),
+    (GPUWRITE_EFFORT_NORMAL, Effort::Normal),
+    (GPUWRITE_EFFORT_HIGH, Effort::High),
+];
 
 /// # Safety
 /// The options' `fill_value` must be null, or lead to an element of `dtype`. Each of their `dims` must be
@@ -37,6 +42,7 @@ unsafe fn with_options(
     options: gpuwrite_dataset_options,
 ) -> Result<DatasetSpec> {
     let mut spec = spec.codec(choice(options.codec, "codec", &CODECS)?);
+    spec = spec.effort(choice(options.effort, "effort", &EFFORTS)?);
     spec = spec.rounding(match (options.keep_bits, options.abs_error) {
         (0, 0.0) => None,
         (0, error) => Some(Rounding::AbsError(error)),

@@ -93,6 +93,7 @@ static void defining(void) {
     DEFINE("without its blocks", a.blocks = NULL);
     DEFINE("with negative chunks", a.options.chunks[0] = a.options.chunks[1] = -2);
     DEFINE("with an unknown codec", a.options.codec = 77);
+    DEFINE("with an unknown effort", a.options.effort = 77);
     DEFINE("with a dim too few", a.options.dims[0] = "y");
     DEFINE("with a gap in its dims", a.options.dims[1] = "x");
     DEFINE("with a dim too many",

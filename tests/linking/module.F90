@@ -36,6 +36,7 @@ program scenarios
         call MPI_Comm_free(comm, ierror)
         call ok(gpuwrite_open(context, path, GPUWRITE_APPEND, file, no_statistics=scenario == "unsummed"))
         if (scenario == "batch" .or. scenario == "unsummed") call batch()
+        if (scenario == "efforts") call efforts()
         if (scenario == "order") call order()
         if (scenario == "types") call types()
         if (scenario == "steps") call steps()
@@ -183,6 +184,19 @@ contains
         i = merge(1, 2, rank == 0)
         call ok(gpuwrite_write_batch_async(file, sets(3:2 + i), data(:i), slabs(:i), stream=c_null_ptr))
         call ok(gpuwrite_flush(file))
+    end subroutine
+
+    ! Repeats without runs, which only the high effort finds. For one rank.
+    subroutine efforts()
+        integer(int8) :: values(20000)
+        integer :: i
+
+        values = [(int(mod(i, 101), int8), i=1, size(values))]
+        call ok(gpuwrite_define(file, "normal", GPUWRITE_FIXED, GPUWRITE_INT8, shape(values, l), set))
+        call ok(gpuwrite_write(set, values, gpuwrite_block(shape=shape(values, l))))
+        call ok(gpuwrite_define(file, "high", GPUWRITE_FIXED, GPUWRITE_INT8, shape(values, l), set, &
+                                effort=GPUWRITE_EFFORT_HIGH))
+        call ok(gpuwrite_write(set, values, gpuwrite_block(shape=shape(values, l))))
     end subroutine
 
     ! Leaves steps at times 1, 2 and 5, in which each rank has as many particles as its number.
