@@ -11,7 +11,9 @@ use super::load::{Loader, Wanted};
 use super::summary::{Devices, describe_ranks};
 use super::tune_result::{DatasetTrials, Trial, Tuning, Unavailable};
 use crate::block::Streams;
-use crate::codec::{Budget, ChunkFormat, Codec, Encoder, Part, Rounding, Source, Statistics, Summary};
+use crate::codec::{
+    Budget, ChunkFormat, Codec, Effort, Encoder, Part, Rounding, Source, Statistics, Summary,
+};
 use crate::context::{Context, Engine};
 use crate::definition::Definition;
 use crate::dtype::Class;
@@ -113,7 +115,11 @@ struct Subject<'j> {
 impl Subject<'_> {
     /// Its chunks as a job with this codec and no rounding would have them, if this rank can encode those.
     fn format(&self, codec: Codec, budget: Budget) -> Result<ChunkFormat> {
-        let spec = self.config.datasets[self.index].spec(self.array).codec(codec).rounding(None);
+        let spec = self.config.datasets[self.index]
+            .spec(self.array)
+            .codec(codec)
+            .effort(Effort::Normal)
+            .rounding(None);
         let mut format = Definition::new(&spec, &[], budget)?.as_encoded(budget).format;
         format.statistics &= self.config.file.statistics;
         Ok(format)
@@ -159,21 +165,33 @@ impl Subject<'_> {
                     continue;
                 }
             };
-            for &rounding in &roundings {
-                let is_configured = (format.codec, rounding) == (configured.codec, configured.rounding);
+            // High effort is slow, so it is tried at the config's precision only.
+            let is_deflate = format.codec == Codec::Deflate;
+            let high = is_deflate.then_some((Effort::High, configured.rounding));
+            for (effort, rounding) in roundings.iter().map(|&rounding| (Effort::Normal, rounding)).chain(high)
+            {
+                let is_configured = (format.codec, rounding) == (configured.codec, configured.rounding)
+                    && (effort == configured.effort || !is_deflate);
                 // Rounding saves nothing where nothing is compressed.
                 if format.codec == Codec::None && rounding.is_some() && !is_configured {
                     continue;
                 }
-                let outcome = sample.encode(encoder, ChunkFormat { rounding, ..format })?;
+                let outcome = sample.encode(encoder, ChunkFormat { effort, rounding, ..format })?;
+                let names_effort = is_deflate && [effort, configured.effort].contains(&Effort::High);
                 trials.push(Trial {
                     codec: name.into(),
+                    effort,
                     rounding,
                     configured: is_configured,
                     ratio: (outcome.bytes > 0).then(|| sample.bytes() as f64 / outcome.bytes as f64),
                     bytes_per_second: sample.bytes() as f64 / outcome.seconds,
                     max_error: outcome.error(),
-                    config: config_line(name, rounding, Rounding::applies_to(*dtype)),
+                    config: config_line(
+                        name,
+                        names_effort.then_some(effort),
+                        rounding,
+                        Rounding::applies_to(*dtype),
+                    ),
                 });
             }
         }
@@ -189,14 +207,19 @@ impl Subject<'_> {
     }
 }
 
-/// It leaves nothing to `[compression]`, so it gives the same whatever that has.
-fn config_line(codec: &str, rounding: Option<Rounding>, is_float: bool) -> String {
+/// It leaves nothing to `[compression]`, so it gives the same whatever the config has there.
+fn config_line(codec: &str, effort: Option<Effort>, rounding: Option<Rounding>, is_float: bool) -> String {
     let precision = match rounding {
         Some(rounding) => format!(", {rounding}"),
         None if is_float => ", keep_bits = \"all\"".into(),
         None => String::new(),
     };
-    format!("compression = {{ codec = \"{codec}\"{precision} }}")
+    let effort = match effort {
+        Some(Effort::High) => ", effort = \"high\"",
+        Some(Effort::Normal) => ", effort = \"normal\"",
+        None => "",
+    };
+    format!("compression = {{ codec = \"{codec}\"{effort}{precision} }}")
 }
 
 /// Some chunks of a dataset, where they are compressed.

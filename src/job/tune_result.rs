@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::summary::count;
-use crate::codec::Rounding;
+use crate::codec::{Effort, Rounding};
 use crate::dtype::DType;
 
 const SPEED: &str = "of one rank, from the sample in the device's memory to compressed bytes on the host; \
@@ -39,6 +39,7 @@ pub(super) struct DatasetTrials {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Trial {
     pub codec: String,
+    pub effort: Effort,
     pub rounding: Option<Rounding>,
     /// Whether the config has this setting now.
     pub configured: bool,

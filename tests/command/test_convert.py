@@ -288,3 +288,14 @@ def test_a_conversion_can_be_previewed_and_tuned(cpu_job, awkward):
     tuning = cpu_job.start(["tune", cpu_job.config], None)
     assert tuning.returncode == 0 and "z data/chunked" in tuning.stdout, tuning.stderr
     assert not cpu_job.output.exists()
+
+
+def test_high_effort_makes_a_smaller_file_of_the_same_values(cpu_job):
+    source = cpu_job.folder / "in.h5"
+    with h5py.File(source, "w") as file:
+        file["a"] = np.round(np.sin(np.arange(60_000) / 37) * 900).astype("i2")
+    normal, high = (
+        convert(cpu_job, source, f"{level}.h5", "--effort", level) for level in ("normal", "high")
+    )
+    assert high[1]["datasets"][0]["bytes_out"] < normal[1]["datasets"][0]["bytes_out"]
+    assert_same(source, high[0])

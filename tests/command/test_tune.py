@@ -16,7 +16,8 @@ def tune(job, ranks=None):
 
 
 def roundings(dataset):
-    return [trial["rounding"] for trial in dataset["trials"] if trial["codec"] == "deflate"]
+    trials = [trial for trial in dataset["trials"] if trial["effort"] == "normal"]
+    return [trial["rounding"] for trial in trials if trial["codec"] == "deflate"]
 
 
 def errors(dataset):
@@ -37,6 +38,7 @@ def test_each_pasted_line_gives_the_ratio_and_error_that_were_predicted(job):
     for dataset, own in zip(tried, [{"keep_bits": 9}, {"keep_bits": 9}, None], strict=True):
         assert [trial["rounding"] for trial in dataset["trials"] if trial["configured"]] == [own]
         assert {"deflate", "none"} <= {trial["codec"] for trial in dataset["trials"]}
+        assert [trial["rounding"] for trial in dataset["trials"] if trial["effort"] == "high"] == [own]
 
     trials = []
     sources, job.datasets = job.datasets[:3], []

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use gpuwrite::job::ConvertOptions;
-use gpuwrite::{Codec, Device, Rounding};
+use gpuwrite::{Codec, Device, Effort, Rounding};
 
 #[derive(Args)]
 pub struct Convert {
@@ -27,6 +27,10 @@ pub struct Convert {
     /// The compression
     #[arg(long, value_enum, ignore_case = true, default_value = "deflate")]
     codec: CodecName,
+
+    /// How hard deflate tries; high makes smaller files, several times more slowly
+    #[arg(long, value_enum, ignore_case = true, default_value = "normal")]
+    effort: EffortName,
 
     /// Replace OUT if it exists
     #[arg(long)]
@@ -63,6 +67,12 @@ enum CodecName {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+enum EffortName {
+    Normal,
+    High,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 enum DeviceName {
     Auto,
     #[value(alias = "gpu")]
@@ -79,6 +89,10 @@ impl Convert {
             CodecName::Zstd => Codec::Zstd,
             CodecName::Lz4 => Codec::Lz4,
             CodecName::None => Codec::None,
+        };
+        settings.effort = match self.effort {
+            EffortName::Normal => Effort::Normal,
+            EffortName::High => Effort::High,
         };
         settings.device = match self.device {
             DeviceName::Auto => Device::Auto,

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::settings::{Common, Compression, Tuning, flag};
 use super::table::{Table, Value};
 use super::{Config, DATASET, INPUT, dataset_name, parse_size, values};
-use crate::codec::{Codec, Rounding};
+use crate::codec::{Codec, Effort, Rounding};
 use crate::context::{ContextOptions, Device};
 use crate::error::{Error, Result};
 use crate::store::{FileOptions, Mode};
@@ -76,6 +76,8 @@ impl Conversion {
 pub struct ConvertOptions {
     /// The compression.
     pub codec: Codec,
+    /// How hard deflate tries.
+    pub effort: Effort,
     /// The error that is accepted in floats other than coordinates.
     pub rounding: Option<Rounding>,
     /// Whether an output that exists is replaced.
@@ -105,6 +107,7 @@ impl ConvertOptions {
             skips_unsupported: self.skip_unsupported,
             compression: Compression {
                 codec: Some(self.codec),
+                effort: Some(self.effort),
                 rounding: Some(self.rounding.map(Rounding::check).transpose()?),
             },
             entries: Vec::new(),

@@ -18,7 +18,7 @@ pub(super) use self::settings::{Compression, Tuning};
 use self::table::{Place, Schema, Table, Value};
 pub(super) use self::values::{composed, parse_size};
 use crate::attribute::Attribute;
-use crate::codec::Codec;
+use crate::codec::{Codec, Effort};
 use crate::context::{ContextOptions, Device};
 use crate::dtype::{DType, Number};
 use crate::error::{Error, Result};
@@ -42,7 +42,8 @@ static OUTPUT: Schema = Schema {
     ],
 };
 static RUN: Schema = Schema { title: "[run]", keys: &["device", "memory"] };
-static COMPRESSION: Schema = Schema { title: "[compression]", keys: &["codec", "keep_bits", "abs_error"] };
+static COMPRESSION: Schema =
+    Schema { title: "[compression]", keys: &["codec", "effort", "keep_bits", "abs_error"] };
 static DATASET: Schema = Schema {
     title: "[[dataset]]",
     keys: &[
@@ -70,6 +71,7 @@ const IOS: &[(&str, Io)] =
     &[("pwrite", Io::Pwrite), ("mpi-io", Io::MpiIo), ("mpiio", Io::MpiIo), ("cufile", Io::CuFile)];
 const DEVICES: &[(&str, Device)] =
     &[("auto", Device::Auto), ("cuda", Device::Cuda), ("gpu", Device::Cuda), ("cpu", Device::Cpu)];
+const EFFORTS: &[(&str, Effort)] = &[("normal", Effort::Normal), ("high", Effort::High)];
 pub(super) const CODECS: &[(&str, Codec)] = &[
     ("deflate", Codec::Deflate),
     ("gzip", Codec::Deflate),

@@ -5,9 +5,10 @@ use std::path::Path;
 
 use super::table::{Table, Value};
 use super::{
-    CODECS, COMPRESSION, DEVICES, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values, with_top,
+    CODECS, COMPRESSION, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values,
+    with_top,
 };
-use crate::codec::{Codec, Rounding};
+use crate::codec::{Codec, Effort, Rounding};
 use crate::context::{ContextOptions, Device};
 use crate::definition::DatasetSpec;
 use crate::error::Result;
@@ -38,6 +39,7 @@ pub(in crate::job) struct Tuning {
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::job) struct Compression {
     pub codec: Option<Codec>,
+    pub effort: Option<Effort>,
     /// `Some(None)` asks for exact values.
     pub rounding: Option<Option<Rounding>>,
 }
@@ -67,13 +69,15 @@ impl Compression {
                 Some(checked(&error, error.float().map(Rounding::AbsError), "a number without quotes")?)
             }
         };
-        Ok(Self { codec: table.optional("codec", |value| value.choice(CODECS))?, rounding })
+        let effort = table.optional("effort", |value| value.choice(EFFORTS))?;
+        Ok(Self { codec: table.optional("codec", |value| value.choice(CODECS))?, effort, rounding })
     }
 
     /// `spec` with a dataset's `own` settings, or else with these. These do not round integers.
     pub fn apply(self, own: Self, spec: DatasetSpec) -> DatasetSpec {
         let rounding = own.rounding.or(self.rounding.filter(|_| Rounding::applies_to(spec.dtype)));
         let spec = rounding.into_iter().fold(spec, DatasetSpec::rounding);
+        let spec = own.effort.or(self.effort).into_iter().fold(spec, DatasetSpec::effort);
         own.codec.or(self.codec).into_iter().fold(spec, DatasetSpec::codec)
     }
 }

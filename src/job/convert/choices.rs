@@ -152,6 +152,7 @@ impl Chooser<'_> {
             dtype,
             chunks: None,
             codec: own.compression.codec.or(self.conversion.compression.codec).unwrap_or_default(),
+            effort: own.compression.effort.or(self.conversion.compression.effort).unwrap_or_default(),
             rounding: None,
             fill: info.fill_value().map(<[u8]>::to_vec),
             guard: None,

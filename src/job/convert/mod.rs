@@ -30,7 +30,7 @@ use super::checks::is_within;
 use super::config::{Compression, Config, Conversion, DatasetConfig, InputConfig, Origin};
 use super::input::Array;
 use super::summary::count;
-use crate::codec::{Codec, Rounding};
+use crate::codec::{Codec, Effort, Rounding};
 use crate::context::Context;
 use crate::definition::{DatasetSpec, Definition, QUANTIZATION};
 use crate::dtype::{DType, Number};
@@ -57,6 +57,7 @@ struct Transfer {
     stored: Vec<Region>,
     chunks: Option<Vec<u64>>,
     codec: Codec,
+    effort: Effort,
     fill: Option<Vec<u8>>,
     rounding: Option<Rounding>,
     /// If it has one, that rounds on the host, and the pipeline does not.
@@ -70,7 +71,10 @@ impl Transfer {
 
     fn spec(&self) -> DatasetSpec {
         let rounding = self.rounding.filter(|_| self.guard.is_none());
-        let spec = DatasetSpec::new(&self.name, &self.shape, self.dtype).codec(self.codec).rounding(rounding);
+        let spec = DatasetSpec::new(&self.name, &self.shape, self.dtype)
+            .codec(self.codec)
+            .effort(self.effort)
+            .rounding(rounding);
         let spec = self.chunks.iter().fold(spec, |spec, chunks| spec.chunks(chunks));
         self.fill_value().into_iter().fold(spec, DatasetSpec::fill_value)
     }
@@ -95,7 +99,11 @@ impl Transfer {
             fill_value: self.fill_value(),
             compression: [
                 Compression::default(),
-                Compression { codec: Some(self.codec), rounding: Some(self.rounding) },
+                Compression {
+                    codec: Some(self.codec),
+                    effort: Some(self.effort),
+                    rounding: Some(self.rounding),
+                },
             ],
             ..DatasetConfig::new(self.name.clone(), origin)
         };
