@@ -1,4 +1,4 @@
-"""GPUDirect Storage, and doing without it. On the emulator cuFile is a stand-in, which can be told to fail."""
+"""GPUDirect Storage, and doing without it. On the emulator cuFile is a stand-in that can be told to fail."""
 
 import h5py
 import numpy as np
