@@ -8,7 +8,7 @@ import xarray as xr
 
 import gpuwrite
 import gpuwrite._source
-from foreign import opened, same, values
+from comparing import opened, same, values
 
 ARRAY = values((41, 37, 23))
 CHUNKS = (8, 10, 6)

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import gpuwrite
-from foreign import opened, same, values
+from comparing import opened, same, values
 
 TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 

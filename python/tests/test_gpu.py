@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpuwrite
-from foreign import opened, same, values
+from comparing import opened, same, values
 
 pytestmark = pytest.mark.gpu
 # JAX would otherwise take three quarters of the GPU.

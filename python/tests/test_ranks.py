@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from foreign import opened, same
+from comparing import opened, same
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 4])

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import gpuwrite
-from foreign import same, values
+from comparing import same, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
 
