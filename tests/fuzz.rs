@@ -1,4 +1,4 @@
-//! Seeded mutations of configs, `.npy` headers and whole files. Each must be taken or refused,
+//! Seeded mutations of configs, `.npy` headers, Zarr's metadata, chunks and whole files. Each must be taken or refused,
 //! quickly and without a panic. For a longer run:
 //!
 //! `GPUWRITE_FUZZ_SEED=7 GPUWRITE_FUZZ_SCALE=100 cargo test --release --test fuzz`
@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gpuwrite::job::Job;
-use gpuwrite::{ErrorKind, Result, SingleProcess, inspect};
+use gpuwrite::{
+    Context, ContextOptions, Destination, Device, ErrorKind, Reader, Result, SingleProcess, inspect,
+};
 
 const CONFIG: &str = r#"[output]
 path = "out é.h5"
@@ -147,30 +149,152 @@ fn checksums(values: &[f32]) -> Vec<u32> {
     values.chunks(8 * 50).map(|chunk| libdeflater::adler32(&planes(chunk))).collect()
 }
 
-/// A file that passes must give the values that were written, as far as Adler-32 can tell: it
-/// misses the rare flip that changes consecutive bytes by +1, -1, -1, +1.
-#[test]
-fn flipped_bits_anywhere_in_a_file() {
-    let folder = tempfile::tempdir().unwrap();
-    let (config, path) = (folder.path().join("config.toml"), folder.path().join("out é.h5"));
-    fs::write(&config, &CONFIG[..CONFIG.rfind("[[dataset]]").unwrap()]).unwrap();
+fn on_the_cpu(memory: u64) -> Context {
+    let mut options = ContextOptions::default();
+    (options.device, options.memory) = (Device::Cpu, memory);
+    Context::new(SingleProcess, &options).unwrap()
+}
+
+/// A read that succeeds must give the values that were written, as far as Adler-32 can tell: it misses
+/// the rare flip that changes consecutive bytes by +1, -1, -1, +1. In a file that passes, it succeeds.
+fn flip_bits(output: &str, victim: &str) {
+    let (folder, context) = (tempfile::tempdir().unwrap(), on_the_cpu(1 << 30));
+    let (config, path) = (folder.path().join("config.toml"), folder.path().join(output));
+    fs::write(&config, CONFIG[..CONFIG.rfind("[[dataset]]").unwrap()].replace("out é.h5", output)).unwrap();
     Job::open(SingleProcess, &config, &Default::default()).unwrap().run(|_| ()).unwrap();
-    let values =
-        || hdf5::File::open(&path).unwrap().dataset("a/température").unwrap().read_raw::<f32>().unwrap();
-    let (whole, expected) = (fs::read(&path).unwrap(), checksums(&values()));
+    let read = || {
+        let reader = Reader::open(&context, &path)?;
+        reader.read_all(&reader.dataset("a/température")?).map(|values| checksums(&values))
+    };
+    let victim = folder.path().join(victim);
+    let (whole, expected) = (fs::read(&victim).unwrap(), read().unwrap());
     let case = |random: &mut Rng| {
         let mut bytes = whole.clone();
-        if random.u8(..20) > 0 {
-            bytes[random.usize(..whole.len())] ^= 1 << random.u8(..8);
+        // The framing of a shard is at its ends.
+        let near_an_end = [random.usize(..48), whole.len() - 1 - random.usize(..400)][random.usize(..2)];
+        match random.u8(..20) {
+            0 => {}
+            1 | 2 => bytes.truncate(random.usize(..whole.len())),
+            3..8 => bytes[near_an_end] ^= 1 << random.u8(..8),
+            _ => bytes[random.usize(..whole.len())] ^= 1 << random.u8(..8),
         }
         bytes
     };
-    fuzz(200, &path, case, |bytes| {
+    fuzz(200, &victim, case, |bytes| {
+        let found = read();
+        assert!(
+            found.as_ref().map_or_else(|error| error.kind() == ErrorKind::Input, |found| *found == expected)
+        );
         if inspect::verify(&SingleProcess, &path)?.is_damaged() {
             assert!(bytes != whole);
             return Err(gpuwrite::Error::new(ErrorKind::Input, "damaged"));
         }
-        assert_eq!(checksums(&values()), expected);
+        found.unwrap();
+        if path.is_file() {
+            let by_hdf5 = hdf5::File::open(&path).unwrap().dataset("a/température").unwrap().read_raw();
+            assert_eq!(checksums(&by_hdf5.unwrap()), expected);
+        }
         inspect::info(&SingleProcess, &path).map(drop)
     });
+}
+
+#[test]
+fn flipped_bits_anywhere_in_a_file() {
+    flip_bits("out é.h5", "out é.h5");
+}
+
+#[test]
+fn flipped_bits_anywhere_in_a_shard() {
+    flip_bits("out.zarr", "out.zarr/a/température/c.0.0");
+}
+
+const ARRAYS: [&str; 2] = [
+    r#"{"zarr_format": 3, "node_type": "array", "shape": [3, 4], "data_type": "float32", "fill_value": "NaN",
+    "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [2, 4]}}, "dimension_names": ["y", null],
+    "chunk_key_encoding": {"name": "v2"}, "attributes": {"_FillValue": "AAAAAAAA+H8=", "a": [[1, NaN]]},
+    "codecs": [{"name": "transpose", "configuration": {"order": [1, 0]}}, {"name": "sharding_indexed", "configuration":
+    {"chunk_shape": [2, 2], "codecs": [{"name": "bytes"}], "index_codecs": ["bytes"], "index_location": "start"}}]}"#,
+    r#"{"zarr_format": 2, "node_type": "array", "shape": [3, 4], "chunks": [2, 4], "dtype": ">f8", "fill_value": 1,
+    "order": "F", "compressor": null, "filters": [{"id": "shuffle", "elementsize": 8}], "dimension_separator": "."}"#,
+];
+
+#[test]
+fn zarr_metadata() {
+    let (folder, context) = (tempfile::tempdir().unwrap(), on_the_cpu(1 << 20));
+    fs::write(folder.path().join("0.0"), bytemuck::cast_slice(&[32u64, 16, 48, 16, 1, 2, 3, 4])).unwrap();
+    let case = |random: &mut Rng| {
+        let sample = ARRAYS[random.usize(..2)];
+        mutate(random, sample.as_bytes())
+    };
+    fuzz(5000, &folder.path().join("zarr.json"), case, |_| {
+        let reader = Reader::open(&context, folder.path())?;
+        let dataset = reader.dataset("")?;
+        reader.attributes("").and(dataset.dimensions()).and(reader.chunks(&dataset))?;
+        inspect::verify(&SingleProcess, folder.path()).and(inspect::info(&SingleProcess, folder.path()))?;
+        let corner: Vec<u64> = dataset.shape().iter().map(|&length| length.min(3)).collect();
+        let Some(dtype) = dataset.dtype().filter(|_| corner.len() < 5) else { return Ok(()) };
+        let mut bytes = vec![0; corner.iter().product::<u64>() as usize * dtype.size()];
+        reader.read(&dataset, &[Destination::from_bytes(&mut bytes, &vec![0; corner.len()], &corner)])
+    });
+}
+
+/// A chunk in each of numcodecs' compressors, with whether that has a checksum.
+fn compressed(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>, bool)> {
+    let level = flate2::Compression::fast();
+    let all = |mut stream: Box<dyn std::io::Read + '_>| {
+        let mut all = Vec::new();
+        stream.read_to_end(&mut all).map(|_| all).unwrap()
+    };
+    let blosc = |name: &std::ffi::CStr, shuffle| {
+        let mut stored = vec![0u8; bytes.len() + 16];
+        let (from, to, room) = (bytes.as_ptr().cast(), stored.as_mut_ptr().cast(), stored.len());
+        // SAFETY: both buffers are as long as Blosc is told.
+        let size = unsafe {
+            blosc_src::blosc_compress_ctx(5, shuffle, 4, bytes.len(), from, to, room, name.as_ptr(), 0, 1)
+        };
+        ("blosc", stored[..size as usize].to_vec(), false)
+    };
+    vec![
+        ("zlib", all(Box::new(flate2::read::ZlibEncoder::new(bytes, level))), true),
+        ("gzip", all(Box::new(flate2::read::GzEncoder::new(bytes, level))), true),
+        ("zstd", zstd::bulk::compress(bytes, 1).unwrap(), false),
+        ("lz4", lz4_flex::compress_prepend_size(bytes), false),
+        blosc(c"blosclz", 1),
+        blosc(c"lz4", 2),
+        blosc(c"zlib", 1),
+        blosc(c"zstd", 0),
+    ]
+}
+
+/// The larger are read piece by piece.
+#[test]
+fn chunks_of_every_compressor() {
+    let (folder, context) = (tempfile::tempdir().unwrap(), on_the_cpu(1 << 20));
+    for (rounds, count) in [(400, 2000), (20, 100_000)] {
+        let values: Vec<u32> = (0..count).map(|at| at / 9 * 1001 % 4099).collect();
+        for (name, stored, has_checksum) in compressed(bytemuck::cast_slice(&values)) {
+            let metadata = serde_json::json!({"zarr_format": 2, "shape": [count], "chunks": [count], "dtype": "<u4",
+                "order": "C", "compressor": {"id": name}});
+            fs::write(folder.path().join(".zarray"), metadata.to_string()).unwrap();
+            let reader = Reader::open(&context, folder.path()).unwrap();
+            let case = |random: &mut Rng| match random.u8(..8) {
+                0 | 1 => stored.clone(),
+                2 | 3 => mutate(random, &stored),
+                choice => {
+                    let mut bytes = stored.clone();
+                    bytes[random.usize(..if choice == 4 { 32 } else { stored.len() })] = random.u8(..);
+                    bytes
+                }
+            };
+            fuzz(rounds, &folder.path().join("0"), case, |bytes| {
+                let found = reader.read_all::<u32>(&reader.dataset("")?);
+                let is_right = found.as_ref().map_or_else(
+                    |error| bytes != stored && error.to_string().contains("the chunk at [0]"),
+                    |found| *found == values || bytes != stored && !has_checksum,
+                );
+                assert!(is_right, "{name}");
+                found.map(drop)
+            });
+        }
+    }
 }

@@ -48,6 +48,20 @@ def test_netcdf_values_are_copied_as_stored_with_a_warning(cpu_job):
     cpu_job.write(3)
 
 
+def test_zarr_arrays_and_chunked_variables_go_straight_to_the_back_end(job):
+    zarr = pytest.importorskip("zarr")
+    zarr.create_array(job.folder / "alone", data=ARRAY, chunks=(5, 35, 4), zarr_format=2, order="F")
+    job.add("alone", ARRAY, input="alone", chunks=[12, 20, 11])
+    group = zarr.open_group(job.folder / "group.zarr", mode="w")
+    group.create_array("g/x", data=ARRAY.astype("i2"), chunks=(6, 7, 11), shards=(12, 35, 11))
+    job.add("member", ARRAY.astype("i2"), input="group.zarr", variable="g/x")
+    job.add("between", ARRAY[0])
+    with h5py.File(job.folder / "in.h5", "w") as file:
+        file.create_dataset("x", data=ARRAY, chunks=(7, 7, 7), shuffle=True, compression=1)
+    job.add("hdf5", ARRAY, input="in.h5", variable="x")
+    job.write(2)
+
+
 def test_real_hdf5_and_netcdf_files(cpu_job, real_files):
     for path in real_files:
         with h5py.File(path) as file:

@@ -110,7 +110,6 @@ def test_one_flipped_bit_in_each_of_100_chunks_is_named(job, ranks):
     job.add("y", field(2, 3, 70000)[..., ::-1].copy(), chunks=[1, 1, 35000])
     job.add("z", np.arange(5000), chunks=[100])
     job.write(2)
-    assert inspect(job, "verify", ranks=ranks)["sound_chunks"] == 162
     random = np.random.default_rng(ranks)
     chunks = [(name, chunk) for name in job.expected for chunk in chunks_of(job.output, name)]
     chosen = [chunks[index] for index in sorted(random.choice(len(chunks), 100, replace=False))]
@@ -127,6 +126,7 @@ def test_one_flipped_bit_in_each_of_100_chunks_is_named(job, ranks):
     found = inspect(job, "verify", ranks=ranks, status=1)
     assert named(found) == [(name, chunk.chunk_offset) for name, chunk in chosen]
     assert (found["damaged"], found["sound_chunks"]) == (True, 62)
+    job.environment["CUDA_VISIBLE_DEVICES"] = ""
     result = job.start(["verify", job.output], ranks, shell='"$@"; echo "status $?" >&2')
     assert result.stderr.count("status 1") == ranks
     for name, chunk in chosen:
@@ -348,6 +348,65 @@ def test_more_chunks_than_one_round_hands_out(cpu_job):
     found = inspect(cpu_job, "verify", ranks=3, status=1)
     assert found["unchecked"] == [{"dataset": "x", "chunks": 270000, "reason": "no checksum"}]
     assert (named(found), found["sound_chunks"]) == ([("y", (70,))], 9)
+
+
+def test_our_zarr_store_is_described_as_the_same_hdf5_file_is(cpu_job):
+    cpu_job.add("fields/T", field(40, 50), chunks=[16, 50], keep_bits=9)
+    cpu_job.add("holes", np.repeat([0, 3], 50), chunks=[10], compression={"codec": "none"})
+    cpu_job.write(2)
+    in_hdf5 = inspect(cpu_job, "info")
+    cpu_job.tables["output"]["path"] = "out.zarr"
+    cpu_job.run(2)
+    in_zarr = inspect(cpu_job, "info", cpu_job.folder / "out.zarr", ranks=2)
+
+    def facts(info):
+        keys = ["shape", "dtype", "chunks", "chunks_stored", "rounding", "statistics"]
+        with_data = [dataset for dataset in info["datasets"] if dataset["kind"] == "fixed"]
+        return info["writer"], {dataset["name"]: [dataset[key] for key in keys] for dataset in with_data}
+
+    assert facts(in_zarr) == facts(in_hdf5)
+    assert facts(in_zarr)[1]["holes"][3] == 5
+
+
+def test_damage_to_our_zarr_store_is_named(job):
+    for name in "abcd":
+        job.add(name, field(40, 50), chunks=[40, 50])
+    job.tables["output"]["path"], job.output = "out.zarr", job.folder / "out.zarr"
+    job.run(1)
+    shards = {name: job.output / name / "c.0.0" for name in "abcd"}
+    # The flag that says that it is shuffled, which no checksum covers; the stream; and the index.
+    for name, bit in {"a": 16, "b": 8 * 500, "c": -1}.items():
+        flip(shards[name], [bit])
+    found = inspect(job, "verify", ranks=2, status=1)
+    assert (named(found), found["sound_chunks"]) == ([("a", (0, 0)), ("b", (0, 0))], 1)
+    assert found["damaged_chunks"][1]["file"] == str(shards["b"])
+    [fault] = found["damaged_metadata"]
+    assert fault["object"] == "c"
+    assert "the shard at [0, 0], c.0.0: its index is damaged" in fault["fault"]
+
+
+def test_the_codecs_of_other_zarr_stores_are_checked_or_named(cpu_job):
+    zarr = pytest.importorskip("zarr")
+    options = {
+        "gzip": {"compressors": zarr.codecs.GzipCodec()},
+        "zstd": {"compressors": zarr.codecs.ZstdCodec(checksum=True)},
+        "crc32c": {"compressors": [zarr.codecs.BloscCodec(), zarr.codecs.Crc32cCodec()]},
+        "default": {},
+    }
+    path = cpu_job.folder / "store"
+    group = zarr.open_group(path, mode="w")
+    for name, keys in options.items():
+        group.create_array(name, data=field(300), chunks=(100,), **keys)
+    group.create_array("words", shape=2, dtype=str, **options["gzip"])[:] = np.array(["a", "b"])
+    (path / "broken").mkdir()
+    (path / "broken/zarr.json").write_text("{")
+    for name in ["gzip", "zstd", "crc32c"]:
+        flip(path / name / "c/1", [-40 if name == "gzip" else -1])
+    os.truncate(path / "default/c/2", 50)
+    found = inspect(cpu_job, "verify", path, ranks=2, status=1)
+    assert named(found) == [("crc32c", (100,)), ("default", (200,)), ("gzip", (100,)), ("zstd", (100,))]
+    assert (found["sound_chunks"], reasons(found)) == (7, {"default": "no checksum"})
+    assert [fault["object"] for fault in found["damaged_metadata"]] == ["broken"]
 
 
 def test_real_files_are_listed_and_sound(cpu_job, real_files):

@@ -109,7 +109,9 @@ def with_h5py(h5py):
         file["level"].make_scale()
         x.dims[0].attach_scale(file["level"])
         x.dims[2].label = "longitude"
-        x.attrs.update(text="é", texts=["a", ""], fixed=np.bytes_("K"), flag=True, big=np.array([1, 2], ">i2"))
+        x.attrs.update(
+            text="é", texts=["a", ""], fixed=np.bytes_("K"), flag=True, big=np.array([1, 2], ">i2")
+        )
         x.attrs.update(table=np.ones((2, 3), "f4"), record=np.zeros((), "f4,i4"), latin=np.bytes_(b"\xe9"))
         file["words"], file["codes"] = ["one", "", "três"], np.array([b"ab", b"c"])
         file["g/loop"], file["nowhere"] = file["g"], h5py.SoftLink("/absent")
@@ -132,7 +134,9 @@ def with_hdf5plugin(plugins):
     }
     with h5py.File(FOLDER / "plugins.h5", "w") as file:
         for name, keys in options.items():
-            dataset = file.create_dataset(name, data=values(), chunks=(9, 7, 11), shuffle=name == "lz4", **keys)
+            dataset = file.create_dataset(
+                name, data=values(), chunks=(9, 7, 11), shuffle=name == "lz4", **keys
+            )
             expect("hdf5plugin", "plugins.h5", name, dataset[()])
 
 
@@ -186,16 +190,32 @@ def with_zarr(zarr):
     add(three, "big", "f8", serializer=codecs.BytesCodec(endian="big"), compressors=None)
     add(three, "transposed", filters=codecs.TransposeCodec(order=(1, 2, 0)), fill_value=-np.inf)
     add(three, "many", "?", chunks=(1, 2, 1), fill_value=False)
-    add(three, "dots", "f2", chunks=(1, 2, 1), chunk_key_encoding={"name": "default", "separator": "."}, fill_value=1)
+    add(
+        three,
+        "dots",
+        "f2",
+        chunks=(1, 2, 1),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        fill_value=1,
+    )
     add(three, "end", shards=(8, 10, 6), fill_value=5)
     add(three, "start", shards={"shape": (4, 15, 6), "index_location": "start"})
     add(three, "scalar", "c16", (), ())
-    add(three, "large", "f8", (3, 300, 200), (2, 300, 200), compressors=[codecs.ZstdCodec(), codecs.Crc32cCodec()])
+    add(
+        three,
+        "large",
+        "f8",
+        (3, 300, 200),
+        (2, 300, 200),
+        compressors=[codecs.ZstdCodec(), codecs.Crc32cCodec()],
+    )
     add(three, "large gzip", "f8", (3, 300, 200), (2, 300, 200), compressors=codecs.GzipCodec(level=1))
     three.create_array("words", shape=3, chunks=2, dtype="U4")[:] = np.array(["one", "", "três"])
     three.attrs.update(count=3, table=[[1, 2.5]], nested={"a": None}, flags=[True])
 
-    sparse = zarr.create_array(FOLDER / "sparse.zarr", shape=(1 << 30,) * 2, chunks=(4, 8), dtype="f4", fill_value=1)
+    sparse = zarr.create_array(
+        FOLDER / "sparse.zarr", shape=(1 << 30,) * 2, chunks=(4, 8), dtype="f4", fill_value=1
+    )
     sparse[4, 8], sparse[-1, -1] = 2, 3
 
 

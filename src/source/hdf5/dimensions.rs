@@ -11,8 +11,8 @@ use super::object::{Kind, Object, Outcome, ask, h5, text};
 use crate::dtype::DType;
 use crate::source::join;
 
-/// Of scales, by their address. HDF5 finds each by searching the file.
-pub(super) type ScaleNames = HashMap<u64, String>;
+/// Of scales, by their file and their address. HDF5 finds each by searching the file.
+pub(super) type ScaleNames = HashMap<(u64, u64), Option<String>>;
 
 fn last_part(path: &str) -> String {
     path.rsplit('/').next().unwrap_or(path).to_owned()
@@ -47,8 +47,10 @@ impl Object {
     ) -> Outcome<Vec<Option<String>>> {
         let dataset = self.open(path.as_bytes())?;
         let mut names = vec![None; rank];
+        let (_, (file, _)) = dataset.identify()?;
         for (name, address) in names.iter_mut().zip(dataset.first_scales(rank)?) {
-            *name = address.map(|address| dataset.name_at(address, known)).transpose()?;
+            let Some(address) = address else { continue };
+            name.clone_from(known.entry((file, address)).or_insert_with(|| dataset.name_at(address).ok()));
         }
         // A scale can have no scales, so netCDF gives the dimensions of one with several by number.
         if dataset.is_scale() && rank > 0 {
@@ -82,16 +84,14 @@ impl Object {
         Ok(lists.into_iter().map(first).collect())
     }
 
-    fn name_at(&self, address: u64, known: &mut ScaleNames) -> Outcome<String> {
-        if let Some(name) = known.get(&address) {
-            return Ok(name.clone());
-        }
+    /// It fails for a scale that has been removed, or left behind by a copy.
+    fn name_at(&self, address: u64) -> Outcome<String> {
         let reference = (&raw const address).cast::<c_void>();
         let scale =
             Self(h5!(h5r::H5Rdereference2(self.0, H5P_DEFAULT, h5r::H5R_type_t::H5R_OBJECT1, reference))?);
         let mut path = vec![0u8; 1 << 16];
         h5!(h5i::H5Iget_name(scale.0, path.as_mut_ptr().cast(), path.len() - 1))?;
-        Ok(known.entry(address).or_insert(last_part(&text(&path))).clone())
+        Some(last_part(&text(&path))).filter(|name| !name.is_empty()).ok_or("it has no name".into())
     }
 
     /// It is in one of the groups above the dataset at `path`.

@@ -15,6 +15,8 @@ const EXTENSIBLE_ARRAY: c_int = 4;
 const DONT_FILTER_PARTIAL_CHUNKS: c_uint = 2;
 /// About so many entries are listed in the time that one is looked up.
 const LISTED_PER_LOOKUP: u64 = 8;
+/// More would take seconds, so more are made only where more chunks are known to be stored.
+const MOST_LOOKUPS: u64 = 1 << 20;
 
 unsafe extern "C" {
     // hdf5-sys lacks it.
@@ -82,11 +84,12 @@ impl<'d> Index<'d> {
     /// The chunks of `grid` that any of `wanted` has elements in.
     pub(super) fn locate(&self, grid: &Cells, wanted: &[&Selection]) -> Outcome<Vec<Found>> {
         let mut found = Vec::new();
-        let mut allowance = Selection::touched_by(wanted, &grid.chunk).saturating_mul(LISTED_PER_LOOKUP);
-        // Listing an array goes through all of it, stored or not.
+        let touched = Selection::touched_by(wanted, &grid.chunk);
+        let mut allowance = touched.saturating_mul(LISTED_PER_LOOKUP);
+        // Listing an array goes through all that the file has of it, stored or not.
         let may_be_short =
             B_TREES.contains(&self.kind) || Cells::new(&self.shape, &self.chunk).count() <= allowance;
-        if may_be_short && Selection::favour_listing(wanted, &grid.chunk) {
+        if touched > MOST_LOOKUPS || may_be_short && Selection::favour_listing(wanted, &grid.chunk) {
             let is_whole = self.each(&mut |cell, entry| {
                 cell.iter_mut().zip(&grid.chunk).for_each(|(at, chunk)| *at /= chunk);
                 if grid.contains(cell) && wanted.iter().any(|selection| selection.touches(cell, &grid.chunk))
@@ -96,11 +99,12 @@ impl<'d> Index<'d> {
                 allowance -= 1;
                 allowance > 0
             });
-            // Damage elsewhere in the index need not keep these from being read.
-            if is_whole == Ok(true) {
-                return Ok(found);
+            match is_whole {
+                Ok(true) => return Ok(found),
+                Err(cause) if touched > MOST_LOOKUPS => return Err(cause),
+                // Damage elsewhere in the index need not keep these from being read.
+                _ => found.clear(),
             }
-            found.clear();
         }
         for number in Selection::numbers_of(wanted, grid) {
             let origin = grid.origin(&grid.cell(number));

@@ -37,7 +37,7 @@ pub(super) struct ZarrSource {
     heading: Heading,
     root: PathBuf,
     /// Of a store of ours, the metadata of everything below the root as of the last commit. Another
-    /// program's copy may be out of date, so there each node's own is read.
+    /// program may leave such a copy out of date, so its arrays' own is read.
     committed: Option<Map<String, Value>>,
     nodes: Mutex<HashMap<String, Arc<Node>>>,
 }
@@ -149,9 +149,12 @@ impl ZarrSource {
                 Ok(None)
             };
         };
-        let metadata = match &self.committed {
-            Some(committed) => committed.get(path).cloned(),
-            None => read_metadata(&directory, self.heading.container)?,
+        let metadata = match self.committed.as_ref().map(|committed| committed.get(path)) {
+            Some(None) => None,
+            Some(Some(copy)) if copy["node_type"] == "group" || marker(&directory).is_some() => {
+                Some(copy.clone())
+            }
+            _ => read_metadata(&directory, self.heading.container)?,
         };
         Ok(metadata.map(|metadata| self.remember(path, metadata, identity)))
     }
