@@ -15,6 +15,7 @@ import numpy as np
 
 FOLDER = Path(sys.argv[1])
 SHAPE, CHUNK = (9, 14, 11), (4, 5, 3)
+DENSE = np.arange(1, 1 + 10 * 130, dtype="u2").reshape(10, 130)
 CASES = []
 
 
@@ -118,6 +119,11 @@ def with_h5py(h5py):
         file["records"] = np.zeros(2, "f4,i4")
         file.create_dataset("lzf", data=np.ones(1000, "f4"), compression="lzf")
 
+    for libver in ["earliest", "latest"]:
+        with h5py.File(FOLDER / f"dense-{libver}.h5", "w", libver=libver) as file:
+            for index, limit in enumerate([None, (None, 130), (None, None)]):
+                file.create_dataset(f"x{index}", data=DENSE, chunks=(1, 1), maxshape=limit)
+
     with h5py.File(FOLDER / "sparse.h5", "w") as file:
         sparse = file.create_dataset("x", (1 << 30,) * 2, "f4", chunks=(4, 8), compression=1, fillvalue=1)
         sparse[4, 8], sparse[-1, -1] = 2, 3
@@ -212,6 +218,13 @@ def with_zarr(zarr):
     add(three, "large gzip", "f8", (3, 300, 200), (2, 300, 200), compressors=codecs.GzipCodec(level=1))
     three.create_array("words", shape=3, chunks=2, dtype="U4")[:] = np.array(["one", "", "três"])
     three.attrs.update(count=3, table=[[1, 2.5]], nested={"a": None}, flags=[True])
+
+    # Written by hand, since zarr-python takes a millisecond for each chunk.
+    zarr.create_array(
+        FOLDER / "dense.zarr", shape=DENSE.shape, chunks=(1, 1), dtype="u2", compressors=None, zarr_format=2
+    )
+    for (row, column), value in np.ndenumerate(DENSE):
+        (FOLDER / f"dense.zarr/{row}.{column}").write_bytes(value.tobytes())
 
     sparse = zarr.create_array(
         FOLDER / "sparse.zarr", shape=(1 << 30,) * 2, chunks=(4, 8), dtype="f4", fill_value=1

@@ -182,6 +182,20 @@ fn zarr_stores_are_described() {
     assert_eq!((nested.value().is_err(), nested.json()), (true, Some("{\"a\":null}")));
 }
 
+/// A row has enough chunks for a listing to be tried, which is given up before it has found them.
+#[test]
+fn a_small_part_of_many_stored_chunks_is_found() {
+    let in_hdf5 =
+        ["dense-earliest.h5", "dense-latest.h5"].map(|file| ["x0", "x1", "x2"].map(|name| (file, name)));
+    for (file, name) in in_hdf5.into_iter().flatten().chain([("dense.zarr", "")]) {
+        let (reader, mut row) = (open(file), [0u16; 130]);
+        reader
+            .read(&reader.dataset(name).unwrap(), &[Destination::new(&mut row, &[9, 0], &[1, 130])])
+            .unwrap();
+        assert!(row.into_iter().eq(1171..=1300), "{file}, {name}");
+    }
+}
+
 /// Its grid has 2^55 chunks, so anything that went through them would never end.
 #[test]
 fn a_sparse_array_costs_only_what_is_stored() {

@@ -159,10 +159,15 @@ impl<'d> Index<'d> {
             let entry = index.minding_edges(copy, Entry { address, size, mask });
             (!visit(copy, entry)).into()
         }
-        let mut visitor: Visitor<'_> = (self, visit);
-        let stop =
-            h5!(h5d::H5Dchunk_iter(self.dataset.0, H5P_DEFAULT, Some(call), (&raw mut visitor).cast()))?;
-        Ok(stop == 0)
+        // HDF5 returns the same whether or not it was stopped.
+        let mut is_whole = true;
+        let mut noting = |origin: &mut [u64], entry| {
+            is_whole = is_whole && visit(origin, entry);
+            is_whole
+        };
+        let mut visitor: Visitor<'_> = (self, &mut noting);
+        h5!(h5d::H5Dchunk_iter(self.dataset.0, H5P_DEFAULT, Some(call), (&raw mut visitor).cast()))?;
+        Ok(is_whole)
     }
 
     /// An extensible array counts chunks with the unlimited axis slowest, but `H5Dchunk_iter` turns
