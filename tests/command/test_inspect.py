@@ -351,9 +351,9 @@ def test_more_chunks_than_one_round_hands_out(cpu_job):
 
 
 def test_our_zarr_store_is_described_as_the_same_hdf5_file_is(cpu_job):
-    cpu_job.add("fields/T", field(40, 50), chunks=[16, 50], keep_bits=9)
+    cpu_job.add("fields/T", field(40, 50), chunks=[16, 50], compression={"keep_bits": 9})
     cpu_job.add("holes", np.repeat([0, 3], 50), chunks=[10], compression={"codec": "none"})
-    cpu_job.write(2)
+    cpu_job.run(2)
     in_hdf5 = inspect(cpu_job, "info")
     cpu_job.tables["output"]["path"] = "out.zarr"
     cpu_job.run(2)
