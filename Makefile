@@ -3,6 +3,7 @@
 # make test       set up, build, and run every test that this machine can
 # make test-mpich build against MPICH too, and run the tests that can tell the MPIs apart
 # make test-slurm run the batch scripts under a one-node Slurm
+# make test-pip   install the Python package with pip, in each way that docs/python.md gives
 # make test-gpu   pack the GPU tests for a machine without Rust, and run them if this one has a GPU
 # make lint       formatting, clippy, ruff and mypy
 
@@ -34,7 +35,7 @@ demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: build install setup setup-test demo test test-rust test-python test-mpich test-slurm test-gpu lint emulator clean
+.PHONY: build install setup setup-test demo test test-rust test-python test-mpich test-slurm test-pip test-gpu lint emulator clean
 
 build: setup
 	cargo build --release --locked --workspace
@@ -69,6 +70,9 @@ test-mpich: build
 
 test-slurm: build
 	slurm/test/run
+
+test-pip: setup
+	python/tests/install.sh
 
 test-gpu: setup-test
 	$(PYTHON) scripts/pack_gpu_tests.py $(TARGET)/gpu-tests

@@ -20,6 +20,7 @@ PROGRAMS = {
     ("bench", "numbers"): "bin/bench-numbers",
     ("bench", "steps"): "bin/bench-steps",
     ("bench", "codecs"): "bin/bench-codecs",
+    ("bench", "scale"): "bin/bench-scale",
 }
 
 
@@ -44,7 +45,7 @@ def build() -> dict[tuple[str, str], str]:
 
 def main(pack: Path) -> None:
     built = build()
-    for folder in ("bin", "include", "lib", "share", "tests", "benches", "examples"):
+    for folder in ("bin", "include", "lib", "share", "tests", "benches", "examples", "python"):
         shutil.rmtree(pack / folder, ignore_errors=True)
     settings = [f"PREFIX={pack.resolve()}", "DESTDIR=", "LIB=lib", "MPIFORT="]
     subprocess.run(["make", "install", *settings], cwd=ROOT, check=True)
@@ -53,9 +54,13 @@ def main(pack: Path) -> None:
         (pack / place).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["strip", "-o", pack / place, built[program]], check=True)
     ignored = shutil.ignore_patterns("__pycache__", "*.rs", "*.h5", "library", "emulator")
-    for folder in ("tests", "benches", "examples"):
+    for folder in ("tests", "benches", "examples", "python/gpuwrite", "python/tests"):
         shutil.copytree(ROOT / folder, pack / folder, ignore=ignored)
-    shutil.copy(ROOT / "pyproject.toml", pack)
+    for file in ("pyproject.toml", "python/pyproject.toml"):
+        shutil.copy(ROOT / file, pack / file)
+    # `make install` has built it, beside the folder of the examples.
+    module = Path(built["example", "slabs"]).parents[1] / "lib_gpuwrite.so"
+    subprocess.run(["strip", "-o", pack / "bin" / module.name, module], check=True)
     shutil.copy(ROOT / "scripts/run_gpu_tests.sh", pack / "run")
 
 

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Runs the packed GPU tests: ./run [library] [command] [linking] [memcheck] [racecheck], or all five.
+# Runs the packed GPU tests: ./run [library] [command] [linking] [python] [memcheck] [racecheck], or all.
 # ./run exhaustive rounds every float32, which takes minutes.
 # Needs the MPI that they were built with, compute-sanitizer, and Python with pytest and h5py.
 # The linking tests also need mpicc, mpicxx, nvcc and CMake. Those of zstd and LZ4 are skipped without
-# nvCOMP or hdf5plugin.
+# nvCOMP or hdf5plugin. With pytest-xdist, TEST_JOBS (4) tests run at once.
 set -euo pipefail
 [ -z "${GPUWRITE_DATA:-}" ] || GPUWRITE_DATA=$(realpath "$GPUWRITE_DATA")
 cd "$(dirname "$0")"
@@ -21,12 +21,18 @@ sanitize() {
     compute-sanitizer --error-exitcode 1 --tool "$1" bin/library-tests --ignored --test-threads 1 "${skipped[@]}" "${@:2}"
 }
 
-[ $# -gt 0 ] || set -- library command linking memcheck racecheck
+run_pytest() {
+    local python=${PYTHON:-python3} jobs=()
+    ! "$python" -c 'import xdist' 2>/dev/null || jobs=(--numprocesses "${TEST_JOBS:-4}")
+    GPUWRITE_BIN=$PWD/bin "$python" -m pytest "${jobs[@]}" -m gpu "$@"
+}
+
+[ $# -gt 0 ] || set -- library command linking python memcheck racecheck
 for part; do
     case $part in
         library) bin/library-tests --ignored --test-threads 4 "${skipped[@]}" gpu:: ;;
-        command | linking)
-            GPUWRITE_BIN=$PWD/bin GPUWRITE_PREFIX=$PWD "${PYTHON:-python3}" -m pytest -m gpu "tests/$part" ;;
+        command | linking) GPUWRITE_PREFIX=$PWD run_pytest "tests/$part" ;;
+        python) run_pytest python/tests ;;
         exhaustive) bin/library-tests --ignored every_float32_on_a_device ;;
         memcheck) sanitize memcheck gpu:: ;;
         # Only the encoder and the decoders have shared memory, and these take every path through them.
