@@ -114,32 +114,37 @@ impl Entry {
         self.stored.values().fold(self.finished, Tally::with)
     }
 
-    /// Takes in the summaries of `cells`. Returns what makes the log's notes, given the step.
+    /// Takes in the summaries of `cells`. Returns what makes the log's notes, given the step. The work for each
+    /// chunk is left to that, since all ranks wait for this.
     pub fn summarise(
         &mut self,
         cells: &[Region],
         summaries: &[Summary],
     ) -> impl FnOnce(u64) -> Vec<Note> + use<> {
+        self.finished.error =
+            summaries.iter().map(|summary| summary.error).fold(self.finished.error, f64::max);
         let Definition { name, kind, grid, format, .. } = self.definition.clone();
         let grid = if kind == Kind::Particles { grid.with_length(self.rows.end) } else { grid };
-        let (mut chunks, mut new_rows) = (Vec::new(), Statistics::default());
-        for (cell, summary) in cells.iter().flat_map(|cells| cells.points()).zip(summaries) {
-            self.finished.error = self.finished.error.max(summary.error);
-            let region = grid.chunk_region(&cell);
-            let statistics = summary.statistics.filled_to(region.volume(), format.has_fill_value);
-            chunks.push((grid.number(&cell), statistics));
-            if kind == Kind::Particles && region.start[0] >= self.rows.start {
-                new_rows = new_rows.and(statistics);
+        let (cells, summaries, first_new_row) = (cells.to_vec(), summaries.to_vec(), self.rows.start);
+        move |step| {
+            let (mut chunks, mut new_rows) = (Vec::with_capacity(summaries.len()), Statistics::default());
+            for (cell, summary) in cells.iter().flat_map(|cells| cells.points()).zip(summaries) {
+                let region = grid.chunk_region(&cell);
+                let statistics = summary.statistics.filled_to(region.volume(), format.has_fill_value);
+                chunks.push((grid.number(&cell), statistics));
+                if kind == Kind::Particles && region.start[0] >= first_new_row {
+                    new_rows = new_rows.and(statistics);
+                }
             }
-        }
-        move |step| match kind {
-            Kind::Fixed if !format.statistics => vec![Note::Unknown { name }],
-            _ if !format.statistics => Vec::new(),
-            Kind::Particles => vec![
-                Note::Rows { name: name.clone(), step, statistics: new_rows },
-                Note::Chunks { name, step: None, chunks },
-            ],
-            _ => vec![Note::Chunks { name, step: (kind == Kind::Steps).then_some(step), chunks }],
+            match kind {
+                Kind::Fixed if !format.statistics => vec![Note::Unknown { name }],
+                _ if !format.statistics => Vec::new(),
+                Kind::Particles => vec![
+                    Note::Rows { name: name.clone(), step, statistics: new_rows },
+                    Note::Chunks { name, step: None, chunks },
+                ],
+                _ => vec![Note::Chunks { name, step: (kind == Kind::Steps).then_some(step), chunks }],
+            }
         }
     }
 }
