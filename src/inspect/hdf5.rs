@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::contents::{Contents, Dataset, Fault};
+use crate::codec::decode::Filter;
 use crate::error::Result;
 use crate::source::hdf5::{ATTEMPTS, Index, Kind, Object, Outcome, open_regular, stamp};
 use crate::source::{Layout, unreadable};
@@ -81,7 +82,9 @@ impl Contents {
     /// Keeps the chunks that come before any damage in the index.
     fn add(&mut self, object: &Object, name: &str, with_chunks: bool) -> Outcome<()> {
         let mut description = object.describe(name)?;
-        description.coding.ours = self.writer.as_ref().is_some_and(|writer| writer.1 == 1);
+        // We write no Blosc in HDF5, so another program has added such a dataset.
+        description.coding.ours = self.writer.as_ref().is_some_and(|writer| writer.1 == 1)
+            && !description.coding.filters.contains(&Filter::Blosc);
         if description.is_bare_dimension && self.writer.is_some() {
             return Ok(());
         }

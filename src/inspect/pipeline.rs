@@ -3,9 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::stream::{Checker, Expected};
-use crate::codec::decode::{
-    Checked, Coding, Filter, check_length, check_shuffle, undo_filter, zlib_of_planes,
-};
+use crate::codec::decode::{Checked, Coding, Filter, check_length, read_blosc_head, undo_filter};
 use crate::source::Description;
 
 /// A chunk of over this many bytes is not given its memory before its stream has filled that.
@@ -91,10 +89,8 @@ impl Pipeline {
                 Filter::Shuffle(_) if coding.places(mask).all(|other| other.0 >= place) => break,
                 Filter::Deflate => Some(&stored[..]),
                 Filter::Blosc if coding.ours => {
-                    check_shuffle(stored, coding.element_bytes)?;
-                    zlib_of_planes(stored)
-                        .filter(|found| found.1 == coding.element_bytes)
-                        .map(|found| found.0)
+                    let one = read_blosc_head(stored, stored.len() as u64, bytes.unwrap_or(0), coding)?;
+                    one.filter(|one| *one.filter == Filter::Deflate).map(|one| &stored[one.start..])
                 }
                 _ => None,
             };

@@ -1,5 +1,6 @@
 //! Reading our own files back, as HDF5 and as Zarr.
 
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
@@ -19,6 +20,7 @@ on_every_backend!(
     other_ranks_restore_a_step_between_their_ghost_cells,
     chunks_beyond_the_memory_are_read_in_pieces_and_checked,
     threads_read_at_once,
+    no_byte_of_a_zarr_chunks_framing_can_change_its_values,
 );
 
 fn outputs(folder: &tempfile::TempDir) -> [PathBuf; 2] {
@@ -237,6 +239,35 @@ fn chunks_beyond_the_memory_are_read_in_pieces_and_checked(backend: Backend) {
             .to_string();
         assert!(error.contains("the chunk at [0, 0]") && error.contains("checksum is wrong"), "{error}");
     }
+}
+
+/// No checksum covers Blosc's header. A stream that is longer than its values has the most ways to go wrong.
+fn no_byte_of_a_zarr_chunks_framing_can_change_its_values(backend: Backend) {
+    let (folder, mut values) = (tempfile::tempdir().unwrap(), vec![0; 1024]);
+    let (context, path) = (backend.context(SingleProcess, 8 << 20), folder.path().join("out.zarr"));
+    Rng::with_seed(4).fill(&mut values);
+    write(&context, &path, &DatasetSpec::new("x", &[256], DType::Int32), &[256], &values);
+    let (shard, reader) = (path.join("x/c.0"), Reader::open(&context, &path).unwrap());
+    let (sound, dataset) = (std::fs::read(&shard).unwrap(), reader.dataset("x").unwrap());
+    let file = std::fs::File::options().write(true).open(&shard).unwrap();
+    for (at, &old) in sound[..26].iter().enumerate() {
+        for new in (0..8).map(|bit| old ^ 1 << bit).chain([0, 1, 4, 8, 0xff]).filter(|&new| new != old) {
+            file.write_all_at(&[new], at as u64).unwrap();
+            match read_whole(backend, &reader, &dataset) {
+                Ok(found) => assert!(found == values, "byte {at} is {new}"),
+                Err(error) => assert!(error.to_string().contains("the chunk at [0]"), "{error}"),
+            }
+        }
+        file.write_all_at(&[old], at as u64).unwrap();
+    }
+    assert!(read_whole(backend, &reader, &dataset).unwrap() == values);
+
+    // Nor does a write of a part keep wrong values for the rest.
+    file.write_all_at(&[sound[2] ^ 1], 2).unwrap();
+    let mut writer = File::create(&context, &path, &appending()).unwrap();
+    let x = writer.create_dataset(&DatasetSpec::new("x", &[256], DType::Int32)).unwrap();
+    let error = writer.write(x, &[Block::new(&[7], &[0], &[1])]).and_then(|()| writer.close()).unwrap_err();
+    assert!(error.to_string().contains("damaged"), "{error}");
 }
 
 fn threads_read_at_once(backend: Backend) {

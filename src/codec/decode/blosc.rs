@@ -2,15 +2,21 @@
 
 use blosc_src::blosc_decompress_ctx;
 
-use super::Checked;
+use super::{Checked, Coding, Filter};
 
 const HEAD_BYTES: usize = 16;
-/// Of the flags: shuffled, not split, and compressed with zlib.
-const SHUFFLED_ZLIB: u8 = 0x71;
-/// By bytes, or by bits.
-const SHUFFLES: u8 = 1 | 4;
+/// In a chunk of one stream, the header is followed by the block's offset and the stream's size.
+const STREAM_START: usize = HEAD_BYTES + 8;
+
+// Of the flags.
+const SHUFFLED: u8 = 1;
+const BIT_SHUFFLED: u8 = 4;
+const UNSPLIT: u8 = 0x10;
+const ZLIB: u8 = 0x60;
+const ZSTD: u8 = 0x80;
 const COPIED: u8 = 2;
-const SNAPPY: u8 = 2;
+const SNAPPY: u8 = 0x40;
+const COMPRESSORS: u8 = 0xe0;
 
 fn number(stored: &[u8], at: usize) -> Option<u64> {
     Some(u32::from_le_bytes(*stored.get(at..)?.first_chunk()?).into())
@@ -22,35 +28,67 @@ pub(super) fn decoded_bytes(stored: &[u8]) -> Checked<u64> {
     if size != stored.len() as u64 {
         return Err(format!("its Blosc header gives it {size} bytes, but it has {}", stored.len()));
     }
-    if stored[2] >> 5 == SNAPPY && stored[2] & COPIED == 0 {
+    if stored[2] & (COMPRESSORS | COPIED) == SNAPPY {
         return Err("gpuwrite lacks Blosc's compressor snappy".into());
     }
     Ok(bytes)
 }
 
-/// No checksum covers the header, and a wrong shuffle would give wrong values. Some writers that may
-/// have changed a store of ours take its elements for bytes.
-pub(crate) fn check_shuffle(stored: &[u8], element_bytes: usize) -> Checked {
-    match stored {
-        [_, _, flags, size, ..]
-            if flags & SHUFFLES != 1 || ![1, element_bytes].contains(&usize::from(*size)) =>
-        {
-            Err("its Blosc header has the wrong shuffle".into())
-        }
-        _ => Ok(()),
-    }
+/// A chunk that is one block in one stream, as ours are. It needs no Blosc to be decoded.
+#[derive(Clone, Copy)]
+pub(crate) struct OneStream {
+    /// Deflate or zstd.
+    pub filter: &'static Filter,
+    /// The stream goes from here to the chunk's end.
+    pub start: usize,
+    pub in_planes: bool,
 }
 
-/// The stream, with the size of the elements, if the chunk is one zlib stream of byte planes. Ours are.
-pub(crate) fn zlib_of_planes(stored: &[u8]) -> Option<(&[u8], usize)> {
-    let (head, stream) = stored.split_at_checked(HEAD_BYTES + 8)?;
-    let [bytes, block_bytes, size, start, stream_bytes] = [4, 8, 12, 16, 20].map(|at| number(head, at));
-    let is_one = head[..3] == [2, 1, SHUFFLED_ZLIB]
-        && (block_bytes, size, start) == (bytes, Some(stored.len() as u64), Some(20))
-        && stream_bytes == Some(stream.len() as u64)
+/// Looks at the start of a chunk of `size` that has to decode to `bytes`. Every decoder goes by this.
+///
+/// No checksum covers Blosc's header, and damage there can give wrong values: another shuffle, or a size or
+/// an offset that makes the stream look uncompressed. So in a dataset of ours, it refuses any header that
+/// neither we nor a Blosc with the dataset's settings would write.
+pub(crate) fn read_blosc_head(
+    head: &[u8],
+    size: u64,
+    bytes: u64,
+    coding: &Coding,
+) -> Checked<Option<OneStream>> {
+    let Some(&[version, codec_version, flags, element_bytes]) = head.first_chunk() else { return Ok(None) };
+    let stream_bytes = size.saturating_sub(STREAM_START as u64);
+    let is_at = |at: usize, value: u64| number(head, at) == Some(value);
+    let of_one_stream = [is_at(8, bytes), is_at(HEAD_BYTES, HEAD_BYTES as u64 + 4), is_at(20, stream_bytes)];
+    let (in_planes, has_our_size) =
+        (flags & SHUFFLED != 0, usize::from(element_bytes) == coding.element_bytes);
+    let filter = match flags & !SHUFFLED {
+        flags if flags == UNSPLIT | ZLIB => Some(&Filter::Deflate),
+        flags if flags == UNSPLIT | ZSTD => Some(&Filter::Zstd),
+        _ => None,
+    };
+    let is_one = [version, codec_version] == [2, 1]
+        && is_at(4, bytes)
+        && is_at(12, size)
+        && of_one_stream == [true; 3]
         // Such a stream is the block itself.
-        && stream_bytes != bytes;
-    is_one.then_some((stream, head[3].into()))
+        && stream_bytes != bytes
+        && (has_our_size || !in_planes);
+    let found = filter.filter(|_| is_one).map(|filter| OneStream { filter, start: STREAM_START, in_planes });
+    if !coding.ours {
+        return Ok(found);
+    }
+    // Some writers that may have changed a store of ours take its elements for bytes.
+    if flags & (SHUFFLED | BIT_SHUFFLED) != SHUFFLED || !(has_our_size || element_bytes == 1) {
+        return Err("its Blosc header has the wrong shuffle".into());
+    }
+    // Blosc's own zlib chunks are split, or else just like ours. Our zstd chunks have a checksum round them.
+    let is_nearly_ours = head.get(STREAM_START) == Some(&0x78)
+        && of_one_stream.into_iter().filter(|&is| is).count() >= if flags & COPIED == 0 { 2 } else { 3 }
+        && flags != SHUFFLED | ZLIB;
+    match found {
+        None if is_nearly_ours => Err("its Blosc header is damaged".into()),
+        found => Ok(found),
+    }
 }
 
 /// `decoded` has the size that `decoded_bytes` gives.

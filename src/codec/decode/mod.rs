@@ -10,7 +10,7 @@ mod stored;
 mod streaming;
 mod undo;
 
-pub(crate) use self::blosc::{check_shuffle, zlib_of_planes};
+pub(crate) use self::blosc::{OneStream, read_blosc_head};
 pub(crate) use self::cpu::CpuDecoder;
 pub(crate) use self::cut::{Cut, Fate};
 pub(crate) use self::filter::{Coding, Filter};

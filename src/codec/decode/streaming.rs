@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use super::undo::{check_crc32c, check_length};
 use super::{
-    Checked, Coding, Cut, Filter, Framing, Inflater, Stop, Stored, Task, check_shuffle, undo_filter,
+    Checked, Coding, Cut, Filter, Framing, Inflater, Stop, Stored, Task, read_blosc_head, undo_filter,
 };
 use crate::codec::plugin::Fletcher32;
 use crate::view::CopyAxis;
@@ -170,8 +170,8 @@ impl<'a> Pieces<'a> {
                     stream.take(most + 1).read_to_end(&mut input).map_err(to_fault)?;
                     check_length(input.len() as u64, &(0..=most))?;
                     let sizes = coding.size_after(mask, place, bytes).map_or(0..=most, |exact| exact..=exact);
-                    if coding.ours && *filter == Filter::Blosc {
-                        check_shuffle(&input, coding.element_bytes)?;
+                    if *filter == Filter::Blosc {
+                        read_blosc_head(&input, input.len() as u64, bytes, coding)?;
                     }
                     undo_filter(filter, &input, sizes, &mut output)?;
                     Box::new(Cursor::new(output))

@@ -17,10 +17,6 @@ pub(crate) struct Undoer {
 }
 
 impl Undoer {
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     pub(super) fn capacity(&self) -> usize {
         self.buffers.iter().map(Vec::capacity).sum()
     }
@@ -52,15 +48,13 @@ impl Undoer {
             let input = if is_held { &held[..length] } else { &stored[..length] };
             let exact = coding.size_after(mask, place, bytes);
             let sizes = exact.map_or(0..=Coding::bound(bytes), |exact| exact..=exact);
-            if coding.ours && *filter == Filter::Blosc {
-                blosc::check_shuffle(input, coding.element_bytes)?;
-            }
-            // libdeflate is several times as fast as the zlib that Blosc calls.
-            let stream = (*filter == Filter::Blosc && coding.places(mask).all(|other| other.0 >= place))
-                .then(|| blosc::zlib_of_planes(input).filter(|found| found.1 == coding.element_bytes))
-                .flatten();
-            in_planes |= stream.is_some();
-            let (filter, input) = stream.map_or((filter, input), |found| (&Filter::Deflate, found.0));
+            // Our own decompressors are faster than those that Blosc calls, and its shuffle can wait too.
+            let is_first_blosc =
+                *filter == Filter::Blosc && coding.places(mask).all(|other| other.0 >= place);
+            let head = is_first_blosc.then(|| blosc::read_blosc_head(input, length as u64, bytes, coding));
+            let stream = head.transpose()?.flatten();
+            in_planes |= stream.is_some_and(|stream| stream.in_planes);
+            let (filter, input) = stream.map_or((filter, input), |one| (one.filter, &input[one.start..]));
             length = match undo_filter(filter, input, sizes, spare)? {
                 Some(kept) => kept,
                 None => {

@@ -165,9 +165,7 @@ impl ZarrSource {
             let description = &mut array.description;
             description.rounding =
                 Rounding::recorded(|name| attributes[name].as_f64().or(attributes[name][0].as_f64()));
-            if let Some((role, (_, format))) =
-                self.heading.writer.as_ref().and_then(|_| marker(&self.root.join(path)))
-            {
+            if let Some((role, (_, format))) = marker(&self.root.join(path)) {
                 description.coding.ours = format == 1;
                 // An array that is opened by itself has no `time` beside it.
                 description.role = if self.committed.is_some() { role } else { Role::Fixed };

@@ -61,7 +61,7 @@ impl<'s> Shards<'s> {
         resize(&mut stored, size).and_then(|()| resize(&mut index, bytes))?;
         let address = if self.sharding.is_at_start { 0 } else { length - size };
         Stored::File { file, address, size }.read(&mut stored)?;
-        Undoer::new()
+        Undoer::default()
             .undo(coding, 0, &stored, &mut index)
             .map_err(|fault| format!("its index is damaged: {fault}"))?;
 

@@ -1,6 +1,7 @@
 //! What makes the encoder's chunk a Blosc chunk of one block, which is the only way that Zarr's core
 //! has of saying "shuffled": <https://github.com/Blosc/c-blosc/blob/main/README_CHUNK_FORMAT.rst>.
 
+use crate::codec::decode::{Coding, Filter, Undoer};
 use crate::codec::{ChunkFormat, Codec};
 use crate::error::{Error, Result};
 
@@ -57,13 +58,18 @@ impl Frame {
 
 /// The elements of a stored chunk. Another program may have written it, with any of Blosc's settings.
 pub(super) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
-    let decoded = match format.codec {
-        Codec::None => Some(stored),
-        Codec::Zstd => checked(&stored).and_then(|blosc| decompress(blosc, format.bytes() as usize)),
-        _ => decompress(&stored, format.bytes() as usize),
+    let filters = match format.codec {
+        Codec::Deflate => vec![Filter::Blosc],
+        Codec::Zstd => vec![Filter::Blosc, Filter::Crc32c],
+        Codec::None | Codec::Lz4 => Vec::new(),
     };
-    (decoded.filter(|chunk| chunk.len() as u64 == format.bytes())).ok_or_else(|| {
-        Error::io("keep the rest of a chunk that is written in part", "the stored chunk is damaged")
+    let coding = Coding { filters, element_bytes: format.element_bytes, swap: 0, ours: true };
+    let mut chunk = vec![0; format.bytes() as usize];
+    Undoer::default().undo(&coding, 0, &stored, &mut chunk).map(|()| chunk).map_err(|fault| {
+        Error::io(
+            "keep the rest of a chunk that is written in part",
+            format!("the stored chunk is damaged: {fault}"),
+        )
     })
 }
 
@@ -76,18 +82,6 @@ pub(super) fn checked(bytes: &[u8]) -> Option<&[u8]> {
 pub(super) fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
     bytes
-}
-
-fn decompress(blosc: &[u8], bytes: usize) -> Option<Vec<u8>> {
-    let (mut chunk, mut stated) = (vec![0u8; bytes], 0);
-    // SAFETY: Blosc stays within a chunk that it has validated, and within the size of the output.
-    let is_whole = unsafe {
-        blosc_src::blosc_cbuffer_validate(blosc.as_ptr().cast(), blosc.len(), &mut stated) == 0
-            && stated == bytes
-            && blosc_src::blosc_decompress_ctx(blosc.as_ptr().cast(), chunk.as_mut_ptr().cast(), bytes, 1)
-                == bytes as i32
-    };
-    is_whole.then_some(chunk)
 }
 
 /// The stored form of a chunk that the encoder has made.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::codec::decode::{Filter, Task};
+use crate::codec::decode::{Filter, OneStream, Task, read_blosc_head};
 use crate::cuda::abi::{GW_AS_GZIP, GW_AS_ZLIB, GW_BY_SEGMENTS, GW_STREAM_ALIGNMENT, GwRoute};
 
 /// Enough for Blosc's header and then a stream's.
@@ -94,25 +94,10 @@ fn lz4(stored: &[u8], bytes: u64) -> Option<Content> {
     Some(Content::Lz4(blocks))
 }
 
-/// Takes a chunk of one block with one stream, as ours are.
 fn blosc(task: &Task<'_>, head: &[u8], size: u64) -> Option<(Content, bool)> {
-    const SHUFFLED: u8 = 1;
-    const UNSPLIT_ZLIB: u8 = 0x70;
-    const UNSPLIT_ZSTD: u8 = 0x90;
-    let (header, head) = head.split_first_chunk::<24>()?;
-    let [version, codec_version, flags, element_bytes, numbers @ ..] = *header;
-    let numbers = bytemuck::cast::<_, [u32; 5]>(numbers).map(u64::from);
-    let (stream, in_planes) = (header.len() as u64..size, flags & SHUFFLED != 0);
-    let stream_bytes = stream.end - stream.start;
-    // A stream as long as its block is not compressed.
-    let is_one = [version, codec_version] == [2, 1]
-        && numbers == [task.bytes, task.bytes, size, 20, stream_bytes]
-        && stream_bytes != task.bytes
-        && (!in_planes || usize::from(element_bytes) == task.coding.element_bytes);
-    let content = match flags & !SHUFFLED {
-        UNSPLIT_ZLIB if is_one => zlib(head, stream),
-        UNSPLIT_ZSTD if is_one => zstd(head, stream, task.bytes),
-        _ => None,
-    };
+    let OneStream { filter, start, in_planes } =
+        read_blosc_head(head, size, task.bytes, task.coding).ok()??;
+    let (head, stream) = (&head[start..], start as u64..size);
+    let content = if *filter == Filter::Zstd { zstd(head, stream, task.bytes) } else { zlib(head, stream) };
     Some((content?, in_planes))
 }
