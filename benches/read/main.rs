@@ -1,6 +1,6 @@
 //! Times the decoder and the whole read, beside their peers on the same bytes.
 //!
-//!     cargo bench --bench read -- FOLDER_OF_NPY_FILES SCRATCH_FOLDER [MIB] [kernels|file|others]...
+//!     cargo bench --bench read -- FOLDER_OF_NPY_FILES SCRATCH_FOLDER [MIB] [kernels|file|others|cufile]...
 //!     python benches/read/peer.py FOLDER_OF_NPY_FILES SCRATCH_FOLDER
 //!
 //! Each array is repeated to MIB (1024), and stored flat in chunks of 1 MiB. Files are in the page cache,
@@ -62,14 +62,27 @@ impl Bench {
 
     /// Returns the ratio.
     fn write(context: &Context, array: &Array, codec: Codec, path: &Path) -> Result<f64> {
-        let size = array.dtype.size();
+        Self::write_from(context, array, array.bytes.as_ptr() as u64, (codec, Io::default()), path)?;
+        Ok(array.bytes.len() as f64 / path.metadata()?.len() as f64)
+    }
+
+    /// `copy` is the address of the array's bytes, on the host or the device.
+    fn write_from(
+        context: &Context,
+        array: &Array,
+        copy: u64,
+        (codec, io): (Codec, Io),
+        path: &Path,
+    ) -> Result<()> {
+        let (size, mut options) = (array.dtype.size(), common::unsynced());
+        options.io = io;
         let shape = [(array.bytes.len() / size) as u64];
         let spec = DatasetSpec::new("array", &shape, array.dtype).chunks(&[(MIB / size) as u64]).codec(codec);
-        let mut file = File::create(context, path, &common::unsynced())?;
+        let mut file = File::create(context, path, &options)?;
         let dataset = file.create_dataset(&spec)?;
-        file.write(dataset, &[Block::from_bytes(&array.bytes, &[0], &shape)])?;
-        file.close()?;
-        Ok(array.bytes.len() as f64 / path.metadata()?.len() as f64)
+        // SAFETY: the copy is as large as the array.
+        file.write(dataset, &[unsafe { Block::from_pointer(copy as _, &[0], &shape) }])?;
+        Ok(file.close().map(drop)?)
     }
 
     /// From opening the file to the finished array.
@@ -135,21 +148,35 @@ impl Bench {
         Ok([ratio, ours, alone, ours / ratio / alone, together, ours / ratio / together, one, many])
     }
 
-    fn others(&mut self, array: &Array, on_cpu: &Context) -> Result<[f64; 6]> {
-        let (path, on_gpu) = (self.scratch.join("other.h5"), self.context.clone());
-        let mut rates = [0.0; 6];
-        let cases = [
-            (&on_gpu, Codec::None, Io::default()),
-            (on_cpu, Codec::Deflate, Io::default()),
-            (on_cpu, Codec::Zstd, Io::default()),
-            (on_cpu, Codec::Lz4, Io::default()),
-            (&on_gpu, Codec::Deflate, Io::CuFile),
-        ];
-        for (rate, (context, codec, io)) in rates.iter_mut().zip(cases) {
-            Self::write(context, array, codec, &path)?;
-            *rate = self.read(array, &path, io)?;
+    /// Each file is read as its write has left it, which for cuFile may be outside the page cache.
+    fn cufile(&mut self, array: &Array) -> Result<[f64; 4]> {
+        let (path, mut rates) = (self.scratch.join("cufile.h5"), [0.0; 4]);
+        self.stream.memcpy_htod(&array.bytes, &mut self.output)?;
+        for (index, io) in [Io::default(), Io::CuFile].into_iter().enumerate() {
+            let mut seconds = Vec::new();
+            for _ in 0..3 {
+                let _ = std::fs::remove_file(&path);
+                let started = Instant::now();
+                Self::write_from(&self.context, array, address(&self.output), (Codec::Deflate, io), &path)?;
+                seconds.push(started.elapsed().as_secs_f64());
+            }
+            rates[index] = array.bytes.len() as f64 / median(seconds) / 1e9;
+            rates[2 + index] = self.read(array, &path, io)?;
         }
-        rates[5] = self.rate(&array.bytes, |bench| {
+        std::fs::remove_file(path)?;
+        Ok(rates)
+    }
+
+    fn others(&mut self, array: &Array, on_cpu: &Context) -> Result<[f64; 5]> {
+        let (path, on_gpu) = (self.scratch.join("other.h5"), self.context.clone());
+        let mut rates = [0.0; 5];
+        let cases =
+            [(&on_gpu, Codec::None), (on_cpu, Codec::Zstd), (on_cpu, Codec::Lz4), (on_cpu, Codec::Deflate)];
+        for (rate, (context, codec)) in rates.iter_mut().zip(cases) {
+            Self::write(context, array, codec, &path)?;
+            *rate = self.read(array, &path, Io::default())?;
+        }
+        rates[4] = self.rate(&array.bytes, |bench| {
             let reader = Reader::open(on_cpu, &path)?;
             let dataset = reader.dataset("array")?;
             reader.read(&dataset, &[Destination::from_bytes(bench.pinned, &[0], dataset.shape())])?;
@@ -194,9 +221,12 @@ fn main() -> Result<()> {
         let mut options = ContextOptions::default();
         options.device = Device::Cpu;
         let on_cpu = Context::new(SingleProcess, &options)?;
-        let columns =
-            ["Not compressed", "Ordinary deflate", "zstd", "LZ4", "Ours with cuFile", "Ours on the CPU"];
+        let columns = ["Not compressed", "zstd", "LZ4", "Ordinary deflate", "The same on the CPU"];
         common::table(data, columns, |path| bench.others(&Array::tiled(path, total)?, &on_cpu))?;
+    }
+    if is_wanted("cufile") {
+        let columns = ["Write", "With cuFile", "Read", "With cuFile"];
+        common::table(data, columns, |path| bench.cufile(&Array::tiled(path, total)?))?;
     }
     Ok(())
 }
