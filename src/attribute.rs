@@ -28,6 +28,7 @@ pub(crate) const DIMENSION_LIST: &str = "DIMENSION_LIST";
 pub(crate) const REFERENCE_LIST: &str = "REFERENCE_LIST";
 pub(crate) const DIMENSION_ID: &str = "_Netcdf4Dimid";
 pub(crate) const DIMENSION_IDS: &str = "_Netcdf4Coordinates";
+pub(crate) const OF_DIMENSIONS: [&str; 4] = [DIMENSION_LIST, REFERENCE_LIST, DIMENSION_ID, DIMENSION_IDS];
 
 impl Attribute {
     /// The numbers of `dtype` in `bytes`, as a list. Bytes left over are an error when it is set.
@@ -55,9 +56,6 @@ impl Attribute {
             _ if name.len() > 32_768 => "has a name of over 32768 bytes",
             _ if name.contains('\0') => "has a NUL character in its name",
             _ if name == FILL_VALUE => "is written from the dataset's fill_value; set that instead",
-            _ if [DIMENSION_LIST, REFERENCE_LIST, DIMENSION_ID, DIMENSION_IDS].contains(&name) => {
-                "is written from the datasets' dims; set those instead"
-            }
             Values::Texts(texts) if texts.iter().any(|text| text.contains('\0')) => {
                 "has a NUL character, at which HDF5 would cut the text"
             }

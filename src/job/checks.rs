@@ -10,7 +10,7 @@ use crate::attribute::FILL_VALUE;
 use crate::codec::Budget;
 use crate::definition::{DatasetSpec, Definition, Kind, MOST_CHUNKS};
 use crate::error::{Error, Result};
-use crate::store::{Names, zarr};
+use crate::store::{Names, unfinished, zarr};
 
 impl Definition {
     /// As it is loaded and encoded: in portions, if its chunks are too large for the memory.
@@ -50,17 +50,23 @@ pub(super) fn is_within(inner: &Path, outer: &Path) -> bool {
     real.ancestors().any(|path| identity(path) == Some(outer))
 }
 
+/// Whether writing `output` may remove or change `input`.
+pub(super) fn is_replaced(input: &Path, output: &Path) -> bool {
+    // Only a store is a directory; any other is refused as an output.
+    is_within(input, output) && (zarr::is_zarr(output) || !output.is_dir())
+        || unfinished(output).is_ok_and(|unfinished| is_within(input, &unfinished))
+}
+
 /// Returns what each dataset's source holds. `path` is the config's.
 pub(super) fn check_datasets(config: &Config, path: Option<&Path>, warn: bool) -> Result<Vec<Array>> {
     let is_zarr = zarr::is_zarr(&config.output);
-    let not_the_output =
-        |input: &Path| match is_within(input, &config.output) && (is_zarr || !config.output.is_dir()) {
-            true => Err(Error::invalid(
-                "this is both an input and the output, or part of it; write to another path",
-            )
-            .in_file(input)),
-            false => Ok(()),
-        };
+    let not_the_output = |input: &Path| match is_replaced(input, &config.output) {
+        true => {
+            Err(Error::invalid("this is both an input and the output, or part of it; write to another path")
+                .in_file(input))
+        }
+        false => Ok(()),
+    };
     path.map_or(Ok(()), not_the_output)?;
     let (mut names, mut total) = (Names::default(), 0u64);
     let mut check = |dataset: &DatasetConfig| {
@@ -69,9 +75,15 @@ pub(super) fn check_datasets(config: &Config, path: Option<&Path>, warn: bool) -
         }
         let source = Source::open(&dataset.origin, 0)?;
         let definition = dataset.definition(&source.array(), config.context.budget()?)?;
-        names.add_definition(&definition)?;
         if is_zarr {
             zarr::check_definition(&definition)?;
+        } else if definition.dims.is_empty() {
+            names.give_way(&definition.name, None);
+        }
+        names.add_definition(&definition)?;
+        for (attribute, _) in dataset.attributes.iter().filter(|_| !is_zarr) {
+            names.give_way(&definition.name, Some(attribute));
+            names.check_attribute(&definition.name, attribute)?;
         }
         let steps = dataset.steps.unwrap_or(1);
         total = total.saturating_add(definition.bytes().saturating_mul(steps));

@@ -63,6 +63,13 @@ impl Reader {
 
     /// Every string of a dataset of them, in C order. They must be UTF-8, and at most 2²⁶ in number.
     pub fn texts(&self, dataset: &DatasetInfo) -> Result<Vec<String>> {
+        let texts =
+            self.bytes_of_texts(dataset)?.into_iter().map(String::from_utf8).collect::<Result<_, _>>();
+        dataset.placed(texts.map_err(|_| Error::input("its strings are not UTF-8")))
+    }
+
+    /// The same in any encoding. netCDF's `char` may be one byte of a letter.
+    pub(crate) fn bytes_of_texts(&self, dataset: &DatasetInfo) -> Result<Vec<Vec<u8>>> {
         let read = || match crate::source::Selection::whole(dataset.shape()).elements() {
             _ if !["string", "char"].contains(&dataset.type_name()) => {
                 Err(Error::invalid(format!("it holds values of type {}, not strings", dataset.type_name())))

@@ -140,8 +140,8 @@ pub(crate) trait Source: Send + Sync {
         threads: &rayon::ThreadPool,
     ) -> Result<Located>;
 
-    /// All of a dataset of strings.
-    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<String>>;
+    /// The bytes of each string of a dataset.
+    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>>;
 
     /// What our writer has noted of each stored chunk's values, by the chunk's number.
     fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>>;

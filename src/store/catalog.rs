@@ -160,9 +160,23 @@ impl Catalog {
         let mut names = self.names.clone();
         let mut check = |wanted: &Definition| match self.inherits(&wanted.name) {
             true => names.continue_definition(wanted).map(|()| true),
-            false => self.check_suits(wanted).and_then(|()| names.add_definition(wanted)).map(|_| false),
+            false => {
+                if !self.is_zarr() && wanted.dims.is_empty() {
+                    names.give_way(&wanted.name, None);
+                }
+                self.check_suits(wanted).and_then(|()| names.add_definition(wanted)).map(|_| false)
+            }
         };
         wanted.iter().map(|wanted| check(wanted).map_err(|error| error.in_dataset(&wanted.name))).collect()
+    }
+
+    fn give_way(&mut self, object: &str, attribute: Option<&str>) {
+        if !self.is_zarr() && self.names.give_way(object, attribute) {
+            self.later(|metadata| match metadata {
+                Metadata::Hdf5(index) => index.give_up_dimensions(),
+                Metadata::Zarr(_) => Ok(()),
+            });
+        }
     }
 
     fn pass_on_axes(&mut self) {
@@ -207,6 +221,9 @@ impl Catalog {
                 Metadata::Zarr(tree) => tree.add_array(&definition, shard),
             });
         } else {
+            if definition.dims.is_empty() {
+                self.give_way(&definition.name, None);
+            }
             let needs_quantization = self.names.add_definition(&definition)?;
             self.later(move |metadata| metadata.define(&definition, shard, needs_quantization));
         }
@@ -230,12 +247,14 @@ impl Catalog {
         if self.is_zarr() {
             zarr::check_name(&path)?;
         }
+        self.give_way(&path, None);
         self.names.add_object(&path)?;
         self.later(move |metadata| metadata.create_group(&path));
         Ok(())
     }
 
     pub fn set_attribute(&mut self, object: String, name: String, value: Attribute) -> Result<()> {
+        self.give_way(&object, Some(&name));
         if self.is_zarr() { zarr::check_name(&object) } else { self.names.check_attribute(&object, &name) }?;
         self.names.add_object(&object)?;
         self.later(move |metadata| metadata.set_attribute(&object, &name, &value));

@@ -68,6 +68,11 @@ pub(super) fn beside(target: &Path, suffix: &str) -> PathBuf {
     target.with_file_name(format!("{name}.gpuwrite-{suffix}"))
 }
 
+/// Where a job that writes `path` keeps what is unfinished. It starts by removing that.
+pub(crate) fn unfinished(path: &Path) -> Result<PathBuf> {
+    Ok(beside(&follow_links(&path.components().collect::<PathBuf>())?, "partial"))
+}
+
 impl Output {
     /// Takes the name for this job, and removes any unfinished file that a dead one has left.
     pub fn claim(path: &Path, mode: Mode) -> Result<Self> {

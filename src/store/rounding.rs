@@ -23,6 +23,14 @@ impl Rounding {
         }
     }
 
+    /// The attributes of the other method, whose bound no longer holds after this one.
+    pub(crate) fn superseded(self) -> &'static [&'static str] {
+        match self {
+            Self::KeepBits(_) => &[ABSOLUTE],
+            Self::AbsError(_) => &[CONTAINER, BITS, NETCDF_BITS],
+        }
+    }
+
     /// Of the variable in which CF keeps the name of the method.
     pub(crate) fn method() -> [(&'static str, Attribute); 2] {
         let implementation = concat!("gpuwrite version ", env!("CARGO_PKG_VERSION"));

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import h5py
@@ -299,3 +300,50 @@ def test_high_effort_makes_a_smaller_file_of_the_same_values(cpu_job):
     )
     assert high[1]["datasets"][0]["bytes_out"] < normal[1]["datasets"][0]["bytes_out"]
     assert_same(source, high[0])
+
+
+def test_files_that_the_input_leads_to_are_not_replaced(cpu_job):
+    source, values = cpu_job.folder / "in.h5", field((30, 40))
+    with h5py.File(cpu_job.folder / "part.h5", "w") as part, h5py.File(source, "w") as file:
+        layout = h5py.VirtualLayout(values.shape, "f4")
+        layout[:] = h5py.VirtualSource("part.h5", "a", part.create_dataset("a", data=values).shape)
+        file.create_virtual_dataset("virtual", layout)
+        file.create_dataset("raw", data=values, external=cpu_job.folder / "raw.bin")
+        file["link"] = h5py.ExternalLink("linked.h5", "/a")
+    shutil.copy(cpu_job.folder / "part.h5", cpu_job.folder / "linked.h5")
+    for name, target in {"virtual": "part.h5", "raw": "raw.bin", "link": "linked.h5"}.items():
+        assert f'its "{name}" lies in' in refusal(cpu_job, source, target, "--overwrite")
+
+    # A job starts by removing what a killed one has left.
+    rescued = (cpu_job.folder / "part.h5").rename(cpu_job.folder / "out.h5.gpuwrite-partial")
+    assert "the same" in refusal(cpu_job, rescued, "out.h5")
+    cpu_job.add("a", input=rescued.name, variable="a")
+    assert "both an input and the output" in cpu_job.fail(1)
+    assert "part.h5 is missing" in convert(cpu_job, source, "other.h5")[1]["stderr"]
+
+
+@pytest.mark.parametrize("suffix", ["h5", "zarr"])
+def test_rounding_by_the_other_method_removes_the_bound_that_no_longer_holds(cpu_job, suffix):
+    path, bound = cpu_job.folder / "in.h5", "quantization_maximum_absolute_error"
+    with h5py.File(path, "w") as file:
+        file["a"] = field(900)
+    bits = {"quantization", "quantization_nsb", "_QuantizeBitRoundNumberOfSignificantBits"}
+    stages = [("--abs-error=0.01", {bound}), ("--keep-bits=9", bits), ("--abs-error=8", {bound})]
+    for number, (flag, expected) in enumerate(stages):
+        path, summary = convert(cpu_job, path, f"{number}.{suffix}", flag)
+        assert ("no longer holds" in summary["stderr"]) == (number > 0)
+        if suffix == "zarr":
+            assert json.loads((path / "a/zarr.json").read_text())["attributes"].keys() == expected
+        else:
+            with h5py.File(path) as file:
+                assert set(file["a"].attrs) == expected
+
+
+def test_leaving_out_an_attribute_spares_those_whose_names_start_like_it(cpu_job):
+    source = cpu_job.folder / "in.h5"
+    with h5py.File(source, "w") as file:
+        file.attrs.update({"km": 1, "km/h": 2})
+    with h5py.File(convert(cpu_job, source, "out.h5", "--exclude", "@km")[0]) as file:
+        assert dict(file.attrs) == {"km/h": 2}
+    store, _ = convert(cpu_job, source, "out.zarr", "--exclude", "@km")
+    assert json.loads((store / "zarr.json").read_text())["attributes"] == {"km/h": 2}

@@ -161,3 +161,62 @@ def test_what_zarr_cannot_hold_is_refused_by_name(cpu_job):
             }
     assert root.attrs["matrix"] == [[0, 1, 2], [3, 4, 5]]
     assert root["z data/chunked"].metadata.dimension_names == ("level", "unnamed_50", "x")
+
+
+def test_long_texts_and_letters_of_several_bytes_come_back(cpu_job):
+    source, words = cpu_job.folder / "in.nc", np.array([f"station {i}" for i in range(3000)], object)
+    letters = np.frombuffer("Zürich".encode() + b"\xe9", "S1")
+    with netcdf.Dataset(source, "w") as file:
+        file.createVariable("words", str, [file.createDimension("n", len(words))])[:] = words
+        file.createVariable("letters", "S1", [file.createDimension("k", len(letters))])[:] = letters
+    store, _ = convert(cpu_job, source, "out.zarr")
+    assert (store / "words/c.0").stat().st_size < len("".join(words)) / 3
+    for path in store, convert(cpu_job, store, "back.nc")[0], convert(cpu_job, source, "out.nc")[0]:
+        found = tree(path, concat_characters=False)
+        assert found["words"].values.tolist() == words.tolist()
+        assert found["letters"].values.tobytes() == letters.tobytes()
+        if path != store:
+            subprocess.run(["nccopy", path, cpu_job.folder / "copy.nc"], check=True)
+
+
+def test_marks_and_limits_get_their_variables_type_again(cpu_job):
+    source = cpu_job.folder / "in.h5"
+    attributes = {
+        "real": {"missing_value": np.float32("nan"), "valid_range": np.float32([-0.1, np.inf])},
+        "wider": {"valid_max": np.float64(0.1)},
+        "packed": {"flag_values": np.int16([1, 2]), "actual_range": np.float64([1, 2])},
+    }
+    with h5py.File(source, "w") as file:
+        for name, own in attributes.items():
+            file.create_dataset(name, data=field(9, "i2" if name == "packed" else "f4")).attrs.update(own)
+    with h5py.File(convert(cpu_job, convert(cpu_job, source, "out.zarr")[0], "back.h5")[0]) as file:
+        for name, own in attributes.items():
+            for key, value in own.items():
+                np.testing.assert_array_equal(file[name].attrs[key], value, strict=True)
+
+
+def test_no_attribute_changes_its_meaning_in_silence(cpu_job):
+    source = cpu_job.folder / "in.h5"
+    with h5py.File(source, "w") as file:
+        file.attrs.create("colour", 7, dtype=h5py.enum_dtype({"red": 0, "green": 7}, "i2"))
+        file.attrs.update({b"caf\xe9": 1, "wave": 1 + 2j, "flag": True})
+    message = refusal(cpu_job, source, "out.zarr")
+    assert '"@colour": an enum' in message and "a name that is not UTF-8" in message
+    store, summary = convert(cpu_job, source, "out.zarr", "--skip-unsupported")
+    assert '"@wave" is complex' in summary["stderr"]
+    assert zarr.open_group(store, mode="r").attrs.asdict() == {"flag": True, "wave": [1, 2]}
+
+
+def test_what_other_programs_add_to_our_store_is_carried_over(cpu_job):
+    """zarr-python leaves the root's copy of the metadata as it was."""
+    cpu_job.add("ours", np.arange(5))
+    cpu_job.run(None, "--output", source := cpu_job.folder / "in.zarr")
+    attributes = {"units": "m", "limits": {"low": -np.inf}, "DIMENSION_LIST": "theirs"}
+    zarr.open_array(source / "ours").attrs.update(attributes)
+    zarr.create_array(source / "theirs", data=np.arange(3))
+    copy = zarr.open_group(convert(cpu_job, source, "out.zarr")[0], mode="r")
+    assert (copy["ours"].attrs.asdict(), copy["theirs"][:].tolist()) == (attributes, [0, 1, 2])
+
+    (source / "linked").symlink_to(cpu_job.folder / "out.zarr/theirs")
+    (cpu_job.folder / "out.zarr/theirs/gpuwrite.json").unlink()
+    assert 'its "linked" lies in' in refusal(cpu_job, source, "out.zarr", "--overwrite")

@@ -180,3 +180,12 @@ def test_chunks_larger_than_the_memory_are_written(job, path):
     else:
         assert job.write(2)["datasets"][0]["chunks"] == [2, 101, 257]
         assert job.start(["verify", job.output], None).returncode == 0
+
+
+def test_a_link_in_place_of_the_unfinished_store_is_not_followed(cpu_job):
+    (cpu_job.folder / "papers").mkdir()
+    (cpu_job.folder / "papers/thesis").write_text("years of work")
+    (cpu_job.folder / "out.zarr.gpuwrite-partial").symlink_to("papers")
+    cpu_job.add("a", np.arange(5))
+    write(to_zarr(cpu_job), 1)
+    assert os.listdir(cpu_job.folder / "papers") == ["thesis"]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::guard::{Guard, numbers};
 use super::meaning::coordinates;
-use super::omissions::unknown;
+use super::omissions::{attribute_path, unknown};
 use super::survey::{Object, Survey};
 use super::{Plan, Transfer};
 use crate::codec::{Budget, Rounding};
@@ -97,6 +97,15 @@ impl Survey {
             }
         }
         let plan = chooser.plan;
+        for transfer in &plan.transfers {
+            let object = &self.objects[self.indices[&transfer.name]];
+            let records = transfer.rounding.iter().flat_map(|rounding| rounding.superseded());
+            for record in records.filter(|record| object.attribute(record).is_some()) {
+                let name = attribute_path(&object.source, record);
+                self.omissions
+                    .leave_out(&name, "the record of an earlier rounding, whose bound no longer holds");
+            }
+        }
         for (index, object) in self.objects.iter_mut().enumerate() {
             let own = entries.get(&index).and_then(|entry| entry.compression.codec);
             object.codec = own.or(conversion.compression.codec).unwrap_or_default();

@@ -1,5 +1,7 @@
 //! Gives an HDF5 output the groups, datasets, attributes and dimensions of a Zarr store.
 
+use serde_json::Value;
+
 use super::Plan;
 use super::hdf5::{make_dataset, make_group, make_texts, set_table};
 use super::meaning::groups_above;
@@ -9,11 +11,30 @@ use super::translation::BOOL;
 use crate::attribute::{Attribute, FILL_VALUE};
 use crate::definition::{Kind, base_name};
 use crate::error::{Error, Result};
+use crate::read::StoredAttribute;
 use crate::store::hdf5::Hdf5File;
-use crate::store::{Axes, Length, Names};
+use crate::store::zarr::{attribute_json, parse_fill};
+use crate::store::{Axes, Length, Names, UNNAMED};
 
-/// What `Names` takes for an axis without a name.
-const UNNAMED: &str = "unnamed_";
+/// The CF conventions give these the type of their variable.
+const OF_OWN_TYPE: [&str; 7] =
+    ["missing_value", "valid_min", "valid_max", "valid_range", "actual_range", "flag_values", "flag_masks"];
+
+/// JSON has lost the size of an attribute's numbers, and has NaN and the infinities as text. Gives such
+/// an attribute its array's type again, if that changes no value.
+fn in_own_type(object: &Object, attribute: &StoredAttribute) -> Option<Attribute> {
+    let info = object.info.as_ref().filter(|_| OF_OWN_TYPE.contains(&attribute.name()))?;
+    let dtype = info.dtype().filter(|dtype| dtype.to_string() == info.type_name())?;
+    let json: Value = serde_json::from_str(attribute.json()?).ok()?;
+    let element = |item: &Value| {
+        let bytes = parse_fill(dtype, item)?;
+        // The type of a packed variable's range says whether it is of the packed values.
+        (attribute_json(&Attribute::from_bytes(dtype, &bytes)) == *item).then_some(bytes)
+    };
+    let items = json.as_array().map_or(std::slice::from_ref(&json), Vec::as_slice);
+    let bytes = items.iter().map(element).collect::<Option<Vec<_>>>()?.concat();
+    Some(Attribute { is_list: json.is_array(), ..Attribute::list_from_bytes(dtype, &bytes) })
+}
 
 impl Survey {
     /// netCDF's dimensions for all datasets, if any has names for its own; and what breaks netCDF's rules.
@@ -69,9 +90,10 @@ impl Survey {
         self.implied_fill_value(object)
             .map_or(Ok(()), |fill| file.set_attribute(&object.name, FILL_VALUE, &fill))?;
         for attribute in self.attributes(object) {
-            let (name, shape) = (attribute.name(), attribute.shape());
-            match (attribute.value(), attribute.value().ok().and_then(Attribute::numbers)) {
-                (Ok(value), _) if shape.len() < 2 => file.set_attribute(&object.name, name, value),
+            let (name, shape, own) = (attribute.name(), attribute.shape(), in_own_type(object, attribute));
+            let value = own.as_ref().or(attribute.value().ok());
+            match (value, value.and_then(Attribute::numbers)) {
+                (Some(value), _) if shape.len() < 2 => file.set_attribute(&object.name, name, value),
                 (_, Some(numbers)) => set_table(file.id(), [&object.name, name], shape, numbers),
                 _ => file.set_attribute(&object.name, name, &attribute.json().unwrap_or_default().into()),
             }?;
@@ -87,7 +109,7 @@ impl Survey {
                 (None, _) => make_group(file.id(), &object.name),
                 (Some(info), None) => self
                     .reader
-                    .texts(info)
+                    .bytes_of_texts(info)
                     .and_then(|texts| make_texts(file.id(), &object.name, info, &texts)),
                 (Some(info), Some(transfer)) => make_dataset(file.id(), transfer, info.type_name() == BOOL),
             };

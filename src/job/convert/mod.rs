@@ -26,7 +26,7 @@ use self::guard::Guard;
 use self::moving::Mover;
 use self::survey::Survey;
 use super::Progress;
-use super::checks::is_within;
+use super::checks::{is_replaced, is_within};
 use super::config::{Compression, Config, Conversion, DatasetConfig, InputConfig, Origin};
 use super::input::Array;
 use super::summary::count;
@@ -169,7 +169,7 @@ pub(super) struct Converter {
 
 /// Replacing the output must not touch the input, and writing it must not change that.
 fn check_apart(input: &Path, output: &Path) -> Result<()> {
-    match is_within(input, output) || is_within(output, input) {
+    match is_replaced(input, output) || is_within(output, input) {
         true => Err(Error::invalid(
             "the input and the output are the same, or one is inside the other; write to another path",
         )),
@@ -178,8 +178,26 @@ fn check_apart(input: &Path, output: &Path) -> Result<()> {
 }
 
 impl Survey {
+    /// The input may lead to files outside it, which the output must not replace either.
+    fn check_other_files(&self, input: &Path, output: &Path) -> Result<()> {
+        let others = match &self.links {
+            Some(links) => links.other_files(input)?,
+            None => {
+                self.objects.iter().map(|object| (&object.name[..], input.join(&object.source))).collect()
+            }
+        };
+        match others.iter().find(|(_, file)| is_replaced(file, output)) {
+            Some((name, _)) => Err(Error::invalid(format!(
+                "its \"{name}\" lies in {}, which the output would replace; write to another path",
+                output.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Plans the conversion, and finds all that it cannot carry over.
     fn conclude(&mut self, conversion: &Conversion, config: &Config) -> Result<Plan> {
+        self.check_other_files(&conversion.input, &config.output)?;
         let mut plan = self.plan(conversion, config.context.budget()?)?;
         match &self.links {
             Some(links) if !self.to_zarr => {

@@ -80,6 +80,11 @@ impl Omissions {
         ends.any(|end| self.omitted.contains(&name[..end]))
     }
 
+    /// Its name may have slashes, which mean nothing.
+    pub fn omits_attribute(&self, object: &str, attribute: &str) -> bool {
+        self.omitted.contains(&attribute_path(object, attribute))
+    }
+
     /// Fails if anything is refused that may not be skipped. Otherwise returns all that is left out.
     pub fn conclude(&self) -> Result<Vec<String>> {
         let is_known = |name: &str| {

@@ -2,23 +2,28 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use libdeflater::{CompressionLvl, Compressor};
 use serde_json::{Map, Value, json};
 
 use super::Plan;
+use super::choices::SMALL;
 use super::guard::numbers;
 use super::survey::{Object, Survey};
 use super::translation::{BOOL, CHAR, STRING, characters, time_type};
 use crate::attribute::{Attribute, FILL_VALUE};
+use crate::codec::Codec;
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 use crate::layout::{Dims, Region, checked_shape, volume};
 use crate::read::{Container, DatasetInfo, StoredAttribute};
-use crate::store::zarr::{Tree, attribute_json, fill_attribute};
+use crate::store::UNNAMED;
+use crate::store::zarr::{Tree, attribute_json, fill_attribute, parse_json};
 
 type Node = Map<String, Value>;
 
 /// Strings are stored in chunks of about this many.
 const CHUNK_STRINGS: u64 = 1 << 16;
+const GZIP_LEVEL: i32 = 4;
 
 /// A flat list, as lists within lists.
 fn nested(flat: Value, shape: &[u64]) -> Value {
@@ -40,7 +45,7 @@ fn fill_json(value: &Attribute, object: &Object) -> Option<Value> {
 }
 
 /// `texts` of `shape`, within a larger one.
-fn padded(texts: Vec<String>, shape: &[u64], larger: &[u64], fill: &str) -> Result<Vec<String>> {
+fn padded(texts: Vec<Vec<u8>>, shape: &[u64], larger: &[u64], fill: &str) -> Result<Vec<Vec<u8>>> {
     let (stored, mut texts) = (Region::whole(checked_shape(shape, 1)?), texts.into_iter());
     let mut next =
         |at: Dims| stored.contains(&at).then(|| texts.next()).flatten().unwrap_or_else(|| fill.into());
@@ -53,7 +58,7 @@ fn dimension_names(dimensions: &[Option<String>], shape: &[u64]) -> Value {
         let alike =
             (0..=axis).filter(|&other| dimensions[other].is_none() && shape[other] == shape[axis]).count();
         let suffix = if alike > 1 { format!("_{alike}") } else { String::new() };
-        name.clone().unwrap_or_else(|| format!("unnamed_{}{suffix}", shape[axis]))
+        name.clone().unwrap_or_else(|| format!("{UNNAMED}{}{suffix}", shape[axis]))
     };
     dimensions.iter().enumerate().map(name).collect()
 }
@@ -75,35 +80,50 @@ fn retype(node: &mut Node, info: &DatasetInfo) {
 }
 
 /// A chunk of `count` strings, of which those after `texts` are empty.
-fn encode(texts: &[String], count: usize, is_char: bool) -> Result<Vec<u8>> {
+fn encode(texts: &[Vec<u8>], count: usize, is_char: bool) -> Result<Vec<u8>> {
     if is_char {
         return Ok(characters(texts).chain(std::iter::repeat(0)).take(count).collect());
     }
     let number =
         |number| u32::try_from(number).map_err(|_| Error::input("its strings are too large for Zarr"));
     let mut bytes = number(count)?.to_le_bytes().to_vec();
-    for text in texts.iter().map(String::as_str).chain(std::iter::repeat("")).take(count) {
-        bytes.extend(number(text.len())?.to_le_bytes().iter().chain(text.as_bytes()));
+    for text in texts.iter().chain(std::iter::repeat(&Vec::new())).take(count) {
+        bytes.extend(number(text.len())?.to_le_bytes().iter().chain(text));
     }
     Ok(bytes)
 }
 
+fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
+    let mut compressor = Compressor::new(CompressionLvl::new(GZIP_LEVEL).unwrap_or_default());
+    let mut stream = vec![0; compressor.gzip_compress_bound(bytes.len())];
+    let size = compressor.gzip_compress(bytes, &mut stream).map_err(Error::internal)?;
+    Ok(stream[..size].to_vec())
+}
+
 /// Zarr's core has no strings. These are the extensions that zarr-python writes for them.
-fn put_strings(tree: &mut Tree, object: &Object, is_char: bool, texts: &[String], fill: &str) -> Result<()> {
+fn put_strings(tree: &mut Tree, object: &Object, is_char: bool, texts: &[Vec<u8>], fill: &str) -> Result<()> {
     let (name, shape) = (&object.name, &object.shape[..]);
     let mut chunk = Vec::from_iter(shape.iter().map(|&length| length.max(1)));
     if let [rows, rest @ ..] = &mut chunk[..] {
         *rows = (CHUNK_STRINGS / volume(rest)).clamp(1, *rows);
     }
     let count = volume(&chunk) as usize;
+    let is_compressed =
+        object.codec != Codec::None && texts.iter().map(Vec::len).sum::<usize>() as u64 >= SMALL;
     for (index, texts) in texts.chunks(count).enumerate() {
         let cell = (0..shape.len()).map(|axis| format!(".{}", if axis == 0 { index } else { 0 }));
-        tree.put(&format!("{name}/c{}", String::from_iter(cell)), encode(texts, count, is_char)?);
+        let bytes = encode(texts, count, is_char)?;
+        tree.put(
+            &format!("{name}/c{}", String::from_iter(cell)),
+            if is_compressed { gzip(&bytes)? } else { bytes },
+        );
     }
     let (data_type, codec) = match is_char {
         true => (json!({ "name": "null_terminated_bytes", "configuration": { "length_bytes": 1 } }), "bytes"),
         false => (STRING.into(), "vlen-utf8"),
     };
+    let mut codecs = vec![json!({ "name": codec, "configuration": {} })];
+    codecs.extend(is_compressed.then(|| json!({ "name": "gzip", "configuration": { "level": GZIP_LEVEL } })));
     let array = [
         ("node_type", "array".into()),
         ("shape", shape.into()),
@@ -111,7 +131,7 @@ fn put_strings(tree: &mut Tree, object: &Object, is_char: bool, texts: &[String]
         ("chunk_grid", json!({ "name": "regular", "configuration": { "chunk_shape": chunk } })),
         ("chunk_key_encoding", json!({ "name": "default", "configuration": { "separator": "." } })),
         ("fill_value", if is_char { BASE64_STANDARD.encode(fill).into() } else { fill.into() }),
-        ("codecs", json!([{ "name": codec, "configuration": {} }])),
+        ("codecs", codecs.into()),
     ];
     tree.node(name).extend(array.map(|(key, value)| (key.to_owned(), value)));
     Ok(())
@@ -122,7 +142,7 @@ impl Survey {
     fn json(&self, object: &Object, attribute: &StoredAttribute, is_netcdf: bool) -> Result<Value> {
         let is_fill = attribute.name() == FILL_VALUE && self.reader.container() != Container::Zarr3;
         let fill = attribute.value().ok().filter(|_| is_fill).and_then(|value| fill_json(value, object));
-        if let Some(json) = fill.or_else(|| serde_json::from_str(attribute.json()?).ok()) {
+        if let Some(json) = fill.or_else(|| parse_json(attribute.json()?.as_bytes()).ok()) {
             return Ok(json);
         }
         let value = attribute.value()?;
@@ -140,7 +160,7 @@ impl Survey {
             // xarray cannot open a store in which strings have this attribute, so it becomes the array's own.
             let fill = attributes.get(FILL_VALUE).and_then(Value::as_str).map(str::to_owned);
             let fill = fill.inspect(|_| drop(attributes.shift_remove(FILL_VALUE))).unwrap_or_default();
-            let texts = padded(self.reader.texts(info)?, info.shape(), &object.shape, &fill)?;
+            let texts = padded(self.reader.bytes_of_texts(info)?, info.shape(), &object.shape, &fill)?;
             put_strings(tree, object, info.type_name() == CHAR, &texts, &fill)?;
         }
         let node = tree.node(&object.name);

@@ -5,6 +5,7 @@ use super::omissions::attribute_path;
 use super::survey::{Object, Survey};
 use crate::attribute::{Attribute, FILL_VALUE};
 use crate::definition::object_path;
+use crate::dtype::Class;
 use crate::error::{Error, Result};
 use crate::layout::{MAX_DIMS, checked_shape};
 use crate::read::{Container, DatasetInfo, StoredAttribute};
@@ -16,8 +17,8 @@ pub(super) const STRING: &str = "string";
 pub(super) const CHAR: &str = "char";
 
 /// The bytes of a dataset of `CHAR`.
-pub(super) fn characters(texts: &[String]) -> impl Iterator<Item = u8> {
-    texts.iter().map(|text| text.bytes().next().unwrap_or(0))
+pub(super) fn characters(texts: &[Vec<u8>]) -> impl Iterator<Item = u8> {
+    texts.iter().map(|text| text.first().copied().unwrap_or(0))
 }
 
 /// For NumPy's times: `datetime64` or `timedelta64`, and what is between the brackets.
@@ -28,10 +29,7 @@ pub(super) fn time_type(info: &DatasetInfo) -> Option<(&str, &str)> {
 impl Survey {
     /// Of an object, without those that are left out.
     pub(super) fn attributes<'s>(&'s self, object: &'s Object) -> impl Iterator<Item = &'s StoredAttribute> {
-        object
-            .attributes
-            .iter()
-            .filter(|found| !self.omissions.omits(&attribute_path(&object.source, found.name())))
+        object.attributes.iter().filter(|found| !self.omissions.omits_attribute(&object.source, found.name()))
     }
 
     /// In Zarr v2, xarray keeps `_FillValue` as the array's fill value.
@@ -85,7 +83,8 @@ impl Survey {
             return Err(Error::invalid("it has no shape, which Zarr cannot hold"));
         }
         match info.dtype() {
-            None if [STRING, CHAR].contains(&info.type_name()) => {
+            None if info.type_name() == CHAR => self.reader.bytes_of_texts(info).map(drop),
+            None if info.type_name() == STRING => {
                 let has_nul = self.reader.texts(info)?.iter().any(|text| text.contains('\0'));
                 if has_nul && !self.to_zarr {
                     Err(Error::invalid("a string has a NUL, at which HDF5 would cut it"))
@@ -104,16 +103,17 @@ impl Survey {
     fn check_attribute(&self, path: &str, attribute: &StoredAttribute) -> Result<()> {
         let name = if attribute.name() == FILL_VALUE { "fill value" } else { attribute.name() };
         match (attribute.value(), attribute.json()) {
-            (_, Some(json)) if self.to_zarr && serde_json::from_str::<serde_json::Value>(json).is_ok() => {
-                Ok(())
-            }
+            (_, Some(_)) if self.to_zarr => Ok(()),
+            (Ok(_), _) if self.to_zarr && attribute.name() == FILL_VALUE => Ok(()),
             (Ok(value), _) if self.to_zarr => {
                 let mut numbers = value
                     .numbers()
                     .into_iter()
                     .flat_map(|(dtype, bytes)| super::guard::numbers(dtype, bytes));
-                if attribute.name() != FILL_VALUE && numbers.any(|number| !number.is_finite()) {
+                if numbers.any(|number| !number.is_finite()) {
                     log::warn!("attribute \"{path}\" is not finite, so JSON has it as text, such as \"NaN\"");
+                } else if value.numbers().is_some_and(|(dtype, _)| dtype.class() == Class::Complex) {
+                    log::warn!("attribute \"{path}\" is complex, so JSON has each number as a list of two");
                 }
                 Ok(())
             }

@@ -80,7 +80,11 @@ impl Object {
             // That is how netCDF stores an empty text.
             _ if is_text && shape.is_none() => Ok(Values::Texts(vec![String::new()])),
             _ if is_text => {
-                datatype.read_texts(count, read)?.map(Values::Texts).ok_or("text that is not UTF-8".into())
+                let texts = datatype.read_texts(count, read)?.into_iter().map(String::from_utf8);
+                texts
+                    .collect::<Result<_, _>>()
+                    .map(Values::Texts)
+                    .map_err(|_| "text that is not UTF-8".into())
             }
             Some(numbers) if datatype.is_bool() => {
                 Ok(Values::Flags(numbers.read(count, read)?.iter().map(|&byte| byte != 0).collect()))

@@ -168,8 +168,8 @@ impl Object {
         })
     }
 
-    /// All of a dataset of strings, unless they are not UTF-8.
-    pub(super) fn texts(&self) -> Outcome<Option<Vec<String>>> {
+    /// All of a dataset of strings.
+    pub(super) fn texts(&self) -> Outcome<Vec<Vec<u8>>> {
         let datatype = self.datatype()?;
         if datatype.class() != H5T_class_t::H5T_STRING {
             return Err("it no longer holds strings".into());

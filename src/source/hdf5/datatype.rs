@@ -160,12 +160,12 @@ impl Object {
         Ok(ElementType { name, dtype, bytes: (!self.points_to_heap()?).then_some(bytes) })
     }
 
-    /// `count` strings of this type, which `read` has HDF5 put in a buffer. None if they are not UTF-8.
+    /// `count` strings of this type, which `read` has HDF5 put in a buffer.
     pub(super) fn read_texts(
         &self,
         count: u64,
         read: impl FnOnce(hid_t, *mut c_void) -> Outcome<()>,
-    ) -> Outcome<Option<Vec<String>>> {
+    ) -> Outcome<Vec<Vec<u8>>> {
         let (in_memory, is_variable) = (Self::copy_of(self.0)?, self.points_to_heap()?);
         let size = if is_variable { size_of::<*const c_char>() } else { self.size().max(1) };
         let mut bytes = Vec::new();
@@ -189,6 +189,6 @@ impl Object {
                 text.iter().copied().take_while(|&byte| byte != 0 || !is_ended).collect()
             }
         });
-        Ok(texts.collect::<Vec<_>>().into_iter().map(|text| String::from_utf8(text).ok()).collect())
+        Ok(texts.collect())
     }
 }

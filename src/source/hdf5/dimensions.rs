@@ -1,18 +1,19 @@
 //! The names of axes: HDF5's dimension scales and labels, as netCDF-4 and h5py use them.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
-use hdf5_sys::h5::H5free_memory;
+use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, H5free_memory};
+use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::H5P_DEFAULT;
-use hdf5_sys::{h5a, h5i, h5r, h5t};
+use hdf5_sys::{h5a, h5l, h5t};
 
-use super::object::{Kind, Object, Outcome, ask, h5, text};
+use super::object::{Kind, Object, Outcome, ask, h5, is_hard};
 use crate::dtype::DType;
 use crate::source::join;
 
-/// Of scales, by their file and their address. HDF5 finds each by searching the file.
-pub(super) type ScaleNames = HashMap<(u64, u64), Option<String>>;
+/// By file and then by address. HDF5 would search the whole file for each scale's.
+pub(super) type ScaleNames = HashMap<u64, HashMap<u64, String>>;
 
 fn last_part(path: &str) -> String {
     path.rsplit('/').next().unwrap_or(path).to_owned()
@@ -50,7 +51,8 @@ impl Object {
         let (_, (file, _)) = dataset.identify()?;
         for (name, address) in names.iter_mut().zip(dataset.first_scales(rank)?) {
             let Some(address) = address else { continue };
-            name.clone_from(known.entry((file, address)).or_insert_with(|| dataset.name_at(address).ok()));
+            // A scale that has been removed, or left behind by a copy, has none.
+            *name = known.entry(file).or_insert_with(|| dataset.names_by_address()).get(&address).cloned();
         }
         // A scale can have no scales, so netCDF gives the dimensions of one with several by number.
         if dataset.is_scale() && rank > 0 {
@@ -84,14 +86,38 @@ impl Object {
         Ok(lists.into_iter().map(first).collect())
     }
 
-    /// It fails for a scale that has been removed, or left behind by a copy.
-    fn name_at(&self, address: u64) -> Outcome<String> {
-        let reference = (&raw const address).cast::<c_void>();
-        let scale =
-            Self(h5!(h5r::H5Rdereference2(self.0, H5P_DEFAULT, h5r::H5R_type_t::H5R_OBJECT1, reference))?);
-        let mut path = vec![0u8; 1 << 16];
-        h5!(h5i::H5Iget_name(scale.0, path.as_mut_ptr().cast(), path.len() - 1))?;
-        Some(last_part(&text(&path))).filter(|name| !name.is_empty()).ok_or("it has no name".into())
+    /// The first name of each object in this one's file, as far as damage allows.
+    fn names_by_address(&self) -> HashMap<u64, String> {
+        type Names = HashMap<u64, String>;
+        extern "C" fn note(
+            _: hid_t,
+            path: *const c_char,
+            link: *const h5l::H5L_info2_t,
+            to: *mut c_void,
+        ) -> c_int {
+            // SAFETY: HDF5 passes a C string and a link, and `to` is the map below. The token of a hard
+            // link starts with the address.
+            unsafe {
+                if is_hard(link) {
+                    let address = (&raw const (*link).u).cast::<u64>().read_unaligned();
+                    let name = || last_part(&CStr::from_ptr(path).to_string_lossy());
+                    (*to.cast::<Names>()).entry(address).or_insert_with(name);
+                }
+            }
+            0
+        }
+        let mut names = Names::new();
+        let (index, order, to) = (H5_index_t::H5_INDEX_NAME, H5_iter_order_t::H5_ITER_NATIVE, &raw mut names);
+        let _ = h5!(h5l::H5Lvisit_by_name2(
+            self.0,
+            c"/".as_ptr(),
+            index,
+            order,
+            Some(note),
+            to.cast(),
+            H5P_DEFAULT
+        ));
+        names
     }
 
     /// It is in one of the groups above the dataset at `path`.

@@ -233,10 +233,9 @@ impl Source for Hdf5Source {
         Ok(Located { files: vec![self.stored.clone()], chunks, ..Located::default() }.sorted())
     }
 
-    fn texts(&self, dataset: &Description, _: &rayon::ThreadPool) -> Result<Vec<String>> {
+    fn texts(&self, dataset: &Description, _: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>> {
         let failed = |cause| Error::input(format!("HDF5 cannot read its strings: {cause}"));
-        let texts = self.with(|opening| opening.unchanged(dataset)?.texts().map_err(failed))?;
-        texts.ok_or_else(|| Error::input("its strings are not UTF-8"))
+        self.with(|opening| opening.unchanged(dataset)?.texts().map_err(failed))
     }
 
     fn statistics(&self, dataset: &Description, _: &Located) -> Result<HashMap<u64, Statistics>> {

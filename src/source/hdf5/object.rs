@@ -247,7 +247,7 @@ impl Object {
 
 /// # Safety
 /// HDF5 must have filled in `link`. Its type may be one that Rust's enum lacks.
-unsafe fn is_hard(link: *const h5l::H5L_info2_t) -> bool {
+pub(super) unsafe fn is_hard(link: *const h5l::H5L_info2_t) -> bool {
     // SAFETY: passed on from the caller.
     unsafe { (&raw const (*link).type_).cast::<c_int>().read() == h5l::H5L_type_t::H5L_TYPE_HARD as c_int }
 }

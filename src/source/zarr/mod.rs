@@ -37,7 +37,7 @@ pub(super) struct ZarrSource {
     heading: Heading,
     root: PathBuf,
     /// Of a store of ours, the metadata of everything below the root as of the last commit. Another
-    /// program may leave such a copy out of date, so its arrays' own is read.
+    /// program may leave such a copy out of date, so it only says which of our arrays exist, and how long.
     committed: Option<Map<String, Value>>,
     nodes: Mutex<HashMap<String, Arc<Node>>>,
 }
@@ -63,7 +63,8 @@ fn read_json(directory: &Path, name: &str) -> Result<Option<Value>> {
         return Ok(None);
     }
     let text = fs::read(&path).map_err(|error| failed(error.to_string()))?;
-    let object = parse_json(&text).map_err(|error| failed(format!("it is not a JSON object: {error}")))?;
+    let object: Map<_, _> =
+        parse_json(&text).map_err(|error| failed(format!("it is not a JSON object: {error}")))?;
     Ok(Some(object.into()))
 }
 
@@ -149,13 +150,14 @@ impl ZarrSource {
                 Ok(None)
             };
         };
-        let metadata = match self.committed.as_ref().map(|committed| committed.get(path)) {
-            Some(None) => None,
-            Some(Some(copy)) if copy["node_type"] == "group" || marker(&directory).is_some() => {
-                Some(copy.clone())
+        let mut metadata = read_metadata(&directory, self.heading.container)?;
+        if let Some((committed, (role, _))) = self.committed.as_ref().zip(marker(&directory)) {
+            let Some(copy) = committed.get(path) else { return Ok(None) };
+            let own = metadata.get_or_insert_with(|| copy.clone());
+            if role != Role::Fixed {
+                own["shape"] = copy["shape"].clone();
             }
-            _ => read_metadata(&directory, self.heading.container)?,
-        };
+        }
         Ok(metadata.map(|metadata| self.remember(path, metadata, identity)))
     }
 
@@ -207,15 +209,14 @@ impl Source for ZarrSource {
     }
 
     fn names(&self, group: &str) -> Result<Vec<String>> {
-        if let Some(committed) = &self.committed {
-            let places = committed.keys().map(|path| path.rsplit_once('/').unwrap_or(("", path)));
-            let names: BTreeSet<&str> =
-                places.filter(|place| place.0 == group).map(|place| place.1).collect();
-            return Ok(names.into_iter().map(str::to_owned).collect());
-        }
         let entries = fs::read_dir(self.root.join(group)).map_err(unreadable)?;
         let names = entries.map(|entry| Ok(entry.map_err(unreadable)?.file_name().into_string().ok()));
-        Ok(names.filter_map(Result::transpose).collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
+        let mut names: BTreeSet<String> = names.filter_map(Result::transpose).collect::<Result<_>>()?;
+        // One whose directory has gone is an error, and must not be passed over.
+        let committed = self.committed.iter().flat_map(Map::keys);
+        let places = committed.map(|path| path.rsplit_once('/').unwrap_or(("", path)));
+        names.extend(places.filter(|place| place.0 == group).map(|place| place.1.to_owned()));
+        Ok(names.into_iter().collect())
     }
 
     fn attributes(&self, path: &str) -> Result<Vec<StoredAttribute>> {
@@ -287,7 +288,7 @@ impl Source for ZarrSource {
         Ok(located.sorted())
     }
 
-    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<String>> {
+    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>> {
         let located = self.locate(dataset, &[&Selection::whole(&dataset.shape)], threads)?.whole()?;
         self.existing(&dataset.name)?.array()?.texts(&dataset.cells()?, &located)
     }

@@ -10,16 +10,18 @@ use crate::source::{Cells, Located, Selection};
 /// The most that a chunk of strings may decode to.
 const MOST_BYTES: u64 = 1 << 30;
 
-fn text(bytes: &[u8], form: Text) -> Option<String> {
-    let text = match form {
-        Text::Variable => return String::from_utf8(bytes.to_vec()).ok(),
-        Text::Bytes => String::from_utf8(bytes.to_vec()).ok()?,
+fn text(bytes: &[u8], form: Text) -> Option<Vec<u8>> {
+    let mut text = match form {
+        Text::Variable => return Some(bytes.to_vec()),
+        Text::Bytes => bytes.to_vec(),
         Text::Utf32 { is_big_endian } => {
             let number = if is_big_endian { u32::from_be_bytes } else { u32::from_le_bytes };
-            bytes.as_chunks().0.iter().map(|&bytes| char::from_u32(number(bytes))).collect::<Option<_>>()?
+            let letters = bytes.as_chunks().0.iter().map(|&bytes| char::from_u32(number(bytes)));
+            letters.collect::<Option<String>>()?.into()
         }
     };
-    Some(text.trim_end_matches('\0').to_owned())
+    text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+    Some(text)
 }
 
 /// Each string's bytes, after their number and each after its length.
@@ -36,7 +38,7 @@ fn variable(bytes: &[u8], count: u64) -> Option<Vec<&[u8]>> {
 }
 
 impl Array {
-    fn chunk_of_texts(&self, stored: Stored<'_>, form: Text) -> Checked<Vec<String>> {
+    fn chunk_of_texts(&self, stored: Stored<'_>, form: Text) -> Checked<Vec<Vec<u8>>> {
         let (mut bytes, mut spare, description) = (Vec::new(), Vec::new(), &self.description);
         resize(
             &mut bytes,
@@ -63,14 +65,14 @@ impl Array {
     }
 
     /// `located` has all of its chunks.
-    pub fn texts(&self, grid: &Cells, located: &Located) -> Result<Vec<String>> {
+    pub fn texts(&self, grid: &Cells, located: &Located) -> Result<Vec<Vec<u8>>> {
         let (description, form) =
             (&self.description, self.text.ok_or_else(|| Error::internal("it has no strings"))?);
         let fill = match self.fill.as_str().unwrap_or_default() {
             encoded if form == Text::Bytes => {
                 BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| text(&bytes, form))
             }
-            fill => Some(fill.to_owned()),
+            fill => Some(fill.into()),
         };
         let elements = Cells::new(&description.shape, &vec![1; description.shape.len()]);
         let mut texts = vec![fill.unwrap_or_default(); elements.count() as usize];

@@ -24,6 +24,8 @@ const ALWAYS_LISTED: usize = 64;
 pub(in crate::store) struct Scales {
     /// A file without steps or named dimensions stays plain HDF5, for which netCDF invents dimensions.
     is_on: bool,
+    /// Whether it is to stay so in any case.
+    is_given_up: bool,
     /// What has not been written yet.
     wanted: Vec<Axes>,
     /// What has. A coordinate is not attached to itself.
@@ -54,7 +56,23 @@ impl Hdf5File {
 
 impl Scales {
     pub fn turn_on(&mut self) {
-        self.is_on = true;
+        self.is_on = !self.is_given_up;
+    }
+
+    /// Removes all that has been written, and writes no more.
+    pub fn give_up(&mut self, file: &Hdf5File) -> Result<()> {
+        let old = std::mem::replace(self, Self { is_given_up: true, ..Self::default() });
+        if !old.is_on {
+            return Ok(());
+        }
+        old.attached.values().try_for_each(|(path, _)| scale::forget(&file.open_object(path)?, false))?;
+        for (path, scale) in old.scales.iter().filter(|(_, scale)| scale.reference.is_some()) {
+            match scale.is_coordinate {
+                true => scale::forget(&file.open_object(path)?, true)?,
+                false => unlink(file, path)?,
+            }
+        }
+        Ok(())
     }
 
     pub fn want(&mut self, axes: Vec<Axes>) {
@@ -68,8 +86,7 @@ impl Scales {
         let Some(scale) = self.scales.get_mut(path).filter(|scale| !scale.is_coordinate) else {
             return Ok(());
         };
-        let name = c_string(path)?;
-        h5!(H5Ldelete(file.id(), name.as_ptr(), H5P_DEFAULT))?;
+        unlink(file, path)?;
         scale.reference = None;
         self.orphans.extend(scale.users.iter().map(|user| user.0));
         Ok(())
@@ -218,6 +235,11 @@ impl Scales {
             None => {}
         }
     }
+}
+
+fn unlink(file: &Hdf5File, path: &str) -> Result<()> {
+    let name = c_string(path)?;
+    h5!(H5Ldelete(file.id(), name.as_ptr(), H5P_DEFAULT)).map(drop)
 }
 
 fn is_coordinate((dataset, dimensions): &Axes) -> bool {

@@ -13,7 +13,7 @@ use hdf5_sys::h5t::{H5T_class_t, H5Tcreate, H5Tinsert, H5Treclaim, H5Tvlen_creat
 
 use super::attribute;
 use super::handle::{Handle, h5};
-use crate::attribute::{DIMENSION_ID, DIMENSION_IDS, DIMENSION_LIST, REFERENCE_LIST};
+use crate::attribute::{DIMENSION_ID, DIMENSION_IDS, DIMENSION_LIST, OF_DIMENSIONS, REFERENCE_LIST};
 use crate::error::Result;
 
 /// Starts the `NAME` of a scale that is no coordinate.
@@ -42,6 +42,12 @@ pub(super) fn declare(scale: &Handle, name: Option<&str>, length: u64) -> Result
     attribute::write_characters(scale, "CLASS", "DIMENSION_SCALE\0")?;
     let name = name.map_or_else(|| format!("{NO_VARIABLE}{length:10}"), str::to_owned);
     attribute::write_characters(scale, "NAME", &(name + "\0"))
+}
+
+/// Makes a dataset a plain one again.
+pub(super) fn forget(dataset: &Handle, is_scale: bool) -> Result<()> {
+    let own = ["CLASS", "NAME"].into_iter().filter(|_| is_scale);
+    OF_DIMENSIONS.into_iter().chain(own).try_for_each(|name| attribute::remove(dataset, name))
 }
 
 /// netCDF numbers a file's dimensions.

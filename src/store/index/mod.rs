@@ -131,6 +131,10 @@ impl Index {
         Ok(())
     }
 
+    pub fn give_up_dimensions(&mut self) -> Result<()> {
+        self.with_scales(Scales::give_up)
+    }
+
     /// Records the origin and the spacing, if `definition` has them.
     pub fn set_geometry(&mut self, definition: &Definition) -> Result<()> {
         let Some((geometry, field)) = definition.geometry.as_ref().zip(Field::of(definition)) else {

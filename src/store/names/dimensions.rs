@@ -10,7 +10,7 @@ use crate::definition::{Definition, Kind, LEDGERS, TIME, base_name};
 use crate::error::{Error, Result};
 
 /// Starts the name of a dimension that the caller has not named.
-const UNNAMED: &str = "unnamed_";
+pub(crate) const UNNAMED: &str = "unnamed_";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Length {
@@ -91,6 +91,23 @@ impl Names {
         std::mem::take(&mut self.changed_axes)
     }
 
+    /// An HDF5 file in which no dimension is named does without them all, rather than keep the caller from
+    /// using `object`, or its `attribute`. Returns whether that has happened now.
+    pub fn give_way(&mut self, object: &str, attribute: Option<&str>) -> bool {
+        let is_taken = |path: &str| self.dimension(path).is_some() && !self.has_dataset(path);
+        let is_ours = |((name, _), length): (&(String, String), &Length)| {
+            name.starts_with(UNNAMED) || *length == Length::Steps
+        };
+        let clashes = parents(object).chain([object]).any(is_taken)
+            || attribute.is_some_and(|name| self.check_attribute(object, name).is_err());
+        let gives_way = clashes && self.dimensions.iter().all(is_ours);
+        if gives_way {
+            (self.dimensions, self.axes, self.changed_axes) = Default::default();
+            self.is_plain = true;
+        }
+        gives_way
+    }
+
     /// Notes a dimension that the file has already.
     pub fn add_dimension(&mut self, dimension: &Dimension) {
         let Dimension { path, length } = dimension;
@@ -131,7 +148,12 @@ impl Names {
     /// Changes nothing. None for a dataset that is to have no dimensions.
     pub(super) fn plan_definition(&self, definition: &Definition) -> Result<Option<Vec<Dimension>>> {
         let Definition { name, kind, dims, .. } = definition;
-        if definition.is_bare {
+        if self.is_plain && !dims.is_empty() {
+            return Err(Error::invalid(
+                "the file can have no dims, since a name or an attribute that they need is in other use",
+            ));
+        }
+        if definition.is_bare || self.is_plain {
             return Ok(None);
         }
         let time = (*kind == Kind::Steps && !dims.is_empty()).then(|| TIME.to_owned());
@@ -259,6 +281,9 @@ impl Names {
     }
 
     pub(in crate::store) fn set_axes(&mut self, dataset: &str, axes: Vec<Dimension>) {
+        if self.is_plain {
+            return;
+        }
         for axis in &axes {
             self.add_dimension(axis);
             if axis.path != dataset && self.can_be_coordinate(&axis.path, axis.length) {

@@ -4,7 +4,8 @@ mod dimensions;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use self::dimensions::{Axes, Dimension, Length};
+pub(crate) use self::dimensions::{Axes, Dimension, Length, UNNAMED};
+use crate::attribute::OF_DIMENSIONS;
 use crate::codec::Rounding;
 use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
 use crate::error::{Error, Result};
@@ -17,6 +18,8 @@ pub(crate) struct Names {
     /// Whether `time` is our time coordinate.
     has_time: bool,
     has_quantization: bool,
+    /// Whether the file does without dimensions.
+    is_plain: bool,
     /// By name, and then by path.
     dimensions: BTreeMap<(String, String), Length>,
     axes: BTreeMap<String, Vec<Dimension>>,
@@ -124,8 +127,13 @@ impl Names {
         self.groups.extend(parents(path).map(str::to_owned));
     }
 
-    /// Checks that an attribute of `path` is not one of those that make it a dimension.
+    /// Checks that an attribute of `path` is not one of those that HDF5 records dimensions in.
     pub fn check_attribute(&self, path: &str, name: &str) -> Result<()> {
+        if OF_DIMENSIONS.contains(&name) && !self.is_plain {
+            return Err(Error::invalid(format!(
+                "attribute {name:?} is written from the datasets' dims; set those instead"
+            )));
+        }
         if ["CLASS", "NAME"].contains(&name) && self.dimension(path).is_some() {
             return Err(Error::invalid(format!(
                 "attribute {name:?} of a coordinate is netCDF's own; choose another name"

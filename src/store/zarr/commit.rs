@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,24 @@ pub(super) fn sync_file(path: &Path) -> Result<()> {
     file.and_then(|file| file.sync_data()).map_err(|error| Error::io("sync the file", error))
 }
 
+/// Runs `sync` on each of `paths`. A file system serves those that wait at once with one flush.
+pub(super) fn sync_together(paths: &[PathBuf], sync: fn(&Path) -> Result<()>) -> Result<()> {
+    const THREADS: usize = 32;
+    const FEWEST: usize = 8;
+    let each = |paths: &[PathBuf]| paths.iter().try_for_each(|path| sync(path));
+    let mut shares = paths.chunks(paths.len().div_ceil(THREADS).max(FEWEST));
+    let own = shares.next().unwrap_or_default();
+    std::thread::scope(|scope| {
+        let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || each(share)));
+        let others = Vec::from_iter(shares.map(start));
+        each(own)?;
+        others.into_iter().try_for_each(|(share, thread)| match thread {
+            Ok(thread) => thread.join().map_err(|_| Error::internal("a thread that syncs has panicked"))?,
+            Err(_) => each(share),
+        })
+    })
+}
+
 /// Commits `files`, the `number`th time. Returns how much the store has grown.
 pub(super) fn commit(output: &Output, number: u64, files: Files, backwards: bool, sync: bool) -> Result<i64> {
     let mut journal = Journal { roots: [root_checksum(output)?; 2], stages: Vec::new() };
@@ -80,8 +98,9 @@ pub(super) fn commit(output: &Output, number: u64, files: Files, backwards: bool
         }
         journal.stages.insert(if backwards { 0 } else { journal.stages.len() }, moves);
     }
-    // All are written before any is synced, so that the file system can take them together.
-    written.iter().filter(|_| sync).try_for_each(|path| sync_file(path))?;
+    if sync {
+        sync_together(&written, sync_file)?;
+    }
     if output.is_seen {
         write_journal(output, &journal, sync).inspect_err(|_| drop(fs::remove_file(output.journal())))?;
     }
@@ -124,7 +143,9 @@ fn apply(output: &Output, journal: &Journal, again: bool, sync: bool) -> Result<
             };
             make().map_err(|error| Error::io(&format!("commit {to}"), error))?;
         }
-        directories.iter().filter(|_| sync).try_for_each(|directory| sync_directory(directory))?;
+        if sync {
+            sync_together(&Vec::from_iter(directories), sync_directory)?;
+        }
     }
     if_there(fs::remove_file(output.journal())).map_err(|error| Error::io("end a commit", error))?;
     Ok(growth)

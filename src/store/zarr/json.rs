@@ -1,6 +1,8 @@
 //! JSON as Python writes it, with NaN and the infinities as bare words. gpuwrite makes none, but must
 //! keep those in other programs' attributes. Meanwhile each is a string that starts with NUL.
 
+use serde::de::DeserializeOwned;
+
 use super::metadata::Node;
 use crate::error::{Error, Result};
 
@@ -10,7 +12,7 @@ fn stand_in(word: &str) -> String {
     format!("\"\\u0000{word}\"")
 }
 
-pub(crate) fn parse(mut text: &[u8]) -> serde_json::Result<Node> {
+pub(crate) fn parse<T: DeserializeOwned>(mut text: &[u8]) -> serde_json::Result<T> {
     let (mut strict, mut in_string) = (Vec::with_capacity(text.len()), false);
     while let Some(&byte) = text.first() {
         if let Some(word) = WORDS.iter().find(|word| !in_string && text.starts_with(word.as_bytes())) {

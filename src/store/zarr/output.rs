@@ -105,7 +105,11 @@ impl Output {
 
     /// Gets ready for this job's files. Returns the bytes that an earlier job had left.
     pub fn clear(&self) -> Result<u64> {
-        let left = if_there(empty(&self.staging));
+        // What a link of this name leads to is not ours.
+        let left = match self.staging.is_symlink() {
+            true => fs::remove_file(&self.staging).map(|()| None),
+            false => if_there(empty(&self.staging)),
+        };
         let left = left.map_err(|error| Error::io("remove what was never committed", error))?;
         let needed = if self.is_seen { self.staging.clone() } else { self.root() };
         fs::create_dir_all(needed).map_err(|error| Error::io("create the store", error))?;

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use super::appending::{Appender, Arrival};
-use super::commit::sync_file;
+use super::commit::{sync_file, sync_together};
 use super::owners::{Assignment, Claims, Owners, ShardId};
 use super::parcels::{Outgoing, Parcel};
 use super::sharding::Sharding;
@@ -286,7 +286,12 @@ impl ChunkWriter for ShardWriter {
         self.queue.submit(move |progress| {
             let (started, _stage) = (Instant::now(), Stage::begin("sync"));
             let unsynced = std::mem::take(&mut lock(&shelf).unsynced);
-            unsynced.into_iter().filter(|_| sync).try_for_each(|serial| sync_file(&at.staged(serial)))?;
+            if sync {
+                sync_together(
+                    &Vec::from_iter(unsynced.into_iter().map(|serial| at.staged(serial))),
+                    sync_file,
+                )?;
+            }
             lock(&progress.seconds).sync += started.elapsed().as_secs_f64();
             progress.set_written(number);
             Ok(())

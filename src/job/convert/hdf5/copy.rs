@@ -18,7 +18,7 @@ use super::survey::{USERS, comment, kind_of};
 use super::values::{RawAttribute, Values, attribute_names};
 use crate::codec::Codec;
 use crate::error::{Error, Result};
-use crate::job::convert::omissions::{Omissions, attribute_path};
+use crate::job::convert::omissions::Omissions;
 use crate::job::convert::survey::{Object, Survey};
 use crate::job::convert::{Plan, Transfer};
 use crate::store::hdf5::{Handle, Role, group_properties, h5, stored_type};
@@ -135,12 +135,6 @@ impl Copier<'_> {
     fn create_dataset(&mut self, link: &Link, naming: &Handle) -> Result<()> {
         let object = link.open(self.links.file.id())?;
         let (original, source) = (self.original(link, &object)?, Handle::new(h5!(H5Dget_type(*object))?));
-        if original.is_elsewhere()? {
-            log::warn!(
-                "dataset \"{}\" is virtual or external; the output gets its values as they read now",
-                link.name
-            );
-        }
         let plain = match self.transfer(link) {
             Some(transfer) if !is_stored_as(*source, transfer.dtype)? => Some(stored_type(transfer.dtype)?),
             _ => None,
@@ -186,7 +180,7 @@ impl Copier<'_> {
     fn fill(&mut self, link: &Link) -> Result<()> {
         let (from, to) = (link.open(self.links.file.id())?, link.open(self.output)?);
         for found in attribute_names(*from, &link.target)? {
-            if !self.survey.omissions.omits(&attribute_path(&link.name, &found.0.to_string_lossy())) {
+            if !self.survey.omissions.omits_attribute(&link.name, &found.0.to_string_lossy()) {
                 self.copy_attribute(&RawAttribute::open(*from, found)?, *to)?;
             }
         }

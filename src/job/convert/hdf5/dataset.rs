@@ -62,7 +62,7 @@ pub(super) fn dataspace(shape: &[u64], limits: &[u64], sparse_chunks: u64) -> Re
 /// A dataset of the input.
 pub(super) struct Original {
     pub dataset: hdf5::Dataset,
-    properties: Handle,
+    pub properties: Handle,
     space: Handle,
     pub shape: Vec<u64>,
     pub limits: Vec<u64>,
@@ -85,9 +85,13 @@ impl Original {
         Ok(Self { dataset, properties, space, shape, limits: limits[..ndim].to_vec(), layout })
     }
 
+    pub fn is_virtual(&self) -> bool {
+        self.layout == H5D_layout_t::H5D_VIRTUAL
+    }
+
     /// Whether its values lie in other files or datasets.
     pub fn is_elsewhere(&self) -> Result<bool> {
-        Ok(self.layout == H5D_layout_t::H5D_VIRTUAL || h5!(H5Pget_external_count(*self.properties))? > 0)
+        Ok(self.is_virtual() || h5!(H5Pget_external_count(*self.properties))? > 0)
     }
 
     /// An error of kind `Invalid` names a filter that we lack.
@@ -136,7 +140,9 @@ impl Original {
     pub fn storage<'a>(&self, datatype: hid_t, element: &Element, codec: Codec) -> Result<Storage<'a>> {
         // A chunk is stored whole, and netCDF gives a few values one of 16 MiB.
         let is_large = volume(&self.piece_shape(element)) * element.size as u64 >= SMALL;
-        let is_worth_it = is_large && self.has_values()? || h5!(H5Pget_nfilters(*self.properties))? > 0;
+        // Filters do not reach strings and sequences, and netCDF refuses to copy a variable that has both.
+        let is_worth_it = is_large && !element.is_variable && self.has_values()?
+            || h5!(H5Pget_nfilters(*self.properties))? > 0;
         let codec = if is_worth_it && codec != Codec::None { Codec::Deflate } else { Codec::None };
         let needs_chunks =
             self.layout == H5D_layout_t::H5D_CHUNKED || self.limits != self.shape || codec != Codec::None;

@@ -7,7 +7,8 @@ use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5t::{
     H5T_class_t, H5Tarray_create2, H5Tcopy, H5Tcreate, H5Tenum_create, H5Tenum_insert, H5Tequal,
     H5Tget_array_dims2, H5Tget_class, H5Tget_member_name, H5Tget_member_offset, H5Tget_member_type,
-    H5Tget_member_value, H5Tget_nmembers, H5Tget_size, H5Tget_super, H5Tinsert, H5Tvlen_create, hvl_t,
+    H5Tget_member_value, H5Tget_nmembers, H5Tget_size, H5Tget_super, H5Tinsert, H5Tis_variable_str,
+    H5Tvlen_create, hvl_t,
 };
 
 use crate::dtype::{Class, DType};
@@ -18,6 +19,8 @@ pub(super) struct Element {
     /// Built from its parts, since a copy would keep an encoding that HDF5 1.10 may not read.
     pub datatype: Handle,
     pub size: usize,
+    /// Whether it has strings or sequences of any length.
+    pub is_variable: bool,
     /// Each with its offset.
     references: Vec<(usize, Reference)>,
 }
@@ -65,7 +68,10 @@ impl Element {
     pub fn of(source: hid_t) -> Result<Self> {
         let (size, mut references) = (size_of_type(source)?, Vec::new());
         let base = || Self::of(*Handle::new(h5!(H5Tget_super(source))?));
+        let mut is_variable = class(source) == H5T_class_t::H5T_VLEN
+            || class(source) == H5T_class_t::H5T_STRING && h5!(H5Tis_variable_str(source))? > 0;
         let mut take = |inner: &Self, at: usize| {
+            is_variable |= inner.is_variable;
             references.extend(inner.references.iter().map(|(offset, kind)| (at + offset, kind.clone())));
         };
         let datatype = match class(source) {
@@ -117,7 +123,7 @@ impl Element {
             }
             _ => Handle::new(h5!(H5Tcopy(source))?),
         };
-        Ok(Self { datatype, size, references })
+        Ok(Self { datatype, size, is_variable, references })
     }
 
     pub fn has_references(&self) -> bool {
@@ -176,6 +182,15 @@ pub(super) fn is_stored_as(source: hid_t, dtype: DType) -> Result<bool> {
         }
         _ => equal(source, stored_type(dtype)?.id()),
     })
+}
+
+/// Whether it is an enumeration other than h5py's boolean.
+pub(super) fn has_labels(source: hid_t) -> Result<bool> {
+    if class(source) != H5T_class_t::H5T_ENUM {
+        return Ok(false);
+    }
+    let names = (0..h5!(H5Tget_nmembers(source))? as u32).map(|member| member_name(source, member));
+    Ok(names.collect::<Result<Vec<_>>>()? != [c"FALSE".to_owned(), c"TRUE".to_owned()])
 }
 
 /// Whether it says no more than what kind of number its elements are.

@@ -15,7 +15,7 @@ use hdf5_sys::h5s::H5S_ALL;
 use super::dataset::{Storage, dataspace};
 use crate::codec::Codec;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::convert::Transfer;
 use crate::job::convert::translation::{CHAR, characters};
 use crate::layout::volume;
@@ -55,13 +55,15 @@ pub(in crate::job::convert) fn make_texts(
     file: hid_t,
     name: &str,
     info: &DatasetInfo,
-    texts: &[String],
+    texts: &[Vec<u8>],
 ) -> Result<()> {
     assert_eq!(texts.len() as u64, volume(info.shape()));
-    let strings: Vec<CString> = texts.iter().map(|text| c_string(text)).collect::<Result<_>>()?;
+    let strings: Vec<CString>;
     let (datatype, elements): (_, Vec<u8>) = match info.type_name() {
         CHAR => (TypeDescriptor::FixedAscii(1), characters(texts).collect()),
         _ => {
+            let ended = texts.iter().map(|text| CString::new(&text[..]).map_err(Error::internal));
+            strings = ended.collect::<Result<_>>()?;
             let pointer = |text: &CString| text.as_ptr().expose_provenance().to_ne_bytes();
             (TypeDescriptor::VarLenUnicode, strings.iter().flat_map(pointer).collect())
         }

@@ -3,6 +3,7 @@
 mod copy;
 mod dataset;
 mod element;
+mod elsewhere;
 mod links;
 mod making;
 mod survey;

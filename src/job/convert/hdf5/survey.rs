@@ -11,7 +11,7 @@ use hdf5_sys::h5r::{H5R_type_t, H5Rdereference2};
 use hdf5_sys::h5t::H5Tcommitted;
 
 use super::dataset::Original;
-use super::element::{Element, OBJECT_REFERENCE, is_plain_number, is_stored_as};
+use super::element::{Element, OBJECT_REFERENCE, has_labels, is_plain_number, is_stored_as};
 use super::links::{Link, Links, Target, identity};
 use super::values::{RawAttribute, Values, attribute_names};
 use crate::dtype::DType;
@@ -107,6 +107,9 @@ impl Links {
                     omissions.refuse(&name, "an HDF5 comment, which the output has no room for");
                 }
             }
+            if for_zarr && link.is_object() {
+                self.survey_attributes_for_zarr(link, omissions)?;
+            }
             let what = match &link.target {
                 _ if !for_zarr => continue,
                 Target::Again(first) => format!("a second name of \"/{}\"", self.all[*first].name),
@@ -117,6 +120,24 @@ impl Links {
                 _ => continue,
             };
             omissions.refuse(&link.name, format!("{what}, which Zarr cannot hold"));
+        }
+        Ok(())
+    }
+
+    /// Refuses those that the reader gives only in part.
+    fn survey_attributes_for_zarr(&self, link: &Link, omissions: &mut Omissions) -> Result<()> {
+        let object = link.open(self.file.id())?;
+        for found in attribute_names(*object, &link.target)? {
+            let attribute = RawAttribute::open(*object, found)?;
+            let what = match attribute.name.to_str() {
+                Err(_) => "a name that is not UTF-8",
+                Ok(_) if has_labels(*attribute.datatype)? => "an enum",
+                Ok(_) => continue,
+            };
+            let name = attribute_path(&link.name, &attribute.name.to_string_lossy());
+            if !omissions.excludes(&name) {
+                omissions.refuse(&name, format!("{what}, which Zarr cannot hold"));
+            }
         }
         Ok(())
     }

@@ -1,0 +1,84 @@
+//! The other files in which an HDF5 file has values.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use hdf5_sys::h5p::{H5Pget_external, H5Pget_external_count, H5Pget_virtual_count, H5Pget_virtual_filename};
+
+use super::dataset::Original;
+use super::links::{Links, Target};
+use crate::error::Result;
+use crate::store::hdf5::h5;
+
+fn path_in(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_bytes()).into()
+}
+
+/// Where HDF5 looks for a file that `input` names.
+fn places(input: &Path, name: &Path) -> [PathBuf; 4] {
+    let beside = |file: &Path, name: &Path| file.parent().unwrap_or(file).join(name);
+    let last = Path::new(name.file_name().unwrap_or_default());
+    let real = input.canonicalize().unwrap_or_default();
+    [name.to_owned(), beside(input, name), beside(&real, name), beside(input, last)]
+}
+
+impl Original {
+    /// The sources of a virtual dataset, or the files of external storage.
+    fn files(&self) -> Result<BTreeSet<PathBuf>> {
+        let (properties, mut name) = (*self.properties, vec![0u8; 4096]);
+        let (mut files, mut sources, room) = (BTreeSet::new(), 0, name.len() - 1);
+        if self.is_virtual() {
+            h5!(H5Pget_virtual_count(properties, &mut sources))?;
+        }
+        for source in 0..sources {
+            h5!(H5Pget_virtual_filename(properties, source, name.as_mut_ptr().cast(), room))?;
+            files.insert(path_in(&name));
+        }
+        for file in 0..h5!(H5Pget_external_count(properties))? as u32 {
+            h5!(H5Pget_external(properties, file, room, name.as_mut_ptr().cast(), &mut 0, &mut 0))?;
+            files.insert(path_in(&name));
+        }
+        files.remove(Path::new("."));
+        Ok(files)
+    }
+}
+
+impl Links {
+    /// Each with the link that leads there. It also warns of the datasets whose values are elsewhere.
+    pub fn other_files(&self, input: &Path) -> Result<Vec<(&str, PathBuf)>> {
+        let mut all = Vec::new();
+        for link in &self.all {
+            let files = match &link.target {
+                Target::External { file, .. } => BTreeSet::from([path_in(file.as_bytes_with_nul())]),
+                Target::Dataset => {
+                    let original = Original::new(&link.open(self.file.id())?, None)?;
+                    let files = original.files()?;
+                    if original.is_elsewhere()? {
+                        warn(&link.name, input, files.iter().filter(|_| original.is_virtual()));
+                    }
+                    files
+                }
+                _ => continue,
+            };
+            all.extend(files.iter().flat_map(|name| places(input, name)).map(|file| (&link.name[..], file)));
+        }
+        Ok(all)
+    }
+}
+
+fn warn<'s>(dataset: &str, input: &Path, sources: impl Iterator<Item = &'s PathBuf>) {
+    // A name with a percent sign is a pattern.
+    let mut sources = sources.filter(|name| !name.as_os_str().as_bytes().contains(&b'%'));
+    match sources.find(|name| !places(input, name).iter().any(|place| place.exists())) {
+        Some(missing) => log::warn!(
+            "dataset \"{dataset}\" is virtual, and {} is missing; unless HDF5_VDS_PREFIX leads to it, \
+             the output gets the fill value in place of its values",
+            missing.display()
+        ),
+        None => log::warn!(
+            "dataset \"{dataset}\" is virtual or external; the output gets its values as they read now"
+        ),
+    }
+}
