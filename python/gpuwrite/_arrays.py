@@ -51,12 +51,12 @@ class View:
         return dataclasses.replace(self, shape=shape, strides=strides)
 
 
-def _is_from(library: str, name: str, array: object) -> bool:
+def is_from(library: str, name: str, array: object) -> bool:
     return isinstance(array, getattr(sys.modules.get(library), name, ()))
 
 
 def is_labelled(array: object) -> bool:
-    return _is_from("xarray", "DataArray", array) or _is_from("xarray", "Variable", array)
+    return is_from("xarray", "DataArray", array) or is_from("xarray", "Variable", array)
 
 
 def unwrap(array: Any) -> Any:
@@ -65,7 +65,7 @@ def unwrap(array: Any) -> Any:
 
 
 def is_dask(array: object) -> bool:
-    return _is_from("dask.array", "Array", array)
+    return is_from("dask.array", "Array", array)
 
 
 def dask_blocks(array: Any) -> list[tuple[slice, ...]]:
@@ -115,7 +115,7 @@ def _of_dlpack(array: Any, own_stream: int | None = None) -> View:
         shape=shape,
         strides=tuple(tensor.strides[: tensor.ndim]) if tensor.strides else packed_strides(shape),
         dtype=tensor.dtype(),
-        is_writable=is_writable and not _is_from("jax", "Array", array),
+        is_writable=is_writable and not is_from("jax", "Array", array),
         gpu=gpu if on_gpu else None,
         stream=stream,
         is_own_stream=own_stream is not None,
@@ -132,10 +132,10 @@ def _of_tensor(tensor: Any) -> View:
 
 
 def _of_foreign(array: Any) -> View | None:
-    if _is_from("torch", "Tensor", array):
+    if is_from("torch", "Tensor", array):
         return _of_tensor(array)
     # Before version 3 the interface says nothing of streams, and DLPack does.
-    interface = None if _is_from("jax", "Array", array) else getattr(array, "__cuda_array_interface__", None)
+    interface = None if is_from("jax", "Array", array) else getattr(array, "__cuda_array_interface__", None)
     if hasattr(array, "__dlpack__") and (interface is None or interface["version"] < 3):
         return _of_dlpack(array)
     return _of_interface(array, interface) if interface else None
@@ -159,10 +159,51 @@ def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         raise TypeError(f"a dataset of {dtype} cannot take values of {array.dtype}")
     with np.errstate(all="ignore"):
         result = array.astype(dtype)
+    if np.can_cast(array.dtype, dtype):
+        return result
     kept = np.isfinite(result) == np.isfinite(array) if dtype.kind in "fc" else result == array
     if not kept.all():
         raise ValueError(f"{dtype} cannot hold {array[~kept][0]}; cast the array if it may be changed")
     return result
+
+
+def _as_array(values: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
+    """NumPy makes floats of some lists of integers, such as `[2**63 + 1, 1]`, and so changes them."""
+    array, is_whole = np.asarray(values), dtype is not None and dtype.kind in "iu"
+    if isinstance(values, list | tuple) and array.dtype.kind == "f" and is_whole:
+        with contextlib.suppress(OverflowError, ValueError):
+            items = np.array(values, object)
+            if ((exact := items.astype(dtype)) == items).all():
+                return exact
+    return array
+
+
+def _cast_on_gpu(array: Any, view: View, dtype: np.dtype[Any]) -> View:
+    """As `cast`, by the array's own library. Casts to integers are left to the caller unless safe."""
+    is_safe, result = np.can_cast(view.dtype, dtype), None
+    if is_safe or (dtype.kind in "fc" and np.can_cast(view.dtype, dtype, "same_kind")):
+        if is_from("torch", "Tensor", array):
+            xp = sys.modules["torch"]
+            result = array.to(getattr(xp, dtype.name))
+        elif is_from("cupy", "ndarray", array):
+            with array.device:
+                xp, result = sys.modules["cupy"], array.astype(dtype)
+        elif is_from("jax", "Array", array):
+            xp, result = sys.modules["jax.numpy"], array.astype(dtype)
+    # JAX gives 32 bits for 64 unless it is told otherwise.
+    if not (converted := _of_foreign(result)) or converted.dtype != dtype:
+        raise TypeError(f"the GPU array holds {view.dtype}, but the dataset {dtype}; cast it first")
+    if not is_safe and (xp.isfinite(result) != xp.isfinite(array)).any():
+        raise ValueError(f"{dtype} cannot hold some of the array's values; cast it if they may be changed")
+    return converted
+
+
+def gpu_holding(array: Any) -> int | None:
+    """None for all that is not an array on a GPU."""
+    if is_from("torch", "Tensor", array):
+        return int(array.device.index) if array.is_cuda else None
+    view = None if isinstance(array, np.ndarray | np.generic) else _of_foreign(array)
+    return view.gpu if view else None
 
 
 def source(array: Any, dtype: np.dtype[Any] | None = None, fill: Any = None) -> View:
@@ -170,7 +211,7 @@ def source(array: Any, dtype: np.dtype[Any] | None = None, fill: Any = None) -> 
     array = unwrap(array)
     if is_dask(array):
         raise TypeError("a dask array is written by one process, and by itself; use gpuwrite.store")
-    if _is_from("torch", "Tensor", array):
+    if is_from("torch", "Tensor", array):
         array = array.detach().resolve_conj().resolve_neg()
     if np.ma.is_masked(array):
         if fill is None or dtype is None:
@@ -179,15 +220,11 @@ def source(array: Any, dtype: np.dtype[Any] | None = None, fill: Any = None) -> 
     view = None if isinstance(array, np.ndarray | np.generic) else _of_foreign(array)
     if view and (dtype is None or view.dtype == dtype):
         return view
-    if view and view.gpu is not None:
-        if dtype is not None and np.can_cast(view.dtype, dtype) and hasattr(array, "astype"):
-            wider = _of_foreign(array.astype(dtype))
-            if wider and wider.dtype == dtype:
-                return wider
-        raise TypeError(f"the GPU array holds {view.dtype}, but the dataset {dtype}; cast it first")
+    if view and dtype is not None and view.gpu is not None:
+        return _cast_on_gpu(array, view, dtype)
     if view and (gpu := _cuda.current_gpu()) is not None:
         _cuda.synchronize(gpu, view.stream)
-    values = _on_host(view) if view else np.asarray(array)
+    values = _on_host(view) if view else _as_array(array, dtype)
     if dtype is not None and values.dtype != dtype:
         values = cast(values, dtype)
     return _of_numpy(values if _is_regular(values) else values.copy())
@@ -208,7 +245,7 @@ def destination(array: Any) -> View:
         if not _is_regular(array):
             raise ValueError("the elements of `out` are not aligned to their size")
         view: View | None = _of_numpy(array)
-    elif _is_from("torch", "Tensor", array) and (array.requires_grad or array.is_conj() or array.is_neg()):
+    elif is_from("torch", "Tensor", array) and (array.requires_grad or array.is_conj() or array.is_neg()):
         raise ValueError("`out` must be a plain tensor, without a gradient or a pending conjugation")
     else:
         view = _of_foreign(array)

@@ -68,6 +68,9 @@ class Attributes(Mapping[str, Any]):
     def __setitem__(self, name: str, value: Any) -> None:
         self._access.writing().set_attribute(self._path, name, value)
 
+    def __delitem__(self, name: str) -> None:
+        raise TypeError("an attribute cannot be deleted, only replaced")
+
     def __contains__(self, name: object) -> bool:
         return name in self._access.attributes(self._path)
 

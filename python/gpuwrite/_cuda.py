@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import weakref
 from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
@@ -10,6 +11,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 DEFAULT_STREAM = 1
 _OUT_OF_MEMORY = 2
 _DEVICE_ORDINAL = 9
+_WITHOUT_TIMING = 2
 
 
 @functools.cache
@@ -71,6 +73,26 @@ def synchronize(gpu: int, stream: int) -> None:
         _call("cuStreamSynchronize", c_void_p(stream))
 
 
+class Event:
+    """The work that is queued on a stream now. It outlives the stream."""
+
+    def __init__(self, gpu: int, stream: int) -> None:
+        self._gpu, self._event = gpu, c_void_p()
+        with selected(gpu):
+            _call("cuEventCreate", byref(self._event), _WITHOUT_TIMING)
+            weakref.finalize(self, _release, gpu, "cuEventDestroy_v2", self._event).atexit = False
+            _call("cuEventRecord", self._event, c_void_p(stream))
+
+    def wait(self) -> None:
+        with selected(self._gpu):
+            _call("cuEventSynchronize", self._event)
+
+
+def _release(gpu: int, name: str, what: object) -> None:
+    with contextlib.suppress(RuntimeError), selected(gpu):
+        _call(name, what)
+
+
 def allocate(gpu: int, size: int) -> int:
     address = c_uint64()
     with selected(gpu):
@@ -80,8 +102,7 @@ def allocate(gpu: int, size: int) -> int:
 
 def free(gpu: int, address: int) -> None:
     """The driver first waits for all work on the GPU, so also for a consumer's."""
-    with contextlib.suppress(RuntimeError), selected(gpu):
-        _call("cuMemFree_v2", c_uint64(address))
+    _release(gpu, "cuMemFree_v2", c_uint64(address))
 
 
 def download(gpu: int, address: int, to: int, size: int) -> None:

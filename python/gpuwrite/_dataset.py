@@ -40,9 +40,18 @@ def target(shape: Shape, dtype: np.dtype[Any], gpu: int | None, out: Any) -> tup
     view = _arrays.destination(array)
     if (view.shape, view.dtype) != (shape, dtype):
         raise ValueError(f"`out` must have shape {shape} and type {dtype}, not {view.shape} and {view.dtype}")
-    if gpu is not None and view.gpu != gpu:
+    if out is not None and gpu is not None and view.gpu != gpu and 0 not in shape:
         raise ValueError(f"`out` is on {_devices.name_of(view.gpu)}, not on {_devices.name_of(gpu)}")
     return array, view
+
+
+def _picked(values: Any, picks: dict[int, NDArray[np.int64]], gpu: int | None) -> Any:
+    with _arrays.computing_on(gpu) as xp:
+        for axis, places in picks.items():
+            values = values.take(xp.asarray(places), axis)
+        if gpu is not None:
+            xp.cuda.get_current_stream().synchronize()
+    return values
 
 
 def load(snapshot: Snapshot, path: str, axes: list[Axis], gpu: int | None, out: Any = None) -> Any:
@@ -52,6 +61,10 @@ def load(snapshot: Snapshot, path: str, axes: list[Axis], gpu: int | None, out: 
         texts = [text.encode() if dtype.kind == "S" else text for text in snapshot.reader.texts(info)]
         taken = np.ix_(*(np.array(axis, int).reshape(-1) for axis in axes))
         return np.array(np.array(texts, dtype).reshape(info.shape)[taken], dtype).reshape(shape)
+    if out is None and (gpu is None or _arrays.cupy()) and (cover := _selection.covering(axes)):
+        wider, view = target(_selection.shape_of(cover[0]), dtype, gpu, None)
+        snapshot.read([(path, cover[0], view)])
+        return _picked(wider, cover[1], gpu)
     array, view = target(shape, dtype, gpu, out)
     snapshot.read([(path, axes, view)])
     return array
@@ -135,6 +148,12 @@ class Dataset:
     def __bool__(self) -> bool:
         return not self._access.is_closed
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dataset) and (self._access, self._path) == (other._access, other._path)
+
+    def __hash__(self) -> int:
+        return hash((self._access, self._path))
+
     def __iter__(self) -> Iterator[Any]:
         return (self[at] for at in range(len(self)))
 
@@ -167,8 +186,9 @@ class Dataset:
             out: An array or a view of the selection's shape and the dataset's type, on the host or a
                 GPU. It is filled once its stream's queued work is done, and returned.
         """
-        snapshot = self._access.snapshot(self._path)
-        return load(snapshot, self._path, _selection.select(key, self.shape), _devices.gpu_named(device), out)
+        with self._access.undisturbed():
+            snapshot, axes = self._access.snapshot(self._path), _selection.select(key, self.shape)
+            return load(snapshot, self._path, axes, _devices.gpu_named(device), out)
 
     def write(self, array: Any, key: Any = ..., *, wait: bool = True) -> None:
         """Does what `self[key] = array` does. For `wait`, see `Group.write`."""
@@ -186,9 +206,10 @@ class Dataset:
 
     def rows(self, step: int) -> slice:
         """Where a step's particles are: `p[p.rows(3)]` reads those of step 3."""
-        snapshot = self._access.snapshot(self._path)
-        step = range(snapshot.reader.steps)[step]
-        return slice(*snapshot.reader.particles(snapshot.info(self._path), step))
+        with self._access.undisturbed():
+            snapshot = self._access.snapshot(self._path)
+            step = range(snapshot.reader.steps)[step]
+            return slice(*snapshot.reader.particles(snapshot.info(self._path), step))
 
     def stored_chunks(self, key: Any = ..., *, between: tuple[float, float] | None = None) -> list[Chunk]:
         """The chunks that are in the file, in C order. All others hold the fill value.
@@ -197,16 +218,15 @@ class Dataset:
             key: Lists only those that meet the box around this selection.
             between: Lists only those that may have a value from `between[0]` to `between[1]`.
         """
-        snapshot, axes = self._access.snapshot(self._path), _selection.select(key, self.shape)
-        if 0 in _selection.shape_of(axes):
-            return []
-        info, (offset, shape) = snapshot.info(self._path), _selection.bounding_box(axes)
-        found = snapshot.reader.chunks_in(info, offset, shape)
-        if between is not None:
-            inside = {tuple(chunk[0]) for chunk in found}
-            found = [
-                one for one in snapshot.reader.chunks_matching(info, *between) if tuple(one[0]) in inside
-            ]
+        with self._access.undisturbed():
+            snapshot, axes = self._access.snapshot(self._path), _selection.select(key, self.shape)
+            if 0 in _selection.shape_of(axes):
+                return []
+            reader, info = snapshot.reader, snapshot.info(self._path)
+            found = reader.chunks_in(info, *_selection.bounding_box(axes))
+            if between is not None:
+                inside = {tuple(chunk[0]) for chunk in found}
+                found = [one for one in reader.chunks_matching(info, *between) if tuple(one[0]) in inside]
         return [Chunk(tuple(at), tuple(lengths), size, extremes) for at, lengths, size, extremes in found]
 
     def to_dask(self, chunks: Any = None, *, device: object = None) -> "dask.array.Array":

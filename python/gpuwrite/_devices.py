@@ -1,5 +1,6 @@
 """Where work is done: the names of devices, and the contexts that a process's files share."""
 
+import numbers
 import os
 import re
 import threading
@@ -40,6 +41,18 @@ def gpu_named(device: object) -> int | None:
 
 def name_of(gpu: int | None) -> str:
     return "cpu" if gpu is None else f"cuda:{gpu}"
+
+
+def bytes_of(memory: object) -> int | None:
+    if memory is not None and not (isinstance(memory, numbers.Real) and 0 <= float(memory) < 2**63):
+        raise ValueError(f"memory is a number of bytes, not {memory!r}")
+    return None if memory is None else int(float(memory))
+
+
+def check(device: object) -> None:
+    """Fails for a bad name, or the number of a GPU that this process does not have."""
+    with _cuda.selected(parse(device)[1]):
+        pass
 
 
 def start(device: object, memory: int | None, ranks: Ranks | None = None) -> Context:

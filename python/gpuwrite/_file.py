@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Literal, Self, Unpack
 
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from . import _arrays, _devices, _selection
 from ._attributes import Attributes
 from ._dataset import Dataset, target
-from ._reading import Reading, Snapshot, join
+from ._reading import Reading, Snapshot, absolute, join
 from ._spec import Options, Spec
 from ._writing import Prepared, Settings, Writing
 
@@ -44,6 +44,9 @@ class Group(Mapping[str, Any]):
     def __setitem__(self, name: str, array: Any) -> None:
         self.create_dataset(name, data=array)
 
+    def __delitem__(self, name: str) -> None:
+        raise TypeError("nothing can be deleted from a file; write what is to stay to a new one")
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._access.members(self._path))
 
@@ -62,6 +65,17 @@ class Group(Mapping[str, Any]):
     def __repr__(self) -> str:
         state = "" if self else "closed "
         return f'<{state}gpuwrite.{type(self).__name__} "{self.name}" of {self._access.path}>'
+
+    def visititems(self, function: Callable[[str, Any], Any]) -> Any:
+        """Calls `function(name, member)` for all in and under the group, until it returns something."""
+        prefix = f"{self._path}/".lstrip("/")
+        names = [path.removeprefix(prefix) for path in self._access.paths() if path.startswith(prefix)]
+        results = (function(name, self[name]) for name in sorted(names, key=lambda name: name.split("/")))
+        return next((result for result in results if result is not None), None)
+
+    def visit(self, function: Callable[[str], Any]) -> Any:
+        """As `visititems`, with the names alone."""
+        return self.visititems(lambda name, _: function(name))
 
     def create_group(self, name: str) -> "Group":
         """Adds a group. Collective."""
@@ -105,6 +119,7 @@ class Group(Mapping[str, Any]):
             keep_bits: Rounds floats to so many bits of mantissa. The default is lossless.
             abs_error: Rounds floats by at most this much.
             codec: "deflate", which every reader has, "none", "zstd" or "lz4".
+            effort: "high" makes deflate look for repeats too, for a smaller file at a lower speed.
             origin, spacing: Of the grid, slowest axis first, for ParaView.
         """
         writing = self._access.writing()
@@ -169,16 +184,17 @@ class Group(Mapping[str, Any]):
             device: Where those without `out` are wanted.
         """
         gpu, arrays, parts = _devices.gpu_named(device), [], []
-        for dataset, key, *out in blocks:
-            path = self._path_of(dataset)
-            if not self._access.is_dataset(path):
-                raise KeyError(f'{self._access.path} has no dataset "{path}"')
-            dtype = self._access.snapshot(path).spec(path).known_dtype()
-            axes = _selection.select(key, self._access.shape(path))
-            array, view = target(_selection.shape_of(axes), dtype, None if out else gpu, *out or [None])
-            arrays.append(array)
-            parts.append((path, axes, view))
-        self._access.snapshot().read(parts)
+        with self._access.undisturbed():
+            for dataset, key, *rest in blocks:
+                path, (out,) = self._path_of(dataset), rest or [None]
+                if not self._access.is_dataset(path):
+                    raise KeyError(f'{self._access.path} has no dataset "{path}"')
+                dtype = self._access.snapshot(path).spec(path).known_dtype()
+                axes = _selection.select(key, self._access.shape(path))
+                array, view = target(_selection.shape_of(axes), dtype, gpu if out is None else None, out)
+                arrays.append(array)
+                parts.append((path, axes, view))
+            self._access.snapshot().read(parts)
         return arrays
 
 
@@ -216,8 +232,7 @@ class File(Group):
         if mode not in ("r", "w", "x", "a", "r+"):
             raise ValueError(f'mode must be "r", "w", "x", "a" or "r+", not {mode!r}')
         self.filename, self.mode = os.fsdecode(path), mode
-        # The working directory may change, and is not that of a dask worker.
-        path = os.path.join(os.getcwd(), self.filename)
+        path = absolute(path)
         if mode == "r":
             super().__init__(Reading(path, Snapshot(path, memory)), "")
         else:

@@ -1,6 +1,7 @@
 """An mpi4py communicator as the library's group of processes, so that the package links no MPI."""
 
 import contextlib
+import os
 import pickle
 import zlib
 from collections.abc import Iterator
@@ -8,9 +9,27 @@ from typing import Any
 
 import numpy as np
 
+_LAUNCHER_SIZES = [
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "PALS_LOCAL_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+]
+
+
+def _refuse_foreign_launcher(world_size: int) -> None:
+    """Under the launcher of another MPI, each process believes that it is alone."""
+    name = next((name for name in _LAUNCHER_SIZES if os.environ.get(name, "").isdigit()), None)
+    if name and int(os.environ[name]) > 1 and world_size == 1:
+        raise RuntimeError(
+            f"the launcher started {os.environ[name]} processes ({name}), but MPI sees only one. Start them "
+            "with the mpirun of the MPI that mpi4py uses, or give srun its --mpi option"
+        )
+
 
 class Ranks:
-    """A duplicate of the caller's communicator. All methods are collective."""
+    """A duplicate of the caller's communicator. Its methods are collective."""
 
     def __init__(self, comm: Any) -> None:
         from mpi4py import MPI
@@ -18,11 +37,22 @@ class Ranks:
 
         if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
             raise TypeError(f"comm must be an mpi4py intracommunicator, not {comm!r}")
-        self._mpi, self._comm = MPI, comm.Dup()
+        self._mpi = MPI
+        self.check_thread()
+        _refuse_foreign_launcher(MPI.COMM_WORLD.Get_size())
+        self._comm = comm.Dup()
         # It sends messages of any length, where MPI counts in 32 bits.
         self._large = pkl5.Intracomm(self._comm)
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
+
+    def check_thread(self) -> None:
+        """Not collective. MPI would abort the job, or worse."""
+        mpi = self._mpi
+        if not mpi.Is_initialized() or mpi.Is_finalized():
+            raise RuntimeError("MPI is not running: use and close the file between MPI.Init and MPI.Finalize")
+        if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
+            raise RuntimeError("at this MPI thread level, only the thread that started MPI may use the file")
 
     def gather(self, mine: bytes) -> list[bytes]:
         is_short = len(mine) <= 2**30 // self.size
@@ -66,6 +96,7 @@ class Ranks:
     @contextlib.contextmanager
     def together(self, doing: str) -> Iterator[None]:
         """Starts a collective call. If what it encloses fails on any rank, it fails on all."""
+        self.check_thread()
         mine = None
         try:
             yield

@@ -1,9 +1,12 @@
 """An open file's contents, beneath `File`, `Group` and `Dataset`. Paths have no leading slash."""
 
+import contextlib
 import errno
 import functools
 import io
 import os
+import pathlib
+import re
 import uuid
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -16,6 +19,13 @@ from ._spec import Spec
 
 if TYPE_CHECKING:
     from ._writing import Writing
+
+
+def absolute(path: Any) -> str:
+    """The working directory may change, and is not that of a dask worker."""
+    if re.match(r"[a-z][a-z0-9+]+://", name := os.fsdecode(path)):
+        raise ValueError(f"{name} is a URL, and only local files can be opened; copy or mount it")
+    return str(pathlib.Path(os.path.expanduser(name)).absolute())
 
 
 def join(group: str, name: str) -> str:
@@ -31,14 +41,24 @@ class Snapshot:
     def __init__(self, path: str, memory: int | None, token: str | None = None) -> None:
         if not os.path.exists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-        self.path, self.memory, self.token = path, memory, token or uuid.uuid4().hex
-        self.reader = Reader(_devices.shared("cpu", memory), path)
+        self.path, self.memory, self.token = path, _devices.bytes_of(memory), token or uuid.uuid4().hex
+        self._reader, self._process = Reader(_devices.shared("cpu", self.memory), path), os.getpid()
         self._infos: dict[str, Info] = {}
         self._specs: dict[str, Spec] = {}
         self._attributes: dict[str, dict[str, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.path, self.memory, self.token)
+
+    @property
+    def reader(self) -> Reader:
+        """With the threads of this process, for a forked one has none of its parent's."""
+        if self._process != os.getpid():
+            self._reader, self._process = (
+                self._reader.within(_devices.shared("cpu", self.memory)),
+                os.getpid(),
+            )
+        return self._reader
 
     def info(self, path: str) -> Info:
         if path not in self._infos:
@@ -68,7 +88,7 @@ class Snapshot:
                 if view.gpu == gpu
                 for box in _selection.boxes(axes, view, with_steps=True)
             ]
-            self.reader.read(_devices.shared(_devices.name_of(gpu), self.memory), blocks)
+            self.reader.within(_devices.shared(_devices.name_of(gpu), self.memory)).read(blocks)
 
 
 @functools.lru_cache(maxsize=16)
@@ -98,12 +118,21 @@ class Reading:
     def writing(self) -> "Writing":
         raise io.UnsupportedOperation(f'{self.path} is open for reading; open it with mode "a" to write')
 
+    def undisturbed(self) -> contextlib.AbstractContextManager[object]:
+        """Encloses a read, which a commit by another thread could make fail."""
+        return contextlib.nullcontext()
+
     def is_dataset(self, path: str) -> bool | None:
         """None if there is no such object."""
         return self.snapshot().reader.is_dataset(path)
 
     def members(self, group: str) -> list[str]:
         return [name for name, _ in self.snapshot().reader.members(group)]
+
+    def paths(self) -> list[str]:
+        """Of all groups but the root, and all datasets."""
+        reader = self.snapshot().reader
+        return reader.groups() + reader.datasets()
 
     def spec(self, path: str) -> Spec:
         return self.snapshot().spec(path)

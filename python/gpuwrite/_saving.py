@@ -4,11 +4,9 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-import numpy as np
-
 from . import _arrays, _devices
 from ._file import File, Path
-from ._spec import Codec, Options
+from ._spec import Codec, Effort, Options
 
 if TYPE_CHECKING:
     import dask.array
@@ -22,12 +20,8 @@ def _all_or_nothing(
 ) -> Iterator[File]:
     """A file on the arrays' GPU, of which nothing is committed after a failure."""
     if device == "auto":
-        views = (
-            _arrays.source(array)
-            for array in arrays
-            if not (_arrays.is_dask(array) or isinstance(array, np.ndarray))
-        )
-        device = next((_devices.name_of(view.gpu) for view in views if view.gpu is not None), device)
+        gpus = map(_arrays.gpu_holding, arrays)
+        device = next((_devices.name_of(gpu) for gpu in gpus if gpu is not None), device)
     if device == "auto" and any(map(_arrays.is_dask, arrays)):
         from ._dask.storing import cluster
 
@@ -52,6 +46,7 @@ def save(
     keep_bits: int | None = None,
     abs_error: float | None = None,
     codec: Codec = "deflate",
+    effort: Effort = "normal",
     options: Mapping[str, Options] | None = None,
     device: object = "auto",
     memory: int | None = None,
@@ -63,16 +58,20 @@ def save(
         arrays: NumPy, CuPy, PyTorch, JAX or dask arrays by name; or an `xarray.Dataset`, which is
             encoded by the CF conventions as `to_netcdf` would.
         attrs: The file's attributes.
-        keep_bits, abs_error: Rounding for all floats but coordinates. The default is lossless.
+        keep_bits, abs_error: Rounding for all floats but coordinates, and variables whose meaning
+            it could change, such as dates. The default is lossless.
+        codec, effort: As for `Group.create_dataset`.
         options: What `Group.create_dataset` takes, for single datasets by name.
         mode, device, memory, sync: As for `File`.
     """
     if not isinstance(arrays, Mapping):
         raise TypeError(f'save takes arrays by name, as {{"T": array}}, not a {type(arrays).__name__}')
-    if any(map(_arrays.is_labelled, arrays.values())) or hasattr(arrays, "data_vars"):
+    if _arrays.is_from("xarray", "DataTree", arrays):
+        raise TypeError("save takes one xarray.Dataset, not a DataTree; pass a node's to_dataset()")
+    if any(map(_arrays.is_labelled, arrays.values())) or _arrays.is_from("xarray", "Dataset", arrays):
         from ._xarray.encoding import encode
 
-        contents, file_attrs = encode(arrays, is_rounded=keep_bits is not None or abs_error is not None)
+        contents, file_attrs = encode(arrays, keep_bits, abs_error)
     else:
         contents, file_attrs = {name: (array, Options(), {}, False) for name, array in arrays.items()}, {}
     options = options or {}
@@ -83,11 +82,11 @@ def save(
     with _all_or_nothing(path, mode, [*values.values()], device, memory=memory, sync=sync) as file:
         file.attrs.update({**file_attrs, **(attrs or {})})
         lazy = []
-        for name, (array, own, attributes, is_coordinate) in contents.items():
+        for name, (array, own, attributes, is_exact) in contents.items():
             shape, dtype = _arrays.shape_and_type(array)
-            chosen: Options = {"codec": codec, **own, **options.get(name, {})}
-            is_coordinate |= list(chosen.get("dims") or ()) == [name.rpartition("/")[2]]
-            if dtype.kind in "fc" and not is_coordinate and not chosen.keys() & {"keep_bits", "abs_error"}:
+            chosen: Options = {"codec": codec, "effort": effort, **own, **options.get(name, {})}
+            is_exact |= list(chosen.get("dims") or ()) == [name.rpartition("/")[2]]
+            if dtype.kind in "fc" and not is_exact and not chosen.keys() & {"keep_bits", "abs_error"}:
                 chosen.update({"keep_bits": keep_bits, "abs_error": abs_error})
             dataset = file.create_dataset(name, shape, dtype, blocks=_arrays.dask_blocks(array), **chosen)
             dataset.attrs.update(attributes)
@@ -120,6 +119,7 @@ def store(
     Without a client the tasks run on threads.
 
     Args:
+        array: Or an `xarray.DataArray` of one, which gives its `dims`. `save` takes coordinates too.
         mode: As for `File`. The default keeps the other datasets of a file that exists.
         attrs: The dataset's attributes.
         retries: How often a cluster tries a failed task again.
@@ -128,6 +128,8 @@ def store(
     """
     from ._dask.storing import store_all
 
+    if _arrays.is_labelled(array):
+        options.setdefault("dims", array.dims)
     array = _arrays.unwrap(array)
     if not _arrays.is_dask(array):
         raise TypeError(f"store takes a dask array; for a {type(array).__name__} use gpuwrite.save")

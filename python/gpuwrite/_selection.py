@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._arrays import Shape, View
 
 # The positions along one axis. An integer drops the axis.
-Axis = int | range | list[int]
+Axis = int | range | NDArray[np.int64]
+# With more boxes than this, a read of lists bridges short gaps: a box costs as much as many elements.
+_FEW_BOXES, _ELEMENTS_A_BOX = 64, 256
 
 
 class Box(NamedTuple):
@@ -38,12 +41,17 @@ def _axis(index: Any, length: int, axis: int) -> Axis:
         return _position(operator.index(index), length, axis)
     array = np.asarray(index)
     if array.dtype == bool and array.shape == (length,):
-        return [int(at) for at in np.flatnonzero(array)]
+        return np.flatnonzero(array)
     if array.ndim == 0 and array.dtype.kind in "iu":
         return _position(int(array), length, axis)
     if array.ndim == 1 and (array.dtype.kind in "iu" or array.size == 0):
-        return [_position(at, length, axis) for at in array.tolist()]
-    raise TypeError(f"axis {axis} takes an integer, a slice, a list of integers or a mask, not {index!r}")
+        for extreme in (array.min(), array.max()) if array.size else ():
+            _position(int(extreme), length, axis)
+        return array.astype(np.int64) % max(length, 1)
+    what = f"{array.dtype} of shape {array.shape}" if array.ndim else repr(index)
+    raise TypeError(
+        f"axis {axis} takes an integer, a slice, a list of integers or a mask of {length}, not {what}"
+    )
 
 
 def select(key: Any, shape: Shape, *, outer: bool = False) -> list[Axis]:
@@ -56,7 +64,7 @@ def select(key: Any, shape: Shape, *, outer: bool = False) -> list[Axis]:
     at = dots[0] if dots else len(key)
     key = (*key[:at], *[slice(None)] * missing, *key[at + 1 :])
     axes = [_axis(index, shape[axis], axis) for axis, index in enumerate(key)]
-    if not outer and sum(isinstance(axis, list) for axis in axes) > 1:
+    if not outer and sum(isinstance(axis, np.ndarray) for axis in axes) > 1:
         raise TypeError("only one axis can be indexed with a list or a mask")
     return axes
 
@@ -68,7 +76,33 @@ def shape_of(axes: Sequence[Axis]) -> Shape:
 def bounding_box(axes: Sequence[Axis]) -> tuple[Shape, Shape]:
     """The offset and the shape of the box around a selection that is not empty."""
     ends = [[at] if isinstance(at, int) else [at[0], at[-1]] if isinstance(at, range) else at for at in axes]
-    return tuple(map(min, ends)), tuple(max(axis) - min(axis) + 1 for axis in ends)
+    return tuple(int(min(axis)) for axis in ends), tuple(int(max(axis) - min(axis)) + 1 for axis in ends)
+
+
+def _breaks(positions: NDArray[np.int64], longest_step: int = 1) -> NDArray[np.intp]:
+    """The places of those positions that do not follow closely on the one before."""
+    steps = np.diff(positions)
+    return np.flatnonzero((steps < 1) | (steps > longest_step)) + 1
+
+
+def covering(axes: Sequence[Axis]) -> tuple[list[Axis], dict[int, NDArray[np.int64]]] | None:
+    """A selection of fewer boxes that has all of this one, and the places to take from its axes."""
+    counts = {at: len(_breaks(axis)) + 1 for at, axis in enumerate(axes) if isinstance(axis, np.ndarray)}
+    if math.prod(counts.values()) <= _FEW_BOXES or 0 in shape_of(axes):
+        return None
+    wider, picks = list(axes), {}
+    for at in reversed(counts):
+        others = math.prod(counts.values()) // counts[at]
+        across = math.prod(shape_of(wider[:at] + wider[at + 1 :]))
+        rising = np.unique(axes[at])
+        breaks = _breaks(rising, 1 + _ELEMENTS_A_BOX * others // across)
+        if len(breaks) + 1 <= counts[at] // 2:
+            firsts, lasts = rising[np.append(0, breaks)], rising[np.append(breaks - 1, -1)]
+            lengths = lasts - firsts + 1
+            positions = np.arange(lengths.sum()) + np.repeat(lasts + 1 - np.cumsum(lengths), lengths)
+            wider[at], counts[at] = positions, len(lengths)
+            picks[len(shape_of(axes[:at]))] = np.searchsorted(positions, axes[at])
+    return (wider, picks) if picks else None
 
 
 def _runs(axis: Axis, with_steps: bool) -> Iterator[tuple[int, range]]:
@@ -77,10 +111,11 @@ def _runs(axis: Axis, with_steps: bool) -> Iterator[tuple[int, range]]:
         yield 0, range(axis, axis + 1)
     elif isinstance(axis, range) and (with_steps or abs(axis.step) == 1):
         yield 0, axis
+    elif isinstance(axis, range):
+        yield from ((place, range(at, at + 1)) for place, at in enumerate(axis))
     else:
-        for _, group in itertools.groupby(enumerate(axis), lambda pair: pair[1] - pair[0]):
-            run = list(group)
-            yield run[0][0], range(run[0][1], run[-1][1] + 1)
+        for first, end in itertools.pairwise([0, *_breaks(axis).tolist(), len(axis)]):
+            yield first, range(axis[first], axis[end - 1] + 1)
 
 
 def boxes(axes: Sequence[Axis], view: View, *, with_steps: bool, most: int | None = None) -> list[Box]:

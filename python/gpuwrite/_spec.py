@@ -13,17 +13,19 @@ from ._arrays import Shape
 from ._gpuwrite import Info
 
 Codec = Literal["deflate", "none", "zstd", "lz4"]
+Effort = Literal["normal", "high"]
 
 
 class Options(TypedDict, total=False):
     """How a dataset is stored: see `Group.create_dataset`."""
 
     chunks: Sequence[int] | bool | None
-    dims: Sequence[str] | None
+    dims: Sequence[str | None] | None
     fill_value: complex | np.generic | None
     keep_bits: int | None
     abs_error: float | None
     codec: Codec
+    effort: Effort
     origin: Sequence[float] | None
     spacing: Sequence[float] | None
 
@@ -33,6 +35,16 @@ def _lengths(what: str, given: Any) -> Shape:
     if not all(0 <= length < 2**63 for length in lengths):
         raise ValueError(f"{what} must have lengths from 0 to 2**63 - 1, not {lengths}")
     return lengths
+
+
+def _names(dims: Any) -> tuple[str, ...] | None:
+    """None if no axis has a name, as `Dataset.dims` may say."""
+    names = (dims,) if isinstance(dims, str) else () if dims is None else tuple(dims)
+    if all(name is None for name in names):
+        return None
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"dims must have a string for every axis or for none, not {names}")
+    return names
 
 
 def _block(key: Any, shape: Shape) -> tuple[Shape, Shape]:
@@ -66,6 +78,7 @@ class Spec:
     dims: tuple[str | None, ...] | None = None
     fill_bytes: bytes | None = None
     codec: str | None = "deflate"
+    effort: str = "normal"
     keep_bits: int | None = None
     abs_error: float | None = None
     origin: Sequence[float] | None = None
@@ -82,13 +95,17 @@ class Spec:
             )
         shape, dtype = _lengths("shape", shape), np.dtype(dtype).newbyteorder("=")
         if dtype.kind not in "biufc":
-            raise TypeError(f'dataset "{name}": only numbers and bool can be stored, not {dtype}')
+            raise TypeError(
+                f'dataset "{name}": only numbers and bool can be stored, not {dtype}; leave it out'
+            )
         chunks, dims, fill = options.get("chunks"), options.get("dims"), options.get("fill_value")
         keep_bits, abs_error = options.get("keep_bits"), options.get("abs_error")
+        if chunks is False:
+            raise ValueError("every dataset has chunks; leave `chunks` out to have them chosen")
         if keep_bits is not None and abs_error is not None:
             raise ValueError("give keep_bits or abs_error, not both")
-        if keep_bits is not None and not 1 <= keep_bits <= 52:
-            raise ValueError(f"keep_bits must be from 1 to 52, not {keep_bits}")
+        if keep_bits is not None and keep_bits not in range(1, 53):
+            raise ValueError(f"keep_bits must be a whole number from 1 to 52, not {keep_bits!r}")
         return cls(
             name=name,
             shape=shape,
@@ -96,11 +113,12 @@ class Spec:
             stored_type="int8" if dtype.kind == "b" else dtype.name,
             kind=kind,
             chunks=None if chunks is None or chunks is True else _lengths("chunks", chunks),
-            dims=None if dims is None else (dims,) if isinstance(dims, str) else tuple(dims),
+            dims=_names(dims),
             fill_bytes=None if fill is None else _element(fill, dtype),
-            codec=options.get("codec", "deflate"),
-            keep_bits=keep_bits,
-            abs_error=abs_error,
+            codec=str(options.get("codec", "deflate")),
+            effort=str(options.get("effort", "normal")),
+            keep_bits=None if keep_bits is None else int(keep_bits),
+            abs_error=None if abs_error is None else float(abs_error),
             origin=options.get("origin"),
             spacing=options.get("spacing"),
             blocks=[_block(key, shape) for key in blocks],

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from . import _arrays, _attributes, _cuda, _devices, _selection
+from . import _arrays, _attributes, _devices, _selection
 from ._arrays import Shape, View
 from ._gpuwrite import Handle, Writer
+from ._in_flight import InFlight
 from ._ranks import Ranks
 from ._reading import Reading, Snapshot, join
 from ._selection import Axis, Box
@@ -55,7 +56,7 @@ class Writing(Reading):
 
     def __init__(self, path: str, mode: str, comm: Any, settings: Settings) -> None:
         super().__init__(path, None)
-        self._lock, self.memory = threading.RLock(), settings.memory
+        self._lock = threading.RLock()
         self._ranks = None if comm is None else Ranks(comm)
         self.is_alone = self._ranks is None or self._ranks.size == 1
         self.rank = self._ranks.rank if self._ranks else 0
@@ -70,8 +71,7 @@ class Writing(Reading):
         self._is_flushed = False
         # The datasets that the step has changed, if one has begun.
         self._in_step: set[str] | None = None
-        # What kernels may still be reading.
-        self._in_flight: list[View] = []
+        self._in_flight = InFlight()
         with contextlib.ExitStack() as undo:
             if self._ranks:
                 undo.callback(self._ranks.free)
@@ -83,15 +83,13 @@ class Writing(Reading):
 
     def _open(self, mode: str, settings: Settings, undo: contextlib.ExitStack) -> None:
         with self._together("opening"):
-            if mode == "r+":
-                os.stat(self.path)
-            with _cuda.selected(_devices.parse(settings.device)[1]):
-                if not isinstance(settings.memory, int | None) or (settings.memory or 0) < 0:
-                    raise ValueError(f"memory is a number of bytes, not {settings.memory!r}")
+            os.stat(self.path if mode == "r+" else os.path.dirname(self.path))
+            self.memory = _devices.bytes_of(settings.memory)
+            _devices.check(settings.device)
         if self._ranks:
-            self.context = _devices.start(settings.device, settings.memory, self._ranks)
+            self.context = _devices.start(settings.device, self.memory, self._ranks)
         else:
-            self.context = _devices.shared(settings.device, settings.memory)
+            self.context = _devices.shared(settings.device, self.memory)
         self.writer = Writer(
             self.context, self.path, mode, settings.sync, settings.statistics, settings.stripes
         )
@@ -125,14 +123,20 @@ class Writing(Reading):
         self.check_open()
         return self
 
+    def undisturbed(self) -> contextlib.AbstractContextManager[object]:
+        return self._lock
+
     def is_dataset(self, path: str) -> bool | None:
         self.check_open()
         return self._objects[path] is not None if path in self._objects else None
 
     def members(self, group: str) -> list[str]:
-        self.check_open()
-        parts = (path.rpartition("/") for path in list(self._objects) if path)
+        parts = (path.rpartition("/") for path in self.paths())
         return [name for parent, _, name in parts if parent == group]
+
+    def paths(self) -> list[str]:
+        self.check_open()
+        return [path for path in list(self._objects) if path]
 
     def spec(self, path: str) -> Spec:
         self.check_open()
@@ -264,11 +268,8 @@ class Writing(Reading):
             self.note_change(paths)
             if wait:
                 self._in_flight.clear()
-                return
-            self._in_flight += [part.view for part in parts if part.view.gpu is not None]
-            for gpu, stream in {(v.gpu, v.stream) for _, v, _ in parts if not v.is_own_stream}:
-                if gpu is not None:
-                    _cuda.synchronize(gpu, stream)
+            else:
+                self._in_flight.add([part.view for part in parts])
 
     def begin_step(self, time: float) -> int:
         with self._lock:
@@ -312,6 +313,8 @@ class Writing(Reading):
     def close(self, failure: BaseException | None = None, *, keep: bool = True) -> None:
         """`failure` is the exception that this rank is leaving with. Without `keep` nothing is committed."""
         with self._lock:
+            if self._ranks and not self.is_closed:
+                self._ranks.check_thread()
             if not self._forgotten.detach():
                 return
             super().close()

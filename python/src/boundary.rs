@@ -24,11 +24,20 @@ pub fn exception(error: Error) -> PyErr {
     let message = error.to_string();
     match error.kind() {
         ErrorKind::Invalid => PyValueError::new_err(message),
-        ErrorKind::Input | ErrorKind::Io => PyOSError::new_err(message),
+        // With a number, Python picks the subclass, such as `PermissionError`.
+        ErrorKind::Input | ErrorKind::Io => match error_number(&message) {
+            Some(number) => PyOSError::new_err((number, message)),
+            None => PyOSError::new_err(message),
+        },
         ErrorKind::Exists => PyFileExistsError::new_err(message),
         ErrorKind::Busy => PyBlockingIOError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     }
+}
+
+/// An error may have come from another rank, so it has only the words of `std::io::Error`.
+fn error_number(message: &str) -> Option<i32> {
+    message.rsplit_once("(os error ")?.1.split_once(')')?.0.parse().ok()
 }
 
 pub fn invalid(message: impl Into<String>) -> Error {

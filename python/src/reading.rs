@@ -118,6 +118,12 @@ impl Reader {
         Ok(Self { reader, _context: context })
     }
 
+    /// The same open file, with the threads or the GPU of another context.
+    fn within(&self, py: Python<'_>, context: Py<Context>) -> PyResult<Self> {
+        let reader = call(py, || Ok(self.reader.with_context(context.get().0.get()?)))?;
+        Ok(Self { reader, _context: context })
+    }
+
     #[getter]
     fn container(&self) -> &str {
         match self.reader.container() {
@@ -138,6 +144,14 @@ impl Reader {
         Ok(members.into_iter().filter_map(|(name, member)| Some((name, is_dataset(member)?))).collect())
     }
 
+    fn groups(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        call(py, || self.reader.groups())
+    }
+
+    fn datasets(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        call(py, || self.reader.datasets())
+    }
+
     fn is_dataset(&self, py: Python<'_>, path: &str) -> PyResult<Option<bool>> {
         call(py, || Ok(self.reader.member(path)?.and_then(is_dataset)))
     }
@@ -150,10 +164,10 @@ impl Reader {
         call(py, || self.reader.attributes(object))?.iter().map(|stored| describe(py, stored)).collect()
     }
 
-    fn read(&self, py: Python<'_>, context: &Context, blocks: Vec<(Py<Info>, Elements)>) -> PyResult<()> {
+    fn read(&self, py: Python<'_>, blocks: Vec<(Py<Info>, Elements)>) -> PyResult<()> {
         call(py, || {
             let blocks: Vec<_> = blocks.iter().map(|(from, to)| (&from.get().0, to.destination())).collect();
-            self.reader.with_context(context.0.get()?).read_independent(&blocks)
+            self.reader.read_independent(&blocks)
         })
     }
 

@@ -1,6 +1,6 @@
 //! Boxes of elements and the values of attributes, in the forms that the package gives and takes.
 
-use gpuwrite::{Attribute, Block, Codec, Destination, Kind, Result};
+use gpuwrite::{Attribute, Block, Codec, Destination, Effort, Kind, Result};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -61,6 +61,8 @@ pub const CODECS: Names<Codec> = Names(
     "codec",
     &[("deflate", Codec::Deflate), ("none", Codec::None), ("zstd", Codec::Zstd), ("lz4", Codec::Lz4)],
 );
+
+pub const EFFORTS: Names<Effort> = Names("effort", &[("normal", Effort::Normal), ("high", Effort::High)]);
 
 impl<T: Copy + PartialEq> Names<T> {
     pub fn parse(&self, name: &str) -> Result<T> {

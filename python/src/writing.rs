@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 
 use crate::boundary::{Unforked, call, exception, invalid, lock};
 use crate::context::Context;
-use crate::values::{CODECS, Elements, KINDS, Values};
+use crate::values::{CODECS, EFFORTS, Elements, KINDS, Values};
 
 /// The `Spec` of `_spec.py`, which has checked it.
 #[derive(FromPyObject)]
@@ -21,6 +21,7 @@ pub struct Spec {
     dims: Option<Vec<String>>,
     fill_bytes: Option<Vec<u8>>,
     codec: String,
+    effort: String,
     keep_bits: Option<u32>,
     abs_error: Option<f64>,
     origin: Option<Vec<f64>>,
@@ -34,6 +35,7 @@ impl Spec {
         let mut spec = DatasetSpec::new(&self.name, &self.shape, dtype)
             .kind(KINDS.parse(&self.kind)?)
             .codec(CODECS.parse(&self.codec)?)
+            .effort(EFFORTS.parse(&self.effort)?)
             .rounding(self.keep_bits.map(Rounding::KeepBits).or(self.abs_error.map(Rounding::AbsError)));
         if let Some(chunks) = &self.chunks {
             spec = spec.chunks(chunks);

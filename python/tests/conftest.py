@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from launching import ENVIRONMENT, PATIENCE, doctor, launcher
+from launching import ENVIRONMENT, PATIENCE, launcher
 from staging import stage
 
 HERE = Path(__file__).parent
@@ -15,9 +15,18 @@ SITE = str(stage())
 sys.path.insert(0, SITE)
 
 
+@pytest.fixture(scope="session")
+def has_gpu(tmp_path_factory):
+    """By the package's own account, since the command needs MPI."""
+    import gpuwrite
+
+    with gpuwrite.File(tmp_path_factory.mktemp("probe") / "a.h5", "w", sync=False) as file:
+        return file.device.startswith("cuda")
+
+
 @pytest.fixture(autouse=True)
 def skip_without_gpu(request):
-    if request.node.get_closest_marker("gpu") and "takes the GPU" not in doctor():
+    if request.node.get_closest_marker("gpu") and not request.getfixturevalue("has_gpu"):
         pytest.skip("needs a GPU")
 
 

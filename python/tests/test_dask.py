@@ -44,6 +44,15 @@ def test_a_chunk_that_blocks_share_is_written_once(tmp_path):
     assert (tmp_path / "cut.h5").stat().st_size < 1.2 * (tmp_path / "whole.h5").stat().st_size
 
 
+def test_a_second_store_replaces_every_value_and_a_data_array_gives_its_dims(path):
+    holed = np.where(np.arange(41)[:, None, None] < 30, 0, ARRAY)
+    for array in [ARRAY, holed]:
+        labelled = xr.DataArray(da.from_array(array, (13, 21, 23)), dims=("z", "y", "x"))
+        gpuwrite.store(labelled, path, "a", chunks=CHUNKS, sync=False)
+    same(opened(path)["a"][...], holed)
+    assert gpuwrite.File(path)["a"].dims == ("z", "y", "x")
+
+
 def test_a_failed_store_leaves_the_file_as_it_was(path):
     def failing(block, block_id=None):
         if block_id == (2, 0, 0):

@@ -72,6 +72,23 @@ def test_indices_select_as_in_numpy(path):
                 file["a"][key]
 
 
+def test_long_lists_select_as_in_numpy_and_in_few_boxes(tmp_path, monkeypatch):
+    array, random = values((3, 5000, 2)), np.random.default_rng(0)
+    gpuwrite.save(tmp_path / "a.h5", {"a": array}, options={"a": {"chunks": (2, 700, 2)}})
+    counts, boxes = [], gpuwrite._selection.boxes
+
+    def counted(*arguments, **options):
+        counts.append(len(found := boxes(*arguments, **options)))
+        return found
+
+    monkeypatch.setattr("gpuwrite._selection.boxes", counted)
+    in_two_places = np.r_[4000:5000:3, 300:0:-2]
+    for rows in [random.integers(-5000, 5000, 2000), random.random(5000) < 0.3, in_two_places]:
+        same(gpuwrite.File(tmp_path / "a.h5")["a"][::-1, rows], array[::-1, rows])
+        same(gpuwrite.File(tmp_path / "a.h5")["a"][1, rows, 0], array[1, rows, 0])
+    assert max(counts) <= 2
+
+
 def test_assignments_change_what_they_would_in_numpy(path):
     expected = np.full((10, 11, 12), -1, "f4")
     with gpuwrite.File(path, "w", sync=False) as file:
@@ -120,6 +137,10 @@ def test_a_bad_call_changes_nothing(path):
             (ValueError, "codec must be", {"codec": "gzip"}),
             (ValueError, "not both", {"keep_bits": 3, "abs_error": 1}),
             (ValueError, "cannot hold", {"dtype": "u1", "fill_value": -1}),
+            (ValueError, "effort must be", {"effort": "max"}),
+            (ValueError, "whole number", {"keep_bits": 3.5}),
+            (ValueError, "has chunks", {"chunks": False}),
+            (TypeError, "every axis", {"shape": (4, 4), "dims": ("y", None)}),
             (TypeError, "compression", {"compression": "gzip"}),
             (TypeError, "only numbers", {"dtype": "U3"}),
         ]:
@@ -127,10 +148,60 @@ def test_a_bad_call_changes_nothing(path):
                 file.create_dataset(**{"name": "new", "shape": (4,), **options})
         with pytest.raises(ValueError, match="overlap"):
             file.write([(small, 0, 1), (small, np.s_[:, 0], 2)])
+        for holder in [file, file.attrs]:
+            with pytest.raises(TypeError, match="deleted"):
+                del holder["small"]
         assert list(file) == ["small"]
     same(opened(path)["small"][...], np.arange(6, dtype="i1").reshape(2, 3))
     with pytest.raises(ValueError, match="closed"):
         small[0] = 1
+
+
+def test_a_list_of_large_integers_is_written_exactly(path):
+    with gpuwrite.File(path, "w") as file:
+        file.create_dataset("ids", 3, "u8")[:] = [2**63 + 1, 2**64 - 1, 1]
+        file.create_dataset("mixed", 2, "i8")[:] = [2**53 + 1, 2.0]
+    assert opened(path)["ids"][:].tolist() == [2**63 + 1, 2**64 - 1, 1]
+    assert opened(path)["mixed"][:].tolist() == [2**53 + 1, 2]
+
+
+def test_paths_and_their_errors_are_pythons(path, monkeypatch):
+    monkeypatch.setenv("HOME", str(path.parent))
+    gpuwrite.save(f"~/{path.name}", {"a": [1]}, memory=1e8)
+    assert gpuwrite.File(f"~/{path.name}", memory=np.int64(10**8))["a"][0] == opened(path)["a"][0] == 1
+    with pytest.raises(FileNotFoundError):
+        gpuwrite.File(path.parent / "absent" / path.name, "w")
+    (plain := path.parent / "plain").touch()
+    with pytest.raises(NotADirectoryError):
+        gpuwrite.File(plain / path.name, "w")
+    with pytest.raises(ValueError, match="URL"):
+        gpuwrite.File(path.as_uri())
+    with pytest.raises(ValueError, match="bytes"):
+        gpuwrite.File(path, memory="1 GiB")
+
+
+def test_a_file_is_visited_and_copied_as_with_h5py(path):
+    names = []
+    with gpuwrite.File(path, "w") as file:
+        file["g/h/b"], file["g/a"], file["g2"] = values(3), values((2, 2)), values(4)
+        file.visit(names.append)
+        old = file["g/a"]
+        file.create_dataset("copy", data=old, dims=old.dims, chunks=old.chunks, keep_bits=np.int64(23))
+    assert names == ["g", "g/a", "g/h", "g/h/b", "g2"]
+    with gpuwrite.File(path) as file:
+        assert file["g"].visititems(lambda name, one: name if one == file["g/h/b"] else None) == "h/b"
+        assert len({file["g/a"], file["g"]["a"], file["copy"]}) == 2
+        same(file.read([("copy", ..., None)])[0], values((2, 2)))
+
+
+def test_high_effort_makes_repeats_smaller(path):
+    array = np.tile(values((40, 300)), 7).cumsum(0).round()
+    options = {"normal": {"effort": "normal"}}
+    gpuwrite.save(path, {"normal": array, "high": array}, effort="high", options=options)
+    file = gpuwrite.File(path)
+    sizes = {name: sum(chunk.stored_bytes for chunk in file[name].stored_chunks()) for name in file}
+    assert sizes["high"] < sizes["normal"]
+    same(opened(path)["high"][...], array)
 
 
 def test_modes_keep_or_replace_a_file(path):
@@ -269,8 +340,8 @@ def test_threads_share_a_file_and_write_their_own(path):
 
         def work(row):
             dataset[row] = array[row]
+            same(dataset[row], array[row])
             if row % 8 == 0:
-                same(dataset[row], array[row])
                 gpuwrite.save(own := path.with_stem(str(row)), {"a": array[row]}, sync=False)
                 same(gpuwrite.File(own)["a"][...], array[row])
 
@@ -321,6 +392,7 @@ def test_a_forked_or_unpickled_dataset_reads_but_does_not_write(path):
     same(pickle.loads(pickle.dumps(dataset))[...], dataset[...])
 
     def child():
+        assert len(dataset.stored_chunks()) == 100
         same(dataset[...], array)
         with pytest.raises(ValueError, match="forked"):
             other["b"] = 1

@@ -46,11 +46,39 @@ def test_views_of_each_library_are_written(path, cupy, torch):
         same(opened(path)[name][...], expected)
 
 
+def test_each_library_casts_on_the_gpu_but_loses_no_value(tmp_path, cupy, torch):
+    jnp = pytest.importorskip("jax.numpy")
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        half, whole = (file.create_dataset(dtype, HOST.shape, dtype) for dtype in ["f2", "i4"])
+        for factor, to_gpu in enumerate([cupy.asarray, lambda host: torch.tensor(host).cuda(), jnp.asarray], 1):
+            half[...], whole[...] = to_gpu(HOST * factor), to_gpu(HOST.astype("i2") * factor)
+            with pytest.raises(ValueError, match="cannot hold"):
+                half[...] = to_gpu(HOST * 1000)
+            with pytest.raises(TypeError, match="cast it first"):
+                whole[...] = to_gpu(HOST)
+            same(half[...], (HOST * factor).astype("f2"))
+            same(whole[...], HOST.astype("i4") * factor)
+
+
+def test_an_array_that_is_dropped_after_a_queued_write_is_not_reused_too_soon(tmp_path, cupy, dawdle, monkeypatch):
+    monkeypatch.setattr("gpuwrite._in_flight.MOST_BYTES_IN_FLIGHT", 2 * HOST.nbytes)
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        datasets = [file.create_dataset(str(number), HOST.shape) for number in range(6)]
+        for number, dataset in enumerate(datasets):
+            with cupy.cuda.Stream(non_blocking=True):
+                dawdle()
+                dataset.write(cupy.full(HOST.shape, number, "f8"), wait=False)
+    for name, dataset in opened(tmp_path / "a.h5").items():
+        assert (dataset[...] == int(name)).all(), name
+
+
 def test_each_library_takes_what_is_read_without_a_copy(path, cupy, torch, monkeypatch):
     jnp = pytest.importorskip("jax.numpy")
     gpuwrite.save(path, {"a": HOST})
     dataset = gpuwrite.File(path)["a"]
     same(dataset.read(np.s_[10:20, ::-2], device="cuda").get(), HOST[10:20, ::-2])
+    columns = np.random.default_rng(0).integers(128, size=200)
+    same(dataset.read(np.s_[..., columns], device="cuda").get(), HOST[..., columns])
     tensor = torch.zeros(128, 96, 10, device="cuda")
     dataset.read(np.s_[10:20], out=tensor.permute(2, 1, 0))
     same(tensor.cpu().numpy(), HOST[10:20].T)
@@ -105,6 +133,18 @@ def test_a_read_comes_after_the_work_on_its_arrays_stream(tmp_path, cupy, torch,
         torch.cuda.synchronize()
         same(array.get(), HOST)
         same(tensor.cpu().numpy(), HOST)
+
+
+def test_a_read_into_a_pinned_tensor_waits_for_the_copy_out_of_it(tmp_path, torch):
+    gpuwrite.save(tmp_path / "a.h5", {"a": HOST})
+    dataset, pinned = gpuwrite.File(tmp_path / "a.h5")["a"], torch.zeros(HOST.shape[1:]).pin_memory()
+    frames = torch.zeros((3, *pinned.shape), device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for at, frame in enumerate(frames):
+            dataset.read(at, out=pinned)
+            torch.cuda._sleep(200_000_000)
+            frame.copy_(pinned, non_blocking=True)
+        same(frames.cpu().numpy(), HOST[:3])
 
 
 def test_dask_stores_and_reads_cupy_blocks(path, cupy):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import gpuwrite
-from launching import ROOT, doctor, emulated_driver
+from launching import ROOT, emulated_driver
 
 
 def test_device_arrays_go_in_and_out_by_both_protocols(run):
@@ -16,8 +16,8 @@ def test_device_arrays_go_in_and_out_by_both_protocols(run):
     run("emulated.py", **emulated_driver(), EMULATED_GPUS="2", CUDA_VISIBLE_DEVICES="0,1")
 
 
-def test_asking_for_a_gpu_that_is_not_there_is_an_error(tmp_path):
-    if "takes the GPU" in doctor():
+def test_asking_for_a_gpu_that_is_not_there_is_an_error(tmp_path, has_gpu):
+    if has_gpu:
         pytest.skip("needs a machine without a GPU")
     gpuwrite.save(tmp_path / "a.h5", {"a": [1]})
     with pytest.raises(RuntimeError, match=r"GPU|CUDA"):

@@ -90,6 +90,25 @@ def test_a_saved_dataset_is_the_one_that_xarray_would_have_saved(tmp_path, name,
     assert rounded.attrs == expected.attrs
 
 
+@pytest.mark.parametrize("rounding", [{"keep_bits": 4}, {"abs_error": 3}])
+@pytest.mark.parametrize(("name", "engine"), [("a.nc", "netcdf4"), ("a.zarr", "zarr")])
+def test_rounding_changes_no_values_meaning(tmp_path, name, engine, rounding, caplog):
+    holed = np.array([np.nan, 349.9, 1.3], "f4")
+    dates = np.array(["2000-01-01", "NaT", "2031-05-06T06"], "M8[ns]")
+    exact = {
+        "dates": xr.Variable("x", dates, encoding={"dtype": "f8", "units": "hours since 2000-01-01"}),
+        "packed": xr.Variable("x", holed, encoding={"scale_factor": 1024.0}),
+        "limited": xr.Variable("x", holed, {"valid_max": 350}),
+        "flags": xr.Variable("x", holed, {"flag_values": holed[1:]}),
+    }
+    missing = xr.Variable("x", holed, {"valid_range": [0, 384]}, {"missing_value": -9999.9})
+    gpuwrite.save(tmp_path / name, xr.Dataset({**exact, "missing": missing}), **rounding)
+    found = xr.load_dataset(tmp_path / name, engine=engine)
+    xr.testing.assert_equal(found[list(exact)], xr.Dataset(exact))
+    same(found["missing"].values[:2], np.array([np.nan, 352 if "keep_bits" in rounding else 348], "f4"))
+    assert all(f'passes over "{one}"' in caplog.text for one in ["packed", "limited", "flags"])
+
+
 def test_values_are_read_only_where_they_are_selected(path, monkeypatch):
     gpuwrite.save(path, example())
     expected = xr.load_dataset(path, engine="gpuwrite")["packed"]
@@ -105,6 +124,8 @@ def test_values_are_read_only_where_they_are_selected(path, monkeypatch):
     for key in [{"time": 1, "x": slice(None, None, -2)}, {"time": [3, 0, 0], "y": [4, 1]}, points]:
         xr.testing.assert_identical(lazy.isel(key).load(), expected.isel(key))
     assert reads == [(5, 3), (3, 2, 6), (2, 5, 2)]
+    many = {dim: np.random.default_rng(0).integers(length, size=40) for dim, length in lazy.sizes.items()}
+    xr.testing.assert_identical(lazy.isel(many).load(), expected.isel(many))
 
     for chunked in [
         lazy.chunk(x=4)[1:],
@@ -125,10 +146,14 @@ def test_values_are_read_only_where_they_are_selected(path, monkeypatch):
 def test_groups_and_axes_without_names_open(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["g/square"], file["g/row"], file["pairs"] = values((3, 3)), values(3), np.zeros(2, "i1,f4")
+        file["g/inner/longer"] = values(5)
     with pytest.warns(xr.SerializationWarning, match="pairs"):
         tree = xr.open_datatree(tmp_path / "a.h5", engine="gpuwrite")
+    with pytest.raises(TypeError, match="DataTree"):
+        gpuwrite.save(tmp_path / "b.h5", tree)
     group = xr.open_dataset(tmp_path / "a.h5", engine="gpuwrite", group="g")
     xr.testing.assert_identical(tree["g"].to_dataset(), group)
+    same(tree["g/inner/longer"].values, values(5))
     same(group["square"].values, values((3, 3)))
     assert group.sizes == {"phony_dim_0": 3, "phony_dim_1": 3}
 

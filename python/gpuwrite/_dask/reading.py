@@ -199,7 +199,7 @@ class StoredArray(da.Array, metaclass=_CountsAsDask):
         is_basic = all(type(at) in (int, slice, type(...)) or isinstance(at, np.integer) for at in entries)
         if not (blocks and is_basic):
             return super().__getitem__(key)
-        taken = [axis for axis in _selection.select(key, self.shape) if not isinstance(axis, list)]
+        taken = [axis for axis in _selection.select(key, self.shape) if not isinstance(axis, np.ndarray)]
         return self._of_blocks(blocks.sliced(taken))
 
     def sum(

@@ -212,7 +212,9 @@ def store_all(writing: Writing, arrays: list[tuple[str, Any, da.Array]], retries
         shape, _ = _arrays.shape_and_type(array)
         axes = writing.select(path, key)
         box = [range(axis, axis + 1) if isinstance(axis, int) else axis for axis in axes]
-        if shape != _selection.shape_of(axes) or any(isinstance(at, list) or at.step != 1 for at in box):
+        if shape != _selection.shape_of(axes) or any(
+            isinstance(at, np.ndarray) or at.step != 1 for at in box
+        ):
             raise ValueError(f"a dask array of shape {shape} can only be written to a box of that shape")
         if not shape:
             writing.write(map(writing.prepare, [path], [key], [array.compute()]))

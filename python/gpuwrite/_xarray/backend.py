@@ -13,7 +13,7 @@ from xarray.core.indexing import LazilyIndexedArray
 
 from .. import _devices
 from .._attributes import FILL_VALUE, Unreadable
-from .._reading import Snapshot, join
+from .._reading import Snapshot, absolute, join
 from .._source import Source
 from .decoding import decoder_of
 from .variable import LazyArray, StoredVariable
@@ -81,9 +81,14 @@ def _sources(snapshot: Snapshot, group: str, dropped: set[str]) -> Iterator[tupl
 
 
 def _open_group(
-    snapshot: Snapshot, group: str, device: object, drop_variables: Any = None, **decoding: Any
+    snapshot: Snapshot,
+    group: str,
+    phony: dict[Any, str],
+    device: object,
+    drop_variables: Any = None,
+    **decoding: Any,
 ) -> xr.Dataset:
-    gpu, phony = _devices.gpu_named(device), dict[Any, str]()
+    gpu = _devices.gpu_named(device)
     dropped = {drop_variables} if isinstance(drop_variables, str) else set(drop_variables or ())
     sources = dict(_sources(snapshot, group, dropped))
     encoded = {name: _encoded(source, phony) for name, source in sources.items()}
@@ -106,17 +111,6 @@ def _open_group(
     dataset = xr.Dataset(data_vars, xr.Coordinates(coords, indexes={}), attrs)
     dataset.encoding["unlimited_dims"] = unlimited
     return dataset
-
-
-def _snapshot(path: Any, memory: int | None) -> Snapshot:
-    return Snapshot(os.path.join(os.getcwd(), os.path.expanduser(os.fsdecode(path))), memory)
-
-
-def _groups(snapshot: Snapshot, group: str) -> Iterator[str]:
-    yield group
-    for name, is_dataset in snapshot.reader.members(group):
-        if not is_dataset:
-            yield from _groups(snapshot, join(group, name))
 
 
 class Backend(BackendEntrypoint):
@@ -145,8 +139,9 @@ class Backend(BackendEntrypoint):
         memory: int | None = None,
     ) -> xr.Dataset:
         return _open_group(
-            _snapshot(filename_or_obj, memory),
+            Snapshot(absolute(filename_or_obj), memory),
             join("", group or ""),
+            {},
             device,
             drop_variables,
             mask_and_scale=mask_and_scale,
@@ -166,10 +161,13 @@ class Backend(BackendEntrypoint):
         memory: int | None = None,
         **decoding: Any,
     ) -> dict[str, xr.Dataset]:
-        snapshot, top = _snapshot(filename_or_obj, memory), join("", group or "")
+        snapshot, top = Snapshot(absolute(filename_or_obj), memory), join("", group or "")
+        below = [path for path in snapshot.reader.groups() if path.startswith(f"{top}/".lstrip("/"))]
+        # A group inherits its parents' dimensions, so one name must not have two lengths.
+        phony: dict[Any, str] = {}
         return {
-            "/" + path.removeprefix(top).lstrip("/"): _open_group(snapshot, path, device, **decoding)
-            for path in _groups(snapshot, top)
+            "/" + path.removeprefix(top).lstrip("/"): _open_group(snapshot, path, phony, device, **decoding)
+            for path in [top, *below]
         }
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> xr.DataTree:

@@ -1,22 +1,59 @@
 """An xarray dataset as arrays and attributes, by the CF conventions."""
 
+import logging
+import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from xarray.conventions import cf_encoder, encode_dataset_coordinates
 
 from .._attributes import FILL_VALUE
 from .._spec import Options
 
-# The values, how to store them, their attributes, and whether they are coordinates.
+# The values, how to store them, their attributes, and whether the file's rounding passes over them.
 Entry = tuple[Any, Options, dict[str, Any], bool]
 
 
-def encode(arrays: Mapping[Any, Any], is_rounded: bool) -> tuple[dict[str, Entry], dict[str, Any]]:
+def _numbers(attributes: Mapping[str, Any], *names: str) -> set[float]:
+    """The finite ones."""
+    lists = (np.ravel(attributes.get(name, [])) for name in names)
+    return {float(x) for some in lists if some.dtype.kind in "iuf" for x in some if np.isfinite(x)}
+
+
+def _can_be_crossed(limit: float, keep_bits: int | None, abs_error: float | None) -> bool:
+    """Rounding keeps the order of values, so none crosses a number that it leaves as it is."""
+    if keep_bits is not None:
+        return not math.ldexp(math.frexp(limit)[0], int(keep_bits) + 1).is_integer()
+    return limit % math.ldexp(1, math.frexp(abs_error or 0)[1]) != 0
+
+
+def _why_exact(attributes: Mapping[str, Any], keep_bits: int | None, abs_error: float | None) -> str | None:
+    """How rounding floats would change what they mean. Only the fill value is safe from it."""
+    if _numbers(attributes, "scale_factor") - {1} or _numbers(attributes, "add_offset") - {0}:
+        return "it is packed"
+    if _numbers(attributes, "missing_value", "flag_values") - _numbers(attributes, FILL_VALUE):
+        return "values other than its _FillValue are marks"
+    limits = _numbers(attributes, "valid_min", "valid_max", "valid_range")
+    if any(_can_be_crossed(limit, keep_bits, abs_error) for limit in limits):
+        return "values could leave its valid range"
+    return None
+
+
+def _fill_with_missing_value(attributes: dict[str, Any], dtype: np.dtype[Any]) -> None:
+    """Makes a lone `missing_value` the fill value too, where xarray has left that as NaN."""
+    marks = _numbers(attributes, "missing_value")
+    if len(marks) == 1 and not _numbers(attributes, FILL_VALUE) and float(dtype.type(*marks)) in marks:
+        attributes[FILL_VALUE] = dtype.type(*marks)
+
+
+def encode(
+    arrays: Mapping[Any, Any], keep_bits: int | None, abs_error: float | None
+) -> tuple[dict[str, Entry], dict[str, Any]]:
     """The variables by name, and the file's attributes."""
     dataset = arrays if isinstance(arrays, xr.Dataset) else xr.Dataset(arrays)
-    if is_rounded:
+    if is_rounded := keep_bits is not None or abs_error is not None:
         # The file gets its own.
         dataset = dataset.drop_vars("quantization_info", errors="ignore")
     coordinates = {*dataset.coords, *(variable.attrs.get("bounds") for variable in dataset.coords.values())}
@@ -24,11 +61,18 @@ def encode(arrays: Mapping[Any, Any], is_rounded: bool) -> tuple[dict[str, Entry
     entries = {}
     for name, variable in variables.items():
         attributes = dict(variable.attrs)
+        is_date = dataset[name].dtype.kind in "mM" or " since " in str(attributes.get("units"))
+        is_exact = name in coordinates or is_date
+        if variable.dtype.kind == "f":
+            _fill_with_missing_value(attributes, variable.dtype)
+            if is_rounded and not is_exact and (why := _why_exact(attributes, keep_bits, abs_error)):
+                logging.getLogger("gpuwrite").warning('the file\'s rounding passes over "%s": %s', name, why)
+                is_exact = True
         options = Options(
             dims=variable.dims,
             fill_value=attributes.pop(FILL_VALUE, None),
             origin=attributes.pop("grid_origin", None),
             spacing=attributes.pop("grid_spacing", None),
         )
-        entries[name] = (variable.data, options, attributes, name in coordinates)
+        entries[name] = (variable.data, options, attributes, is_exact)
     return entries, dict(file_attributes)

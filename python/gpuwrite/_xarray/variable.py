@@ -45,7 +45,7 @@ class StoredVariable(xr.Variable):
         if not isinstance(data, indexing.LazilyIndexedArray) or not isinstance(data.array, LazyArray):
             return None
         axes = _selection.select(data.key.tuple, data.array.shape, outer=True)
-        basic = [axis for axis in axes if not isinstance(axis, list)]
+        basic = [axis for axis in axes if isinstance(axis, int | range)]
         return (data.array.source, basic) if len(basic) == len(axes) else None
 
     def chunk(self, chunks: Any = {}, *more: Any, **keywords: Any) -> Any:  # noqa: B006

@@ -70,6 +70,18 @@ for device, match in [("cuda:0", "on GPU 1"), ("cpu", "on a GPU")]:
     with pytest.raises(ValueError, match=match):
         gpuwrite.save("elsewhere.h5", {"a": array}, device=device)
 
+# Writes that do not wait keep their arrays, but only so many.
+gpuwrite._in_flight.MOST_BYTES_IN_FLIGHT = 2 * host.nbytes
+with gpuwrite.File("queued.h5", "w", device="cuda:0") as file:
+    dataset, given = file.create_dataset("a", (4, *host.shape)), []
+    for at in range(4):
+        given.append(weakref.ref(array := stored["a"].read(device="cuda:0")))
+        dataset.write(view(array, lambda whole: whole), at, wait=False)
+    del array
+    assert [one() is not None for one in given] == [False, False, True, True]
+    assert (dataset[...] == host).all() and not any(one() for one in given)
+    assert dataset.read(np.s_[:0], device="cuda:1").shape == (0, *host.shape)
+
 # A capsule keeps the memory, and no longer than it lives itself.
 array = stored["a"].read(device="cuda")
 capsule, alive = array.__dlpack__(), weakref.ref(array)

@@ -1,10 +1,16 @@
 """What each rank does in test_ranks.py."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import mpi4py
 import numpy as np
 import pytest
-from mpi4py import MPI
 
 import gpuwrite
+
+mpi4py.rc.thread_level = "funneled"
+from mpi4py import MPI  # noqa: E402
 
 comm = MPI.COMM_WORLD
 rank, last = comm.rank, comm.size - 1
@@ -62,3 +68,17 @@ half = comm.Split(rank % 2)
 with gpuwrite.File(f"half{rank % 2}.h5", "w", comm=half, sync=False) as file:
     file.create_dataset("ranks", half.size, "i4")[half.rank] = rank
 assert comm.allreduce(1) == comm.size
+
+if comm.size == 1:
+    # As under the launcher of another MPI.
+    os.environ["OMPI_COMM_WORLD_SIZE"] = "2"
+    with pytest.raises(RuntimeError, match="sees only one"):
+        gpuwrite.File("fought.h5", "w", comm=comm)
+    os.environ["OMPI_COMM_WORLD_SIZE"] = "1"
+with gpuwrite.File("threads.h5", "w", comm=comm, sync=False) as file, ThreadPoolExecutor() as threads:
+    for call in [file.flush, file.close] if MPI.Query_thread() < MPI.THREAD_SERIALIZED else []:
+        with pytest.raises(RuntimeError, match="only the thread that started MPI"):
+            threads.submit(call).result()
+MPI.Finalize()
+with pytest.raises(RuntimeError, match="MPI is not running"):
+    gpuwrite.File("late.h5", "w", comm=comm)
