@@ -5,6 +5,8 @@
 # make test-slurm run the batch scripts under a one-node Slurm
 # make test-pip   install the Python package with pip, in each way that docs/python.md gives
 # make test-gpu   pack the GPU tests for a machine without Rust, and run them if this one has a GPU
+# make bench      compare with the peers on DATA, a folder of .npy files; BENCH has further flags
+# make bench-pack pack that for a machine without Rust
 # make lint       formatting, clippy, ruff and mypy
 
 RANKS ?= 4
@@ -35,7 +37,7 @@ demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: build install setup setup-test demo test test-rust test-python test-mpich test-slurm test-pip test-gpu lint emulator clean
+.PHONY: build install setup setup-test demo test test-rust test-python test-mpich test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
 
 build: setup
 	cargo build --release --locked --workspace
@@ -78,6 +80,18 @@ test-gpu: setup-test
 	$(PYTHON) scripts/pack_gpu_tests.py $(TARGET)/gpu-tests
 	@if nvidia-smi -L >/dev/null 2>&1; then PYTHON=$(CURDIR)/$(PYTHON) $(TARGET)/gpu-tests/run; else \
 	    echo "GPU tests SKIPPED: no GPU here. Copy $(TARGET)/gpu-tests to a machine with one, and start its ./run"; fi
+
+bench: bench-build
+	$(PYTHON) benches/compare/run.py '$(DATA)' --output $(TARGET)/bench $(BENCH)
+
+bench-pack: bench-build
+	$(PYTHON) benches/compare/pack.py $(TARGET)/bench-pack
+	@echo "Copy $(TARGET)/bench-pack to the other machine, and there: python3 bench-pack/run.py DATA"
+
+bench-build:
+	$(if $(filter bench,$(MAKECMDGOALS)),$(if $(DATA),,$(error give a folder of .npy files: make bench DATA=folder)))
+	@scripts/setup.sh bench
+	cargo build --release --locked --workspace --example ours
 
 # Clippy needs the kernels to exist, but for one architecture only.
 lint: setup-test

@@ -15,11 +15,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PROGRAMS = {
     ("example", "slabs"): "bin/examples/slabs",
     ("test", "library"): "bin/library-tests",
-    ("bench", "write"): "bin/bench-write",
     ("bench", "read"): "bin/bench-read",
-    ("bench", "numbers"): "bin/bench-numbers",
     ("bench", "steps"): "bin/bench-steps",
-    ("bench", "codecs"): "bin/bench-codecs",
     ("bench", "scale"): "bin/bench-scale",
 }
 

@@ -4,6 +4,7 @@
 #   scripts/setup.sh         compilers, MPI, libclang, CMake and nvcc
 #   scripts/setup.sh test    also the readers, compilers and linters that the tests use
 #   scripts/setup.sh mpich   also MPICH, beside the usual MPI
+#   scripts/setup.sh bench   also the peers of the benchmark
 #
 # What the machine has (loaded modules, say) always wins. The rest comes from apt when we are
 # root, and otherwise from PyPI into .tools/. What was found is recorded in .cargo/config.toml,
@@ -135,6 +136,20 @@ find_mpich() {
     tools=$tools/mpich pip_install mpich
 }
 
+# PyPI's ADIOS2 has neither MPI nor Blosc. These builds run on the machine's own Open MPI.
+find_peers() {
+    local hdf5
+    [ ! -e "$tools/peers/lib/libadios2_c_mpi.so" ] || return 0
+    if mpirun --version 2>/dev/null | grep -q 'Open MPI'; then
+        ! { have micromamba && say "fetching parallel HDF5 and ADIOS2" &&
+            micromamba create --quiet --yes --prefix "$tools/peers" --channel conda-forge \
+                {libadios2,hdf5}'=*=mpi_openmpi*' 'openmpi=4.1' >/dev/null; } || return 0
+        hdf5=$(apt-cache search --names-only '^libhdf5-openmpi-[0-9]' 2>/dev/null | awk '{ print $1; exit }') || true
+        [ -z "$hdf5" ] || apt_install "$hdf5" || true
+    fi
+    say "load modules of parallel HDF5 and ADIOS2, or the benchmark may show them as missing"
+}
+
 # Cargo does not notice a change of MPI, and would keep the old one's bindings.
 forget_other_mpi() {
     local stamp=${CARGO_TARGET_DIR:-target}/release/mpi-used mpi
@@ -154,6 +169,7 @@ find_cmake
 find_nvcc
 [ -z "${1:-}" ] || find_test_tools
 [ "${1:-}" != mpich ] || find_mpich
+[ "${1:-}" != bench ] || find_peers
 forget_other_mpi
 # The Python module uses the stable ABI, so building it must not depend on this machine's Python.
 tell_cargo PYO3_NO_PYTHON 1

@@ -57,7 +57,7 @@ pub fn context(memory: u64) -> Result<Context> {
 }
 
 /// The `.npy` files, sorted.
-pub fn arrays_in(folder: &str) -> Result<Vec<PathBuf>> {
+fn arrays_in(folder: &str) -> Result<Vec<PathBuf>> {
     let mut paths: Vec<PathBuf> =
         std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "npy"));

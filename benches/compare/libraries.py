@@ -1,0 +1,37 @@
+"""Shared libraries through ctypes, so that no peer has to be there at build time."""
+
+import ctypes
+from ctypes.util import find_library
+from pathlib import Path
+from typing import Any
+
+# Looked in before the loader's own folders.
+FOLDERS: list[Path] = []
+
+
+class Missing(Exception):
+    """A case cannot run on this machine. The tables show why."""
+
+
+def load(*names: str) -> ctypes.CDLL:
+    """The first of the libraries that is there: "hdf5" is libhdf5.so, of any version."""
+    paths = [str(path) for folder in FOLDERS for name in names for path in folder.glob(f"lib{name}.so*")]
+    faults = []
+    for path in paths or filter(None, map(find_library, names)):
+        try:
+            return ctypes.CDLL(path)
+        except OSError as fault:
+            faults.append(str(fault))
+    raise Missing(faults[0] if faults else f"lib{names[0]}.so is not installed")
+
+
+def call(library: ctypes.CDLL, name: str, *arguments: Any, returns: Any = ctypes.c_int) -> Any:
+    """Integers are passed in 64 bits, which on 64-bit Linux also serves for pointers and for `int`."""
+    if (function := getattr(library, name, None)) is None:
+        raise Missing(f"{Path(library._name).name} has no {name}")
+    function.restype = returns
+    return function(*(ctypes.c_uint64(value) if isinstance(value, int) else value for value in arguments))
+
+
+def lengths(values: tuple[int, ...]) -> Any:
+    return (ctypes.c_uint64 * len(values))(*values)

@@ -1,0 +1,157 @@
+"""One MPI job of the benchmark, which `run.py` starts. It adds a line of JSON for each measurement."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import adios
+import encoders
+import libraries
+import ours
+import parallel_hdf5
+from files import Storage
+from gpu import Gpu
+from libraries import Missing
+from mpi4py import MPI
+from slab import WORLD
+from writers import SECTIONS
+
+import nvcomp
+import samples
+from samples import MIB, Sample
+
+# A writer that does not compress takes every so many arrays, and others in the next round.
+STRIDE = 5
+
+
+class Job:
+    def __init__(self, settings: Namespace) -> None:
+        self.settings, self.scratch = settings, Path(settings.scratch)
+        self.samples = samples.load(Path(settings.data), is_quiet=WORLD.size > 1)
+        if not self.samples:
+            sys.exit(f"{settings.data} has no .npy file that can be used")
+        node = WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+        self.cores = len(os.sched_getaffinity(0))
+        self.threads = max(1, self.cores // node.size)
+        self.gpu, self.why_no_gpu = None, ""
+        try:
+            self.gpu = Gpu(node.rank, head_start=2 * min(settings.mib, 1024) * MIB)
+        except Missing as why:
+            self.why_no_gpu = str(why)
+        self.dropped: set[tuple[str, str]] = set()
+
+    def note(self, **record: Any) -> None:
+        if WORLD.rank == 0:
+            with open(self.settings.results, "a") as file:
+                print(json.dumps({"ranks": WORLD.size, **record}), file=file)
+
+    def wants(self, section: str, case: str) -> bool:
+        return (section, case) not in self.dropped and bool(
+            re.search(self.settings.only, f"{section}: {case}")
+        )
+
+    def attempt(self, section: str, case: str, array: str | None, work: Callable[[], dict[str, Any]]) -> None:
+        """Without an array, this only warms up. A case that is missing or has failed is not tried again."""
+        if not self.wants(section, case):
+            return
+        started = time.monotonic()
+        try:
+            result = work()
+        except Missing as why:
+            result = {"missing": str(why)}
+        except Exception as fault:
+            result = {"failed": f"{array or 'warming up'}: {fault}"}
+            if WORLD.size > 1:
+                # The other ranks may be waiting for this one, so the job has to end.
+                self.note(section=section, case=case, **result)
+                raise
+        if array is None and "failed" not in result:
+            return
+        if "missing" in result or "failed" in result:
+            self.dropped.add((section, case))
+        self.note(section=section, case=case, array=array, **result, took=time.monotonic() - started)
+
+    def describe(self) -> None:
+        versions = {"MPI": MPI.Get_library_version().split(",")[0].strip("\0 ").splitlines()[0]}
+        for name, peer in {"nvCOMP": nvcomp, "HDF5": parallel_hdf5, "ADIOS2": adios}.items():
+            with contextlib.suppress(Missing):
+                versions[name] = peer.version()
+        gpu = self.gpu and f"{self.gpu.count} x {self.gpu.name}"
+        self.note(machine={"gpu": gpu, "cores": self.cores, "storage": str(self.scratch.parent), **versions})
+
+    def measure_zlib(self) -> None:
+        if not self.wants("encoders", "zlib"):
+            return
+        with ThreadPoolExecutor(self.cores) as threads:
+            started = [(sample.name, encoders.zlib_ratios(sample, threads)) for sample in self.samples]
+            for array, ratios in started:
+                for case, ratio in ratios.items():
+                    self.note(section="encoders", case=case, array=array, ratio=ratio())
+
+    def measure_encoders(self) -> None:
+        def measure(case: encoders.Case, sample: Sample) -> dict[str, Any]:
+            if not self.gpu:
+                raise Missing(self.why_no_gpu)
+            size, repeats = self.settings.mib * MIB, self.settings.repeats
+            return case(encoders.Bench(self.gpu, self.scratch / "encoded.h5", size, repeats), sample)
+
+        for sample in self.samples:
+            for name, case in encoders.CASES.items():
+                self.attempt("encoders", name, sample.name, partial(measure, case, sample))
+        ours.ask("stop")
+        if self.gpu:
+            self.gpu.free_buffers()
+
+    def measure_files(self) -> None:
+        settings = self.settings
+        mib = {
+            "limits": settings.limits_mib,
+            "peers": settings.peers_mib,
+            "deflate": min(settings.peers_mib, settings.deflate_mib * WORLD.size),
+        }
+        largest = max(sample.values.nbytes for sample in self.samples)
+        room = max(largest, max(mib.values()) * MIB // WORLD.size)
+        storage = Storage(self.scratch, self.gpu, room, self.threads)
+        for section in SECTIONS:
+            self.measure_section(storage, section, mib[section] * MIB)
+
+    def measure_section(self, storage: Storage, section: str, size: int) -> None:
+        """Round after round over all arrays and writers, so that a drift of the storage is shared."""
+        writers = {name: writer for name, writer in SECTIONS[section].items() if writer.takes(WORLD.size)}
+        deadline, stride = time.monotonic() + self.settings.seconds, min(STRIDE, len(self.samples))
+        for name, writer in writers.items():
+            self.attempt(section, name, None, partial(storage.warm_up, writer, self.samples[0], size))
+        for turn, (index, sample) in product(range(self.settings.rounds), enumerate(self.samples)):
+            if turn > 0 and WORLD.bcast(time.monotonic() > deadline):
+                return
+            checks = -(-self.settings.checks // WORLD.size) if turn == 0 else 0
+            for name, writer in writers.items():
+                if writer.compresses or index % stride == turn % stride:
+                    for sync in (False, True) if writer.syncs_itself else (False,):
+                        work = partial(storage.measure, writer, sample, size, sync=sync, checks=checks)
+                        self.attempt(section, name, sample.name, work)
+
+
+def main(settings: Namespace) -> None:
+    libraries.FOLDERS += map(Path, settings.libraries)
+    job = Job(settings)
+    job.describe()
+    if WORLD.size == 1:
+        job.measure_zlib()
+        job.measure_encoders()
+    job.measure_files()
+    ours.ask("stop")
+
+
+if __name__ == "__main__":
+    main(Namespace(**json.loads(sys.argv[1])))

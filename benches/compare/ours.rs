@@ -1,0 +1,132 @@
+//! The library as `ours.py` calls it, so that it shares a process and its arrays with the peers. The C
+//! interface would do, but that has no stage times, and cannot drop a file without writing it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::error::Error;
+use std::ffi::{CStr, CString, c_char};
+
+use gpuwrite::mpi::topology::SimpleCommunicator;
+use gpuwrite::{
+    Block, Codec, Context, ContextOptions, Dataset, DatasetSpec, Destination, Device, Effort, File,
+    FileOptions, Mpi, Reader, Rounding,
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const NAME: &str = "array";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Request {
+    Create(Creation),
+    Write { address: usize, offset: Vec<u64>, shape: Vec<u64>, strides: Option<Vec<i64>>, wait: bool },
+    Close {},
+    Discard {},
+    Read { path: String, address: usize },
+    Stop {},
+}
+
+/// A file with one dataset. What is left out has the library's default.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Creation {
+    path: String,
+    on_gpu: bool,
+    memory: Option<u64>,
+    sync: bool,
+    statistics: bool,
+    shape: Vec<u64>,
+    dtype: String,
+    chunks: Vec<u64>,
+    #[serde(default)]
+    codec: Codec,
+    #[serde(default)]
+    effort: Effort,
+    keep_bits: Option<u32>,
+}
+
+#[derive(Default)]
+struct State {
+    file: Option<(File, Dataset)>,
+    /// Kept, as a simulation keeps its own, so that starting CUDA and the buffers is not timed.
+    contexts: HashMap<(bool, Option<u64>), Context>,
+    answer: CString,
+}
+
+impl State {
+    fn context(&mut self, on_gpu: bool, memory: Option<u64>) -> Result<&Context> {
+        Ok(match self.contexts.entry((on_gpu, memory)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let mut options = ContextOptions::default();
+                options.device = if on_gpu { Device::Cuda } else { Device::Cpu };
+                options.memory = memory.unwrap_or(options.memory);
+                entry.insert(Context::new(Mpi::new(&SimpleCommunicator::world())?, &options)?)
+            }
+        })
+    }
+
+    fn create(&mut self, asked: Creation) -> Result<()> {
+        let mut options = FileOptions::default();
+        (options.sync, options.statistics) = (asked.sync, asked.statistics);
+        let spec = DatasetSpec::new(NAME, &asked.shape, asked.dtype.parse()?)
+            .chunks(&asked.chunks)
+            .codec(asked.codec)
+            .effort(asked.effort)
+            .rounding(asked.keep_bits.map(Rounding::KeepBits));
+        let mut file = File::create(self.context(asked.on_gpu, asked.memory)?, &asked.path, &options)?;
+        let dataset = file.create_dataset(&spec)?;
+        self.file = Some((file, dataset));
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`ask`].
+    unsafe fn serve(&mut self, request: &CStr) -> Result<Value> {
+        const NO_FILE: &str = "no file is open";
+        match serde_json::from_slice(request.to_bytes())? {
+            Request::Create(asked) => self.create(asked)?,
+            Request::Write { address, offset, shape, strides, wait } => {
+                let (file, dataset) = self.file.as_mut().ok_or(NO_FILE)?;
+                // SAFETY: passed on from the caller.
+                let block = unsafe { Block::from_pointer(address as *const _, &offset, &shape) };
+                let blocks = [strides.map_or(block.clone(), |strides| block.strides(&strides))];
+                if wait { file.write(*dataset, &blocks) } else { file.write_async(*dataset, &blocks) }?;
+            }
+            Request::Close {} => return Ok(json!(self.file.take().ok_or(NO_FILE)?.0.close()?)),
+            Request::Discard {} => self.file = None,
+            Request::Read { path, address } => {
+                let reader = Reader::open(self.context(false, None)?, path)?;
+                let dataset = reader.dataset(NAME)?;
+                let offset = vec![0; dataset.shape().len()];
+                // SAFETY: passed on from the caller.
+                let whole = unsafe { Destination::from_pointer(address as *mut _, &offset, dataset.shape()) };
+                reader.read(&dataset, &[whole])?;
+            }
+            Request::Stop {} => *self = Self::default(),
+        }
+        Ok(Value::Null)
+    }
+}
+
+/// Takes a request as JSON, and answers `{"result": …}` or `{"error": …}`, which lasts until the next call.
+///
+/// # Safety
+/// MPI must be running, `request` be a C string, and its address hold the array until the file is closed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ask(request: *const c_char) -> *const c_char {
+    thread_local!(static STATE: RefCell<State> = RefCell::default());
+    STATE.with_borrow_mut(|state| {
+        // SAFETY: passed on from the caller.
+        let answer = match unsafe { state.serve(CStr::from_ptr(request)) } {
+            Ok(result) => json!({ "result": result }),
+            Err(error) => json!({ "error": error.to_string() }),
+        };
+        state.answer = CString::new(answer.to_string()).unwrap_or_default();
+        state.answer.as_ptr()
+    })
+}

@@ -1,0 +1,89 @@
+"""The lines of results.jsonl, gathered by case."""
+
+import dataclasses
+import json
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+# What a record may have times of.
+TIMES = ("seconds", "unsynced", "synced")
+
+
+@dataclasses.dataclass
+class Series:
+    """Measurements of one thing, by array."""
+
+    values: dict[str, list[float]] = dataclasses.field(default_factory=lambda: defaultdict(list))
+
+    def __bool__(self) -> bool:
+        return bool(self.values)
+
+    @property
+    def medians(self) -> dict[str, float]:
+        return {array: median(values) for array, values in self.values.items()}
+
+    @property
+    def mean(self) -> float:
+        return geometric_mean(self.medians.values())
+
+    @property
+    def spread(self) -> float | None:
+        """Half the range of an array's repeats over their median, for the median array."""
+        spreads = [(max(v) - min(v)) / median(v) / 2 for v in self.values.values() if len(v) > 1]
+        return median(spreads) if spreads else None
+
+    def over(self, other: "Series") -> "Series":
+        """For the arrays that both have. A series that is not by array goes with every one."""
+        below = other.medians
+        pairs = {array: (value, below.get(array, below.get(""))) for array, value in self.medians.items()}
+        return Series({array: [value / by] for array, (value, by) in pairs.items() if by})
+
+
+@dataclasses.dataclass
+class Case:
+    """`series` has "ratio", "bytes", and GB/s under each of TIMES."""
+
+    series: dict[str, Series] = dataclasses.field(default_factory=lambda: defaultdict(Series))
+    fault: str = ""
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        self.machine: dict[str, Any] = {}
+        self.cases: dict[tuple[str, str, int], Case] = defaultdict(Case)
+        self.has_failures = False
+        for record in map(json.loads, path.read_text().splitlines()):
+            self._add(record)
+
+    def _add(self, record: dict[str, Any]) -> None:
+        if "machine" in record:
+            self.machine |= record["machine"]
+            return
+        case = self.cases[record["section"], record["case"], record["ranks"]]
+        self.has_failures |= "failed" in record
+        for kind in {"missing", "failed"} & set(record):
+            case.fault = f"{kind}: {record[kind]}"
+        array = record.get("array", "") if record.get("compresses", True) else ""
+        for key in {"ratio", "bytes"} & set(record):
+            case.series[key].values[array].append(record[key])
+        for key in TIMES:
+            for seconds in filter(None, record.get(key, [])):
+                case.series[key].values[array].append(record["bytes"] / seconds / 1e9)
+
+    def names(self, section: str) -> list[str]:
+        return list(dict.fromkeys(name for kind, name, _ in self.cases if kind == section))
+
+    @property
+    def rank_counts(self) -> list[int]:
+        return sorted({ranks for section, _, ranks in self.cases if section != "encoders"})
+
+    def case(self, section: str, name: str, ranks: int = 1) -> Case:
+        return self.cases.get((section, name, ranks), Case())
+
+    def encoder(self, name: str, key: str = "seconds") -> Series:
+        return self.case("encoders", name).series[key]
+
+    def writer(self, section: str, name: str, ranks: int, key: str) -> Series:
+        return self.case(section, name, ranks).series[key]

@@ -1,0 +1,118 @@
+"""The arrays of a folder. Each becomes a sample of whole chunks, which is repeated to any size."""
+
+import dataclasses
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+KIB, MIB = 1 << 10, 1 << 20
+SMALLEST, MOST_CHUNKS = 64 * KIB, 16
+KEPT_BITS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """No chunk of a repeated sample sees it repeat. `stored` has `ghosts` more cells on each side of the
+    axes after the first."""
+
+    name: str
+    stored: Array
+    chunks: tuple[int, ...]
+    ghosts: int = 0
+
+    @property
+    def values(self) -> Array:
+        inside = slice(self.ghosts, -self.ghosts or None)
+        return self.stored[:, *[inside] * (self.stored.ndim - 1)]
+
+    def repeats(self, size: float) -> int:
+        """How often it fits in `size` bytes, and at least once."""
+        return max(1, int(size) // self.values.nbytes)
+
+    def shape(self, repeats: int) -> tuple[int, ...]:
+        return (len(self.values) * repeats, *self.values.shape[1:])
+
+
+def in_chunks(name: str, array: Array, chunk_bytes: int = MIB) -> Sample:
+    """Chunks have whole rows. The last is filled up from the start, and a large array gives some of them."""
+    while array[0].nbytes > chunk_bytes:
+        array = array.reshape(-1, *array.shape[2:])
+    rows = min(len(array), chunk_bytes // array[0].nbytes)
+    count = math.ceil(len(array) / rows)
+    taken = np.linspace(0, count - 1, min(count, MOST_CHUNKS * MIB // chunk_bytes)).round().astype(int)
+    indices = (taken[:, None] * rows + np.arange(rows)).ravel() % len(array)
+    values = np.ascontiguousarray(array[indices], array.dtype.newbyteorder("="))
+    return Sample(name, values, (rows, *array.shape[1:]))
+
+
+def load(folder: Path, *, is_quiet: bool) -> list[Sample]:
+    samples = []
+    for path in sorted(folder.glob("*.npy")):
+        try:
+            array = np.load(path, mmap_mode="r")
+            if array.dtype.kind not in "biufc" or array.real.itemsize > 8 or array.nbytes < SMALLEST:
+                raise ValueError(f"it does not have {SMALLEST // KIB} KiB of numbers")
+        except (ValueError, EOFError) as fault:
+            if not is_quiet:
+                print(f"{path} is left out: {fault}", file=sys.stderr)
+            continue
+        # Not every peer has these two kinds.
+        if array.dtype.kind == "c":
+            array = np.stack([array.real, array.imag], -1)
+        samples.append(in_chunks(path.stem, array.view("u1") if array.dtype.kind == "b" else array))
+    return samples
+
+
+def flat(sample: Sample, chunk_bytes: int = MIB) -> Sample:
+    return in_chunks(sample.name, sample.values.ravel(), chunk_bytes)
+
+
+def two_bytes(sample: Sample) -> Sample:
+    """Floats as bfloat16, and the low half of integers."""
+    values = sample.values
+    if values.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            values = values.astype("f4").view("u4") >> 16
+    return flat(Sample(sample.name, values.astype("u2"), ()))
+
+
+def with_ghosts(sample: Sample, side: int) -> Sample:
+    """A slab of 256 x 256 cells across and one ghost cell, so that rows start at every alignment. Its chunks
+    are `side` across, and each holds consecutive values."""
+    across, depth = 256 // side, MIB // sample.values.itemsize // side**2
+    layers = math.ceil(sample.values.nbytes / (across**2 * MIB))
+    bricks = np.resize(sample.values, (layers, across, across, depth, side, side))
+    slab = bricks.transpose(0, 3, 1, 4, 2, 5).reshape(-1, 256, 256)
+    return Sample(sample.name, np.pad(slab, [(0, 0), (1, 1), (1, 1)]), (depth, side, side), 1)
+
+
+def rounded(values: Array) -> Array:
+    """To the nearest with KEPT_BITS of mantissa, and ties to even."""
+    drop = np.finfo(values.dtype).nmant - KEPT_BITS if values.dtype.kind == "f" else 0
+    if drop <= 0:
+        return values
+    bits = values.view(f"u{values.itemsize}")
+    nearest = ((bits + (bits >> drop & 1) + ((1 << drop - 1) - 1)) >> drop << drop).view(values.dtype)
+    return np.where(np.isfinite(values), nearest, values)
+
+
+def shuffled(values: Array, chunk_elements: int) -> Array:
+    """The byte planes of each chunk."""
+    elements = values.ravel().view("u1").reshape(-1, chunk_elements, values.itemsize)
+    return np.ascontiguousarray(elements.transpose(0, 2, 1))
+
+
+def check(found: Array, expected: Array, *, is_rounded: bool = False) -> None:
+    if is_rounded and expected.dtype.kind == "f":
+        tiny = float(np.finfo(expected.dtype).tiny)
+        is_right = np.allclose(found, expected, 2.0 ** -(KEPT_BITS + 1), tiny, equal_nan=True)
+    else:
+        is_right = found.tobytes() == expected.tobytes()
+    if not is_right:
+        raise RuntimeError("what was read back differs from what was written")

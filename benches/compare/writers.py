@@ -1,0 +1,157 @@
+"""From a device array to a closed file: gpuwrite, the peers, and plain writes."""
+
+import dataclasses
+import importlib
+import mmap
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import adios
+import numpy as np
+import ours
+import parallel_hdf5
+from libraries import Missing
+from slab import WORLD, Slab
+
+from samples import MIB, Array
+
+PIECE = 8 * MIB
+
+
+@dataclasses.dataclass(frozen=True)
+class Writer:
+    """`write` may return its stages' times. `read` gives rows of the whole array."""
+
+    write: Callable[..., Any]
+    read: Callable[[Path, Slab, slice], Array]
+    suffix: str
+    # Whether `write` takes `sync`. For the others, syncing the file system afterwards is added to their time.
+    syncs_itself: bool = False
+    # Whether its speed depends on the values. If not, a few of the arrays will do.
+    compresses: bool = True
+    # Whether it can be measured on this many ranks.
+    takes: Callable[[int], bool] = lambda ranks: True
+
+
+def write_ours(path: Path, slab: Slab, *, on_cpu: bool = False, sync: bool = False, **choices: Any) -> Any:
+    on_gpu = bool(slab.gpu) and not on_cpu
+    address, repeats = slab.address if on_gpu else slab.to_host().ctypes.data, slab.repeats
+    ours.create(path, slab.sample, repeats * WORLD.size, on_gpu=on_gpu, sync=sync, statistics=True, **choices)
+    ours.write(slab.sample, address, repeats, rank=WORLD.rank)
+    return ours.ask("close")["seconds"]
+
+
+def read_hdf5(path: Path, slab: Slab, rows: slice) -> Array:
+    return parallel_hdf5.read(path, rows)
+
+
+def open_zarr(path: Path, spec: dict[str, Any], **how: Any) -> Any:
+    try:
+        tensorstore = importlib.import_module("tensorstore")
+    except ImportError:
+        raise Missing("TensorStore is not installed") from None
+    store = {"driver": "file", "path": str(path / "array")}
+    return tensorstore.open({"driver": "zarr3", "kvstore": store, **spec}, **how).result()
+
+
+def write_tensorstore(path: Path, slab: Slab, *, compressor: str) -> None:
+    host = slab.to_host()
+    blosc = {"cname": compressor, "clevel": 1, "shuffle": "shuffle", "typesize": host.itemsize}
+    metadata = {
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": slab.sample.chunks}},
+        "codecs": [{"name": "blosc", "configuration": blosc}],
+    }
+    spec = {"metadata": metadata, "context": {"file_io_sync": False}}
+    array = open_zarr(path, spec, create=True, shape=host.shape, dtype=host.dtype)
+    array.write(host, can_reference_source_data_indefinitely=True).result()
+
+
+def read_zarr(path: Path, slab: Slab, rows: slice) -> Array:
+    return np.asarray(open_zarr(path, {}, read=True)[rows].read().result())
+
+
+def plain_place(path: Path, slab: Slab, is_shared: bool) -> tuple[Path, int]:
+    pitch = -(-slab.host.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    return (path / "all", WORLD.rank * pitch) if is_shared else (path / str(WORLD.rank), 0)
+
+
+def write_plain(path: Path, slab: Slab, *, is_shared: bool, is_direct: bool, reserves: bool) -> None:
+    """The bytes are on the host already."""
+    path.mkdir(exist_ok=True)
+    (path, start), data = plain_place(path, slab, is_shared), slab.host.ravel().view("u1")
+    aligned = len(data) // mmap.PAGESIZE * mmap.PAGESIZE if is_direct else 0
+    for flags, first, end in (os.O_DIRECT, 0, aligned), (0, aligned, len(data)):
+        if first == end:
+            continue
+        try:
+            file = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+        except OSError as fault:
+            raise Missing(f"this storage refuses it: {fault.strerror}") from None
+        if reserves:
+            os.posix_fallocate(file, start + first, end - first)
+        while first < end:
+            first += os.pwrite(file, data[first : min(first + PIECE, end)].data, start + first)
+        os.close(file)
+
+
+def read_plain(path: Path, slab: Slab, rows: slice, *, is_shared: bool) -> Array:
+    (path, start), row = plain_place(path, slab, is_shared), slab.host[0].nbytes
+    offset = start + (rows.start - slab.offset[0]) * row
+    return np.fromfile(path, "u1", (rows.stop - rows.start) * row, offset=offset)
+
+
+def plain(*, is_shared: bool = True, is_direct: bool = False, reserves: bool = False) -> Writer:
+    write = partial(write_plain, is_shared=is_shared, is_direct=is_direct, reserves=reserves)
+    read = partial(read_plain, is_shared=is_shared)
+    return Writer(write, read, "", compresses=False, takes=lambda ranks: is_shared or ranks > 1)
+
+
+def hdf5(level: int | None, **how: Any) -> Writer:
+    return Writer(partial(parallel_hdf5.write, level=level), read_hdf5, ".h5", **how)
+
+
+def bp5(compressor: str | None, **how: Any) -> Writer:
+    return Writer(partial(adios.write, compressor=compressor), adios.read, ".bp", **how)
+
+
+def tensorstore(compressor: str) -> Writer:
+    """One process, with a thread for each core."""
+    write = partial(write_tensorstore, compressor=compressor)
+    return Writer(write, read_zarr, ".zarr", takes=lambda ranks: ranks == 1)
+
+
+def our_writer(suffix: str = ".h5", **choices: Any) -> Writer:
+    read = read_zarr if suffix == ".zarr" else read_hdf5
+    return Writer(partial(write_ours, **choices), read, suffix, syncs_itself=True)
+
+
+# Each section has a size of its own, since the slower writers would take too long on the largest.
+SECTIONS = {
+    "limits": {
+        "gpuwrite": our_writer(),
+        "Parallel HDF5": hdf5(None, compresses=False),
+        "Plain write": plain(),
+        "Plain write, fallocate": plain(reserves=True),
+        "Plain write, fallocate, O_DIRECT": plain(is_direct=True, reserves=True),
+        "Plain write, a file for each rank": plain(is_shared=False, reserves=True),
+    },
+    "peers": {
+        "gpuwrite": our_writer(),
+        "gpuwrite, high effort": our_writer(effort="high"),
+        "gpuwrite, Zarr": our_writer(".zarr"),
+        "Parallel HDF5": hdf5(None, compresses=False),
+        "ADIOS2 BP5": bp5(None, compresses=False),
+        "ADIOS2 BP5, Blosc LZ4": bp5("lz4"),
+        "ADIOS2 BP5, Blosc zstd": bp5("zstd"),
+        "TensorStore, Blosc LZ4": tensorstore("lz4"),
+        "TensorStore, Blosc zstd": tensorstore("zstd"),
+    },
+    "deflate": {
+        "gpuwrite": our_writer(),
+        "gpuwrite, CPU": our_writer(on_cpu=True),
+        "Parallel HDF5, deflate 1": hdf5(1),
+    },
+}

@@ -1,0 +1,50 @@
+"""The benchmark, at its smallest. The speeds mean nothing here."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import zlib
+
+import numpy as np
+import pytest
+
+from launching import BIN, ENVIRONMENT, MPIRUN, PATIENCE, ROOT, emulated_driver
+
+FOLDER = ROOT / "benches/compare"
+VALUES = np.random.default_rng(1).integers(0, 16, (64, 512)).astype(">i4")
+
+
+def test_the_benchmark_measures_and_shows_what_is_missing(tmp_path):
+    if not (BIN / "examples/libours.so").exists():
+        pytest.skip("needs `cargo build --examples`")
+    np.save(tmp_path / "noise.npy", np.asfortranarray(VALUES))
+    np.save(tmp_path / "words.npy", np.array(["a"] * 100_000))
+    flags = {
+        "scratch": tmp_path,
+        "output": tmp_path,
+        "mpirun": shlex.join(MPIRUN),
+        "only": "(encoders|peers): (gpuwrite|zlib|nvCOMP ANS|nvCOMP LZ4)$|Plain write$",
+        **dict.fromkeys(("mib", "limits-mib", "peers-mib", "repeats", "rounds"), 1),
+    }
+    command = [sys.executable, FOLDER / "run.py", tmp_path, *(f"--{k}={v}" for k, v in flags.items())]
+    # The stand-in for nvCOMP has LZ4, but no ANS.
+    driver = emulated_driver()
+    command += ["--ranks", "1", "2", "--libraries", BIN / "examples", driver["LD_LIBRARY_PATH"].split(":")[0]]
+    environment = {**os.environ, **ENVIRONMENT, **driver}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "words.npy is left out" in done.stderr
+    assert "| nvCOMP ANS | missing: " in done.stdout
+
+    records = [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
+    ratios = {(r["section"], r["case"], r["ranks"]): r["ratio"] for r in records if "ratio" in r}
+    planes = VALUES.astype("<i4").view("u1").reshape(-1, 4).T.tobytes()
+    by_zlib = VALUES.nbytes / len(zlib.compress(planes, 9))
+    assert ratios["encoders", "zlib 9", 1] == by_zlib
+    assert 3.5 < ratios["encoders", "nvCOMP LZ4", 1] < by_zlib
+    for case in ("encoders", "gpuwrite", 1), ("peers", "gpuwrite", 1), ("peers", "gpuwrite", 2):
+        assert ratios[case] == pytest.approx(by_zlib, rel=0.2)
+    assert ratios["limits", "Plain write", 2] == 1
+    assert (tmp_path / "ratio-speed.png").read_bytes().startswith(b"\x89PNG")
