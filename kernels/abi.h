@@ -54,6 +54,16 @@ typedef struct {
     uint16_t summarised; /* whether statistics are wanted; never of complex numbers */
 } GwFormat;
 
+#define GW_DISTANCES 6
+
+/* What high effort needs of a format. */
+typedef struct {
+    uint64_t scratch_dev; /* for each of its chunks, the whole units of each plane; 0 at normal effort */
+    uint32_t first_chunk; /* the others follow it */
+    uint32_t unused;
+    uint32_t distances[GW_DISTANCES]; /* in elements: all different, and less than a segment */
+} GwMatching;
+
 typedef struct {
     uint64_t origin_dev;    /* the chunk's first element, aligned to its size or to 8 */
     uint32_t geometry;      /* index into the batch's geometries */
@@ -77,6 +87,7 @@ typedef struct {
 
 #define GW_SEGMENT_RUNS 1     /* it was searched for runs */
 #define GW_SEGMENT_ALL_FILL 2 /* every byte is the fill value's */
+#define GW_SEGMENT_MATCHED 4  /* high effort has written it to scratch space */
 
 /* What the first pass decides for a segment. */
 typedef struct {

@@ -9,9 +9,10 @@ namespace gw {
 
 // Below deflate's 15, so that a literal and a match together stay under 32 bits.
 constexpr int MAX_CODE_BITS = 12;
-// Every match has distance 1, whose code is a single zero bit.
+// At normal effort every match has distance 1, whose code is a single zero bit.
 constexpr u32 DISTANCE_BITS = 1;
-constexpr u32 HEADER_WORDS = sizeof(GwCode::header) / 4;
+// With room for the lengths of a distance code.
+constexpr u32 HEADER_WORDS = sizeof(GwCode::header) / 4 + 8;
 
 struct CodeScratch {
     u32 tally[32];
@@ -51,28 +52,30 @@ GW_DEVICE ListEntry list_entry(u32 length, bool listed) {
 }
 
 // Writes the header for a code with these lengths into `scratch.header`. Returns its bits.
-GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& scratch) {
+// If `FAR`, lane i gives the length of distance symbol i.
+template <bool FAR = false>
+GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& scratch, u32 far_length = 0) {
     const u32 lane = lane_id();
     scratch.tally[lane] = 0;
     for (u32 i = lane; i < HEADER_WORDS; i += 32) scratch.header[i] = 0;
     __syncwarp();
 
-    // The list stops at the last symbol in use, and goes on with the distance code. That has two
-    // symbols of one bit, as zlib's has, because not every inflater accepts a lone one.
-    constexpr int LAST = SYMBOL_ROWS - 1;
+    // The list stops at the last symbol in use, and goes on with the distance code. For runs alone
+    // that has two symbols of one bit, as zlib's has, because not every inflater accepts a lone one.
+    constexpr int LAST = SYMBOL_ROWS - 1, ROWS = SYMBOL_ROWS + FAR;
     const u32 in_last_row = 32 - __clz(__ballot_sync(ALL, length[LAST] != 0));
-    ListEntry entry[SYMBOL_ROWS];
+    const u32 distance_symbols = FAR ? 32 - __clz(__ballot_sync(ALL, far_length != 0)) : 2;
+    ListEntry entry[ROWS];
 #pragma unroll
-    for (int row = 0; row < SYMBOL_ROWS; row++) {
-        entry[row] =
-            row < LAST ? list_entry(length[row], true)
-                       : list_entry(lane < in_last_row ? length[row] : DISTANCE_BITS, lane < in_last_row + 2);
-        atomicAdd(&scratch.tally[entry[row].symbol], 1);
-    }
+    for (int row = 0; row < LAST; row++) entry[row] = list_entry(length[row], true);
+    entry[LAST] = list_entry(lane < in_last_row ? length[LAST] : DISTANCE_BITS, lane < in_last_row + (FAR ? 0 : 2));
+    if constexpr (FAR) entry[SYMBOL_ROWS] = list_entry(far_length, lane < distance_symbols);
+#pragma unroll
+    for (int row = 0; row < ROWS; row++) atomicAdd(&scratch.tally[entry[row].symbol], 1);
     __syncwarp();
 
-    // Length 1 is always listed, and no more than two of 257 symbols can have it, so the list
-    // has the two different symbols that a code needs.
+    // No complete code has 257 to 286 symbols of one length, so the list has the two different
+    // symbols that a code needs.
     const u32 list_count[1] = {lane < LIST_SYMBOLS ? scratch.tally[lane] : 0};
     u32 list_length[1], list_token[1];
     choose_lengths<7>(list_count, list_length, 1, 3);
@@ -83,12 +86,12 @@ GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& 
     const u32 nth_length = __shfl_sync(ALL, list_length[0], lane < LIST_SYMBOLS ? nth : NOT_LISTED);
     const u32 lengths_given = 32 - __clz(__ballot_sync(ALL, nth_length != 0));
     constexpr u32 DYNAMIC_BLOCK = 0b100, FIXED_FIELD_BITS = 17;
-    const u32 fields = DYNAMIC_BLOCK | (in_last_row - 1) << 3 | 1 << 8 | (lengths_given - 4) << 13;
+    const u32 fields = DYNAMIC_BLOCK | (in_last_row - 1) << 3 | (distance_symbols - 1) << 8 | (lengths_given - 4) << 13;
     scratch.put_bits(lane == 31 ? 0 : FIXED_FIELD_BITS + 3 * lane, lane == 31 ? fields : nth_length);
 
     u32 position = FIXED_FIELD_BITS + 3 * lengths_given;
 #pragma unroll
-    for (int row = 0; row < SYMBOL_ROWS; row++) {
+    for (int row = 0; row < ROWS; row++) {
         const u32 token = __shfl_sync(ALL, list_token[0], entry[row].symbol);
         const u32 bits = token_length(token) + entry[row].extra_bits();
         const u32 end = position + warp_scan(bits);

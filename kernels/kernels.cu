@@ -6,6 +6,11 @@
 //   gw_place       each chunk's offset in the output                                   (scan.cuh)
 //   gw_pack_W      gather > numbers > shuffle > tokens > bits, and framing             (pack.cuh)
 //
+// High effort adds one after the first and one after the last.
+//
+//   gw_match          gather > numbers > shuffle > parse > code > bits, to scratch     (match.cuh)
+//   gw_copy_matched   those segments, to their places                                  (match.cuh)
+//
 // A batch is decoded in four more.
 //
 //   gw_find_segments     where the segments of our own streams are                     (segments.cuh)
@@ -23,6 +28,7 @@
 //   unit      16 bytes of the output
 #include "copy.cuh"
 #include "field.h"
+#include "match.cuh"
 #include "measure.cuh"
 #include "pack.cuh"
 #include "plain.cuh"
@@ -49,6 +55,11 @@ using Rounded = gw::Summarised<gw::Rounded>;
 GW_KERNEL(6) gw_measure_rounded_2(const GwBatch batch) { gw::measure_tile<2, Rounded>(batch); }
 GW_KERNEL(6) gw_measure_rounded_4(const GwBatch batch) { gw::measure_tile<4, Rounded>(batch); }
 GW_KERNEL(5) gw_measure_rounded_8(const GwBatch batch) { gw::measure_tile<8, Rounded>(batch); }
+
+GW_KERNEL(5) gw_match(const GwBatch batch, const GwMatching* matchings_dev) { gw::match_tile(batch, matchings_dev); }
+GW_KERNEL(8) gw_copy_matched(const GwBatch batch, const GwMatching* matchings_dev) {
+    gw::copy_matched(batch, matchings_dev);
+}
 
 GW_KERNEL(1) gw_size(const GwBatch batch) { gw::size_chunks(batch); }
 GW_KERNEL(1) gw_place(const GwBatch batch) { gw::place_chunks(batch); }

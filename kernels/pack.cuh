@@ -185,7 +185,9 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
     u8* stream = array_at<u8>(batch.output_dev) + array_at<const u64>(batch.offsets_dev)[tile.chunk];
     const u32 stream_bytes = array_at<const u32>(batch.sizes_dev)[tile.chunk];
     if (stream_bytes == 0) return;
-    const u32 coded = __ballot_sync(ALL, lane < W && mine.header_bits != 0);
+    // Another kernel places the matched planes. Here they get no further than their buffers.
+    const u32 matched = __ballot_sync(ALL, lane < W && (mine.flags & GW_SEGMENT_MATCHED));
+    const u32 coded = __ballot_sync(ALL, lane < W && mine.header_bits != 0) & ~matched;
     const u32 searched = __ballot_sync(ALL, mine.flags & GW_SEGMENT_RUNS);
     u32 my_position = UNIT_BITS + (mine.header_bits ? mine.header_bits : 8 * tile.elements);
     const auto segment_of = [&](u32 plane) {
@@ -198,10 +200,12 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
         units[stream_bytes / GW_UNIT_BYTES - 1] =
             stream_tail(array_at<const u32>(batch.adlers_dev)[tile.chunk]);
     }
-    for (u32 p = warp; p < W; p += WARPS)
+    for (u32 p = warp; p < W; p += WARPS) {
+        if (matched >> p & 1) continue;
         begin_segment(segment_of(p), __shfl_sync(ALL, u32(mine.bytes), p),
                       __shfl_sync(ALL, u32(mine.header_bits), p), tile.elements,
                       array_at<const GwCode>(batch.codes_dev)[tile.segment(p)], shared.tokens.slot[p]);
+    }
     __syncthreads();
 
     auto& buffers = shared.of_warp[warp];
@@ -209,7 +213,7 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
 #pragma unroll 1
     for (u32 round = 0; round < tile.elements; round += ROUND) {
         const u32 start = round + warp * PIECE, elements = tile.piece_elements(start);
-        if (elements != 0) spread_piece<Numbers>(tile, start, coded, buffers.planes, stream, mine.offset);
+        if (elements != 0) spread_piece<Numbers>(tile, start, coded | matched, buffers.planes, stream, mine.offset);
 #pragma unroll 1
         for (u32 left = coded; left != 0; left &= left - 1) {
             const u32 p = __ffs(left) - 1;
@@ -222,6 +226,7 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
     piece.barrier();
 
     for (u32 p = warp; p < W; p += WARPS) {
+        if (matched >> p & 1) continue;
         const u32 end = __shfl_sync(ALL, my_position, p);
         const u32 last = coded >> p & 1 ? shared.tokens.slot[p][END_OF_BLOCK] : 0;
         if (last != 0 || end % UNIT_BITS != 0)

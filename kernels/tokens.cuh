@@ -73,19 +73,28 @@ GW_DEVICE bool is_constant(const Strip& strip) {
 // The bytes that exist, in a piece of `elements`.
 GW_DEVICE u32 present_bytes(u32 elements) { return low_bits(elements - min(elements, 32 * lane_id())); }
 
+// Notes which bytes of `step`, the difference of two strips in word `i`, are not zero. Each entry
+// of `changed` is the mask of eight bytes, times 128.
+GW_DEVICE void note_changes(u32 (&changed)[4], int i, u32 step) {
+    const u32 nonzero = (((step & 0x7f7f7f7f) + 0x7f7f7f7f) | step) & 0x80808080;
+    changed[i / 2] = __dp4a(nonzero, 0x08040201u << i % 2 * 4, changed[i / 2]);
+}
+
+GW_DEVICE u32 changed_mask(const u32 (&changed)[4]) {
+    return (changed[0] >> 7) + (changed[1] << 1) + (changed[2] << 9) + (changed[3] << 17);
+}
+
 // The bytes that equal the byte before them.
 GW_DEVICE u32 repeated_bytes(const Strip& strip) {
     u32 before = __shfl_up_sync(ALL, strip.word[7], 1);
-    u32 changed[4] = {};  // for each 8 bytes, their mask times 128
+    u32 changed[4] = {};
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-        const u32 step = strip.word[i] ^ __funnelshift_l(before, strip.word[i], 8);
-        const u32 nonzero = (((step & 0x7f7f7f7f) + 0x7f7f7f7f) | step) & 0x80808080;
-        changed[i / 2] = __dp4a(nonzero, 0x08040201u << i % 2 * 4, changed[i / 2]);
+        note_changes(changed, i, strip.word[i] ^ __funnelshift_l(before, strip.word[i], 8));
         before = strip.word[i];
     }
     const u32 starts_piece = lane_id() == 0;
-    return ~((changed[0] >> 7 | starts_piece) + (changed[1] << 1) + (changed[2] << 9) + (changed[3] << 17));
+    return ~(changed_mask(changed) | starts_piece);
 }
 
 // The bytes that matches cover: three or more repeats in a row within the strip.

@@ -24,6 +24,15 @@ GW_DEVICE u32 low_bits(u32 n) { return __funnelshift_lc(ALL, 0, n); }
 
 GW_DEVICE u32 trailing_ones(u32 x) { return __popc(x & ~(x + 1)); }
 
+// An entry of an array in registers, for an `index` that is only known at run time.
+template <int N>
+GW_DEVICE u32 pick(const u32 (&values)[N], u32 index) {
+    u32 value = values[0];
+#pragma unroll
+    for (u32 i = 1; i < N; i++) value = index == i ? values[i] : value;
+    return value;
+}
+
 // How many lanes below this one are in `lanes`.
 GW_DEVICE u32 rank_in(u32 lanes) { return __popc(lanes & low_bits(lane_id())); }
 

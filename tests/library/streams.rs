@@ -4,7 +4,7 @@
 
 use fastrand::Rng;
 use flate2::{Decompress, FlushDecompress, Status};
-use gpuwrite::{Block, DType, DatasetSpec, File, FileOptions, Reader, SingleProcess};
+use gpuwrite::{Block, DType, DatasetSpec, Effort, File, FileOptions, Reader, SingleProcess};
 
 use crate::backend::Backend;
 use crate::decoding;
@@ -27,6 +27,8 @@ on_every_backend!(
     the_largest_bytes_do_not_overflow_the_checksum,
     noise_grows_by_under_a_fifth_of_a_percent,
     one_value_among_the_fill_keeps_its_chunk,
+    high_effort_finds_repeats_along_every_axis,
+    high_effort_with_matches_of_every_length_and_place,
 );
 
 fn inflate_everywhere(stream: &[u8], length: usize) -> Vec<u8> {
@@ -73,23 +75,43 @@ fn unshuffled(planes: &[u8], size: usize) -> Vec<u8> {
 
 /// Writes each case, given as its byte planes, as one chunk. Checks it, and returns the sizes.
 fn encode(backend: Backend, dtype: DType, cases: &[Vec<u8>]) -> Vec<usize> {
+    encode_at_both_efforts(backend, dtype, &[], cases).iter().map(|[normal, _]| *normal).collect()
+}
+
+/// The same for chunks whose last axes are `inner`, with the sizes at normal and at high effort.
+fn encode_at_both_efforts(
+    backend: Backend,
+    dtype: DType,
+    inner: &[u64],
+    cases: &[Vec<u8>],
+) -> Vec<[usize; 2]> {
+    let [normal, high] =
+        [Effort::Normal, Effort::High].map(|effort| encode_at(effort, backend, dtype, inner, cases));
+    let sizes: Vec<_> = normal.into_iter().zip(high).map(<[usize; 2]>::from).collect();
+    assert!(backend == Backend::Cpu || sizes.iter().all(|[normal, high]| high <= normal), "{sizes:?}");
+    sizes
+}
+
+fn encode_at(effort: Effort, backend: Backend, dtype: DType, inner: &[u64], cases: &[Vec<u8>]) -> Vec<usize> {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("streams.h5");
     let context = backend.context(SingleProcess, 256 << 20);
     let mut file = File::create(&context, &path, &FileOptions::default()).unwrap();
     let size = dtype.size();
     for (index, planes) in cases.iter().enumerate() {
-        let (array, shape) = (backend.array(&unshuffled(planes, size)), [(planes.len() / size) as u64]);
+        let array = backend.array(&unshuffled(planes, size));
+        let shape = [&[(planes.len() / size) as u64 / inner.iter().product::<u64>()], inner].concat();
+        let origin = vec![0; shape.len()];
         let spec = DatasetSpec::new(&index.to_string(), &shape, dtype).chunks(&shape).fill_value(99);
-        let dataset = file.create_dataset(&spec).unwrap();
+        let dataset = file.create_dataset(&spec.effort(effort)).unwrap();
         // SAFETY: the array holds the elements, and outlives the write.
-        file.write(dataset, &[unsafe { Block::from_pointer(array.at(0), &[0], &shape) }]).unwrap();
+        file.write(dataset, &[unsafe { Block::from_pointer(array.at(0), &origin, &shape) }]).unwrap();
     }
     file.close().unwrap();
 
     let reader = Reader::open(&context, &path).unwrap();
     let check = |(index, planes): (usize, &Vec<u8>)| {
-        let case = format!("case {index} of {dtype}");
+        let case = format!("case {index} of {dtype} at {effort:?} effort");
         let [stream] = &reading::chunks(&path, &index.to_string())[..] else { panic!("{case} has no chunk") };
         assert_same(&inflate_everywhere(stream, planes.len()), planes, &case);
         if backend != Backend::Cpu {
@@ -258,4 +280,42 @@ fn one_value_among_the_fill_keeps_its_chunk(backend: Backend) {
         planes
     };
     encode(backend, DType::Complex128, &(0..16).map(changed).collect::<Vec<_>>());
+}
+
+fn high_effort_finds_repeats_along_every_axis(backend: Backend) {
+    let random = &mut Rng::with_seed(8);
+    for (dtype, inner) in TYPES.into_iter().zip([&[5, 6, 7][..], &[33, 3], &[1001], &[20, 1, 64], &[257]]) {
+        let slice = inner.iter().product::<u64>() as usize;
+        let elements = (SEGMENT + 5000).next_multiple_of(slice);
+        let periods = (0..inner.len()).map(|axis| inner[axis..].iter().product::<u64>() as usize);
+        let mut plane = |period| noise(random, period).repeat(elements / period);
+        let cases: Vec<Vec<u8>> =
+            periods.map(|period| (0..dtype.size()).flat_map(|_| plane(period)).collect()).collect();
+        for [_, high] in encode_at_both_efforts(backend, dtype, inner, &cases) {
+            assert!(high < elements * dtype.size() / 10, "{high} bytes for {dtype} in {inner:?}");
+        }
+    }
+}
+
+fn high_effort_with_matches_of_every_length_and_place(backend: Backend) {
+    let random = &mut Rng::with_seed(9);
+    for row in [2, 3, 31, 32, 33, 255, 256, 259, 4097, 16383, SEGMENT - 1, SEGMENT] {
+        let mut case = |longest: usize| {
+            let length = random.usize(row + 1..2 * SEGMENT).next_multiple_of(row);
+            let mut bytes = noise(random, 1);
+            while bytes.len() < length {
+                let distance = [1, 2, row - 1, row, row + 1, 2 * row][random.usize(..6)];
+                for _ in 0..if distance <= bytes.len() { random.usize(..longest) } else { 0 } {
+                    bytes.push(bytes[bytes.len() - distance]);
+                }
+                bytes.extend((0..random.usize(..3)).map(|_| random.u8(..)));
+            }
+            bytes.truncate(length);
+            bytes
+        };
+        let sizes =
+            encode_at_both_efforts(backend, DType::UInt8, &[row as u64], &[6, 40, 600].map(&mut case));
+        let [normal, high] = sizes[1];
+        assert!(backend == Backend::Cpu || high < normal, "{sizes:?} in rows of {row}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Launches the deflate encoder on a batch of chunks.
 
 use super::tables::Tables;
-use super::{WARPS, blocks, segments};
+use super::{WARPS, blocks, matching, segments};
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_SEGMENT_OVERHEAD, GW_UNIT_BYTES, GwBatch, GwCode, GwSegment, GwSums};
 use crate::cuda::{Event, Gpu, argument};
@@ -24,7 +24,8 @@ fn scratch_parts(chunks: u64, blocks: u64, segments: u64) -> [u64; 5] {
 
 /// For one chunk.
 pub(super) fn scratch_bytes(format: &ChunkFormat) -> u64 {
-    scratch_parts(1, blocks(format), segments(format)).iter().sum()
+    let matched = matching::distances(format).map_or(0, |_| matching::scratch_bytes(&format.for_kernels()));
+    matched + scratch_parts(1, blocks(format), segments(format)).iter().sum::<u64>()
 }
 
 /// Queues the kernels. `batch` has the tables, the sizes, and an output of `stream_bound` a chunk.
@@ -32,8 +33,9 @@ pub(super) fn scratch_bytes(format: &ChunkFormat) -> u64 {
 pub(super) fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Event> {
     let chunks = u64::from(batch.chunk_count);
     let parts = scratch_parts(chunks, tables.blocks().into(), tables.segments.into());
-    let scratch = gpu.take(parts.iter().sum())?;
-    let mut next = scratch.address();
+    let scratch = gpu.take(matching::lay_out(tables, 0).1 + parts.iter().sum::<u64>())?;
+    let (matchings, mut next) = matching::lay_out(tables, scratch.address());
+    let matchings = (!tables.matched.is_empty()).then(|| gpu.upload(&matchings)).transpose()?;
     [batch.codes_dev, batch.offsets_dev, batch.sums_dev, batch.segments_dev, batch.adlers_dev] =
         parts.map(|bytes| {
             next += bytes;
@@ -45,6 +47,12 @@ pub(super) fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Ev
         // live views. Buffers that go back to the pool are only reused by later work on this stream.
         unsafe { gpu.stream.launch(kernel, blocks, &mut [argument(&GwBatch { first_block, ..batch })]) }
     };
+    let launch_if_high = |kernel: &str| {
+        let Some(matchings) = &matchings else { return Ok(()) };
+        let (blocks, address) = (tables.blocks().into(), matchings.address());
+        // SAFETY: as above, and each entry has the scratch space that `abi.h` gives it.
+        unsafe { gpu.stream.launch(kernel, blocks, &mut [argument(&batch), argument(&address)]) }
+    };
     let started = gpu.stream.mark()?;
     for (class, blocks) in &tables.launches {
         let kind = [("_rounded", class.is_rounded), ("_summed", class.is_numeric)]
@@ -53,6 +61,7 @@ pub(super) fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Ev
             .map_or("", |kind| kind.0);
         launch(&format!("gw_measure{kind}_{}", class.planes), blocks.start, blocks.len() as u64)?;
     }
+    launch_if_high("gw_match")?;
     launch("gw_size", 0, chunks.div_ceil(WARPS))?;
     launch("gw_place", 0, 1)?;
     // The last first: that is what the first pass has left in the cache.
@@ -60,5 +69,6 @@ pub(super) fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Ev
         let kind = if class.is_rounded { "_rounded" } else { "" };
         launch(&format!("gw_pack{kind}_{}", class.planes), blocks.start, blocks.len() as u64)?;
     }
+    launch_if_high("gw_copy_matched")?;
     Ok(started)
 }

@@ -3,6 +3,7 @@
 mod decoder;
 mod deflate;
 mod geometry;
+mod matching;
 mod nvcomp;
 mod plain;
 mod staging;

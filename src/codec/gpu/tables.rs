@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::geometry::Geometries;
+use super::matching::{self, Distances};
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_MAX_PLANES, GwBatch, GwChunk, GwFormat};
 use crate::cuda::{DeviceBuffer, Gpu};
@@ -33,6 +34,8 @@ pub(super) struct Class {
 pub(super) struct Tables {
     pub chunks: Vec<GwChunk>,
     pub formats: Vec<GwFormat>,
+    /// The formats of high effort, by their index.
+    pub matched: Vec<(usize, Distances)>,
     classes: Vec<Class>,
     geometries: Geometries,
     pub segments: u32,
@@ -50,6 +53,7 @@ impl Tables {
         let mut tables = Self::default();
         for sources in sources.chunk_by(|a, b| std::ptr::eq(a.format, b.format)) {
             let format = sources[0].format;
+            tables.matched.extend(matching::distances(format).map(|found| (tables.formats.len(), found)));
             tables.formats.push(format.for_kernels());
             tables.classes.push(Class {
                 planes: (format.element_bytes as u32).min(GW_MAX_PLANES),

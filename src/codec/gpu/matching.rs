@@ -1,0 +1,53 @@
+//! What high effort adds to the deflate encoder: the distances to try, and room for the segments.
+
+use super::tables::Tables;
+use crate::codec::{ChunkFormat, Effort};
+use crate::cuda::abi::{GW_DISTANCES, GW_SEGMENT_BYTES, GW_UNIT_BYTES, GwFormat, GwMatching};
+
+pub(super) type Distances = [u32; GW_DISTANCES as usize];
+
+/// To the nearest neighbours in a chunk, the most promising first. `None` at normal effort.
+pub(super) fn distances(format: &ChunkFormat) -> Option<Distances> {
+    if format.effort != Effort::High {
+        return None;
+    }
+    let lengths = format.shape.iter().skip(1).rev().filter(|length| **length > 1);
+    let strides: Vec<u64> = lengths
+        .scan(1, |stride, length| {
+            *stride *= length;
+            Some(*stride)
+        })
+        .take(3)
+        .collect();
+    let diagonals = strides.first().into_iter().flat_map(|row| [2 * row, row - 1, row + 1]);
+    let mut candidates = [1].into_iter().chain(strides.iter().copied()).chain(diagonals).chain(2..);
+    let mut chosen = Distances::default();
+    for index in 0..chosen.len() {
+        let is_new =
+            |distance: &u64| *distance < GW_SEGMENT_BYTES.into() && !chosen.contains(&(*distance as u32));
+        chosen[index] = candidates.find(is_new)? as u32;
+    }
+    Some(chosen)
+}
+
+/// For one chunk: the whole units of each plane.
+pub(super) fn scratch_bytes(format: &GwFormat) -> u64 {
+    u64::from(format.chunk_elements / GW_UNIT_BYTES * GW_UNIT_BYTES) * u64::from(format.element_bytes)
+}
+
+/// An entry for each format, with scratch space from `address` on, and the end of that space.
+pub(super) fn lay_out(tables: &Tables, mut address: u64) -> (Vec<GwMatching>, u64) {
+    let mut entries = vec![GwMatching::default(); tables.formats.len()];
+    for (index, distances) in &tables.matched {
+        let before = |format: usize| tables.chunks.partition_point(|chunk| (chunk.format as usize) < format);
+        let chunks = before(*index)..before(index + 1);
+        entries[*index] = GwMatching {
+            scratch_dev: address,
+            first_chunk: chunks.start as u32,
+            unused: 0,
+            distances: *distances,
+        };
+        address += chunks.len() as u64 * scratch_bytes(&tables.formats[*index]);
+    }
+    (entries, address)
+}
