@@ -2,9 +2,11 @@
 
 pub(crate) mod cpu;
 pub(crate) mod decode;
+pub(crate) mod deflating;
 mod gpu;
 mod numbers;
 mod plugin;
+mod zlib_stream;
 
 use std::ops::Range;
 use std::time::Duration;

@@ -1,10 +1,11 @@
 //! zlib's inflate, a piece at a time. It is what HDF5's readers use, and it refuses some streams
 //! that faster inflaters take.
 
-use std::ffi::{c_int, c_uint, c_void};
-use std::ptr::null_mut;
+use std::ffi::{c_int, c_uint};
 
 use libz_sys as zlib;
+
+use crate::codec::zlib_stream;
 
 /// What is round a stream's blocks. Each is zlib's number for it.
 #[derive(Clone, Copy)]
@@ -36,34 +37,9 @@ pub(crate) struct Inflater {
     stream: Box<zlib::z_stream>,
 }
 
-extern "C" fn allocate(_: *mut c_void, items: c_uint, size: c_uint) -> *mut c_void {
-    // SAFETY: calloc takes any sizes.
-    unsafe { libc::calloc(items as usize, size as usize) }
-}
-
-unsafe extern "C" fn free(_: *mut c_void, address: *mut c_void) {
-    // SAFETY: zlib frees once what `allocate` gave it.
-    unsafe { libc::free(address) }
-}
-
 impl Inflater {
     pub fn new(framing: Framing) -> Self {
-        let mut stream = Box::new(zlib::z_stream {
-            next_in: null_mut(),
-            avail_in: 0,
-            total_in: 0,
-            next_out: null_mut(),
-            avail_out: 0,
-            total_out: 0,
-            msg: null_mut(),
-            state: null_mut(),
-            zalloc: allocate,
-            zfree: free,
-            opaque: null_mut(),
-            data_type: 0,
-            adler: 0,
-            reserved: 0,
-        });
+        let mut stream = Box::new(zlib_stream::blank());
         let size = size_of::<zlib::z_stream>() as c_int;
         // SAFETY: the stream is set up as zlib asks, and stays at its address.
         let status =

@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use rayon::prelude::*;
 
-use super::deflating::{self, Adler};
 use super::{Large, Portions};
 use crate::codec::decode::{Framing, Inflater, Stop};
+use crate::codec::deflating::{self, Adler};
 use crate::codec::{Budget, ChunkFormat, Codec, Payload, Statistics, Summary, cpu};
 use crate::error::{Error, Result};
 use crate::layout::{Dims, Region, volume};

@@ -3,7 +3,6 @@
 //! In Zarr those are the chunks of a shard. In HDF5 they wait in a file beside the output until the
 //! checkpoint ends, and are then joined ([`joining`]).
 
-mod deflating;
 mod joining;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -1,20 +1,20 @@
 //! A zlib stream made of parts that are compressed apart. libdeflate ends every stream that it makes,
 //! so this takes zlib.
 
-use std::ffi::{c_int, c_uint, c_void};
-use std::ptr::null_mut;
+use std::ffi::{c_int, c_uint};
 
 use libz_sys as zlib;
 
+use super::zlib_stream;
 use crate::error::{Error, Result};
 
-pub(super) const HEAD: [u8; 2] = [0x78, 0x01];
+pub(crate) const HEAD: [u8; 2] = [0x78, 0x01];
 
 const MODULUS: u64 = 65_521;
 
 /// The Adler-32 of some bytes, and their number.
 #[derive(Clone, Copy)]
-pub(super) struct Adler(u32, u64);
+pub(crate) struct Adler(u32, u64);
 
 impl Adler {
     pub fn of(bytes: &[u8]) -> Self {
@@ -37,34 +37,15 @@ impl Adler {
     }
 }
 
-extern "C" fn allocate(_: *mut c_void, items: c_uint, size: c_uint) -> *mut c_void {
-    // SAFETY: calloc takes any sizes.
-    unsafe { libc::calloc(items as usize, size as usize) }
-}
-
-unsafe extern "C" fn free(_: *mut c_void, address: *mut c_void) {
-    // SAFETY: zlib frees once what `allocate` gave it.
-    unsafe { libc::free(address) }
-}
-
 /// Blocks that end on a byte, none of them final. As on the GPU they are literals and runs.
-pub(super) fn part(bytes: &[u8]) -> Result<Vec<u8>> {
+pub(crate) fn part(bytes: &[u8]) -> Result<Vec<u8>> {
     let mut blocks = vec![0; bytes.len() + bytes.len() / 8 + 256];
     let mut stream = zlib::z_stream {
         next_in: bytes.as_ptr().cast_mut(),
         avail_in: c_uint::try_from(bytes.len()).map_err(Error::internal)?,
-        total_in: 0,
         next_out: blocks.as_mut_ptr(),
         avail_out: c_uint::try_from(blocks.len()).map_err(Error::internal)?,
-        total_out: 0,
-        msg: null_mut(),
-        state: null_mut(),
-        zalloc: allocate,
-        zfree: free,
-        opaque: null_mut(),
-        data_type: 0,
-        adler: 0,
-        reserved: 0,
+        ..zlib_stream::blank()
     };
     let (at, size) = (&raw mut stream, size_of::<zlib::z_stream>() as c_int);
     // SAFETY: the stream stays at its address until it is ended, its buffers are as long as it says,
