@@ -155,10 +155,11 @@ GW_DEVICE void write_matched_segment(MatchShared& shared, const Parse& parse, ui
     u32 my_bits = 0;
     parse.walk(shared.plane, shared.table, [&](u32 token) { my_bits += token % 32; });
     u32 position = warp_scan(my_bits);
-    if (lane_id() == 31) shared.warp_bits[warp_id()] = position;
+    const u32 warp = warp_id();
+    if (lane_id() == 31) shared.warp_bits[warp] = position;
     __syncthreads();
     position += UNIT_BITS + shared.header_bits - my_bits;
-    for (u32 warp = 0; warp < warp_id(); warp++) position += shared.warp_bits[warp];
+    for (u32 earlier = 0; earlier < warp; earlier++) position += shared.warp_bits[earlier];
 
     // A word may be shared with other threads, so all are added to the zeros.
     u32 *next = words + position / 32, pending = 0, filled = position % 32;
@@ -168,7 +169,7 @@ GW_DEVICE void write_matched_segment(MatchShared& shared, const Parse& parse, ui
         if (filled >= 32) atomicOr(next++, pending), pending = beyond, filled -= 32;
     });
     if (pending != 0) atomicOr(next, pending);
-    if (warp_id() == WARPS - 1)
+    if (warp == WARPS - 1)
         end_segment(words, __shfl_sync(ALL, position + my_bits, 31), token_bits(shared.end_of_block),
                     token_length(shared.end_of_block));
 }

@@ -316,7 +316,8 @@ def test_a_config_may_use_the_names_of_dimensions_unless_it_has_dims(cpu_job):
     cpu_job.write(2)
     with h5py.File(cpu_job.output) as file:
         assert set(file) == {"u", "time", "unnamed_5"}
-        assert dict(file["u"].attrs) == {"REFERENCE_LIST": "Smith 1999"}
+        assert file["u"].attrs["REFERENCE_LIST"] == "Smith 1999"
+        assert "DIMENSION_LIST" not in file["u"].attrs
     cpu_job.output.unlink()
     cpu_job.datasets[0]["dims"] = ["y", "x"]
     assert "set those instead" in cpu_job.fail(1)

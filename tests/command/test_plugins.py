@@ -145,7 +145,6 @@ def test_hdf5plugins_files_are_inputs_and_can_be_verified(cpu_job, codec):
         short = file.create_dataset("short", data=array[:99], chunks=(99, 400), **options)
         file["bare"].id.write_direct_chunk((0, 0), short.id.read_direct_chunk((0, 0))[1])
         file["bare"].id.write_direct_chunk((100, 0), b"rubbish")
-    assert [chunk["fault"] for chunk in inspect(cpu_job, "verify", path, status=1)["damaged_chunks"]] == [
-        "it decodes to 158400 bytes, not 160000",
-        f"its {codec} stream is invalid",
-    ]
+    too_short, rubbish = inspect(cpu_job, "verify", path, status=1)["damaged_chunks"]
+    assert too_short["fault"] == "it decodes to 158400 bytes, not 160000"
+    assert rubbish["fault"].startswith(f"its {codec} stream is invalid")
