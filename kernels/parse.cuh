@@ -4,10 +4,6 @@
 #pragma once
 #include "tokens.cuh"
 
-#ifndef MATCH_QUARTERS
-#define MATCH_QUARTERS 24
-#define FAR_QUARTERS 0
-#endif
 namespace gw {
 
 constexpr u32 STRETCH = GW_SEGMENT_BYTES / GW_BLOCK_THREADS;
@@ -39,15 +35,13 @@ struct Stretches {
 enum Kind : u32 { LITERAL, LENGTH, DISTANCE, NOTHING, KINDS };
 using KindTable = u32[KINDS][256];
 
-// Prices are in quarters of a bit. The four bits below them tell which choice led to a sum.
-constexpr u32 PRICE_OF_BIT = 4 << 4, CHOICE_MASK = 15;
+// The lowest four bits of a price tell which choice led to a sum.
+constexpr u32 PRICE_OF_BIT = 16, CHOICE_MASK = 15;
 
 GW_DEVICE u32 extra_bits_of_distance(u32 distance) { return 30 - __clz((distance - 1) | 2); }
 
-// The codes of a match are not known until the parse is, so this is an estimate.
-GW_DEVICE u32 price_of_match(u32 distance) {
-    return (MATCH_QUARTERS + (distance > 1 ? FAR_QUARTERS : 0)) * 16 + extra_bits_of_distance(distance) * PRICE_OF_BIT;
-}
+// The two codes of a match are not known until the parse is. Sizes hardly depend on this estimate.
+GW_DEVICE u32 price_of_match(u32 distance) { return (7 + extra_bits_of_distance(distance)) * PRICE_OF_BIT; }
 
 class Parse {
     const u32 bytes;  // of this thread's stretch

@@ -42,7 +42,8 @@ def test_everything_that_hdf5_has_is_carried_over(job, awkward):
     }
     assert summary["left_out"] == []
     with h5py.File(target) as file:
-        assert (file["z data/half"].compression, file["a table"].compression) == ("gzip", "gzip")
+        # Filters do not reach the table's strings.
+        assert (file["z data/half"].compression, file["a table"].compression) == ("gzip", None)
         assert (file["z data/unwritten"].id.get_num_chunks(), file["texts"].id.get_num_chunks()) == (0, 2)
     assert job.start(["verify", target], None).returncode == 0
 
@@ -185,6 +186,8 @@ def test_a_file_of_steps_can_still_be_appended_to(cpu_job):
 
 def test_inputs_may_have_any_filter_that_can_be_read(cpu_job):
     plugins, source = pytest.importorskip("hdf5plugin"), cpu_job.folder / "in.h5"
+    # h5py may have found netCDF4's plugins, which belong to another copy of HDF5.
+    plugins.register(force=True)
     with h5py.File(source, "w") as file:
         for name, codec in {"blosc": plugins.Blosc(), "zstd": plugins.Zstd(), "lz4": plugins.LZ4()}.items():
             for length in 200, 20_000:

@@ -362,6 +362,8 @@ def test_our_zarr_store_is_described_as_the_same_hdf5_file_is(cpu_job):
     def facts(info):
         keys = ["shape", "dtype", "chunks", "chunks_stored", "rounding", "statistics"]
         with_data = [dataset for dataset in info["datasets"] if dataset["kind"] == "fixed"]
+        for dataset in with_data:  # The sums are taken in another order.
+            dataset["statistics"]["all"]["std"] = round(dataset["statistics"]["all"]["std"], 12)
         return info["writer"], {dataset["name"]: [dataset[key] for key in keys] for dataset in with_data}
 
     assert facts(in_zarr) == facts(in_hdf5)

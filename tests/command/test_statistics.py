@@ -1,6 +1,7 @@
 """The statistics that `gpuwrite info` shows, against NumPy's. test_numbers.py has those that need the API."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -113,7 +114,8 @@ def test_other_readers_see_the_same_file_with_them_as_without(job):
         with netCDF4.Dataset(job.output) as file:
             in_netcdf = [str(item) for item in (file, file["g"], file["g/x"], file["u"])]
         dump = shutil.which("h5dump") and subprocess.check_output(["h5dump", job.output])
-        seen.append((in_h5py, in_netcdf, dump))
+        # References are shown with their addresses.
+        seen.append((in_h5py, in_netcdf, dump and re.sub(rb"DATASET \d+", b"", dump)))
     assert seen[0] == seen[1]
 
 

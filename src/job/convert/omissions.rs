@@ -96,7 +96,9 @@ impl Omissions {
         }
         if self.skips_unsupported || self.refused.is_empty() {
             self.refused.iter().for_each(|refusal| log::warn!("left out {refusal}"));
-            return Ok(self.omitted.iter().cloned().collect());
+            // What is left out takes its attributes with it.
+            let is_implied = |name: &str| name.match_indices('@').any(|(end, _)| self.omits(&name[..end]));
+            return Ok(self.omitted.iter().filter(|name| !is_implied(name)).cloned().collect());
         }
         let more = self.refused.len().saturating_sub(SHOWN);
         let more = if more > 0 { format!("\n    and {more} more") } else { String::new() };
