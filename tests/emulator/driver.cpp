@@ -208,7 +208,7 @@ Result cuMemFree_v2(uint64_t address) {
 }
 
 Result cuMemHostAlloc(void** address, size_t bytes, unsigned) {
-    return give(address, malloc(bytes)), in_context();
+    return give(address, aligned_alloc(4096, (bytes + 4095) / 4096 * 4096)), in_context();
 }
 Result cuMemFreeHost(void* address) { return free(address), in_context(); }
 
