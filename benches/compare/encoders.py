@@ -63,6 +63,8 @@ def gpuwrite(
         # Room to take the array as one batch, as nvCOMP does.
         memory = 12 * bench.size + 4096 * MIB
         settings = {"on_gpu": True, "memory": memory, "sync": False, "statistics": False, **choices}
+        if sample.values.dtype.kind != "f":
+            settings.pop("keep_bits", None)
 
         def write_file(repeats: int) -> Any:
             bench.path.unlink(missing_ok=True)
@@ -141,11 +143,7 @@ CASES: dict[str, Case] = {
     "gpuwrite, zstd": gpuwrite(lambda sample: samples.flat(sample, 64 * KIB), codec="zstd"),
     "gpuwrite, LZ4": gpuwrite(samples.flat, codec="lz4"),
     "nvCOMP ANS": nvidia("ANS", {}),
-    "nvCOMP ANS, sampled": nvidia("ANS", {nvcomp.ANS_SAMPLING: 3}),
-    "nvCOMP ANS, 256 KiB": nvidia("ANS", {}, piece=256 * KIB),
-    "nvCOMP ANS, 128 KiB": nvidia("ANS", {}, piece=128 * KIB),
-    "nvCOMP ANS, 256 KiB sampled": nvidia("ANS", {nvcomp.ANS_SAMPLING: 3}, piece=256 * KIB),
-    "nvCOMP ANS, 4 sub": nvidia("ANS", {nvcomp.ANS_SUB_CHUNKS: 4}),
+    "nvCOMP ANS, sampled": nvidia("ANS", {nvcomp.ANS_SAMPLING: 3}, piece=256 * KIB),
     "nvCOMP ANS, float mode": nvidia(
         "ANS", {nvcomp.ANS_TYPE: nvcomp.FLOAT32}, piece=256 * KIB, shuffle=False
     ),

@@ -15,7 +15,7 @@ from samples import Array, check
 library = functools.cache(functools.partial(libraries.load, "nvcomp"))
 
 # Where the headers of version 6 have these among the options.
-LEVEL, ANS_TYPE, ANS_SUB_CHUNKS, ANS_SAMPLING, ANS_DECODING_TYPE = 0, 4, 8, 10, 4
+LEVEL, ANS_TYPE, ANS_SAMPLING, ANS_DECODING_TYPE = 0, 4, 10, 4
 FLOAT32, ANY_TYPE = 11, 255
 
 

@@ -95,7 +95,7 @@ fn encode_at_both_efforts(
 fn encode_at(effort: Effort, backend: Backend, dtype: DType, inner: &[u64], cases: &[Vec<u8>]) -> Vec<usize> {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("streams.h5");
-    let context = backend.context(SingleProcess, 256 << 20);
+    let context = backend.context(SingleProcess, 512 << 20);
     let mut file = File::create(&context, &path, &FileOptions::default()).unwrap();
     let size = dtype.size();
     for (index, planes) in cases.iter().enumerate() {
