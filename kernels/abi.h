@@ -68,7 +68,7 @@ typedef struct {
     uint64_t origin_dev;    /* the chunk's first element, aligned to its size or to 8 */
     uint32_t geometry;      /* index into the batch's geometries */
     uint32_t format;        /* index into the batch's formats */
-    uint32_t dense;         /* this many leading elements are contiguous from a 16-byte boundary */
+    uint32_t dense;         /* this many leading elements are contiguous */
     uint32_t first_block;   /* a block takes one tile, or half of one of 16-byte elements */
     uint32_t first_segment; /* they follow by plane, and then by tile */
     uint32_t skips_fill;    /* whether statistics leave out the fill value: it is missing data, or padding */

@@ -51,6 +51,12 @@ struct Quad {
         }
     }
 
+    __device__ __forceinline__ void load_each(u64 address, int64_t stride) {
+        *this = {};
+#pragma unroll
+        for (int e = 0; e < 4; e++) push(__ldg(array_at<const Element>(address + e * stride)));
+    }
+
     // Moves the elements down by one place and puts `element` last.
     __device__ __forceinline__ void push(Element element) {
         if constexpr (W < 4) {
@@ -121,8 +127,13 @@ public:
     __device__ __forceinline__ void load(Quad<W> (&quads)[N], u32 start, u32 spacing, u32 end) const {
         if (first + end <= dense) {
             const u64 address = origin + u64(first + start) * W;
+            if (origin % Quad<W>::ALIGNMENT == 0) {
 #pragma unroll
-            for (int i = 0; i < N; i++) quads[i].load_aligned(address + i * spacing * W);
+                for (int i = 0; i < N; i++) quads[i].load_aligned(address + i * spacing * W);
+            } else {
+#pragma unroll
+                for (int i = 0; i < N; i++) quads[i].load_each(address + i * spacing * W, W);
+            }
         } else {
             load_strided(quads, first + start, spacing);
         }
@@ -174,9 +185,7 @@ private:
             } else if (stride == W && address[i] % Quad<W>::ALIGNMENT == 0) {
                 quads[i].load_aligned(address[i]);
             } else {
-#pragma unroll
-                for (int e = 0; e < 4; e++)
-                    quads[i].push(__ldg(array_at<const Element>(address[i] + e * stride)));
+                quads[i].load_each(address[i], stride);
             }
         }
     }

@@ -90,21 +90,28 @@ public:
                 triple[k] = now & __funnelshift_r(now, later_repeats[k], 1) & __funnelshift_r(now, later_repeats[k], 2);
                 triples[s][k] = triple[k], later_repeats[k] = now;
             }
+            // Unrolled whole, this would not stay in the instruction cache.
             u32 reversed[4] = {};
+#pragma unroll 1
+            for (int word = 6; word >= 0; word -= 2) {
+                const u32 values[2] = {plane.mine()[8 * s + word], plane.mine()[8 * s + word + 1]};
 #pragma unroll
-            for (int i = 31; i >= 0; i--) {
-                u32 best = after_one + price_of_literal[__byte_perm(strip.word[i / 4], 0, 0x4440 + i % 4)];
+                for (int i = 7; i >= 0; i--) {
+                    u32 best = after_one + price_of_literal[__byte_perm(values[i / 4], 0, 0x4440 + i % 4)];
 #pragma unroll
-                for (u32 k = 0; k < GW_DISTANCES; k++) {
-                    if (triple[k] >> i & 1) {
-                        best = min(best, by_match[k]);
-                    } else {
-                        // A match that starts a byte earlier would end after its three.
-                        by_match[k] = after_two + price[k];
+                    for (u32 k = 0; k < GW_DISTANCES; k++) {
+                        if (triple[k] >> (24 + i) & 1) {
+                            best = min(best, by_match[k]);
+                        } else {
+                            // A match that starts a byte earlier would end after its three.
+                            by_match[k] = after_two + price[k];
+                        }
                     }
+                    reversed[i % 4] = __funnelshift_r(reversed[i % 4], best, 4);
+                    after_two = after_one, after_one = best & ~CHOICE_MASK;
                 }
-                reversed[i % 4] = __funnelshift_r(reversed[i % 4], best, 4);
-                after_two = after_one, after_one = best & ~CHOICE_MASK;
+#pragma unroll
+                for (u32 k = 0; k < GW_DISTANCES; k++) triple[k] <<= 8;
             }
 #pragma unroll
             for (u32 i = 0; i < 4; i++) choices[s][i] = __brev(reversed[i]);
@@ -154,7 +161,7 @@ public:
         for (u32 s = 0; s < strips; s++) {
             const u32 low = low_kind[s], high = high_kind[s];
             if ((low & high) == ALL) continue;
-#pragma unroll
+#pragma unroll 2
             for (u32 i = 0; i < 8; i++) {
                 const u32 values = plane.mine()[8 * s + i], kinds = spread(low >> 4 * i) + 2 * spread(high >> 4 * i);
                 const u32 first = __byte_perm(values, kinds, 0x5140), second = __byte_perm(values, kinds, 0x7362);

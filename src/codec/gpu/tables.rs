@@ -74,9 +74,8 @@ impl Tables {
         let (format, view) = (source.format, &source.view);
         let Some(&chunk) = format.shape.get(axis) else {
             let (geometry, row) = self.geometries.index_of(format, present, view.strides());
-            let is_dense = row.stride == format.element_bytes as i64
-                && format.element_bytes <= GW_MAX_PLANES as usize
-                && origin.is_multiple_of(16);
+            let is_dense =
+                row.stride == format.element_bytes as i64 && format.element_bytes <= GW_MAX_PLANES as usize;
             let index = self.formats.len() - 1;
             self.chunks.push(GwChunk {
                 origin_dev: origin,
