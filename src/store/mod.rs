@@ -9,6 +9,7 @@ mod catalog;
 mod commit;
 mod entry;
 pub(crate) mod hdf5;
+mod hints;
 mod index;
 mod lock;
 mod metadata;

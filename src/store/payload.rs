@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::commit::Disk;
+use super::hints;
 use super::portions::Portions;
 use super::queue::{Progress, Queue};
 use super::writer::{Batch, ChunkWriter, Partial, Ranks};
@@ -181,14 +182,19 @@ impl PayloadWriter {
         }
         for mut placed in all {
             placed.payload.hand_to_background();
-            let (shared, io) = (self.shared.clone(), self.io);
+            let (shared, io, sync) = (self.shared.clone(), self.io, self.sync);
             self.queue.submit(move |progress| {
                 let whole = [(0..placed.bytes, placed.address)];
                 if io == Io::CuFile && progress.write_directly(&*placed.payload, &shared.file, &whole) {
                     return Ok(());
                 }
+                hints::will_write(&shared.file, placed.address, placed.bytes);
                 placed.write(progress, |address, bytes| {
-                    shared.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))
+                    shared.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))?;
+                    if sync {
+                        hints::will_sync(&shared.file, address, bytes.len() as u64);
+                    }
+                    Ok(())
                 })
             });
         }

@@ -14,6 +14,7 @@ use super::shelf::{Directories, Shelf};
 use crate::codec::{Payload, Statistics};
 use crate::error::{Error, Result};
 use crate::store::Extent;
+use crate::store::hints;
 use crate::store::output::close;
 use crate::store::queue::Progress;
 
@@ -39,6 +40,7 @@ struct Pending {
 
 pub(super) struct Appender<'d> {
     at: &'d Directories,
+    sync: bool,
     files: HashMap<u64, File>,
     /// Where the next bytes go in each.
     ends: HashMap<u64, u64>,
@@ -50,7 +52,7 @@ pub(super) struct Appender<'d> {
 
 impl<'d> Appender<'d> {
     /// Enters the chunks in their shards. Their bytes must follow.
-    pub fn new(at: &'d Directories, shelf: &mut Shelf, arrivals: &[Arrival]) -> Result<Self> {
+    pub fn new(at: &'d Directories, shelf: &mut Shelf, arrivals: &[Arrival], sync: bool) -> Result<Self> {
         let mut pending = VecDeque::with_capacity(arrivals.len());
         for &Arrival { serial, slot, size, statistics, error } in arrivals {
             let (open, mut stored) = (shelf.shard(serial)?, None);
@@ -67,7 +69,7 @@ impl<'d> Appender<'d> {
             let added = &mut shelf.changes.entry(dataset).or_default().added;
             added.error = added.error.max(error);
         }
-        Ok(Self { at, files: HashMap::new(), ends: HashMap::new(), pending, taken: 0, checksum: 0 })
+        Ok(Self { at, sync, files: HashMap::new(), ends: HashMap::new(), pending, taken: 0, checksum: 0 })
     }
 
     /// Takes the next of the encoder's bytes.
@@ -102,10 +104,13 @@ impl<'d> Appender<'d> {
         for parts in parts.chunk_by(|a, b| a.0 == b.0) {
             let mut slices: Vec<IoSlice<'_>> = parts.iter().map(|part| IoSlice::new(&part.1)).collect();
             let end = self.ends.entry(parts[0].0).or_default();
-            let address =
-                std::mem::replace(end, *end + slices.iter().map(|slice| slice.len() as u64).sum::<u64>());
-            write_all(self.file(parts[0].0)?, address, &mut slices)
-                .map_err(|error| Error::io("write", error))?;
+            let bytes = slices.iter().map(|slice| slice.len() as u64).sum::<u64>();
+            let (address, sync) = (std::mem::replace(end, *end + bytes), self.sync);
+            let file = self.file(parts[0].0)?;
+            write_all(file, address, &mut slices).map_err(|error| Error::io("write", error))?;
+            if sync {
+                hints::will_sync(file, address, bytes);
+            }
         }
         Ok(())
     }

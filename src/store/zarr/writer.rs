@@ -136,9 +136,9 @@ impl ShardWriter {
 
     fn append(&mut self, arrivals: Vec<Arrival>, mut payload: Box<dyn Payload>, io: Io) {
         payload.hand_to_background();
-        let (at, shelf) = (self.at.clone(), self.shelf.clone());
+        let (at, shelf, sync) = (self.at.clone(), self.shelf.clone(), self.sync);
         self.queue.submit(move |progress| {
-            let mut appender = Appender::new(&at, &mut lock(&shelf), &arrivals)?;
+            let mut appender = Appender::new(&at, &mut lock(&shelf), &arrivals, sync)?;
             if io != Io::CuFile || !appender.write_directly(progress, &*payload)? {
                 progress.drain(&*payload, |bytes| appender.write(bytes))?;
             }
