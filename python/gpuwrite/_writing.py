@@ -22,7 +22,6 @@ from ._spec import Spec
 
 # A selection with a step or a list is written as separate blocks, and every rank hears of each.
 _MOST_BLOCKS = 4096
-_TIME = Spec("time", (), np.dtype("f8"), "float64", kind="steps", dims=())
 
 
 class Settings(NamedTuple):
@@ -68,6 +67,8 @@ class Writing(Reading):
         self._found: dict[str, Spec] = {}
         # An earlier job's datasets that go with the steps. They grow only once they are found.
         self._stepped: list[str] = []
+        # The library's own datasets, which have an element for each step that has ended.
+        self._ledgers: set[str] = set()
         self._is_flushed = False
         # The datasets that the step has changed, if one has begun.
         self._in_step: set[str] | None = None
@@ -106,7 +107,9 @@ class Writing(Reading):
             self._objects[path] = snapshot.spec(path) if is_dataset else None
             if is_dataset:
                 self._attributes[path] = dict(snapshot.attributes(path))
-                if (info := snapshot.info(path)).kind != "fixed" and not info.is_bookkeeping:
+                if (info := snapshot.info(path)).is_bookkeeping and info.shape:
+                    self._ledgers.add(path)
+                elif info.kind != "fixed":
                     self._stepped.append(path)
             else:
                 self._inherit(snapshot, path)
@@ -146,6 +149,8 @@ class Writing(Reading):
 
     def shape(self, path: str) -> Shape:
         spec = self.spec(path)
+        if path in self._ledgers:
+            return (self.steps(),)
         if spec.kind == "steps":
             return (self.steps() + (self._in_step is not None), *spec.shape)
         return super().shape(path) if spec.kind == "particles" else spec.shape
@@ -180,6 +185,11 @@ class Writing(Reading):
         for depth in range(1, len(parts) + 1):
             self._objects.setdefault("/".join(parts[:depth]), None)
 
+    def _add_ledger(self, path: str, dtype: str) -> None:
+        if path not in self._objects:
+            self._objects[path] = Spec(path, (0,), np.dtype(dtype), dtype, dims=("time",))
+            self._ledgers.add(path)
+
     def add_group(self, path: str) -> None:
         with self._lock:
             with self._together("adding a group"):
@@ -206,6 +216,11 @@ class Writing(Reading):
                 self._objects[spec.name] = dataclasses.replace(spec, chunks=chosen, blocks=())
                 if spec.fill_bytes is not None:
                     self.attributes(spec.name)[_attributes.FILL_VALUE] = spec.fill_value
+            if spec.kind == "particles":
+                self._add_ledger(f"{spec.name}_offset", "int64")
+                self._add_ledger(f"{spec.name}_count", "int64")
+            if spec.kind != "fixed":
+                self._add_ledger("time", "float64")
             self.note_change([spec.name])
             if spec.known_dtype().kind == "b":
                 self.set_attribute(spec.name, "dtype", "bool")
@@ -279,7 +294,7 @@ class Writing(Reading):
                 self.handle(self._stepped.pop())
             self.writer.begin_step(time)
             self._in_step = set()
-            self._objects.setdefault("time", _TIME)
+            self._add_ledger("time", "float64")
             return self.steps()
 
     def end_step(self) -> None:

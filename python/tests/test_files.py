@@ -287,6 +287,21 @@ def test_steps_and_particles_are_appended_and_resumed(path):
     assert opened(path)["u"][:, :, 0].tolist() == [[t, t, -t, -t] for t in [1, 2, 4, 5]]
 
 
+def test_times_and_ledgers_follow_the_steps_while_the_file_is_open(path):
+    for mode, times in [("w", [1, 2]), ("a", [1, 2, 3, 4])]:
+        with gpuwrite.File(path, mode, sync=False) as file:
+            points = file.create_dataset("g/p", (0,), kind="particles")
+            for time in times[-2:]:
+                with file.step(time):
+                    assert file["time"][:].tolist() == times[: time - 1]
+                    points.append(np.zeros(time))
+            assert file["time"][:].tolist() == file["g/p_count"][:].tolist() == times
+            assert (file["time"].dims, file["g/p_offset"].shape) == (("time",), (len(times),))
+    with gpuwrite.File(path, "r+", sync=False) as file:
+        file.resume(1)
+        assert file["time"][:].tolist() == file["g/p_count"][:].tolist() == [1]
+
+
 def test_stored_chunks_are_listed_by_place_and_by_value(tmp_path):
     with gpuwrite.File(tmp_path / "a.h5", "w") as file:
         dataset = file.create_dataset("a", (10**6, 95), chunks=(10, 10))

@@ -50,7 +50,9 @@ def test_each_library_casts_on_the_gpu_but_loses_no_value(tmp_path, cupy, torch)
     jnp = pytest.importorskip("jax.numpy")
     with gpuwrite.File(tmp_path / "a.h5", "w") as file:
         half, whole = (file.create_dataset(dtype, HOST.shape, dtype) for dtype in ["f2", "i4"])
-        for factor, to_gpu in enumerate([cupy.asarray, lambda host: torch.tensor(host).cuda(), jnp.asarray], 1):
+        for factor, to_gpu in enumerate(
+            [cupy.asarray, lambda host: torch.tensor(host).cuda(), jnp.asarray], 1
+        ):
             half[...], whole[...] = to_gpu(HOST * factor), to_gpu(HOST.astype("i2") * factor)
             with pytest.raises(ValueError, match="cannot hold"):
                 half[...] = to_gpu(HOST * 1000)
@@ -60,7 +62,9 @@ def test_each_library_casts_on_the_gpu_but_loses_no_value(tmp_path, cupy, torch)
             same(whole[...], HOST.astype("i4") * factor)
 
 
-def test_an_array_that_is_dropped_after_a_queued_write_is_not_reused_too_soon(tmp_path, cupy, dawdle, monkeypatch):
+def test_an_array_that_is_dropped_after_a_queued_write_is_not_reused_too_soon(
+    tmp_path, cupy, dawdle, monkeypatch
+):
     monkeypatch.setattr("gpuwrite._in_flight.MOST_BYTES_IN_FLIGHT", 2 * HOST.nbytes)
     with gpuwrite.File(tmp_path / "a.h5", "w") as file:
         datasets = [file.create_dataset(str(number), HOST.shape) for number in range(6)]
