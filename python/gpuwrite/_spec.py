@@ -155,7 +155,7 @@ class Spec:
             "kind": self.kind == found.kind,
             "type": self.dtype == found.dtype,
             "shape": self.shape[skipped:] == found.shape[skipped:],
-            "rounding": (self.keep_bits, self.abs_error) == (found.keep_bits, found.abs_error),
+            "rounding": self.rounding == found.rounding,
             "fill value": self.fill_bytes in (None, found.fill_bytes),
         }
         if others := [what for what, is_same in same.items() if not is_same]:
@@ -165,6 +165,13 @@ class Spec:
         if self.dtype is None:
             raise TypeError(f'dataset "{self.name}" is of type {self.stored_type}; use h5py or zarr for it')
         return self.dtype
+
+    @property
+    def rounding(self) -> tuple[int | None, float | None]:
+        """`keep_bits`, unless the type has no more than those, and `abs_error`."""
+        dtype = self.known_dtype()
+        keeps_all = dtype.kind in "fc" and (self.keep_bits or 0) >= np.finfo(dtype).nmant
+        return None if keeps_all else self.keep_bits, self.abs_error
 
     @property
     def fill_value(self) -> Any:

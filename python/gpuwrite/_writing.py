@@ -64,7 +64,7 @@ class Writing(Reading):
         self._attributes: dict[str, dict[str, Any]] = {}
         self._handles: dict[str, Handle] = {}
         # An earlier job's datasets that have been used before any `create_dataset` asked for them.
-        self._found: dict[str, Spec] = {}
+        self._found: set[str] = set()
         # An earlier job's datasets that go with the steps. They grow only once they are found.
         self._stepped: list[str] = []
         # The library's own datasets, which have an element for each step that has ended.
@@ -204,9 +204,11 @@ class Writing(Reading):
             with self._together("defining a dataset"):
                 spec = make()
                 Writer.check(spec)
-                if found := self._found.get(spec.name):
-                    spec.check_continues(found)
-            if self._found.pop(spec.name, None):
+                is_unclaimed = spec.name in self._found or spec.name not in self._handles
+                if is_unclaimed and spec.name not in self._ledgers and (old := self._objects.get(spec.name)):
+                    spec.check_continues(old)
+            if spec.name in self._found:
+                self._found.remove(spec.name)
                 return spec.name
             self._handles[spec.name], chunks = self.writer.define(spec)
             self._add_groups(spec.name)
@@ -230,7 +232,7 @@ class Writing(Reading):
         with self._lock:
             if path not in self._handles:
                 self._handles[path], _ = self.writer.define(self.spec(path).continuing())
-                self._found[path] = self.spec(path)
+                self._found.add(path)
             return self._handles[path]
 
     def set_attribute(self, path: str, name: str, value: Any) -> None:

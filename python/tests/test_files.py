@@ -234,6 +234,17 @@ def test_modes_keep_or_replace_a_file(path):
     assert [entry.name for entry in path.parent.iterdir()] == [path.name]
 
 
+def test_appending_tells_bool_from_int8_but_not_all_bits_from_lossless(path):
+    gpuwrite.save(path, {"small": np.array([0, 5], "i1"), "flags": [True, False], "exact": values(2)})
+    with gpuwrite.File(path, "a") as file:
+        for name, dtype in [("small", bool), ("flags", "i1")]:
+            with pytest.raises(ValueError, match="another type"):
+                file.create_dataset(name, 2, dtype)
+        file["exact"][0] = 1
+        file.create_dataset("exact", 2, keep_bits=23)
+    same(gpuwrite.File(path)["small"][...], np.array([0, 5], "i1"))
+
+
 def test_attributes_come_back_as_they_were_set(path):
     attributes = {
         "text": "Å",
