@@ -208,6 +208,8 @@ def gpu_holding(array: Any) -> int | None:
 
 def source(array: Any, dtype: np.dtype[Any] | None = None, fill: Any = None) -> View:
     """What to write, as `dtype` if that is given. `fill` stands for a masked array's missing values."""
+    if isinstance(array, View) and array.dtype == dtype:
+        return array
     array = unwrap(array)
     if is_dask(array):
         raise TypeError("a dask array is written by one process, and by itself; use gpuwrite.store")

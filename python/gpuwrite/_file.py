@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, Unpack
 from numpy.typing import DTypeLike
 
 from . import _arrays, _devices, _selection
-from ._attributes import Attributes
+from ._attributes import FILL_VALUE, Attributes
 from ._dataset import Dataset, target
 from ._reading import Reading, Snapshot, absolute, join
 from ._spec import Options, Spec
@@ -109,7 +109,8 @@ class Group(Mapping[str, Any]):
         Args:
             shape: Without the axis of steps. The first length of particles is a guess at a step's rows.
             dtype: A number type or bool. The default is that of `data`, or else float32.
-            data: Values to write at once. With several ranks, rank 0's are written.
+            data: Values to write at once. With several ranks, rank 0's are written. The dataset stays,
+                though the call fails, if a dask task fails or the array is on a GPU other than the file's.
             kind: "steps" has an array of `shape` in each step, and "particles" any number of rows.
             blocks: The boxes that this rank will write, as `[np.s_[z0:z1]]`. Automatic chunks then line
                 up with them, so that nothing has to move between ranks.
@@ -125,6 +126,7 @@ class Group(Mapping[str, Any]):
         writing = self._access.writing()
 
         def make() -> Spec:
+            nonlocal data
             if data is None and shape is None:
                 raise TypeError("a dataset needs a shape or data")
             if data is not None and kind != "fixed":
@@ -135,6 +137,11 @@ class Group(Mapping[str, Any]):
             spec = Spec.asked(join(self._path, name), lengths, element, kind, boxes, options)
             if data is not None and found[0] not in (spec.shape, ()):
                 raise ValueError(f"data of shape {found[0]} does not fit a dataset of shape {spec.shape}")
+            is_lazy = writing.is_alone and _arrays.is_dask(_arrays.unwrap(data))
+            if data is not None and writing.rank == 0 and not is_lazy:
+                # Values that do not fit must be found before the dataset is there.
+                old = writing.attributes(spec.name) if writing.is_dataset(spec.name) else {}
+                data = _arrays.source(data, spec.dtype, old.get(FILL_VALUE, spec.fill_value))
             return spec
 
         dataset = Dataset(self._access, writing.define(make))

@@ -132,6 +132,9 @@ def test_a_bad_call_changes_nothing(path):
                 small[0] = value
         for kind, match, options in [
             (ValueError, "small", {"name": "small"}),
+            (ValueError, "cannot hold 300", {"data": [1, 2, 3, 300], "dtype": "i1"}),
+            (ValueError, "fill_value", {"data": np.ma.masked_all(4)}),
+            (TypeError, "cannot take", {"data": 1j, "dtype": "f4"}),
             (ValueError, "lengths", {"shape": (-1,)}),
             (ValueError, "chunks", {"chunks": (1, 1)}),
             (ValueError, "codec must be", {"codec": "gzip"}),

@@ -37,6 +37,9 @@ for suffix in ["h5", "zarr"]:
             file.attrs["bad"] = 1 if rank < last else None
         with pytest.raises(ValueError, match="codec"):
             file.create_dataset("bad", 4, codec="deflate" if rank < last else "gzip")
+        with pytest.raises(ValueError, match="cannot hold"):
+            file.create_dataset("bad", data=[300], dtype="i1")
+        assert "bad" not in file
         if last:
             with pytest.raises(ValueError, match="different arguments"):
                 file.create_dataset("bad", 4 + rank)
