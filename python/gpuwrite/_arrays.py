@@ -154,7 +154,7 @@ def _on_host(view: View) -> NDArray[Any]:
 
 
 def cast(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats are rounded to the nearest. Any other change of a value is refused."""
+    """A float type takes the nearest value, unless that is infinite. Any other change is refused."""
     if array.dtype.kind not in ("biufc" if dtype.kind == "c" else "biuf"):
         raise TypeError(f"a dataset of {dtype} cannot take values of {array.dtype}")
     with np.errstate(all="ignore"):

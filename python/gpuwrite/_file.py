@@ -119,7 +119,7 @@ class Group(Mapping[str, Any]):
             fill_value: What unwritten elements read as, and what marks missing ones.
             keep_bits: Rounds floats to so many bits of mantissa. The default is lossless.
             abs_error: Rounds floats by at most this much.
-            codec: "deflate", which every reader has, "none", "zstd" or "lz4".
+            codec: "deflate" (or "gzip"), which every reader has, "none", "zstd" or "lz4".
             effort: "high" makes deflate look for repeats too, for a smaller file at a lower speed.
             origin, spacing: Of the grid, slowest axis first, for ParaView.
         """

@@ -12,8 +12,9 @@ from . import _arrays, _selection
 from ._arrays import Shape
 from ._gpuwrite import Info
 
-Codec = Literal["deflate", "none", "zstd", "lz4"]
+Codec = Literal["deflate", "gzip", "zlib", "none", "zstd", "zstandard", "lz4"]
 Effort = Literal["normal", "high"]
+_CODEC_ALIASES = {"gzip": "deflate", "zlib": "deflate", "zstandard": "zstd"}
 
 
 class Options(TypedDict, total=False):
@@ -100,6 +101,7 @@ class Spec:
             )
         chunks, dims, fill = options.get("chunks"), options.get("dims"), options.get("fill_value")
         keep_bits, abs_error = options.get("keep_bits"), options.get("abs_error")
+        codec = str(options.get("codec", "deflate"))
         if chunks is False:
             raise ValueError("every dataset has chunks; leave `chunks` out to have them chosen")
         if keep_bits is not None and abs_error is not None:
@@ -115,7 +117,7 @@ class Spec:
             chunks=None if chunks is None or chunks is True else _lengths("chunks", chunks),
             dims=_names(dims),
             fill_bytes=None if fill is None else _element(fill, dtype),
-            codec=str(options.get("codec", "deflate")),
+            codec=_CODEC_ALIASES.get(codec, codec),
             effort=str(options.get("effort", "normal")),
             keep_bits=None if keep_bits is None else int(keep_bits),
             abs_error=None if abs_error is None else float(abs_error),

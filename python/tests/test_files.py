@@ -137,7 +137,7 @@ def test_a_bad_call_changes_nothing(path):
             (TypeError, "cannot take", {"data": 1j, "dtype": "f4"}),
             (ValueError, "lengths", {"shape": (-1,)}),
             (ValueError, "chunks", {"chunks": (1, 1)}),
-            (ValueError, "codec must be", {"codec": "gzip"}),
+            (ValueError, "codec must be", {"codec": "brotli"}),
             (ValueError, "not both", {"keep_bits": 3, "abs_error": 1}),
             (ValueError, "cannot hold", {"dtype": "u1", "fill_value": -1}),
             (ValueError, "effort must be", {"effort": "max"}),
@@ -195,6 +195,19 @@ def test_a_file_is_visited_and_copied_as_with_h5py(path):
         assert file["g"].visititems(lambda name, one: name if one == file["g/h/b"] else None) == "h/b"
         assert len({file["g/a"], file["g"]["a"], file["copy"]}) == 2
         same(file.read([("copy", ..., None)])[0], values((2, 2)))
+
+
+def test_a_float_dataset_takes_the_nearest_value_but_no_infinity(tmp_path):
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        assert file.create_dataset("a", data=[2**24 + 1], dtype="f4")[0] == 2**24
+        with pytest.raises(ValueError, match="cannot hold 70000"):
+            file.create_dataset("b", data=[70000], dtype="f2")
+
+
+def test_codecs_have_the_other_names_that_a_config_takes(tmp_path):
+    for codec in ["gzip", "zlib"]:
+        gpuwrite.save(tmp_path / "a.h5", {"a": values(50)}, codec=codec)
+        assert opened(tmp_path / "a.h5")["a"].compression == "gzip"
 
 
 def test_high_effort_makes_repeats_smaller(path):

@@ -36,7 +36,7 @@ for suffix in ["h5", "zarr"]:
         with pytest.raises(TypeError):
             file.attrs["bad"] = 1 if rank < last else None
         with pytest.raises(ValueError, match="codec"):
-            file.create_dataset("bad", 4, codec="deflate" if rank < last else "gzip")
+            file.create_dataset("bad", 4, codec="deflate" if rank < last else "brotli")
         with pytest.raises(ValueError, match="cannot hold"):
             file.create_dataset("bad", data=[300], dtype="i1")
         assert "bad" not in file
