@@ -65,12 +65,15 @@ def shared(device: object, memory: int | None) -> Context:
     """Starting a context loads the kernels and pins memory, which takes longer than most writes."""
     kind, gpu = parse(device)
     if kind != "cpu" and gpu is None:
-        gpu = _cuda.current_gpu()
-    key = ("cuda" if gpu is not None else kind, gpu, memory)
+        gpu = _cuda.current_gpu() or 0
+    # Under "auto" is only one that fell back to the CPU, and can say why.
+    on_gpu, as_asked = ("cuda", gpu, memory), (kind, gpu, memory)
     with _lock:
-        if key not in _contexts:
-            _contexts[key] = start(kind if kind == "auto" else device, memory)
-        return _contexts[key]
+        context = _contexts.get(on_gpu) or _contexts.get(as_asked)
+        if context is None:
+            context = start(device, memory)
+            _contexts[on_gpu if context.device().startswith("cuda") else as_asked] = context
+        return context
 
 
 def free_memory() -> None:

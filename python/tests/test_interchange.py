@@ -26,6 +26,17 @@ def test_asking_for_a_gpu_that_is_not_there_is_an_error(tmp_path, has_gpu):
         gpuwrite.File(tmp_path / "b.h5", "w", device="cuda")
 
 
+def test_a_fallback_to_the_cpu_is_not_taken_for_a_gpu(tmp_path, has_gpu, monkeypatch):
+    if has_gpu:
+        pytest.skip("needs a machine without a GPU")
+    monkeypatch.setattr("gpuwrite._cuda.current_gpu", lambda: 0)
+    monkeypatch.setattr("gpuwrite._devices._contexts", {})
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        assert "no GPU is used" in file.device
+    with pytest.raises(RuntimeError, match=r"GPU|CUDA"):
+        gpuwrite.File(tmp_path / "b.h5", "w", device="cuda")
+
+
 def test_tensors_are_taken_and_the_example_model_learns(run):
     python = sys.executable if importlib.util.find_spec("torch") else ROOT / ".tools/torch/bin/python"
     if python != sys.executable and not python.exists():

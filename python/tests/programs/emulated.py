@@ -37,6 +37,10 @@ def odd(array):
     return array[::-2, 1:-1].T
 
 
+# However a GPU is named, it has one context.
+contexts = [gpuwrite._devices.shared(name, None) for name in ["auto", "cuda", "cuda:0", "auto", "cuda:1"]]
+assert [context is contexts[0] for context in contexts] == [True, True, True, True, False]
+
 host = np.random.default_rng(0).uniform(size=(40, 30)).astype("f4")
 gpuwrite.save("host.h5", {"a": host, "zeros": 0 * host}, device="cpu")
 stored = gpuwrite.File("host.h5")
