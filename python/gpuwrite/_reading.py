@@ -8,8 +8,9 @@ import os
 import pathlib
 import re
 import uuid
+import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from . import _attributes, _devices, _selection
 from ._arrays import Shape, View
@@ -38,9 +39,14 @@ def join(group: str, name: str) -> str:
 class Snapshot:
     """A file as of one commit. It can be pickled, and used after a fork."""
 
-    def __init__(self, path: str, memory: int | None, token: str | None = None) -> None:
-        if not os.path.exists(path):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    def __init__(
+        self, path: str, memory: int | None, token: str | None = None, inode: int | None = None
+    ) -> None:
+        # While this is open, no other file gets the inode's number. That, unlike the device's, is the
+        # same on all machines that share a file system.
+        held = os.open(path, os.O_PATH)
+        weakref.finalize(self, os.close, held)
+        self._inode = os.fstat(held).st_ino if inode is None else inode
         self.path, self.memory, self.token = path, _devices.bytes_of(memory), token or uuid.uuid4().hex
         self._reader, self._process = Reader(_devices.shared("cpu", self.memory), path), os.getpid()
         self._infos: dict[str, Info] = {}
@@ -48,7 +54,14 @@ class Snapshot:
         self._attributes: dict[str, dict[str, Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.memory, self.token)
+        return _reopen, (self.path, self.memory, self.token, self._inode)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def check_not_replaced(self) -> None:
+        if os.stat(self.path).st_ino != self._inode:
+            raise OSError(errno.ESTALE, "the file has been replaced since it was opened", self.path)
 
     @property
     def reader(self) -> Reader:
@@ -92,9 +105,11 @@ class Snapshot:
 
 
 @functools.lru_cache(maxsize=16)
-def _reopen(path: str, memory: int | None, token: str) -> Snapshot:
+def _reopen(path: str, memory: int | None, token: str, inode: int) -> Snapshot:
     """A dask worker is sent the same file with each task."""
-    return Snapshot(path, memory, token)
+    snapshot = Snapshot(path, memory, token, inode)
+    snapshot.check_not_replaced()
+    return snapshot
 
 
 class Reading:

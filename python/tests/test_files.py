@@ -1,5 +1,6 @@
 """`File` and `save` in one process, with NumPy arrays."""
 
+import copy
 import gc
 import io
 import logging
@@ -444,6 +445,24 @@ def test_a_forked_or_unpickled_dataset_reads_but_does_not_write(path):
         process.start()
         process.join(60)
         assert process.exitcode == 0
+
+
+def test_a_pickled_dataset_survives_appending_but_reads_no_file_that_replaced_its_own(path):
+    gpuwrite.save(path, {"a": [1]}, sync=False)
+    dataset = gpuwrite.File(path)["a"]
+    gpuwrite.save(path, {"b": [2]}, mode="a", sync=False)
+    assert pickle.loads(pickle.dumps(dataset))[0] == 1
+    dataset = gpuwrite.File(path)["a"]
+    # The number of an inode that is free is soon used again.
+    for _ in range(4):
+        gpuwrite.save(path, {"a": [3]}, sync=False)
+        with pytest.raises(OSError, match="replaced"):
+            pickle.loads(pickle.dumps(dataset))
+    if path.suffix == ".zarr":
+        with pytest.raises(OSError, match="replaced"):
+            dataset[0]
+    else:
+        assert copy.deepcopy(dataset)[0] == 1
 
 
 def test_the_library_speaks_through_logging(tmp_path, caplog, capfd):
