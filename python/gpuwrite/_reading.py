@@ -134,7 +134,7 @@ class Reading:
         raise io.UnsupportedOperation(f'{self.path} is open for reading; open it with mode "a" to write')
 
     def undisturbed(self) -> contextlib.AbstractContextManager[object]:
-        """Encloses a read, which a commit by another thread could make fail."""
+        """Keeps other threads from changing the file. A commit could make a read fail."""
         return contextlib.nullcontext()
 
     def is_dataset(self, path: str) -> bool | None:

@@ -1,5 +1,8 @@
 """Dask's blocks into a file, and a file's chunks into dask."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import dask
 import dask.array as da
 import numpy as np
@@ -69,6 +72,28 @@ def test_a_failed_store_leaves_the_file_as_it_was(path):
         gpuwrite.store(blocks[blocks > 5], path, "c")
     assert list(opened(path)) == ["a"]
     same(opened(path)["a"][...], ARRAY)
+
+
+@pytest.mark.parametrize("lengths", [(4, 4), (2, 1, 1, 4)])
+def test_slow_blocks_of_a_failed_assignment_do_not_land_on_a_later_one(tmp_path, lengths):
+    begun, overwritten = threading.Barrier(len(lengths)), threading.Event()
+
+    def slow_or_failing(block, block_id=None):
+        begun.wait(60)
+        if block_id == (len(lengths) - 1,):
+            raise ZeroDivisionError
+        overwritten.wait(60)
+        return block
+
+    failing = da.ones(8, chunks=(lengths,)).map_blocks(slow_or_failing, meta=np.empty(0))
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("a", 8, chunks=4)
+        with ThreadPoolExecutor(len(lengths)) as pool, dask.config.set(pool=pool):
+            with pytest.raises(ZeroDivisionError):
+                dataset[:] = failing
+            dataset[:] = 2
+            overwritten.set()
+        assert dataset[:].tolist() == [2] * 8
 
 
 def test_a_cluster_sends_only_compressed_bytes_and_survives_retries(run):

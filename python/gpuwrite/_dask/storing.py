@@ -132,6 +132,12 @@ class Sink:
         self._missing: dict[Cell, int] = {}
         self._waiting: dict[Cell, list[bytes]] = {}
         self._waiting_bytes = 0
+        self._is_stopped = False
+
+    def stop(self) -> None:
+        """Nothing is written after this. When one task fails, dask leaves the others running."""
+        with self._writing.undisturbed():
+            self._is_stopped = True
 
     def __dask_tokenize__(self) -> str:
         return self.cutter.token
@@ -141,7 +147,9 @@ class Sink:
         view, parts = self.cutter.cut(block, block_id)
         whole = [box for cell, box in parts if box.shape == _selection.shape_of(cell)]
         if whole:
-            self._writing.write(iter([Prepared(self._path, view, whole)]))
+            with self._writing.undisturbed():
+                if not self._is_stopped:
+                    self._writing.write(iter([Prepared(self._path, view, whole)]))
         self.accept([self.cutter.compress(view, cell, box) for cell, box in parts if box not in whole])
         return np.zeros((1,) * len(block_id), bool)
 
@@ -158,8 +166,10 @@ class Sink:
             while self._waiting_bytes > MOST_WAITING_BYTES:
                 ready += self._take(next(iter(self._waiting)))
         if ready:
-            Recipe.deliver(self._writing.writer, self._handle, ready)
-            self._writing.note_change([self._path])
+            with self._writing.undisturbed():
+                if not self._is_stopped:
+                    Recipe.deliver(self._writing.writer, self._handle, ready)
+                    self._writing.note_change([self._path])
 
     def _take(self, cell: Cell) -> list[bytes]:
         pieces = self._waiting.pop(cell)
@@ -226,4 +236,8 @@ def store_all(writing: Writing, arrays: list[tuple[str, Any, da.Array]], retries
         _on_cluster(client, jobs, retries)
     else:
         tasks = [_for_each_block(array, sink) for sink, array in jobs]
-        dask.compute(*tasks, scheduler="sync" if get_scheduler() is get_sync else "threads")
+        try:
+            dask.compute(*tasks, scheduler="sync" if get_scheduler() is get_sync else "threads")
+        finally:
+            for sink, _ in jobs:
+                sink.stop()
