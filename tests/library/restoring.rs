@@ -64,7 +64,7 @@ fn any_box_of_any_type_and_codec(backend: Backend) {
         let slice = |index: usize| {
             let dataset = &datasets[index % 20];
             // Some go to the host in the same call.
-            let backend = if index % 7 == 0 { Backend::CpuBesideGpu } else { backend };
+            let backend = if index.is_multiple_of(7) { Backend::CpuBesideGpu } else { backend };
             Slice::random(&mut random, backend, dataset.shape(), dataset.dtype().unwrap().size())
         };
         let mut slices: Vec<Slice> = (0..60).map(slice).collect();

@@ -186,12 +186,12 @@ contains
         call ok(gpuwrite_flush(file))
     end subroutine
 
-    ! Repeats without runs, which only the high effort finds. For one rank.
+    ! Repeats that take a longer search to find. For one rank.
     subroutine efforts()
         integer(int8) :: values(20000)
         integer :: i
 
-        values = [(int(mod(i, 101), int8), i=1, size(values))]
+        values = [(int(mod(i*i/997, 101), int8), i=1, size(values))]
         call ok(gpuwrite_define(file, "normal", GPUWRITE_FIXED, GPUWRITE_INT8, shape(values, l), set))
         call ok(gpuwrite_write(set, values, gpuwrite_block(shape=shape(values, l))))
         call ok(gpuwrite_define(file, "high", GPUWRITE_FIXED, GPUWRITE_INT8, shape(values, l), set, &

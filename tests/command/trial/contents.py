@@ -69,6 +69,7 @@ def read(path, datasets):
         elif name in datasets and datasets[name].sparse:
             values[name] = np.stack([item[..., place] for place in datasets[name].sparse], axis=-1)
         else:
+            assert item.nbytes < 1 << 30, f"{name} would fill the memory; name it as sparse"
             values[name] = np.asarray(item[()])
 
     if not path.exists():

@@ -254,9 +254,9 @@ fn cufile_writes_and_reads_the_same(backend: Backend) {
     // SAFETY: it has no initialisers. Once it is loaded, cuFile's name means it.
     let stand_in =
         (backend == Backend::Emulated).then(|| unsafe { libloading::Library::new(stand_in) }.unwrap());
-    // SAFETY: that is its type.
     let moved = || {
         stand_in.as_ref().map(|library| {
+            // SAFETY: that is its type.
             unsafe { library.get::<extern "C" fn() -> i64>("stand_in_bytes_moved") }.unwrap()()
         })
     };
