@@ -5,7 +5,9 @@ written as it comes. The pieces of any other wait, compressed, until all are the
 are written once. Tasks on a cluster only return bytes, so one that runs twice does no harm.
 """
 
+import asyncio
 import bisect
+import concurrent.futures
 import dataclasses
 import itertools
 import math
@@ -196,6 +198,20 @@ def _forbid_stealing() -> None:
         stealing.fast_tasks.add(_TASK)
 
 
+def _fetch(client: Any, futures: list[Any]) -> list[list[Piece]] | None:
+    """None if a result was lost with its worker. Waiting for it would hold back those who can remake it."""
+
+    async def gather() -> Any:
+        return await client.gather(futures, asynchronous=True)
+
+    fetching = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)
+    while not concurrent.futures.wait([fetching], timeout=0.1).done:
+        if not all(future.done() for future in futures):
+            # It ends when the futures are released. Cancelling it could cancel other gathers too.
+            return None
+    return list(fetching.result())
+
+
 def _on_cluster(client: Any, jobs: list[tuple[Sink, da.Array]], retries: int) -> None:
     from distributed import as_completed, futures_of
 
@@ -205,10 +221,14 @@ def _on_cluster(client: Any, jobs: list[tuple[Sink, da.Array]], retries: int) ->
         future: sink for (sink, _), tasks in zip(jobs, started, strict=True) for future in futures_of(tasks)
     }
     try:
-        for done in as_completed(list(sinks)).batches():
+        finishing = as_completed(list(sinks))
+        for done in finishing.batches():
             for first in range(0, len(done), 4):
                 futures = done[first : first + 4]
-                for future, pieces in zip(futures, client.gather(futures), strict=True):
+                if (results := _fetch(client, futures)) is None:
+                    finishing.update(futures)
+                    continue
+                for future, pieces in zip(futures, results, strict=True):
                     future.release()
                     sinks.pop(future).accept(pieces)
     finally:

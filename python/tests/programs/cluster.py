@@ -1,6 +1,7 @@
 """`store` and `to_dask` on two worker processes, over the loopback interface."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -38,6 +39,26 @@ def bytes_sent(client):
     return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
+def lose_a_worker_with_unfetched_results(client, blocks):
+    """It is not restarted, and the other is held back until its own results are fetched."""
+    accept, nannies = storing.Sink.accept, list(client.cluster.workers.values())
+
+    def fatally(sink, pieces):
+        storing.Sink.accept = accept
+        while any(sum("gpuwrite" in str(key) for key in keys) < 2 for keys in client.has_what().values()):
+            time.sleep(0.02)
+        os.kill(nannies[0].pid, signal.SIGKILL)
+        accept(sink, pieces)
+
+    nannies[0].close_gracefully()
+    storing.Sink.accept = fatally
+    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("store hangs"))
+    signal.alarm(60)
+    gpuwrite.store(blocks, "lost.h5", "a", chunks=(8, 32, 64))
+    signal.alarm(0)
+    assert (h5py.File("lost.h5")["a"][...] == ARRAY).all()
+
+
 def main(client):
     rising = da.arange(ARRAY.size, dtype="f4", chunks=13 * 128 * 128) // 5000
     blocks = rising.reshape(ARRAY.shape).rechunk({1: 50})
@@ -72,6 +93,7 @@ def main(client):
     stored = gpuwrite.File("out.zarr")["a"].to_dask(48)
     assert stored.sum(dtype="f8").compute() == ARRAY.sum(dtype="f8")
     assert ((stored[::7, 5] + 1).compute() == ARRAY[::7, 5] + 1).all()
+    lose_a_worker_with_unfetched_results(client, da.from_array(ARRAY, (2, -1, -1)))
 
 
 if __name__ == "__main__":
