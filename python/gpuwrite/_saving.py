@@ -1,12 +1,15 @@
 """Whole files in one call."""
 
 import contextlib
+import posixpath
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from . import _arrays, _devices
+from . import _arrays, _devices, _meaning
 from ._file import File, Path
-from ._spec import Codec, Effort, Options
+from ._meaning import Labels
+from ._reading import join
+from ._spec import Codec, Effort, Options, axis_names
 
 if TYPE_CHECKING:
     import dask.array
@@ -37,6 +40,18 @@ def _all_or_nothing(
     file.close()
 
 
+def _coordinates(file: File, added: Mapping[str, tuple[Options, Mapping[str, Any]]]) -> set[str]:
+    """Their paths, among what the file has and what is about to be added."""
+    access, objects = file._access, {}
+    for path in ["", *access.paths()]:
+        group, dims = (posixpath.dirname(path), file[path].dims) if access.is_dataset(path) else (path, ())
+        objects[path] = Labels(group, dims, access.attributes(path))
+    for name, (options, attributes) in added.items():
+        path, dims = join("", name), axis_names(options.get("dims")) or ()
+        objects[path] = Labels(posixpath.dirname(path), dims, attributes)
+    return _meaning.coordinates(objects)
+
+
 def save(
     path: Path,
     arrays: Mapping[Any, Any],
@@ -58,8 +73,8 @@ def save(
         arrays: NumPy, CuPy, PyTorch, JAX or dask arrays by name; or an `xarray.Dataset`, which is
             encoded by the CF conventions as `to_netcdf` would.
         attrs: The file's attributes.
-        keep_bits, abs_error: Rounding for all floats but coordinates, and variables whose meaning
-            it could change, such as dates. The default is lossless.
+        keep_bits, abs_error: Rounding for all floats but coordinates, as `gpuwrite convert` knows them,
+            and variables whose meaning it could change, such as dates. The default is lossless.
         codec, effort: As for `Group.create_dataset`.
         options: What `Group.create_dataset` takes, for single datasets by name.
         mode, device, memory, sync: As for `File`.
@@ -81,11 +96,12 @@ def save(
     values = {name: entry[0] for name, entry in contents.items()}
     with _all_or_nothing(path, mode, [*values.values()], device, memory=memory, sync=sync) as file:
         file.attrs.update({**file_attrs, **(attrs or {})})
-        lazy = []
+        added = {name: (own | options.get(name, {}), its) for name, (_, own, its, _) in contents.items()}
+        coordinates, lazy = _coordinates(file, added), []
         for name, (array, own, attributes, is_exact) in contents.items():
             shape, dtype = _arrays.shape_and_type(array)
             chosen: Options = {"codec": codec, "effort": effort, **own, **options.get(name, {})}
-            is_exact |= list(chosen.get("dims") or ()) == [name.rpartition("/")[2]]
+            is_exact |= join("", name) in coordinates
             if dtype.kind in "fc" and not is_exact and not chosen.keys() & {"keep_bits", "abs_error"}:
                 chosen.update({"keep_bits": keep_bits, "abs_error": abs_error})
             dataset = file.create_dataset(name, shape, dtype, blocks=_arrays.dask_blocks(array), **chosen)

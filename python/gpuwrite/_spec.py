@@ -38,7 +38,7 @@ def _lengths(what: str, given: Any) -> Shape:
     return lengths
 
 
-def _names(dims: Any) -> tuple[str, ...] | None:
+def axis_names(dims: Any) -> tuple[str, ...] | None:
     """None if no axis has a name, as `Dataset.dims` may say."""
     names = (dims,) if isinstance(dims, str) else () if dims is None else tuple(dims)
     if all(name is None for name in names):
@@ -115,7 +115,7 @@ class Spec:
             stored_type="int8" if dtype.kind == "b" else dtype.name,
             kind=kind,
             chunks=None if chunks is None or chunks is True else _lengths("chunks", chunks),
-            dims=_names(dims),
+            dims=axis_names(dims),
             fill_bytes=None if fill is None else _element(fill, dtype),
             codec=_CODEC_ALIASES.get(codec, codec),
             effort=str(options.get("effort", "normal")),

@@ -354,6 +354,14 @@ def test_rounding_spares_integers_and_coordinates(path):
     assert 2**-6 < np.abs(theirs["T"][...] / array - 1).max() <= 2**-4
 
 
+def test_rounding_spares_an_array_that_another_names_as_its_dimension(path):
+    array, options = values(50), {"T": {"dims": ["x"]}, "g/U": {"dims": ["y"]}}
+    gpuwrite.save(path, dict.fromkeys(["x", "T", "g/U", "h/y"], array), options=options, keep_bits=4)
+    gpuwrite.save(path, {"g/y": array}, mode="a", keep_bits=4)
+    file = gpuwrite.File(path)
+    assert [name for name in ["x", "T", "g/y", "h/y"] if (file[name][...] == array).all()] == ["x", "g/y"]
+
+
 def test_a_file_of_h5py_is_read_and_its_damage_named(tmp_path):
     array, path = values((40, 50)), tmp_path / "theirs.h5"
     with h5py.File(path, "w") as file:

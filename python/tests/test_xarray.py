@@ -109,6 +109,19 @@ def test_rounding_changes_no_values_meaning(tmp_path, name, engine, rounding, ca
     assert all(f'passes over "{one}"' in caplog.text for one in ["packed", "limited", "flags"])
 
 
+def test_rounding_passes_over_what_convert_takes_for_coordinates(path):
+    array = values(8)
+    own = {"lat": {"units": "degrees_north"}, "z": {"axis": "Z"}, "lon": {"standard_name": "longitude"}}
+    naming = {"formula_terms": "a: hyam ps: ps", "cell_measures": "area: cell", "climatology": "seasons"}
+    exact = {**own, **{name: {} for name in ["hyam", "ps", "cell", "seasons"]}}
+    attributes = {**exact, "T": naming, "area": {"units": "degrees"}}
+    gpuwrite.save(
+        path, xr.Dataset({name: ("n", array, its) for name, its in attributes.items()}), keep_bits=4
+    )
+    file = gpuwrite.File(path)
+    assert [name for name in attributes if (file[name][...] == array).all()] == list(exact)
+
+
 def test_values_are_read_only_where_they_are_selected(path, monkeypatch):
     gpuwrite.save(path, example())
     expected = xr.load_dataset(path, engine="gpuwrite")["packed"]

@@ -10,16 +10,11 @@ import xarray as xr
 from xarray.conventions import cf_encoder, encode_dataset_coordinates
 
 from .._attributes import FILL_VALUE
+from .._meaning import numbers
 from .._spec import Options
 
 # The values, how to store them, their attributes, and whether the file's rounding passes over them.
 Entry = tuple[Any, Options, dict[str, Any], bool]
-
-
-def _numbers(attributes: Mapping[str, Any], *names: str) -> set[float]:
-    """The finite ones."""
-    lists = (np.ravel(attributes.get(name, [])) for name in names)
-    return {float(x) for some in lists if some.dtype.kind in "iuf" for x in some if np.isfinite(x)}
 
 
 def _can_be_crossed(limit: float, keep_bits: int | None, abs_error: float | None) -> bool:
@@ -31,11 +26,11 @@ def _can_be_crossed(limit: float, keep_bits: int | None, abs_error: float | None
 
 def _why_exact(attributes: Mapping[str, Any], keep_bits: int | None, abs_error: float | None) -> str | None:
     """How rounding floats would change what they mean. Only the fill value is safe from it."""
-    if _numbers(attributes, "scale_factor") - {1} or _numbers(attributes, "add_offset") - {0}:
+    if numbers(attributes, "scale_factor") - {1} or numbers(attributes, "add_offset") - {0}:
         return "it is packed"
-    if _numbers(attributes, "missing_value", "flag_values") - _numbers(attributes, FILL_VALUE):
+    if numbers(attributes, "missing_value", "MissingValue", "flag_values") - numbers(attributes, FILL_VALUE):
         return "values other than its _FillValue are marks"
-    limits = _numbers(attributes, "valid_min", "valid_max", "valid_range")
+    limits = numbers(attributes, "valid_min", "valid_max", "valid_range")
     if any(_can_be_crossed(limit, keep_bits, abs_error) for limit in limits):
         return "values could leave its valid range"
     return None
@@ -43,8 +38,8 @@ def _why_exact(attributes: Mapping[str, Any], keep_bits: int | None, abs_error: 
 
 def _fill_with_missing_value(attributes: dict[str, Any], dtype: np.dtype[Any]) -> None:
     """Makes a lone `missing_value` the fill value too, where xarray has left that as NaN."""
-    marks = _numbers(attributes, "missing_value")
-    if len(marks) == 1 and not _numbers(attributes, FILL_VALUE) and float(dtype.type(*marks)) in marks:
+    marks = numbers(attributes, "missing_value")
+    if len(marks) == 1 and not numbers(attributes, FILL_VALUE) and float(dtype.type(*marks)) in marks:
         attributes[FILL_VALUE] = dtype.type(*marks)
 
 
@@ -56,13 +51,11 @@ def encode(
     if is_rounded := keep_bits is not None or abs_error is not None:
         # The file gets its own.
         dataset = dataset.drop_vars("quantization_info", errors="ignore")
-    coordinates = {*dataset.coords, *(variable.attrs.get("bounds") for variable in dataset.coords.values())}
     variables, file_attributes = cf_encoder(*encode_dataset_coordinates(dataset))
     entries = {}
     for name, variable in variables.items():
         attributes = dict(variable.attrs)
-        is_date = dataset[name].dtype.kind in "mM" or " since " in str(attributes.get("units"))
-        is_exact = name in coordinates or is_date
+        is_exact = name in dataset.coords or dataset[name].dtype.kind in "mM"
         if variable.dtype.kind == "f":
             _fill_with_missing_value(attributes, variable.dtype)
             if is_rounded and not is_exact and (why := _why_exact(attributes, keep_bits, abs_error)):
