@@ -30,6 +30,16 @@ _STANDARD_NAMES = {
     "forecast_reference_time",
 }
 _UNITS_OF_POSITION = re.compile(r"degrees?_*(north|east|N|E)|.* since .*")
+_BITS = ["quantization_nsb", "_QuantizeBitRoundNumberOfSignificantBits"]
+_ABSOLUTE = "quantization_maximum_absolute_error"
+_RECORDS = {
+    *_BITS,
+    _ABSOLUTE,
+    "quantization",
+    "quantization_nsd",
+    "_QuantizeBitGroomNumberOfSignificantDigits",
+    "_QuantizeGranularBitRoundNumberOfSignificantDigits",
+}
 
 
 class Labels(NamedTuple):
@@ -86,3 +96,20 @@ def coordinates(objects: Mapping[str, Labels]) -> set[str]:
         for name in _named_by(labels):
             found.update([path for path in _candidates(labels.group, name) if path in objects][:1])
     return found
+
+
+def after_rounding(
+    attributes: Mapping[str, Any], keep_bits: int | None, abs_error: float | None
+) -> dict[str, Any]:
+    """Without the record of an earlier rounding, unless that was coarser by the same method.
+
+    The library records the new one, which leaves such values as they are.
+    """
+    if keep_bits is None and abs_error is None:
+        return dict(attributes)
+    kept = {name: value for name, value in attributes.items() if name not in _RECORDS}
+    if keep_bits is not None and (bits := min(numbers(attributes, *_BITS), default=keep_bits)) < keep_bits:
+        kept.update(dict.fromkeys(_BITS, np.int32(bits)))
+    if abs_error is not None and (error := max(numbers(attributes, _ABSOLUTE), default=0)) > abs_error:
+        kept[_ABSOLUTE] = error
+    return kept

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from . import _arrays, _devices, _meaning
+from ._dataset import Dataset
 from ._file import File, Path
 from ._meaning import Labels
 from ._reading import join
@@ -52,6 +53,12 @@ def _coordinates(file: File, added: Mapping[str, tuple[Options, Mapping[str, Any
     return _meaning.coordinates(objects)
 
 
+def _describe(dataset: Dataset, attributes: Mapping[str, Any]) -> None:
+    """Sets the attributes of a dataset all of whose values are about to be written."""
+    rounding = dataset._access.spec(dataset._path).rounding
+    dataset.attrs.update(_meaning.after_rounding(attributes, *rounding))
+
+
 def save(
     path: Path,
     arrays: Mapping[Any, Any],
@@ -92,6 +99,9 @@ def save(
     options = options or {}
     if unknown := options.keys() - contents.keys():
         raise KeyError(f"there are options for {min(unknown)!r}, but no such array")
+    if keep_bits is not None or any(own.get("keep_bits") is not None for own in options.values()):
+        # The file gets its own.
+        contents.pop("quantization_info", None)
 
     values = {name: entry[0] for name, entry in contents.items()}
     with _all_or_nothing(path, mode, [*values.values()], device, memory=memory, sync=sync) as file:
@@ -105,7 +115,7 @@ def save(
             if dtype.kind in "fc" and not is_exact and not chosen.keys() & {"keep_bits", "abs_error"}:
                 chosen.update({"keep_bits": keep_bits, "abs_error": abs_error})
             dataset = file.create_dataset(name, shape, dtype, blocks=_arrays.dask_blocks(array), **chosen)
-            dataset.attrs.update(attributes)
+            _describe(dataset, attributes)
             if _arrays.is_dask(array):
                 lazy.append((dataset._path, ..., values.pop(name)))
         file.write(values)
@@ -152,5 +162,5 @@ def store(
     shape, dtype = _arrays.shape_and_type(array)
     with _all_or_nothing(path, mode, [array], device, memory=memory, sync=sync) as file:
         dataset = file.create_dataset(name, shape, dtype, blocks=_arrays.dask_blocks(array), **options)
-        dataset.attrs.update(attrs)
+        _describe(dataset, attrs or {})
         store_all(file._access.writing(), [(dataset._path, ..., array)], retries)

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import gpuwrite
-from comparing import same, values
+from comparing import opened, same, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
 
@@ -120,6 +120,45 @@ def test_rounding_passes_over_what_convert_takes_for_coordinates(path):
     )
     file = gpuwrite.File(path)
     assert [name for name in attributes if (file[name][...] == array).all()] == list(exact)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "recorded"),
+    [
+        ({"keep_bits": 12}, {"keep_bits": 4}, {"keep_bits": 4}),
+        ({"keep_bits": 4}, {"keep_bits": 12}, {"keep_bits": 4}),
+        ({"abs_error": 0.01}, {"abs_error": 2}, {"abs_error": 2}),
+        ({"abs_error": 2}, {"abs_error": 0.01}, {"abs_error": 2}),
+        ({"abs_error": 0.01}, {"keep_bits": 4}, {"keep_bits": 4}),
+        ({"keep_bits": 12}, {"abs_error": 2}, {"abs_error": 2}),
+        ({"abs_error": 2}, {"keep_bits": 23}, {"abs_error": 2}),
+    ],
+)
+def test_rounding_again_records_a_bound_that_holds(path, first, second, recorded):
+    def record(path):
+        return {
+            name: np.ravel(value).tolist()
+            for name, value in opened(path)["T"].attrs.items()
+            if "uantiz" in name
+        }
+
+    dataset, once, twice = (
+        xr.Dataset({"T": ("x", values(50))}),
+        path.with_stem("once"),
+        path.with_stem("twice"),
+    )
+    gpuwrite.save(once, dataset, **recorded)
+    gpuwrite.save(path, dataset, **first)
+    rounded = xr.open_dataset(path, engine="gpuwrite")
+    for write in [
+        lambda: gpuwrite.save(twice, rounded, **second),
+        lambda: gpuwrite.save(twice, rounded, options={"T": second}),
+        lambda: gpuwrite.store(
+            rounded["T"].chunk(), twice, "T", mode="w", attrs=rounded["T"].attrs, **second
+        ),
+    ]:
+        write()
+        assert record(twice) == record(once) != {}
 
 
 def test_values_are_read_only_where_they_are_selected(path, monkeypatch):

@@ -48,9 +48,7 @@ def encode(
 ) -> tuple[dict[str, Entry], dict[str, Any]]:
     """The variables by name, and the file's attributes."""
     dataset = arrays if isinstance(arrays, xr.Dataset) else xr.Dataset(arrays)
-    if is_rounded := keep_bits is not None or abs_error is not None:
-        # The file gets its own.
-        dataset = dataset.drop_vars("quantization_info", errors="ignore")
+    is_rounded = keep_bits is not None or abs_error is not None
     variables, file_attributes = cf_encoder(*encode_dataset_coordinates(dataset))
     entries = {}
     for name, variable in variables.items():
