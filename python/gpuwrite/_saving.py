@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import dask.array
 
 Mode = Literal["w", "x", "a"]
+_DECODING = ["scale_factor", "add_offset", "missing_value", "_Unsigned"]
 
 
 @contextlib.contextmanager
@@ -55,6 +56,11 @@ def _coordinates(file: File, added: Mapping[str, tuple[Options, Mapping[str, Any
 
 def _describe(dataset: Dataset, attributes: Mapping[str, Any]) -> None:
     """Sets the attributes of a dataset all of whose values are about to be written."""
+    if left := [name for name in _DECODING if name in dataset.attrs and name not in attributes]:
+        raise ValueError(
+            f'the file has dataset "{dataset._path}" with the attribute {left[0]}, by which readers would '
+            "decode the new values too; set it again, or write a new file"
+        )
     rounding = dataset._access.spec(dataset._path).rounding
     dataset.attrs.update(_meaning.after_rounding(attributes, *rounding))
 

@@ -161,6 +161,19 @@ def test_rounding_again_records_a_bound_that_holds(path, first, second, recorded
         assert record(twice) == record(once) != {}
 
 
+@pytest.mark.parametrize("name", ["scale_factor", "add_offset", "missing_value"])
+def test_new_values_are_not_left_to_be_decoded_as_the_old_were(path, name):
+    plain = xr.DataArray(np.array([1, 2], "i2"), dims="x")
+    gpuwrite.save(path, {"a": (plain + 4).assign_attrs({name: 2})})
+    with pytest.raises(ValueError, match=name):
+        gpuwrite.save(path, {"a": plain}, mode="a")
+    with pytest.raises(ValueError, match=name):
+        gpuwrite.store(plain.chunk(), path, "a")
+    assert opened(path)["a"][:].tolist() == [5, 6]
+    gpuwrite.store(plain.chunk(), path, "a", attrs={name: 3})
+    assert (opened(path)["a"][:].tolist(), opened(path)["a"].attrs[name]) == ([1, 2], 3)
+
+
 def test_values_are_read_only_where_they_are_selected(path, monkeypatch):
     gpuwrite.save(path, example())
     expected = xr.load_dataset(path, engine="gpuwrite")["packed"]
