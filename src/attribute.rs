@@ -59,11 +59,10 @@ impl Attribute {
             Values::Texts(texts) if texts.iter().any(|text| text.contains('\0')) => {
                 "has a NUL character, at which HDF5 would cut the text"
             }
-            Values::Numbers(dtype, bytes)
-                if bytes.len() % dtype.size() != 0 || !self.is_list && self.len() != 1 =>
-            {
+            Values::Numbers(dtype, bytes) if bytes.len() % dtype.size() != 0 => {
                 "has bytes that do not suit its type"
             }
+            _ if !self.is_list && self.len() != 1 => "has bytes that do not suit its type",
             _ => return Ok(()),
         };
         Err(Error::invalid(format!("attribute {name:?} {fault}")))

@@ -55,6 +55,11 @@ const TYPES: [(DType, Class, usize, &[&str]); 13] = [
     (DType::Complex128, Class::Complex, 16, &["complex128", "c16", "cdouble"]),
 ];
 
+/// One element again and again, or zeros.
+pub(crate) fn repeated(element: Option<&[u8]>) -> [u8; 16] {
+    element.map_or([0; 16], |bytes| std::array::from_fn(|i| bytes[i % bytes.len()]))
+}
+
 impl DType {
     /// Bytes in one element.
     pub fn size(self) -> usize {

@@ -94,6 +94,14 @@ impl Error {
         error
     }
 
+    /// A write needs the rest of a stored chunk, and cannot decode it.
+    pub(crate) fn damaged_chunk(fault: impl fmt::Display) -> Self {
+        Self::io(
+            "keep the rest of a chunk that is written in part",
+            format!("the stored chunk is damaged: {fault}"),
+        )
+    }
+
     pub(crate) fn input(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Input, message)
     }

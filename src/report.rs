@@ -83,3 +83,8 @@ impl Seconds {
         }
     }
 }
+
+/// "1 rank", or "2 ranks".
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

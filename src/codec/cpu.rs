@@ -196,10 +196,7 @@ pub(crate) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
     if let Some(plugin) = format.codec.plugin() {
         planes = plugin.decode(&stored, format.bytes())?;
     } else if Decompressor::new().zlib_decompress(&stored, &mut planes) != Ok(planes.len()) {
-        return Err(Error::io(
-            "keep the rest of a chunk that is written in part",
-            "the stored chunk is damaged",
-        ));
+        return Err(Error::damaged_chunk("it does not inflate to its size"));
     }
     Ok(unshuffle(format.element_bytes, &planes))
 }

@@ -18,6 +18,7 @@ pub(crate) use self::gpu::{GpuDecoder, GpuEncoder};
 pub use self::numbers::Rounding;
 pub(crate) use self::numbers::{Statistics, Summary};
 pub(crate) use self::plugin::{Plugin, strip_fletcher32};
+pub(crate) use self::zlib_stream::is_zlib_header;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Region, volume};
@@ -93,6 +94,11 @@ impl ChunkFormat {
     pub fn footprint(&self) -> u64 {
         const DESCRIPTIONS: u64 = 1024;
         self.bound() + gpu::scratch_bytes(self) + DESCRIPTIONS
+    }
+
+    /// The least working memory in which whole chunks go through the pipeline.
+    pub fn least_memory(&self) -> u64 {
+        self.footprint() * Budget::BATCHES
     }
 }
 

@@ -15,6 +15,11 @@ unsafe extern "C" fn free(_: *mut c_void, address: *mut c_void) {
     unsafe { libc::free(address) }
 }
 
+/// Whether a stream that starts so is deflate, without a dictionary.
+pub(crate) fn is_zlib_header([method, flags]: [u8; 2]) -> bool {
+    method & 0x8f == 8 && flags & 0x20 == 0 && u16::from_be_bytes([method, flags]).is_multiple_of(31)
+}
+
 /// With no input and no output yet.
 pub(super) fn blank() -> zlib::z_stream {
     zlib::z_stream {

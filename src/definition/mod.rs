@@ -1,13 +1,15 @@
 //! What a dataset is: as the caller asks for it, and as it is then stored.
 
 mod axes;
+mod role;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::axes::{Geometry, base_name};
+pub(crate) use self::role::Role;
 use crate::codec::{Budget, ChunkFormat, Codec, Effort, Plugin, Rounding};
-use crate::dtype::{Class, DType, Number};
+use crate::dtype::{Class, DType, Number, repeated};
 use crate::error::{Error, Result};
 use crate::layout::{
     Dims, Grid, Region, automatic_chunks, checked_shape, fitted_chunks, particle_chunks, volume,
@@ -165,6 +167,10 @@ pub(crate) struct Existing {
 }
 
 impl Definition {
+    pub fn fits(&self, budget: Budget) -> bool {
+        self.format.least_memory() <= budget.0
+    }
+
     /// `blocks` are those of all ranks.
     pub fn new(spec: &DatasetSpec, blocks: &[Region], budget: Budget) -> Result<Self> {
         let name = object_path(&spec.name)?;
@@ -247,7 +253,7 @@ impl Definition {
                 format!("{:?}", &self.grid.shape[from..]),
             );
         }
-        let fill = found.fill.as_ref().map_or([0; 16], |fill| std::array::from_fn(|i| fill[i % fill.len()]));
+        let fill = repeated(found.fill.as_deref());
         if self.format.has_fill_value && fill != self.format.fill {
             return differs("a fill value", "of its own".into(), "the one given".into());
         }
@@ -294,7 +300,7 @@ fn check_size(format: &ChunkFormat, kind: Kind, budget: Budget, otherwise: &str)
     let (chunk, size) = (format.shape, ByteSize(format.bytes()));
     if format.bound() > u32::MAX.into() {
         return Err(Error::invalid(format!(
-            "chunks of {chunk:?} take {size}, and HDF5 stores less than 4 GiB{}",
+            "chunks of {chunk:?} take {size}, and a chunk must have less than 4 GiB{}",
             otherwise.replacen(", or", ";", 1)
         )));
     }
@@ -306,8 +312,8 @@ fn check_size(format: &ChunkFormat, kind: Kind, budget: Budget, otherwise: &str)
     }
     // Others are written in portions.
     let must_fit = kind == Kind::Particles || format.codec.plugin().is_some();
-    if must_fit && format.footprint() * Budget::BATCHES > budget.0 {
-        let needed = (format.footprint() * Budget::BATCHES).div_ceil(1 << 20);
+    if must_fit && format.least_memory() > budget.0 {
+        let needed = format.least_memory().div_ceil(1 << 20);
         return Err(Error::invalid(format!(
             "chunks of {chunk:?} take {size}, too much for {} of working memory; set memory = \"{needed} MiB\"{otherwise}",
             ByteSize(budget.0)

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::decode::StoredFile;
+use crate::definition::Role;
 use crate::error::Result;
 use crate::source::{Description, Entry, Layout, unreadable};
-use crate::store::hdf5::Role;
 use crate::store::statistics::{self, Logged};
 
 /// Damage outside the chunks.

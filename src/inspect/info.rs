@@ -12,11 +12,10 @@ use super::statistics::{DatasetStatistics, Figure, Setting};
 use super::{count, table};
 use crate::codec::Rounding;
 use crate::codec::decode::Filter;
-use crate::definition::TIME;
+use crate::definition::{Role, TIME};
 use crate::error::{Error, Result};
 use crate::group::Group;
 use crate::source::Layout;
-use crate::store::hdf5::Role;
 
 /// What a file holds. It displays as `gpuwrite info` does, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]

@@ -26,7 +26,4 @@ mod zarr;
 
 pub use self::info::{Info, info, info_with_chunks};
 pub use self::verify::{Verification, verify};
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
+use crate::report::count;

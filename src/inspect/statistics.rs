@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::contents::Dataset;
 use crate::codec::Statistics;
+use crate::definition::Role;
 use crate::layout::{Dims, Grid, MAX_DIMS, Region, checked_shape, volume};
 use crate::source::Layout;
-use crate::store::hdf5::Role;
 use crate::store::statistics::Logged;
 
 /// A number. JSON has none for infinity and NaN, so there they are "inf", "-inf" and "nan".

@@ -5,6 +5,7 @@
 use libdeflater::Adler32;
 
 use crate::codec::decode::{Framing, Inflater, Stop};
+use crate::codec::is_zlib_header;
 
 /// Output passes through a buffer of this size, however much of it there is.
 const WINDOW_BYTES: usize = 256 << 10;
@@ -87,10 +88,7 @@ impl Checker {
     }
 
     fn check_whole(&mut self, stream: &[u8], expected: Expected) -> Check {
-        let is_zlib = |&[method, flags]: &[u8; 2]| {
-            method & 0x8f == 8 && flags & 0x20 == 0 && u16::from_be_bytes([method, flags]).is_multiple_of(31)
-        };
-        let header = stream.split_first_chunk().filter(|(header, _)| is_zlib(header));
+        let header = stream.split_first_chunk().filter(|(header, _)| is_zlib_header(**header));
         let (_, body) = header.ok_or("it does not start with a zlib header")?;
         let mut adler = Adler32::new();
         let blocks = self.inflate(body, expected.bytes.unwrap_or(u64::MAX), &mut adler)?;

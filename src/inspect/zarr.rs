@@ -7,10 +7,10 @@ use std::path::Path;
 use super::contents::{Contents, Dataset, Fault};
 use crate::codec::Statistics;
 use crate::context::start_threads;
+use crate::definition::Role;
 use crate::error::Result;
 use crate::read::{Member, Reader};
 use crate::source::{Cells, Located, Selection, unreadable};
-use crate::store::hdf5::Role;
 use crate::store::statistics::Logged;
 
 impl Contents {

@@ -8,11 +8,11 @@ use serde::Serialize;
 use super::config::{Config, Origin};
 use super::convert::Carried;
 use super::input::Array;
-use super::summary::count;
 use crate::codec::{Codec, Rounding};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Region, Slab};
+use crate::report::count;
 use crate::store::zarr::is_zarr;
 
 /// A job's slabs, chunks and memory. It displays and serialises as the command's `--dry-run`.

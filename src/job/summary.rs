@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::config::{Config, Origin};
 use super::convert::Carried;
 use super::writer::Outcome;
-use crate::report::{DatasetReport, Report, Seconds};
+use crate::report::{DatasetReport, Report, Seconds, count};
 
 /// What a job did. It displays as the command's closing summary, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]
@@ -56,10 +56,6 @@ pub(super) type Devices = BTreeSet<(bool, String)>;
 
 fn join(devices: &Devices) -> String {
     devices.iter().map(|device| &device.1[..]).collect::<Vec<_>>().join(" and ")
-}
-
-pub(super) fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 pub(super) fn describe_ranks(ranks: usize, devices: &Devices) -> String {

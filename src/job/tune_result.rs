@@ -6,9 +6,9 @@ use std::fmt;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::summary::count;
 use crate::codec::{Effort, Rounding};
 use crate::dtype::DType;
+use crate::report::count;
 
 const SPEED: &str = "of one rank, from the sample in the device's memory to compressed bytes on the host; \
                      without loading or writing";

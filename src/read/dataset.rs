@@ -7,12 +7,11 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use super::Reader;
 use crate::codec::decode::Filter;
 use crate::codec::{Codec, Rounding};
-use crate::definition::{Kind, LEDGERS};
+use crate::definition::{Kind, LEDGERS, Role};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::layout::MAX_DIMS;
 use crate::source::{Description, Layout, Source};
-use crate::store::hdf5::Role;
 
 /// A dataset of a [`Reader`]'s file. Clones are cheap.
 #[derive(Clone)]
@@ -42,8 +41,8 @@ impl DatasetInfo {
     pub(super) fn new(reader: &Reader, path: &str) -> Result<Self> {
         let source = reader.file.source.clone();
         let mut stored = source.describe(path)?;
-        // A copy of one of our datasets in another file has no steps to go by.
-        if stored.shape.is_empty() || source.heading().steps.is_none() && source.heading().writer.is_none() {
+        // Without our `time`, as in a copy in another file, there are no steps to go by.
+        if stored.shape.is_empty() || source.heading().steps.is_none() {
             stored.role = if stored.role == Role::Quantization { stored.role } else { Role::Fixed };
         }
         let (mut shape, mut rows) = (stored.shape.clone(), Vec::new());
@@ -113,11 +112,6 @@ impl DatasetInfo {
         self.0.stored.codec
     }
 
-    /// The names of its filters, or of Zarr's codecs for bytes, in the order of writing.
-    pub fn filters(&self) -> Vec<String> {
-        self.0.stored.coding.filters.iter().map(Filter::to_string).collect()
-    }
-
     /// How it goes with the steps.
     pub fn kind(&self) -> Kind {
         self.0.stored.role.kind().unwrap_or_default()
@@ -130,7 +124,7 @@ impl DatasetInfo {
     }
 
     /// Whether it only stands for a netCDF dimension, and has no values.
-    pub fn is_bare_dimension(&self) -> bool {
+    pub(crate) fn is_bare_dimension(&self) -> bool {
         self.0.stored.is_bare_dimension
     }
 
@@ -146,7 +140,7 @@ impl DatasetInfo {
 
     /// What unwritten elements read as: the little-endian bytes of one. Without it they read as 0.
     pub fn fill_value(&self) -> Option<&[u8]> {
-        self.0.stored.fill.as_deref()
+        self.dtype().and(self.0.stored.fill.as_deref())
     }
 
     /// The rounding that its attributes record.

@@ -3,9 +3,9 @@
 use super::Cells;
 use crate::codec::decode::{Coding, Filter};
 use crate::codec::{Codec, Rounding};
-use crate::dtype::DType;
+use crate::definition::Role;
+use crate::dtype::{DType, repeated};
 use crate::error::{Error, Result};
-use crate::store::hdf5::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Layout {
@@ -46,7 +46,7 @@ pub(crate) struct Description {
     pub codec: Option<Codec>,
     /// Whether only HDF5 itself can read the values.
     pub needs_library: bool,
-    /// One element, little-endian, if it is a number and has been set.
+    /// One element, little-endian, if it is a number and has been set. Of Zarr's strings, one that is not empty.
     pub fill: Option<Vec<u8>>,
     pub rounding: Option<Rounding>,
     pub is_bare_dimension: bool,
@@ -83,7 +83,7 @@ impl Description {
 
     /// The fill value, repeated.
     pub fn pattern(&self) -> [u8; 16] {
-        self.fill.as_ref().map_or([0; 16], |fill| std::array::from_fn(|i| fill[i % fill.len()]))
+        repeated(self.fill.as_deref())
     }
 
     /// `fault` says what is wrong with the chunk that starts at `origin`.

@@ -17,8 +17,8 @@ pub(crate) use self::description::{Description, ElementType, Layout};
 pub(crate) use self::selection::{Cells, Run, Selection};
 use crate::codec::Statistics;
 use crate::codec::decode::{Stored, StoredFile};
+use crate::definition::Role;
 use crate::error::{Error, Result};
-use crate::store::hdf5::Role;
 use crate::store::statistics::Logged;
 
 /// The kind of a file.

@@ -337,8 +337,13 @@ impl Catalog {
     pub(super) fn resume(&mut self, number: u64, resume: Resume) -> Result<(Steps, Vec<u64>)> {
         let mut datasets = std::mem::take(&mut self.datasets);
         let steps = self.now(|metadata| {
+            let is_particles = |entry: &Entry| entry.definition.kind == Kind::Particles;
+            // A refusal has to come before anything is dropped.
+            for entry in datasets.iter().filter(|entry| is_particles(entry)) {
+                metadata.load(&entry.definition, Budget(u64::MAX))?;
+            }
             let steps = metadata.resume(number, resume)?;
-            for entry in datasets.iter_mut().filter(|entry| entry.definition.kind == Kind::Particles) {
+            for entry in datasets.iter_mut().filter(|entry| is_particles(entry)) {
                 *entry =
                     Entry { finished: entry.finished, ..metadata.load(&entry.definition, Budget(u64::MAX))? };
             }

@@ -93,7 +93,7 @@ impl Metadata {
 
     pub fn set_axes(&mut self, axes: Vec<Axes>) -> Result<()> {
         match self {
-            Self::Hdf5(index) => index.set_axes(axes)?,
+            Self::Hdf5(index) => index.set_axes(axes),
             Self::Zarr(tree) => tree.set_axes(axes),
         }
         Ok(())

@@ -350,3 +350,40 @@ def test_leaving_out_an_attribute_spares_those_whose_names_start_like_it(cpu_job
         assert dict(file.attrs) == {"km/h": 2}
     store, _ = convert(cpu_job, source, "out.zarr", "--exclude", "@km")
     assert json.loads((store / "zarr.json").read_text())["attributes"] == {"km/h": 2}
+
+
+def test_chunks_stay_in_place_where_only_a_later_axis_is_unlimited(cpu_job):
+    source = cpu_job.folder / "in.h5"
+    numbers = np.arange(1, 13).reshape(3, 4)
+    with h5py.File(source, "w", libver="latest") as file:
+        for name, data in {"small": numbers, "texts": numbers.astype("S2")}.items():
+            file.create_dataset(name, data=data, chunks=(1, 1), maxshape=(3, None))
+    assert_same(source, convert(cpu_job, source, "out.h5")[0])
+
+
+def test_steps_are_kept_when_their_time_has_been_renamed(cpu_job):
+    cpu_job.add("u", generate="turbulence", shape=[2, 12, 10], steps=3)
+    cpu_job.run(1)
+    with h5py.File(cpu_job.output, "r+") as file:
+        file.move("time", "t")
+        expected = file["u"][()]
+    with h5py.File(convert(cpu_job, cpu_job.output, "again.h5")[0]) as file:
+        assert len(file["t"]) == len(expected) > 0
+        np.testing.assert_array_equal(file["u"][()], expected)
+
+
+def test_rounding_keeps_the_marks_of_complex_numbers(cpu_job):
+    source, values = cpu_job.folder / "in.h5", field(2000, "c8")
+    values[::7] = -999.9
+    with h5py.File(source, "w") as file:
+        file.create_dataset("z", data=values).attrs["missing_value"] = np.complex64(-999.9)
+    with h5py.File(convert(cpu_job, source, "out.h5", "--keep-bits", "4")[0]) as file:
+        assert (file["z"][::7] == values[::7]).all()
+        assert (file["z"][1::7] != values[1::7]).any()
+
+
+def test_the_second_name_of_what_is_left_out_is_listed(cpu_job):
+    source = cpu_job.folder / "in.h5"
+    with h5py.File(source, "w") as file:
+        file["b"] = file.create_dataset("a", data=np.zeros(100, "S8"), compression="lzf")
+    assert convert(cpu_job, source, "out.h5", "--skip-unsupported")[1]["left_out"] == ["a", "b"]

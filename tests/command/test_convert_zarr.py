@@ -220,3 +220,60 @@ def test_what_other_programs_add_to_our_store_is_carried_over(cpu_job):
     (source / "linked").symlink_to(cpu_job.folder / "out.zarr/theirs")
     (cpu_job.folder / "out.zarr/theirs/gpuwrite.json").unlink()
     assert 'its "linked" lies in' in refusal(cpu_job, source, "out.zarr", "--overwrite")
+
+
+def test_rounding_makes_no_value_into_the_zero_that_xarray_masks(cpu_job):
+    source, values = cpu_job.folder / "in.zarr", np.linspace(0.001, 9, 3000)
+    array = zarr.open_group(source, zarr_format=2).create_array("a", data=values, fill_value=0)
+    array.attrs["_ARRAY_DIMENSIONS"] = ["x"]
+    found = tree(convert(cpu_job, source, "out.nc", "--abs-error", "0.5")[0])["a"].values
+    assert 0.2 < np.abs(found - values).max() <= 0.5
+
+
+def test_a_coordinate_that_is_named_like_a_dimension_is_not_rounded(cpu_job):
+    source, values = cpu_job.folder / "in.nc", field((30, 40))
+    with netcdf.Dataset(source, "w") as file:
+        for name, length in {"y": 30, "x": 40, "n": 2}.items():
+            file.createDimension(name, length)
+        for name in "x", "n", "t":
+            file.createVariable(name, "f4", ("y", "x"))[:] = values
+        file["t"].coordinates = "n"
+    with netcdf.Dataset(convert(cpu_job, source, "out.nc", "--keep-bits", "4")[0]) as file:
+        assert [bool((file[name][:] == values).all()) for name in "xnt"] == [True, True, False]
+
+
+def test_a_short_variable_without_fill_is_padded_with_its_mark(cpu_job):
+    source = cpu_job.folder / "in.h5"
+    with h5py.File(source, "w") as file:
+        time = file.create_dataset("time", data=np.arange(3.0), maxshape=(None,))
+        time.make_scale("time")
+        short = file.create_dataset("short", data=np.float32([0, 5]), maxshape=(None,))
+        short.dims[0].attach_scale(time)
+        short.attrs["_FillValue"] = np.float32(-1)
+    np.testing.assert_array_equal(tree(convert(cpu_job, source, "out.zarr")[0])["short"], [0, 5, np.nan])
+
+
+def test_the_fill_value_of_strings_and_a_list_of_complex_marks_leave_zarr(cpu_job):
+    source = cpu_job.folder / "in.zarr"
+    group = zarr.open_group(source)
+    group.create_array("s", shape=(2,), dtype=str, fill_value="none")[0] = "a"
+    group.create_array("z", data=field(9, "c8")).attrs["missing_value"] = [[1.0, 2.0]]
+    with h5py.File(convert(cpu_job, source, "out.h5")[0]) as file:
+        assert list(file["s"].asstr()) == ["a", "none"]
+        assert np.ravel(file["s"].attrs["_FillValue"]).astype(str).tolist() == ["none"]
+        assert file["z"].attrs["missing_value"].tolist() == [1 + 2j]
+    assert zarr.open_array(convert(cpu_job, source, "out.zarr")[0] / "s").fill_value == "none"
+
+
+def test_circles_of_links_and_directories_that_are_no_groups_are_named(cpu_job):
+    source = cpu_job.folder / "in.zarr"
+    zarr.open_group(source).create_array("a", data=field(9))
+    zarr.create_array(source / "plain/b", data=field(9))
+    for name in "here", "again":
+        (source / name).symlink_to(".")
+    assert '"here": a link to a group that it is in' in refusal(cpu_job, source, "out.h5")
+    assert convert(cpu_job, source, "out.h5", "--skip-unsupported")[1]["left_out"] == [
+        "again",
+        "here",
+        "plain",
+    ]

@@ -305,7 +305,9 @@ def test_dimensions_that_nobody_asked_for_give_way_to_the_callers_names(cpu_job)
             assert set(found) == expected, file.path
             for key, value in file.now.values.items():
                 name, _, attribute = key.partition("@")
-                np.testing.assert_array_equal(found[name].attrs[attribute] if attribute else found[name], value)
+                np.testing.assert_array_equal(
+                    found[name].attrs[attribute] if attribute else found[name], value
+                )
             attributes = {f"{name}@{key}" for name in found for key in found[name].attrs}
             assert attributes == {key for key in file.now.values if "@" in key}, file.path
 

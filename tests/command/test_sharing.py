@@ -164,6 +164,17 @@ def test_appending_to_what_is_not_ours_to_continue_changes_nothing(cpu_job, writ
         assert words in outcome.message
 
 
+def test_particles_outlast_a_step_that_another_program_has_added(cpu_job, written):
+    with h5py.File(cpu_job.output, "r+") as file:
+        for name in "time", "particles_offset", "particles_count":
+            file[name].resize((3,))
+        file["time"][2] = 9
+    play(cpu_job, File(Script(1), cpu_job.output, "append").close().script)
+    with h5py.File(cpu_job.output) as file:
+        assert len(file["particles"]) > 0
+        np.testing.assert_array_equal(file["particles"][()], written.now.values["particles"])
+
+
 def test_appending_keeps_what_a_user_has_added(cpu_job, written):
     before = written.now.copy()
     with h5py.File(cpu_job.output, "r+") as file:

@@ -113,7 +113,7 @@ def test_a_format_1_file_keeps_its_dimensions_grid_and_sparse_index_when_continu
     play(cpu_job, file.close().script)
     exactly(read(path, file.now.datasets), [file.now])
     check_scales(path)
-    dims = netcdf_dims(path, read(path, file.now.datasets))
+    dims = netcdf_dims(path, read(path, file.now.datasets), unread=["sparse"])
     assert (dims["fields/T"], dims["y"], dims["ids"]) == (("time", "y", "x"), ("y",), ("unnamed_ids_rows",))
     times, image = image_at(path.with_name("out.h5.vtkhdf"))
     assert (len(times), image.GetOrigin(), image.GetSpacing()) == (4, (2, 1, 0), (0.25, 0.5, 1))

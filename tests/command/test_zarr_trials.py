@@ -299,3 +299,42 @@ def test_a_format_1_store_with_a_pending_journal_is_recovered_and_continued(cpu_
     file.append()
     play(cpu_job, file.close().script)
     exactly(read(path), [file.now])
+
+
+def with_steps(job, name, steps):
+    file = start(Script(1), job.folder / name)
+    for _ in range(steps):
+        with file.step():
+            file.write("field")
+            file.add_particles("ions/at", 5)
+    play(job, file.close().script)
+    return file
+
+
+def test_particles_outlast_a_step_that_another_program_has_added(cpu_job):
+    file = with_steps(cpu_job, "out.zarr", 2)
+    zarr.open_array(file.path / "time").append(np.array([9.0]))
+    recovered(cpu_job, [file.path] * 2)
+    np.testing.assert_array_equal(read(file.path)["ions/at"], file.now.values["ions/at"])
+
+
+def test_particles_are_not_removed_for_the_lack_of_their_counts(cpu_job):
+    file = with_steps(cpu_job, "out.zarr", 2)
+    (file.path / "ions/at_count/c.0").unlink()
+    again = File(Script(1), file.path, "append")
+    assert "ions/at_count/c.0" in play(cpu_job, again.script, may_fail=True)[0][again.first_line].message
+    np.testing.assert_array_equal(read(file.path)["ions/at"], file.now.values["ions/at"])
+
+
+def test_appending_changes_nothing_behind_a_link(cpu_job):
+    long, short = with_steps(cpu_job, "long.zarr", 3), with_steps(cpu_job, "short.zarr", 1)
+    (short.path / "array").symlink_to(long.path / "field")
+    (short.path / "group").symlink_to(long.path / "ions")
+    (short.path / "README").write_text("mine")
+    for name in "group", "README":
+        again = File(Script(1), short.path, "append")
+        again.set(name, "note", "text")
+        log = play(cpu_job, again.close().script, may_fail=True)[0]
+        assert "is a file or a link" in log[again.last_line - 1].message
+        assert log[again.last_line].status == 0
+    exactly(read(long.path, consolidated=False), [long.now])

@@ -191,7 +191,7 @@ contains
         integer(int8) :: values(20000)
         integer :: i
 
-        values = [(int(mod(i*i/997, 101), int8), i=1, size(values))]
+        values = [(int(mod(shiftr(i*i, 10), 101), int8), i=1, size(values))]
         call ok(gpuwrite_define(file, "normal", GPUWRITE_FIXED, GPUWRITE_INT8, shape(values, l), set))
         call ok(gpuwrite_write(set, values, gpuwrite_block(shape=shape(values, l))))
         call ok(gpuwrite_define(file, "high", GPUWRITE_FIXED, GPUWRITE_INT8, shape(values, l), set, &

@@ -47,7 +47,7 @@ def test_every_type_as_an_array_a_fill_value_and_an_attribute(cpu_site):
 def test_a_high_effort_makes_a_smaller_dataset(cpu_site):
     play(cpu_site, 1, "efforts")
     with h5py.File(cpu_site.output) as file:
-        np.testing.assert_array_equal(file["high"][()], np.arange(1, 20001) ** 2 // 997 % 101)
+        np.testing.assert_array_equal(file["high"][()], np.arange(1, 20001) ** 2 // 1024 % 101)
         assert file["high"].id.get_storage_size() < file["normal"].id.get_storage_size() * 0.95
 
 

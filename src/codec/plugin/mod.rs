@@ -115,10 +115,9 @@ impl Plugin {
 
     /// The shuffled chunk, of `bytes`, that is stored so.
     pub(super) fn decode(self, stored: &[u8], bytes: u64) -> Result<Vec<u8>> {
-        strip_fletcher32(stored).and_then(|stream| self.decompress(stream, Some(bytes))).map_err(|fault| {
-            let cause = format!("the stored chunk is damaged: {fault}");
-            Error::io("keep the rest of a chunk that is written in part", cause)
-        })
+        strip_fletcher32(stored)
+            .and_then(|stream| self.decompress(stream, Some(bytes)))
+            .map_err(Error::damaged_chunk)
     }
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::guard::{Guard, numbers};
+use super::guard::{Guard, narrowed, numbers};
 use super::meaning::coordinates;
 use super::omissions::{attribute_path, unknown};
 use super::survey::{Object, Survey};
 use super::{Plan, Transfer};
+use crate::attribute::{Attribute, FILL_VALUE};
 use crate::codec::{Budget, Rounding};
 use crate::definition::{Definition, Kind, object_path};
 use crate::dtype::{Class, DType};
@@ -166,7 +167,19 @@ impl Chooser<'_> {
             fill: info.fill_value().map(<[u8]>::to_vec),
             guard: None,
         };
-        let guard = object.guard(dtype);
+        let mut guard = object.guard(dtype);
+        let implied = self.survey.implied_fill_value(object);
+        let implied = implied.as_ref().and_then(Attribute::numbers).into_iter();
+        guard
+            .marks
+            .extend(implied.flat_map(|(dtype, bytes)| numbers(dtype, bytes)).filter(|x| x.is_finite()));
+        // netCDF shows this beyond a variable's end, even if HDF5 has been told not to fill.
+        let is_dense = transfer.stored.iter().map(Region::volume).sum::<u64>() == volume(info.shape());
+        if transfer.fill.is_none() && object.shape != info.shape() && is_dense {
+            let fill = object.attribute(FILL_VALUE).and_then(Attribute::numbers);
+            let fill = fill.filter(|&(own, bytes)| own == dtype && bytes.len() == dtype.size());
+            transfer.fill = fill.map(|(_, bytes)| bytes.to_vec());
+        }
         // Zarr always has a fill value. One of 0 marks nothing, and must not keep values from becoming 0.
         transfer.fill.take_if(|fill| fill.iter().all(|&byte| byte == 0) && !guard.marks.contains(&0.0));
         transfer.rounding =
@@ -234,14 +247,12 @@ fn stored(survey: &Survey, info: &DatasetInfo) -> Result<Vec<Region>> {
 
 /// None where the pipeline's own care for the fill value is enough.
 fn beyond_the_fill_value(mut guard: Guard, transfer: &Transfer) -> Option<Guard> {
-    if let Some(fill) = transfer.fill.as_ref().and_then(|fill| numbers(transfer.dtype, fill).next()) {
+    let fill = transfer.fill.as_ref().filter(|_| transfer.dtype.class() == Class::Float);
+    if let Some(fill) = fill.and_then(|fill| numbers(transfer.dtype, fill).next()) {
         // An attribute of a wider type may have the same mark, with digits that no element can have.
-        let narrowed = |mark: f64| {
-            transfer.dtype.pattern(mark.into()).ok().and_then(|bytes| numbers(transfer.dtype, &bytes).next())
-        };
-        guard.marks.retain(|&mark| narrowed(mark) != Some(fill));
+        guard.marks.retain(|&mark| narrowed(transfer.dtype, mark) != Some(fill));
     }
-    (!guard.is_empty() && transfer.dtype.class() == Class::Float).then_some(guard)
+    (!guard.is_empty()).then_some(guard)
 }
 
 #[cfg(test)]

@@ -93,7 +93,9 @@ impl Survey {
             let (name, shape, own) = (attribute.name(), attribute.shape(), in_own_type(object, attribute));
             let value = own.as_ref().or(attribute.value().ok());
             match (value, value.and_then(Attribute::numbers)) {
-                (Some(value), _) if shape.len() < 2 => file.set_attribute(&object.name, name, value),
+                (Some(value), _) if own.is_some() || shape.len() < 2 => {
+                    file.set_attribute(&object.name, name, value)
+                }
                 (_, Some(numbers)) => set_table(file.id(), [&object.name, name], shape, numbers),
                 _ => file.set_attribute(&object.name, name, &attribute.json().unwrap_or_default().into()),
             }?;

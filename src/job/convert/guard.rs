@@ -33,6 +33,11 @@ pub(super) fn numbers(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = f64> {
     })
 }
 
+/// As an element of `dtype` has it.
+pub(super) fn narrowed(dtype: DType, number: f64) -> Option<f64> {
+    dtype.pattern(number.into()).ok().and_then(|bytes| numbers(dtype, &bytes).next())
+}
+
 impl Guard {
     pub fn is_empty(&self) -> bool {
         self.marks.is_empty() && self.lows.is_empty() && self.highs.is_empty()

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::guard::{Guard, numbers};
-use super::survey::Object;
+use super::guard::{Guard, narrowed, numbers};
+use super::survey::{NOT_A_COORDINATE, Object};
 use crate::attribute::FILL_VALUE;
 use crate::codec::Rounding;
 use crate::dtype::DType;
@@ -84,6 +84,7 @@ impl Object {
     /// Whether it says of itself that it is a coordinate.
     fn is_coordinate(&self, info: &DatasetInfo) -> bool {
         let own = self.name.rsplit('/').next().unwrap_or_default();
+        let own = own.strip_prefix(NOT_A_COORDINATE).unwrap_or(own);
         let is_position = |units: &str| {
             let angle = units.strip_prefix("degrees").or(units.strip_prefix("degree"));
             let direction = angle.map(|rest| rest.trim_start_matches('_'));
@@ -119,9 +120,8 @@ impl Object {
     /// Readers compare in the dataset's type or in the attribute's, so it has the values in both.
     pub fn guard(&self, dtype: DType) -> Guard {
         let in_both = |values: Vec<f64>| {
-            let narrowed =
-                |&x: &f64| dtype.pattern(x.into()).ok().and_then(|bytes| numbers(dtype, &bytes).next());
-            let mut all = Vec::from_iter(values.iter().filter_map(narrowed).chain(values.iter().copied()));
+            let mut all = Vec::from_iter(values.iter().filter_map(|&x| narrowed(dtype, x)));
+            all.extend(values);
             all.retain(|x| x.is_finite());
             all.sort_by(f64::total_cmp);
             all.dedup();
@@ -152,8 +152,14 @@ pub(super) fn coordinates(objects: &[Object], resolve: impl Fn(&str) -> Option<S
         // NeXus lists a plot's axes, in its older form within one text.
         let axes = object.texts("axes").flat_map(|text| text.split([':', ',']));
         let dimensions = object.dimensions.iter().flatten().map(String::as_str);
-        for path in words.filter(|word| !word.ends_with(':')).chain(axes).chain(dimensions) {
-            let index = |name: &String| indices.get(&name[..]).or_else(|| indices.get(&resolve(name)?[..]));
+        let variables = words.filter(|word| !word.ends_with(':')).chain(axes).map(|path| (path, true));
+        for (path, is_variable) in variables.chain(dimensions.map(|path| (path, false))) {
+            let index = |name: &String| {
+                let (group, own) = name.split_at(name.rfind('/').map_or(0, |at| at + 1));
+                let renamed = indices.get(&format!("{group}{NOT_A_COORDINATE}{own}")[..]);
+                let named = || indices.get(&name[..]).or_else(|| indices.get(&resolve(name)?[..]));
+                renamed.filter(|_| is_variable).or_else(named)
+            };
             if let Some(&index) = candidates(group, path).iter().find_map(index) {
                 found[index] = true;
             }

@@ -29,7 +29,6 @@ use super::Progress;
 use super::checks::{is_replaced, is_within};
 use super::config::{Compression, Config, Conversion, DatasetConfig, InputConfig, Origin};
 use super::input::Array;
-use super::summary::count;
 use crate::codec::{Codec, Effort, Rounding};
 use crate::context::Context;
 use crate::definition::{DatasetSpec, Definition, QUANTIZATION};
@@ -39,7 +38,7 @@ use crate::file::{Dataset, File};
 use crate::group::Group;
 use crate::layout::{Order, Region, checked_shape, volume};
 use crate::read::Reader;
-use crate::report::Report;
+use crate::report::{Report, count};
 use crate::store::{Container, Io, zarr};
 
 const DOING: &str = "converting";

@@ -1,12 +1,13 @@
 //! Moves the values: every rank reads its share of the chunks that exist, and writes it.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Transfer;
 use crate::block::Block;
 use crate::codec::{Budget, ChunkFormat};
-use crate::context::{Context, Processor};
+use crate::context::{Context, Processor, start_threads};
 use crate::error::{Error, ErrorKind, Result};
 use crate::file::{Dataset, File};
 use crate::job::Progress;
@@ -42,7 +43,7 @@ pub(super) struct Mover<'m> {
     routes: Vec<Route>,
     processor: Processor,
     /// If any transfer has a guard.
-    threads: Option<rayon::ThreadPool>,
+    threads: Option<Arc<rayon::ThreadPool>>,
     /// Aligned as the encoder likes it.
     host: Vec<u128>,
     moved: Moved,
@@ -104,10 +105,8 @@ impl<'m> Mover<'m> {
         let routes = transfers.iter().zip(handles).map(route).collect::<Result<_>>()?;
         let moved = Moved { loading: Duration::ZERO, errors: vec![0.0; transfers.len()] };
         let processor = context.engine().processor.clone();
-        let threads = rayon::ThreadPoolBuilder::new().num_threads(context.engine().node.threads);
-        let threads = transfers.iter().any(|transfer| transfer.guard.is_some()).then(|| threads.build());
-        let threads =
-            threads.transpose().map_err(|error| Error::io("start the threads that round", error))?;
+        let is_guarded = transfers.iter().any(|transfer| transfer.guard.is_some());
+        let threads = is_guarded.then(|| start_threads(context.engine().node.threads)).transpose()?;
         Ok(Self { context, transfers, reader, routes, processor, threads, host: Vec::new(), moved })
     }
 

@@ -1,6 +1,7 @@
 //! What rank 0 finds in the input.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 
 use super::hdf5::{Links, Target};
 use super::meaning::groups_above;
@@ -8,15 +9,15 @@ use super::omissions::Omissions;
 use crate::attribute::Attribute;
 use crate::codec::Codec;
 use crate::context::{Context, ContextOptions, Device};
-use crate::definition::{LEDGERS, TIME};
+use crate::definition::{LEDGERS, Role, TIME};
 use crate::error::{Error, Result};
 use crate::group::SingleProcess;
 use crate::job::config::Conversion;
 use crate::read::{DatasetInfo, Member, Reader, StoredAttribute};
-use crate::store::hdf5::Role;
+use crate::source::{join, unreadable};
 
 /// Starts the name in HDF5 of a netCDF variable that is named like a dimension, and is not its coordinate.
-const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
+pub(super) const NOT_A_COORDINATE: &str = "_nc4_non_coord_";
 
 /// A group or a dataset.
 pub(super) struct Object {
@@ -229,13 +230,34 @@ fn nodes(reader: &Reader, omissions: &mut Omissions) -> Result<Vec<Object>> {
     let (mut objects, mut next) = (vec![Object::new("", true, None)], 0);
     while let Some(object) = objects.get(next) {
         let group = object.name.clone();
-        for (member, kind) in if object.is_group { reader.members(&group)? } else { Vec::new() } {
-            let name = if group.is_empty() { member } else { format!("{group}/{member}") };
-            if !omissions.excludes(&name) {
-                objects.push(Object::new(&name, kind == Member::Group, None));
-            }
-        }
+        let members = if object.is_group { members(reader, &group, omissions)? } else { Vec::new() };
+        objects.extend(members);
         next += 1;
+    }
+    Ok(objects)
+}
+
+fn members(reader: &Reader, group: &str, omissions: &mut Omissions) -> Result<Vec<Object>> {
+    let place = |name: &str| reader.path().join(name).canonicalize().ok();
+    let (members, mut objects) = (reader.members(group)?, Vec::new());
+    for (member, kind) in &members {
+        let name = join(group, member);
+        if omissions.excludes(&name) {
+            continue;
+        }
+        if *kind == Member::Group && groups_above(&name).any(|above| place(above) == place(&name)) {
+            omissions.refuse(&name, "a link to a group that it is in");
+        } else {
+            objects.push(Object::new(&name, *kind == Member::Group, None));
+        }
+    }
+    let known: HashSet<&OsStr> = members.iter().map(|member| member.0.as_ref()).collect();
+    for entry in reader.path().join(group).read_dir().map_err(unreadable)? {
+        let entry = entry.map_err(unreadable)?;
+        let name = join(group, &entry.file_name().to_string_lossy());
+        if !known.contains(&*entry.file_name()) && entry.path().is_dir() && !omissions.excludes(&name) {
+            omissions.leave_out(&name, "a directory that is no group or array of this store, and all in it");
+        }
     }
     Ok(objects)
 }

@@ -36,6 +36,9 @@ fn nested(flat: Value, shape: &[u64]) -> Value {
 
 /// As xarray has it in Zarr v3, where it goes by the array's type.
 fn fill_json(value: &Attribute, object: &Object) -> Option<Value> {
+    if let Some([text]) = value.texts() {
+        return Some(text.clone().into());
+    }
     let (dtype, bytes) = value.numbers().filter(|_| value.len() == 1)?;
     Some(match object.info.as_ref()?.dtype()?.class() {
         Class::Float => fill_attribute(DType::Float64, &numbers(dtype, bytes).next()?.to_le_bytes()),

@@ -32,12 +32,16 @@ impl Survey {
         object.attributes.iter().filter(|found| !self.omissions.omits_attribute(&object.source, found.name()))
     }
 
-    /// In Zarr v2, xarray keeps `_FillValue` as the array's fill value.
+    /// In Zarr v2, xarray keeps `_FillValue` as the array's fill value. Strings have it so in v3 too.
     pub(super) fn implied_fill_value(&self, object: &Object) -> Option<Attribute> {
         let is_xarrays =
             self.reader.container() == Container::Zarr2 && object.dimensions.iter().all(Option::is_some);
         let is_listed = object.attributes.iter().any(|found| found.name() == FILL_VALUE);
-        let info = object.info.as_ref().filter(|_| is_xarrays && !is_listed)?;
+        let info = object.info.as_ref().filter(|_| !is_listed)?;
+        if let Some(text) = info.stored().fill.as_ref().filter(|_| info.dtype().is_none()) {
+            return str::from_utf8(text).ok().filter(|text| !text.contains('\0')).map(Attribute::from);
+        }
+        let info = is_xarrays.then_some(info)?;
         let dtype = info.dtype().filter(|dtype| dtype.to_string() == info.type_name())?;
         Some(Attribute::list_from_bytes(dtype, info.fill_value()?))
     }

@@ -169,12 +169,16 @@ impl Object {
     }
 
     /// All of a dataset of strings.
-    pub(super) fn texts(&self) -> Outcome<Vec<Vec<u8>>> {
+    pub(super) fn texts(&self, shape: &[u64]) -> Outcome<Vec<Vec<u8>>> {
         let datatype = self.datatype()?;
         if datatype.class() != H5T_class_t::H5T_STRING {
             return Err("it no longer holds strings".into());
         }
-        let count = self.extent()?.map_or(0, |(shape, _)| Selection::whole(&shape).elements());
+        let now = self.extent()?.map_or(vec![0], |(shape, _)| shape);
+        if now != shape {
+            return Err("its shape has changed".into());
+        }
+        let count = Selection::whole(shape).elements();
         datatype.read_texts(count, |datatype, to| {
             h5!(h5d::H5Dread(self.0, datatype, h5s::H5S_ALL, h5s::H5S_ALL, H5P_DEFAULT, to)).map(drop)
         })

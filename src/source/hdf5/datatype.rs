@@ -137,10 +137,15 @@ impl Object {
         }
         let is_plain = h5!(h5t::H5Tequal(self.0, in_memory.0))? > 0;
         // Converting bfloat16 to float16, say, would lose values.
-        let bias = |float: &Self| ask!(h5t::H5Tget_ebias(float.0));
+        let reach = |float: &Self| {
+            let mut mantissa = 0;
+            ask!(h5t::H5Tget_fields(float.0, &mut 0, &mut 0, &mut 0, &mut 0, &mut mantissa));
+            [ask!(h5t::H5Tget_ebias(float.0)), mantissa]
+        };
+        let exceeds = |theirs: &Self, ours: &Self| reach(theirs).iter().zip(reach(ours)).any(|(&a, b)| a > b);
         let is_lossy = match class {
-            Class::Float => bias(self) > bias(&in_memory),
-            Class::Complex => bias(&self.fields()?[0]) > bias(&in_memory.fields()?[0]),
+            Class::Float => exceeds(self, &in_memory),
+            Class::Complex => exceeds(&self.fields()?[0], &in_memory.fields()?[0]),
             _ => false,
         };
         Ok((!is_lossy).then_some(Numbers { dtype, in_memory, is_plain, swap }))

@@ -2,26 +2,20 @@
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
 
-use hdf5_sys::h5i::hid_t;
 use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::{h5d, h5e, h5p};
 
 use super::driver;
 use super::object::{MAX_RANK, Object, Outcome, h5};
 use crate::source::{Cells, Entry, Found, Selection};
+use crate::store::hdf5::{EXTENSIBLE_ARRAY, H5Dget_chunk_index_type, correct_origin};
 
 const B_TREES: [c_int; 2] = [0, 5];
-const EXTENSIBLE_ARRAY: c_int = 4;
 const DONT_FILTER_PARTIAL_CHUNKS: c_uint = 2;
 /// About so many entries are listed in the time that one is looked up.
 const LISTED_PER_LOOKUP: u64 = 8;
 /// More would take seconds, so more are made only where more chunks are known to be stored.
 const MOST_LOOKUPS: u64 = 1 << 20;
-
-unsafe extern "C" {
-    // hdf5-sys lacks it.
-    fn H5Dget_chunk_index_type(dataset: hid_t, kind: *mut c_int) -> c_int;
-}
 
 pub(crate) struct Index<'d> {
     dataset: &'d Object,
@@ -155,7 +149,9 @@ impl<'d> Index<'d> {
             let copy = &mut [0; MAX_RANK][..index.chunk.len()];
             // SAFETY: HDF5 passes a coordinate for each axis of a chunk.
             copy.copy_from_slice(unsafe { std::slice::from_raw_parts(origin, copy.len()) });
-            index.correct(copy);
+            if index.kind == EXTENSIBLE_ARRAY {
+                correct_origin(copy, &index.chunk, &index.limits);
+            }
             let entry = index.minding_edges(copy, Entry { address, size, mask });
             (!visit(copy, entry)).into()
         }
@@ -168,25 +164,5 @@ impl<'d> Index<'d> {
         let mut visitor: Visitor<'_> = (self, &mut noting);
         h5!(h5d::H5Dchunk_iter(self.dataset.0, H5P_DEFAULT, Some(call), (&raw mut visitor).cast()))?;
         Ok(is_whole)
-    }
-
-    /// An extensible array counts chunks with the unlimited axis slowest, but `H5Dchunk_iter` turns
-    /// that count into coordinates as if the axes were in their own order. This undoes that.
-    fn correct(&self, origin: &mut [u64]) {
-        let unlimited = self.limits.iter().position(|&limit| limit == u64::MAX);
-        let Some(unlimited) = unlimited.filter(|&axis| axis > 0 && self.kind == EXTENSIBLE_ARRAY) else {
-            return;
-        };
-        let chunk = &self.chunk;
-        let cells = |axis: usize| self.limits[axis].div_ceil(chunk[axis]).max(1);
-        let mut number = (unlimited + 1..origin.len())
-            .fold(origin[unlimited] / chunk[unlimited], |number, axis| {
-                number.wrapping_mul(cells(axis)).wrapping_add(origin[axis] / chunk[axis])
-            });
-        for axis in (0..origin.len()).rev().filter(|&axis| axis != unlimited) {
-            origin[axis] = (number % cells(axis)).saturating_mul(chunk[axis]);
-            number /= cells(axis);
-        }
-        origin[unlimited] = number.saturating_mul(chunk[unlimited]);
     }
 }

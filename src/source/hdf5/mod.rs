@@ -235,7 +235,7 @@ impl Source for Hdf5Source {
 
     fn texts(&self, dataset: &Description, _: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>> {
         let failed = |cause| Error::input(format!("HDF5 cannot read its strings: {cause}"));
-        self.with(|opening| opening.unchanged(dataset)?.texts().map_err(failed))
+        self.with(|opening| opening.unchanged(dataset)?.texts(&dataset.shape).map_err(failed))
     }
 
     fn statistics(&self, dataset: &Description, _: &Located) -> Result<HashMap<u64, Statistics>> {

@@ -14,9 +14,10 @@ use hdf5_sys::h5p::H5P_DEFAULT;
 use hdf5_sys::{h5f, h5i, h5l, h5o, h5p, h5s};
 
 use super::driver;
+use crate::definition::Role;
 use crate::error::{Error, Result};
 use crate::source::Identity;
-use crate::store::hdf5::{Role, register_plugins};
+use crate::store::hdf5::register_plugins;
 
 /// The error is HDF5's own account of the cause.
 pub(crate) type Outcome<T> = Result<T, String>;

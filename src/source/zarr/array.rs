@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::json;
 use super::keys::Keys;
+use super::strings::fill_text;
 use crate::codec::decode::{Coding, Filter};
+use crate::definition::Role;
 use crate::dtype::DType;
 use crate::source::description::codec_of;
 use crate::source::{Description, ElementType, Layout};
-use crate::store::hdf5::Role;
 
 /// The error says what is wrong with the metadata.
 type Parsed<T> = Result<T, String>;
@@ -43,7 +44,6 @@ pub(super) struct Array {
     pub keys: Keys,
     pub sharding: Option<Sharding>,
     pub text: Option<Text>,
-    pub fill: Value,
 }
 
 /// The name of a codec, a type or a grid, and its settings.
@@ -276,6 +276,7 @@ impl Array {
         let of_type = |dtype| {
             json::element(dtype, &fill).ok_or_else(|| format!("{dtype} cannot hold its fill value {fill}"))
         };
+        let number = element.dtype.filter(|_| !fill.is_null()).map(of_type).transpose()?;
         let number_bytes = element.dtype.map_or(0, |dtype| dtype.part().size());
         let (chunk, sharding) = codecs.inner.unzip();
         let description = Description {
@@ -295,12 +296,12 @@ impl Array {
                 ours: false,
             },
             needs_library: false,
-            fill: element.dtype.filter(|_| !fill.is_null()).map(of_type).transpose()?,
+            fill: number.or_else(|| fill_text(&fill, text?)),
             rounding: None,
             is_bare_dimension: false,
             shape,
             element,
         };
-        Ok(Self { description, keys, sharding, text, fill })
+        Ok(Self { description, keys, sharding, text })
     }
 }

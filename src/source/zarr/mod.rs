@@ -24,9 +24,8 @@ use super::{
 use crate::attribute::FILL_VALUE;
 use crate::codec::decode::StoredFile;
 use crate::codec::{Rounding, Statistics};
-use crate::definition::TIME;
+use crate::definition::{Role, TIME};
 use crate::error::{Error, Result};
-use crate::store::hdf5::Role;
 use crate::store::zarr::{parse_json, role, shard_statistics};
 use crate::worker::lock;
 

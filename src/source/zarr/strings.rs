@@ -1,6 +1,7 @@
 //! Arrays of strings.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
 
 use super::array::{Array, Text};
 use crate::codec::decode::{Checked, Stored, resize, undo_filter};
@@ -22,6 +23,15 @@ fn text(bytes: &[u8], form: Text) -> Option<Vec<u8>> {
     };
     text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
     Some(text)
+}
+
+/// An array's `fill_value`, unless it is empty.
+pub(super) fn fill_text(fill: &Value, form: Text) -> Option<Vec<u8>> {
+    let fill = match fill.as_str()? {
+        encoded if form == Text::Bytes => text(&BASE64_STANDARD.decode(encoded).ok()?, form)?,
+        fill => fill.into(),
+    };
+    (!fill.is_empty()).then_some(fill)
 }
 
 /// Each string's bytes, after their number and each after its length.
@@ -68,14 +78,8 @@ impl Array {
     pub fn texts(&self, grid: &Cells, located: &Located) -> Result<Vec<Vec<u8>>> {
         let (description, form) =
             (&self.description, self.text.ok_or_else(|| Error::internal("it has no strings"))?);
-        let fill = match self.fill.as_str().unwrap_or_default() {
-            encoded if form == Text::Bytes => {
-                BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| text(&bytes, form))
-            }
-            fill => Some(fill.into()),
-        };
         let elements = Cells::new(&description.shape, &vec![1; description.shape.len()]);
-        let mut texts = vec![fill.unwrap_or_default(); elements.count() as usize];
+        let mut texts = vec![description.fill.clone().unwrap_or_default(); elements.count() as usize];
         for found in &located.chunks {
             let origin = grid.origin(&grid.cell(found.number));
             let strings = self

@@ -9,10 +9,9 @@ use hdf5_sys::h5p::{
 use hdf5_sys::h5s::{H5S_UNLIMITED, H5Screate_simple};
 use hdf5_sys::h5z::H5Z_FLAG_MANDATORY;
 
-use super::Role;
 use super::handle::{Handle, c_string, h5, stored_type};
 use crate::codec::Codec;
-use crate::definition::{Definition, Kind};
+use crate::definition::{Definition, Kind, Role};
 use crate::dtype::DType;
 use crate::error::Result;
 

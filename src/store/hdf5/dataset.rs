@@ -9,11 +9,10 @@ use hdf5::{Dataspace, H5Type};
 use hdf5_sys::h5d::{H5Dread, H5Dset_extent, H5Dwrite, H5Dwrite_chunk};
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_fill_value};
 
-use super::Role;
 use super::handle::{Handle, h5, stored_type};
 use super::medium::{ALREADY_WRITTEN, Medium};
 use crate::codec::{Codec, Plugin};
-use crate::definition::{Existing, Kind};
+use crate::definition::{Existing, Kind, Role};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::store::Extent;
@@ -158,11 +157,8 @@ impl Hdf5Dataset {
     }
 
     /// Gives each stored chunk's first element and place.
-    pub fn visit_chunks(&self, mut visit: impl FnMut(&[u64], Extent)) -> Result<()> {
-        Ok(self.dataset.chunks_visit(|chunk| {
-            visit(chunk.offset, Extent { address: chunk.addr, size: chunk.size as u32 });
-            0
-        })?)
+    pub fn visit_chunks(&self, visit: impl FnMut(&[u64], Extent)) -> Result<()> {
+        super::visit_chunks(&self.dataset, visit)
     }
 
     /// Makes `extent` the chunk that starts at `origin`, in the last step if there are steps.

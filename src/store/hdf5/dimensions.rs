@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use hdf5_sys::h5l::H5Ldelete;
 use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_attr_creation_order};
 
+use super::Hdf5File;
 use super::creation::Layout;
 use super::handle::{Handle, c_string, h5};
 use super::scale::{self, Reference, User};
-use super::{Hdf5File, Role};
+use crate::definition::Role;
 use crate::definition::base_name;
 use crate::error::Result;
 use crate::store::names::{Axes, Dimension, Length, Names};

@@ -13,7 +13,8 @@ use hdf5_sys::h5p::{H5P_DEFAULT, H5Pset_fapl_core, H5Pset_virtual};
 use hdf5_sys::h5s::{H5S_seloper_t, H5Sselect_hyperslab};
 
 use super::handle::{Handle, c_string, h5, stored_type};
-use super::{Hdf5File, Role, attribute, scale};
+use super::{Hdf5File, attribute, scale};
+use crate::definition::Role;
 use crate::definition::{Definition, Geometry, Kind, TIME, base_name};
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};

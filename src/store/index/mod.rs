@@ -10,12 +10,12 @@ pub use self::opening::{Recovery, recover};
 use self::paraview::Descriptions;
 use super::commit::Stage;
 use super::hdf5::vtk::Field;
-use super::hdf5::{Hdf5Dataset, Hdf5File, Medium, Role, Scales};
+use super::hdf5::{Hdf5Dataset, Hdf5File, Medium, Scales};
 use super::names::Axes;
 use super::output::{self, Output};
 use super::statistics::{Log, Note};
 use super::{Checkpoint, Resume, Steps};
-use crate::definition::{Definition, Kind, LEDGERS, TIME};
+use crate::definition::{Definition, Kind, LEDGERS, Role, TIME};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 
@@ -52,13 +52,14 @@ enum Growth {
     },
 }
 
-/// The end of the last of the first `steps` steps' rows.
+/// Where the rows of the first `steps` steps end. A step that another program has added may have no entry.
 fn rows_after(ledgers: &[Hdf5Dataset; 2], steps: u64) -> Result<u64> {
-    let Some(last) = steps.min(ledgers[0].length()).min(ledgers[1].length()).checked_sub(1) else {
+    let listed = steps.min(ledgers[0].length()).min(ledgers[1].length());
+    if listed == 0 {
         return Ok(0);
-    };
-    Ok(ledgers[0].read_series::<u64>(last..last + 1)?[0]
-        .saturating_add(ledgers[1].read_series(last..last + 1)?[0]))
+    }
+    let (offsets, counts) = (ledgers[0].read_series::<u64>(0..listed)?, ledgers[1].read_series(0..listed)?);
+    Ok(offsets.iter().zip(counts).map(|(offset, count)| offset.saturating_add(count)).max().unwrap_or(0))
 }
 
 impl Drop for Index {
@@ -126,9 +127,8 @@ impl Index {
     }
 
     /// The datasets must have been defined by the end of the checkpoint.
-    pub fn set_axes(&mut self, axes: Vec<Axes>) -> Result<()> {
+    pub fn set_axes(&mut self, axes: Vec<Axes>) {
         self.scales.want(axes);
-        Ok(())
     }
 
     pub fn give_up_dimensions(&mut self) -> Result<()> {

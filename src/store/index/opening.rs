@@ -11,12 +11,12 @@ use serde::Serialize;
 
 use super::paraview::Descriptions;
 use super::{Growth, Index, Member, rows_after};
-use crate::definition::{LEDGERS, QUANTIZATION, TIME};
+use crate::definition::{LEDGERS, QUANTIZATION, Role, TIME};
 use crate::error::{Error, Result};
 use crate::signals::HeldBack;
 use crate::store::commit::{self, Disk, LastCommit};
 use crate::store::hdf5::vtk::Field;
-use crate::store::hdf5::{Hdf5File, Medium, Object, Role, Scales};
+use crate::store::hdf5::{Hdf5File, Medium, Object, Scales};
 use crate::store::output::Output;
 use crate::store::statistics::Log;
 use crate::store::{Checkpoint, FileOptions, Mode, Names, stripes};

@@ -100,7 +100,9 @@ impl Names {
         };
         let clashes = parents(object).chain([object]).any(is_taken)
             || attribute.is_some_and(|name| self.check_attribute(object, name).is_err());
-        let gives_way = clashes && self.dimensions.iter().all(is_ours);
+        // A call that is refused anyway must change nothing.
+        let is_possible = !parents(object).any(|parent| self.has_dataset(parent));
+        let gives_way = clashes && is_possible && self.dimensions.iter().all(is_ours);
         if gives_way {
             (self.dimensions, self.axes, self.changed_axes) = Default::default();
             self.is_plain = true;

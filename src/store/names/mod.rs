@@ -15,6 +15,8 @@ pub(crate) struct Names {
     /// With all else that is not a group.
     datasets: BTreeSet<String>,
     groups: BTreeSet<String>,
+    /// Those of `datasets` that are only in the way: in a Zarr store, plain files and links to groups.
+    strangers: BTreeSet<String>,
     /// Whether `time` is our time coordinate.
     has_time: bool,
     has_quantization: bool,
@@ -127,6 +129,11 @@ impl Names {
         self.groups.extend(parents(path).map(str::to_owned));
     }
 
+    pub fn add_stranger(&mut self, path: &str) {
+        self.add_dataset(path);
+        self.strangers.insert(path.to_owned());
+    }
+
     /// Checks that an attribute of `path` is not one of those that HDF5 records dimensions in.
     pub fn check_attribute(&self, path: &str, name: &str) -> Result<()> {
         if OF_DIMENSIONS.contains(&name) && !self.is_plain {
@@ -145,6 +152,11 @@ impl Names {
     /// Notes that `path` exists: as a group, unless it is a dataset.
     pub fn add_object(&mut self, path: &str) -> Result<()> {
         self.check_parents(path)?;
+        if self.strangers.contains(path) {
+            return Err(Error::invalid(format!(
+                "\"{path}\" is a file or a link, not a group or an array of this store; choose another name"
+            )));
+        }
         if !self.has_dataset(path) && self.dimension(path).is_some() {
             return Err(Error::invalid(format!(
                 "\"{path}\" is a dimension without a coordinate, so it takes no attributes; define the coordinate first"

@@ -135,10 +135,7 @@ impl Portions {
                     left = rest
                 }
                 _ => {
-                    return Err(Error::io(
-                        "keep the rest of a chunk that is written in part",
-                        "the stored chunk is damaged",
-                    ));
+                    return Err(Error::damaged_chunk("it does not inflate to its size"));
                 }
             }
         }

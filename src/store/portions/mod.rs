@@ -7,7 +7,7 @@ mod joining;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -26,10 +26,6 @@ const DOING: &str = "setting portions of chunks aside";
 const PORTION_BYTES: u64 = 2 << 20;
 
 impl Definition {
-    pub(crate) fn fits(&self, budget: Budget) -> bool {
-        self.format.footprint() * Budget::BATCHES <= budget.0
-    }
-
     /// The same dataset in portions. Each is one stretch of a chunk's elements, unless no length that
     /// is long enough divides the chunk's: then some reach into the next chunk.
     pub(crate) fn in_portions(&self, budget: Budget) -> Self {
@@ -102,7 +98,10 @@ impl Portions {
     }
 
     fn file(&mut self) -> Result<Arc<File>> {
-        let open = || File::options().read(true).write(true).create(true).truncate(false).open(&self.path);
+        // The output may be private.
+        let open = || {
+            File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(&self.path)
+        };
         let file = self.file.clone().map_or_else(|| open().map(Arc::new), Ok);
         Ok(self
             .file

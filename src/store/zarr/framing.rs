@@ -65,12 +65,7 @@ pub(super) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
     };
     let coding = Coding { filters, element_bytes: format.element_bytes, swap: 0, ours: true };
     let mut chunk = vec![0; format.bytes() as usize];
-    Undoer::default().undo(&coding, 0, &stored, &mut chunk).map(|()| chunk).map_err(|fault| {
-        Error::io(
-            "keep the rest of a chunk that is written in part",
-            format!("the stored chunk is damaged: {fault}"),
-        )
-    })
+    Undoer::default().undo(&coding, 0, &stored, &mut chunk).map(|()| chunk).map_err(Error::damaged_chunk)
 }
 
 /// The bytes before a CRC-32C, if that is theirs.

@@ -14,12 +14,11 @@ use super::series::Series;
 use super::tree::Member;
 use super::{FORMAT_VERSION, METADATA, Tree, cell_of, commit, if_there, inside, json, key, shard};
 use crate::codec::Budget;
-use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
+use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, Role, TIME};
 use crate::error::{Error, Result};
 use crate::layout::volume;
 use crate::signals::HeldBack;
 use crate::store::entry::Entry;
-use crate::store::hdf5::Role;
 use crate::store::{FileOptions, Length, Mode, Names, Recovery};
 
 /// In the directory of each array that gpuwrite has made. No reader looks there, whereas xarray would
@@ -70,6 +69,12 @@ impl Tree {
         let mut tree = Self::new(Output::claim(path, options.mode)?, options.sync);
         if tree.output.is_seen {
             return tree.take_up().map(|(names, _)| (tree, names));
+        }
+        if options.mode == Mode::Overwrite {
+            // The old store stays until our first commit, and its journal does not. It may be beyond repair.
+            tree.output.is_seen = true;
+            let _ = commit::finish_last(&tree.output, tree.sync);
+            tree.output.is_seen = false;
         }
         tree.output.clear()?;
         tree.node("");
@@ -151,7 +156,8 @@ impl Tree {
         node.shift_remove(CONSOLIDATED);
         self.nodes.insert(path.to_owned(), node);
         if !is_group {
-            match role(&directory) {
+            // An array behind a link may have the steps of another store.
+            match role(&directory).filter(|_| !directory.is_symlink()) {
                 Some((_, writer, format)) if format > FORMAT_VERSION => {
                     let message = format!(
                         "this store is from {writer}, format {format}; continue it with that version"
@@ -175,7 +181,7 @@ impl Tree {
                 Some(node) if !metadata::is_group(&node) || !entry.path().is_symlink() => {
                     self.visit(&child, node, names)?;
                 }
-                _ if child != inside(path, METADATA) => names.add_dataset(&child),
+                _ if child != inside(path, METADATA) => names.add_stranger(&child),
                 _ => {}
             }
         }
@@ -207,6 +213,7 @@ impl Tree {
             names.add_time()?;
             self.steps = self.length(TIME);
         }
+        self.with_roles(&[Role::Particles]).iter().try_for_each(|name| self.check_ledgers(name))?;
         if self.members.get(QUANTIZATION).is_some_and(|member| member.role == Role::Quantization) {
             names.add_quantization();
         }
@@ -214,6 +221,21 @@ impl Tree {
             .iter()
             .filter(|(_, node)| !metadata::is_group(node))
             .for_each(|(path, _)| names.add_dataset(path));
+        Ok(())
+    }
+
+    /// Rows that no step has are removed, so a ledger that has lost its last chunk must not be believed.
+    fn check_ledgers(&self, particles: &str) -> Result<()> {
+        let has_spare_rows = self.rows_after(particles, self.steps) < self.length(particles);
+        for ledger in LEDGERS.iter().filter(|_| has_spare_rows).map(|suffix| format!("{particles}{suffix}")) {
+            let Some(last) = self.length(&ledger).checked_sub(1) else { continue };
+            let chunk = inside(&ledger, &key([last / SERIES_CHUNK]));
+            if !self.output.root().join(&chunk).exists() {
+                return Err(Error::input(format!(
+                    "the store's steps cannot be continued without its \"{chunk}\"; put that back, or write a new store"
+                )));
+            }
+        }
         Ok(())
     }
 
@@ -274,7 +296,7 @@ impl Tree {
         let mut entry = Entry::new(wanted.continuing(&found, budget)?, member.rows);
         entry.shard = shard;
         if !entry.definition.fits(budget) {
-            let needed = (entry.definition.format.footprint() * Budget::BATCHES).div_ceil(1 << 20);
+            let needed = entry.definition.format.least_memory().div_ceil(1 << 20);
             return Err(Error::invalid(format!(
                 "the store has this dataset in chunks that need more working memory; set memory = \"{needed} MiB\""
             )));

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::commit::{self, Content, Files, Stage};
 use super::metadata::{self, Node};
 use super::{METADATA, Tree, inside, json};
+use crate::definition::Role;
 use crate::error::Result;
 use crate::store::Checkpoint;
-use crate::store::hdf5::Role;
 
 pub(super) const CONSOLIDATED: &str = "consolidated_metadata";
 

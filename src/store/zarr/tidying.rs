@@ -11,11 +11,11 @@ use super::shard::{self, Contents, Stored};
 use super::{Tree, cell_of, framing};
 use crate::codec::cpu::encode_one;
 use crate::codec::{ChunkFormat, Effort};
-use crate::definition::Kind;
+use crate::definition::{Kind, Role};
+use crate::dtype::repeated;
 use crate::error::{Error, Result};
 use crate::layout::{Dims, volume};
 use crate::store::Extent;
-use crate::store::hdf5::Role;
 use crate::store::output::{close, sync_directory};
 
 fn failed(error: std::io::Error) -> Error {
@@ -70,7 +70,7 @@ impl Tree {
             shape: found.chunk.ok_or_else(changed)?.into_iter().collect(),
             dtype,
             element_bytes: dtype.size(),
-            fill: found.fill.as_ref().map_or([0; 16], |fill| std::array::from_fn(|i| fill[i % fill.len()])),
+            fill: repeated(found.fill.as_deref()),
             has_fill_value: found.fill.is_some(),
             codec: found.codec,
             effort: Effort::Normal,

@@ -11,11 +11,10 @@ use super::series::Series;
 use super::{inside, key};
 use crate::attribute::{Attribute, FILL_VALUE};
 use crate::codec::Rounding;
-use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
+use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, Role, TIME};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::Dims;
-use crate::store::hdf5::Role;
 use crate::store::{Axes, Checkpoint, Steps};
 
 pub(crate) struct Tree {
@@ -205,17 +204,25 @@ impl Tree {
         Steps { count: self.steps, last_time: self.times().pop() }
     }
 
+    /// Where the rows of the first `steps` steps end. A step that another program has added may have no entry.
+    pub(super) fn rows_after(&self, particles: &str, steps: u64) -> u64 {
+        let ledgers = LEDGERS.map(|suffix| self.series(&format!("{particles}{suffix}")));
+        let end = |step| {
+            ledgers
+                .iter()
+                .flatten()
+                .map(|ledger| u64::from_le_bytes(ledger.get(step)))
+                .fold(0, u64::saturating_add)
+        };
+        (0..steps).map(end).max().unwrap_or(0)
+    }
+
     /// Drops all but the first `keep` steps, and any that has not ended.
     pub fn keep_steps(&mut self, keep: u64) {
         self.changes.drops_steps |= keep < self.steps;
         (self.changes.is_untidy, self.steps) = (true, keep);
         for name in self.with_roles(&[Role::Particles]) {
-            let last = |suffix: &str| {
-                let ledger = self.series(&format!("{name}{suffix}"))?;
-                Some(u64::from_le_bytes(ledger.get(keep.checked_sub(1)?)))
-            };
-            let rows =
-                LEDGERS.into_iter().filter_map(last).fold(0, u64::saturating_add).min(self.length(&name));
+            let rows = self.rows_after(&name, keep).min(self.length(&name));
             self.grow(&name, rows);
             self.set_length(&name, rows);
         }

@@ -69,7 +69,8 @@ def read(path, datasets):
         elif name in datasets and datasets[name].sparse:
             values[name] = np.stack([item[..., place] for place in datasets[name].sparse], axis=-1)
         else:
-            assert item.nbytes < 1 << 30, f"{name} would fill the memory; name it as sparse"
+            # HDF5 takes kilobytes for each chunk that a read touches, stored or not.
+            assert not item.chunks or item.size // np.prod(item.chunks) < 1 << 18, f"name {name} as sparse"
             values[name] = np.asarray(item[()])
 
     if not path.exists():

@@ -8,7 +8,7 @@ from reference import check_figures, described
 from .contents import FIXED, PARTICLES, is_only_a_dimension, read, same
 
 
-def netcdf_dims(path, found):
+def netcdf_dims(path, found, unread=()):
     """Each variable's dimensions in netCDF's own library, whose values must be those `found`."""
     import netCDF4
 
@@ -18,6 +18,8 @@ def netcdf_dims(path, found):
         for name, variable in group.variables.items():
             key = f"{group.path}/{name}".strip("/")
             dims[key] = variable.dimensions
+            if key in unread:
+                continue
             # netCDF pads a dataset that is shorter than its unlimited dimension.
             own = variable[tuple(map(slice, found[key].shape))] if found[key].size else found[key]
             assert same(np.asarray(own), found[key]), key

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::codec::decode::{Filter, OneStream, Task, read_blosc_head};
+use crate::codec::is_zlib_header;
 use crate::cuda::abi::{GW_AS_GZIP, GW_AS_ZLIB, GW_BY_SEGMENTS, GW_STREAM_ALIGNMENT, GwRoute};
 
 /// Enough for Blosc's header and then a stream's.
@@ -60,9 +61,7 @@ impl<'a> Form<'a> {
 fn zlib(head: &[u8], stream: Range<u64>) -> Option<Content> {
     /// With the first of the empty blocks that follow the header in our own streams.
     const OURS: [u8; 6] = [0x78, 1, 2, 8, 0x20, 0x80];
-    let &[method, flags] = head.first_chunk()?;
-    let is_zlib =
-        method & 0x8f == 8 && flags & 0x20 == 0 && u16::from_be_bytes([method, flags]).is_multiple_of(31);
+    let is_zlib = is_zlib_header(*head.first_chunk()?);
     let is_ours = head.starts_with(&OURS) && stream.start.is_multiple_of(GW_STREAM_ALIGNMENT.into());
     is_zlib.then_some(Content::Deflate { stream, route: if is_ours { GW_BY_SEGMENTS } else { GW_AS_ZLIB } })
 }

@@ -17,11 +17,12 @@ use super::links::{Link, Links, Target, encoded_as, identity};
 use super::survey::{USERS, comment, kind_of};
 use super::values::{RawAttribute, Values, attribute_names};
 use crate::codec::Codec;
+use crate::definition::Role;
 use crate::error::{Error, Result};
 use crate::job::convert::omissions::Omissions;
 use crate::job::convert::survey::{Object, Survey};
 use crate::job::convert::{Plan, Transfer};
-use crate::store::hdf5::{Handle, Role, group_properties, h5, stored_type};
+use crate::store::hdf5::{Handle, group_properties, h5, stored_type};
 
 struct Copier<'c> {
     links: &'c Links,

@@ -18,7 +18,7 @@ use crate::codec::Codec;
 use crate::error::{Error, Result};
 use crate::job::convert::choices::SMALL;
 use crate::layout::volume;
-use crate::store::hdf5::{Handle, allow_for_sparse, h5, set_filters};
+use crate::store::hdf5::{Handle, allow_for_sparse, h5, set_filters, visit_chunks};
 
 /// Values that have no chunks are copied, and then stored, in pieces of about this many bytes.
 const PIECE_BYTES: u64 = 1 << 20;
@@ -175,10 +175,7 @@ impl Original {
         };
         if self.layout == H5D_layout_t::H5D_CHUNKED {
             let mut starts = Vec::new();
-            self.dataset.chunks_visit(|chunk| {
-                starts.push(chunk.offset.to_vec());
-                0
-            })?;
+            visit_chunks(&self.dataset, |origin, _| starts.push(origin.to_vec()))?;
             return starts.into_iter().try_for_each(at);
         }
         let next = |start: &Vec<u64>| {

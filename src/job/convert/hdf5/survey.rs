@@ -14,10 +14,11 @@ use super::dataset::Original;
 use super::element::{Element, OBJECT_REFERENCE, has_labels, is_plain_number, is_stored_as};
 use super::links::{Link, Links, Target, identity};
 use super::values::{RawAttribute, Values, attribute_names};
+use crate::definition::Role;
 use crate::dtype::DType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::convert::omissions::{Omissions, attribute_path};
-use crate::store::hdf5::{Handle, Role, h5, writer};
+use crate::store::hdf5::{Handle, h5, writer};
 
 /// The attribute in which a dimension scale lists its users. Deleting one of them leaves it stale.
 pub(super) const USERS: &str = "REFERENCE_LIST";
@@ -156,6 +157,14 @@ impl Links {
             .find_map(|link| Some((link, self.check_referring(link, omissions).err()?)))
         {
             judge(&link.name, Err(error), omissions)?;
+        }
+        for link in &self.all {
+            if let Target::Again(first) = link.target
+                && omissions.omits(&self.all[first].name)
+                && !omissions.omits(&link.name)
+            {
+                omissions.leave_out(&link.name, &format!("a second name of \"{}\"", self.all[first].name));
+            }
         }
         for link in objects() {
             let object = link.open(self.file.id())?;

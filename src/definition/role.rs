@@ -1,9 +1,9 @@
-//! What a dataset is to us. Its comment records that: netCDF and xarray would take an attribute for
+//! What a dataset is to us. In HDF5 its comment records that: netCDF and xarray would take an attribute for
 //! the user's own.
 
 use serde::{Deserialize, Serialize};
 
-use crate::definition::Kind;
+use super::Kind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
