@@ -105,7 +105,7 @@ def save(
     options = options or {}
     if unknown := options.keys() - contents.keys():
         raise KeyError(f"there are options for {min(unknown)!r}, but no such array")
-    if keep_bits is not None or any(own.get("keep_bits") is not None for own in options.values()):
+    if keep_bits or abs_error or any(own.get("keep_bits") for own in options.values()):
         # The file gets its own.
         contents.pop("quantization_info", None)
 
