@@ -61,9 +61,8 @@ class Gpu:
             self._call("cuMemFree_v2", self._buffers.popitem()[1][0])
 
     def pinned(self, size: int) -> Array:
-        return np.frombuffer(
-            (ctypes.c_uint8 * size).from_address(self._make("cuMemHostAlloc", size, 0)), "u1"
-        )
+        memory = (ctypes.c_uint8 * size).from_address(self._make("cuMemHostAlloc", size, 0))
+        return np.frombuffer(memoryview(memory), "u1")
 
     def upload(self, purpose: str, values: Array, repeats: int = 1) -> int:
         done, total = values.nbytes, values.nbytes * repeats

@@ -87,4 +87,4 @@ class Batch:
         rest = count, *scratch, places, decoding, self.statuses, 0
         self._call("DecompressAsync", *inputs, self.input_sizes, found_sizes, *rest)
         check(self.gpu.download(found, np.empty_like(self.pieces)), self.pieces)
-        return self.size / int(sizes.sum())
+        return float(self.size / sizes.sum())

@@ -82,8 +82,7 @@ def draw(results: Results, path: Path) -> None:
     measured = {title: [p for p in points if p.rate and p.ratio] for title, points in panels.items()}
     if not (panels := {title: points for title, points in measured.items() if points}):
         return
-    style = {"font.size": 8.5, "font.family": "sans-serif"}
-    with matplotlib.rc_context(style):
+    with matplotlib.rc_context({"font.size": 8.5, "font.family": "sans-serif"}):
         figure = Figure(figsize=(8, 3.1 * len(panels)), dpi=120, layout="constrained")
         all_axes = figure.subplots(len(panels), squeeze=False).ravel()
         for axes, (title, points) in zip(all_axes, panels.items(), strict=True):

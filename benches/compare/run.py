@@ -1,6 +1,7 @@
 """Runs gpuwrite and its peers on the same bytes, from the same memory to the same storage.
 
-It leaves results.jsonl, tables.md and ratio-speed.png in the output folder. docs/performance.md has the method.
+It leaves results.jsonl, tables.md and ratio-speed.png in the output folder.
+docs/performance.md has the method.
 """
 
 import argparse
@@ -83,9 +84,9 @@ def main() -> int:
     for ranks in settings.ranks:
         print(f"Measuring on {report.on(ranks)}", file=sys.stderr)
         with tempfile.TemporaryDirectory(dir=settings.scratch) as scratch:
-            job = {"scratch": scratch, "results": str(results)}
+            job = json.dumps(vars(settings) | {"scratch": scratch, "results": str(results)})
             # With mpi4py's runner, an exception on one rank ends them all.
-            program = [sys.executable, "-m", "mpi4py", HERE / "measure.py", json.dumps(vars(settings) | job)]
+            program = [sys.executable, "-m", "mpi4py", str(HERE / "measure.py"), job]
             launcher = [*shlex.split(settings.mpirun), "-n", str(ranks)]
             failures += subprocess.run([*launcher, *program], env=environment).returncode != 0
     return int(not report.write(results) or failures > 0)

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-import cupy  # type: ignore[import-not-found]
+import cupy
 import h5py
 import numpy as np
 

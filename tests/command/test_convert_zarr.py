@@ -71,7 +71,8 @@ def test_netcdfs_own_types_and_odd_variables_are_carried_over(cpu_job):
         variables: cloud c(t, x); c:_FillValue = clear; ragged r(t); pair p(n); pair :o = {1, {2, 3}};
             double n(x); float two(t, u); float bare(t, x); bare:_NoFill = "true";
             string s(t); s:_FillValue = "none"; char label(n); label:_FillValue = "-";
-        data: c = fog; r = {1, 2}, {3}, {4}; n = 4, 5; two = {1, 2}, {3}; bare = 1; s = "a"; label = "a"; }""")
+        data: c = fog; r = {1, 2}, {3}, {4}; n = 4, 5;
+            two = {1, 2}, {3}; bare = 1; s = "a"; label = "a"; }""")
     subprocess.run(["ncgen", "-k", "nc4", "-o", source, cpu_job.folder / "in.cdl"], check=True)
     target, _ = convert(cpu_job, source, "out.nc")
     theirs, ours = (subprocess.check_output(["ncdump", "-n", "same", path]) for path in (source, target))
