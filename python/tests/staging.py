@@ -1,6 +1,6 @@
 """Makes the package importable from the checkout, with the library that Cargo has built.
 
-    PYTHONPATH=$(python python/tests/staging.py) python benches/sparse.py
+    PYTHONPATH=$(python python/tests/staging.py) python benches/sparse_slices.py
 
 GPUWRITE_BIN   the folder with lib_gpuwrite.so (target/release)
 """

@@ -1,6 +1,6 @@
 """A sparse array of 62 TiB: the time to open it and read a small slice, and the space that it takes.
 
-    python benches/sparse.py GPUWRITE SCRATCH_FOLDER [STORED_CHUNKS]
+    python benches/sparse_slices.py GPUWRITE SCRATCH_FOLDER [STORED_CHUNKS]
 
 Of its 17 million chunks, STORED_CHUNKS (11712) hold data. gpuwrite, zarr-python and h5py each write it.
 A slice's time is the median of 21, from opening to NumPy's values, and each is in another chunk. The
