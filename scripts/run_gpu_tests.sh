@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs the packed GPU tests: ./run [library] [command] [linking] [python] [memcheck] [racecheck], or all.
 # ./run exhaustive rounds every float32, which takes minutes.
-# Needs the MPI that they were built with, compute-sanitizer, and Python with pytest and h5py.
+# Needs the MPI that they were built with, compute-sanitizer, and Python with pytest, h5py, zarr, xarray,
+# TensorStore and dask.
 # The linking tests also need mpicc, mpicxx, nvcc and CMake. Those of zstd and LZ4 are skipped without
 # nvCOMP or hdf5plugin. With pytest-xdist, TEST_JOBS (4) tests run at once.
 set -euo pipefail

@@ -1,7 +1,6 @@
 """`keep_bits` and `abs_error` in a config. `Job.write` compares bits, so all back ends give the same."""
 
 import h5py
-import netCDF4
 import numpy as np
 import pytest
 
@@ -110,9 +109,10 @@ def test_a_setting_that_cannot_hold_is_refused(cpu_job, dtype, compression, word
 
 
 def test_netcdf_rounds_alike_and_sees_the_attributes(cpu_job):
+    netcdf = pytest.importorskip("netCDF4")
     for dtype in ("f4", "f8"):
         array = noise((5000,), dtype)
-        with netCDF4.Dataset(cpu_job.folder / "theirs.nc", "w") as file:
+        with netcdf.Dataset(cpu_job.folder / "theirs.nc", "w") as file:
             file.createDimension("n", array.size)
             variable = file.createVariable("x", dtype, "n", significant_digits=7, quantize_mode="BitRound")
             variable[:] = array
@@ -121,7 +121,7 @@ def test_netcdf_rounds_alike_and_sees_the_attributes(cpu_job):
             cpu_job.expected[dtype] = file["x"][()]
     add(cpu_job, "near", noise((9,), "f4"), {"abs_error": 0.25})
     cpu_job.write(1)
-    with netCDF4.Dataset(cpu_job.output) as file:
+    with netcdf.Dataset(cpu_job.output) as file:
         for name in ("f4", "f8"):
             assert file[name].quantization() == (7, "BitRound")
             assert file[name].quantization_nsb == 7

@@ -7,7 +7,6 @@ import signal
 import subprocess
 
 import h5py
-import netCDF4
 import numpy as np
 import pytest
 from trial.contents import FIXED, PARTICLES, STEPS, exactly, read, same
@@ -212,10 +211,11 @@ def test_appending_keeps_what_a_user_has_added(cpu_job, written):
 
 
 def test_other_readers_get_every_step(cpu_job, written):
+    netcdf = pytest.importorskip("netCDF4")
     file = stepped(Script(3), cpu_job.output, "append", written.now).close()
     play(cpu_job, file.script)
     cpu_job.expected = {key: value for key, value in file.now.values.items() if "@" not in key}
-    with netCDF4.Dataset(cpu_job.output) as found:
+    with netcdf.Dataset(cpu_job.output) as found:
         for name, value in cpu_job.expected.items():
             assert same(np.asarray(found[name][:]), value), name
         assert found["fields/u"].units == "m/s"

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 
 import h5py
-import netCDF4
 import numpy as np
 import pytest
 
@@ -98,6 +97,7 @@ def test_steps_through_appending_resuming_and_a_job_without_statistics(job):
 
 
 def test_other_readers_see_the_same_file_with_them_as_without(job):
+    netcdf = pytest.importorskip("netCDF4")
     job.tables["output"]["mode"] = "overwrite"
     job.add("g/x", noise((30, 40), "f4"), chunks=[8, 40], attrs={"units": "K"})
     job.add("u", generate="turbulence", shape=[20], steps=2)
@@ -111,7 +111,7 @@ def test_other_readers_see_the_same_file_with_them_as_without(job):
         with h5py.File(job.output) as file:
             file.visit(names.append)
             in_h5py = {name: list(file[name].attrs) for name in names}
-        with netCDF4.Dataset(job.output) as file:
+        with netcdf.Dataset(job.output) as file:
             in_netcdf = [str(item) for item in (file, file["g"], file["g/x"], file["u"])]
         dump = shutil.which("h5dump") and subprocess.check_output(["h5dump", job.output])
         # References are shown with their addresses.
