@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use rayon::prelude::*;
 
-use super::{Budget, ChunkFormat, Codec, Effort, Encoded, Encoder, Encoding, Part, Payload, Source, Summary};
+use super::{
+    Budget, ChunkFormat, Codec, Effort, Encoded, Encoder, Encoding, Part, Payload, Source, Summary, noise,
+};
 use crate::error::{Error, Result};
 use crate::pool::{Lease, Pool};
 use crate::view::View;
@@ -158,10 +160,16 @@ impl Deflater {
                 shuffle(format.element_bytes, &slot[..bytes], &mut self.planes);
                 match codec.plugin() {
                     Some(plugin) => plugin.encode(&self.planes, slot)?,
-                    None => self.compressors[format.effort as usize]
-                        .get_or_insert_with(|| compressor(format.effort))
-                        .zlib_compress(&self.planes, slot)
-                        .map_err(Error::internal)?,
+                    None => {
+                        let compressor = self.compressors[format.effort as usize]
+                            .get_or_insert_with(|| compressor(format.effort));
+                        match format.effort {
+                            Effort::Normal => noise::compress(compressor, &self.planes, slot)?,
+                            Effort::High => {
+                                compressor.zlib_compress(&self.planes, slot).map_err(Error::internal)?
+                            }
+                        }
+                    }
                 }
             }
         };

@@ -4,6 +4,7 @@ pub(crate) mod cpu;
 pub(crate) mod decode;
 pub(crate) mod deflating;
 mod gpu;
+mod noise;
 mod numbers;
 mod plugin;
 mod zlib_stream;
