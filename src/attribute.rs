@@ -29,6 +29,8 @@ pub(crate) const REFERENCE_LIST: &str = "REFERENCE_LIST";
 pub(crate) const DIMENSION_ID: &str = "_Netcdf4Dimid";
 pub(crate) const DIMENSION_IDS: &str = "_Netcdf4Coordinates";
 pub(crate) const OF_DIMENSIONS: [&str; 4] = [DIMENSION_LIST, REFERENCE_LIST, DIMENSION_ID, DIMENSION_IDS];
+/// Only a dimension's own dataset needs these.
+pub(crate) const OF_SCALES: [&str; 2] = ["CLASS", "NAME"];
 
 impl Attribute {
     /// The numbers of `dtype` in `bytes`, as a list. Bytes left over are an error when it is set.

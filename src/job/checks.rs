@@ -83,7 +83,7 @@ pub(super) fn check_datasets(config: &Config, path: Option<&Path>, warn: bool) -
         names.add_definition(&definition)?;
         for (attribute, _) in dataset.attributes.iter().filter(|_| !is_zarr) {
             names.give_way(&definition.name, Some(attribute));
-            names.check_attribute(&definition.name, attribute)?;
+            names.add_attribute(&definition.name, attribute)?;
         }
         let steps = dataset.steps.unwrap_or(1);
         total = total.saturating_add(definition.bytes().saturating_mul(steps));

@@ -12,8 +12,8 @@ use super::Hdf5File;
 use super::creation::Layout;
 use super::handle::{Handle, c_string, h5};
 use super::scale::{self, Reference, User};
-use crate::definition::Role;
-use crate::definition::base_name;
+use crate::attribute::{OF_DIMENSIONS, OF_SCALES};
+use crate::definition::{Role, TIME, base_name};
 use crate::error::Result;
 use crate::store::names::{Axes, Dimension, Length, Names};
 
@@ -181,6 +181,16 @@ impl Scales {
         for other in found.extract_if(.., |one| one.declared.is_some() && !seen.insert(one.reference)) {
             names.add_dataset(other.path);
         }
+        // The caller may have attributes where dimensions would need their own.
+        let has_lists =
+            found.iter().any(|one| one.has_list) && found.iter().all(|one| one.declared.is_none());
+        let is_titled_time =
+            |one: &Found<'_>| one.has_title && one.path == TIME && one.lengths == [Length::Steps];
+        if has_lists || found.iter().any(is_titled_time) {
+            found.iter().for_each(|one| names.add_dataset(one.path));
+            names.do_without_dimensions();
+            return Ok(Self { is_given_up: true, ..Self::default() });
+        }
         let (mut this, mut dimensions) = (Self::default(), HashMap::new());
         for Found { path, reference, lengths, declared, .. } in &found {
             if declared.as_ref().is_none_or(|declared| declared.is_coordinate) {
@@ -197,6 +207,9 @@ impl Scales {
             this.next_id = this.next_id.max(id.map_or(0, |id| id.saturating_add(1)));
         }
         for dataset in &found {
+            if dataset.has_title {
+                names.forbid_coordinate(dataset.path);
+            }
             this.take_up(dataset, &dimensions, names);
         }
         // A job that died may have left a list short.
@@ -256,6 +269,10 @@ struct Found<'p> {
     declared: Option<scale::Declared>,
     /// Whether its header is of the kind that a commit can change safely.
     is_ours: bool,
+    /// Whether it has an attribute with one of the names that dimensions use.
+    has_list: bool,
+    /// Whether it is no scale, but has an attribute with one of the names that scales use.
+    has_title: bool,
 }
 
 impl<'p> Found<'p> {
@@ -283,8 +300,10 @@ impl<'p> Found<'p> {
             reference: scale::reference(dataset.id())?,
             lengths,
             scales: scale::attached(dataset.id())?,
+            has_title: declared.is_none() && scale::has_any(dataset.id(), &OF_SCALES)?,
             declared,
             is_ours: order != 0,
+            has_list: scale::has_any(dataset.id(), &OF_DIMENSIONS)?,
         })
     }
 }

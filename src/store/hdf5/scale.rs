@@ -13,7 +13,9 @@ use hdf5_sys::h5t::{H5T_class_t, H5Tcreate, H5Tinsert, H5Treclaim, H5Tvlen_creat
 
 use super::attribute;
 use super::handle::{Handle, h5};
-use crate::attribute::{DIMENSION_ID, DIMENSION_IDS, DIMENSION_LIST, OF_DIMENSIONS, REFERENCE_LIST};
+use crate::attribute::{
+    DIMENSION_ID, DIMENSION_IDS, DIMENSION_LIST, OF_DIMENSIONS, OF_SCALES, REFERENCE_LIST,
+};
 use crate::error::Result;
 
 /// Starts the `NAME` of a scale that is no coordinate.
@@ -46,8 +48,12 @@ pub(super) fn declare(scale: &Handle, name: Option<&str>, length: u64) -> Result
 
 /// Makes a dataset a plain one again.
 pub(super) fn forget(dataset: &Handle, is_scale: bool) -> Result<()> {
-    let own = ["CLASS", "NAME"].into_iter().filter(|_| is_scale);
+    let own = OF_SCALES.into_iter().filter(|_| is_scale);
     OF_DIMENSIONS.into_iter().chain(own).try_for_each(|name| attribute::remove(dataset, name))
+}
+
+pub(super) fn has_any(dataset: hid_t, attributes: &[&str]) -> Result<bool> {
+    attributes.iter().try_fold(false, |any, name| Ok(any || attribute::open(dataset, name)?.is_some()))
 }
 
 /// netCDF numbers a file's dimensions.

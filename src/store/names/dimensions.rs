@@ -104,10 +104,14 @@ impl Names {
         let is_possible = !parents(object).any(|parent| self.has_dataset(parent));
         let gives_way = clashes && is_possible && self.dimensions.iter().all(is_ours);
         if gives_way {
-            (self.dimensions, self.axes, self.changed_axes) = Default::default();
-            self.is_plain = true;
+            self.do_without_dimensions();
         }
         gives_way
+    }
+
+    pub fn do_without_dimensions(&mut self) {
+        (self.dimensions, self.axes, self.changed_axes) = Default::default();
+        self.is_plain = true;
     }
 
     /// Notes a dimension that the file has already.
@@ -181,14 +185,22 @@ impl Names {
         for (axis, &length) in lengths.iter().enumerate() {
             let given = dims.get(axis).filter(|name| !base_name(name).starts_with(UNNAMED));
             let is_alone = lengths.len() == 1;
+            let may_be_coordinate = is_alone && !self.never_coordinates.contains(dataset);
             let dimension = match given {
                 _ if length == Length::Steps => Dimension::time(),
                 Some(given) => self.named(dataset, given, length, is_alone)?,
-                None if is_alone && self.below(dataset).any(|found| found.length == length) => {
+                None if may_be_coordinate && self.below(dataset).any(|found| found.length == length) => {
                     Dimension { path: dataset.to_owned(), length }
                 }
                 None => self.unnamed(dataset, length, &axes),
             };
+            if self.never_coordinates.contains(&dimension.path) {
+                return Err(Error::invalid(format!(
+                    "\"{}\" has an attribute NAME or CLASS, which it would lose as this dimension's coordinate; \
+                     give the axis or the attribute another name",
+                    dimension.path
+                )));
+            }
             if let Some(other) =
                 axes.iter().find(|other| other.name() == dimension.name() && other.length != length)
             {

@@ -5,7 +5,7 @@ mod dimensions;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::dimensions::{Axes, Dimension, Length, UNNAMED};
-use crate::attribute::OF_DIMENSIONS;
+use crate::attribute::{OF_DIMENSIONS, OF_SCALES};
 use crate::codec::Rounding;
 use crate::definition::{Definition, Kind, LEDGERS, QUANTIZATION, TIME};
 use crate::error::{Error, Result};
@@ -22,6 +22,8 @@ pub(crate) struct Names {
     has_quantization: bool,
     /// Whether the file does without dimensions.
     is_plain: bool,
+    /// Objects with an attribute of the caller's that a coordinate would lose.
+    never_coordinates: BTreeSet<String>,
     /// By name, and then by path.
     dimensions: BTreeMap<(String, String), Length>,
     axes: BTreeMap<String, Vec<Dimension>>,
@@ -141,12 +143,25 @@ impl Names {
                 "attribute {name:?} is written from the datasets' dims; set those instead"
             )));
         }
-        if ["CLASS", "NAME"].contains(&name) && self.dimension(path).is_some() {
+        if OF_SCALES.contains(&name) && self.dimension(path).is_some() {
             return Err(Error::invalid(format!(
                 "attribute {name:?} of a coordinate is netCDF's own; choose another name"
             )));
         }
         Ok(())
+    }
+
+    /// Checks an attribute of the caller's, and keeps later dimensions from replacing it.
+    pub fn add_attribute(&mut self, path: &str, name: &str) -> Result<()> {
+        self.check_attribute(path, name)?;
+        if OF_SCALES.contains(&name) {
+            self.forbid_coordinate(path);
+        }
+        Ok(())
+    }
+
+    pub fn forbid_coordinate(&mut self, path: &str) {
+        self.never_coordinates.insert(path.to_owned());
     }
 
     /// Notes that `path` exists: as a group, unless it is a dataset.
