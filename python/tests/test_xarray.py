@@ -1,5 +1,6 @@
 """The backend against xarray's own, and datasets through `save`."""
 
+import itertools
 import os
 import pickle
 from pathlib import Path
@@ -8,11 +9,14 @@ import h5py
 import numpy as np
 import pytest
 import xarray as xr
+from xarray.conventions import encode_cf_variable
 
 import gpuwrite
 from comparing import opened, same, values
+from gpuwrite._xarray.encoding import with_marks
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:The data type")
+PACKED = {"scale_factor": np.float32(0.01), "add_offset": np.float32(50)}
 
 
 def example():
@@ -20,12 +24,7 @@ def example():
     holed[1, 2] = np.nan
     times = np.datetime64("2000-01-01", "ns") + np.arange(4) * np.timedelta64(6, "h")
     dims = ("time", "y", "x")
-    packing = {
-        "dtype": "i2",
-        "scale_factor": np.float32(0.01),
-        "add_offset": np.float32(50),
-        "_FillValue": -9999,
-    }
+    packing = {"dtype": "i2", "_FillValue": -9999, **PACKED}
     variables = {
         "T": (dims, holed, {"units": "K", "valid_range": [0.0, 100.0]}),
         "packed": xr.Variable(dims, holed, encoding=packing),
@@ -37,6 +36,34 @@ def example():
     }
     coords = {"time": times, "x": values(6, "f8"), "lat": (dims[1:], values((5, 6), seed=1))}
     return xr.Dataset(variables, coords, {"title": "An example", "run": 7})
+
+
+MARKED = [
+    {"_FillValue": -1},
+    {"missing_value": np.int16(-7), "dtype": "i2"},
+    {"missing_value": -7.0, "_FillValue": None, "dtype": "f8"},
+    {"_FillValue": np.nan, "dtype": "f4"},
+]
+SCALED = [
+    {"_FillValue": np.int16(-9999), "dtype": "i2", **PACKED},
+    {"_FillValue": np.float32(1e20), "dtype": "f4", **PACKED},
+    {"_FillValue": np.int8(-1), "dtype": "i1", "_Unsigned": "true", "scale_factor": 0.5},
+]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "encoding"),
+    [*itertools.product(["f4", "f8"], MARKED + SCALED), *itertools.product(["i4"], MARKED)],
+)
+def test_the_masking_for_cupy_gives_what_xarrays_gives(dtype, encoding):
+    data = values((5, 6), "f8").astype(dtype)
+    if data.dtype.kind == "f":
+        data[1, 2:4] = np.nan
+    variable, before = xr.Variable(("y", "x"), data, {"units": "K"}, encoding), data.copy()
+    ours, theirs = encode_cf_variable(with_marks(np, variable, "a")), encode_cf_variable(variable)
+    same(ours.data, theirs.data)
+    assert ours.identical(theirs)
+    same(data, before)
 
 
 def agree(ours, theirs):

@@ -2,13 +2,16 @@
 
 import logging
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.conventions import cf_encoder, encode_dataset_coordinates
+from xarray.coding.variables import CFScaleOffsetCoder
+from xarray.conventions import cf_encoder, encode_cf_variable, encode_dataset_coordinates
 
+from .._arrays import is_from
 from .._attributes import FILL_VALUE
 from .._meaning import numbers
 from .._spec import Options
@@ -43,13 +46,40 @@ def _fill_with_missing_value(attributes: dict[str, Any], dtype: np.dtype[Any]) -
         attributes[FILL_VALUE] = dtype.type(*marks)
 
 
+def with_marks(xp: Any, variable: xr.Variable, name: object) -> xr.Variable:
+    """Encodes a variable that has a mark for missing values, which xarray's masking cannot do with CuPy.
+
+    xarray still chooses the type, the attributes and the mark, for a single missing value on the host.
+    """
+    has_marks = any(variable.encoding.get(key) is not None for key in (FILL_VALUE, "missing_value"))
+    if not has_marks:
+        return variable
+    is_float = variable.dtype.kind in "fc"
+    sample = np.array([np.nan if is_float else 0], variable.dtype)
+    model = encode_cf_variable(xr.Variable("n", sample, variable.attrs, variable.encoding), name=name)
+    values = CFScaleOffsetCoder().encode(variable).data
+    missing = xp.isnan(values) if is_float else None
+    if values.dtype.kind == "f" and model.dtype.kind in "iu":
+        values = xp.rint(xp.where(xp.isnan(values), 0, values))
+        if "_Unsigned" in model.attrs:
+            values = values.astype(np.int64)
+    values = values.astype(model.dtype)
+    if missing is not None:
+        xp.copyto(values, model.data[0], where=missing)
+    return xr.Variable(variable.dims, values, model.attrs, model.encoding)
+
+
 def encode(
     arrays: Mapping[Any, Any], keep_bits: int | None, abs_error: float | None
 ) -> tuple[dict[str, Entry], dict[str, Any]]:
     """The variables by name, and the file's attributes."""
     dataset = arrays if isinstance(arrays, xr.Dataset) else xr.Dataset(arrays)
     is_rounded = keep_bits is not None or abs_error is not None
-    variables, file_attributes = cf_encoder(*encode_dataset_coordinates(dataset))
+    variables, file_attributes = encode_dataset_coordinates(dataset)
+    for name, variable in variables.items():
+        if is_from("cupy", "ndarray", variable.data):
+            variables[name] = with_marks(sys.modules["cupy"], variable, name)
+    variables, file_attributes = cf_encoder(variables, file_attributes)
     entries = {}
     for name, variable in variables.items():
         attributes = dict(variable.attrs)
