@@ -5,6 +5,7 @@
 The file has GB (4) gigabytes: an equal share for each .npy array of DATA_FOLDER, repeated along its first
 axis. Times are of whole processes, with the start of MPI and CUDA. The input is in the page cache. Our
 times include a sync, and nccopy's does not. It runs on one core while ours are taken on the others.
+Its chunks span one repeat: its own, long and narrow, would put the next within the reach of deflate.
 """
 
 import json
@@ -83,7 +84,8 @@ def main(gpuwrite: str, data: str, scratch: str, gigabytes: str = "4", *ranks: s
     with tempfile.TemporaryDirectory(dir=scratch) as folder, ThreadPoolExecutor() as background:
         source, theirs = Path(folder, "input.nc"), Path(folder, "theirs.nc")
         make_input(source, arrays, float(gigabytes) * 1e9)
-        peer = background.submit(timed, ["nccopy", "-d4", "-s", source, theirs])
+        chunks = ",".join(f"{array.stem}_0/{len(np.load(array))}" for array in arrays)
+        peer = background.submit(timed, ["nccopy", "-d4", "-s", "-c", chunks, source, theirs])
         rows = [ours(gpuwrite, source, arrays, int(count)) for count in ranks or ("1", "2", "4")]
         peer_seconds, peer_bytes = peer.result()[0], theirs.stat().st_size
         print(f"The input has {source.stat().st_size / 1e9:.2f} GB.\n")
