@@ -203,13 +203,16 @@ impl Bench {
     pub fn kernels(&mut self, array: &Array) -> Result<[f64; COLUMNS.len()]> {
         let path = self.scratch.join("kernels.h5");
         Self::write(&self.context, array, Codec::Deflate, &path)?;
-        let (file, mut chunks) = (std::fs::read(&path)?, Vec::new());
+        // Chunks of nothing but the fill value are not stored, so no decoder has work with them.
+        let (file, mut chunks, mut bytes) = (std::fs::read(&path)?, Vec::new(), Vec::new());
         hdf5::File::open(&path)?.dataset("array")?.chunks_visit(|chunk| {
             chunks.push(&file[chunk.addr as usize..][..chunk.size as usize]);
+            bytes.extend_from_slice(&array.bytes[chunk.offset[0] as usize * array.dtype.size()..][..MIB]);
             0
         })?;
         std::fs::remove_file(path)?;
-        assert_eq!(chunks.len() * MIB, array.bytes.len(), "a chunk holds only the fill value");
+        let array =
+            &Array { dtype: array.dtype, shape: vec![(bytes.len() / array.dtype.size()) as u64], bytes };
 
         let (ours, planes) = (self.ours(array, &self.upload_streams(&chunks)?)?, shuffled(array, MIB));
         let whole = self
