@@ -47,6 +47,8 @@ def main(pack: Path) -> None:
     settings = [f"PREFIX={pack.resolve()}", "DESTDIR=", "LIB=lib", "MPIFORT="]
     subprocess.run(["make", "install", *settings], cwd=ROOT, check=True)
     subprocess.run(["strip", pack / "bin/gpuwrite", (pack / "lib/libgpuwrite.so").resolve()], check=True)
+    # The tests look for it under Cargo's name.
+    (pack / "bin/libgpuwrite_capi.so").symlink_to("../lib/libgpuwrite.so")
     for program, place in PROGRAMS.items():
         (pack / place).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["strip", "-o", pack / place, built[program]], check=True)
