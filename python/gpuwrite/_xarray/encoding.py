@@ -54,18 +54,16 @@ def with_marks(xp: Any, variable: xr.Variable, name: object) -> xr.Variable:
     has_marks = any(variable.encoding.get(key) is not None for key in (FILL_VALUE, "missing_value"))
     if not has_marks:
         return variable
-    is_float = variable.dtype.kind in "fc"
-    sample = np.array([np.nan if is_float else 0], variable.dtype)
+    sample = np.array([np.nan if variable.dtype.kind in "fc" else 0], variable.dtype)
     model = encode_cf_variable(xr.Variable("n", sample, variable.attrs, variable.encoding), name=name)
     values = CFScaleOffsetCoder().encode(variable).data
-    missing = xp.isnan(values) if is_float else None
+    missing = xp.isnan(values)
     if values.dtype.kind == "f" and model.dtype.kind in "iu":
-        values = xp.rint(xp.where(xp.isnan(values), 0, values))
+        values = xp.rint(xp.where(missing, 0, values))
         if "_Unsigned" in model.attrs:
             values = values.astype(np.int64)
     values = values.astype(model.dtype)
-    if missing is not None:
-        xp.copyto(values, model.data[0], where=missing)
+    xp.copyto(values, model.data[0], where=missing)
     return xr.Variable(variable.dims, values, model.attrs, model.encoding)
 
 
