@@ -171,7 +171,7 @@ GW_DEVICE Counted count_bytes(SegmentShared& shared, const Stretch& stretch, u32
 // Returns the place of its first literal, or ALL.
 GW_DEVICE u32 write_literals(SegmentShared& shared, const Stretch& stretch, u32 position, u32 at, u32 end) {
     constexpr u32 STOPPED = 1 << 16;
-    u32 first = ALL, last = 0;
+    u32 first = ALL, last = 0, stop = ALL;
     uint4 unit = stretch.first < stretch.end ? load_unit(stretch.halves, stretch.first) : uint4{};
     for (u32 index = stretch.first; index < stretch.end && at <= end && position < UNIT_BITS; index++) {
         const uint4 next = load_unit(stretch.halves, index + 1);
@@ -197,13 +197,15 @@ GW_DEVICE u32 write_literals(SegmentShared& shared, const Stretch& stretch, u32 
                     position += run.bits, at += run.bytes;
                 } else {
                     const bool is_proper = entry >> 8 == 0 && at == end;
-                    atomicMin(&shared.first_stop, 2 * (index * UNIT_BITS + 32 * i + position) + !is_proper);
+                    stop = 2 * (index * UNIT_BITS + 32 * i + position) + !is_proper;
                     position = STOPPED;
                 }
             }
         }
         unit = next;
     }
+    // An atomic inside the loops would make them yield, and the lanes would not come together again.
+    if (stop != ALL) atomicMin(&shared.first_stop, stop);
 
     // The first difference was from 0, but has to be from the last literal of an earlier thread.
     const u32 writers = __ballot_sync(ALL, first != ALL), earlier = writers & low_bits(lane_id());
