@@ -161,13 +161,15 @@ GW_DEVICE void write_matched_segment(MatchShared& shared, const Parse& parse, ui
     position += UNIT_BITS + shared.header_bits - my_bits;
     for (u32 earlier = 0; earlier < warp; earlier++) position += shared.warp_bits[earlier];
 
-    // A word may be shared with other threads, so all are added to the zeros.
-    u32 *next = words + position / 32, pending = 0, filled = position % 32;
+    // The thread that completes a word stores it, and those before it add their bits afterwards.
+    u32 *next = words + position / 32, filled = position % 32;
+    u32 pending = threadIdx.x == 0 ? shared.scratch.header[shared.header_bits / 32] : 0;
     parse.walk(shared.plane, shared.table, [&](u32 token) {
         const u32 bits = token >> 5, beyond = __funnelshift_l(bits, 0, filled);
         pending |= bits << filled, filled += token % 32;
-        if (filled >= 32) atomicOr(next++, pending), pending = beyond, filled -= 32;
+        if (filled >= 32) *next++ = pending, pending = beyond, filled -= 32;
     });
+    __syncthreads();
     if (pending != 0) atomicOr(next, pending);
     if (warp == WARPS - 1)
         end_segment(words, __shfl_sync(ALL, position + my_bits, 31), token_bits(shared.end_of_block),

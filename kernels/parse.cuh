@@ -152,13 +152,16 @@ public:
         }
     }
 
-    // Calls `visit` with the slot of each byte of the parsed stretch, in order.
+    // Calls `visit` with the slot of each byte of the parsed stretch, in order. Whole warps call this.
     template <class Visit>
     __device__ __forceinline__ void walk(Stretches& plane, KindTable& table, Visit visit) const {
         const auto spread = [](u32 mask) { return (mask & 15) * 0x00204081 & 0x01010101; };
         u32* slots = reinterpret_cast<u32*>(table);
 #pragma unroll 1
-        for (u32 s = 0; s < strips; s++) {
+        for (u32 s = 0; s < STRIPS; s++) {
+            // Where `visit` is atomic, nothing else brings back the lanes that skipped a strip.
+            __syncwarp();
+            if (s >= strips) continue;
             const u32 low = low_kind[s], high = high_kind[s];
             if ((low & high) == ALL) continue;
 #pragma unroll 2

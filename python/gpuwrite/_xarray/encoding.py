@@ -76,7 +76,8 @@ def encode(
     variables, file_attributes = encode_dataset_coordinates(dataset)
     for name, variable in variables.items():
         if is_from("cupy", "ndarray", variable.data):
-            variables[name] = with_marks(sys.modules["cupy"], variable, name)
+            with variable.data.device:
+                variables[name] = with_marks(sys.modules["cupy"], variable, name)
     variables, file_attributes = cf_encoder(variables, file_attributes)
     entries = {}
     for name, variable in variables.items():
