@@ -75,8 +75,14 @@ def main() -> int:
     results = Path(settings.output) / "results.jsonl"
     results.parent.mkdir(parents=True, exist_ok=True)
     results.open("a" if settings.append else "w").close()
-    # Open MPI otherwise refuses root, as in a container.
-    environment = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", **os.environ}
+    environment = {
+        # Open MPI otherwise refuses root, as in a container.
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        # With a rank on every core, one that spins in a collective holds up others for a time slice.
+        "OMPI_MCA_mpi_yield_when_idle": "1",
+        **os.environ,
+    }
     for folder in reversed(settings.libraries):
         if (Path(folder) / "libnvcomp.so.6").exists() and "GPUWRITE_NVCOMP" not in os.environ:
             environment["GPUWRITE_NVCOMP"] = folder
