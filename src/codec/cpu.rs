@@ -41,6 +41,11 @@ impl CpuEncoder {
 }
 
 impl Encoder for CpuEncoder {
+    /// Enough to keep every thread busy. Nothing is written until a batch ends, so more would hold that up.
+    fn ample_batch(&self, format: &ChunkFormat) -> u64 {
+        self.threads.current_num_threads() as u64 * (8 * format.footprint()).max(8 << 20)
+    }
+
     fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding> {
         let mut chunks = Vec::new();
         for Part { format, sources } in parts {
@@ -115,21 +120,22 @@ fn gather(format: &ChunkFormat, source: &Source<'_>, chunk: &mut [u8]) {
 
 /// HDF5's shuffle filter: the first byte of every element, then every second byte, and so on.
 pub(crate) fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
-    fn of_size<const N: usize>(chunk: &[u8], planes: &mut [u8]) {
+    // The compiler takes a byte from many elements at once by shifting them, but not by indexing.
+    fn of_size<const N: usize>(chunk: &[u8], planes: &mut [u8], byte_of: impl Fn([u8; N], usize) -> u8) {
         const IN_CACHE: usize = 1024;
         let elements = chunk.as_chunks::<N>().0;
         for (index, tile) in elements.chunks(IN_CACHE).enumerate() {
             for byte in 0..N {
                 let plane = &mut planes[byte * elements.len() + index * IN_CACHE..];
-                plane.iter_mut().zip(tile).for_each(|(to, element)| *to = element[byte]);
+                plane.iter_mut().zip(tile).for_each(|(to, &element)| *to = byte_of(element, byte));
             }
         }
     }
     match element_bytes {
-        2 => of_size::<2>(chunk, planes),
-        4 => of_size::<4>(chunk, planes),
-        8 => of_size::<8>(chunk, planes),
-        16 => of_size::<16>(chunk, planes),
+        2 => of_size(chunk, planes, |element, byte| (u16::from_le_bytes(element) >> (8 * byte)) as u8),
+        4 => of_size(chunk, planes, |element, byte| (u32::from_le_bytes(element) >> (8 * byte)) as u8),
+        8 => of_size(chunk, planes, |element, byte| (u64::from_le_bytes(element) >> (8 * byte)) as u8),
+        16 => of_size::<16>(chunk, planes, |element, byte| element[byte]),
         _ => planes.copy_from_slice(chunk),
     }
 }

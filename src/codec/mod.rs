@@ -186,6 +186,11 @@ pub(crate) trait Encoder: Send {
         Ok(())
     }
 
+    /// The footprint beyond which a batch with such chunks is better split, however much memory there is.
+    fn ample_batch(&self, _: &ChunkFormat) -> u64 {
+        u64::MAX
+    }
+
     /// Starts on a batch, which is not empty. Waits first if earlier batches fill the budget.
     fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding>;
 

@@ -191,6 +191,8 @@ impl Write<'_> {
         for Array { dataset, format, grid, held, plan, .. } in
             arrays.iter().filter(|array| array.grid.ndim() > 0)
         {
+            let limit =
+                Load { footprint: limit.footprint.min(self.engine.encoder.ample_batch(format)), ..limit };
             for &(block, cells) in &plan.covered {
                 let mut taken = 0;
                 while taken < cells.volume() {
