@@ -35,7 +35,8 @@ for part; do
         command | linking) GPUWRITE_PREFIX=$PWD run_pytest "tests/$part" ;;
         python) run_pytest python/tests ;;
         exhaustive) bin/library-tests --ignored every_float32_on_a_device ;;
-        memcheck) sanitize memcheck gpu:: ;;
+        # cuFile makes a failing CUDA call of its own when it starts, which would count as an error.
+        memcheck) sanitize memcheck --skip cufile gpu:: ;;
         # Only the encoder and the decoders have shared memory, and these take every path through them.
         racecheck) sanitize racecheck streams::gpu:: decoding::fuzz::gpu:: decoding::routes::gpu:: ;;
         *) echo "there is no part called $part" >&2; exit 2 ;;
