@@ -65,7 +65,7 @@ def panel(axes: Any, title: str, points: list[Point], zlib: Series) -> None:
     if zlib:
         axes.axhline(zlib.mean, color=FAINT, linestyle=":", linewidth=1, zorder=1)
         place = axes.get_yaxis_transform()
-        axes.text(0.01, zlib.mean, "shuffle + zlib 9", transform=place, color=FAINT, va="bottom")
+        axes.text(0.01, zlib.mean, "zlib 9", transform=place, color=FAINT, va="bottom")
 
 
 def draw(results: Results, path: Path) -> None:
