@@ -66,6 +66,21 @@ def test_the_masking_for_cupy_gives_what_xarrays_gives(dtype, encoding):
     same(data, before)
 
 
+def test_saving_reads_uncached_values_once(tmp_path, monkeypatch):
+    pytest.importorskip("netCDF4")
+    original = xr.Dataset({"a": ("n", np.arange(9.0)), "i": ("n", np.arange(9))})
+    original.to_netcdf(tmp_path / "in.nc", engine="netcdf4")
+    wrapper, reads = xr.backends.netCDF4_.NetCDF4ArrayWrapper, []
+    read = wrapper.__getitem__
+    with xr.open_dataset(tmp_path / "in.nc", engine="netcdf4", cache=False) as lazy:
+        monkeypatch.setattr(
+            wrapper, "__getitem__", lambda *at: reads.append(at[0].variable_name) or read(*at)
+        )
+        gpuwrite.save(tmp_path / "out.nc", lazy)
+    assert sorted(reads) == ["a", "i"]
+    xr.testing.assert_equal(xr.load_dataset(tmp_path / "out.nc", engine="netcdf4"), original)
+
+
 def agree(ours, theirs):
     xr.testing.assert_identical(ours, theirs)
     assert {name: one.dtype for name, one in ours.data_vars.items() if one.dtype.kind not in "OUT"} == {

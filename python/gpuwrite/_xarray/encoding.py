@@ -75,9 +75,14 @@ def encode(
     is_rounded = keep_bits is not None or abs_error is not None
     variables, file_attributes = encode_dataset_coordinates(dataset)
     for name, variable in variables.items():
-        if is_from("cupy", "ndarray", variable.data):
-            with variable.data.device:
-                variables[name] = with_marks(sys.modules["cupy"], variable, name)
+        if isinstance(variable, xr.IndexVariable):
+            continue
+        # Values that xarray does not cache would be read again at every use.
+        data = variable.data
+        variables[name] = variable.copy(deep=False, data=data)
+        if is_from("cupy", "ndarray", data):
+            with data.device:
+                variables[name] = with_marks(sys.modules["cupy"], variables[name], name)
     variables, file_attributes = cf_encoder(variables, file_attributes)
     entries = {}
     for name, variable in variables.items():
