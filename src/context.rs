@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytesize::ByteSize;
 
 use crate::codec::{Budget, CpuEncoder, Encoder, GpuEncoder};
+use crate::comm::{Communicator, Group, Node};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
-use crate::file::{Closing, Partings};
-use crate::group::{Group, Node};
 use crate::read::Decoders;
-use crate::signals::{Catcher, Stop};
-use crate::worker::{Worker, lock};
+use crate::system::signals::{Catcher, Stop};
+use crate::system::worker::{Worker, lock};
+use crate::write::file::{Closing, Partings};
 
 /// The kind of processor that compresses chunks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,7 +83,7 @@ pub(crate) struct Engine {
     pub catcher: Option<Catcher>,
     /// The most urgent request to stop that any rank had caught when the last call started.
     pub stop: Stop,
-    pub group: Box<dyn Group>,
+    pub comm: Box<Communicator<'static>>,
     /// The thread that writes to files. It reads the encoder's buffers, so it must be dropped before the
     /// encoder.
     pub background: Arc<Worker>,
@@ -132,15 +132,15 @@ pub(crate) fn start_threads(count: usize) -> Result<Arc<rayon::ThreadPool>> {
 }
 
 impl Context {
-    /// Collective. Makes a context for the ranks of the communicator `group`.
-    pub fn new(group: impl Group + 'static, options: &ContextOptions) -> Result<Self> {
-        Self::on(Box::new(group), options)
+    /// Collective. Makes a context for the ranks of the communicator `comm`.
+    pub fn new(comm: impl Group + 'static, options: &ContextOptions) -> Result<Self> {
+        Self::on(Box::new(comm), options)
     }
 
-    pub(crate) fn on(group: Box<dyn Group>, options: &ContextOptions) -> Result<Self> {
+    pub(crate) fn on(comm: Box<Communicator<'static>>, options: &ContextOptions) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let catcher = options.catch_signals.then(Catcher::new);
-        let node = Node::survey(&*group)?;
+        let node = Node::survey(&*comm)?;
         let (gpu, why_not) = match options.device {
             Device::Cpu => (Ok(None), None),
             Device::Cuda => (Gpu::open(node.local_rank).map(Some).map_err(needs_gpu), None),
@@ -148,8 +148,8 @@ impl Context {
                 .map_or_else(|why| (Ok(None), Some(why)), |gpu| (Ok(Some(gpu)), None)),
         };
         // Free memory is measured after this, when every rank that shares the GPU has its context.
-        let gpu = group.all_succeed("starting", gpu)?.map(Arc::new);
-        let budget = agree_on_budget(&*group, options, gpu.as_deref())?;
+        let gpu = comm.all_succeed("starting", gpu)?.map(Arc::new);
+        let budget = agree_on_budget(&*comm, options, gpu.as_deref())?;
 
         let parts = || {
             let processor = match gpu {
@@ -159,8 +159,8 @@ impl Context {
             let (encoder, device) = processor.encoder(budget, why_not)?;
             Ok((processor, encoder, device, Arc::new(Worker::start("gpuwrite-write")?)))
         };
-        let (processor, encoder, device, background) = group.all_succeed("starting", parts())?;
-        log::debug!("rank {} compresses on {device}", group.rank());
+        let (processor, encoder, device, background) = comm.all_succeed("starting", parts())?;
+        log::debug!("rank {} compresses on {device}", comm.rank());
         let decoders = Arc::new(Decoders::new(Some(processor.clone()), node.threads, budget));
         let engine = Arc::new(Mutex::new(Engine {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
@@ -169,7 +169,7 @@ impl Context {
             files_opened: 0,
             catcher,
             stop: Stop::No,
-            group,
+            comm,
             background,
             encoder,
             processor,
@@ -232,10 +232,10 @@ fn needs_gpu(why: Error) -> Error {
 
 /// Collective. Returns the least memory that any rank asks for, or that any GPU can spare for each of its
 /// ranks.
-fn agree_on_budget(group: &dyn Group, options: &ContextOptions, gpu: Option<&Gpu>) -> Result<Budget> {
+fn agree_on_budget(comm: &Communicator, options: &ContextOptions, gpu: Option<&Gpu>) -> Result<Budget> {
     let spare = gpu.map(|gpu| Ok((gpu.context.uuid()?, gpu.context.free_bytes()?))).transpose();
     let mine = spare.and_then(|spare| Ok((options.budget()?.0, spare)));
-    let bytes = group.reduce_on_root("starting", mine, |ranks| {
+    let bytes = comm.reduce_on_root("starting", mine, |ranks| {
         let mut sharers = HashMap::<[u8; 16], u64>::new();
         let gpus = || ranks.iter().filter_map(|rank| rank.1);
         gpus().for_each(|(uuid, _)| *sharers.entry(uuid).or_default() += 1);
@@ -243,7 +243,7 @@ fn agree_on_budget(group: &dyn Group, options: &ContextOptions, gpu: Option<&Gpu
         let shares = gpus().map(|(uuid, free)| (free / 4 * 3 / sharers[&uuid]).max(Budget::MINIMUM));
         Ok(ranks.iter().map(|rank| rank.0).chain(shares).min().unwrap_or(options.memory))
     })?;
-    if bytes < options.memory && group.rank() == 0 {
+    if bytes < options.memory && comm.rank() == 0 {
         log::info!("working memory is {} a rank, which is what every rank has to spare", ByteSize(bytes));
     }
     Ok(Budget(bytes))

@@ -5,7 +5,8 @@ mod launcher;
 pub use self::launcher::check_launcher;
 #[cfg(feature = "mpi")]
 pub(crate) use self::launcher::is_alone_in_job_step;
-use crate::cuda::{self, Gpu};
+use crate::cuda;
+use crate::cuda::Gpu;
 
 /// Returns what `gpuwrite doctor` shows: pairs of a topic and a line for people to read. The call tries the
 /// GPU, but does not start MPI.

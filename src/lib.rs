@@ -31,51 +31,45 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("gpuwrite needs 64-bit little-endian Linux");
 
-mod attribute;
-mod block;
+mod buffer;
 mod codec;
+mod comm;
 mod context;
+mod conventions;
 mod cuda;
-mod definition;
 mod dtype;
 mod environment;
 mod error;
-mod file;
-mod fork;
-mod group;
-pub mod inspect;
-pub mod job;
+mod format;
 mod layout;
-mod pool;
-mod profile;
+mod model;
 pub mod read;
 mod report;
-mod rounding;
-mod signals;
-mod source;
-mod store;
-mod view;
-mod worker;
+mod storage;
+mod system;
+mod tools;
 mod write;
 
-pub use attribute::Attribute;
-pub use block::Block;
+pub use buffer::Block;
 pub use codec::{Codec, Effort, Rounding};
+#[cfg(feature = "mpi")]
+pub use comm::Mpi;
+pub use comm::{Group, SingleProcess};
 pub use context::{Context, ContextOptions, Device};
-pub use definition::{DatasetSpec, Kind};
 pub use dtype::{DType, Element, Number};
 pub use environment::{check_launcher, environment};
 pub use error::{Error, ErrorKind, Result};
-pub use file::*;
-pub use fork::ForkDelay;
-#[cfg(feature = "mpi")]
-pub use group::Mpi;
-pub use group::{Group, SingleProcess};
+pub use format::writing::{FileOptions, Io, Mode};
+pub use format::{Recovery, recover};
 pub use layout::MAX_DIMS;
+pub use model::attribute::Attribute;
+pub use model::definition::{DatasetSpec, Kind};
+pub use model::rounding::{names_in, paths_meant};
 /// The MPI bindings that [`Mpi`] is built on.
 #[cfg(feature = "mpi")]
 pub use mpi;
 pub use read::{Destination, Reader};
 pub use report::{DatasetReport, Report, Seconds};
-pub use rounding::{names_in, paths_meant};
-pub use store::{FileOptions, Io, Mode, Recovery, recover};
+pub use system::fork::ForkDelay;
+pub use tools::{inspect, job};
+pub use write::file::*;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{Codec, Rounding};
-use crate::definition::Kind;
 use crate::dtype::DType;
+use crate::model::definition::Kind;
 
 /// A summary of what a job has put in a file that is now closed. The report is the same on every rank.
 #[derive(Clone, Debug, Serialize)]

@@ -10,8 +10,8 @@ use super::{
     Budget, ChunkFormat, Codec, Effort, Encoded, Encoder, Encoding, Part, Payload, Source, Summary, noise,
 };
 use crate::error::{Error, Result};
-use crate::pool::{Lease, Pool};
-use crate::view::View;
+use crate::layout::View;
+use crate::system::pool::{Lease, Pool};
 
 /// Returns libdeflate's compressor for `effort`. On shuffled numbers, the two levels make files of the size
 /// that zlib's levels 4 and 9 make.

@@ -29,8 +29,7 @@ pub(crate) use self::plugin::{Plugin, strip_fletcher32};
 pub(crate) use self::zlib_stream::is_zlib_header;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::layout::{Dims, Grid, Region, volume};
-use crate::view::View;
+use crate::layout::{Dims, Grid, Region, View, volume};
 
 /// How chunks are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

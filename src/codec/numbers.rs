@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::ChunkFormat;
-use crate::cuda::abi::{self, GW_SEGMENT_BYTES, GwFormat, GwSummary};
+use crate::cuda::abi;
+use crate::cuda::abi::{GW_SEGMENT_BYTES, GwFormat, GwSummary};
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 

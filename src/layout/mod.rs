@@ -9,14 +9,18 @@ mod grid;
 mod plan;
 mod region;
 mod search;
+pub(crate) mod selection;
 mod slab;
+pub(crate) mod view;
 
 pub(crate) use chunking::{automatic_chunks, bytes_for_a_short_index, particle_chunks};
 pub(crate) use fitting::fitted_chunks;
 pub(crate) use grid::Grid;
 pub(crate) use plan::{BorderChunk, Piece, Plan};
 pub(crate) use region::Region;
+pub(crate) use selection::{Cells, Run, Selection};
 pub(crate) use slab::Slab;
+pub(crate) use view::{Memory, View};
 
 use crate::error::{Error, Result};
 

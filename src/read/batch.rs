@@ -5,11 +5,11 @@ use std::ops::Range;
 use super::dataset::Place;
 use super::decoders::Way;
 use super::{DatasetInfo, Decoders};
-use crate::codec::decode::{Cut, Failure, Fate, Fill, FilterPipeline, Pieces, Stored, Task};
+use crate::codec::decode::{Cut, Failure, Fate, Fill, FilterPipeline, Pieces, Task};
 use crate::error::{Error, Result};
-use crate::profile::ProfileRange;
-use crate::source::Cells;
-use crate::view::Memory;
+use crate::layout::{Cells, Memory};
+use crate::storage::Stored;
+use crate::system::profile::ProfileRange;
 
 /// The most tasks, and the most fills, in one batch. Each takes under 1 KiB to describe.
 const MOST_IN_BATCH: u64 = 1 << 15;

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use super::destination::select;
 use super::{DatasetInfo, Reader};
+use crate::buffer::destination::select;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
-use crate::source::{Found, Selection};
+use crate::format::reading::Found;
+use crate::layout::Selection;
 
 /// A chunk that is stored in the file. Where no chunk is stored, elements read as the fill value.
 #[derive(Clone, Debug, PartialEq)]

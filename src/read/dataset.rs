@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use super::Reader;
 use crate::codec::decode::Filter;
 use crate::codec::{Codec, Rounding};
-use crate::definition::{Kind, OFFSET_AND_COUNT, Role};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
+use crate::format::reading::{Description, Layout, Source};
 use crate::layout::MAX_DIMS;
-use crate::source::{Description, Layout, Source};
+use crate::model::definition::{Kind, OFFSET_AND_COUNT, Role};
 
 /// A dataset of a [`Reader`]'s file. Clones are cheap.
 #[derive(Clone)]
@@ -186,7 +186,7 @@ impl DatasetInfo {
     }
 
     /// Returns the range of the dataset's first axis that belongs to `step`.
-    pub(super) fn part_of_step(&self, step: u64) -> Result<Range<u64>> {
+    pub(crate) fn part_of_step(&self, step: u64) -> Result<Range<u64>> {
         let (steps, part) = match self.kind() {
             Kind::Steps => (self.shape()[0], (step < self.shape()[0]).then(|| step..step + 1)),
             Kind::Particles => (self.0.rows.len() as u64, self.0.rows.get(step as usize).cloned()),

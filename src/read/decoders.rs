@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use crate::codec::decode::{CpuDecoder, Failure, Fill, Task};
 use crate::codec::{Budget, GpuDecoder};
 use crate::context::{Processor, start_threads};
-use crate::cuda::{self, Gpu};
+use crate::cuda;
+use crate::cuda::Gpu;
 use crate::error::{Error, Result};
-use crate::view::Memory;
-use crate::worker::lock;
+use crate::layout::Memory;
+use crate::system::worker::lock;
 
 pub(crate) struct Decoders {
     processor: Option<Processor>,

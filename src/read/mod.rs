@@ -31,7 +31,6 @@ mod batch;
 mod chunks;
 mod dataset;
 mod decoders;
-mod destination;
 mod pipeline;
 mod reading;
 
@@ -42,15 +41,16 @@ use std::sync::{Arc, Mutex};
 pub use self::chunks::StoredChunk;
 pub use self::dataset::DatasetInfo;
 pub(crate) use self::decoders::Decoders;
-pub use self::destination::Destination;
+pub use crate::buffer::destination::Destination;
 use crate::codec::Budget;
 use crate::context::{Context, ContextOptions};
-use crate::definition::{TIME, object_path};
 use crate::error::{Error, Result};
-use crate::source::{self, Source, join};
-pub use crate::source::{Container, Member, StoredAttribute};
-use crate::store::Io;
-use crate::worker::lock;
+use crate::model::definition::{TIME, object_path};
+
+pub use crate::format::reading::{Container, Member, StoredAttribute};
+use crate::format::reading::{Source, join};
+use crate::format::writing::Io;
+use crate::system::worker::lock;
 
 /// An HDF5 or netCDF-4 file, or a Zarr store, that is open for reading.
 ///
@@ -85,16 +85,16 @@ impl Reader {
         let (path, engine) = (path.as_ref(), &mut *context.engine());
         engine.start_call(DOING, Ok(()), None)?;
         engine.make_way_for(path)?;
-        let open = || source::open(path).map_err(|error| error.in_file(path));
+        let open = || crate::format::open(path).map_err(|error| error.in_file(path));
         // Rank 0 goes first, so that the others find all that it has seen.
         let mut first = None;
         let same = Ok(path.as_os_str().as_encoded_bytes());
-        let steps = engine.group.if_same(DOING, same, || Ok(first.insert(open()?).heading().steps))?;
+        let steps = engine.comm.if_same(DOING, same, || Ok(first.insert(open()?).heading().steps))?;
         let source = first.map_or_else(open, Ok).and_then(|source| match source.heading().steps < steps {
             true => Err(Error::input("this rank finds fewer steps than rank 0; open it again").in_file(path)),
             false => Ok(source),
         });
-        Ok(Self::new(path, engine.group.all_succeed(DOING, source)?, steps).with_context(context))
+        Ok(Self::new(path, engine.comm.all_succeed(DOING, source)?, steps).with_context(context))
     }
 
     /// Opens a file on this rank alone, whatever the other ranks do.
@@ -105,7 +105,7 @@ impl Reader {
     /// Opens a file with no GPU and one thread, which is enough to describe it and to read a little on the
     /// host.
     pub(crate) fn without_context(path: &Path) -> Result<Self> {
-        let source = source::open(path).map_err(|error| error.in_file(path))?;
+        let source = crate::format::open(path).map_err(|error| error.in_file(path))?;
         let steps = source.heading().steps;
         Ok(Self::new(path, source, steps))
     }

@@ -7,15 +7,16 @@ use std::ops::Range;
 use super::batch::{Batch, Chunk};
 use super::dataset::lacks;
 use super::decoders::Way;
-use super::destination::Target;
 use super::{DatasetInfo, Destination, Reader};
-use crate::block::Streams;
+use crate::buffer::Streams;
+use crate::buffer::destination::Target;
 use crate::codec::decode::{Cut, Fill, FilterPipeline};
 use crate::error::{Error, Result};
-use crate::profile::ProfileRange;
-use crate::source::{Cells, Description, Located, Run, Selection};
-use crate::store::Io;
-use crate::view::{CopyAxis, Memory};
+use crate::format::reading::{Description, Located};
+use crate::format::writing::Io;
+use crate::layout::view::CopyAxis;
+use crate::layout::{Cells, Memory, Run, Selection};
+use crate::system::profile::ProfileRange;
 
 /// The destinations of one read, checked.
 pub(super) struct Request<'r> {

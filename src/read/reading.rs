@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::pipeline::Request;
 use super::{DatasetInfo, Destination, Reader};
-use crate::definition::Kind;
 use crate::dtype::Element;
 use crate::error::{Error, Result};
+use crate::model::definition::Kind;
 
 const DOING: &str = "reading";
 
@@ -41,7 +41,7 @@ impl Reader {
         // No rank changes its memory if another's arguments are refused.
         context.engine().start_call(DOING, request.as_ref().map(drop).map_err(Error::clone), None)?;
         let outcome = self.placed(request.and_then(|request| request.run()));
-        context.engine().group.all_succeed(DOING, outcome)
+        context.engine().comm.all_succeed(DOING, outcome)
     }
 
     /// Takes part in whatever collective read the other ranks are making, and makes that read fail. A front
@@ -73,7 +73,7 @@ impl Reader {
     /// Works like `texts`, but returns bytes in any encoding. netCDF's `char` may be one byte of a longer
     /// character.
     pub(crate) fn bytes_of_texts(&self, dataset: &DatasetInfo) -> Result<Vec<Vec<u8>>> {
-        let read = || match crate::source::Selection::whole(dataset.shape()).elements() {
+        let read = || match crate::layout::Selection::whole(dataset.shape()).elements() {
             _ if !["string", "char"].contains(&dataset.type_name()) => {
                 Err(Error::invalid(format!("it holds values of type {}, not strings", dataset.type_name())))
             }

@@ -134,7 +134,7 @@ fn launch(arguments: &Arguments) -> ExitCode {
     };
     let world = universe.world();
     let job =
-        || conclude(gpuwrite::Mpi::new(&world).and_then(|group| run(group, arguments)), world.rank() == 0);
+        || conclude(gpuwrite::Mpi::new(&world).and_then(|comm| run(comm, arguments)), world.rank() == 0);
     // A rank that panics must take the others with it, or they would wait for ever.
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(job)).unwrap_or_else(|_| world.abort(101))
 }
@@ -148,47 +148,47 @@ fn succeed((): ()) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn run(group: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
+fn run(comm: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
     match &arguments.command {
         Some(Command::Info { file, chunks }) => {
             let info = if *chunks { inspect::info_with_chunks } else { inspect::info };
-            tell(&group, &info(&group, file)?, arguments).map(succeed)
+            tell(&comm, &info(&comm, file)?, arguments).map(succeed)
         }
-        Some(Command::Tune { config }) => tune(group, config, arguments).map(succeed),
-        Some(Command::Verify { file }) => verify(&group, file, arguments).map(succeed),
+        Some(Command::Tune { config }) => tune(comm, config, arguments).map(succeed),
+        Some(Command::Verify { file }) => verify(&comm, file, arguments).map(succeed),
         // Recovery is the work of rank 0 alone, and the launcher reports a failure of that rank.
-        Some(Command::Recover { .. }) if group.rank() > 0 => Ok(ExitCode::SUCCESS),
+        Some(Command::Recover { .. }) if comm.rank() > 0 => Ok(ExitCode::SUCCESS),
         Some(Command::Recover { file }) => {
             Console::install(false);
-            tell(&group, &gpuwrite::recover(file)?, arguments).map(succeed)
+            tell(&comm, &gpuwrite::recover(file)?, arguments).map(succeed)
         }
-        _ => write(group, arguments),
+        _ => write(comm, arguments),
     }
 }
 
-fn verify(group: &dyn Group, file: &Path, arguments: &Arguments) -> Result<()> {
-    let verification = inspect::verify(group, file)?;
-    tell(group, &verification, arguments)?;
+fn verify(comm: &dyn Group, file: &Path, arguments: &Arguments) -> Result<()> {
+    let verification = inspect::verify(comm, file)?;
+    tell(comm, &verification, arguments)?;
     match verification.is_damaged() {
         true => Err(Error::new(ErrorKind::Input, format!("{} is damaged", file.display()))),
         false => Ok(()),
     }
 }
 
-fn tune(group: impl Group + 'static, config: &Path, arguments: &Arguments) -> Result<()> {
-    let speaks = group.rank() == 0;
+fn tune(comm: impl Group + 'static, config: &Path, arguments: &Arguments) -> Result<()> {
+    let speaks = comm.rank() == 0;
     Console::install(false);
-    let tuning = Job::tune(group, config)?;
+    let tuning = Job::tune(comm, config)?;
     if speaks { print(&render(&tuning, arguments)) } else { Ok(()) }
 }
 
 /// Prints, on rank 0 only, a result that all ranks have.
-fn tell(group: &dyn Group, result: &(impl Display + Serialize), arguments: &Arguments) -> Result<()> {
-    if group.rank() == 0 { print(&render(result, arguments)) } else { Ok(()) }
+fn tell(comm: &dyn Group, result: &(impl Display + Serialize), arguments: &Arguments) -> Result<()> {
+    if comm.rank() == 0 { print(&render(result, arguments)) } else { Ok(()) }
 }
 
-fn write(group: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
-    let speaks = group.rank() == 0;
+fn write(comm: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> {
+    let speaks = comm.rank() == 0;
     let convert = if let Some(Command::Convert(convert)) = &arguments.command { Some(convert) } else { None };
     let flags = convert.map_or(&arguments.flags, |convert| &convert.flags);
     let console = Console::install(speaks && !flags.quiet);
@@ -197,8 +197,8 @@ fn write(group: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode>
     (options.stripe_count, options.stripe_size) = (flags.stripe_count, flags.stripe_size.clone());
     options.catch_signals = true;
     let job = match convert {
-        Some(convert) => Job::convert(group, &convert.input, &convert.output, &convert.settings(), &options)?,
-        None => Job::open(group, arguments.config.clone().unwrap_or_default(), &options)?,
+        Some(convert) => Job::convert(comm, &convert.input, &convert.output, &convert.settings(), &options)?,
+        None => Job::open(comm, arguments.config.clone().unwrap_or_default(), &options)?,
     };
     let show = |text: String| if speaks { print(&text) } else { Ok(()) };
     if flags.dry_run {

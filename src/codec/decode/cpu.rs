@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex};
 
 use rayon::prelude::*;
 
-use super::{Checked, Decoder, Failure, Fate, Fill, Stored, Task, resize};
+use super::{Checked, Decoder, Failure, Fate, Fill, Task, resize};
 use crate::codec::Budget;
-use crate::worker::lock;
+use crate::storage::Stored;
+use crate::system::worker::lock;
 
 /// The most copies of a chunk in memory: its stored form, and up to two more while its filters are undone.
 const COPIES: u64 = 3;

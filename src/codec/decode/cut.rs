@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::view::{CopyAxes, CopyAxis};
+use crate::layout::view::{CopyAxes, CopyAxis};
 
 /// Elements that go from a decoded chunk to a destination. The read pipeline has checked that they lie within
 /// both.

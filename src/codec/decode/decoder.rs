@@ -8,7 +8,7 @@ use libdeflater::{DecompressionError, Decompressor};
 use super::scatter::Decoded;
 use super::{Checked, Cut, Filter, FilterPipeline, blosc, resize, streaming};
 use crate::codec::{Plugin, strip_fletcher32};
-use crate::view::CopyAxis;
+use crate::layout::view::CopyAxis;
 
 /// The buffers with which one thread decodes chunks.
 #[derive(Default)]

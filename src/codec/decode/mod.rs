@@ -12,7 +12,6 @@ mod decoder;
 mod filter;
 mod inflate;
 mod scatter;
-mod stored;
 mod streaming;
 
 pub(crate) use self::blosc::{OneStream, read_blosc_head};
@@ -21,9 +20,9 @@ pub(crate) use self::cut::{Cut, Fate};
 pub(crate) use self::decoder::{Decoder, check_length, undo_filter};
 pub(crate) use self::filter::{Filter, FilterPipeline};
 pub(crate) use self::inflate::{Framing, Inflater, Stop};
-pub(crate) use self::stored::{REPLACED, Stored, StoredFile};
 pub(crate) use self::streaming::Pieces;
 use crate::error::Error;
+use crate::storage::Stored;
 
 /// A stored chunk, and where its elements go.
 #[derive(Clone, Debug)]

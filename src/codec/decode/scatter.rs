@@ -1,7 +1,7 @@
 //! Puts elements in their places in host memory.
 
 use super::{Cut, Fill};
-use crate::view::CopyAxis;
+use crate::layout::view::CopyAxis;
 
 /// A chunk's decompressed elements, which may still be shuffled or big-endian.
 pub(super) struct Decoded<'a> {

@@ -4,10 +4,11 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use super::decoder::{check_crc32c, check_length};
 use super::{
-    Checked, Cut, Filter, FilterPipeline, Framing, Inflater, Stop, Stored, Task, read_blosc_head, undo_filter,
+    Checked, Cut, Filter, FilterPipeline, Framing, Inflater, Stop, Task, read_blosc_head, undo_filter,
 };
 use crate::codec::plugin::Fletcher32;
-use crate::view::CopyAxis;
+use crate::layout::view::CopyAxis;
+use crate::storage::Stored;
 
 /// The number of bytes of its input that each filter buffers.
 const BUFFER_BYTES: usize = 64 << 10;

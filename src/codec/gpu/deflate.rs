@@ -7,7 +7,7 @@ use crate::cuda::abi::{GW_SEGMENT_OVERHEAD, GW_UNIT_BYTES, GwBatch, GwCode, GwSe
 use crate::cuda::{Event, Gpu, argument};
 use crate::error::Result;
 
-pub(in crate::codec) fn stream_bound(format: &ChunkFormat) -> u64 {
+pub(crate) fn stream_bound(format: &ChunkFormat) -> u64 {
     format.bytes() + segments(format) * u64::from(GW_SEGMENT_OVERHEAD) + 2 * u64::from(GW_UNIT_BYTES)
 }
 

@@ -2,8 +2,7 @@
 
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_MAX_PLANES, GwAxis, GwGeometry};
-use crate::layout::{Dims, Order, Strides};
-use crate::view::View;
+use crate::layout::{Dims, Order, Strides, View};
 
 /// The geometries of a batch's chunks. Most chunks lie alike in memory, so they share a few geometries.
 #[derive(Default)]

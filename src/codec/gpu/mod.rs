@@ -27,8 +27,8 @@ use super::{Budget, ChunkFormat, Codec, Encoded, Encoder, Encoding, Part, Plugin
 use crate::cuda::abi::{GW_BLOCK_THREADS, GW_MAX_PLANES, GW_SEGMENT_BYTES, GwBatch, GwSummary};
 use crate::cuda::{DeviceBuffer, Event, Gpu, argument};
 use crate::error::Result;
-use crate::pool::Lease;
-use crate::view::{Memory, View};
+use crate::layout::{Memory, View};
+use crate::system::pool::Lease;
 
 const WARPS: u64 = GW_BLOCK_THREADS as u64 / 32;
 const SUMMARY_BYTES: u64 = size_of::<GwSummary>() as u64;

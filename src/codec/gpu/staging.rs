@@ -6,9 +6,9 @@ use crate::codec::{ChunkFormat, Part, Source};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{DeviceBuffer, Gpu, argument};
 use crate::error::Result;
-use crate::layout::{Dims, Order};
-use crate::pool::Lease;
-use crate::view::{Memory, View, offset_of};
+use crate::layout::view::offset_of;
+use crate::layout::{Dims, Memory, Order, View};
+use crate::system::pool::Lease;
 
 /// The buffers that one batch is staged in. The views that a `Staging` returns are valid until it is dropped.
 pub(super) struct Staging<'g> {

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::geometry::Geometries;
-use super::matching::{self, Distances};
+use super::matching;
+use super::matching::Distances;
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_MAX_PLANES, GwBatch, GwChunk, GwFormat};
 use crate::cuda::{DeviceBuffer, Gpu};
 use crate::error::Result;
-use crate::layout::Dims;
-use crate::pool::Lease;
-use crate::view::View;
+use crate::layout::{Dims, View};
+use crate::system::pool::Lease;
 
 /// Chunks that the kernels can read where they are: all that `view` reaches into, in C order.
 pub(super) struct Readable<'a> {

@@ -8,8 +8,8 @@ use std::time::Duration;
 use crate::codec::Payload;
 use crate::cuda::{Context, DeviceBuffer, DirectFile, Event, PinnedBuffer, Stream};
 use crate::error::Result;
-use crate::pool::Lease;
-use crate::worker::lock;
+use crate::system::pool::Lease;
+use crate::system::worker::lock;
 
 pub(super) struct Transfer {
     /// The stream for the copies. It is not the kernels' stream, so that copies overlap the next batch's

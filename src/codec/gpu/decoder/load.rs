@@ -6,8 +6,9 @@ use super::content::{Content, Form};
 use super::route::{Route, read_head};
 use super::slot::Call;
 use super::stage::{ALIGNMENT, PlacedTask, Wave};
-use crate::codec::decode::{Checked, Decoder, Failure, Stored, Task, resize, undo_filter};
+use crate::codec::decode::{Checked, Decoder, Failure, Task, resize, undo_filter};
 use crate::cuda::{DeviceBuffer, DirectFile};
+use crate::storage::Stored;
 
 /// The most bytes that one thread reads at a time.
 const PIECE: usize = 512 << 10;

@@ -23,9 +23,10 @@ use self::route::Route;
 use self::slot::{Call, Slot, TaskOutcome};
 use self::stage::Limits;
 use crate::codec::Budget;
-use crate::codec::decode::{Cut, Failure, Fate, Fill, FilterPipeline, Stored, Task};
+use crate::codec::decode::{Cut, Failure, Fate, Fill, FilterPipeline, Task};
 use crate::cuda::{Event, Gpu};
 use crate::error::Result;
+use crate::storage::Stored;
 
 /// The number of stored bytes below which waking the threads takes longer than they save.
 const LEAST_FOR_THREADS: u64 = 256 << 10;

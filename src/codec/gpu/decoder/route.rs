@@ -3,9 +3,10 @@
 use super::content::{Content, Form, HEAD_BYTES};
 use super::stage::Limits;
 use crate::codec::Plugin;
-use crate::codec::decode::{Filter, Stored, Task};
+use crate::codec::decode::{Filter, Task};
 use crate::cuda::abi::{GW_BY_SEGMENTS, GW_LZ4_BLOCK_BYTES};
 use crate::cuda::{Decompressor, Gpu, Load};
+use crate::storage::Stored;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Route {

@@ -2,7 +2,7 @@
 
 use crate::codec::decode::Cut;
 use crate::cuda::abi::{GW_SCATTER_GRAINS, GwScatter, GwStride};
-use crate::view::CopyAxis;
+use crate::layout::view::CopyAxis;
 
 /// A chunk's decompressed elements on the device, which may still be shuffled or big-endian.
 #[derive(Clone, Copy)]

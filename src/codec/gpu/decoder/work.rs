@@ -7,7 +7,7 @@ use super::scatter::{Decoded, Scatters};
 use super::stage::{ALIGNMENT, PlacedTask, Wave};
 use crate::codec::decode::{Cut, Task};
 use crate::cuda::abi::{GW_BY_SEGMENTS, GW_SEGMENT_BYTES, GwStream};
-use crate::view::CopyAxis;
+use crate::layout::view::CopyAxis;
 
 /// The most bytes that aligning a wave's tables can add.
 pub(super) const PADDING: u64 = 16 * ALIGNMENT;

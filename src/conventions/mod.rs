@@ -1,0 +1,3 @@
+//! Conventions that other programs expect of a file.
+
+pub(crate) mod vtkhdf;

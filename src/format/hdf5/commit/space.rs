@@ -1,0 +1,40 @@
+//! A file's address space, which HDF5 shares with the ranks. No address is ever given out twice.
+
+use std::sync::Mutex;
+
+use super::PAGE;
+use crate::system::worker::lock;
+
+/// The allocator of a file's addresses. It has a mutex of its own, so indexing never holds up the ranks.
+#[derive(Default)]
+pub(crate) struct Space {
+    end: Mutex<u64>,
+}
+
+impl Space {
+    /// Returns the first address that has not been given out.
+    pub fn end(&self) -> u64 {
+        *lock(&self.end)
+    }
+
+    pub fn set_end(&self, address: u64) {
+        *lock(&self.end) = address;
+    }
+
+    pub fn reserve(&self, bytes: u64, alignment: u64) -> u64 {
+        let mut end = lock(&self.end);
+        let address = end.next_multiple_of(alignment);
+        *end = address + bytes;
+        address
+    }
+
+    /// Reserves space for a block that will be changed in place. A block that fits in a page does not cross a
+    /// page boundary.
+    pub fn reserve_block(&self, bytes: u64) -> u64 {
+        let mut end = lock(&self.end);
+        let straddles = bytes <= PAGE && *end % PAGE + bytes > PAGE;
+        let address = if straddles { end.next_multiple_of(PAGE) } else { *end };
+        *end = address + bytes;
+        address
+    }
+}

@@ -1,0 +1,55 @@
+//! Reads and changes the parts of an HDF5 file that the rounding rules depend on.
+
+use super::{Hdf5File, Object, attribute};
+use crate::codec::Rounding;
+use crate::error::{Error, Result};
+use crate::model::attribute::Attribute;
+use crate::model::definition::QUANTIZATION;
+
+impl Hdf5File {
+    /// Returns the paths of all groups and datasets, including the root. Paths that are not UTF-8 are left
+    /// out, since no caller can name them.
+    pub(crate) fn object_paths(&self) -> Result<Vec<String>> {
+        let objects = self.objects()?.into_iter().filter(|(_, object)| !matches!(object, Object::Other));
+        let paths = objects.map(|(path, _)| path).filter(|path| !path.contains(char::REPLACEMENT_CHARACTER));
+        Ok(paths.chain([String::new()]).collect())
+    }
+
+    /// Returns the attributes of `object` whose names `is_wanted` accepts. An object that does not exist has
+    /// no attributes.
+    pub(crate) fn attributes_named(
+        &self,
+        object: &str,
+        is_wanted: fn(&str) -> bool,
+    ) -> Result<Vec<(String, Attribute)>> {
+        if self.open_object(&format!("/{object}")).is_err() {
+            return Ok(Vec::new());
+        }
+        crate::format::hdf5::read::Object::attributes_named(self.id(), object, is_wanted)
+            .map_err(|cause| Error::input(format!("cannot read the attributes of \"/{object}\": {cause}")))
+    }
+
+    pub(crate) fn has_values(&self, dataset: &str) -> Result<bool> {
+        Ok(self.open_dataset(dataset)?.has_values())
+    }
+
+    /// Records `rounding` in the dataset's attributes, replacing the record of any other rounding.
+    pub fn record_rounding(&self, dataset: &str, rounding: Rounding) -> Result<()> {
+        let object = self.open_object(dataset)?;
+        for name in rounding.superseded() {
+            attribute::remove(&object, name)?;
+        }
+        rounding.attributes().iter().try_for_each(|(name, value)| self.set_attribute(dataset, name, value))
+    }
+
+    /// Creates the variable in which CF keeps the name of the rounding method.
+    pub fn create_quantization(&self) -> Result<()> {
+        self.create_at(QUANTIZATION, &super::Layout::container())?;
+        Rounding::method().iter().try_for_each(|(name, value)| self.set_attribute(QUANTIZATION, name, value))
+    }
+}
+
+/// Returns the rounding that `record_rounding` has recorded for `dataset`, if any.
+pub(crate) fn recorded(dataset: &hdf5::Location) -> Option<Rounding> {
+    Rounding::recorded(|name| dataset.attr(name).ok()?.read_raw::<f64>().ok()?.first().copied())
+}

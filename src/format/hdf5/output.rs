@@ -1,0 +1,191 @@
+//! Manages an HDF5 file's path. A new file is written under a temporary name beside the final one, and is
+//! renamed at its first commit.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tempfile::TempPath;
+
+use crate::error::{Error, Result};
+use crate::format::writing::{FileOptions, Mode};
+use crate::storage::guard::Guard;
+use crate::storage::lock::Lock;
+use crate::storage::target::{Paths, beside, exists, follow_links, remove_leftover};
+use crate::storage::{fresh, inheritance, stripes, target};
+
+pub(crate) struct Output {
+    /// The temporary path of a new file, until the file is renamed to `target`.
+    temporary: Option<PathBuf>,
+    /// The path of the file in which the sub-chunks of large chunks wait, if there are any.
+    sub_chunks: PathBuf,
+    target: PathBuf,
+    may_replace: bool,
+    /// Whether the file is new, and another file had its name when the job started.
+    pub replaces: bool,
+    /// The guard on the file that this job writes, once the file is open.
+    guard: Option<Guard>,
+    pub lock: Arc<Lock>,
+}
+
+/// Returns where the file will be: at `path`, or at the target of its links. Fails if `mode` forbids writing
+/// there.
+pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
+    target::check_not_meant_as_zarr(path)?;
+    let target = follow_links(path)?;
+    let directory = target.parent().unwrap_or(&target);
+    match fresh::metadata(&target) {
+        Ok(found) if !found.is_file() => {
+            Err(Error::invalid("this is a directory or a device; give the path of a file"))
+        }
+        Ok(_) if mode == Mode::Create && !stripes::is_placeholder(&target) => Err(exists()),
+        Ok(found) => target::check_writable(&target, &found).map(|()| target),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(Error::io("use this path", error)),
+        Err(_) if directory.is_dir() && !path.as_os_str().as_encoded_bytes().ends_with(b"/") => Ok(target),
+        Err(_) => Err(Error::io("create the file", "its directory does not exist; create that first")),
+    }
+}
+
+impl Output {
+    /// Locks the path for this job, and removes any unfinished file that a dead job has left.
+    pub fn claim(path: &Path, mode: Mode) -> Result<Self> {
+        let (target, lock) = target::lock(path, mode)?;
+        check_target(path, mode)?;
+        let is_placeholder = stripes::is_placeholder(&target);
+        let replaces = mode == Mode::Overwrite && !is_placeholder && target.exists();
+        if replaces && let Ok(old) = File::open(&target) {
+            Guard::of_file(&target, &old)?;
+        }
+        let sub_chunks = beside(&target, "portions");
+        let _ = remove_leftover(&beside(&target, "partial"));
+        let _ = remove_leftover(&sub_chunks);
+        let may_replace = mode == Mode::Overwrite || is_placeholder;
+        Ok(Self { temporary: None, sub_chunks, target, may_replace, replaces, guard: None, lock })
+    }
+
+    /// Opens the file at the target path, if there is one.
+    pub fn open_existing(&mut self) -> Result<Option<File>> {
+        if stripes::is_placeholder(&self.target) {
+            return Ok(None);
+        }
+        let file = match File::options().read(true).write(true).open(&self.target) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.map_err(|error| Error::io("open the file", error))?,
+        };
+        self.guard.insert(Guard::of_file(&self.target, &file)?).listen()?;
+        fresh::refresh(&file);
+        Ok(Some(file))
+    }
+
+    pub fn create(&mut self, options: &FileOptions) -> Result<File> {
+        let path = beside(&self.target, "partial");
+        let file = stripes::create_file(&path, &self.target, options);
+        let file = file.map_err(|error| Error::io("create the file", error))?;
+        self.temporary = Some(path.clone());
+        if let Ok(old) = fs::metadata(&self.target) {
+            // A file that replaces a private one must not be readable by everyone. The owner may still read
+            // and write, because every rank has to open the file.
+            if let Err(error) = inheritance::copy_acls(&self.target, &path) {
+                log::warn!("cannot keep the access control list of {}: {error}", self.target.display());
+            }
+            let _ = file.set_permissions(PermissionsExt::from_mode(old.permissions().mode() | 0o600));
+            target::keep_owner(&old, &file)?;
+        }
+        self.guard = Some(Guard::of_file(&path, &file)?);
+        Ok(file)
+    }
+
+    /// Returns the file's present path, which is the temporary one until the file is published.
+    pub fn path(&self) -> &Path {
+        self.temporary.as_deref().unwrap_or(&self.target)
+    }
+
+    pub fn paths(&self) -> Paths {
+        Paths {
+            at_first: self.path().into(),
+            target: self.target.clone().into(),
+            staging: self.sub_chunks.clone().into(),
+        }
+    }
+
+    /// Returns whether the file has its final name, so that readers can find it.
+    pub fn is_seen(&self) -> bool {
+        self.temporary.is_none()
+    }
+
+    /// Fails unless the file and its lock still belong to this job, and are still at their paths.
+    pub fn check(&self) -> Result<()> {
+        self.guard.as_ref().map_or(Ok(()), |guard| target::check_in_place(self.path(), guard.inode))?;
+        self.lock.check()
+    }
+
+    /// See [`Guard::beat`].
+    pub fn beat(&self) {
+        self.guard.as_ref().inspect(|guard| guard.beat());
+    }
+
+    /// Renames a new file to its final name. Does nothing if the file has that name already.
+    pub fn publish(&mut self, sync: bool) -> Result<()> {
+        let Some(temporary) = &self.temporary else { return Ok(()) };
+        let temporary =
+            TempPath::try_from_path(temporary).map_err(|error| Error::io("use this path", error))?;
+        let renamed = match self.may_replace {
+            true => temporary.persist(&self.target),
+            false => temporary.persist_noclobber(&self.target).or_else(|refused| {
+                // Some file systems can neither link nor rename without replacing.
+                if fresh::metadata(&self.target).is_ok() {
+                    Err(refused)
+                } else {
+                    refused.path.persist(&self.target)
+                }
+            }),
+        };
+        renamed.map_err(|refused| match refused.error.kind() {
+            io::ErrorKind::AlreadyExists => exists(),
+            _ => Error::io("give the file its name", refused.error),
+        })?;
+        self.temporary = None;
+        // If the name was given by a hard link, some FUSE file systems assign a new inode number.
+        if let (Some(guard), Ok(inode)) = (&mut self.guard, fresh::inode(&self.target)) {
+            guard.inode = inode;
+        }
+        self.target.parent().filter(|_| sync).map_or(Ok(()), sync_directory)
+    }
+}
+
+/// Removes the unfinished files before the lock is released, unless another job has taken the lock over.
+impl Drop for Output {
+    fn drop(&mut self) {
+        if !self.lock.is_taken_over() {
+            for unfinished in self.temporary.iter().chain([&self.sub_chunks]) {
+                let _ = remove_leftover(unfinished);
+            }
+        }
+    }
+}
+
+pub(crate) fn sync_directory(path: &Path) -> Result<()> {
+    match File::open(path).map_or(Ok(()), |directory| directory.sync_all()) {
+        // Some file systems cannot sync a directory.
+        Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOTSUP)) => {
+            Err(Error::io("sync the file's directory", error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Closes `file` and reports any error, because NFS and Lustre may report a full disk only on close.
+pub(crate) fn close(file: File) -> Result<()> {
+    // SAFETY: this function owns the descriptor, which is not used again.
+    match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {
+        0 => Ok(()),
+        _ => Err(Error::io("close the file", io::Error::last_os_error())),
+    }
+}
+
+/// Closes a duplicate of `file`'s descriptor, to get the errors of [`close`] while `file` stays open.
+pub(super) fn check_close(file: &File) -> Result<()> {
+    close(file.try_clone().map_err(|error| Error::io("close the file", error))?)
+}

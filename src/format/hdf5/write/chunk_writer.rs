@@ -1,0 +1,346 @@
+//! A rank's own writes to an HDF5 file.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::sub_chunks::SubChunks;
+use crate::codec::{Payload, decode};
+use crate::comm::{CollectiveFile, Communicator, Node};
+use crate::error::{Error, Result};
+use crate::format::hdf5::output;
+use crate::format::writing::chunk_writer::{Batch, ChunkWriter, Partial, Ranks};
+use crate::format::writing::queue::{Progress, Queue};
+use crate::format::writing::{ChunkList, FileOptions, Io};
+use crate::layout::Region;
+use crate::storage::fresh::Caching;
+use crate::storage::same_file::not_shared;
+use crate::storage::target::Paths;
+use crate::storage::{Disk, Extent, fresh, hints, same_file};
+use crate::system::profile::ProfileRange;
+use crate::system::signals::HeldBack;
+use crate::system::worker::lock;
+use crate::write::catalog::Defined;
+
+/// The longest time for which syncs are put off. When epochs queue up, one sync serves many of them.
+const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
+
+/// The number of bytes that are read back and compared at a time after a collective write.
+const COMPARED: usize = 4 << 20;
+
+/// The state that the writer shares with the background thread.
+struct Shared {
+    file: File,
+    /// The number of the last epoch that is queued.
+    queued: AtomicU64,
+    last_sync: Mutex<Instant>,
+}
+
+/// Rank 0's answer to the sizes of all ranks' batches.
+#[derive(Serialize, Deserialize)]
+struct Placement {
+    base: u64,
+    alignment: u64,
+    /// The largest number of write calls that any rank needs for its batches.
+    calls: u64,
+}
+
+/// A batch's bytes, with their address in the file.
+struct Placed {
+    payload: Box<dyn Payload>,
+    address: u64,
+    bytes: u64,
+}
+
+impl Placed {
+    fn write(&self, progress: &Progress, mut write_at: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
+        let mut address = self.address;
+        progress
+            .drain(&*self.payload, |bytes| write_at(address, bytes).map(|()| address += bytes.len() as u64))
+    }
+}
+
+impl Shared {
+    /// Reads `bytes` back from the file, and writes any part that differs again. Open MPI's collective write
+    /// reports success even if it has failed or fallen short, and no MPI library says which rank had which
+    /// error.
+    fn make_sure_of(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let (disk, mut found) = (Disk { file: &self.file, sync: false }, vec![0; bytes.len().min(COMPARED)]);
+        for (piece, address) in bytes.chunks(COMPARED).zip((address..).step_by(COMPARED)) {
+            let found = &mut found[..piece.len()];
+            disk.read_into(address, found)?;
+            if found != piece {
+                disk.write(address, piece)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn sync(&self, progress: &Progress) -> Result<()> {
+        let (started, _stage) = (Instant::now(), ProfileRange::begin("sync"));
+        self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
+        lock(&progress.seconds).sync += started.elapsed().as_secs_f64();
+        *lock(&self.last_sync) = Instant::now();
+        Ok(())
+    }
+}
+
+pub(crate) struct PayloadWriter {
+    queue: Queue,
+    sub_chunks: SubChunks,
+    shared: Arc<Shared>,
+    /// The file's paths before and after its first commit, if this host can have stale caches of the file.
+    cached_at: Option<[PathBuf; 2]>,
+    collective: Option<Box<dyn CollectiveFile>>,
+    /// The batches that wait for the next collective write, with the number of calls that the busiest rank
+    /// needs.
+    waiting: (Vec<Placed>, u64),
+    io: Io,
+    sync: bool,
+}
+
+/// Collective. Returns whether any rank reaches the file over NFS, where `pwrite` takes the place of MPI-IO.
+/// Open MPI locks the whole file for each write there, and would wait for ever for the job's own lock on it.
+fn is_on_nfs(comm: &Communicator, file: &File) -> Result<bool> {
+    let mine = Caching::of(file) == Caching::ByDirectory;
+    comm.reduce_on_root("opening the file", Ok(mine), |ranks| Ok(ranks.contains(&true)))
+}
+
+impl PayloadWriter {
+    /// Collective. Opens the file on every rank, and proves that all ranks have the same file.
+    pub fn open(
+        comm: &Communicator,
+        node: Node,
+        paths: Paths,
+        queue: Queue,
+        options: &FileOptions,
+    ) -> Result<Self> {
+        let path = PathBuf::from(paths.at_first);
+        fresh::look_up(&path);
+        let file = File::options().read(true).write(true).open(&path).map_err(not_shared);
+        let file = same_file::prove(comm, node, file)?;
+        let is_cached = node.spans_machines() && Caching::of(&file).can_be_stale();
+        let shared = Shared { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
+        let collective = match options.io {
+            Io::Pwrite | Io::CuFile => None,
+            Io::MpiIo if is_on_nfs(comm, &shared.file)? => None,
+            Io::MpiIo => Some(comm.all_succeed("opening the file", comm.open_collective(&path))?),
+        };
+        Ok(Self {
+            queue,
+            sub_chunks: SubChunks::new(paths.staging.into()),
+            shared: Arc::new(shared),
+            cached_at: is_cached.then(|| [path, paths.target.into()]),
+            collective,
+            waiting: (Vec::new(), 0),
+            io: options.io,
+            sync: options.sync,
+        })
+    }
+
+    fn place_whole(&mut self, ranks: &mut Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
+        let (Ranks { comm, node, budget, .. }, mut payloads) = (&*ranks, Vec::new());
+        let (comm, page, transfer) = (*comm, node.alignment, budget.transfer() as u64);
+        let list = |(list, payload): Batch| {
+            payloads.push((payload, list.bytes()));
+            list
+        };
+        let mine =
+            self.queue.check().and(batches).map(|batches| batches.into_iter().map(list).collect::<Vec<_>>());
+        let Placement { base, alignment, calls } = comm.reduce_on_root("placing chunks", mine, |lists| {
+            let pieces = |list: &ChunkList| list.bytes().div_ceil(transfer);
+            let calls = lists.iter().map(|lists| lists.iter().map(pieces).sum()).max().unwrap_or(0);
+            let batches: Vec<ChunkList> = lists.into_iter().flatten().collect();
+            let (base, alignment) = ranks.on_root()?.place(&batches, page)?;
+            Ok(Placement { base, alignment, calls })
+        })?;
+        let range = |bytes: u64| bytes.next_multiple_of(alignment);
+        let mut end = base + comm.prefix_sum(payloads.iter().map(|payload| range(payload.1)).sum())?;
+        let placed = |(payload, bytes)| {
+            end += range(bytes);
+            Placed { payload, address: end - range(bytes), bytes }
+        };
+        self.submit(payloads.into_iter().map(placed).collect(), calls);
+        Ok(())
+    }
+
+    /// Collective. Returns where the file has each chunk in `mine`, which lists dataset indices and chunk
+    /// numbers. The chunks can then be read through `reopen`.
+    fn find(&mut self, ranks: &mut Ranks<'_>, mine: Vec<(usize, u64)>) -> Result<Vec<Option<Extent>>> {
+        const DOING: &str = "reading chunks back";
+        let comm = ranks.comm;
+        let mut extents: Vec<Vec<Option<Extent>>> = comm.reduce_on_root(DOING, Ok(mine), |all| {
+            let catalog = ranks.on_root()?;
+            let find = |&(dataset, number): &(usize, u64)| catalog.find(dataset, number);
+            Ok(all.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
+        })?;
+        if extents.iter().flatten().any(Option::is_some) {
+            comm.all_succeed(DOING, self.publish())?;
+        }
+        Ok(extents.swap_remove(comm.rank()))
+    }
+
+    /// Collective. Queues batches for writing. All ranks pass the same `calls`, which is the largest number
+    /// of pieces in which any rank's payloads drain.
+    fn submit(&mut self, all: Vec<Placed>, calls: u64) {
+        if self.collective.is_some() {
+            self.write_waiting();
+            self.waiting = (all, calls);
+            return;
+        }
+        for mut placed in all {
+            placed.payload.hand_to_background();
+            let (shared, io, sync) = (self.shared.clone(), self.io, self.sync);
+            self.queue.submit(move |progress| {
+                let whole = [(0..placed.bytes, placed.address)];
+                if io == Io::CuFile && progress.write_directly(&*placed.payload, &shared.file, &whole) {
+                    return Ok(());
+                }
+                hints::will_write(&shared.file, placed.address, placed.bytes);
+                placed.write(progress, |address, bytes| {
+                    shared.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))?;
+                    if sync {
+                        hints::will_sync(&shared.file, address, bytes.len() as u64);
+                    }
+                    Ok(())
+                })
+            });
+        }
+    }
+
+    /// Collective. Waits until other ranks can read this rank's bytes.
+    fn publish(&mut self) -> Result<()> {
+        self.write_waiting();
+        self.queue.wait();
+        if self.cached_at.is_some() {
+            self.queue.outcome.record(self.shared.sync(&self.queue.progress));
+        }
+        self.queue.check()
+    }
+
+    /// Opens the file again, if that is needed to read what other hosts have published. Rank 0 may be
+    /// renaming the file at this moment, so the temporary path must be tried before the final one.
+    fn reopen(&self) -> Result<Option<File>> {
+        let Some([at_first, target]) = &self.cached_at else { return Ok(None) };
+        let file = fresh::open(at_first).or_else(|_| fresh::open(target));
+        file.map(Some).map_err(|error| Error::io("read a chunk back", error))
+    }
+}
+
+impl ChunkWriter for PayloadWriter {
+    fn queue(&mut self) -> &mut Queue {
+        &mut self.queue
+    }
+
+    fn define(&mut self, dataset: usize, Defined { definition, large, .. }: &Defined) {
+        large.iter().for_each(|chunk| self.sub_chunks.add(dataset, definition, *chunk));
+    }
+
+    fn note_written(&mut self, dataset: usize, layout: &[Vec<Region>]) {
+        self.sub_chunks.note_written(dataset, layout);
+    }
+
+    fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
+        let batches = self.sub_chunks.divert(&ranks, &mut self.queue, batches);
+        self.place_whole(&mut ranks, batches)
+    }
+
+    fn read_back(
+        &mut self,
+        mut ranks: Ranks<'_>,
+        wanted: &[Partial],
+    ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        self.sub_chunks.publish(&ranks, &mut self.queue)?;
+        let whole = wanted.iter().filter(|chunk| !self.sub_chunks.has(chunk.dataset));
+        let mut extents =
+            self.find(&mut ranks, whole.map(|chunk| (chunk.dataset, chunk.number)).collect())?.into_iter();
+        let reopened = if extents.as_slice().iter().any(Option::is_some) { self.reopen() } else { Ok(None) };
+        let read = |chunk: &Partial| {
+            if self.sub_chunks.has(chunk.dataset) {
+                return self.sub_chunks.read_back(chunk);
+            }
+            let file = reopened.as_ref().map_err(Error::clone)?.as_ref().unwrap_or(&self.shared.file);
+            let stored = extents.next().flatten().map(|extent| Disk { file, sync: false }.read_chunk(extent));
+            stored.map(|bytes| decode(&chunk.format, bytes?)).transpose()
+        };
+        Ok(wanted.iter().map(read).collect())
+    }
+
+    /// Deals the chunks out to the ranks, one chunk to each rank in each round.
+    fn join_sub_chunks(&mut self, mut ranks: Ranks<'_>) -> Result<()> {
+        let (touched, _limit) = (self.sub_chunks.touched(), HeldBack::file_size_signal());
+        self.sub_chunks.publish(&ranks, &mut self.queue)?;
+        for round in touched.chunks(ranks.comm.size()) {
+            let (mine, _stage) =
+                (round.get(ranks.comm.rank()).copied(), ProfileRange::begin("join sub-chunks"));
+            let stored = self.find(&mut ranks, Vec::from_iter(mine))?.pop().flatten();
+            let joined = mine.map(|chunk| {
+                let reopened = if stored.is_some() { self.reopen()? } else { None };
+                let stored = stored.map(|extent| (reopened.as_ref().unwrap_or(&self.shared.file), extent));
+                self.sub_chunks.join(chunk, stored, ranks.budget, ranks.node.threads)
+            });
+            self.place_whole(&mut ranks, joined.into_iter().collect())?;
+            // Until a joined chunk has been written, it takes its disk space twice, so only a few may be
+            // queued.
+            self.queue.keep_pace(ranks.budget.0, ranks.budget.0);
+        }
+        if !touched.is_empty() {
+            self.sub_chunks.clear(ranks.comm.rank() == 0);
+        }
+        Ok(())
+    }
+
+    fn write_waiting(&mut self) {
+        let (Some(file), (all, mut calls)) = (&mut self.collective, std::mem::take(&mut self.waiting)) else {
+            return;
+        };
+        let _limit = HeldBack::file_size_signal();
+        let mut take_part = |address, bytes: &[u8]| {
+            if let Err(error) = file.write_at(address, bytes) {
+                log::warn!("{error}; what is missing is written without it");
+            }
+        };
+        self.queue.outcome.record(all.iter().try_for_each(|placed| {
+            placed.write(&self.queue.progress, |address, bytes| {
+                calls -= 1;
+                take_part(address, bytes);
+                self.shared.make_sure_of(address, bytes)
+            })
+        }));
+        // A rank that has finished or failed must still take part in the remaining collective writes.
+        (0..calls).for_each(|_| take_part(0, &[]));
+    }
+
+    fn mark(&mut self, number: u64, is_last: bool) {
+        self.write_waiting();
+        if is_last {
+            self.close_collective();
+        }
+        let (shared, sync) = (self.shared.clone(), self.sync);
+        shared.queued.store(number, Ordering::Relaxed);
+        self.queue.submit(move |progress| {
+            let is_overtaken = shared.queued.load(Ordering::Relaxed) > number;
+            if sync && is_overtaken && lock(&shared.last_sync).elapsed() < LONGEST_UNSYNCED {
+                return Ok(());
+            }
+            if sync {
+                shared.sync(progress)?;
+            }
+            if is_last {
+                output::check_close(&shared.file)?;
+            }
+            progress.set_written(number);
+            Ok(())
+        });
+    }
+
+    fn close_collective(&mut self) {
+        self.waiting = Default::default();
+        self.queue.outcome.record(self.collective.take().map_or(Ok(()), CollectiveFile::close));
+    }
+}

@@ -1,0 +1,111 @@
+//! Keeps the arrays' [inventories](super::inventory) consistent with their shards, on rank 0.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::Tree;
+use super::commit::{Content, Files, MoveOrder, sync_file};
+use crate::error::{Error, Result};
+use crate::format::hdf5::output::{close, sync_directory};
+use crate::format::zarr::inventory::{PAGE_LENGTH, Page};
+use crate::format::zarr::{cell_of, inside, inventory, key};
+use crate::storage::fresh;
+
+/// The name under which a shortened page is staged.
+const UNLISTED: &str = "unlisted";
+
+/// The shards that each page lists, by the page's array and number.
+pub(super) type Pages = BTreeMap<(String, u64), BTreeSet<Vec<u64>>>;
+
+impl Tree {
+    /// Sorts a commit's files into their stages, and adds the inventory pages that those files change.
+    pub(super) fn with_inventories(&mut self, all: BTreeMap<String, Content>) -> Result<Files> {
+        let (root, mut files) = (self.output.root(), Files::new());
+        let (mut touched, mut changed) = (Pages::new(), BTreeSet::new());
+        self.output.caching.revalidate_directory(&self.output.staging);
+        for (path, mut content) in all {
+            if let Content::Shard { serial, size } = &mut content {
+                let found = self.output.caching.size(&self.output.staging.join(serial.to_string()));
+                *size = Some(found.map_err(|error| Error::io(&format!("commit {path}"), error))?);
+            }
+            let is_removal = matches!(content, Content::Shard { size: Some(0), .. });
+            let (array, name) = path.rsplit_once('/').unwrap_or(("", &path));
+            if let Some(cell) = cell_of(name).or((name == key([])).then(Vec::new)) {
+                let page = (array.to_owned(), inventory::page_of(&cell));
+                let cells = match touched.entry(page.clone()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(unknown) => unknown.insert(self.take_page(&page)?),
+                };
+                // If a listed shard has disappeared in the meantime, its new version would lack the old
+                // version's chunks.
+                if cells.contains(&cell) && matches!(content, Content::Shard { .. }) {
+                    check_there(&root.join(array), &cell).map_err(|error| error.in_dataset(array))?;
+                }
+                let is_changed = if is_removal { cells.remove(&cell) } else { cells.insert(cell) };
+                changed.extend(is_changed.then_some(page));
+            }
+            let stage = if is_removal { MoveOrder::Removals } else { MoveOrder::Chunks };
+            files.entry(stage).or_default().push((path, content));
+        }
+        for page in changed {
+            let path = inside(&page.0, &inventory::page_name(page.1));
+            files
+                .entry(MoveOrder::Shapes)
+                .or_default()
+                .push((path, Content::Bytes(Page::encode(&touched[&page])?)));
+        }
+        self.pages = touched;
+        Ok(files)
+    }
+
+    fn take_page(&mut self, page: &(String, u64)) -> Result<BTreeSet<Vec<u64>>> {
+        let (array, number) = page;
+        let read =
+            || Page::read(&self.output.root().join(array), *number).map_err(|error| error.in_dataset(array));
+        self.pages.remove(page).map_or_else(|| Ok(read()?.to_set()), Ok)
+    }
+
+    /// Fails if the array's inventory lists the shard at `cell`, but that shard is missing.
+    pub(super) fn check_listed(&self, array: &str, cell: &[u64]) -> Result<()> {
+        let directory = self.output.root().join(array);
+        let is_listed =
+            Page::read(&directory, inventory::page_of(cell))?.cells().any(|listed| listed == cell);
+        if is_listed { check_there(&directory, cell) } else { Ok(()) }
+    }
+
+    /// Removes from page `number` of the array in `directory` every shard whose first coordinate is `first`
+    /// or more.
+    pub(super) fn unlist(&self, directory: &Path, number: u64, first: u64) -> Result<()> {
+        if (number + 1).saturating_mul(PAGE_LENGTH) <= first {
+            return Ok(());
+        }
+        let mut cells = Page::read(directory, number)?.to_set();
+        if cells.split_off(&vec![first]).is_empty() {
+            return Ok(());
+        }
+        let staged = self.output.staging.join(UNLISTED);
+        close(self.output.stage(UNLISTED, &Page::encode(&cells)?)?)?;
+        if self.sync {
+            sync_file(&staged)?;
+        }
+        let renamed = std::fs::rename(staged, directory.join(inventory::page_name(number)));
+        renamed.map_err(|error| Error::io("change the list of shards", error))?;
+        if self.sync { sync_directory(directory) } else { Ok(()) }
+    }
+
+    /// Fails if any shard that page `number` of the array lists is missing.
+    pub(super) fn check_page(&self, array: &str, number: u64) -> Result<()> {
+        let directory = self.output.root().join(array);
+        Page::read(&directory, number)?.cells().try_for_each(|cell| check_there(&directory, cell))
+    }
+}
+
+fn check_there(directory: &Path, cell: &[u64]) -> Result<()> {
+    let name = key(cell.iter().copied());
+    if fresh::exists(&directory.join(&name)) {
+        Ok(())
+    } else {
+        Err(Error::input(inventory::missing(&name, inventory::page_of(cell))))
+    }
+}

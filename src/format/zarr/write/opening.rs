@@ -1,0 +1,349 @@
+//! Creates a store, or continues one that an earlier job or another program has left.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::output::Output;
+use super::sealing::{CONSOLIDATED, Changes};
+use super::series::Series;
+use super::tree::OwnArray;
+use super::{Tree, commit};
+use crate::codec::Budget;
+use crate::error::{Error, Result};
+use crate::format::hdf5::write::opening::Recovery;
+use crate::format::writing::entry::Entry;
+use crate::format::writing::{FileOptions, Mode};
+use crate::format::zarr::metadata::{NodeMetadata, SERIES_CHUNK};
+use crate::format::zarr::{
+    FORMAT_VERSION, METADATA, cell_of, if_there, inside, inventory, json, key, metadata, shard,
+};
+use crate::layout::volume;
+use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, QUANTIZATION, Role, TIME};
+use crate::model::names::{Length, Names};
+use crate::storage::fresh;
+use crate::storage::lock::Lock;
+use crate::storage::target::Paths;
+use crate::system::signals::HeldBack;
+
+/// The file that marks the directory of each array that gpuwrite has made. Other readers ignore a file there,
+/// whereas xarray would take an attribute for the user's own, and zarr-python warns of an unknown file in a
+/// group.
+pub(super) const MARKER: &str = "gpuwrite.json";
+
+#[derive(Serialize, Deserialize)]
+struct Marker<R> {
+    format: u32,
+    writer: String,
+    role: R,
+}
+
+pub(super) fn marker(role: Role) -> Vec<u8> {
+    let writer = concat!("gpuwrite ", env!("CARGO_PKG_VERSION")).into();
+    serde_json::to_vec(&Marker { format: FORMAT_VERSION, writer, role }).unwrap_or_default()
+}
+
+/// Returns the role, the writer and the format version of the array in `directory`, if gpuwrite has made that
+/// array.
+pub(crate) fn role(directory: &Path) -> Option<(Role, String, u32)> {
+    let marker: Marker<Value> = serde_json::from_slice(&fresh::read(&directory.join(MARKER)).ok()?).ok()?;
+    Some((serde_json::from_value(marker.role).unwrap_or(Role::Fixed), marker.writer, marker.format))
+}
+
+fn unreadable(path: &str) -> impl Fn(std::io::Error) -> Error {
+    move |error| Error::io(&format!("read \"{path}\" in the store"), error)
+}
+
+/// Recovers a Zarr store. See [`crate::recover`].
+pub(crate) fn recover(path: &Path) -> Result<Recovery> {
+    let _limit = HeldBack::file_size_signal();
+    let mut output = Output::claim(path, Mode::Append)?;
+    if !output.is_seen {
+        output.clear()?;
+        return Err(Error::input(
+            "there is no such store; a job that dies before its first commit leaves none",
+        ));
+    }
+    Tree::new(output, true).take_up().map(|found| found.1)
+}
+
+impl Tree {
+    /// Creates or continues the store at `path`. Also returns the names that are taken in the store.
+    pub fn open(path: &Path, options: &FileOptions) -> Result<(Self, Names)> {
+        if options.stripe_count.is_some() || options.stripe_size.is_some() {
+            log::warn!("a Zarr store's files keep their directory's striping, since no two ranks share one");
+        }
+        let mut tree = Self::new(Output::claim(path, options.mode)?, options.sync);
+        if tree.output.is_seen {
+            return tree.take_up().map(|(names, _)| (tree, names));
+        }
+        if options.mode == Mode::Overwrite {
+            // The old store stays until our first commit, but `clear` removes its journal, so an interrupted
+            // commit is finished now. Errors are ignored, since that store may be beyond repair.
+            tree.output.is_seen = true;
+            let _ = commit::finish_last(&tree.output, tree.sync);
+            tree.output.is_seen = false;
+        }
+        tree.output.clear()?;
+        tree.node("");
+        Ok((tree, Names::default()))
+    }
+
+    fn new(output: Output, sync: bool) -> Self {
+        Self {
+            output,
+            sync,
+            nodes: BTreeMap::new(),
+            committed: BTreeMap::new(),
+            members: BTreeMap::new(),
+            steps: 0,
+            changed: BTreeSet::new(),
+            changes: Changes::default(),
+            sealed: VecDeque::new(),
+            pages: BTreeMap::new(),
+            growth: 0,
+            removed: 0,
+        }
+    }
+
+    /// Returns the store's paths, its lock, and whether it is a new store that replaces an old one.
+    pub(crate) fn placement(&self) -> (Paths, Arc<Lock>, bool) {
+        (self.output.paths(), self.output.lock.clone(), self.output.replaces)
+    }
+
+    pub fn check_output(&self) -> Result<()> {
+        self.output.check()
+    }
+
+    pub fn is_seen(&self) -> bool {
+        self.output.is_seen
+    }
+
+    /// Returns the names of the datasets that grow with the steps.
+    pub fn growing(&self) -> Vec<String> {
+        self.with_roles(&[Role::Steps, Role::Particles])
+    }
+
+    /// Finishes any interrupted commit and loads the existing store. Reads each node's own metadata, since
+    /// other programs change that without updating the root's consolidated copy.
+    fn take_up(&mut self) -> Result<(Names, Recovery)> {
+        let finished_commit = commit::finish_last(&self.output, self.sync)?;
+        let left = self.output.clear()?;
+        let Some(root) = self.read_node("")?.filter(metadata::is_group) else {
+            return Err(Error::input(
+                "only a group of Zarr v3 can be added to, and this is none; choose another path",
+            ));
+        };
+        let mut names = Names::default();
+        self.visit("", root.clone(), &mut names)?;
+        self.committed = self.nodes.clone();
+        self.find_steps(&mut names)?;
+        self.find_axes(&mut names);
+
+        // If a journal was lost, arrays may be ahead of the time coordinate, and the root's consolidated
+        // metadata may be behind it.
+        self.keep_steps(self.steps);
+        if !self.members.is_empty() && root != self.consolidated() {
+            self.node("");
+        }
+        self.seal(0);
+        self.commit(0, true)?;
+        self.growth = 0;
+        let bytes_removed = left + self.removed;
+        Ok((names, Recovery { finished_commit, bytes_removed, steps: self.steps }))
+    }
+
+    fn read_node(&self, path: &str) -> Result<Option<NodeMetadata>> {
+        let path = inside(path, METADATA);
+        let bytes = if_there(fresh::read(&self.output.root().join(&path))).map_err(unreadable(&path))?;
+        let parse = |bytes: Vec<u8>| {
+            json::parse(&bytes).map_err(|error| {
+                Error::input(format!(
+                    "its \"{path}\" is not JSON ({error}); mend that, or choose another path"
+                ))
+            })
+        };
+        bytes.map(parse).transpose()
+    }
+
+    fn visit(&mut self, path: &str, mut node: NodeMetadata, names: &mut Names) -> Result<()> {
+        let (directory, is_group) = (self.output.root().join(path), metadata::is_group(&node));
+        node.shift_remove(CONSOLIDATED);
+        self.nodes.insert(path.to_owned(), node);
+        if !is_group {
+            // An array behind a link may have the steps of another store, so it is not treated as ours.
+            match role(&directory).filter(|_| !directory.is_symlink()) {
+                Some((_, writer, format)) if format > FORMAT_VERSION => {
+                    let message = format!(
+                        "this store is from {writer}, format {format}; continue it with that version"
+                    );
+                    return Err(Error::input(message));
+                }
+                Some((role, ..)) => {
+                    drop(self.members.insert(path.to_owned(), OwnArray { role, series: None, rows: 0 }))
+                }
+                None => {}
+            }
+            return Ok(());
+        }
+        names.add_object(path)?;
+        for entry in fs::read_dir(&directory).map_err(unreadable(path))? {
+            let entry = entry.map_err(unreadable(path))?;
+            self.output.caching.revalidate_name(&entry.path());
+            let child = inside(path, &entry.file_name().to_string_lossy());
+            let node = if entry.path().is_dir() { self.read_node(&child)? } else { None };
+            match node {
+                // A link to a group is not followed, because it could form a cycle.
+                Some(node) if !metadata::is_group(&node) || !entry.path().is_symlink() => {
+                    self.visit(&child, node, names)?;
+                }
+                _ if child != inside(path, METADATA) => names.add_stranger(&child),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn find_steps(&mut self, names: &mut Names) -> Result<()> {
+        let mut needed = Vec::new();
+        for name in self.with_roles(&[Role::Steps, Role::Particles, Role::OffsetOrCount, Role::Time]) {
+            let role = self.members[&name].role;
+            needed.push((TIME.to_owned(), Role::Time));
+            let offset_and_count = OFFSET_AND_COUNT.iter().filter(|_| role == Role::Particles);
+            needed.extend(offset_and_count.map(|suffix| (format!("{name}{suffix}"), Role::OffsetOrCount)));
+            if role != Role::Particles
+                && metadata::numbers(self.nodes[&name].get("shape")).is_some_and(|shape| shape.len() == 1)
+            {
+                let series = self.read_series(&name)?;
+                self.members.insert(name, OwnArray { role, series: Some(series), rows: 0 });
+            }
+        }
+        for (name, role) in &needed {
+            if self.members.get(name).is_none_or(|member| member.role != *role || member.series.is_none()) {
+                return Err(Error::input(format!(
+                    "the store's steps cannot be continued without its array \"{name}\"; put that back, or write a new store"
+                )));
+            }
+        }
+        if !needed.is_empty() {
+            names.add_time()?;
+            self.steps = self.length(TIME);
+        }
+        self.with_roles(&[Role::Particles]).iter().try_for_each(|name| self.check_offset_and_count(name))?;
+        if self.members.get(QUANTIZATION).is_some_and(|member| member.role == Role::Quantization) {
+            names.add_quantization();
+        }
+        self.nodes
+            .iter()
+            .filter(|(_, node)| !metadata::is_group(node))
+            .for_each(|(path, _)| names.add_dataset(path));
+        Ok(())
+    }
+
+    /// Fails if rows would be removed while the last chunk of an offset or count array is missing. Rows that
+    /// belong to no step are removed, so an array that has lost that chunk must not be trusted.
+    fn check_offset_and_count(&self, particles: &str) -> Result<()> {
+        let has_spare_rows = self.rows_after(particles, self.steps) < self.length(particles);
+        for offset_or_count in
+            OFFSET_AND_COUNT.iter().filter(|_| has_spare_rows).map(|suffix| format!("{particles}{suffix}"))
+        {
+            let Some(last) = self.length(&offset_or_count).checked_sub(1) else { continue };
+            let chunk = inside(&offset_or_count, &key([last / SERIES_CHUNK]));
+            if fresh::metadata(&self.output.root().join(&chunk)).is_err() {
+                return Err(Error::input(format!(
+                    "the store's steps cannot be continued without its \"{chunk}\"; put that back, or write a new store"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn read_series(&self, name: &str) -> Result<Series> {
+        let changed = || {
+            Error::input(format!("its array \"{name}\" is damaged, or is no longer stored as gpuwrite does"))
+        };
+        let (dtype, found, _) = metadata::describe(&self.nodes[name], Kind::Steps).ok_or_else(changed)?;
+        let (fill, mut values) = (found.fill.unwrap_or(vec![0; dtype.size()]), Vec::new());
+        let length =
+            Some(self.length(name)).filter(|&length| length <= u32::MAX.into()).ok_or_else(changed)?;
+        for number in 0..length.div_ceil(SERIES_CHUNK) {
+            let path = inside(name, &key([number]));
+            let chunk = if_there(fresh::read(&self.output.root().join(&path))).map_err(unreadable(&path))?;
+            if chunk.is_none() {
+                self.check_listed(name, &[number]).map_err(|error| error.in_dataset(name))?;
+            }
+            let chunk = chunk.unwrap_or_else(|| fill.repeat(SERIES_CHUNK as usize));
+            values.extend(
+                Some(chunk)
+                    .filter(|chunk| chunk.len() == SERIES_CHUNK as usize * fill.len())
+                    .ok_or_else(changed)?,
+            );
+        }
+        values.truncate(length as usize * fill.len());
+        Ok(Series { fill, values })
+    }
+
+    fn find_axes(&self, names: &mut Names) {
+        let mut arrays: Vec<_> = self.nodes.iter().filter(|(_, node)| !metadata::is_group(node)).collect();
+        arrays.sort_by_key(|(path, _)| path.matches('/').count());
+        for (path, node) in arrays {
+            let shape = metadata::numbers(node.get("shape")).unwrap_or_default();
+            let lengths = match self.members.get(path).map(|member| member.role) {
+                Some(Role::Steps | Role::OffsetOrCount | Role::Time) => {
+                    Length::of_axes(Kind::Steps, shape.get(1..).unwrap_or_default())
+                }
+                Some(Role::Particles) => Length::of_axes(Kind::Particles, &shape),
+                _ => Length::of_axes(Kind::Fixed, &shape),
+            };
+            let dims = node.get("dimension_names").and_then(|dims| Vec::<String>::deserialize(dims).ok());
+            // Another program may have broken netCDF's rules. Such an array shares no dimension with ours.
+            let _ = names.add_found_axes(path, &lengths, &dims.unwrap_or_default());
+        }
+        names.take_axes();
+    }
+
+    /// Returns the entry for continuing a dataset that the store already has. Fails if the stored dataset
+    /// does not match `wanted`.
+    pub(crate) fn load(&self, wanted: &Definition, budget: Budget) -> Result<Entry> {
+        let name = &wanted.name;
+        let unfit = |why: &str| {
+            Error::invalid(format!("the store has a dataset of this name, {why}; choose another name"))
+        };
+        let member = self.members.get(name).ok_or_else(|| unfit("which another program has made"))?;
+        let kind = member.role.kind().ok_or_else(|| unfit("which gpuwrite writes by itself"))?;
+        let found = metadata::describe(&self.nodes[name], kind);
+        let (dtype, found, shard) = found.ok_or_else(|| unfit("stored as gpuwrite does not"))?;
+        if dtype != wanted.dtype {
+            return Err(unfit(&format!("whose elements are not {}", wanted.dtype)));
+        }
+        let mut entry = Entry::new(wanted.continuing(&found, budget)?, member.rows);
+        entry.shard = shard;
+        if !entry.definition.fits(budget) {
+            let needed = entry.definition.format.least_memory().div_ceil(1 << 20);
+            return Err(Error::invalid(format!(
+                "the store has this dataset in chunks that need more working memory; set memory = \"{needed} MiB\""
+            )));
+        }
+        let directory = self.output.root().join(name);
+        let files =
+            if kind == Kind::Fixed { fs::read_dir(directory).map(Vec::from_iter) } else { Ok(Vec::new()) };
+        for file in files.map_err(unreadable(name))? {
+            let file = file.map_err(unreadable(name))?;
+            if let Some(page) = file.file_name().to_str().and_then(inventory::page_named) {
+                self.check_page(name, page)?;
+            }
+            if file.file_name().to_str().and_then(cell_of).is_some() {
+                self.output.caching.revalidate_name(&file.path());
+                let contents =
+                    shard::contents(&File::open(file.path()).map_err(unreadable(name))?, volume(&shard))?;
+                entry.finished =
+                    contents.values().fold(entry.finished, |tally, chunk| tally.with(&chunk.extent));
+            }
+        }
+        Ok(entry)
+    }
+}

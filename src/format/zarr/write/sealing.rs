@@ -1,0 +1,125 @@
+//! Seals a store's epochs, and collects the files that commit them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::commit::{Content, MoveOrder};
+use super::{Tree, commit};
+use crate::error::{Error, Result};
+use crate::format::writing::Epoch;
+use crate::format::zarr::metadata::NodeMetadata;
+use crate::format::zarr::{METADATA, inside, json, metadata};
+use crate::model::definition::Role;
+use crate::storage::fresh;
+use crate::storage::target::remove_leftover;
+
+pub(super) const CONSOLIDATED: &str = "consolidated_metadata";
+
+#[derive(Default)]
+pub(super) struct Changes {
+    nodes: BTreeMap<String, NodeMetadata>,
+    pub files: BTreeMap<String, Content>,
+    /// Whether the epoch drops committed steps.
+    pub drops_steps: bool,
+    /// Whether any chunks may be left beyond the arrays' shapes.
+    pub has_garbage: bool,
+}
+
+impl Tree {
+    pub fn seal(&mut self, number: u64) {
+        let mut changes = std::mem::take(&mut self.changes);
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        changes.nodes =
+            changed.filter_map(|path| Some((path.clone(), self.nodes.get(&path)?.clone()))).collect();
+        self.sealed.push_back((Epoch { number, steps: self.steps }, changes));
+    }
+
+    /// Returns the root's metadata with a copy of every other node's, in zarr-python's consolidated form.
+    pub(super) fn consolidated(&self) -> NodeMetadata {
+        let inline =
+            |nodes: NodeMetadata| json!({ "kind": "inline", "must_understand": false, "metadata": nodes });
+        let copy = |(path, node): (&String, &NodeMetadata)| {
+            let mut node = node.clone();
+            if metadata::is_group(&node) {
+                node.insert(CONSOLIDATED.into(), inline(NodeMetadata::new()));
+            }
+            (path.clone(), Value::from(node))
+        };
+        let mut root = self.committed.get("").cloned().unwrap_or_else(metadata::group);
+        root.insert(
+            CONSOLIDATED.into(),
+            inline(self.committed.iter().filter(|node| !node.0.is_empty()).map(copy).collect()),
+        );
+        root
+    }
+
+    /// Commits the sealed epochs up to `number`. Returns the last epoch that this call has committed, if any,
+    /// and the number of bytes by which this job has grown the store.
+    pub fn commit(&mut self, number: u64, may_publish: bool) -> Result<Option<(Epoch, u64)>> {
+        let (mut last, mut all) = (None, Changes::default());
+        let due = self.sealed.partition_point(|(epoch, _)| epoch.number <= number);
+        for (epoch, changes) in self.sealed.drain(..due) {
+            for (path, content) in changes.files {
+                if let Some(Content::Shard { serial: overtaken, .. }) = all.files.insert(path, content) {
+                    let _ = remove_leftover(&self.output.staging.join(overtaken.to_string()));
+                }
+            }
+            all.nodes.extend(changes.nodes);
+            all.drops_steps |= changes.drops_steps;
+            all.has_garbage |= changes.has_garbage;
+            last = Some(epoch);
+        }
+        let Some(last) = last else { return Ok(None) };
+        let text = |node: &NodeMetadata| json::text(node).map(Content::Bytes);
+        let arrays = all.files.keys().filter_map(|path| Some(path.rsplit_once('/')?.0));
+        self.check_in_place(arrays.chain(all.nodes.keys().map(String::as_str)).collect())?;
+        let mut files = self.with_inventories(all.files)?;
+        let changes_root = !all.nodes.is_empty();
+        for (path, node) in all.nodes {
+            let stage = match self.members.get(&path).map(|member| member.role) {
+                Some(Role::OffsetOrCount) => MoveOrder::OffsetsAndCounts,
+                Some(Role::Time) => MoveOrder::Time,
+                _ => MoveOrder::Shapes,
+            };
+            if !path.is_empty() {
+                files.entry(stage).or_default().push((inside(&path, METADATA), text(&node)?));
+            }
+            self.committed.insert(path, node);
+        }
+        if changes_root {
+            files.insert(MoveOrder::Root, vec![(METADATA.into(), text(&self.consolidated())?)]);
+        }
+        if files.values().any(|files| !files.is_empty()) {
+            self.growth += commit::commit(&self.output, last.number, files, all.drops_steps, self.sync)?;
+        }
+        if all.has_garbage {
+            self.pages.clear();
+            self.removed += self.collect_garbage()?;
+        }
+        self.output.check()?;
+        if may_publish {
+            self.publish()?;
+        }
+        Ok(Some((last, self.growth.max(0) as u64)))
+    }
+
+    /// Moves a new store that has had a commit to its final path. Does nothing if the store is there already.
+    pub fn publish(&mut self) -> Result<()> {
+        self.output.publish(self.sync)
+    }
+
+    /// Fails if the store, or any of `nodes` that has been committed, is gone. A commit would otherwise
+    /// rebuild only part of what is missing.
+    fn check_in_place(&self, nodes: BTreeSet<&str>) -> Result<()> {
+        self.output.check()?;
+        for node in nodes.into_iter().filter(|node| self.committed.contains_key(*node)) {
+            if !fresh::exists(&self.output.root().join(node).join(METADATA)) {
+                let cause =
+                    format!("\"{node}\" has been moved or deleted; leave the store alone until it is closed");
+                return Err(Error::io("commit", cause));
+            }
+        }
+        Ok(())
+    }
+}

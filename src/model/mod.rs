@@ -1,0 +1,8 @@
+//! What a file holds, in any format: datasets, attributes, steps and particles, and what rounding must spare.
+//! This module is pure: it knows no files, ranks or GPUs.
+
+pub(crate) mod attribute;
+pub(crate) mod definition;
+pub(crate) mod names;
+pub(crate) mod resume;
+pub(crate) mod rounding;

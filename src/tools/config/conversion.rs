@@ -1,0 +1,126 @@
+//! The config keys that convert a whole file, and the options that replace them when there is no config.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::settings::{Common, Compression, Tuning, flag};
+use super::table::{Table, Value};
+use super::{Config, DATASET, INPUT, dataset_name, parse_size, values};
+use crate::codec::{Codec, Effort, Rounding};
+use crate::context::{ContextOptions, Device};
+use crate::error::{Error, Result};
+use crate::format::writing::{FileOptions, Mode};
+
+/// The conversion that a config with an `[input]` asks for.
+#[derive(Debug)]
+pub(crate) struct Conversion {
+    pub input: PathBuf,
+    pub exclude: Vec<String>,
+    pub skips_unsupported: bool,
+    pub compression: Compression,
+    /// The settings of each `[[dataset]]`, with its name, which has no leading slash.
+    pub entries: Vec<(String, Tuning)>,
+}
+
+fn names(value: &Value<'_>) -> Result<Vec<String>> {
+    let items = value.items();
+    let items = items.as_deref().unwrap_or(std::slice::from_ref(value));
+    items.iter().map(|item| item.text().map(str::to_owned)).collect()
+}
+
+impl Conversion {
+    pub(super) fn parse(
+        input: &Value<'_>,
+        datasets: &[Table<'_>],
+        base: &Path,
+        common: &Common,
+    ) -> Result<Self> {
+        const OVERRIDES: [&str; 3] = ["name", "chunks", "compression"];
+        let (input, mut entries) = (input.table(&INPUT)?, Vec::<(String, Tuning)>::new());
+        let mut seen = std::collections::HashSet::new();
+        for table in datasets {
+            if let Some(value) =
+                DATASET.keys.iter().filter(|key| !OVERRIDES.contains(key)).find_map(|key| table.get(key))
+            {
+                return Err(value.place.error(format!(
+                    "with an [input], a [[dataset]] only sets `chunks` and `compression`; remove `{}`",
+                    value.key
+                )));
+            }
+            let name = dataset_name(table)?.trim_start_matches('/').to_owned();
+            if !seen.insert(name.clone()) {
+                return Err(table.place.error(format!("\"{name}\" has settings already; give them once")));
+            }
+            entries.push((name, Tuning::parse(table)?));
+        }
+        Ok(Self {
+            input: values::path(&input.required("path")?, base)?,
+            exclude: input.optional("exclude", names)?.unwrap_or_default(),
+            skips_unsupported: input.optional("skip_unsupported", flag)?.unwrap_or(false),
+            compression: common.compression,
+            entries,
+        })
+    }
+
+    /// Returns whether the conversion may round any dataset.
+    pub fn rounds(&self) -> bool {
+        let mut all = self.entries.iter().map(|entry| entry.1.compression).chain([self.compression]);
+        all.any(|compression| compression.rounding.flatten().is_some())
+    }
+}
+
+/// The settings of a conversion without a config. Start from `default()`.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ConvertOptions {
+    /// The codec that compresses the output.
+    pub codec: Codec,
+    /// How hard deflate tries.
+    pub effort: Effort,
+    /// The error that is accepted in floats other than coordinates.
+    pub rounding: Option<Rounding>,
+    /// Whether an output that exists is replaced.
+    pub overwrite: bool,
+    /// The paths of groups, datasets and links to leave out; an attribute is `path@name`.
+    pub exclude: Vec<String>,
+    /// Whether what the output cannot hold is left out with a warning, instead of being an error.
+    pub skip_unsupported: bool,
+    /// Where chunks are decoded and compressed.
+    #[serde(skip)]
+    pub device: Device,
+    /// The memory limit of each rank, written as `run.memory` is in a config.
+    pub memory: Option<String>,
+}
+
+impl ConvertOptions {
+    pub(crate) fn config(&self, input: &Path, output: &Path) -> Result<Config> {
+        let mut context = ContextOptions { device: self.device, ..ContextOptions::default() };
+        if let Some(text) = &self.memory {
+            let fault = |what| Error::invalid(format!("the memory \"{text}\" must be {what}"));
+            context.memory = parse_size(text).map_err(fault)?;
+        }
+        context.budget()?;
+        let conversion = Conversion {
+            input: input.to_owned(),
+            exclude: self.exclude.clone(),
+            skips_unsupported: self.skip_unsupported,
+            compression: Compression {
+                codec: Some(self.codec),
+                effort: Some(self.effort),
+                rounding: Some(self.rounding.map(Rounding::check).transpose()?),
+            },
+            entries: Vec::new(),
+        };
+        let mode = if self.overwrite { Mode::Overwrite } else { Mode::Create };
+        Ok(Config {
+            output: output.to_owned(),
+            file: FileOptions { mode, ..FileOptions::default() },
+            context,
+            resume: None,
+            steps: 0,
+            datasets: Vec::new(),
+            conversion: Some(conversion),
+        })
+    }
+}

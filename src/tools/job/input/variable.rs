@@ -1,0 +1,106 @@
+//! A variable of an HDF5 or netCDF-4 file, or an array of a Zarr store.
+
+use std::path::Path;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::Array;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::format::writing::Io;
+use crate::layout::{Order, checked_shape};
+use crate::model::attribute::{Attribute, FILL_VALUE};
+use crate::model::rounding::Labels;
+use crate::read::{Container, DatasetInfo, Destination, Member, Reader, StoredAttribute};
+
+pub(crate) struct Variable {
+    reader: Reader,
+    dataset: DatasetInfo,
+}
+
+fn no_such_variable(reader: &Reader, wanted: Option<&str>) -> Error {
+    const SHOWN: usize = 12;
+    let mut names: Vec<String> =
+        reader.datasets().unwrap_or_default().iter().map(|name| format!("/{name}")).collect();
+    names.sort_by_cached_key(|name| wanted.map(|wanted| strsim::damerau_levenshtein(wanted, name)));
+    let more = if names.len() > SHOWN { ", ..." } else { "" };
+    names.truncate(SHOWN);
+    let what = if reader.container() == Container::Hdf5 { "an HDF5 file" } else { "a Zarr group" };
+    let fault = wanted.map_or(format!("this is {what}, so the dataset needs a `variable`"), |name| {
+        format!("there is no variable \"{name}\"")
+    });
+    Error::input(format!(
+        "{fault}; the file has {}{more}",
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    ))
+}
+
+impl Variable {
+    /// Opens the variable `name` in the file or store at `path`. A store that is itself an array needs no
+    /// `name`.
+    pub fn open(path: &Path, name: Option<&str>) -> Result<(Array, Self)> {
+        let reader = Reader::without_context(path)?;
+        // An accent may be joined to its letter in the config and split from it in the file, or the reverse.
+        let given = name.unwrap_or_default();
+        let spellings: [String; 3] = [given.to_owned(), given.nfc().collect(), given.nfd().collect()];
+        let is_there = |name: &&String| !matches!(reader.member(name), Ok(None | Some(Member::Group)));
+        let found = spellings.iter().find(is_there).ok_or_else(|| no_such_variable(&reader, name))?;
+        // The job adds the name of its own dataset to errors, so the variable's name goes in the message.
+        let refused =
+            |fault: &str| Error::input(format!("variable \"/{}\": {fault}", found.trim_start_matches('/')));
+        let dataset = reader.dataset(found).map_err(|error| refused(error.message()))?;
+        if dataset.stored().is_null {
+            return Err(refused("it has no shape and no values"));
+        }
+        let dtype = dataset
+            .check_readable()
+            .and_then(|()| dataset.number_type())
+            .map_err(|error| refused(error.message()))?;
+        let array = Array { shape: checked_shape(dataset.shape(), dtype.size())?, dtype, order: Order::C };
+        Ok((array, Self { reader, dataset }))
+    }
+
+    /// Returns the attributes that can be read, and the `_FillValue` that the format implies.
+    pub fn attributes(&self) -> Result<Vec<(String, Attribute)>> {
+        let stored = self.reader.attributes(self.dataset.name())?;
+        let readable =
+            stored.iter().filter_map(|found| Some((found.name().to_owned(), found.value().ok()?.clone())));
+        let mut attributes: Vec<_> = readable.collect();
+        let is_listed = stored.iter().any(|found| found.name() == FILL_VALUE);
+        // In Zarr v2, xarray keeps `_FillValue` as the array's fill value. An array of xarray's is known by
+        // having names for all its axes.
+        if self.reader.container() == Container::Zarr2
+            && !is_listed
+            && !self.dataset.shape().is_empty()
+            && let Some((dtype, fill)) = self.dataset.dtype().zip(self.dataset.fill_value())
+            && self.dataset.dimensions()?.iter().all(Option::is_some)
+        {
+            attributes.push((FILL_VALUE.to_owned(), Attribute::from_bytes(dtype, fill)));
+        }
+        Ok(attributes)
+    }
+
+    /// Returns the attributes that the rule of rounding reads.
+    pub fn labels(&self) -> Result<Labels> {
+        Ok(self.attributes()?.iter().map(|(name, value)| (&name[..], value)).collect())
+    }
+
+    pub fn read<'d>(
+        &self,
+        (context, io): (&Context, Io),
+        destinations: impl Iterator<Item = Destination<'d>>,
+    ) -> Result<()> {
+        let reads: Vec<_> = destinations.map(|destination| (&self.dataset, destination)).collect();
+        self.reader.with_context(context).with_io(io).read_independent(&reads).map_err(|error| {
+            let fault = format!("variable \"/{}\": {}", self.dataset.name(), error.message());
+            Error::new(error.kind(), fault).in_file(self.reader.path())
+        })
+    }
+}
+
+impl Labels {
+    /// Returns the labels among those attributes of a stored object that can be read.
+    pub(crate) fn of_stored(attributes: &[StoredAttribute]) -> Self {
+        attributes.iter().filter_map(|found| Some((found.name(), found.value().ok()?))).collect()
+    }
+}

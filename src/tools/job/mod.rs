@@ -1,0 +1,248 @@
+//! Runs a config file: each rank loads its slab of each dataset, and all ranks write one file.
+//!
+//! `config` parses the config, and `checks`, `sameness` and `sparing` examine the job before anything is
+//! written. `input` reads files, `field` generates synthetic data, `load` brings either to the encoder, and
+//! `writer` is the loop that writes. `convert` converts a whole file, and `tune` tries codecs on a sample.
+//! `preview`, `summary` and `tune_result` hold what the command reports.
+
+pub(crate) mod checks;
+mod field;
+pub(crate) mod input;
+mod load;
+mod preview;
+mod sameness;
+mod sparing;
+mod summary;
+mod tune;
+mod tune_result;
+mod writer;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use serde::Serialize;
+
+use self::input::Array;
+pub use self::preview::Preview;
+pub use self::summary::Summary;
+pub use self::tune_result::Tuning;
+pub use self::writer::Progress;
+use self::writer::{JobOutcome, Writer};
+use super::config::Config;
+pub use super::config::{ConvertOptions, Settings};
+use super::convert::Converter;
+use crate::comm::{Communicator, Group};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::writing::{FileOptions, Mode};
+use crate::model::rounding::Verdict;
+use crate::storage::stripes::check as check_stripes;
+use crate::storage::target::check_target;
+use crate::write::file::File;
+
+/// The changes that the command's flags make to a config. Start from `default()`.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct JobOptions {
+    /// Whether to go on where the same config was stopped: append, keep the datasets that are there,
+    /// and write until the file has the config's `steps`.
+    pub continues: bool,
+    /// The path that replaces `output.path`.
+    #[serde(skip)]
+    pub output: Option<PathBuf>,
+    /// The count that replaces `output.stripe_count`.
+    pub stripe_count: Option<i32>,
+    /// The size that replaces `output.stripe_size`. It is written as in a config.
+    pub stripe_size: Option<String>,
+    /// Whether SIGUSR1 and SIGTERM stop the job early, with the file closed.
+    pub catch_signals: bool,
+}
+
+impl JobOptions {
+    fn apply(&self, mut config: Config) -> Result<Config> {
+        if self.continues && config.resume.is_some() {
+            return Err(Error::invalid(
+                "continuing would drop the same steps again; remove `resume_step` or `resume_time` first",
+            ));
+        }
+        if self.continues && config.conversion.is_some() {
+            return Err(Error::invalid("a conversion cannot be continued; start it again"));
+        }
+        if self.continues {
+            config.file.mode = Mode::Append;
+        }
+        config.output = self.output.clone().unwrap_or(config.output);
+        config.file.stripe_count = self.stripe_count.or(config.file.stripe_count);
+        config.file.stripe_size = self.stripes()?.stripe_size.or(config.file.stripe_size);
+        config.context.catch_signals = self.catch_signals;
+        Ok(config)
+    }
+
+    fn stripes(&self) -> Result<FileOptions> {
+        let size = |text: &String| {
+            let fault = |what| Error::invalid(format!("the stripe size \"{text}\" must be {what}"));
+            super::config::parse_size(text).map_err(fault)
+        };
+        let stripe_size = self.stripe_size.as_ref().map(size).transpose()?;
+        let options = FileOptions { stripe_count: self.stripe_count, stripe_size, ..FileOptions::default() };
+        check_stripes(&options).map(|()| options)
+    }
+}
+
+/// A config that has been read and checked, with its inputs. Every method is collective.
+pub struct Job {
+    comm: Box<Communicator<'static>>,
+    config: Config,
+    continues: bool,
+    /// The array that each dataset's source holds.
+    arrays: Vec<Array>,
+    converter: Option<Converter>,
+    started: Instant,
+}
+
+impl Job {
+    /// Reads the config on rank 0, and checks it and its inputs on all ranks. Writes nothing.
+    pub fn open(comm: impl Group + 'static, config: impl AsRef<Path>, options: &JobOptions) -> Result<Self> {
+        Self::read(Box::new(comm), config.as_ref(), options, true)
+    }
+
+    /// Plans the conversion of a whole HDF5, netCDF-4 or Zarr `input`, as a config with an `[input]` would.
+    /// An `output` that ends in `.zarr` is a Zarr store, and any other HDF5. Writes nothing.
+    pub fn convert(
+        comm: impl Group + 'static,
+        input: impl AsRef<Path>,
+        output: impl AsRef<Path>,
+        settings: &ConvertOptions,
+        options: &JobOptions,
+    ) -> Result<Self> {
+        const DOING: &str = "reading the arguments";
+        let (started, comm): (_, Box<Communicator<'static>>) = (Instant::now(), Box::new(comm));
+        let paths = [input.as_ref(), output.as_ref()];
+        let arguments = (paths.map(|path| path.as_os_str().as_encoded_bytes()), settings, options);
+        comm.if_same(DOING, Ok(arguments), || Ok(()))?;
+        let config = comm.all_succeed(
+            DOING,
+            settings.config(paths[0], paths[1]).and_then(|config| options.apply(config)),
+        )?;
+        Self::check(comm, config, None, options, true, started).map_err(|error| match error.kind() {
+            ErrorKind::Exists => Error::new(
+                ErrorKind::Exists,
+                "it exists; give --overwrite to replace it, or choose another path",
+            )
+            .in_file(paths[1]),
+            _ => error,
+        })
+    }
+
+    /// Reads a config as [`open`](Self::open) does, and tries each codec and several precisions on a sample
+    /// of the config's data, on the config's device. The output is neither written nor looked at.
+    pub fn tune(comm: impl Group + 'static, config: impl AsRef<Path>) -> Result<Tuning> {
+        Self::read(Box::new(comm), config.as_ref(), &JobOptions::default(), false)?.try_settings()
+    }
+
+    fn read(
+        comm: Box<Communicator<'static>>,
+        path: &Path,
+        options: &JobOptions,
+        will_write: bool,
+    ) -> Result<Self> {
+        const DOING: &str = "reading the config";
+        let started = Instant::now();
+        comm.all_succeed(DOING, options.stripes())?;
+        let parse = |text: String| {
+            let mut config = comm.all_succeed(DOING, Config::parse(&text, path.parent().unwrap_or(path)))?;
+            config.agree_on_paths(&*comm)?;
+            comm.all_succeed(DOING, options.apply(config))
+        };
+        let arguments = (path.as_os_str().as_encoded_bytes(), options);
+        let config = comm
+            .if_same(DOING, Ok(arguments), || super::config::text::read(path))
+            .and_then(parse)
+            .map_err(|error| error.in_file(path))?;
+        Self::check(comm, config, Some(path), options, will_write, started)
+    }
+
+    /// Checks a parsed config and its inputs, and plans any conversion. `path` is the path of the config, if
+    /// it came from a file.
+    fn check(
+        comm: Box<Communicator<'static>>,
+        mut config: Config,
+        path: Option<&Path>,
+        options: &JobOptions,
+        will_write: bool,
+        started: Instant,
+    ) -> Result<Self> {
+        sameness::check(&*comm, &config.inputs())?;
+        let checked = checks::check_datasets(&mut config, path, comm.rank() == 0);
+        let mut arrays = comm.all_succeed("reading the config", checked)?;
+        let shapes: Vec<_> = arrays.iter().map(|array| (array.shape, array.dtype)).collect();
+        comm.if_same("opening the inputs", Ok(shapes), || {
+            if !will_write {
+                return Ok(());
+            }
+            check_target(&config.output, config.file.mode)
+                .map(drop)
+                .map_err(|error| error.in_file(&config.output))
+        })?;
+        let verdicts: Vec<Verdict> =
+            comm.reduce_on_root("opening the inputs", Ok(()), |_| sparing::verdicts(&config, &arrays))?;
+        for (dataset, verdict) in config.datasets.iter_mut().zip(verdicts) {
+            dataset.verdict = Some(verdict);
+        }
+        let mut converter = None;
+        if let Some(conversion) = config.conversion.take() {
+            let planned = Converter::new(&*comm, &conversion, &mut config)?;
+            (converter, arrays) = (Some(planned.0), planned.1);
+        }
+        Ok(Self { comm, config, continues: options.continues, arrays, converter, started })
+    }
+
+    /// Returns what [`run`](Self::run) would do. This needs no GPU.
+    pub fn preview(&self) -> Result<Preview> {
+        Preview::new(
+            &self.config,
+            &self.arrays,
+            self.comm.size(),
+            self.converter.as_ref().map(Converter::carried),
+        )
+    }
+
+    /// Writes the file, calling `on_progress` after each batch.
+    pub fn run(self, mut on_progress: impl FnMut(Progress<'_>)) -> Result<Summary> {
+        let Self { comm, config, continues, arrays, converter, started } = self;
+        let (rank, ranks) = (comm.rank(), comm.size());
+        let context = Context::on(comm, &config.context)?;
+        let devices = {
+            let engine = context.engine();
+            let mine = (engine.processor.gpu().is_some(), engine.device.clone());
+            BTreeSet::from_iter(engine.comm.share("starting", Ok(mine))?)
+        };
+        if rank == 0 {
+            log::info!(
+                "writing {} with {}",
+                config.output.display(),
+                summary::describe_ranks(ranks, &devices)
+            );
+        }
+
+        let mut file = File::create(&context, &config.output, &config.file)?;
+        let (report, outcome) = match converter {
+            Some(converter) => {
+                let (report, loading) = converter.run(&context, file, &mut on_progress)?;
+                (report, JobOutcome { loading, carried: Some(converter.carried()), ..JobOutcome::default() })
+            }
+            None => match Writer::new(&context, &mut file, &config, &arrays, &mut on_progress).run(continues)
+            {
+                Ok(outcome) => (file.close()?, outcome),
+                Err(error) => {
+                    // The first error is the one to report.
+                    let _ = file.discard();
+                    return Err(error.in_file(&config.output));
+                }
+            },
+        };
+        let times = context.engine().comm.share("finishing", Ok((outcome.loading, started.elapsed())))?;
+        Ok(Summary::new(&config, ranks, &devices, report, outcome, &times))
+    }
+}

@@ -1,0 +1,110 @@
+//! Batches on their way from the encoder to the file.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use super::batch::{Batch, Load};
+use crate::codec::{Budget, Encoding};
+use crate::context::Engine;
+use crate::error::Result;
+use crate::format::writing::ChunkList;
+use crate::layout::Region;
+use crate::report::Seconds;
+use crate::system::profile::ProfileRange;
+use crate::write::commit::Store;
+use crate::write::roundings::Roundings;
+
+/// A batch whose kernels are queued.
+struct Queued {
+    cells: Vec<(usize, Vec<Region>)>,
+    finish: Encoding,
+}
+
+pub(crate) struct Pipeline {
+    queued: Vec<Queued>,
+    queued_chunks: u64,
+    /// The datasets of which any rank has a batch queued. The set is the same on all ranks.
+    pub(super) unplaced: HashSet<usize>,
+    pub store: Store,
+    /// The record of how the datasets are rounded, which only rank 0 uses.
+    pub roundings: Roundings,
+    pub seconds: Seconds,
+}
+
+impl Pipeline {
+    pub fn new(store: Store) -> Self {
+        Self {
+            queued: Vec::new(),
+            queued_chunks: 0,
+            unplaced: HashSet::new(),
+            store,
+            roundings: Roundings::default(),
+            seconds: Seconds::default(),
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.queued.is_empty()
+    }
+
+    /// Returns whether `load` can be queued too, within the budget and within the number of chunks that
+    /// rank 0 places at once.
+    pub(super) fn has_room(&self, engine: &Engine, load: Load) -> bool {
+        self.queued_chunks + load.chunks <= Budget::QUEUED * Budget::most_chunks(engine.comm.size()) as u64
+            && engine.encoder.has_room(load.footprint)
+    }
+
+    /// Starts to encode a batch, and does not wait for a GPU.
+    pub(super) fn queue(&mut self, engine: &mut Engine, batch: Batch<'_>) -> Result<()> {
+        if !batch.parts.is_empty() {
+            let (started, _stage) = (Instant::now(), ProfileRange::begin("encode"));
+            let finish = engine.encoder.start(&batch.parts)?;
+            self.seconds.compress += started.elapsed().as_secs_f64();
+            self.queued_chunks += batch.load.chunks;
+            self.queued.push(Queued { cells: batch.cells, finish });
+        }
+        Ok(())
+    }
+
+    /// Drops the queued batches, after waiting until their kernels no longer read the caller's arrays.
+    pub fn discard(&mut self) {
+        (self.queued_chunks, self.unplaced) = (0, HashSet::new());
+        self.queued.clear();
+    }
+
+    /// Collective. Waits for the queued batches, has rank 0 allocate file space for them, and starts to
+    /// write them.
+    pub(super) fn place(&mut self, engine: &Engine) -> Result<()> {
+        // The collective write of the previous round overlaps with this round's kernels.
+        self.store.writer.write_waiting();
+        let (started, waiting) = (Instant::now(), ProfileRange::begin("wait for kernels"));
+        let batches = std::mem::take(&mut self.queued).into_iter().map(|Queued { cells, finish }| {
+            let encoded = finish()?;
+            self.seconds.kernels += encoded.kernel_time.as_secs_f64();
+            Ok((ChunkList { cells, sizes: encoded.sizes, summaries: encoded.summaries }, encoded.payload))
+        });
+        let batches = batches.collect();
+        self.discard();
+        self.seconds.compress += started.elapsed().as_secs_f64();
+        drop(waiting);
+
+        let _stage = ProfileRange::begin("place");
+        self.store.place(&*engine.comm, batches)
+    }
+
+    /// Collective. Places all that has been written, so that an epoch can end.
+    pub fn complete(&mut self, engine: &Engine) -> Result<()> {
+        self.settle(engine)?;
+        self.store.join_sub_chunks(&*engine.comm)
+    }
+
+    /// Collective. Places the batches that stream-ordered writes have left queued, and makes any collective
+    /// write that is waiting.
+    pub fn settle(&mut self, engine: &Engine) -> Result<()> {
+        if !self.unplaced.is_empty() {
+            self.place(engine)?;
+        }
+        self.store.writer.write_waiting();
+        Ok(())
+    }
+}

@@ -1,0 +1,251 @@
+//! The one write pipeline.
+//!
+//! A write takes blocks of any number of datasets. The ranks tell each other their blocks, and each works
+//! out which chunks it owns. Then the ranks go through rounds together: each queues as many batches as its
+//! budget holds, rank 0 allocates file space for all, and each rank writes its bytes while it encodes the
+//! next round. So launches and collectives depend on the bytes and the budget, not on the number of arrays.
+//! A stream-ordered write leaves its last round queued, for a later call to place.
+//!
+//! `layouts` shares the blocks' positions, `batch` gathers chunks, and `pipeline` takes batches from the
+//! encoder to the store. `borders` handles chunks that no single block covers, `particles` appends rows,
+//! `root` sends rank 0 the elements that it needs, and `settling` decides the rounding. `remote` and
+//! `compressed` serve blocks that another process compresses.
+
+mod batch;
+mod borders;
+mod compressed;
+pub(crate) mod in_flight;
+mod layouts;
+mod particles;
+mod remote;
+mod root;
+mod settling;
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use self::batch::{Batch, Load};
+pub use self::compressed::{Compressed, Recipe};
+pub(crate) use self::in_flight::Pipeline;
+use self::layouts::{Distinct, Layout};
+use self::particles::Growth;
+pub(crate) use self::particles::Rows;
+use super::roundings::Unsettled;
+use crate::buffer::{Block, Streams};
+use crate::codec::{Budget, ChunkFormat, Source};
+use crate::context::Engine;
+use crate::error::Result;
+use crate::layout::{Dims, Grid, Order, Plan, Region, View};
+use crate::model::definition::{Definition, Kind};
+use crate::system::profile::ProfileRange;
+
+const DOING: &str = "writing";
+
+/// The state of a dataset that every rank keeps between writes.
+pub(crate) struct Target {
+    pub definition: Definition,
+    /// The shape of the stored chunks, if they are so large that `definition` describes sub-chunks of them.
+    pub large: Option<Dims>,
+    /// While this is set, `definition` does not say yet how the dataset is rounded.
+    pub unsettled: Option<Unsettled>,
+    /// Whether a write may find stored chunks.
+    pub was_written: bool,
+    /// The rows written so far, in a dataset of particles.
+    pub rows: Rows,
+    /// The number of steps, or of rows of particles, that earlier jobs have written.
+    pub inherited: u64,
+}
+
+/// One collective write.
+pub(crate) struct Write<'w> {
+    pub engine: &'w mut Engine,
+    pub pipeline: &'w mut Pipeline,
+    pub targets: &'w mut [Target],
+    /// Whether the write waits for its kernels. Otherwise it only makes the blocks' streams wait.
+    pub blocking: bool,
+}
+
+/// A block that has been checked: its region in the dataset, and its elements in memory.
+type Held<'a> = (Region, View<'a>);
+
+/// One dataset's part of a write.
+struct Array<'a> {
+    dataset: usize,
+    format: ChunkFormat,
+    grid: Grid,
+    held: Vec<Held<'a>>,
+    plan: Rc<Plan>,
+    growth: Option<Growth>,
+}
+
+/// Returns the elements of a block that lie in the region `part` of the dataset.
+fn part_of<'a>((region, view): &Held<'a>, part: &Region) -> View<'a> {
+    view.part(&part.relative_to(&region.start))
+}
+
+impl Write<'_> {
+    /// Runs the write. `mine` has this rank's blocks, each with the index of its dataset, or the error in
+    /// this rank's arguments. If `only` names a dataset, all ranks must name the same one.
+    pub fn run(mut self, mine: Result<Vec<(usize, &Block<'_>)>>, only: Option<usize>) -> Result<()> {
+        let planning = ProfileRange::begin("plan");
+        let resolved = mine.and_then(|mine| self.resolve(&mine));
+        let regions = |held: &Vec<Held<'_>>| held.iter().map(|block| block.0).collect();
+        let lists =
+            resolved.as_ref().map(|(held, _)| held.iter().map(|(&at, held)| (at, regions(held))).collect());
+        let layouts = layouts::share(&*self.engine.comm, (only, self.blocking), lists.map_err(Clone::clone))?;
+        let (held, streams) = resolved?;
+        let tails: Vec<_> =
+            layouts.datasets.iter().map(|&(at, _)| self.targets[at].rows.tail.clone()).collect();
+        let mut arrays = self.engine.comm.all_succeed(DOING, self.plan(held, &layouts, &tails))?;
+        drop(planning);
+
+        // Nothing has changed up to here.
+        let is_first = |&&(dataset, layout): &&(usize, usize)| {
+            self.targets[dataset].unsettled.is_some()
+                && layouts.values[layout].iter().flatten().any(|block| !block.is_empty())
+        };
+        let first: Vec<usize> =
+            layouts.datasets.iter().filter(is_first).map(|&(dataset, _)| dataset).collect();
+        if !first.is_empty() {
+            self.settle_arrays(&mut arrays, &first)?;
+        }
+        self.prepare_for(&Vec::from_iter(arrays.iter().map(|array| array.dataset)))?;
+        for &(dataset, layout) in &layouts.datasets {
+            self.pipeline.store.writer.note_written(dataset, &layouts.values[layout]);
+        }
+        self.send_to_root(&arrays)?;
+        // Sub-chunks go to another file than whole chunks, so they share no batch.
+        let (whole, sub_chunks) =
+            arrays.split_at(arrays.partition_point(|array| self.targets[array.dataset].large.is_none()));
+        for arrays in [whole, sub_chunks].into_iter().filter(|arrays| !arrays.is_empty()) {
+            self.write_whole_chunks(arrays)?;
+            if arrays.iter().any(|array| array.plan.any_borders) {
+                self.write_border_chunks(arrays)?;
+            }
+        }
+        arrays.iter().for_each(|array| self.targets[array.dataset].was_written = true);
+        if self.blocking {
+            return self.pipeline.settle(self.engine);
+        }
+        self.engine.comm.all_succeed(DOING, streams.release(self.engine.processor.gpu()))
+    }
+
+    /// Collective. Gets ready for new chunks of these datasets.
+    fn prepare_for(&mut self, datasets: &[usize]) -> Result<()> {
+        // Rank 0 must hear of a chunk's versions in order, so queued batches of these datasets go first.
+        if datasets.iter().any(|dataset| self.pipeline.unplaced.contains(dataset)) {
+            self.pipeline.settle(self.engine)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the blocks and sorts them by dataset. Our stream then waits for the work on the blocks'
+    /// streams.
+    fn resolve<'a>(&self, mine: &[(usize, &Block<'a>)]) -> Result<(BTreeMap<usize, Vec<Held<'a>>>, Streams)> {
+        let (gpu, mut streams) = (self.engine.processor.gpu(), Streams::default());
+        let mut held = BTreeMap::<usize, Vec<Held<'a>>>::new();
+        for &(dataset, block) in mine {
+            let definition = &self.targets[dataset].definition;
+            let resolved = block.resolve(definition, gpu, &mut streams);
+            held.entry(dataset)
+                .or_default()
+                .push(resolved.map_err(|error| error.in_dataset(&definition.name))?);
+        }
+        streams.follow(gpu).map(|()| (held, streams))
+    }
+
+    /// Works out which chunks of each dataset this rank owns. The arrays with sub-chunks come last, and
+    /// otherwise the arrays are sorted by codec, so that few batches are needed.
+    fn plan<'a>(
+        &self,
+        mut held: BTreeMap<usize, Vec<Held<'a>>>,
+        layouts: &Distinct<Layout>,
+        tails: &'a [Option<Vec<u8>>],
+    ) -> Result<Vec<Array<'a>>> {
+        let (rank, mut plans) = (self.engine.comm.rank(), HashMap::new());
+        let mut on_root = self.engine.budget.batch() / 2;
+        let mut plan_one = |dataset: usize, index: usize, tail: Option<&'a [u8]>| {
+            let (target, layout) = (&self.targets[dataset], &layouts.values[index]);
+            let Definition { mut grid, format, kind, .. } = target.definition;
+            let (mut held, mut growth) = (held.remove(&dataset).unwrap_or_default(), None);
+            let plan = if kind == Kind::Particles {
+                let mut layout = layout.clone();
+                grid =
+                    growth.insert(Growth::of(target, tail, &mut layout, rank, &mut held, &mut on_root)?).grid;
+                Rc::new(Plan::new(&grid, &layout, rank)?)
+            } else if let Some(plan) = plans.get(&(index, grid.shape, grid.chunk)) {
+                Rc::clone(plan)
+            } else {
+                let plan = Rc::new(Plan::new(&grid, layout, rank)?);
+                Rc::clone(plans.entry((index, grid.shape, grid.chunk)).or_insert(plan))
+            };
+            Result::<_>::Ok(Array { dataset, format, grid, held, plan, growth })
+        };
+        let mut arrays = Vec::with_capacity(tails.len());
+        for (&(dataset, index), tail) in layouts.datasets.iter().zip(tails) {
+            let array = plan_one(dataset, index, tail.as_deref());
+            arrays.push(array.map_err(|error| error.in_dataset(&self.targets[dataset].definition.name))?);
+        }
+        arrays.sort_by_key(|array| (self.targets[array.dataset].large.is_some(), array.format.codec));
+        Ok(arrays)
+    }
+
+    fn batch_limit(&self) -> Load {
+        Load {
+            chunks: Budget::most_chunks(self.engine.comm.size()) as u64,
+            footprint: self.engine.budget.batch(),
+        }
+    }
+
+    fn write_whole_chunks(&mut self, arrays: &[Array<'_>]) -> Result<()> {
+        let (limit, mut batches, mut batch) = (self.batch_limit(), Vec::new(), Batch::default());
+        for Array { dataset, format, grid, held, plan, .. } in
+            arrays.iter().filter(|array| array.grid.ndim() > 0)
+        {
+            let limit =
+                Load { footprint: limit.footprint.min(self.engine.encoder.ample_batch(format)), ..limit };
+            for &(block, cells) in &plan.covered {
+                let mut taken = 0;
+                while taken < cells.volume() {
+                    match batch.room(format, limit).min(cells.volume() - taken) {
+                        0 => batches.push(std::mem::take(&mut batch)),
+                        room => {
+                            let part = cells.stretch(taken, room, Order::C);
+                            let source = Source::Direct(part_of(&held[block], &grid.elements_in(&part)));
+                            batch.add(*dataset, format, part, source);
+                            taken += part.volume();
+                        }
+                    }
+                }
+            }
+        }
+        let mut batches = batches.into_iter().chain([batch]).peekable();
+        loop {
+            let mut queued = Ok(());
+            while queued.is_ok()
+                && let Some(batch) = batches
+                    .next_if(|next| self.pipeline.is_idle() || self.pipeline.has_room(self.engine, next.load))
+            {
+                queued = self.pipeline.queue(self.engine, batch);
+            }
+            if !self.end_round(arrays, queued, batches.peek().is_some())? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Collective. Returns whether any rank has `more` to queue. If one has, or if any rank's budget is
+    /// full, the queued batches are placed first.
+    fn end_round(&mut self, arrays: &[Array<'_>], queued: Result<()>, more: bool) -> Result<bool> {
+        let mine = queued.map(|()| (more, !self.pipeline.has_room(self.engine, Load::default())));
+        let (more, is_full) = self.engine.comm.reduce_on_root(DOING, mine, |ranks| {
+            Ok((ranks.iter().any(|rank| rank.0), ranks.iter().any(|rank| rank.1)))
+        })?;
+        if more || is_full {
+            self.pipeline.place(self.engine)?;
+        } else {
+            self.pipeline.unplaced.extend(arrays.iter().map(|array| array.dataset));
+        }
+        Ok(more)
+    }
+}

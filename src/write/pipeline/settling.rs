@@ -1,0 +1,93 @@
+//! Settles the rounding of datasets when they are first written, so that their attributes can be honoured.
+
+use super::{Array, Held, Pipeline, Target, Write};
+use crate::codec::Encoder;
+use crate::context::Engine;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::layout::Region;
+use crate::model::rounding::{Spared, Trend};
+
+const DOING: &str = "settling the rounding";
+
+/// The trend of each of a rank's blocks of one dataset, with the block's place along the long axis.
+type Trends = Vec<(u64, Trend)>;
+
+/// Returns the trends of `blocks`. Elements are downloaded in pieces, and only until some are found out of
+/// order.
+fn trends(encoder: &mut dyn Encoder, blocks: &[Held<'_>], dtype: DType, axis: usize) -> Result<Trends> {
+    let mut trends = Trends::new();
+    for (region, view) in blocks.iter().filter(|(region, _)| !region.is_empty()) {
+        let trend = Trend::scan(dtype, region.shape[axis], |range| {
+            let piece = Region::whole(region.shape).along(axis, range);
+            let mut bytes = Vec::new();
+            encoder.download(&[view.part(&piece)], &mut bytes).map(|()| bytes)
+        })?;
+        trends.push((region.start[axis], trend));
+        if !trend.is_monotonic() {
+            break;
+        }
+    }
+    Ok(trends)
+}
+
+fn is_monotonic(mut blocks: Trends) -> bool {
+    blocks.sort_by_key(|&(start, _)| start);
+    blocks.into_iter().fold(Trend::Empty, |all, (_, trend)| all.then(trend)).is_monotonic()
+}
+
+impl Pipeline {
+    /// Collective. Settles the rounding of `datasets`. For each dataset, `mine` has the trends of this
+    /// rank's blocks, or None if the values are not at hand.
+    pub fn settle_rounding(
+        &mut self,
+        engine: &Engine,
+        targets: &mut [Target],
+        datasets: &[usize],
+        mine: Result<Vec<Option<Trends>>>,
+    ) -> Result<()> {
+        let outcomes = engine.comm.reduce_on_root(DOING, mine, |ranks| {
+            let mut first = Vec::new();
+            for (position, &dataset) in datasets.iter().enumerate() {
+                let all: Option<Vec<Trends>> = ranks.iter().map(|rank| rank[position].clone()).collect();
+                let by_values = match all {
+                    _ if targets[dataset].trend_axis().is_none() => None,
+                    Some(all) => is_monotonic(all.concat()).then_some(Spared::Monotonic),
+                    None => Some(Spared::PossibleAxis),
+                };
+                first.push((dataset, by_values));
+            }
+            self.roundings.settle(self.store.on_root()?, &first)
+        })?;
+        for (&dataset, settled) in datasets.iter().zip(outcomes) {
+            settled.apply(&mut targets[dataset].definition.format);
+            targets[dataset].unsettled = None;
+        }
+        Ok(())
+    }
+}
+
+impl Target {
+    fn trend_axis(&self) -> Option<usize> {
+        self.unsettled?.trend_axis
+    }
+}
+
+impl Write<'_> {
+    /// Collective. Settles the rounding of each array whose dataset is in `datasets`, which must be sorted.
+    pub(super) fn settle_arrays(&mut self, arrays: &mut [Array<'_>], datasets: &[usize]) -> Result<()> {
+        let mut first: Vec<&mut Array<'_>> =
+            arrays.iter_mut().filter(|array| datasets.binary_search(&array.dataset).is_ok()).collect();
+        first.sort_by_key(|array| array.dataset);
+        let scan = |array: &&mut Array<'_>| match self.targets[array.dataset].trend_axis() {
+            Some(axis) => trends(&mut *self.engine.encoder, &array.held, array.format.dtype, axis).map(Some),
+            None => Ok(None),
+        };
+        let mine = first.iter().map(scan).collect();
+        self.pipeline.settle_rounding(self.engine, self.targets, datasets, mine)?;
+        for array in first {
+            array.format = self.targets[array.dataset].definition.format;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,469 @@
+//! Rank 0 applies [the rule of rounding](crate::model::rounding) to a file whose attributes arrive one by one.
+//!
+//! Attributes come after a dataset's definition, so its rounding is *settled* only when it is first written.
+//! A file-wide setting is recorded in the file only then. From then on, an attribute is refused if it would
+//! spare values that have been rounded already.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::catalog::Catalog;
+use crate::codec::{ChunkFormat, Guard, Rounding};
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::format::writing::metadata::Metadata;
+use crate::model::attribute::Attribute;
+use crate::model::definition::{Definition, base_name};
+use crate::model::rounding::{
+    Choice, Labels, References, Request, Spared, Subject, correction, group_of, is_correction, is_record,
+};
+
+/// The state that rank 0 keeps to apply the rule of rounding.
+#[derive(Default)]
+pub(crate) struct Roundings {
+    labels: HashMap<String, Labels>,
+    references: References,
+    /// The objects whose attributes have been read from an earlier job's file. `has_loaded_all` says whether
+    /// these are all the file's objects.
+    loaded: HashSet<String>,
+    has_loaded_all: bool,
+    /// The rounded datasets of an earlier job about which a warning has been logged.
+    warned: HashSet<String>,
+    /// The datasets that this job has defined, by their paths.
+    datasets: HashMap<String, Tracked>,
+}
+
+/// The state of one dataset's rounding.
+pub(crate) struct Tracked {
+    /// The dataset's index in the catalog.
+    index: usize,
+    choice: Choice,
+    /// A reason to spare the dataset that was known when it was defined.
+    spared: Option<Spared>,
+    /// A guard that a job has made from more than the file's attributes.
+    guard: Option<Guard>,
+    /// Whether the dataset's first values matter: if they are strictly monotonic, the dataset is spared.
+    depends_on_trend: bool,
+    /// The rounding that the file records for the dataset.
+    recorded: Option<Rounding>,
+    /// Whether the recorded rounding is the file-wide one, which later attributes could have ruled out.
+    is_file_wide: bool,
+    is_settled: bool,
+}
+
+/// What all ranks know of a dataset whose rounding has to be settled before it is written.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Unsettled {
+    /// The axis along which the ranks must find the trend of the first values, or None if the trend does not
+    /// matter.
+    pub trend_axis: Option<usize>,
+}
+
+/// How a dataset's chunks are rounded from now on.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Settled {
+    rounding: Option<Rounding>,
+    guard: Guard,
+}
+
+impl Settled {
+    pub fn apply(self, format: &mut ChunkFormat) {
+        format.rounding = self.rounding;
+        format.guard = self.guard;
+    }
+}
+
+impl Roundings {
+    fn labels_of(&self, object: &str) -> &Labels {
+        self.labels.get(object).unwrap_or(Labels::NONE)
+    }
+
+    fn put_labels(&mut self, catalog: &Catalog, object: &str, labels: Labels) {
+        let group = group_of(object, !catalog.names.has_dataset(object));
+        for name in labels.named() {
+            self.references.add(&group, name);
+        }
+        self.labels.insert(object.to_owned(), labels);
+    }
+
+    /// Reads the labels that an earlier job has given `object`, unless that has been done.
+    fn load(&mut self, catalog: &Catalog, object: &str) -> Result<()> {
+        let is_new = catalog.size_before.is_none() || self.datasets.contains_key(object);
+        if is_new || self.loaded.contains(object) {
+            return Ok(());
+        }
+        let attributes = catalog.now(|metadata| metadata.labels(object))?;
+        self.put_labels(catalog, object, attributes.iter().map(|(name, value)| (&name[..], value)).collect());
+        self.loaded.insert(object.to_owned());
+        Ok(())
+    }
+
+    /// Reads the labels of all the objects of earlier jobs, because any of them may name a dataset as its
+    /// coordinate. Only a file-wide setting needs this.
+    fn load_all(&mut self, catalog: &Catalog) -> Result<()> {
+        if catalog.size_before.is_none() || self.has_loaded_all {
+            return Ok(());
+        }
+        for object in catalog.now(Metadata::object_paths)? {
+            self.load(catalog, &object)?;
+        }
+        for dimension in catalog.names.dimension_paths() {
+            self.references.add(&group_of(dimension, false), base_name(dimension));
+        }
+        self.has_loaded_all = true;
+        Ok(())
+    }
+
+    fn spared(&self, catalog: &Catalog, definition: &Definition) -> Option<Spared> {
+        let path = &definition.name;
+        let subject = Subject {
+            path,
+            shape: &definition.shape_for_rule(),
+            dtype: definition.dtype,
+            labels: self.labels_of(path),
+            is_named: self.references.lead_to(path, |other| catalog.names.has_dataset(other)),
+        };
+        subject.spared()
+    }
+
+    /// Works out how a dataset that is about to be defined will be rounded, and checks the result against the
+    /// file. Sets the rounding in `wanted` to the one that the file records from the start.
+    pub fn plan(&mut self, catalog: &Catalog, wanted: &mut Definition, request: &Request) -> Result<Tracked> {
+        let choice = request.choice(wanted.dtype)?;
+        if choice.file_wide.is_some() {
+            self.load_all(catalog)?;
+        }
+        let group = group_of(&wanted.name, false);
+        for dimension in &wanted.dims {
+            let what = format!("dimension \"{dimension}\"");
+            self.check_naming(catalog, &what, &group, dimension)?;
+            if !catalog.inherits(&wanted.name) && !self.references.has(&group, dimension) {
+                self.warn_of_naming(catalog, &what, &group, dimension)?;
+            }
+        }
+        let mut tracked = Tracked {
+            index: catalog.datasets.len(),
+            choice,
+            spared: request.verdict.and_then(|verdict| verdict.spared),
+            guard: request.verdict.map(|verdict| verdict.guard).filter(|_| !catalog.inherits(&wanted.name)),
+            depends_on_trend: choice.file_wide.is_some() && request.verdict.is_none(),
+            recorded: if choice.file_wide.is_some() { None } else { choice.own },
+            is_file_wide: false,
+            is_settled: false,
+        };
+        if catalog.inherits(&wanted.name) {
+            self.load(catalog, &wanted.name)?;
+            self.continue_rounding(catalog, wanted, &mut tracked)?;
+        }
+        wanted.format.rounding = tracked.recorded;
+        Ok(tracked)
+    }
+
+    /// Continues an earlier job's dataset with the rounding that was settled then. Fails if this job asks for
+    /// a rounding that conflicts.
+    fn continue_rounding(&self, catalog: &Catalog, wanted: &Definition, tracked: &mut Tracked) -> Result<()> {
+        let found = self.labels_of(&wanted.name).recorded();
+        let Choice { own, file_wide } = tracked.choice;
+        if file_wide.is_none() && found == own {
+            return Ok(());
+        }
+        if file_wide.is_some() {
+            let spared = tracked.spared.or_else(|| self.spared(catalog, wanted));
+            if found == file_wide {
+                // An earlier release may have rounded a dataset that the rule spares. Its new values are then
+                // stored exactly, which keeps the recorded bound true.
+                tracked.choice.own = None;
+                tracked.depends_on_trend = false;
+                tracked.recorded = found;
+                tracked.is_file_wide = spared.is_none();
+                return Ok(());
+            }
+            if found.is_none() && !catalog.now(|metadata| metadata.has_values(&wanted.name))? {
+                return Ok(());
+            }
+            let spared = spared.or(wanted.long_axis().map(|_| Spared::PossibleAxis));
+            if found == own && spared.is_some() {
+                tracked.spared = spared;
+                tracked.recorded = found;
+                return Ok(());
+            }
+        }
+        let name = |rounding: Option<Rounding>| rounding.map_or("none".into(), |found| found.to_string());
+        Err(Error::invalid(format!(
+            "the file has this dataset with rounding {}, not {}; give the same, or another name",
+            name(found),
+            name(file_wide.or(own))
+        )))
+    }
+
+    /// Takes note of a dataset that the catalog has defined as [`plan`](Self::plan) said.
+    pub fn add(&mut self, catalog: &Catalog, definition: &Definition, tracked: Tracked) -> Option<Unsettled> {
+        let group = group_of(&definition.name, false);
+        for dimension in &definition.dims {
+            self.references.add(&group, dimension);
+        }
+        let unsettled = tracked.choice.given(None).map(|_| {
+            let is_open = tracked.depends_on_trend && tracked.spared.is_none();
+            let is_open = is_open && self.spared(catalog, definition).is_none();
+            Unsettled { trend_axis: definition.long_axis().filter(|_| is_open) }
+        });
+        self.datasets.insert(definition.name.clone(), tracked);
+        unsettled
+    }
+
+    /// Settles the rounding of some datasets. `first` gives each dataset's index, with any reason to spare
+    /// the dataset that its first values have shown.
+    pub fn settle(
+        &mut self,
+        catalog: &mut Catalog,
+        first: &[(usize, Option<Spared>)],
+    ) -> Result<Vec<Settled>> {
+        let mut outcomes = Vec::new();
+        for &(index, by_values) in first {
+            let definition = &catalog.datasets[index].definition;
+            let tracked = &self.datasets[&definition.name];
+            let mut spared = None;
+            if tracked.choice.file_wide.is_some() {
+                spared = tracked.spared.or_else(|| self.spared(catalog, definition)).or(by_values);
+            }
+            let guard = self.labels_of(&definition.name).guard(definition.dtype, definition.fill_value());
+            let guard = guard.map(|guard| tracked.guard.filter(|given| !given.is_empty()).unwrap_or(guard));
+            let rounding = guard.and(tracked.choice.given(spared));
+            if tracked.recorded.is_none() && matches!(rounding, Some(Rounding::KeepBits(_))) {
+                catalog.names.lacks_quantization().map_err(|error| error.in_dataset(&definition.name))?;
+            }
+            let guard = rounding.and(guard).unwrap_or_default();
+            outcomes.push((index, Settled { rounding, guard }, spared));
+        }
+
+        // The loop above changed nothing, so a failure there leaves every dataset as it was.
+        for &(index, settled, spared) in &outcomes {
+            settled.apply(&mut catalog.datasets[index].definition.format);
+            let name = catalog.datasets[index].definition.name.clone();
+            let Some(tracked) = self.datasets.get_mut(&name) else { continue };
+            tracked.is_settled = true;
+            tracked.is_file_wide = tracked.choice.file_wide.is_some() && spared.is_none();
+            match (settled.rounding, spared.unwrap_or(Spared::Categorical)) {
+                (None, reason) => reason.log(&name),
+                (Some(rounding), _) => {
+                    rounding.log(&name);
+                    if tracked.recorded.replace(rounding).is_none() {
+                        self.record(catalog, name, rounding)?;
+                    }
+                }
+            }
+        }
+        Ok(outcomes.into_iter().map(|(_, settled, _)| settled).collect())
+    }
+
+    /// Records a dataset's `own` rounding, in place of any record that came with its values. A coarser record
+    /// by the same method stays, because its bound is the one that holds, and gets a correction.
+    fn record(&self, catalog: &mut Catalog, dataset: String, own: Rounding) -> Result<()> {
+        let rounding = self.labels_of(&dataset).coarser_record(own).unwrap_or(own);
+        let adds_method = matches!(rounding, Rounding::KeepBits(_)) && catalog.names.lacks_quantization()?;
+        if adds_method {
+            catalog.names.add_quantization();
+        }
+        let corrected = own.attributes().iter().find_map(|(name, _)| correction(name, Some(own)));
+        catalog.later(move |metadata| {
+            metadata.record_rounding(&dataset, rounding, adds_method)?;
+            match corrected {
+                Some((name, value)) if rounding != own => metadata.set_attribute(&dataset, name, &value),
+                _ => Ok(()),
+            }
+        });
+        Ok(())
+    }
+
+    /// Sets an attribute. Fails if values that the attribute would have spared have been rounded already.
+    pub fn set_attribute(
+        &mut self,
+        catalog: &mut Catalog,
+        object: String,
+        name: &str,
+        value: &Attribute,
+    ) -> Result<()> {
+        if !Labels::includes(name) {
+            return catalog.set_attribute(object, name.into(), value.clone());
+        }
+        if is_correction(name) {
+            // The caller has copied this correction from another dataset, so it is ignored.
+            return Ok(());
+        }
+        let mut labels = self.labels_with(catalog, &object, name, value)?;
+        catalog.set_attribute(object.clone(), name.into(), value.clone())?;
+        if !is_record(name) || !catalog.names.has_dataset(&object) {
+            self.put_labels(catalog, &object, labels);
+            return Ok(());
+        }
+
+        // A caller's record says where the values come from, and must never change how they are rounded.
+        let own = match self.datasets.get(&object) {
+            Some(tracked) => tracked.recorded,
+            None => self.labels_of(&object).recorded(),
+        };
+        let corrected = correction(name, own);
+        if let Some((name, value)) = &corrected {
+            labels.set(name, value);
+        }
+        self.put_labels(catalog, &object, labels);
+        match (own, corrected) {
+            (Some(own), _) => self.record(catalog, object, own),
+            (None, Some((name, value))) => catalog.set_attribute(object, name.into(), value),
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// Returns the labels that `object` would have with this attribute, and changes nothing in the file.
+    /// Fails if the attribute comes too late to be honoured.
+    pub fn labels_with(
+        &mut self,
+        catalog: &Catalog,
+        object: &str,
+        name: &str,
+        value: &Attribute,
+    ) -> Result<Labels> {
+        self.load(catalog, object)?;
+        let mut labels = self.labels_of(object).clone();
+        labels.set(name, value);
+        let what = format!("attribute {name:?} of \"/{object}\"");
+        self.check_own_labels(catalog, &what, object, &labels)?;
+        let group = group_of(object, !catalog.names.has_dataset(object));
+        for named in labels.named() {
+            self.check_naming(catalog, &what, &group, named)?;
+            if !self.references.has(&group, named) {
+                self.warn_of_naming(catalog, &what, &group, named)?;
+            }
+        }
+        let rules_out = |labels: &Labels| labels.is_coordinate() || labels.is_packed();
+        if rules_out(&labels) && !rules_out(self.labels_of(object)) {
+            self.warn_if_rounded_earlier(catalog, &what, object)?;
+        }
+        Ok(labels)
+    }
+
+    fn warn_of_naming(&mut self, catalog: &Catalog, what: &str, group: &str, name: &str) -> Result<()> {
+        match References::resolve(group, name, |path| catalog.names.has_dataset(path)) {
+            Some(dataset) => self.warn_if_rounded_earlier(catalog, what, &dataset),
+            None => Ok(()),
+        }
+    }
+
+    /// Warns that `what` would have exempted `dataset` from a file-wide setting. This cannot be an error,
+    /// because a file does not record whether an earlier job's rounding was file-wide or the dataset's own.
+    fn warn_if_rounded_earlier(&mut self, catalog: &Catalog, what: &str, dataset: &str) -> Result<()> {
+        self.load(catalog, dataset)?;
+        if !self.loaded.contains(dataset) || self.warned.contains(dataset) {
+            return Ok(());
+        }
+        if let Some(rounding) = self.applied(catalog, dataset)? {
+            log::warn!(
+                "{what} makes dataset \"{dataset}\" a coordinate or packed, but an earlier job has written it with \
+                 {rounding}; if it must be exact, write a new file and set this before its first write"
+            );
+            self.warned.insert(dataset.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Returns the rounding that has been applied to values of `dataset`, in this job or an earlier one.
+    fn applied(&self, catalog: &Catalog, dataset: &str) -> Result<Option<Rounding>> {
+        let tracked = self.datasets.get(dataset);
+        if let Some(tracked) = tracked.filter(|tracked| tracked.is_settled)
+            && let Some(rounding) = catalog.datasets[tracked.index].definition.format.rounding
+        {
+            return Ok(Some(rounding));
+        }
+        let recorded = match tracked {
+            Some(tracked) => tracked.recorded.filter(|_| self.loaded.contains(dataset)),
+            None => self.labels_of(dataset).recorded().filter(|_| catalog.inherits(dataset)),
+        };
+        match recorded {
+            Some(_) if catalog.now(|metadata| metadata.has_values(dataset))? => Ok(recorded),
+            _ => Ok(None),
+        }
+    }
+
+    /// Checks that the values already written to `object` were rounded in a way that its new `labels` allow.
+    fn check_own_labels(&self, catalog: &Catalog, what: &str, object: &str, labels: &Labels) -> Result<()> {
+        let before = self.labels_of(object);
+        let tracked = self.datasets.get(object);
+        let Some(rounding) = tracked.map_or(before.recorded(), |tracked| tracked.recorded) else {
+            return Ok(());
+        };
+        let definition = tracked.map(|tracked| &catalog.datasets[tracked.index].definition);
+        let dtype = definition.map(|definition| definition.dtype).or(before.type_of_fill_value());
+        let dtype = dtype.unwrap_or(DType::Float64);
+        let fill = definition.and_then(Definition::fill_value);
+        let is_covered = match (before.guard(dtype, fill), labels.guard(dtype, fill)) {
+            (Some(before), Some(after)) => before.covers(&after, dtype, rounding),
+            (before, _) => before.is_none(),
+        };
+        let is_file_wide = tracked.is_some_and(|tracked| tracked.is_file_wide);
+        let rules_it_out = is_file_wide && (labels.is_coordinate() || labels.is_packed());
+        if is_covered && !rules_it_out {
+            return Ok(());
+        }
+        self.refuse_if_applied(catalog, what, object)
+    }
+
+    /// Checks that the dataset which `name` makes a coordinate has not had the file-wide rounding.
+    fn check_naming(&self, catalog: &Catalog, what: &str, group: &str, name: &str) -> Result<()> {
+        match References::resolve(group, name, |path| catalog.names.has_dataset(path)) {
+            Some(dataset) if self.datasets.get(&dataset).is_some_and(|tracked| tracked.is_file_wide) => {
+                self.refuse_if_applied(catalog, what, &dataset)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn refuse_if_applied(&self, catalog: &Catalog, what: &str, dataset: &str) -> Result<()> {
+        let Some(rounding) = self.applied(catalog, dataset)? else { return Ok(()) };
+        let remedy = match self.loaded.contains(dataset) {
+            true => "write a new file, and set it there before the first write of that dataset",
+            false => "set it before the first write of that dataset, or store the dataset exactly",
+        };
+        Err(Error::invalid(format!(
+            "{what} comes too late to be honoured, since dataset \"{dataset}\" has been written with {rounding}; {remedy}"
+        )))
+    }
+}
+
+impl Metadata {
+    fn object_paths(&mut self) -> Result<Vec<String>> {
+        match self {
+            Self::Hdf5(index) => index.file()?.object_paths(),
+            Self::Zarr(tree) => Ok(tree.object_paths()),
+        }
+    }
+
+    /// Returns the attributes of `object` that the rule reads. An object that does not exist has none.
+    fn labels(&self, object: &str) -> Result<Vec<(String, Attribute)>> {
+        match self {
+            Self::Hdf5(index) => index.file()?.attributes_named(object, Labels::includes),
+            Self::Zarr(tree) => Ok(tree.attributes_named(object, Labels::includes)),
+        }
+    }
+
+    fn has_values(&self, dataset: &str) -> Result<bool> {
+        match self {
+            Self::Hdf5(index) => index.file()?.has_values(dataset),
+            Self::Zarr(tree) => tree.has_values(dataset),
+        }
+    }
+
+    fn record_rounding(&mut self, dataset: &str, rounding: Rounding, adds_method: bool) -> Result<()> {
+        match self {
+            Self::Hdf5(index) => {
+                let file = index.file()?;
+                file.record_rounding(dataset, rounding)?;
+                if adds_method { file.create_quantization() } else { Ok(()) }
+            }
+            Self::Zarr(tree) => {
+                tree.record_rounding(dataset, rounding);
+                if adds_method { tree.create_quantization() } else { Ok(()) }
+            }
+        }
+    }
+}
