@@ -1,5 +1,6 @@
 //! The file formats. Only this module chooses between them.
 
+pub(crate) mod copying;
 pub(crate) mod hdf5;
 pub(crate) mod reading;
 pub(crate) mod writing;

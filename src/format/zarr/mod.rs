@@ -9,6 +9,7 @@
 //! metadata, and `sealing`, `commit` and `rollback` publish it. `metadata`, `shard`, `framing` and
 //! `inventory` define the stored formats.
 
+pub(crate) mod copy;
 mod framing;
 pub(crate) mod inventory;
 mod json;

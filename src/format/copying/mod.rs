@@ -1,0 +1,1 @@
+//! What `convert` needs of a format.

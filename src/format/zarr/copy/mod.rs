@@ -1,0 +1,1 @@
+//! Copies objects into and out of a Zarr store.
