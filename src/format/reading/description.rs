@@ -8,7 +8,7 @@ use crate::layout::Cells;
 use crate::model::definition::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Layout {
+pub(crate) enum StorageLayout {
     Compact,
     Contiguous,
     External,
@@ -34,7 +34,7 @@ pub(crate) struct Description {
     pub is_null: bool,
     pub unlimited: Vec<bool>,
     pub element: ElementType,
-    pub layout: Layout,
+    pub layout: StorageLayout,
     /// The chunk shape, in which no length is 0. A dataset without chunks is treated as one chunk.
     pub chunk: Vec<u64>,
     /// The shape of a shard, which is a box of chunks that share a file in Zarr.
@@ -92,7 +92,7 @@ impl Description {
     /// `origin`.
     pub fn damaged(&self, origin: &[u64], fault: &str) -> Error {
         let error = match self.layout {
-            Layout::Chunked => Error::input(format!("cannot read the chunk at {origin:?}: {fault}")),
+            StorageLayout::Chunked => Error::input(format!("cannot read the chunk at {origin:?}: {fault}")),
             _ => Error::input(format!(
                 "cannot read the one run of values, which is damaged or truncated: {fault}"
             )),

@@ -7,6 +7,7 @@
 mod attribute;
 pub(crate) mod contents;
 pub(crate) mod description;
+mod statistics;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,7 +15,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::attribute::StoredAttribute;
-pub(crate) use self::description::{Description, ElementType, Layout};
+pub(crate) use self::description::{Description, ElementType, StorageLayout};
+pub(crate) use self::statistics::RecordedStatistics;
+pub(crate) use self::{ChunkLocation as Entry, LocatedChunk as Found, StorageLayout as Layout};
 use super::hdf5::statistics::Logged;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
@@ -76,7 +79,7 @@ impl Heading {
 
 /// The location of a chunk in its file.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct ChunkLocation {
     pub address: u64,
     pub size: u64,
     /// The filter mask, in which bit i says that filter i was skipped.
@@ -84,12 +87,12 @@ pub(crate) struct Entry {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Found {
+pub(crate) struct LocatedChunk {
     /// The chunk's number in the dataset's [`Cells`].
     pub number: u64,
     /// The index of the chunk's file in [`Located::files`].
     pub file: usize,
-    pub entry: Entry,
+    pub entry: ChunkLocation,
 }
 
 /// Some stored chunks of a dataset.
@@ -97,14 +100,14 @@ pub(crate) struct Found {
 pub(crate) struct Located {
     pub files: Vec<Arc<StoredFile>>,
     /// The chunks, sorted by number.
-    pub chunks: Vec<Found>,
+    pub chunks: Vec<LocatedChunk>,
     /// A message for each piece of damage that hides other chunks. Each message names the place of the
     /// damage.
     pub faults: Vec<String>,
 }
 
 impl Located {
-    pub fn stored(&self, chunk: &Found) -> Stored<'_> {
+    pub fn stored(&self, chunk: &LocatedChunk) -> Stored<'_> {
         Stored::File { file: &self.files[chunk.file], address: chunk.entry.address, size: chunk.entry.size }
     }
 
@@ -151,6 +154,12 @@ pub(crate) trait Source: Send + Sync {
     /// Returns the statistics that gpuwrite has recorded for each stored chunk, by the chunk's number.
     fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>>;
 
+    /// Has the format's own library read the selected elements, little-endian and in C order. Only a dataset
+    /// whose description has `needs_library` is read this way.
+    fn read_with_library(&self, dataset: &Description, selection: &Selection) -> Result<Vec<u8>> {
+        self.as_hdf5().ok_or_else(|| Error::internal("this format has no library"))?.read(dataset, selection)
+    }
+
     fn as_hdf5(&self) -> Option<&super::hdf5::read::Hdf5Source> {
         None
     }
@@ -187,15 +196,14 @@ impl dyn Source + '_ {
     }
 }
 
+impl From<Logged> for RecordedStatistics {
+    fn from(Logged { steps, step_chunks, chunks, has_gaps, .. }: Logged) -> Self {
+        Self { steps, step_chunks, chunks, has_gaps }
+    }
+}
+
 impl Logged {
-    /// Returns the statistics by chunk number, in a grid that includes the axis of steps. Each step has
-    /// `per_step` chunks.
     pub(crate) fn by_number(self, per_step: u64) -> HashMap<u64, Statistics> {
-        let of_step = |(step, chunks): (u64, std::collections::BTreeMap<u64, Statistics>)| {
-            chunks
-                .into_iter()
-                .map(move |(number, found)| (step.wrapping_mul(per_step).wrapping_add(number), found))
-        };
-        self.chunks.into_iter().chain(self.step_chunks.into_iter().flat_map(of_step)).collect()
+        RecordedStatistics::from(self).by_number(per_step)
     }
 }

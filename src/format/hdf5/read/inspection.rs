@@ -144,3 +144,19 @@ fn list_chunks(dataset: &mut Dataset, object: &Object, keep: bool) -> Hdf5Result
     });
     listed.map(drop).map_err(|cause| format!("in its chunk index: {cause}"))
 }
+
+impl super::Hdf5Source {
+    /// Works like `open`, but leaves the heading empty if it cannot be read. A listing reports the damage.
+    pub(crate) fn open_despite_damage(path: &Path) -> Result<Self> {
+        Self::open(path).or_else(|_| {
+            let (file, path) = (open_regular(path)?, std::path::absolute(path).map_err(unreadable)?);
+            Ok(Self {
+                heading: super::Heading { container: super::Container::Hdf5, writer: None, steps: None },
+                stored: Arc::new(super::StoredFile::open(path.clone(), file.clone())),
+                opening: Default::default(),
+                path,
+                file,
+            })
+        })
+    }
+}
