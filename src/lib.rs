@@ -71,5 +71,6 @@ pub use mpi;
 pub use read::{Destination, Reader};
 pub use report::{DatasetReport, Report, Seconds};
 pub use system::fork::ForkDelay;
+pub use system::signals::ignore_signal;
 pub use tools::{inspect, job};
 pub use write::file::*;

@@ -161,25 +161,31 @@ impl<'a> DirectFile<'a> {
         Ok(Self { library, context, file, _reopened: reopened, handle })
     }
 
-    /// # Safety
-    /// Neither work on the GPU nor any other thread may be using `range` of `buffer`.
+    /// TEMPORARY
     pub unsafe fn read(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
+        self.read_into(address, buffer, range)
+    }
+
+    /// TEMPORARY
+    pub unsafe fn write(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
+        self.write_from(address, buffer, range)
+    }
+
+    /// Fills `range` of `buffer` from `address`, and returns whether that has succeeded.
+    pub fn read_into(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
         // A file that is too short is damaged, which is left for the ordinary read to report.
         let end = address.saturating_add(range.end - range.start);
         self.file.metadata().is_ok_and(|file| end <= file.len())
-            // SAFETY: passed on from the caller.
-            && unsafe { self.transfer(self.library.read, "read", address, buffer, range) }
+            && self.transfer(self.library.read, "read", address, buffer, range)
     }
 
-    /// # Safety
-    /// No work on the GPU may be writing to `range` of `buffer`.
-    pub unsafe fn write(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
-        // SAFETY: passed on from the caller.
-        unsafe { self.transfer(self.library.write, "write", address, buffer, range) }
+    /// Writes `range` of `buffer` at `address`, and returns whether that has succeeded.
+    pub fn write_from(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
+        self.transfer(self.library.write, "write", address, buffer, range)
     }
 
     /// Returns whether all bytes were moved.
-    unsafe fn transfer(
+    fn transfer(
         &self,
         function: Transfer,
         verb: &str,
@@ -190,7 +196,8 @@ impl<'a> DirectFile<'a> {
         while !range.is_empty() {
             let (base, bytes) = (buffer.address() as *mut c_void, (range.end - range.start) as usize);
             let offset = buffer.span(range.start, bytes) - buffer.address();
-            // SAFETY: the span is inside the buffer, and the caller vouches for its other users.
+            // SAFETY: the span is inside the buffer. No Rust reference points into device memory, so a
+            // kernel that uses the span at the same time can only get or leave the wrong bytes.
             let call = || Ok(unsafe { function(self.handle, base, bytes, address as i64, offset as i64) });
             let moved = self.context.run(call).unwrap_or(-1);
             if moved <= 0 {

@@ -2,9 +2,10 @@
 //! nothing: the write or the sync that follows reports any fault.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 
 use rustix::fs::{FallocateFlags, fallocate, fstatfs};
+
+use crate::system::calls::start_write_back;
 
 /// The magic numbers of the file systems that get hints. On a parallel file system, each hint would cost a
 /// round trip to a server, and a lock.
@@ -18,7 +19,7 @@ fn is_worth_it(file: &File, bytes: u64) -> bool {
 }
 
 /// Allocates the disk blocks of a range that is about to be written, all at once.
-pub(crate) fn will_write(file: &File, address: u64, bytes: u64) {
+pub(super) fn will_write(file: &File, address: u64, bytes: u64) {
     if is_worth_it(file, bytes) {
         let _ = fallocate(file, FallocateFlags::empty(), address, bytes);
     }
@@ -26,11 +27,8 @@ pub(crate) fn will_write(file: &File, address: u64, bytes: u64) {
 
 /// Starts the write-back of a range that will be synced, so that the disk works while later bytes are
 /// written.
-pub(crate) fn will_sync(file: &File, address: u64, bytes: u64) {
+pub(super) fn will_sync(file: &File, address: u64, bytes: u64) {
     if is_worth_it(file, bytes) {
-        // SAFETY: the call takes an open descriptor, and touches no memory.
-        unsafe {
-            libc::sync_file_range(file.as_raw_fd(), address as _, bytes as _, libc::SYNC_FILE_RANGE_WRITE)
-        };
+        start_write_back(file, address, bytes);
     }
 }

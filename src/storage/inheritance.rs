@@ -12,6 +12,7 @@ use rustix::fs::{XattrFlags, getxattr, removexattr, setxattr};
 use rustix::io::Errno;
 
 use super::stripes;
+use crate::system::calls::effective_group;
 
 /// The extended attributes that hold POSIX's two ACLs and NFS 4's one.
 const ACLS: [&str; 3] = ["system.posix_acl_access", "system.posix_acl_default", "system.nfs4_acl"];
@@ -26,8 +27,7 @@ pub(crate) fn imitate_folder(store: &Path, folder: &Path) {
         }
     };
     let mut mode = model.mode() | 0o700;
-    // SAFETY: this call has no arguments, and cannot fail.
-    let own_group = unsafe { libc::getegid() };
+    let own_group = effective_group();
     if model.gid() != own_group || fs::metadata(folder).is_ok_and(|found| found.gid() != own_group) {
         warn("group", std::os::unix::fs::chown(folder, None, Some(model.gid())));
         // With the set-group-ID bit, new files get the folder's group and not the process's.

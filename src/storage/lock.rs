@@ -7,7 +7,6 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,6 +20,7 @@ use super::same_file::not_shared;
 use super::{fresh, lease};
 use crate::comm::{Communicator, host_id};
 use crate::error::{Error, ErrorKind, Result};
+use crate::system::calls::{LockCommand, record_lock};
 use crate::system::worker::{Ticker, lock};
 
 /// Rank 0 locks the whole file and the other ranks only its first byte, so a rank can tell whether it
@@ -55,23 +55,14 @@ pub(crate) struct Ticket {
     job: u64,
 }
 
-fn fcntl(file: &File, command: i32, kind: i32, bytes: Range<i64>) -> io::Result<libc::flock> {
-    // SAFETY: all zeros is a valid `flock`.
-    let mut request: libc::flock = unsafe { std::mem::zeroed() };
-    request.l_type = kind as i16;
-    request.l_start = bytes.start;
-    request.l_len = if bytes == WHOLE_FILE { 0 } else { bytes.end - bytes.start };
-    // SAFETY: the descriptor is open, and both commands take a pointer to a `flock`.
-    match unsafe { libc::fcntl(file.as_raw_fd(), command, &mut request) } {
-        0 => Ok(request),
-        _ => Err(io::Error::last_os_error()),
-    }
+fn fcntl(file: &File, command: LockCommand, kind: i32, bytes: Range<i64>) -> io::Result<libc::flock> {
+    record_lock(file, command, kind, if bytes == WHOLE_FILE { bytes.start..bytes.start } else { bytes })
 }
 
 /// Returns whether this `kind` of record lock could be had. Such a lock belongs to the open file and not to
 /// the process, and changes from exclusive to shared without a gap.
 pub(super) fn set_record_lock(file: &File, kind: i32, bytes: Range<i64>) -> io::Result<bool> {
-    match fcntl(file, libc::F_OFD_SETLK, kind, bytes) {
+    match fcntl(file, LockCommand::Set, kind, bytes) {
         Err(held) if matches!(held.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => Ok(false),
         outcome => outcome.map(|_| true),
     }
@@ -79,7 +70,7 @@ pub(super) fn set_record_lock(file: &File, kind: i32, bytes: Range<i64>) -> io::
 
 /// The first byte of a record lock that another open file has on `bytes`, if there is such a lock.
 pub(super) fn other_record_lock(file: &File, bytes: Range<i64>) -> Option<i64> {
-    let found = fcntl(file, libc::F_OFD_GETLK, libc::F_WRLCK, bytes).ok()?;
+    let found = fcntl(file, LockCommand::Test, libc::F_WRLCK, bytes).ok()?;
     (i32::from(found.l_type) != libc::F_UNLCK).then_some(found.l_start)
 }
 
@@ -143,7 +134,7 @@ impl Lock {
         if !is_new && fresh::metadata_of(&file).is_ok_and(|found| !found.is_file() || found.nlink() > 1) {
             return fs::remove_file(path).map(|()| None).map_err(failed);
         }
-        let job = crate::format::writing::unique_number();
+        let job = crate::system::unique_number();
         let hosts = Vec::from_iter(has_record_lock.then(host_id));
         let lease_failure = lease::write(&file, job, &hosts).err().map(failed);
         if predecessor == Predecessor::Silent {

@@ -41,7 +41,7 @@ pub(crate) fn prove(comm: &Communicator, node: Node, file: Result<File>) -> Resu
         }
         let file = file.as_ref().map_err(Error::clone)?;
         let disk = Disk { file, sync: Caching::of(file).can_be_stale() };
-        let number = crate::format::writing::unique_number().to_le_bytes();
+        let number = crate::system::unique_number().to_le_bytes();
         let _limit = HeldBack::file_size_signal();
         disk.write(end, &number).and_then(|()| disk.barrier()).map(|()| Some((end, number)))
     })?;

@@ -1,25 +1,18 @@
-//! Lustre striping.
-//!
-//! Lustre shows a file's layout, and a folder's default layout, as the extended attribute `lustre.lov`.
-//! Layouts are read and copied through that attribute, as `tar --xattrs` does. New layouts are made by
-//! Lustre's own library, which is loaded at run time.
+//! Lustre striping: the layout that a new file gets, and the stripe size to which writes are aligned.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_ulonglong};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, FileType, mknodat};
 
+use super::FileOptions;
 use crate::error::{Error, Result};
-use crate::format::writing::FileOptions;
+use crate::system::lustre;
 
 const STRIPE_UNIT: u64 = 64 << 10;
 const MOST_STRIPES: i32 = 2000;
-const LAYOUT_ATTRIBUTE: &CStr = c"lustre.lov";
 /// The mode of a new file, before the umask or the folder's default ACL narrows it.
 const NEW_FILE_MODE: u32 = 0o666;
 
@@ -46,37 +39,7 @@ struct Layout(Vec<u8>);
 impl Layout {
     /// Returns the layout of `path`, or None if `path` is missing or is not on Lustre.
     fn of_path(path: &Path) -> Option<Self> {
-        let name = c_path(path).ok()?;
-        // SAFETY: both names end in NUL, and the call writes at most `value.len()` bytes.
-        Self::read(|value| unsafe {
-            libc::getxattr(name.as_ptr(), LAYOUT_ATTRIBUTE.as_ptr(), value.as_mut_ptr().cast(), value.len())
-        })
-    }
-
-    fn of_file(file: &File) -> Option<Self> {
-        // SAFETY: the file is open, the name ends in NUL, and the call writes at most `value.len()` bytes.
-        Self::read(|value| unsafe {
-            let descriptor = file.as_raw_fd();
-            libc::fgetxattr(descriptor, LAYOUT_ATTRIBUTE.as_ptr(), value.as_mut_ptr().cast(), value.len())
-        })
-    }
-
-    fn read(get_attribute: impl FnOnce(&mut [u8]) -> isize) -> Option<Self> {
-        const LONGEST_ATTRIBUTE: usize = 64 << 10;
-        let mut value = vec![0; LONGEST_ATTRIBUTE];
-        let length = usize::try_from(get_attribute(&mut value)).ok()?;
-        value.truncate(length);
-        Some(Self(value))
-    }
-
-    /// Gives this layout to a folder, or to a file that has never been opened for writing.
-    fn apply(&self, path: &Path) -> io::Result<()> {
-        let name = c_path(path)?;
-        // SAFETY: both names end in NUL, and the call reads only the layout's bytes.
-        let status = unsafe {
-            libc::setxattr(name.as_ptr(), LAYOUT_ATTRIBUTE.as_ptr(), self.0.as_ptr().cast(), self.0.len(), 0)
-        };
-        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        lustre::layout_of_path(path).map(Self)
     }
 
     fn field<T: bytemuck::Pod>(&self, offset: usize) -> Option<T> {
@@ -116,10 +79,6 @@ impl Layout {
     }
 }
 
-fn c_path(path: &Path) -> io::Result<CString> {
-    Ok(CString::new(path.as_os_str().as_bytes())?)
-}
-
 /// Returns whether `path` is an empty file on Lustre, as `lfs setstripe` creates. Such a file only asks for a
 /// layout, so it does not count as an existing output.
 pub(crate) fn is_placeholder(path: &Path) -> bool {
@@ -141,7 +100,7 @@ pub(crate) fn create_file(path: &Path, target: &Path, options: &FileOptions) -> 
             size: options.stripe_size.unwrap_or(inherited.size),
             count: options.stripe_count.unwrap_or(inherited.count),
         };
-        match create_striped(path, wanted) {
+        match lustre::create_striped(path, NEW_FILE_MODE, wanted.size, wanted.count) {
             Ok(file) => return Ok(file),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Err(error),
             Err(why) => {
@@ -159,7 +118,7 @@ pub(crate) fn create_file(path: &Path, target: &Path, options: &FileOptions) -> 
 fn create_with_layout(path: &Path, layout: &Layout) -> io::Result<File> {
     // Unlike `open`, `mknod` leaves the file without a layout.
     mknodat(CWD, path, FileType::RegularFile, NEW_FILE_MODE.into(), 0)?;
-    if let Err(why) = layout.apply(path) {
+    if let Err(why) = lustre::set_layout(path, &layout.0) {
         log::warn!(
             "the file gets its directory's striping, and not that of the file that it replaces: {why}"
         );
@@ -168,44 +127,14 @@ fn create_with_layout(path: &Path, layout: &Layout) -> io::Result<File> {
     opened.inspect_err(|_| drop(fs::remove_file(path)))
 }
 
-fn create_striped(path: &Path, striping: Striping) -> io::Result<File> {
-    // The function takes the name, flags and mode, and then the stripes' size, first server, count and
-    // pattern.
-    type OpenFile =
-        unsafe extern "C" fn(*const c_char, c_int, c_int, c_ulonglong, c_int, c_int, c_int) -> c_int;
-    const FLAGS: c_int = libc::O_RDWR | libc::O_CREAT | libc::O_EXCL | libc::O_CLOEXEC;
-    const ANY_SERVER: c_int = -1;
-    const DEFAULT_PATTERN: c_int = 0;
-    let name = c_path(path)?;
-    let Striping { size, count } = striping;
-    // SAFETY: these are Lustre's library and the signatures in its header. The name ends in NUL.
-    let descriptor = unsafe {
-        let library = (libloading::Library::new("liblustreapi.so.1"))
-            .or_else(|_| libloading::Library::new("liblustreapi.so"))
-            .map_err(|_| io::Error::other("Lustre's library, liblustreapi.so, is not installed here"))?;
-        // Without this call, the library would print its errors.
-        if let Ok(set_level) = library.get::<unsafe extern "C" fn(c_int)>(b"llapi_msg_set_level") {
-            set_level(0);
-        }
-        let open = library.get::<OpenFile>(b"llapi_file_open").map_err(io::Error::other)?;
-        open(name.as_ptr(), FLAGS, NEW_FILE_MODE as c_int, size, ANY_SERVER, count, DEFAULT_PATTERN)
-    };
-    if descriptor < 0 {
-        let cause = io::Error::from_raw_os_error(-descriptor);
-        return Err(io::Error::new(cause.kind(), format!("Lustre refused, or it is not on Lustre: {cause}")));
-    }
-    // SAFETY: the library has just opened this descriptor, and nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(descriptor) })
-}
-
 /// Makes new files in `folder` get the layout that they would get in `model`.
 pub(super) fn copy_default(model: &Path, folder: &Path) -> io::Result<()> {
-    Layout::of_path(model).map_or(Ok(()), |layout| layout.apply(folder))
+    Layout::of_path(model).map_or(Ok(()), |layout| lustre::set_layout(folder, &layout.0))
 }
 
 /// Returns the stripe size, to which large writes should be aligned so that no two ranks write to one stripe.
 pub(crate) fn size(file: &File, options: &FileOptions) -> Option<u64> {
     // On Lustre, `st_blksize` does not follow the stripe size.
-    let striping = Layout::of_file(file).and_then(|layout| layout.striping());
+    let striping = lustre::layout_of_file(file).map(Layout).and_then(|layout| layout.striping());
     striping.map(|striping| striping.size).filter(|&size| size > 0).or(options.stripe_size)
 }

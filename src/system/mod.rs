@@ -1,7 +1,18 @@
-//! What gpuwrite needs of the operating system: threads, signals and `fork`.
+//! The edge to the operating system: threads, signals, `fork`, and the raw calls of libc and Lustre.
 
+pub(crate) mod calls;
 pub(crate) mod fork;
+pub(crate) mod lustre;
 pub(crate) mod pool;
 pub(crate) mod profile;
 pub(crate) mod signals;
 pub(crate) mod worker;
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
+
+/// Returns a random number that no other job draws, and that is not 0. It is seeded by the system and by the
+/// time, so forked processes draw different numbers too.
+pub(crate) fn unique_number() -> u64 {
+    RandomState::new().hash_one((std::process::id(), SystemTime::now())).max(1)
+}

@@ -101,3 +101,10 @@ impl Drop for HeldBack {
         }
     }
 }
+
+/// Makes the process ignore `signal` from now on. Only a program may call this, never a library.
+#[doc(hidden)]
+pub fn ignore_signal(signal: i32) {
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}

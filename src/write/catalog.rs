@@ -16,7 +16,7 @@ use crate::format::hdf5::write::placing::Allocator;
 use crate::format::writing::entry::{Change, Entry, Tally};
 use crate::format::writing::metadata::{Found, Metadata};
 use crate::format::writing::metadata_thread::MetadataThread;
-use crate::format::writing::{FileOptions, Steps, unique_number};
+use crate::format::writing::{FileOptions, Steps};
 use crate::format::zarr;
 use crate::format::zarr::write::Tree;
 use crate::layout::{Dims, Region};
@@ -89,7 +89,15 @@ impl Catalog {
         let (metadata, found) = Metadata::open(path, &FileOptions { sync, ..options.clone() })?;
         let Found { names, paths, lock, replaces, steps, growing, size, allocator } = found;
         let (ticket, is_continued) = (lock.ticket()?, size.is_some());
-        let opened = Opened { paths, ticket, secret: unique_number(), steps, sync, replaces, is_continued };
+        let opened = Opened {
+            paths,
+            ticket,
+            secret: crate::system::unique_number(),
+            steps,
+            sync,
+            replaces,
+            is_continued,
+        };
         let catalog = Self {
             metadata: MetadataThread::start(metadata, steps.count, size.unwrap_or(0))?,
             allocator,

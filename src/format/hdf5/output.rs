@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::format::writing::{FileOptions, Mode};
 use crate::storage::guard::Guard;
 use crate::storage::lock::Lock;
+use crate::storage::posix::sync_directory;
 use crate::storage::target::{Paths, beside, exists, follow_links, remove_leftover};
 use crate::storage::{fresh, inheritance, stripes, target};
 
@@ -164,28 +165,4 @@ impl Drop for Output {
             }
         }
     }
-}
-
-pub(crate) fn sync_directory(path: &Path) -> Result<()> {
-    match File::open(path).map_or(Ok(()), |directory| directory.sync_all()) {
-        // Some file systems cannot sync a directory.
-        Err(error) if !matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOTSUP)) => {
-            Err(Error::io("sync the file's directory", error))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Closes `file` and reports any error, because NFS and Lustre may report a full disk only on close.
-pub(crate) fn close(file: File) -> Result<()> {
-    // SAFETY: this function owns the descriptor, which is not used again.
-    match unsafe { libc::close(std::os::fd::IntoRawFd::into_raw_fd(file)) } {
-        0 => Ok(()),
-        _ => Err(Error::io("close the file", io::Error::last_os_error())),
-    }
-}
-
-/// Closes a duplicate of `file`'s descriptor, to get the errors of [`close`] while `file` stays open.
-pub(super) fn check_close(file: &File) -> Result<()> {
-    close(file.try_clone().map_err(|error| Error::io("close the file", error))?)
 }

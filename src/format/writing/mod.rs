@@ -16,25 +16,15 @@ pub(crate) mod chunk_writer;
 pub(crate) mod entry;
 pub(crate) mod metadata;
 pub(crate) mod metadata_thread;
-mod options;
 pub(crate) mod queue;
-
-use std::hash::{BuildHasher, RandomState};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::chunk_writer::{Batch, Partial};
 pub(crate) use self::entry::Tally;
-pub use self::options::{FileOptions, Io, Mode};
 use crate::codec::Summary;
 use crate::layout::{Dims, Region};
-
-/// Returns a random number that no other job draws, and that is not 0. It is seeded by the system and by the
-/// time, so forked processes draw different numbers too.
-pub(crate) fn unique_number() -> u64 {
-    RandomState::new().hash_one((std::process::id(), SystemTime::now())).max(1)
-}
+pub use crate::storage::{FileOptions, Io, Mode};
 
 /// The chunks of one rank's batch, in the order of their bytes.
 #[derive(Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! The queue of a rank's work on one file, which runs on the context's background thread.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -11,6 +10,7 @@ use crate::codec::Payload;
 use crate::error::{Error, Result};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
+use crate::storage::{Address, ByteSink, Io, PosixSink};
 use crate::system::profile::ProfileRange;
 use crate::system::worker::{FirstFailure, Marker, Worker, lock};
 
@@ -34,11 +34,21 @@ impl Progress {
     }
 
     /// See [`Payload::write_directly`].
-    pub fn write_directly(&self, payload: &dyn Payload, file: &File, pieces: &[(Range<u64>, u64)]) -> bool {
+    pub fn write_directly(
+        &self,
+        payload: &dyn Payload,
+        file: &PosixSink,
+        pieces: &[(Range<u64>, u64)],
+    ) -> bool {
         let (started, _stage) = (Instant::now(), ProfileRange::begin("write from the GPU"));
-        let is_written = payload.write_directly(file, pieces);
+        let is_written = payload.write_directly(&file.file, pieces);
         lock(&self.seconds).write += started.elapsed().as_secs_f64();
         is_written
+    }
+
+    /// Writes a payload's bytes to `file` from `address` on, through host memory.
+    pub fn write(&self, payload: &dyn Payload, file: &dyn ByteSink, mut address: u64) -> Result<()> {
+        self.drain(payload, |bytes| file.write_at(address, bytes).map(|()| address += bytes.len() as u64))
     }
 
     /// Passes a payload's bytes to `write`, and times both the transfer and the writing.
@@ -84,6 +94,25 @@ impl Queue {
             progress.lock.check_before_writing().and_then(|()| job(&progress))
         });
         self.last_job = Some(self.background.marker());
+    }
+
+    /// Queues the writing of a payload, which has this many `bytes`, at `to`.
+    pub fn write(
+        &mut self,
+        mut payload: Box<dyn Payload>,
+        bytes: u64,
+        to: Address,
+        io: Io,
+        tmp: Arc<PosixSink>,
+    ) {
+        payload.hand_to_background();
+        self.submit(move |progress| {
+            if io == Io::CuFile && progress.write_directly(&*payload, &tmp, &[(0..bytes, to.offset)]) {
+                return Ok(());
+            }
+            to.file.will_write(to.offset, bytes);
+            progress.write(&*payload, &*to.file, to.offset)
+        });
     }
 
     /// Limits the memory that queued jobs hold outside any pool. The jobs submitted since the last call hold

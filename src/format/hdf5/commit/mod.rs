@@ -22,8 +22,7 @@ use self::journal::{Change, Journal};
 use self::space::Space;
 pub(super) use self::superblock::Superblock;
 use crate::error::{Error, Result};
-use crate::storage::Extent;
-pub(super) use crate::storage::disk::Disk;
+use crate::storage::{Disk, Extent};
 
 /// The size of a page. A kill can cut a write short, but only where the write crosses a page boundary.
 pub(super) const PAGE: u64 = 4096;

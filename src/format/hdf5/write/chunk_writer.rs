@@ -1,7 +1,6 @@
 //! A rank's own writes to an HDF5 file.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -11,17 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use super::sub_chunks::SubChunks;
 use crate::codec::{Payload, decode};
-use crate::comm::{CollectiveFile, Communicator, Node};
+use crate::comm::{Communicator, Node};
 use crate::error::{Error, Result};
-use crate::format::hdf5::output;
 use crate::format::writing::chunk_writer::{Batch, ChunkWriter, Partial, Ranks};
 use crate::format::writing::queue::{Progress, Queue};
 use crate::format::writing::{ChunkList, FileOptions, Io};
 use crate::layout::Region;
 use crate::storage::fresh::Caching;
+use crate::storage::posix::check_close;
 use crate::storage::same_file::not_shared;
 use crate::storage::target::Paths;
-use crate::storage::{Disk, Extent, fresh, hints, same_file};
+use crate::storage::{Address, CollectiveSink, Disk, Extent, PosixSink, fresh, same_file};
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
 use crate::system::worker::lock;
@@ -30,12 +29,9 @@ use crate::write::catalog::Defined;
 /// The longest time for which syncs are put off. When epochs queue up, one sync serves many of them.
 const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
 
-/// The number of bytes that are read back and compared at a time after a collective write.
-const COMPARED: usize = 4 << 20;
-
 /// The state that the writer shares with the background thread.
 struct Shared {
-    file: File,
+    file: Arc<File>,
     /// The number of the last epoch that is queued.
     queued: AtomicU64,
     last_sync: Mutex<Instant>,
@@ -57,30 +53,7 @@ struct Placed {
     bytes: u64,
 }
 
-impl Placed {
-    fn write(&self, progress: &Progress, mut write_at: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-        let mut address = self.address;
-        progress
-            .drain(&*self.payload, |bytes| write_at(address, bytes).map(|()| address += bytes.len() as u64))
-    }
-}
-
 impl Shared {
-    /// Reads `bytes` back from the file, and writes any part that differs again. Open MPI's collective write
-    /// reports success even if it has failed or fallen short, and no MPI library says which rank had which
-    /// error.
-    fn make_sure_of(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        let (disk, mut found) = (Disk { file: &self.file, sync: false }, vec![0; bytes.len().min(COMPARED)]);
-        for (piece, address) in bytes.chunks(COMPARED).zip((address..).step_by(COMPARED)) {
-            let found = &mut found[..piece.len()];
-            disk.read_into(address, found)?;
-            if found != piece {
-                disk.write(address, piece)?;
-            }
-        }
-        Ok(())
-    }
-
     fn sync(&self, progress: &Progress) -> Result<()> {
         let (started, _stage) = (Instant::now(), ProfileRange::begin("sync"));
         self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
@@ -96,7 +69,9 @@ pub(crate) struct PayloadWriter {
     shared: Arc<Shared>,
     /// The file's paths before and after its first commit, if this host can have stale caches of the file.
     cached_at: Option<[PathBuf; 2]>,
-    collective: Option<Box<dyn CollectiveFile>>,
+    sink: Arc<PosixSink>,
+    /// The file as MPI-IO has it open, which then takes the place of `sink`.
+    collective: Option<CollectiveSink>,
     /// The batches that wait for the next collective write, with the number of calls that the busiest rank
     /// needs.
     waiting: (Vec<Placed>, u64),
@@ -125,13 +100,17 @@ impl PayloadWriter {
         let file = File::options().read(true).write(true).open(&path).map_err(not_shared);
         let file = same_file::prove(comm, node, file)?;
         let is_cached = node.spans_machines() && Caching::of(&file).can_be_stale();
-        let shared = Shared { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
+        let file = Arc::new(file);
         let collective = match options.io {
             Io::Pwrite | Io::CuFile => None,
-            Io::MpiIo if is_on_nfs(comm, &shared.file)? => None,
+            Io::MpiIo if is_on_nfs(comm, &file)? => None,
             Io::MpiIo => Some(comm.all_succeed("opening the file", comm.open_collective(&path))?),
         };
+        let collective = collective.map(|collective| CollectiveSink::new(collective, file.clone()));
+        let sink = Arc::new(PosixSink { file: file.clone(), will_sync: options.sync });
+        let shared = Shared { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
         Ok(Self {
+            sink,
             queue,
             sub_chunks: SubChunks::new(paths.staging.into()),
             shared: Arc::new(shared),
@@ -193,23 +172,9 @@ impl PayloadWriter {
             self.waiting = (all, calls);
             return;
         }
-        for mut placed in all {
-            placed.payload.hand_to_background();
-            let (shared, io, sync) = (self.shared.clone(), self.io, self.sync);
-            self.queue.submit(move |progress| {
-                let whole = [(0..placed.bytes, placed.address)];
-                if io == Io::CuFile && progress.write_directly(&*placed.payload, &shared.file, &whole) {
-                    return Ok(());
-                }
-                hints::will_write(&shared.file, placed.address, placed.bytes);
-                placed.write(progress, |address, bytes| {
-                    shared.file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))?;
-                    if sync {
-                        hints::will_sync(&shared.file, address, bytes.len() as u64);
-                    }
-                    Ok(())
-                })
-            });
+        for Placed { payload, address, bytes } in all {
+            let to = Address { file: self.sink.clone(), offset: address };
+            self.queue.write(payload, bytes, to, self.io, self.sink.clone());
         }
     }
 
@@ -296,24 +261,11 @@ impl ChunkWriter for PayloadWriter {
     }
 
     fn write_waiting(&mut self) {
-        let (Some(file), (all, mut calls)) = (&mut self.collective, std::mem::take(&mut self.waiting)) else {
-            return;
-        };
+        let Some(file) = &self.collective else { return };
+        let (all, calls) = std::mem::take(&mut self.waiting);
         let _limit = HeldBack::file_size_signal();
-        let mut take_part = |address, bytes: &[u8]| {
-            if let Err(error) = file.write_at(address, bytes) {
-                log::warn!("{error}; what is missing is written without it");
-            }
-        };
-        self.queue.outcome.record(all.iter().try_for_each(|placed| {
-            placed.write(&self.queue.progress, |address, bytes| {
-                calls -= 1;
-                take_part(address, bytes);
-                self.shared.make_sure_of(address, bytes)
-            })
-        }));
-        // A rank that has finished or failed must still take part in the remaining collective writes.
-        (0..calls).for_each(|_| take_part(0, &[]));
+        let write = |placed: &Placed| self.queue.progress.write(&*placed.payload, file, placed.address);
+        self.queue.outcome.record(file.in_step(calls, || all.iter().try_for_each(write)));
     }
 
     fn mark(&mut self, number: u64, is_last: bool) {
@@ -332,7 +284,7 @@ impl ChunkWriter for PayloadWriter {
                 shared.sync(progress)?;
             }
             if is_last {
-                output::check_close(&shared.file)?;
+                check_close(&shared.file)?;
             }
             progress.set_written(number);
             Ok(())
@@ -341,6 +293,6 @@ impl ChunkWriter for PayloadWriter {
 
     fn close_collective(&mut self) {
         self.waiting = Default::default();
-        self.queue.outcome.record(self.collective.take().map_or(Ok(()), CollectiveFile::close));
+        self.queue.outcome.record(self.collective.take().map_or(Ok(()), CollectiveSink::close));
     }
 }

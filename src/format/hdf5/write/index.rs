@@ -11,7 +11,6 @@ use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit::WriteOrder;
 use crate::format::hdf5::objects::{Hdf5Dataset, Hdf5File, Scales};
-use crate::format::hdf5::output;
 use crate::format::hdf5::output::Output;
 use crate::format::hdf5::statistics::{Log, Note};
 use crate::format::hdf5::vfd::BackingStore;
@@ -283,7 +282,7 @@ impl Index {
             disk.barrier()?;
         }
         if self.file.is_none() || !is_seen {
-            output::check_close(disk.file)?;
+            crate::storage::posix::check_close(disk.file)?;
         }
         self.output.check()?;
         if may_publish {

@@ -3,19 +3,17 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fs::File;
-use std::io::{self, IoSlice, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
+use std::io::IoSlice;
 
 use serde::{Deserialize, Serialize};
 
 use super::open_shards::{Directories, OpenShards};
 use crate::codec::{Payload, Statistics};
 use crate::error::{Error, Result};
-use crate::format::hdf5::output::close;
 use crate::format::writing::queue::Progress;
 use crate::format::zarr::framing::Frame;
 use crate::format::zarr::shard::Stored;
-use crate::storage::{Extent, hints};
+use crate::storage::{ByteSink, Extent, PosixSink};
 
 const MOST_OPEN: usize = 32;
 
@@ -40,7 +38,7 @@ struct Pending {
 pub(super) struct Appender<'d> {
     at: &'d Directories,
     sync: bool,
-    files: HashMap<u64, File>,
+    files: HashMap<u64, PosixSink>,
     /// The offset of the next write in each shard's file, by serial.
     ends: HashMap<u64, u64>,
     pending: VecDeque<Pending>,
@@ -111,12 +109,8 @@ impl<'d> Appender<'d> {
             let mut slices: Vec<IoSlice<'_>> = parts.iter().map(|part| IoSlice::new(&part.1)).collect();
             let end = self.ends.entry(parts[0].0).or_default();
             let bytes = slices.iter().map(|slice| slice.len() as u64).sum::<u64>();
-            let (address, sync) = (std::mem::replace(end, *end + bytes), self.sync);
-            let file = self.file(parts[0].0)?;
-            write_all(file, address, &mut slices).map_err(|error| Error::io("write", error))?;
-            if sync {
-                hints::will_sync(file, address, bytes);
-            }
+            let address = std::mem::replace(end, *end + bytes);
+            self.file(parts[0].0)?.write_vectored(address, &mut slices)?;
         }
         Ok(())
     }
@@ -139,20 +133,20 @@ impl<'d> Appender<'d> {
             if !progress.write_directly(payload, file, &streams) {
                 return Ok(false);
             }
-            let written = heads.iter().try_for_each(|(address, head)| file.write_all_at(head, *address));
-            written.map_err(|error| Error::io("write", error))?;
+            heads.iter().try_for_each(|(address, head)| file.write_at(*address, head))?;
         }
         self.pending.clear();
         Ok(true)
     }
 
-    fn file(&mut self, serial: u64) -> Result<&File> {
+    fn file(&mut self, serial: u64) -> Result<&PosixSink> {
         if !self.files.contains_key(&serial) {
             if self.files.len() == MOST_OPEN {
-                self.files.drain().try_for_each(|(_, file)| close(file))?;
+                self.files.drain().try_for_each(|(_, file)| file.close())?;
             }
             let file = File::options().write(true).create(true).truncate(false).open(self.at.staged(serial));
-            self.files.insert(serial, file.map_err(|error| Error::io("create a shard", error))?);
+            let file = file.map_err(|error| Error::io("create a shard", error))?;
+            self.files.insert(serial, PosixSink { file: file.into(), will_sync: self.sync });
         }
         Ok(&self.files[&serial])
     }
@@ -161,19 +155,6 @@ impl<'d> Appender<'d> {
         if !self.pending.is_empty() {
             return Err(Error::internal("a batch has more chunks than bytes"));
         }
-        self.files.into_values().try_for_each(close)
+        self.files.into_values().try_for_each(PosixSink::close)
     }
-}
-
-fn write_all(mut file: &File, address: u64, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-    file.seek(SeekFrom::Start(address))?;
-    while !slices.is_empty() {
-        match file.write_vectored(slices) {
-            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
-            Ok(written) => IoSlice::advance_slices(&mut slices, written),
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
 }

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::output::Output;
 use super::rollback::Rollback;
 use crate::error::{Error, Result};
-use crate::format::hdf5::output::{close, sync_directory};
 use crate::format::zarr::framing::{checked, with_checksum};
 use crate::format::zarr::{METADATA, if_there};
 use crate::storage::fresh;
 use crate::storage::fresh::Caching;
+use crate::storage::posix::{close, sync_directory};
 
 /// The stages in which a commit moves files. The order is reversed when steps are dropped. The root's
 /// metadata holds a copy of every other node's, and most readers rely on that copy.

@@ -11,13 +11,13 @@ use crate::codec::ChunkFormat;
 use crate::codec::cpu::encode_one;
 use crate::dtype::repeated;
 use crate::error::{Error, Result};
-use crate::format::hdf5::output::{close, sync_directory};
 use crate::format::zarr::metadata::SERIES_CHUNK;
 use crate::format::zarr::shard::{Contents, Stored};
 use crate::format::zarr::{cell_of, framing, inventory, metadata, shard};
 use crate::layout::{Dims, volume};
 use crate::model::definition::{Kind, Role};
 use crate::storage::Extent;
+use crate::storage::posix::{close, sync_directory};
 
 fn failed(error: std::io::Error) -> Error {
     Error::io("remove what lies beyond the last step", error)

@@ -7,10 +7,10 @@ use std::path::Path;
 use super::Tree;
 use super::commit::{Content, Files, MoveOrder, sync_file};
 use crate::error::{Error, Result};
-use crate::format::hdf5::output::{close, sync_directory};
 use crate::format::zarr::inventory::{PAGE_LENGTH, Page};
 use crate::format::zarr::{cell_of, inside, inventory, key};
 use crate::storage::fresh;
+use crate::storage::posix::{close, sync_directory};
 
 /// The name under which a shortened page is staged.
 const UNLISTED: &str = "unlisted";

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use super::owners::Earlier;
 use crate::codec::ChunkFormat;
 use crate::error::{Error, Result};
-use crate::format::hdf5::output::close;
 use crate::format::writing::entry::Change;
 use crate::format::zarr::shard;
 use crate::format::zarr::shard::{Contents, Stored};
 use crate::storage::fresh;
+use crate::storage::posix::close;
 
 pub(super) struct Directories {
     /// The store's root directory. It is held open, since a new store is renamed at its first commit.

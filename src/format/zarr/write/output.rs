@@ -9,12 +9,12 @@ use std::sync::Arc;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{Error, Result};
-use crate::format::hdf5::output::sync_directory;
 use crate::format::writing::Mode;
 use crate::format::zarr::{METADATA, if_there};
 use crate::storage::fresh::Caching;
 use crate::storage::guard::Guard;
 use crate::storage::lock::Lock;
+use crate::storage::posix::sync_directory;
 use crate::storage::target::{Paths, beside, exists, follow_links};
 use crate::storage::{fresh, inheritance, target};
 

@@ -63,7 +63,7 @@ impl Owners {
     pub fn new() -> Self {
         // Serials start at a unique number, since no host can have cached anything about a name that no
         // earlier job has used.
-        let last_serial = crate::format::writing::unique_number() / 2;
+        let last_serial = crate::system::unique_number() / 2;
         Self { open: HashMap::new(), lasting: HashMap::new(), loads: HashMap::new(), last_serial }
     }
 

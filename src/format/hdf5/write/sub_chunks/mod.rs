@@ -7,7 +7,7 @@ mod joining;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::format::writing::queue::Queue;
 use crate::layout::{Dims, Grid, Region};
 use crate::model::definition::Definition;
 use crate::storage::fresh::Caching;
-use crate::storage::{Disk, Extent, fresh, same_file};
+use crate::storage::{Address, Disk, Extent, Io, PosixSink, fresh, same_file};
 
 const DOING: &str = "setting sub-chunks of chunks aside";
 
@@ -127,7 +127,7 @@ impl SubChunks {
             return batches;
         }
         let (mut payloads, mut others) = (Vec::new(), Vec::new());
-        let file = self.file(ranks)?;
+        let sink = Arc::new(PosixSink { file: self.file(ranks)?, will_sync: false });
         let mine = batches.map(|batches| {
             let mut lists = Vec::new();
             for (list, payload) in batches {
@@ -143,19 +143,13 @@ impl SubChunks {
         let mut payloads = payloads.into_iter();
         for (rank, lists) in ranks.comm.share(DOING, mine)?.into_iter().enumerate() {
             for list in lists {
-                let mut address = self.enter(&list, ranks.node.alignment);
-                let Some(mut payload) = (rank == ranks.comm.rank()).then(|| payloads.next()).flatten() else {
-                    continue;
-                };
-                payload.hand_to_background();
-                let file = file.clone();
-                queue.submit(move |progress| {
-                    progress.drain(&*payload, |bytes| {
-                        file.write_all_at(bytes, address).map_err(|error| Error::io("write", error))?;
-                        address += bytes.len() as u64;
-                        Ok(())
-                    })
-                });
+                let offset = self.enter(&list, ranks.node.alignment);
+                if rank == ranks.comm.rank()
+                    && let Some(payload) = payloads.next()
+                {
+                    let to = Address { file: sink.clone(), offset };
+                    queue.write(payload, list.bytes(), to, Io::Pwrite, sink.clone());
+                }
             }
         }
         Ok(others)

@@ -1,16 +1,17 @@
-//! Where a chunk's stored bytes are.
+//! Reading with `pread`, or into the GPU with cuFile, as a [`ByteSource`].
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::fresh;
-use crate::codec::decode::Checked;
+use super::{ByteSource, DevicePiece, fresh};
+use crate::cuda::{DeviceBuffer, DirectFile};
 
 pub(crate) const REPLACED: &str = "its file has just been replaced; read it again";
 
@@ -64,36 +65,21 @@ impl StoredFile {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Stored<'a> {
-    File { file: &'a StoredFile, address: u64, size: u64 },
-    Memory(&'a [u8]),
-}
-
-impl Stored<'_> {
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::File { size, .. } => *size,
-            Self::Memory(bytes) => bytes.len() as u64,
-        }
+impl ByteSource for StoredFile {
+    fn read_at(&self, address: u64, to: &mut [u8]) -> io::Result<()> {
+        self.with_open(|file| file.read_exact_at(to, address))
     }
 
-    /// Reads all the stored bytes into `to`, which has their size.
-    pub fn read(&self, to: &mut [u8]) -> Checked {
-        self.read_at(to, 0)
+    fn read_to_device(&self, buffer: &DeviceBuffer, pieces: &[DevicePiece], is_parallel: bool) -> bool {
+        let read_all = |file: &File| {
+            let Some(file) = DirectFile::new(buffer.context(), file) else { return Ok(false) };
+            let read = |piece: &DevicePiece| file.read_into(piece.address, buffer, piece.in_buffer.clone());
+            Ok(if is_parallel { pieces.par_iter().all(read) } else { pieces.iter().all(read) })
+        };
+        self.with_open(read_all).unwrap_or(false)
     }
 
-    pub(crate) fn read_at(&self, to: &mut [u8], offset: u64) -> Checked {
-        match self {
-            Self::Memory(bytes) => to.copy_from_slice(&bytes[offset as usize..][..to.len()]),
-            Self::File { file, address, .. } => {
-                let read = file.with_open(|file| file.read_exact_at(to, address.saturating_add(offset)));
-                read.map_err(|error| match error.kind() {
-                    ErrorKind::UnexpectedEof => "it reaches beyond the end of the file".to_owned(),
-                    _ => format!("it cannot be read: {error}"),
-                })?;
-            }
-        }
-        Ok(())
+    fn local(&self) -> &StoredFile {
+        self
     }
 }

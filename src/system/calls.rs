@@ -1,0 +1,55 @@
+//! System calls that neither the standard library nor rustix offers in the form that gpuwrite needs.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, IntoRawFd};
+
+pub(super) fn check(status: libc::c_int) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Closes `file` and reports any error, which dropping it would ignore.
+pub(crate) fn close(file: File) -> io::Result<()> {
+    // SAFETY: this function owns the descriptor, which is not used again.
+    check(unsafe { libc::close(file.into_raw_fd()) })
+}
+
+/// Starts the write-back of a range, and does not wait for it.
+pub(crate) fn start_write_back(file: &File, address: u64, bytes: u64) {
+    // SAFETY: the call takes an open descriptor, and touches no memory.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), address as _, bytes as _, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+pub(crate) fn effective_group() -> u32 {
+    // SAFETY: this call has no arguments, and cannot fail.
+    unsafe { libc::getegid() }
+}
+
+/// What [`record_lock`] does with an open file description's lock.
+#[derive(Clone, Copy)]
+pub(crate) enum LockCommand {
+    Set,
+    Test,
+}
+
+/// Sets or tests a record lock of this `kind` on `bytes`, where an empty range reaches to any end of the
+/// file. Returns the kernel's answer.
+pub(crate) fn record_lock(
+    file: &File,
+    command: LockCommand,
+    kind: i32,
+    bytes: Range<i64>,
+) -> io::Result<libc::flock> {
+    // SAFETY: all zeros is a valid `flock`.
+    let mut request: libc::flock = unsafe { std::mem::zeroed() };
+    request.l_type = kind as i16;
+    request.l_start = bytes.start;
+    request.l_len = bytes.end - bytes.start;
+    let command = match command {
+        LockCommand::Set => libc::F_OFD_SETLK,
+        LockCommand::Test => libc::F_OFD_GETLK,
+    };
+    // SAFETY: the descriptor is open, and both commands take a pointer to a `flock`.
+    check(unsafe { libc::fcntl(file.as_raw_fd(), command, &mut request) }).map(|()| request)
+}
