@@ -9,18 +9,18 @@
 #[allow(dead_code, reason = "some of it is for the other benchmarks")]
 #[path = "../common/mod.rs"]
 mod common;
-mod groups;
+mod communicators;
 
 use std::sync::{Arc, Mutex};
 
 use common::{Result, median};
+use communicators::{Costs, Timed, on_threads};
 use gpuwrite::{Block, Context, ContextOptions, DType, DatasetSpec, Device, File, Group, Kind, Mpi, mpi};
-use groups::{Costs, Timed, on_threads};
 
 const ROW: u64 = 16;
 /// A slab of 4 GiB goes through the default working memory in so many rounds.
 const ROUNDS: u64 = 4;
-/// More chunks than this make one step, and fewer several.
+/// A run writes up to five steps, until it has written about so many chunks.
 const CHUNKS_IN_ALL: u64 = 1 << 20;
 
 fn measure(context: &Context, costs: &Mutex<Costs>, ranks: [u64; 2], path: &str, chunks: u64) -> Result<()> {
@@ -66,18 +66,18 @@ fn measure(context: &Context, costs: &Mutex<Costs>, ranks: [u64; 2], path: &str,
     Ok(())
 }
 
-fn run(group: impl Group + 'static, path: &str, counts: &[String]) -> Result<()> {
-    let (ranks, costs) = ([group.rank() as u64, group.size() as u64], Arc::<Mutex<Costs>>::default());
+fn run(comm: impl Group + 'static, path: &str, counts: &[String]) -> Result<()> {
+    let (ranks, costs) = ([comm.rank() as u64, comm.size() as u64], Arc::<Mutex<Costs>>::default());
     let mut options = ContextOptions::default();
     options.device = Device::Cpu;
-    let context = Context::new(Timed::new(group, costs.clone()), &options)?;
+    let context = Context::new(Timed::new(comm, costs.clone()), &options)?;
     counts.iter().try_for_each(|chunks| measure(&context, &costs, ranks, path, chunks.parse()?))
 }
 
 fn main() -> Result<()> {
     match &common::arguments()[..] {
         [flag, ranks, path, counts @ ..] if flag == "--threads" => {
-            on_threads(ranks.parse()?, |group| run(group, path, counts).map_err(|error| error.to_string()))
+            on_threads(ranks.parse()?, |comm| run(comm, path, counts).map_err(|error| error.to_string()))
                 .map_err(Into::into)
         }
         [path, counts @ ..] if !counts.is_empty() => {

@@ -10,13 +10,16 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 use mpi::{Threading, ffi};
 
+use super::launcher::{check_launcher, is_alone_in_job_step};
 use super::mpi_file::MpiFile;
 use super::{CollectiveFile, Group};
-use crate::environment::{check_launcher, is_alone_in_job_step};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most bytes in one MPI message. MPI counts in 32 bits, so longer messages go in parts.
 const MAX_MESSAGE: usize = 1 << 30;
+
+/// The bytes of a broadcast that travel together with its length. Most answers are no longer than this.
+const BROADCAST_HEAD: usize = 120;
 
 const ROOT: c_int = 0;
 const TAG: c_int = 0;
@@ -93,12 +96,18 @@ impl Mpi {
         let mut duplicate = communicator.as_raw();
         // SAFETY: the communicator is live, and the call writes one handle.
         check("MPI_Comm_dup", unsafe { ffi::MPI_Comm_dup(communicator.as_raw(), &mut duplicate) })?;
-        Ok(Self {
-            communicator: duplicate,
-            failure: OnceCell::new(),
-            rank: communicator.rank() as usize,
-            size: communicator.size() as usize,
-        })
+        Self::owning(duplicate)
+    }
+
+    /// Takes over a communicator that MPI has just made.
+    fn owning(communicator: ffi::MPI_Comm) -> Result<Self> {
+        let (mut rank, mut size) = (0, 0);
+        // SAFETY: the communicator is live, and each call writes one integer.
+        unsafe {
+            check("MPI_Comm_rank", ffi::MPI_Comm_rank(communicator, &mut rank))?;
+            check("MPI_Comm_size", ffi::MPI_Comm_size(communicator, &mut size))?;
+        }
+        Ok(Self { communicator, failure: OnceCell::new(), rank: rank as usize, size: size as usize })
     }
 
     /// Returns whether a program that can also work as one process should start MPI. The program should not
@@ -123,7 +132,7 @@ impl Mpi {
     /// Gives rank 0 every rank's `length`. The others get an empty list.
     fn gather_lengths(&self, length: u64) -> Result<Vec<u64>> {
         let mut lengths = vec![0u64; if self.rank == 0 { self.size } else { 0 }];
-        // SAFETY: each rank sends one number, and rank 0 has room for all.
+        // SAFETY: each rank sends one number, and rank 0 has space for all.
         let code = unsafe {
             let number = ffi::RSMPI_UINT64_T;
             let mine = (&raw const length).cast();
@@ -171,7 +180,7 @@ impl Mpi {
         let mut bytes = vec![0u8; length as usize];
         for part in bytes.chunks_mut(MAX_MESSAGE) {
             let count = part.len() as c_int;
-            // SAFETY: the part has room for `count` bytes.
+            // SAFETY: the part has space for `count` bytes.
             let code = unsafe {
                 let to = part.as_mut_ptr().cast();
                 ffi::MPI_Recv(
@@ -290,10 +299,15 @@ impl Group for Mpi {
 
     fn broadcast(&self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
         self.check_usable()?;
-        let mut length = bytes.len().to_le_bytes();
-        self.broadcast_into(&mut length)?;
-        bytes.resize(usize::from_le_bytes(length), 0);
-        self.broadcast_into(&mut bytes).map(|()| bytes)
+        let length = bytes.len();
+        bytes.resize(length.max(BROADCAST_HEAD), 0);
+        let mut first = [&bytes[..BROADCAST_HEAD], &length.to_le_bytes()].concat();
+        self.broadcast_into(&mut first)?;
+        let (head, length) = first.split_at(BROADCAST_HEAD);
+        bytes[..BROADCAST_HEAD].copy_from_slice(head);
+        bytes.resize(bytemuck::pod_read_unaligned(length), 0);
+        self.broadcast_into(bytes.get_mut(BROADCAST_HEAD..).unwrap_or_default())?;
+        Ok(bytes)
     }
 
     fn prefix_sum(&self, mine: u64) -> Result<u64> {
@@ -334,6 +348,27 @@ impl Group for Mpi {
             std::mem::forget(outgoing);
         }
         incoming
+    }
+
+    fn all_reduce_min(&self, values: &mut [i64]) -> Result<()> {
+        self.check_usable()?;
+        let count = c_int::try_from(values.len()).map_err(Error::internal)?;
+        let mine = values.to_vec();
+        // SAFETY: both buffers hold `count` numbers.
+        let code = unsafe {
+            let (from, to) = (mine.as_ptr().cast(), values.as_mut_ptr().cast());
+            ffi::MPI_Allreduce(from, to, count, ffi::RSMPI_INT64_T, ffi::RSMPI_MIN, self.communicator)
+        };
+        self.check("MPI_Allreduce", code)
+    }
+
+    fn split(&self, color: u16) -> Result<Option<Box<dyn Group>>> {
+        self.check_usable()?;
+        let mut part = self.communicator;
+        // SAFETY: the communicator is live, and the call writes one handle. Equal keys keep the ranks' order.
+        let code = unsafe { ffi::MPI_Comm_split(self.communicator, color.into(), 0, &mut part) };
+        self.check("MPI_Comm_split", code)?;
+        Ok(Some(Box::new(Self::owning(part)?)))
     }
 
     fn open_collective(&self, path: &Path) -> Result<Box<dyn CollectiveFile>> {

@@ -1,4 +1,4 @@
-//! A group that times rank 0, and one of many threads.
+//! Two communicators: one that times rank 0, and one whose ranks are threads.
 
 use std::cell::Cell;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -16,7 +16,7 @@ pub struct Costs {
     pub broadcast: usize,
 }
 
-/// It counts this thread's own time, so that ranks which share its core do not show.
+/// Returns the CPU time of this thread alone, so that ranks which share its core do not count.
 fn cpu_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: this writes one `timespec`.
@@ -25,14 +25,14 @@ fn cpu_time() -> Duration {
 }
 
 pub struct Timed<G> {
-    group: G,
+    comm: G,
     costs: Arc<Mutex<Costs>>,
-    gathered_at: Cell<Option<Duration>>,
+    waiting_since: Cell<Option<Duration>>,
 }
 
 impl<G> Timed<G> {
-    pub fn new(group: G, costs: Arc<Mutex<Costs>>) -> Self {
-        Self { group, costs, gathered_at: Cell::new(None) }
+    pub fn new(comm: G, costs: Arc<Mutex<Costs>>) -> Self {
+        Self { comm, costs, waiting_since: Cell::new(None) }
     }
 
     fn count(&self, add: impl FnOnce(&mut Costs)) {
@@ -44,42 +44,50 @@ impl<G> Timed<G> {
 
 impl<G: Group> Group for Timed<G> {
     fn rank(&self) -> usize {
-        self.group.rank()
+        self.comm.rank()
     }
 
     fn size(&self) -> usize {
-        self.group.size()
+        self.comm.size()
     }
 
     fn gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let all = self.group.gather(mine)?;
+        let all = self.comm.gather(mine)?;
         self.count(|costs| costs.gathered += all.iter().map(Vec::len).sum::<usize>());
-        self.gathered_at.set(Some(cpu_time()));
+        self.waiting_since.set(Some(cpu_time()));
         Ok(all)
     }
 
     fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
         self.count(|costs| {
-            costs.deciding += self.gathered_at.take().map_or(Duration::ZERO, |then| cpu_time() - then);
+            costs.deciding += self.waiting_since.take().map_or(Duration::ZERO, |then| cpu_time() - then);
             costs.broadcast += bytes.len();
         });
-        self.group.broadcast(bytes)
+        self.comm.broadcast(bytes)
     }
 
     fn prefix_sum(&self, mine: u64) -> Result<u64> {
         self.count(|_| {});
-        self.group.prefix_sum(mine)
+        self.comm.prefix_sum(mine)
     }
 
     fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
         self.count(|_| {});
-        self.group.exchange(outgoing)
+        self.comm.exchange(outgoing)
+    }
+
+    fn all_reduce_min(&self, values: &mut [i64]) -> Result<()> {
+        self.count(|_| {});
+        self.comm.all_reduce_min(values)?;
+        // Rank 0 may work out an answer now, with no gather.
+        self.waiting_since.set(Some(cpu_time()));
+        Ok(())
     }
 }
 
 type Line = (Sender<Vec<u8>>, Receiver<Vec<u8>>);
 
-/// Rank 0 has a line to each other rank, and they have only that one.
+/// A rank that is a thread. Rank 0 has a line to each other rank, and the others have only their line to it.
 pub struct Thread {
     rank: usize,
     size: usize,
@@ -104,7 +112,7 @@ fn gone<E>(_: E) -> Error {
 }
 
 impl Thread {
-    /// Gives each rank its own of rank 0's `parts`.
+    /// Gives rank r the r-th of rank 0's `parts`.
     fn scatter(&self, mut parts: impl Iterator<Item = Vec<u8>>) -> Result<Vec<u8>> {
         if self.rank > 0 {
             return self.lines[0].1.recv().map_err(gone);
