@@ -2,6 +2,8 @@
 
 pub(crate) mod block;
 pub(crate) mod destination;
+pub(crate) mod field;
+pub(crate) mod staging;
 
 pub use self::block::Block;
 pub(crate) use self::block::Streams;

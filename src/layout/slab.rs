@@ -21,6 +21,11 @@ impl Slab {
         Self::of_rank(grid, order, (rank + ranks - turn) % ranks, ranks)
     }
 
+    /// Returns the slab of the chunks with these numbers.
+    pub fn of_chunks(grid: Grid, chunks: Range<u64>) -> Self {
+        Self { grid, order: Order::C, chunks }
+    }
+
     fn of_rank(grid: Grid, order: Order, rank: usize, ranks: usize) -> Self {
         let share = |n: usize| (u128::from(grid.chunk_count()) * n as u128).div_ceil(ranks as u128);
         Self { grid, order, chunks: share(rank) as u64..share(rank + 1) as u64 }

@@ -105,9 +105,13 @@ impl Reader {
     /// Opens a file with no GPU and one thread, which is enough to describe it and to read a little on the
     /// host.
     pub(crate) fn without_context(path: &Path) -> Result<Self> {
-        let source = crate::format::open(path).map_err(|error| error.in_file(path))?;
+        Ok(Self::from_source(path, crate::format::open(path).map_err(|error| error.in_file(path))?))
+    }
+
+    /// Works like `without_context`, for a file that is open already.
+    pub(crate) fn from_source(path: &Path, source: Box<dyn Source>) -> Self {
         let steps = source.heading().steps;
-        Ok(Self::new(path, source, steps))
+        Self::new(path, source, steps)
     }
 
     fn new(path: &Path, source: Box<dyn Source>, steps: Option<u64>) -> Self {
@@ -211,8 +215,8 @@ impl Reader {
         self.placed(self.file.source.attributes(&self.find(object, "group or dataset", |_| true)?))
     }
 
-    pub(crate) fn source(&self) -> &dyn Source {
-        &*self.file.source
+    pub(crate) fn source(&self) -> &Arc<dyn Source> {
+        &self.file.source
     }
 
     /// Returns the `hdf5` crate's handle of the file, or None for a Zarr store.

@@ -1,0 +1,1 @@
+//! The memory into which the tools load boxes.
