@@ -1,8 +1,9 @@
-//! Links as the site's MPI compiler wrapper does. The command's and the C library's build scripts share this.
+//! Links as the site's MPI compiler wrapper does. The build scripts of the command and the C library share
+//! this module.
 //!
-//! rsmpi takes only `-l` and `-L` from the wrapper. This adds the wrapper's run paths, without which a program
-//! finds another MPI or none, and Cray's GPU transport library, without which `MPI_Init` aborts where
-//! `MPICH_GPU_SUPPORT_ENABLED` is 1.
+//! rsmpi takes only `-l` and `-L` from the wrapper. This module adds two things. Without the wrapper's run
+//! paths, a program would find another MPI or none. Without Cray's GPU transport library, `MPI_Init` would
+//! abort if `MPICH_GPU_SUPPORT_ENABLED` is 1.
 
 use std::env;
 use std::path::Path;
@@ -26,7 +27,8 @@ fn output_of(program: &str, arguments: &[&str]) -> Option<String> {
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// The command line of the MPI that rsmpi takes. It looks at the same three variables, in this order.
+/// Returns the wrapper's command line for the MPI that rsmpi uses. rsmpi looks at the same three variables,
+/// in the same order.
 fn wrapper_command() -> String {
     let mpicc = setting("MPICC");
     if let Some(package) = setting("MPI_PKG_CONFIG") {
@@ -65,7 +67,7 @@ fn split(line: &str) -> Vec<String> {
     words
 }
 
-/// The arguments that the compiler passes on to the linker, from `-Wl,A,B` and from `-Xlinker A`.
+/// Returns the arguments that the compiler passes on to the linker, from `-Wl,A,B` and from `-Xlinker A`.
 fn linker_words(words: &[String]) -> Vec<&str> {
     let mut passed = Vec::new();
     let mut words = words.iter();
@@ -93,7 +95,7 @@ fn run_path_arguments(words: &[String]) -> Vec<String> {
         if let Some(folder) = folder {
             arguments.push(format!("-Wl,-rpath,{folder}"));
         } else if word == "--enable-new-dtags" || word == "--disable-new-dtags" {
-            // This decides whether `LD_LIBRARY_PATH` comes before the run paths.
+            // These flags decide whether `LD_LIBRARY_PATH` comes before the run paths.
             arguments.push(format!("-Wl,{word}"));
         }
     }

@@ -1,5 +1,6 @@
-/* What the host and the kernels pass to each other. Rust reads this file through bindgen, so
- * there is one definition of each. Fields that end in `_dev` hold device addresses. */
+/* The structs that the host and the kernels pass to each other. Rust reads this file through bindgen, so each
+ * struct has one definition. Fields that end in `_dev` hold device addresses. kernels.cu explains the words
+ * plane, tile, segment and unit. */
 #pragma once
 #include <stdint.h>
 
@@ -7,26 +8,26 @@
 #include "plugin.h"
 
 #define GW_MAX_DIMS 8
-/* Threads in a block, for every kernel. */
+/* The number of threads in a thread block, for every kernel. */
 #define GW_BLOCK_THREADS 128
-/* A segment holds this many bytes of one byte plane; a plane's last may hold fewer. */
+/* A segment holds this many bytes of one byte plane. The last segment of a plane may hold fewer. */
 #define GW_SEGMENT_BYTES 32768
-/* Chunks and segments start and end on multiples of this. */
+/* In the output, chunks and segments start and end on multiples of this many bytes. */
 #define GW_UNIT_BYTES 16
-/* The most that a segment adds to its bytes: a header, and the padding to a unit's end. */
+/* The most bytes that a segment adds to its data, for its header and for padding to the end of a unit. */
 #define GW_SEGMENT_OVERHEAD 64
-/* A block encodes at most this many planes, so 16-byte elements are taken in two halves. */
+/* A thread block encodes at most this many planes, so 16-byte elements are encoded in two halves. */
 #define GW_MAX_PLANES 8
 
 /* One axis of a chunk, as it lies in the caller's array. */
 typedef struct {
-    uint32_t length;     /* in the chunk */
-    uint32_t present;    /* how much of that the array has; the rest is the fill value */
-    uint64_t reciprocal; /* ceil(2^64 / length), to divide by multiplying */
-    int64_t stride;      /* in bytes */
+    uint32_t length;     /* the number of elements along this axis of the chunk */
+    uint32_t present;    /* how many of those elements the array has; the others get the fill value */
+    uint64_t reciprocal; /* ceil(2^64 / length), which turns a division into a multiplication */
+    int64_t stride;      /* the distance between neighbours in the array, in bytes */
 } GwAxis;
 
-/* The fastest axis comes first. Only the last may have length 1. */
+/* The axes of a chunk, with the fastest first. Only the last axis may have length 1. */
 typedef struct {
     uint64_t ndim;
     GwAxis axes[GW_MAX_DIMS];
@@ -36,24 +37,26 @@ enum GwNumber { GW_UNSIGNED, GW_SIGNED, GW_FLOAT };
 
 enum GwRounding {
     GW_EXACT,
-    GW_KEEP_BITS,  /* `precision` bits of the mantissa, which has more */
-    GW_TO_MULTIPLE /* of 2^precision */
+    GW_KEEP_BITS,  /* keeps `precision` bits of the mantissa, which must be fewer than the type has */
+    GW_TO_MULTIPLE /* rounds to a multiple of 2^precision */
 };
 
-/* What the chunks of one dataset have in common. */
+/* The settings that all chunks of one dataset share. */
 typedef struct {
-    uint64_t fill[2]; /* repeated */
+    uint64_t fill[2]; /* the fill value, repeated to make 16 bytes */
     uint32_t chunk_elements;
     uint32_t element_bytes;
     uint32_t tiles_per_chunk;
     uint32_t number;       /* a GwNumber */
-    uint32_t number_bytes; /* half of a complex element's */
+    uint32_t number_bytes; /* the size of one number, which is half of a complex element */
     uint32_t rounding;     /* a GwRounding */
     int32_t precision;
-    uint16_t has_fill;   /* whether the fill value marks missing data, and is not just 0 */
-    uint16_t summarised; /* whether statistics are wanted; never of complex numbers */
-    /* The guard, which only rounded formats have: double[marks + fences], each exact as a float unless the
-     * numbers are doubles. Rounding neither changes nor makes a mark, and takes no number across a fence. */
+    uint16_t has_fill;   /* whether the fill value marks missing data, and is not just the default 0 */
+    uint16_t summarised; /* whether statistics are wanted; complex numbers never have them */
+    /* The guard, an array double[marks + fences] that only rounded formats have. The marks are missing values
+     * and flag values, which rounding neither changes nor produces. The fences are limits of the valid range,
+     * across which rounding moves no number. Unless the numbers are doubles, each entry is exact as a
+     * float. */
     uint64_t guard_dev;
     uint32_t marks;
     uint32_t fences;
@@ -61,44 +64,50 @@ typedef struct {
 
 #define GW_DISTANCES 6
 
-/* What high effort needs of a format. */
+/* The extra settings that a format has at high effort. */
 typedef struct {
-    uint64_t scratch_dev; /* for each of its chunks, the whole units of each plane; 0 at normal effort */
-    uint32_t first_chunk; /* the others follow it */
+    uint64_t scratch_dev; /* scratch space: the whole units of each plane of each chunk; 0 at normal effort */
+    uint32_t first_chunk; /* the format's first chunk in the batch, which its other chunks follow */
     uint32_t unused;
-    uint32_t distances[GW_DISTANCES]; /* in elements: all different, and less than a segment */
+    /* The distances at which matches are tried, in elements. They all differ, and are shorter than a
+     * segment. */
+    uint32_t distances[GW_DISTANCES];
 } GwMatching;
 
 typedef struct {
-    uint64_t origin_dev;    /* the chunk's first element, aligned to its size or to 8 */
-    uint32_t geometry;      /* index into the batch's geometries */
-    uint32_t format;        /* index into the batch's formats */
+    uint64_t origin_dev;    /* the chunk's first element, aligned to the element's size or to 8 */
+    uint32_t geometry;      /* an index into the batch's geometries */
+    uint32_t format;        /* an index into the batch's formats */
     uint32_t dense;         /* this many leading elements are contiguous */
-    uint32_t first_block;   /* a block takes one tile, or half of one of 16-byte elements */
-    uint32_t first_segment; /* they follow by plane, and then by tile */
-    uint32_t skips_fill;    /* whether statistics leave out the fill value: it is missing data, or padding */
+    /* The chunk's first thread block. Each thread block takes one tile, or half of the planes of a tile of
+     * 16-byte elements. */
+    uint32_t first_block;
+    uint32_t first_segment; /* the chunk's first segment; segments are ordered by plane, and then by tile */
+    /* Whether statistics leave out the fill value, because it is missing data or padding. */
+    uint32_t skips_fill;
 } GwChunk;
 
-/* Of some numbers, after rounding. All zeros is that of none. */
+/* The statistics of some numbers, after rounding. A struct of zeros describes no numbers. */
 typedef struct {
     double low, high;
     double origin;  /* one of the numbers */
-    double sum;     /* of their differences from `origin` */
-    double squares; /* the sum of the squares of those */
-    double error;   /* the most that rounding changed any */
-    uint32_t count; /* without NaN, and without the fill value where that is skipped */
+    double sum;     /* the sum of the numbers' differences from `origin` */
+    double squares; /* the sum of the squares of those differences */
+    double error;   /* the largest change that rounding made to a number */
+    uint32_t count; /* the count of numbers, without NaN and without a skipped fill value */
     uint32_t nans;
 } GwSummary;
 
-#define GW_SEGMENT_RUNS 1     /* it was searched for runs */
-#define GW_SEGMENT_ALL_FILL 2 /* every byte is the fill value's */
-#define GW_SEGMENT_MATCHED 4  /* high effort has written it to scratch space */
+#define GW_SEGMENT_RUNS 1     /* the segment was searched for runs */
+#define GW_SEGMENT_ALL_FILL 2 /* the segment holds only the fill value's byte for its plane */
+#define GW_SEGMENT_MATCHED 4  /* high effort has written the segment to scratch space */
 
-/* What the first pass decides for a segment. */
+/* The first pass's result for one segment. */
 typedef struct {
-    uint32_t offset;      /* in bytes, from the start of the chunk's stream */
-    uint16_t bytes;       /* exact, with header and padding */
-    uint16_t header_bits; /* of its Huffman block; 0 if the segment is stored */
+    uint32_t offset;      /* the segment's position in the chunk's stream, in bytes */
+    uint16_t bytes;       /* the exact size, with header and padding */
+    /* The size of the Huffman block's header; 0 if the segment is stored uncompressed. */
+    uint16_t header_bits;
     uint32_t flags;
 } GwSegment;
 
@@ -110,33 +119,35 @@ typedef struct {
 
 /* One warp's share of a chunk's Adler-32, modulo 65521. */
 typedef struct {
-    uint32_t bytes;    /* the sum of its bytes */
-    uint32_t weighted; /* the same, each times its position in the shuffled chunk */
+    uint32_t bytes;    /* the sum of the warp's bytes */
+    uint32_t weighted; /* the sum of each byte times its position in the shuffled chunk */
 } GwSums;
 
-/* Chunks of any shapes and types. Their blocks are numbered so that those of one kernel follow each
- * other, and each launch takes one such range. */
+/* A batch of chunks, which may have any shapes and types. The thread blocks are numbered so that the blocks
+ * of each kernel are consecutive, and each launch takes one such range. */
 typedef struct {
     uint64_t chunks_dev;     /* GwChunk[chunk_count] */
     uint64_t formats_dev;    /* GwFormat[] */
     uint64_t geometries_dev; /* GwGeometry[] */
-    uint64_t owners_dev;     /* uint32_t[block]: its chunk; or 0 if each has `blocks_per_chunk` in turn */
+    /* uint32_t[block]: the chunk of each thread block. It is 0 if the chunks take `blocks_per_chunk` blocks
+     * each, in order. */
+    uint64_t owners_dev;
     uint64_t segments_dev;   /* GwSegment[segment] */
     uint64_t codes_dev;      /* GwCode[segment] */
     uint64_t sums_dev;       /* GwSums[block][warp] */
-    uint64_t shares_dev;     /* GwSummary[block][warp]; or 0 if no chunk is rounded or summarised */
-    uint64_t summaries_dev;  /* GwSummary[chunk], likewise */
+    uint64_t shares_dev;     /* GwSummary[block][warp], or 0 if no chunk is rounded or has statistics */
+    uint64_t summaries_dev;  /* GwSummary[chunk], or 0 in the same case */
     uint64_t adlers_dev;     /* uint32_t[chunk] */
-    uint64_t sizes_dev;      /* uint32_t[chunk]: stream bytes, or 0 for a chunk of fill values */
-    uint64_t offsets_dev;    /* uint64_t[chunk]: where its stream starts in the output */
+    uint64_t sizes_dev;      /* uint32_t[chunk]: the stream's size, or 0 for a chunk of fill values */
+    uint64_t offsets_dev;    /* uint64_t[chunk]: the stream's position in the output */
     uint64_t output_dev;
     uint32_t chunk_count;
     uint32_t blocks_per_chunk;
-    uint32_t first_block; /* of this launch */
+    uint32_t first_block; /* the batch-wide number of this launch's first thread block */
 } GwBatch;
 
-/* A strided copy of one box, in grains of 1, 2, 4, 8 or 16 bytes. The fastest axis comes first;
- * there is one more than a dataset has, for the grains of an element. */
+/* A strided copy of one box. A grain is what a thread moves at once: 1, 2, 4, 8 or 16 bytes. The fastest axis
+ * comes first. There may be one more axis than a dataset has, for the grains within an element. */
 typedef struct {
     uint64_t from_dev;
     uint64_t to_dev;
@@ -149,21 +160,21 @@ typedef struct {
 } GwCopy;
 
 #define GW_WAVES 32
-/* Elements that one GPU thread generates. */
+/* The number of elements that one GPU thread generates. */
 #define GW_FIELD_RUN 4
 
 /* One Fourier mode of the synthetic field. Angles are in units of 2^-32 turns. */
 typedef struct {
     double amplitude;
-    uint32_t phase;             /* at the box's first element */
-    uint32_t step[GW_MAX_DIMS]; /* per element along each axis, the fastest first */
+    uint32_t phase;             /* the angle at the box's first element */
+    uint32_t step[GW_MAX_DIMS]; /* the angle between neighbours along each axis, the fastest axis first */
 } GwWave;
 
 /* A box of the synthetic field, to be written in C order. */
 typedef struct {
-    uint64_t length[GW_MAX_DIMS]; /* the fastest axis first; unused axes have length 1 */
+    uint64_t length[GW_MAX_DIMS]; /* the fastest axis comes first, and unused axes have length 1 */
     uint32_t number;              /* a GwNumber */
     uint32_t number_bytes;
-    uint32_t components; /* 2 for complex numbers */
+    uint32_t components; /* 2 for complex numbers, and otherwise 1 */
     GwWave waves[GW_WAVES];
 } GwField;

@@ -7,15 +7,16 @@ namespace gw {
 
 constexpr u32 ADLER_MODULUS = 65521;
 
-// One lane's sums over a tile. A byte's position is the sum of its plane's, row's, quad's and its
-// own within the quad, so each has a sum of its own, with weights small enough for `dp4a`.
+// One lane's sums over a tile. A byte's position is the sum of four offsets: those of its plane, its row, its
+// quad and its place in the quad. The offsets are weighted separately, which keeps the weights small enough
+// for `dp4a`.
 template <int W>
 struct AdlerSums {
     u32 of_plane[W] = {};
     u32 by_row = 0;
     u32 by_place = 0;
 
-    // `row` counts from this warp's first row in the tile, and is below 256.
+    // Adds one quad. `row` counts from this warp's first row in the tile, and is below 256.
     __device__ __forceinline__ void add(const u32 (&planes)[W], u32 row) {
 #pragma unroll
         for (int p = 0; p < W; p++) {
@@ -25,7 +26,8 @@ struct AdlerSums {
         }
     }
 
-    // The whole warp's sums. `start` is the chunk's element at which its first row starts.
+    // Returns the whole warp's sums. `start` is the element of the chunk at which the warp's first row
+    // starts.
     __device__ __forceinline__ GwSums finish(u32 first_plane, u32 chunk_elements, u32 start) const {
         u32 bytes = 0, by_plane = 0;
 #pragma unroll

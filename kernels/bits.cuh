@@ -1,21 +1,23 @@
-// Bits: a block's warps append their pieces' tokens to a segment, in order and with no gaps.
+// Bits: the warps of a thread block append their pieces' tokens to a segment, in order and with no gaps. Each
+// warp assembles its piece in its `stage`, a staging buffer in shared memory, and copies whole units from
+// there.
 #pragma once
 #include "code.cuh"
 
 namespace gw {
 
-// The most that a piece takes, with the unit it starts in and one to spare at its end.
+// The most units that a piece takes in the staging buffer, with the unit that it starts in and one to spare.
 constexpr u32 STAGE_UNITS = PIECE * MAX_CODE_BITS / UNIT_BITS + 1;
 
-// Writes one lane's tokens to the stage, from its last token to its first: shifting left then
-// both makes room for a token and takes it from the top of its word.
+// Writes one lane's tokens to the staging buffer, from the last token to the first. In that order, one left
+// shift both makes space for a token and takes the token from the top of its word.
 //
-// A word of the stage is stored by the lane that holds its first bit. Lanes that start later in
+// Each word of the buffer is stored by the lane that holds the word's first bit. Lanes that start later in
 // the word add their bits in `finish`.
 class LaneWriter {
-    FallingCursor next;  // the word to be stored
+    FallingCursor next;  // the next word to be stored
     u32 window;          // the 32 bits that follow the current position
-    u32 backwards;       // minus the current position; only its low bits are kept right
+    u32 backwards;       // the negated current position, of which only the low bits are valid
 
 public:
     __device__ __forceinline__ LaneWriter(u32* stage, u32 end)
@@ -39,17 +41,19 @@ public:
     }
 };
 
-// Places a warp's pieces in their segments, and copies them from the stage to the output.
+// Places a warp's pieces in their segments, and copies them from the staging buffer to the output.
 //
-// A unit of the output is stored whole by the piece that holds its first bit. A piece that starts
-// later in the unit must add its bits after that store, so it keeps them until the next barrier.
+// Each unit of the output is stored whole by the piece that holds the unit's first bit. A piece that starts
+// later in the unit must add its bits after that store, so the writer keeps those bits until the next
+// barrier.
 class PieceWriter {
     uint4* stage;
-    u16 (*piece_bits)[WARPS];  // two sets, so that one barrier for each piece is enough
+    // Each warp's count of bits. There are two sets, so that one barrier for each piece is enough.
+    u16 (*piece_bits)[WARPS];
     u32 warp;
     u32 turn = 0;
-    u32 start = 0;  // of the current piece, in bits from the start of its segment
-    u32 end = 0;    // in bits from the start of the stage
+    u32 start = 0;  // the start of the current piece, in bits from the start of its segment
+    u32 end = 0;    // the end of the current piece, in bits from the start of the staging buffer
     u32 kept_bits = 0;
     u32* kept_for = nullptr;
 
@@ -57,8 +61,8 @@ public:
     __device__ __forceinline__ PieceWriter(uint4* stage, u16 (*piece_bits)[WARPS], u32 warp)
         : stage(stage), piece_bits(piece_bits), warp(warp) {}
 
-    // Every thread of the block calls this, with the sum of its tokens. `position` is where the
-    // round starts in the segment, and becomes where it ends.
+    // Starts a piece. Every thread of the block calls this with the sum of its tokens. On entry, `position`
+    // is the bit of the segment at which the round starts. On return, it is the bit at which the round ends.
     __device__ __forceinline__ LaneWriter begin(u32 token_sum, u32& position) {
         static_assert(WARPS == 4, "the four counts are read as two words");
         const u32 lane = lane_id();
@@ -94,7 +98,7 @@ public:
         __syncwarp();
     }
 
-    // A barrier for the block, after which the bits that were kept are written.
+    // Synchronises the thread block, and then writes the bits that `finish` kept back.
     __device__ __forceinline__ void barrier() {
         __syncthreads();
         if (kept_bits != 0) atomicOr(kept_for, kept_bits);

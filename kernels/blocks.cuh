@@ -1,5 +1,5 @@
-// Deflate's blocks as both decoders read them (RFC 1951): bits, headers and Huffman codes. No input
-// makes these read outside the stream or loop for ever.
+// The parts of deflate (RFC 1951) that both decoders share: reading bits, block headers and Huffman codes. No
+// input can make this code read outside the stream or loop for ever.
 #pragma once
 #include "code.cuh"
 
@@ -10,7 +10,7 @@ constexpr u32 LONGEST_CODE = 15, CODE_SPACE = 1 << LONGEST_CODE;
 constexpr u32 DISTANCE_SYMBOLS = 30;
 constexpr u32 STORED_BLOCK = 0, FIXED_BLOCK = 1, DYNAMIC_BLOCK = 2, BLOCK_HEAD_BITS = 3;
 
-// Bits up to `end`. The words after that read as zeros.
+// A stream of `end` bits. The words beyond the end read as zeros.
 struct Input {
     const u32* words;
     u32 end;
@@ -19,13 +19,13 @@ struct Input {
         return 32 * index < end ? __ldg(words + index) : 0;
     }
 
-    // The 32 bits from `position` on.
+    // Returns the 32 bits from `position` on.
     __device__ __forceinline__ u32 at(u32 position) const {
         return __funnelshift_r(word(position / 32), word(position / 32 + 1), position);
     }
 };
 
-// Reads on from a position, and loads a word ahead.
+// A sequential reader of bits, which loads one word ahead.
 struct BitReader {
     Input input;
     u32 position, low, high, ahead;
@@ -39,7 +39,7 @@ struct BitReader {
 
     __device__ __forceinline__ u32 peek() const { return __funnelshift_r(low, high, position); }
 
-    // At most 32.
+    // Skips at most 32 bits.
     __device__ __forceinline__ void skip(u32 bits) {
         const u32 before = position;
         position += bits;
@@ -47,15 +47,15 @@ struct BitReader {
     }
 };
 
-// A canonical code. Here a code is 15 bits of the stream, with the first as the highest.
+// A canonical Huffman code. A `code` here is the stream's next 15 bits, with the first bit as the highest.
 template <u32 COUNT>
 struct Canonical {
-    u32 limit[LONGEST_CODE + 2];  // codes below this have at most so many bits
+    u32 limit[LONGEST_CODE + 2];  // a code below limit[n] has at most n bits
     u32 base[LONGEST_CODE + 1];
     u32 next[LONGEST_CODE + 1];
     u16 symbols[COUNT];
 
-    // One warp builds it.
+    // One warp builds the code from the lengths of `count` symbols.
     __device__ __forceinline__ void build(const u8* lengths, u32 count) {
         const u32 lane = lane_id(), shift = LONGEST_CODE - min(lane, LONGEST_CODE);
         if (lane <= LONGEST_CODE) next[lane] = 0;
@@ -83,12 +83,14 @@ struct Canonical {
         return limit[longest] == CODE_SPACE && limit[LONGEST_CODE] == CODE_SPACE;
     }
 
-    // As zlib has it: a code may leave room only if it has one symbol of one bit, or none.
+    // Returns whether zlib accepts the code. An incomplete code must have one symbol of one bit, or no
+    // symbol.
     __device__ __forceinline__ bool is_allowed() const {
         return is_complete() || (limit[LONGEST_CODE] == limit[1] && limit[1] < CODE_SPACE);
     }
 
-    // It is `least` or more, and over LONGEST_CODE if no symbol has this code.
+    // Returns the length of `code`, which must be at least `least`. The result is over LONGEST_CODE if no
+    // symbol has this code.
     __device__ __forceinline__ u32 length_of(u32 code, u32 least) const {
         while (code >= limit[least]) least++;
         return least;
@@ -98,8 +100,9 @@ struct Canonical {
         return symbols[base[length] + (code >> (LONGEST_CODE - length))];
     }
 
-    // The block goes through all values of the stream's next BITS. It passes each to `store`, with
-    // `entry(symbol, length)` for the code that it starts with, or 0 if that is longer.
+    // Builds a lookup table, with all threads of the block. For each value of the stream's next BITS bits,
+    // this calls `store` with the value and with `entry(symbol, length)` for the code that starts the value.
+    // The entry is 0 if that code has more than BITS bits.
     template <u32 BITS, class Entry, class Store>
     __device__ __forceinline__ void tabulate(Entry entry, Store store) const {
         constexpr u32 STEP = CODE_SPACE >> BITS;
@@ -117,13 +120,13 @@ struct Canonical {
     }
 };
 
-// Added to a position within a word, this ends a loop over that word's codes, which thus needs no
-// branch for the rare ones that take more work.
+// Adding LEAVE to a position within a word ends the loop over that word's codes. The loop therefore needs no
+// branch for the rare codes that take more work.
 constexpr u32 LEAVE = 64;
 
-// What a code of the literals' alphabet stands for. From the lowest bit: the code's length (4), the
-// number of extra bits (3), whether it is anything but a literal (1), and the literal or the least
-// length of the match less 3.
+// The decoded form of a code in the alphabet of literals and lengths. From the lowest bit up, the fields are
+// the code's length (4 bits), the number of extra bits (3), a flag for anything but a literal (1), and either
+// the literal or the match's least length minus 3.
 struct Meaning {
     static constexpr u32 SPECIAL = 0x80, ENDS = 7, INVALID = 6;
     u32 bits;
@@ -144,18 +147,19 @@ struct Meaning {
     __device__ __forceinline__ bool is_literal() const { return (bits & SPECIAL) == 0; }
     __device__ __forceinline__ u32 literal() const { return bits >> 8; }
 
-    // Of a match. `stream` starts with the code.
+    // Returns the length of a match. `stream` starts with the match's code.
     __device__ __forceinline__ u32 match_length(u32 stream) const {
         return MIN_MATCH + (bits >> 8) + (stream >> code_bits() & low_bits(extra_bits()));
     }
 };
 
-// The codes of one block, in shared memory. All threads call its functions together.
+// The Huffman codes of one deflate block, in shared memory. All threads call these functions together.
 struct BlockCodes {
     static constexpr u32 FIXED_LITERALS = 288, FIXED_DISTANCES = 32, LIST_BITS = 7, REPEAT = 16;
 
     Canonical<FIXED_LITERALS> literals;
-    Canonical<FIXED_DISTANCES> distances;  // before that, the code of the header's list
+    // While the header is read, this holds the code of the header's list of lengths.
+    Canonical<FIXED_DISTANCES> distances;
     u16 list_table[1 << LIST_BITS];
     u8 lengths[FIXED_LITERALS + FIXED_DISTANCES];
     u32 header_end;
@@ -173,7 +177,8 @@ struct BlockCodes {
         build(FIXED_LITERALS, FIXED_DISTANCES);
     }
 
-    // One thread reads `count` lengths over zeros. Returns where they end, or 0 if they are invalid.
+    // One thread reads `count` code lengths into `lengths`, which must be zeroed. Returns the bit at which
+    // they end, or 0 if they are invalid.
     __device__ __forceinline__ u32 read_lengths(Input input, u32 position, u32 count) {
         BitReader words(input, position / 32 * 32);
         u32 done = 0, bit = position % 32, stream = 0, entry = 0;
@@ -199,8 +204,8 @@ struct BlockCodes {
         return words.position + bit;
     }
 
-    // Reads the header that follows a dynamic block's first three bits, and builds its codes. Returns
-    // where its data starts, or 0 if it is invalid.
+    // Reads the header that follows a dynamic block's first three bits, and builds the block's codes. Returns
+    // the bit at which the data starts, or 0 if the header is invalid.
     __device__ __forceinline__ u32 take_dynamic(Input input, u32 position) {
         constexpr u32 COUNTS_BITS = 14;
         const u32 counts = input.at(position), lane = threadIdx.x;
@@ -232,11 +237,11 @@ struct BlockCodes {
     }
 };
 
-// Sums over the block's threads.
+// A prefix sum over the threads of a thread block.
 struct BlockScan {
     u32 of_warp[WARPS];
 
-    // The sum over the threads before this one. A barrier must come between two calls.
+    // Returns the sum of `value` over the threads before this one. A barrier must come between two calls.
     __device__ __forceinline__ u32 before(u32 value) {
         const u32 through = warp_scan(value);
         if (lane_id() == 31) of_warp[threadIdx.x / 32] = through;

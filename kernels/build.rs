@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-/// Volta. The kernels need its independent thread scheduling and `match.any`.
+/// The oldest architecture is Volta, because the kernels need its independent thread scheduling and
+/// `match.any`.
 const OLDEST_ARCHITECTURE: u32 = 70;
 
 fn main() {
@@ -26,7 +27,8 @@ fn setting(name: &str) -> Option<String> {
     env::var(name).ok()
 }
 
-/// `NVCC` decides if it is set; empty asks for a CPU-only build.
+/// Returns the path of nvcc. The variable `NVCC` overrides the search, and an empty value asks for a CPU-only
+/// build.
 fn find_nvcc() -> Option<PathBuf> {
     if let Some(chosen) = setting("NVCC") {
         return (!chosen.is_empty()).then(|| chosen.into());
@@ -49,8 +51,9 @@ fn output_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-/// Machine code runs on every later GPU of the same major version, so the first of each major
-/// version covers all that this nvcc knows. `CUDAARCHS` takes CMake's form, such as `80;90`.
+/// Returns the architectures to compile for. `CUDAARCHS` lists them in CMake's form, such as `80;90`. The
+/// default is the first of each major version that this nvcc knows, because machine code also runs on the
+/// later GPUs of its major version.
 fn architectures(nvcc: &Path) -> Vec<u32> {
     let chosen = setting("CUDAARCHS").unwrap_or_default();
     if !["", "all", "all-major"].contains(&chosen.as_str()) {
@@ -75,7 +78,7 @@ fn architectures(nvcc: &Path) -> Vec<u32> {
     known
 }
 
-/// Returns a line that says what was built.
+/// Compiles the kernels, and returns a line that says what was built.
 fn compile_kernels(nvcc: &Path, fatbin: &Path) -> String {
     let architectures = architectures(nvcc);
     let newest = architectures.iter().max().expect("nvcc supports no GPU from Volta up");
@@ -84,7 +87,7 @@ fn compile_kernels(nvcc: &Path, fatbin: &Path) -> String {
         .args(["--fatbin", "-std=c++17", "-O3", "--fmad=false", "-Xfatbin=-compress-all"])
         .args(["--threads", &env::var("NUM_JOBS").unwrap_or("1".into())])
         .args(architectures.iter().map(|n| format!("-gencode=arch=compute_{n},code=sm_{n}")))
-        // The driver compiles this for GPUs that are newer still.
+        // The driver compiles this PTX for GPUs that are newer than all of those.
         .arg(format!("-gencode=arch=compute_{newest},code=compute_{newest}"))
         .args(["kernels.cu", "-o"])
         .arg(fatbin);

@@ -1,5 +1,5 @@
-// The checksums of decoded bytes: zlib's Adler-32 and gzip's CRC-32, each from shares that threads
-// take by themselves.
+// The checksums of decoded bytes: zlib's Adler-32 and gzip's CRC-32. Each is combined from shares that the
+// threads compute independently.
 #pragma once
 #include "adler.cuh"
 
@@ -34,7 +34,7 @@ struct AdlerShare {
     }
 };
 
-// This thread's share of the bytes from `start` to `end` of a chunk, which is aligned to a unit.
+// Returns this thread's share of the sums over the bytes from `start` to `end`. `chunk` is aligned to a unit.
 GW_DEVICE AdlerShare adler_share(const u8* chunk, u32 start, u32 end) {
     const u32 first = min((start + GW_UNIT_BYTES - 1) / GW_UNIT_BYTES * GW_UNIT_BYTES, end);
     const u32 last = max(end / GW_UNIT_BYTES * GW_UNIT_BYTES, first);
@@ -47,14 +47,14 @@ GW_DEVICE AdlerShare adler_share(const u8* chunk, u32 start, u32 end) {
     return share;
 }
 
-// As its four bytes read from a little-endian word.
+// Returns the Adler-32 as a little-endian load would read it from the stream, where it is big-endian.
 GW_DEVICE u32 stored_adler(u32 bytes, u32 weighted, u32 length) {
     const u32 a = (1 + bytes) % ADLER_MODULUS;
     const u32 b = (length % ADLER_MODULUS * a + ADLER_MODULUS - weighted % ADLER_MODULUS) % ADLER_MODULUS;
     return __byte_perm(b << 16 | a, 0, 0x0123);
 }
 
-// CRC-32 is a remainder of polynomials, whose highest bit here stands for x^0.
+// CRC-32 is the remainder of a polynomial division. Here the highest bit of a word stands for x^0.
 constexpr u32 CRC_ONE = 0x80000000;
 
 GW_DEVICE u32 crc_times_x(u32 a) { return a >> 1 ^ (a & 1 ? 0xedb88320 : 0); }
@@ -65,8 +65,8 @@ GW_DEVICE u32 crc_product(u32 a, u32 b) {
     return product;
 }
 
-// This thread's share of the CRC-32 of `length` bytes; the exclusive or of all is the checksum. The
-// block calls it together, with room for 256 words.
+// Returns this thread's share of the CRC-32 of `length` bytes. The XOR of all shares is the checksum. All
+// threads of the block call this together, and `table` is scratch space of 256 words.
 GW_DEVICE u32 crc_share(const u8* bytes, u32 length, u32* table) {
     for (u32 byte = threadIdx.x; byte < 256; byte += GW_BLOCK_THREADS)
         table[byte] = crc_product(CRC_ONE >> 8, byte);
@@ -84,7 +84,7 @@ GW_DEVICE u32 crc_share(const u8* bytes, u32 length, u32* table) {
         }
     }
     for (; at < end; at++) crc = crc >> 8 ^ table[(crc ^ bytes[at]) & 0xff];
-    // Each byte that follows multiplies it by x^8.
+    // Each byte after this thread's range multiplies the share by x^8.
     for (u32 after = length - end, power = CRC_ONE >> 8; after != 0;
          after /= 2, power = crc_product(power, power))
         if (after % 2) crc = crc_product(power, crc);

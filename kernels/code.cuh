@@ -1,5 +1,5 @@
-// Code: one warp turns a segment's histogram into its table of tokens, its block header
-// (RFC 1951, 3.2.7) and its exact size, or decides that the segment is better stored.
+// Code: one warp turns a segment's histogram into a table of tokens, a deflate block header (RFC 1951, 3.2.7)
+// and an exact size, or decides that the segment is better stored uncompressed.
 #pragma once
 #include "framing.cuh"
 #include "histogram.cuh"
@@ -7,11 +7,11 @@
 
 namespace gw {
 
-// Below deflate's 15, so that a literal and a match together stay under 32 bits.
+// This limit is below deflate's 15, so that a literal and a match together stay under 32 bits.
 constexpr int MAX_CODE_BITS = 12;
 // At normal effort every match has distance 1, whose code is a single zero bit.
 constexpr u32 DISTANCE_BITS = 1;
-// With room for the lengths of a distance code.
+// The eight extra words leave space for the lengths of a distance code.
 constexpr u32 HEADER_WORDS = sizeof(GwCode::header) / 4 + 8;
 
 struct CodeScratch {
@@ -28,7 +28,7 @@ struct CodeScratch {
 // The header lists code lengths in an alphabet of its own, which has symbols for runs of zeros.
 constexpr u32 FEW_ZEROS = 17, MANY_ZEROS = 18, LIST_SYMBOLS = 19, NOT_LISTED = 31;
 
-// The order in which the header gives their lengths: 16, 17, 18, 0, 8, 7, 9, 6, ... 1, 15.
+// Returns the nth symbol in the header's order for that alphabet: 16, 17, 18, 0, 8, 7, 9, 6, ... 1, 15.
 GW_DEVICE u32 nth_list_symbol(u32 n) { return n < 3 ? 16 + n : n == 3 ? 0 : n % 2 ? 9 - n / 2 : 6 + n / 2; }
 
 struct ListEntry {
@@ -40,7 +40,8 @@ struct ListEntry {
     }
 };
 
-// This lane's entry for one row of lengths. The first lane of a run of zeros stands for all of it.
+// Returns this lane's entry for one row of code lengths. The first lane of a run of zeros stands for the
+// whole run.
 GW_DEVICE ListEntry list_entry(u32 length, bool listed) {
     const u32 zeros = __ballot_sync(ALL, listed && length == 0);
     const u32 third = zeros & zeros << 1 & zeros << 2;
@@ -51,8 +52,8 @@ GW_DEVICE ListEntry list_entry(u32 length, bool listed) {
     return run < 11 ? ListEntry{FEW_ZEROS, run - 3} : ListEntry{MANY_ZEROS, run - 11};
 }
 
-// Writes the header for a code with these lengths into `scratch.header`. Returns its bits.
-// If `FAR`, lane i gives the length of distance symbol i.
+// Writes the header for a code with these lengths into `scratch.header`, and returns its size in bits. If
+// `FAR` is set, matches may have any distance, and lane i's `far_length` is the length of distance symbol i.
 template <bool FAR = false>
 GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& scratch, u32 far_length = 0) {
     const u32 lane = lane_id();
@@ -60,8 +61,9 @@ GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& 
     for (u32 i = lane; i < HEADER_WORDS; i += 32) scratch.header[i] = 0;
     __syncwarp();
 
-    // The list stops at the last symbol in use, and goes on with the distance code. For runs alone
-    // that has two symbols of one bit, as zlib's has, because not every inflater accepts a lone one.
+    // The list of lengths stops at the last symbol in use, and continues with the distance code. If the only
+    // matches are runs, the distance code has two symbols of one bit, as zlib's has, because not every
+    // inflater accepts a code with a single symbol.
     constexpr int LAST = SYMBOL_ROWS - 1, ROWS = SYMBOL_ROWS + FAR;
     const u32 in_last_row = 32 - __clz(__ballot_sync(ALL, length[LAST] != 0));
     const u32 distance_symbols = FAR ? 32 - __clz(__ballot_sync(ALL, far_length != 0)) : 2;
@@ -74,14 +76,14 @@ GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& 
     for (int row = 0; row < ROWS; row++) atomicAdd(&scratch.tally[entry[row].symbol], 1);
     __syncwarp();
 
-    // No complete code has 257 to 286 symbols of one length, so the list has the two different
-    // symbols that a code needs.
+    // The list's own code needs two different symbols. The list always has them, because no complete code has
+    // 257 to 286 symbols of one length.
     const u32 list_count[1] = {lane < LIST_SYMBOLS ? scratch.tally[lane] : 0};
     u32 list_length[1], list_token[1];
     choose_lengths<7>(list_count, list_length, 1, 3);
     assign_codes(list_length, list_token, scratch.tally);
 
-    // That code's lengths come first.
+    // In the header, the lengths of the list's own code come before the list.
     const u32 nth = nth_list_symbol(lane);
     const u32 nth_length = __shfl_sync(ALL, list_length[0], lane < LIST_SYMBOLS ? nth : NOT_LISTED);
     const u32 lengths_given = 32 - __clz(__ballot_sync(ALL, nth_length != 0));
@@ -102,14 +104,14 @@ GW_DEVICE u32 write_block_header(const u32 (&length)[SYMBOL_ROWS], CodeScratch& 
     return position;
 }
 
-// The token of a match, from that of its length symbol, which has room for the extra bits.
+// Returns the token of a match, given the token of its length symbol, which has space for the extra bits.
 GW_DEVICE u32 match_token(u32 symbol_token, u32 length) {
     const u32 extra_bits = extra_bits_of_length(length);
     return symbol_token | ((length - MIN_MATCH) << (31 - extra_bits) & 0x7fffffff);
 }
 
-// Builds `code` and fills in the size of a coded segment. Leaves `segment` alone, so stored,
-// unless coding saves a hundredth: stored bytes are far cheaper to write and to read.
+// Builds `code`, and records the coded size in `segment`. If coding would save less than 1%, `segment` is
+// left unchanged and so is stored uncompressed, because stored bytes are far cheaper to write and to read.
 GW_DEVICE void build_code(const u32 (&count)[SYMBOL_ROWS], GwCode& code, GwSegment& segment,
                           CodeScratch& scratch) {
     constexpr int LAST = SYMBOL_ROWS - 1;

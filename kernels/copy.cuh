@@ -1,5 +1,5 @@
-// Copies, for what the encoder cannot read in place: chunks that come from several blocks, and
-// pieces that go to another rank.
+// Strided copies, for the data that the encoder cannot read in place: chunks that are assembled from several
+// of the caller's arrays, and pieces of chunks that go to another rank.
 #pragma once
 #include "warp.cuh"
 
@@ -10,7 +10,7 @@ GW_DEVICE void copy_grains(const GwCopy& copy, u32 block, u32 blocks) {
     for (u64 grain = block * GW_BLOCK_THREADS + threadIdx.x; grain < copy.grains;
          grain += blocks * GW_BLOCK_THREADS) {
         u64 from = copy.from_dev, to = copy.to_dev;
-        u32 index = grain;  // a box is at most a chunk, so under 4 GiB
+        u32 index = grain;  // a box is at most a chunk, so it has fewer than 2^32 grains
         for (u32 d = 0; d < copy.ndim; d++) {
             const u32 at = d + 1 < copy.ndim ? index % copy.length[d] : index;
             if (d + 1 < copy.ndim) index /= copy.length[d];
@@ -21,7 +21,7 @@ GW_DEVICE void copy_grains(const GwCopy& copy, u32 block, u32 blocks) {
     }
 }
 
-// `blocks` consecutive blocks share each copy.
+// Makes the copies, with `blocks` consecutive thread blocks for each copy.
 GW_DEVICE void copy_boxes(const GwCopy* copies, u32 blocks) {
     const GwCopy& copy = copies[blockIdx.x / blocks];
     const u32 block = blockIdx.x % blocks;

@@ -13,7 +13,7 @@
 
 namespace gw {
 
-// Within 0.3% of a sine, smooth, and made of operations that round the same way everywhere.
+// Approximates a sine within 0.3%. The curve is smooth, and its operations round the same way everywhere.
 GW_FIELD_FUNCTION float wave(uint32_t angle) {
     const float x = float(int32_t(angle)) * (1.0f / 2147483648.0f);
     const float square = x * x;
@@ -28,7 +28,8 @@ GW_FIELD_FUNCTION uint16_t to_float16(float value) {
     return uint16_t((bits >> 16 & 0x8000) | (magnitude < 1 << 10 ? 0 : magnitude));
 }
 
-// `value` lies within 8 of zero. Integers take it scaled to their range, or to 24 bits at most.
+// Stores `value`, which lies between -8 and 8. An integer type gets it scaled to the type's range, up to 24
+// bits.
 GW_FIELD_FUNCTION void store_number(const GwField& field, void* out, uint64_t index, double value) {
     const uint32_t bytes = field.number_bytes;
     if (field.number == GW_FLOAT) {
@@ -45,7 +46,8 @@ GW_FIELD_FUNCTION void store_number(const GwField& field, void* out, uint64_t in
     if (bytes == 8) static_cast<int64_t*>(out)[index] = whole;
 }
 
-// Each row of the box is cut into runs of RUN elements. Writes run `run`, if the box has it.
+// Writes the run with the number `run`, if the box has so many. Each row of the box is cut into runs of RUN
+// elements.
 template <int RUN>
 GW_FIELD_FUNCTION void generate_run(const GwField& field, void* out, uint64_t run) {
     const uint64_t runs_per_row = (field.length[0] + RUN - 1) / RUN;
@@ -59,7 +61,7 @@ GW_FIELD_FUNCTION void generate_run(const GwField& field, void* out, uint64_t ru
     }
     if (rest != 0) return;
 
-    // The imaginary part is the same waves, a quarter turn on.
+    // The imaginary part has the same waves, shifted by a quarter turn.
     for (uint32_t component = 0; component < field.components; component++) {
         double value[RUN] = {};
         for (const GwWave& mode : field.waves) {

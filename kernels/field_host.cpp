@@ -4,7 +4,7 @@
 // Writes the whole box to `out`, which is aligned for its numbers.
 extern "C" void gw_generate_on_host(const GwField* field, void* out) {
     constexpr int LONG_RUN = 64;
-    // Long runs vectorise, but most of one would be wasted on a short row.
+    // Long runs vectorise, but most of a long run would be wasted on a short row.
     const bool long_rows = field->length[0] >= LONG_RUN / 2;
     const uint64_t run_length = long_rows ? LONG_RUN : GW_FIELD_RUN;
     uint64_t runs = (field->length[0] + run_length - 1) / run_length;

@@ -1,6 +1,6 @@
-// HDF5's Fletcher-32, over big-endian 16-bit words; an odd last byte is the high half of one. The
-// first sum adds the words. The second counts each as often as there are words from it to the end,
-// so any thread can add any byte, given its position and the stream's length.
+// HDF5's Fletcher-32, over big-endian 16-bit words. An odd last byte is the high half of a word. The first
+// sum adds the words. The second sum weights each word by the number of words from there to the end, so any
+// thread can add any byte, given the byte's position and the stream's length.
 #pragma once
 #include "warp.cuh"
 
@@ -15,8 +15,8 @@ class Fletcher {
 public:
     __device__ __forceinline__ explicit Fletcher(u32 length) : length_in_words((length + 1) / 2) {}
 
-    // Adds bytes whose sum is `bytes`, and which lie `at` or a whole number of words after it.
-    // `moment` is the sum of each times that number.
+    // Adds some bytes whose sum is `bytes`. Each byte lies k words after position `at`, for some whole k, and
+    // `moment` is the sum of each byte times its k.
     __device__ __forceinline__ void add(u32 at, u32 bytes, u64 moment = 0) {
         const u32 shift = at % 2 ? 0 : 8;
         words += u64(bytes) << shift;
@@ -32,7 +32,7 @@ public:
     }
 };
 
-// HDF5 gives a sum as 0 only for a stream of zeros, and no stream of ours is one.
+// Returns the checksum. HDF5 reduces a sum to 0 only for a stream of zeros, which our streams never are.
 GW_DEVICE u32 fletcher32(const GwFletcher& sums) {
     const auto reduced = [](u32 sum) { return (sum + FLETCHER_MODULUS - 1) % FLETCHER_MODULUS + 1; };
     return reduced(sums.weighted) << 16 | reduced(sums.words);

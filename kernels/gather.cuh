@@ -5,7 +5,7 @@
 
 namespace gw {
 
-// A warp takes a piece of 1024 elements at a time, and the block's warps take a round of pieces.
+// A warp takes one piece of 1024 elements at a time. A round is one piece for each warp of the thread block.
 constexpr u32 PIECE = 1024;
 constexpr u32 ROUND = PIECE * WARPS;
 
@@ -75,7 +75,7 @@ GW_DEVICE u32 blocks_per_chunk(const GwFormat& format) {
     return format.tiles_per_chunk * (format.element_bytes > GW_MAX_PLANES ? 2 : 1);
 }
 
-// One block's work: the same GW_SEGMENT_BYTES elements of W planes, so W segments.
+// The work of one thread block: up to GW_SEGMENT_BYTES elements of W planes, which make W segments.
 template <int W>
 class Tile {
     using Element = typename Quad<W>::Element;
@@ -88,9 +88,9 @@ class Tile {
 public:
     const GwFormat* format;
     u32 chunk;
-    u32 first;        // element of the chunk
-    u32 elements;     // in this tile
-    u32 first_plane;  // 8 in the second half of 16-byte elements, otherwise 0
+    u32 first;        // the index of the tile's first element in the chunk
+    u32 elements;     // the number of elements in this tile
+    u32 first_plane;  // 8 for the second half of 16-byte elements, and otherwise 0
     bool skips_fill;
     u64 fill;
 
@@ -111,18 +111,18 @@ public:
         dense = source.dense, skips_fill = source.skips_fill;
     }
 
-    // The batch-wide index of the segment that one of this tile's planes makes.
+    // Returns the batch-wide index of the segment that one of this tile's planes makes.
     __device__ __forceinline__ u32 segment(u32 plane) const {
         return first_segment + plane * format->tiles_per_chunk;
     }
 
-    // How many elements the piece at `start` holds.
+    // Returns the number of elements in the piece that starts at `start`.
     __device__ __forceinline__ u32 piece_elements(u32 start) const {
         return start < elements ? min(elements - start, PIECE) : 0;
     }
 
-    // Loads N quads, `spacing` elements apart, from element `start` of the tile on. `end` bounds
-    // what any lane of the warp asks for. Elements past the end of the chunk read as zero.
+    // Loads N quads, `spacing` elements apart, from element `start` of the tile on. No lane of the warp may
+    // ask for an element at or beyond `end`. Elements past the end of the chunk read as zero.
     template <int N>
     __device__ __forceinline__ void load(Quad<W> (&quads)[N], u32 start, u32 spacing, u32 end) const {
         if (first + end <= dense) {
@@ -140,7 +140,7 @@ public:
     }
 
 private:
-    // Splits off the coordinate along `axis`, leaving in `index` what the slower axes share.
+    // Returns the coordinate of `index` along `axis`, and leaves in `index` the index over the slower axes.
     GW_DEVICE u32 take_coordinate(u32& index, const GwAxis& axis) {
         const u64 low = __umulhi(index, u32(axis.reciprocal));
         const u32 quotient = (u64(index) * u32(axis.reciprocal >> 32) + low) >> 32;
@@ -149,8 +149,8 @@ private:
         return coordinate;
     }
 
-    // Finds N runs of `run` elements. Bit i of the result is set if run i lies in the array and
-    // within one row, and then `address[i]` is its first element.
+    // Finds the addresses of N runs of `run` elements. Bit i of the result is set if run i lies in the array
+    // and within one row. `address[i]` is then the address of the run's first element.
     template <int N>
     __device__ __forceinline__ u32 locate(u64 (&address)[N], u32 start, u32 spacing, u32 run) const {
         u32 index[N], found = low_bits(N);

@@ -10,14 +10,15 @@ GW_DEVICE void count_word(PlaneTables<W>& counts, u32 plane, u32 word) {
     for (u32 byte = 0; byte < 4; byte++) atomicAdd(&counts.at(offset_of_literal(plane, word, byte)), 1);
 }
 
-// Sets of a tile's planes, one bit each.
+// Two sets of a tile's planes, with one bit for each plane.
 struct PlaneChoice {
-    u32 counted;   // not obviously noise
-    u32 searched;  // counted, and likely to have runs
+    u32 counted;   // the planes that are not obviously noise, whose tokens are counted
+    u32 searched;  // the counted planes that are likely to have runs
 };
 
-// Counts 1024 elements spread over the tile, and leaves `counts` clear again. A wrong guess costs
-// some ratio, never a value: a plane that is not counted is stored as it is.
+// Chooses the planes from a sample of 1024 elements spread over the tile, and leaves `counts` cleared. A
+// wrong guess lowers the ratio but never harms a value, because a plane that is not counted is stored
+// uncompressed.
 template <class Numbers, int W>
 GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts, u32 (&verdicts)[W]) {
     constexpr u32 QUADS = 2, SAMPLED = 4 * QUADS * GW_BLOCK_THREADS;
@@ -61,7 +62,8 @@ GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
         units[lane] = units[32 + lane] = {};
         counts.slot[p][END_OF_BLOCK + lane] = 0;
 
-        // Uniform bytes give this many equal pairs; 12% more is five standard deviations.
+        // Uniformly random bytes give this many equal pairs. A count 12% higher is five standard deviations
+        // away.
         constexpr u32 CHANCE_PAIRS = SAMPLED * (SAMPLED - 1) / 256;
         const bool skewed = squares > SAMPLED + CHANCE_PAIRS * 112 / 100;
         // Runs that are no more frequent than chance makes them are cheaper as literals.
@@ -75,7 +77,7 @@ GW_DEVICE PlaneChoice sample_planes(const Tile<W>& tile, PlaneTables<W>& counts,
     return {__ballot_sync(ALL, verdict >= 1), __ballot_sync(ALL, verdict == 2)};
 }
 
-// Counts the tokens of one plane of a piece of `elements`.
+// Counts the tokens in one plane of a piece that has `elements` elements.
 template <int W>
 GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip, u32 elements, bool search) {
     u32* slot = counts.slot[plane];
@@ -99,7 +101,7 @@ GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip
         return;
     }
 
-    // Counting the other bytes in a spare slot is faster than branching round them.
+    // Counting the bytes that are not literals in a spare slot is faster than branching round them.
 #pragma unroll
     for (u32 i = 0; i < 32; i++) {
         const u32 literal = offset_of_literal(plane, strip.word[i / 4], i % 4);
@@ -108,8 +110,8 @@ GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip
     const Matches matches = join_matches(matched);
     const u32 last = symbol_of_length(max(matches.last_length, MIN_MATCH));
     atomicAdd(&slot[matches.last_length ? last : NO_SYMBOL], 1);
-    // All lanes go round together, and those that have run out count matches of no length. Once a
-    // warp may split, the compiler guards every later shuffle.
+    // All lanes loop together, and a lane that has no matches left counts matches of length 0. If the warp
+    // could diverge here, the compiler would guard every later shuffle.
     for (u32 left = matches.inner; __any_sync(ALL, left != 0);) {
         const u32 later = left & ((left | (left - 1)) + 1);
         atomicAdd(&slot[SHORT_MATCH + __popc(left ^ later)], 1);
@@ -117,7 +119,7 @@ GW_DEVICE void count_piece(PlaneTables<W>& counts, u32 plane, const Strip& strip
     }
 }
 
-// Symbol 32 * row + lane is row `row` of a lane's array.
+// A warp holds the symbols in registers: symbol 32 * row + lane is entry `row` of that lane's array.
 constexpr int SYMBOL_ROWS = 9;
 
 // Reads a finished histogram into a warp's registers.
@@ -132,7 +134,7 @@ GW_DEVICE void read_counts(u32* slot, u32 (&count)[SYMBOL_ROWS]) {
     }
 }
 
-// Matches only repeat literals, so a segment holds nothing but `byte` if no other literal occurs.
+// Returns whether a segment holds nothing but `byte`. Matches only repeat literals, so the literals decide.
 GW_DEVICE bool holds_only(const u32 (&count)[SYMBOL_ROWS], u32 byte) {
     u32 others = 0;
 #pragma unroll

@@ -1,22 +1,23 @@
 // Huffman code: one warp turns counts into a complete, length-limited, canonical code.
-// Lanes hold the symbols: symbol 32 * row + lane is row `row` of a lane's array.
+// The lanes hold the symbols: symbol 32 * row + lane is entry `row` of that lane's array.
 #pragma once
 #include "warp.cuh"
 
 namespace gw {
 
-// A code of at most LIMIT bits has 2^LIMIT places, and a symbol of length n takes 2^(LIMIT - n)
-// of them: its share. Shares are powers of two, so floats hold them and their sums exactly.
+// A code of at most LIMIT bits has 2^LIMIT places. A symbol of length n takes 2^(LIMIT - n) places, which is
+// called the symbol's share. Shares are powers of two, so floats hold shares and their sums exactly.
 
 GW_DEVICE float power_of_two_below(float x) { return __uint_as_float(__float_as_uint(x) & 0x7f800000); }
 
-// Whole numbers below 2^23 that are added to this appear as such in the low bits.
+// Adding a whole number below 2^23 to this float puts that number in the float's low bits.
 constexpr float INTEGER_BIAS = 8388608.0f;
 
 GW_DEVICE u32 warp_sum_biased(float sum) { return warp_sum(__float_as_uint(sum) & 0x7fffff); }
 
-// Raises shares in proportion to the counts, rounding down, by the largest factor that fits.
-// Symbols too large to double within `spare` stay as they are. Returns the places still spare.
+// Raises the shares in proportion to the counts, by the largest factor that fits, and rounds each down to a
+// power of two. A share that cannot double within `spare` stays as it is. Returns the places that are still
+// spare.
 template <int ROWS>
 GW_DEVICE u32 scale_shares(const u32 (&count)[ROWS], float (&share)[ROWS], u32 places, u32 spare,
                            int bisections) {
@@ -49,8 +50,8 @@ GW_DEVICE u32 scale_shares(const u32 (&count)[ROWS], float (&share)[ROWS], u32 p
     return spare;
 }
 
-// Chooses code lengths without sorting. At least two symbols must occur, and no count may be over
-// 2^15. The code comes out complete, which inflaters demand.
+// Chooses code lengths without sorting. At least two symbols must occur, and no count may be over 2^15. The
+// resulting code is complete, as inflaters require.
 template <int LIMIT, int ROWS>
 GW_DEVICE void choose_lengths(const u32 (&count)[ROWS], u32 (&length)[ROWS], int rounds, int bisections) {
     static_assert(LIMIT <= 12, "a claim must fit in 32 bits");
@@ -65,9 +66,9 @@ GW_DEVICE void choose_lengths(const u32 (&count)[ROWS], u32 (&length)[ROWS], int
     for (int round = 0; round < rounds && spare > PLACES / 64; round++)
         spare = scale_shares(count, share, PLACES, spare, bisections);
 
-    // The places left go to the symbols with the greatest count per place. A claim holds that
-    // figure above four bits for the logarithm of the share. The smallest share always divides
-    // `spare`, so some symbol can double until nothing is left.
+    // The remaining places go to the symbols with the greatest count per place. A claim holds that count per
+    // place in its high bits, and the logarithm of the share in its low four bits. The smallest share always
+    // divides `spare`, so some symbol can double its share until no place is left.
     u32 claim[ROWS];
 #pragma unroll
     for (int row = 0; row < ROWS; row++) {
@@ -93,19 +94,19 @@ GW_DEVICE void choose_lengths(const u32 (&count)[ROWS], u32 (&length)[ROWS], int
     for (int row = 0; row < ROWS; row++) length[row] = count[row] ? LIMIT - claim[row] % 16 : 0;
 }
 
-// A token is what is written for a symbol: its bits at the top of a word, the first to be written
-// lowest, and their number at the bottom. One funnel shift then takes both from one register, and
-// the sum of many tokens holds the sum of their lengths. No token has more than 18 bits.
+// A token is what is written for a symbol. Its bits are at the top of a word, with the first bit of the
+// stream lowest, and its length is at the bottom of the word. One funnel shift then takes both from one
+// register, and the sum of many tokens holds the sum of their lengths. No token has more than 18 bits.
 constexpr u32 LENGTH_SUM_MASK = (1u << 14) - 1;
 
 GW_DEVICE u32 token_length(u32 token) { return token % 32; }
 GW_DEVICE u32 token_bits(u32 token) { return __funnelshift_l(token, 0, token); }
 
-// The tokens of the canonical code with these lengths (RFC 1951, 3.2.2). `tally` is scratch.
+// Makes the tokens of the canonical code with these lengths (RFC 1951, 3.2.2). `tally` is scratch space.
 template <int ROWS>
 GW_DEVICE void assign_codes(const u32 (&length)[ROWS], u32 (&token)[ROWS], u32 (&tally)[32]) {
     const u32 lane = lane_id();
-    u32 earlier[ROWS];  // symbols of the same length before this one
+    u32 earlier[ROWS];  // the number of earlier symbols with the same length
     tally[lane] = 0;
     __syncwarp();
 #pragma unroll

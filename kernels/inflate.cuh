@@ -1,9 +1,10 @@
-// One block of threads decodes any zlib or gzip stream, or any one deflate block.
+// One thread block decodes any zlib or gzip stream, or any single deflate block.
 //
-// Deflate's blocks are taken in turn, each in rounds. In a round every thread counts the bytes in a
-// stretch of bits, again and again until it starts where the thread before it ends, as in runs.cuh.
-// The round's output then goes through a window of cells, one for each byte, which hold a literal or
-// the distance to the byte that it repeats. Following the distances turns all into literals.
+// The deflate blocks are decoded one after another, each in rounds. In a round, every thread counts the
+// decoded bytes in a stretch of bits. As in runs.cuh, a thread counts again until it starts where the
+// previous thread ends. The round's output then goes through a window that has one cell for each byte. A cell
+// holds either a literal or the distance to the byte that it repeats, and following the distances turns every
+// cell into a literal.
 #pragma once
 #include "blocks.cuh"
 #include "checks.cuh"
@@ -14,7 +15,8 @@ constexpr u32 LITERAL_TABLE_BITS = 11, DISTANCE_TABLE_BITS = 8;
 // An odd number of words spreads the threads over the cache's banks.
 constexpr u32 STRETCH_BITS = 17 * 32;
 constexpr u32 WINDOW = 16384;
-// A cell with these bits has a literal below them. 0 stands for the cell before, and others are distances.
+// A cell with these bits set has a literal in its low byte. A cell of 0 continues the match in the previous
+// cell, and any other value is a distance.
 constexpr u32 LITERAL_CELL = 0xff00;
 
 struct InflateShared {
@@ -28,11 +30,11 @@ struct InflateShared {
     BlockCodes codes;
     BlockScan scan;
     u32 exits[THREADS];
-    u32 stopped[WARPS];  // ballots
+    u32 stopped[WARPS];  // each warp's ballot of the threads that have stopped
     u32 sums[2];
 };
 
-// `bytes` is 0 where the block stops, and `cell` then says why.
+// A decoded token. `bytes` is 0 where the deflate block stops, and `cell` then says why.
 struct Token {
     u32 bytes, cell;
 };
@@ -40,7 +42,7 @@ struct Token {
 GW_DEVICE u32 literal_entry(u32 symbol, u32 length) { return Meaning::of(symbol, length); }
 GW_DEVICE u32 distance_entry(u32 symbol, u32 length) { return symbol << 4 | length; }
 
-// A table's entry for the code that `stream` starts with, or 0 if there is no such code.
+// Returns a table's entry for the code that `stream` starts with, or 0 if there is no such code.
 template <u32 BITS, class Code, class Entry>
 GW_DEVICE u32 look_up(const u16* table, const Code& canonical, u32 stream, Entry entry) {
     const u32 found = table[stream % (1 << BITS)];
@@ -70,14 +72,14 @@ GW_DEVICE Token next_token(const InflateShared& shared, BitReader& reader) {
             1 + (symbol < 2 ? symbol : (2 + symbol % 2) << extra) + (stream >> bits & low_bits(extra))};
 }
 
-// The lowest thread in the ballots of all warps, or THREADS.
+// Returns the lowest thread in the ballots of all warps, or THREADS if the ballots are empty.
 GW_DEVICE u32 first_in(const u32 (&ballots)[WARPS]) {
     for (u32 warp = 0; warp < WARPS; warp++)
         if (ballots[warp] != 0) return 32 * warp + __ffs(ballots[warp]) - 1;
     return THREADS;
 }
 
-// Decodes one stream. All threads hold the same values, and call its functions together.
+// The decoder of one stream. All threads hold the same values in it, and call its functions together.
 class Inflater {
     InflateShared& shared;
     const Input input;
@@ -86,12 +88,12 @@ class Inflater {
     u32 position, written = 0;
 
     // Turns the `count` cells that start at byte `written` into bytes of the output. Returns false if a
-    // match reaches back beyond the start.
+    // match reaches back beyond the start of the output.
     __device__ __forceinline__ bool resolve(u32 count) {
         constexpr u32 IN_FLIGHT = 4;
         const u32 lane = lane_id();
         bool is_too_far = false;
-        // First, each warp leaves only distances to earlier rows of 32 in the window.
+        // First, each warp resolves its rows of 32 cells, except for distances to earlier rows in the window.
         for (u32 first = threadIdx.x; first - lane < count; first += IN_FLIGHT * THREADS) {
             u32 cells[IN_FLIGHT];
 #pragma unroll
@@ -115,7 +117,7 @@ class Inflater {
         }
         if (__syncthreads_or(is_too_far)) return false;
 
-        // Then the block goes through in order, so that no chain is long.
+        // Then the thread block goes through the window in order, so that no chain of distances is long.
         for (u32 first = threadIdx.x; first - threadIdx.x < count; first += 2 * THREADS) {
             u32 cells[2];
 #pragma unroll
@@ -136,7 +138,7 @@ class Inflater {
         return true;
     }
 
-    // Writes the `total` bytes of a round, of which this thread has those from `at` to `end`.
+    // Writes the `total` bytes of a round, of which this thread has the bytes from `at` to `end`.
     __device__ __forceinline__ bool write_round(BitReader reader, u32 at, u32 end, u32 total) {
         Token token = {};
         for (u32 base = 0; base < total; base += WINDOW) {
@@ -156,7 +158,7 @@ class Inflater {
         return true;
     }
 
-    // Decodes the data of a block whose codes are built.
+    // Decodes the data of a deflate block whose codes are built.
     __device__ __forceinline__ bool take_coded() {
         shared.codes.literals.tabulate<LITERAL_TABLE_BITS>(
             literal_entry, [&](u32 index, u32 entry) { shared.literal_table[index] = entry; });
@@ -181,7 +183,8 @@ class Inflater {
                 const u32 stopped = __ballot_sync(ALL, stop != 0);
                 if (lane_id() == 0) shared.stopped[threadIdx.x / 32] = stopped;
                 __syncthreads();
-                // A thread that has stopped may only have guessed wrong, so the next keeps its own guess.
+                // A thread that has stopped may only have guessed wrong, so the next thread keeps its own
+                // guess.
                 const u32 before = threadIdx.x - 1;
                 is_due = threadIdx.x > 0 && (shared.stopped[before / 32] >> before % 32 & 1) == 0 &&
                          shared.exits[before] != entry;
@@ -222,7 +225,7 @@ class Inflater {
         const u32 type = head >> 1 & 3;
         if (type == STORED_BLOCK) return take_stored();
         if (type == FIXED_BLOCK) {
-            // Our own streams have many that are empty.
+            // Our own streams have many empty fixed-code blocks, which need no tables.
             if ((head & low_bits(EMPTY_BLOCK_BITS)) >> BLOCK_HEAD_BITS == 0)
                 return position += EMPTY_BLOCK_BITS - BLOCK_HEAD_BITS, true;
             __syncthreads();
@@ -242,7 +245,7 @@ class Inflater {
         if (is_gzip) {
             atomicXor(&shared.sums[0], crc_share(output, room, shared.crc_table));
             __syncthreads();
-            // Another member may follow, which is for the CPU to judge.
+            // Another gzip member may follow. The stream is then refused, and the CPU decodes it.
             return input.at(trailer) == shared.sums[0] && input.at(trailer + 32) == room &&
                    trailer + 64 == input.end;
         }
@@ -256,14 +259,16 @@ public:
                                         u32 room)
         : shared(shared), input(input), output(output), room(room), position(position) {}
 
-    // Returns where the block ends, if it is dynamic, not the last, valid, and fills the output; or else 0.
+    // Decodes one deflate block, and returns the bit at which it ends. Returns 0 unless the block is dynamic,
+    // valid and not the last, and fills the output exactly.
     __device__ __forceinline__ u32 take_one_block() {
         if ((input.at(position) & 7) != DYNAMIC_BLOCK << 1) return 0;
         position = shared.codes.take_dynamic(input, position + BLOCK_HEAD_BITS);
         return position != 0 && take_coded() && written == room ? position : 0;
     }
 
-    // Returns whether the stream is valid, fills the output exactly, and has its checksum.
+    // Decodes the stream, and returns whether it is valid, fills the output exactly and has the right
+    // checksum.
     __device__ __forceinline__ bool take_stream(bool is_gzip) {
         position += 8 * (is_gzip ? GW_GZIP_HEAD_BYTES : GW_ZLIB_HEAD_BYTES);
         for (u32 head = 0; head % 2 == 0;) {

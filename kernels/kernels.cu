@@ -1,31 +1,33 @@
-// The entry points. A batch of chunks is encoded in four stages. The first and the last have a launch
-// for each kind of element in the batch, however many arrays it has.
+// The kernels' entry points. A batch of chunks is encoded in four stages. The first pass (gw_measure) and the
+// second pass (gw_pack) are launched once for each kind of element in the batch, however many arrays the
+// batch has. Each of the encoder's steps below has a header of that name.
 //
 //   gw_measure_W   gather > numbers > shuffle > tokens > histogram > code, and adler   (measure.cuh)
 //   gw_size        each chunk's segment offsets, size and checksum                     (scan.cuh)
 //   gw_place       each chunk's offset in the output                                   (scan.cuh)
 //   gw_pack_W      gather > numbers > shuffle > tokens > bits, and framing             (pack.cuh)
 //
-// High effort adds one after the first and one after the last.
+// High effort adds one kernel after each pass.
 //
 //   gw_match          gather > numbers > shuffle > parse > code > bits, to scratch     (match.cuh)
-//   gw_copy_matched   those segments, to their places                                  (match.cuh)
+//   gw_copy_matched   copies the segments from scratch to the output                   (match.cuh)
 //
-// A batch is decoded in four more.
+// A batch is decoded by four kernels.
 //
-//   gw_find_segments     where the segments of our own streams are                     (segments.cuh)
-//   gw_decode_segments   those, side by side                                           (runs.cuh)
-//   gw_inflate           their checksums, and all other streams                        (inflate.cuh)
+//   gw_find_segments     finds the segments of our own streams                         (segments.cuh)
+//   gw_decode_segments   decodes those segments in parallel                            (runs.cuh)
+//   gw_inflate           checks those streams, and decodes all others                  (inflate.cuh)
 //   gw_scatter           unshuffle > swap > the caller's array                         (scatter.cuh)
 //
-// The words used throughout, from large to small:
+// These files use the following words:
 //
 //   plane     byte p of every element of a chunk; HDF5's shuffle stores the planes in turn
-//   tile      32768 elements of a chunk: one block's work. W is the number of its planes
+//   tile      32768 elements of a chunk: one thread block's work. W is the number of its planes
 //   segment   one plane of a tile: one deflate block, independent of all others
 //   piece     1024 elements of a tile: what a warp takes at a time
 //   strip     32 bytes of one plane of a piece: what a lane takes
 //   unit      16 bytes of the output
+//   quad      4 consecutive elements: what a lane loads at a time
 #include "copy.cuh"
 #include "field.h"
 #include "match.cuh"
@@ -37,7 +39,7 @@
 #include "scatter.cuh"
 #include "segments.cuh"
 
-// The second figure is the blocks wanted on a multiprocessor, which caps the registers.
+// `blocks` is the number of thread blocks that should fit on a multiprocessor, which caps the registers.
 #define GW_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(GW_BLOCK_THREADS, blocks)
 
 GW_KERNEL(8) gw_measure_1(const GwBatch batch) { gw::measure_tile<1, gw::AsBytes>(batch); }

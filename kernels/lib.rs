@@ -6,8 +6,8 @@ struct Aligned<Bytes: ?Sized>(Bytes);
 
 static ALIGNED: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/kernels.fatbin")));
 
-/// What the CUDA driver loads. Empty in a CPU-only build.
+/// The compiled kernels, which the CUDA driver loads. The slice is empty in a CPU-only build.
 pub static FATBIN: &[u8] = &ALIGNED.0;
 
-/// The architectures that it is for, and the compiler's version. Empty in a CPU-only build.
+/// The kernels' GPU architectures and the compiler's version. The text is empty in a CPU-only build.
 pub const DESCRIPTION: &str = env!("GPUWRITE_KERNELS");

@@ -1,6 +1,6 @@
-// High effort: after the first pass, a block tries each plane of its tile again with matches at the
-// format's distances. A segment that comes out smaller is written to scratch space, whole, and
-// copied to its place once that is known.
+// High effort: after the first pass, a thread block encodes each plane of its tile again, with matches at the
+// format's distances. A segment that comes out smaller is written whole to scratch space, and is copied to
+// the output once its offset is known.
 #pragma once
 #include "code.cuh"
 #include "numbers.cuh"
@@ -10,15 +10,16 @@ namespace gw {
 
 struct MatchShared {
     Stretches plane;
-    // In turn the prices of literals, the counts, and the tokens: bits above a length of five bits.
+    // This table holds first the prices of literals, then the counts, and finally the tokens. A token here
+    // has its length in the low five bits, and its bits above them.
     KindTable table;
     CodeScratch scratch;
     u32 warp_bits[WARPS];
     u32 repeating_planes;
-    u32 bytes, header_bits, end_of_block;  // of the segment; no bytes if it is no gain
+    u32 bytes, header_bits, end_of_block;  // these describe the segment; `bytes` is 0 if matches gain nothing
 };
 
-// A tile of any element, for what does not read the elements.
+// A tile of any element size, for code that does not read the elements.
 struct MatchedTile : Tile<GW_MAX_PLANES> {
     const GwMatching& matching;
     const u32 planes;
@@ -28,7 +29,7 @@ struct MatchedTile : Tile<GW_MAX_PLANES> {
           matching(matchings[format - array_at<const GwFormat>(batch.formats_dev)]),
           planes(matching.scratch_dev ? min(format->element_bytes, u32(GW_MAX_PLANES)) : 0) {}
 
-    // It has room for the whole units of the plane's bytes.
+    // Returns a plane's scratch space, which holds the plane's uncompressed size rounded down to whole units.
     __device__ __forceinline__ uint4* scratch(u32 plane) const {
         const u64 earlier_planes = u64(chunk - matching.first_chunk) * format->element_bytes + first_plane + plane;
         return array_at<uint4>(matching.scratch_dev) + earlier_planes * (format->chunk_elements / GW_UNIT_BYTES) +
@@ -36,8 +37,8 @@ struct MatchedTile : Tile<GW_MAX_PLANES> {
     }
 };
 
-// Calls `read` with this block's tile and numbers, in the types that its format takes. `Values` is the
-// class for formats that are rounded.
+// Calls `read` with this thread block's tile and a class from numbers.cuh, both in the types that the format
+// needs. `Values` is the class to use if the format is rounded.
 template <class Values, class Read>
 GW_DEVICE void with_tile(const GwBatch& batch, const GwFormat& format, Read read) {
     const auto with = [&](auto tile) { format.rounding == GW_EXACT ? read(tile, AsBytes()) : read(tile, Values()); };
@@ -49,8 +50,8 @@ GW_DEVICE void with_tile(const GwBatch& batch, const GwFormat& format, Read read
     }
 }
 
-// The planes in which a sample finds repeats at `distance`. In noise, four lanes of a warp find one
-// less than once in 100,000 tries.
+// Returns a mask of the planes in which a sample finds repeats at `distance`. A plane counts if four lanes of
+// the warp find a repeat, which happens in noise less than once in 100,000 tries.
 template <int W, class Numbers>
 GW_DEVICE u32 repeating_planes(const Tile<W>& tile, Numbers numbers, u32 distance) {
     const u32 spacing = (distance + 3) / 4 * 4;
@@ -84,7 +85,7 @@ GW_DEVICE void load_plane(const Tile<W>& tile, Numbers numbers, u32 plane, Stret
     }
 }
 
-// One warp turns the counts into tokens and a header, if that makes at most `limit` bytes.
+// One warp turns the counts into tokens and a header, unless the segment would take more than `limit` bytes.
 GW_DEVICE void build_matched_code(MatchShared& shared, const GwMatching& matching, u32 limit) {
     constexpr int LAST = SYMBOL_ROWS - 1;
     const u32 lane = lane_id();
@@ -92,7 +93,7 @@ GW_DEVICE void build_matched_code(MatchShared& shared, const GwMatching& matchin
     u32(&tally)[32] = shared.scratch.tally;
 
     u32 count[SYMBOL_ROWS];
-    tally[lane] = lane == 0;  // The end of the block.
+    tally[lane] = lane == 0;  // The end-of-block symbol occurs once.
     __syncwarp();
 #pragma unroll
     for (int row = 0; row < LAST; row++) {
@@ -109,7 +110,7 @@ GW_DEVICE void build_matched_code(MatchShared& shared, const GwMatching& matchin
     __syncwarp();
     atomicAdd(&tally[distance_symbol], distances[lane]);
     __syncwarp();
-    // A code needs two symbols.
+    // A code needs at least two symbols.
     const u32 far_count = tally[lane];
     const bool is_lone = __popc(__ballot_sync(ALL, far_count != 0)) < 2;
     const u32 far_weight[1] = {far_count + (is_lone && lane < 2)};
@@ -162,7 +163,7 @@ GW_DEVICE void write_matched_segment(MatchShared& shared, const Parse& parse, ui
     position += UNIT_BITS + shared.header_bits - my_bits;
     for (u32 earlier = 0; earlier < warp; earlier++) position += shared.warp_bits[earlier];
 
-    // The thread that completes a word stores it, and those before it add their bits afterwards.
+    // The thread that completes a word stores it, and earlier threads add their bits to the word afterwards.
     u32 *next = words + position / 32, filled = position % 32;
     u32 pending = threadIdx.x == 0 ? shared.scratch.header[shared.header_bits / 32] : 0;
     parse.walk(shared.plane, shared.table, [&](u32 token) {
@@ -201,7 +202,7 @@ GW_DEVICE void match_tile(const GwBatch& batch, const GwMatching* matchings) {
         const bool is_nearly_constant = before.bytes <= 64 + tile.elements / 256;
         if (is_nearly_constant || !(shared.repeating_planes >> p & 1)) continue;
 
-        // Literals are priced by the code of the first pass.
+        // The price of a literal is its length in the first pass's code.
         const GwCode& code = array_at<const GwCode>(batch.codes_dev)[tile.segment(p)];
         for (u32 i = threadIdx.x; i < 256; i += GW_BLOCK_THREADS)
             shared.table[LITERAL][i] = PRICE_OF_BIT * (before.header_bits ? token_length(code.table[i]) : 8);
@@ -216,7 +217,7 @@ GW_DEVICE void match_tile(const GwBatch& batch, const GwMatching* matchings) {
         __syncthreads();
         parse.walk(shared.plane, shared.table, [](u32& count) { atomicAdd(&count, 1); });
         __syncthreads();
-        // Such segments are slower to decode, so the least gains are let go.
+        // Segments with matches are slower to decode, so a very small gain is not taken.
         if (warp_id() == 0)
             build_matched_code(shared, tile.matching, min(before.bytes - 1 - before.bytes / 512u, tile.elements));
         __syncthreads();

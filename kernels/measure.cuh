@@ -1,5 +1,5 @@
-// The first pass: reads a tile, and leaves each of its segments' code and exact size, and the
-// tile's share of the checksum. Nothing is encoded yet.
+// The first pass: reads a tile, and computes the Huffman code and the exact size of each of its segments, and
+// the tile's share of the checksum. Nothing is encoded yet.
 #pragma once
 #include "adler.cuh"
 #include "code.cuh"
@@ -16,11 +16,12 @@ struct MeasureShared {
     u32 verdicts[W];
 };
 
-// Counts one piece of every chosen plane, and adds it to the checksum.
+// Counts the tokens of one piece in every chosen plane, and adds the piece to the checksum.
 template <int W, class Numbers>
 GW_DEVICE void measure_piece(const Tile<W>& tile, Numbers& numbers, u32 start, PlaneChoice choice, PlaneTables<W>& counts,
                              PlaneBuffer (&planes)[W], AdlerSums<W>& sums) {
-    // Where runs are not looked for, order does not matter, so bytes are counted as loaded.
+    // In a plane that is not searched for runs, order does not matter, so its bytes are counted as they are
+    // loaded.
     const u32 elements = tile.piece_elements(start);
     const u32 in_strips = elements == PIECE ? choice.searched : choice.counted;
     const u32 as_loaded = choice.counted & ~in_strips;
@@ -69,8 +70,8 @@ GW_DEVICE void measure_tile(const GwBatch& batch) {
     if (lane_id() == 0) array_at<GwSums>(batch.sums_dev)[u64(block) * WARPS + warp] = share;
     __syncthreads();
 
-    // It is mostly the same planes that need a code, so they move to other warps from tile to
-    // tile, and so to the multiprocessor's other schedulers.
+    // The same planes need a code in most tiles. Rotating the planes among the warps from tile to tile
+    // spreads that work over the multiprocessor's schedulers.
 #pragma unroll 1
     for (u32 p = (warp + blockIdx.x) % WARPS; p < W; p += WARPS) {
         GwSegment segment = {};

@@ -1,12 +1,12 @@
-// Numbers: what is done to elements while they are in registers, between gather and shuffle. A pass
-// takes one of the classes here, so one that only moves bytes pays nothing for the others.
+// Numbers: rounding and statistics, which are applied to elements in registers between gather and shuffle.
+// Each kernel is compiled for one of the classes here, so a kernel that only moves bytes pays for neither.
 #pragma once
 #include "gather.cuh"
 #include "summary.h"
 
 namespace gw {
 
-// Number `index` of a quad that holds numbers of type T.
+// Returns the number at `index` in a quad that holds numbers of type T.
 template <class T, int W>
 GW_DEVICE typename T::Bits number_of(const Quad<W>& quad, int index) {
     if constexpr (T::SIZE == 8) {
@@ -29,13 +29,14 @@ GW_DEVICE void set_number(Quad<W>& quad, int index, typename T::Bits bits) {
     }
 }
 
-// Number `part` of the tile's fill value.
+// Returns one number of the tile's fill value. `part` is 1 for the imaginary part, and otherwise 0.
 template <class T, int W>
 GW_DEVICE typename T::Bits fill_of(const Tile<W>& tile, int part) {
     return typename T::Bits(tile.fill >> 8 * T::SIZE * part & ~u64(0) >> (64 - 8 * T::SIZE));
 }
 
-// Returns the largest error. Where that is not used, it is not computed.
+// Rounds the quads in place, and returns the largest error. The compiler drops the error if no caller uses
+// it.
 template <class F, bool GUARDED, int W, int N>
 GW_DEVICE double round_as(const Tile<W>& tile, Quad<W> (&quads)[N]) {
     constexpr int PARTS = W / F::SIZE;
@@ -90,7 +91,8 @@ GW_DEVICE void merge_warp(GwSummary& summary) {
     }
 }
 
-// Each class gets quads that lie `spacing` elements apart from element `start` of the tile on.
+// In each class below, `take` gets quads that lie `spacing` elements apart, from element `start` of the tile
+// on.
 
 struct AsBytes {
     using ForSample = AsBytes;
@@ -115,7 +117,7 @@ using Rounded = Rounding<false>;
 // Formats with a guard have kernels of their own, so that plain rounding does not pay for the checks.
 using Guarded = Rounding<true>;
 
-// Does what `Values` does, and sums up what results.
+// Does what the class `Values` does, and also collects the statistics of the resulting numbers.
 template <class Values>
 struct Summarised {
     using ForSample = Values;
@@ -139,14 +141,14 @@ struct Summarised {
         __syncwarp();
     }
 
-    // Leaves this warp's share for `summarise_chunks`.
+    // Stores this warp's share of the statistics for `summarise_chunks`.
     __device__ __forceinline__ void finish(const GwBatch& batch, u32 block) {
         merge_warp(summary);
         if (lane_id() == 0) array_at<GwSummary>(batch.shares_dev)[u64(block) * WARPS + threadIdx.x / 32] = summary;
     }
 };
 
-// A warp for each chunk: merges its shares.
+// Merges the shares of each chunk's statistics, with one warp for each chunk.
 GW_DEVICE void summarise_chunks(const GwBatch& batch) {
     const u32 index = blockIdx.x * WARPS + warp_id();
     if (index >= batch.chunk_count) return;

@@ -6,7 +6,7 @@
 
 namespace {
 
-// Numbers need not be aligned. The host is little-endian, so a short one is the start of its `Bits`.
+// Loads a number that need not be aligned. The host is little-endian, so a short number fills the low bytes.
 template <class T>
 typename T::Bits load(const void* numbers, size_t index) {
     typename T::Bits bits = 0;
@@ -30,7 +30,7 @@ void round_all(const GwFormat& format, char* numbers, size_t bytes, GwSummary& s
     summary.error = error;
 }
 
-// The same for a format with a guard, which takes the numbers of one part a run at a time.
+// Does what `round_all` does, for a format with a guard. Each part is rounded in runs of RUN numbers.
 template <class F>
 void round_all_guarded(const GwFormat& format, char* numbers, size_t bytes, GwSummary& summary) {
     constexpr size_t RUN = 64;
@@ -74,8 +74,8 @@ void summarise(const GwFormat& format, const char* numbers, size_t bytes, bool s
 
 }  // namespace
 
-// Rounds whole elements in place and sums them up, as far as `format` asks for either. Its guard is
-// in host memory.
+// Rounds whole elements in place and returns their statistics, if `format` asks for either. The format's
+// `guard_dev` must be a host address here.
 extern "C" GwSummary gw_process_on_host(const GwFormat* format, char* numbers, size_t bytes, bool skips_fill) {
     // The host program may flush subnormals to zero, round another way, or trap on NaN.
     fenv_t theirs;

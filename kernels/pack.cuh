@@ -7,8 +7,8 @@ namespace gw {
 template <int W>
 struct PackShared {
     PlaneTables<W> tokens;
-    // The stage runs on into the first plane's buffer. Planes are packed in rising order, so that
-    // one has always been read by then.
+    // The staging buffer extends into the first plane's buffer. Planes are packed in rising order, so the
+    // first plane has always been read before it is overwritten.
     struct {
         uint4 stage[STAGE_UNITS - sizeof(PlaneBuffer) / GW_UNIT_BYTES];
         PlaneBuffer planes[W];
@@ -22,10 +22,12 @@ GW_DEVICE u32 last_match_token(const u32* slot, Matches matches) {
     return matches.last_length ? token : 0;
 }
 
-// The tokens of a strip with matches: one slot for each byte, empty where a match covers it.
+// Looks up the tokens of a strip that has matches. `token` has one slot for each byte, and the slot is empty
+// if a match covers the byte.
 //
-// Matches start at least four bytes apart, so at most one in each word. It covers the word's third
-// byte unless it starts at the fourth, and its token takes that slot.
+// Matches start at least four bytes apart, so at most one starts in each word. A match's token takes the slot
+// of the word's third byte, which the match covers, or the fourth slot if the match starts at the fourth
+// byte.
 template <int W>
 GW_DEVICE void look_up_with_matches(PlaneTables<W>& tables, u32 plane, const Strip& strip, u32 literals,
                                     Matches matches, u32 (&token)[32]) {
@@ -47,11 +49,12 @@ GW_DEVICE void look_up_with_matches(PlaneTables<W>& tables, u32 plane, const Str
     token[30] |= last_match_token(tables.slot[plane], matches);
 }
 
-// A piece whose strips have no more literals than this is quicker to take a literal at a time.
+// If no strip of a piece has more literals than this, it is quicker to pack one literal at a time.
 constexpr u32 FEW_LITERALS = 5;
 
-// Appends such a piece, in which no strip has more than `most` literals. From its end, a strip is
-// its last match; then each literal, with the match that follows it; then any match at its start.
+// Appends a piece in which no strip has more than `most` literals. Each strip is written backwards: first its
+// last match, then each literal with the match that follows the literal, and then any match at the strip's
+// start.
 GW_DEVICE void pack_few_literals(const u32* slot, const PlaneBuffer& buffer, u32 literals, Matches matches,
                                  u32 most, PieceWriter& piece, uint4* segment, u32& position) {
     const u32 last = last_match_token(slot, matches);
@@ -75,7 +78,8 @@ GW_DEVICE void pack_few_literals(const u32* slot, const PlaneBuffer& buffer, u32
     piece.finish(writer, segment);
 }
 
-// Appends one plane of a piece of `elements` to its segment. The mirror of `count_piece`.
+// Appends one plane of a piece of `elements` to its segment. The tokens must be those that `count_piece`
+// counted.
 template <int W>
 GW_DEVICE void pack_piece(PlaneTables<W>& tables, u32 plane, const PlaneBuffer& buffer, u32 elements,
                           bool search, PieceWriter& piece, uint4* segment, u32& position) {
@@ -117,7 +121,7 @@ GW_DEVICE void pack_piece(PlaneTables<W>& tables, u32 plane, const PlaneBuffer& 
     piece.finish(writer, segment);
 }
 
-// One warp writes what comes before a segment's data, and fetches its table.
+// One warp writes the headers that precede a segment's data, and loads the segment's tokens into `slot`.
 GW_DEVICE void begin_segment(uint4* output, u32 bytes, u32 header_bits, u32 elements, const GwCode& code,
                              u32* slot) {
     const u32 lane = lane_id();
@@ -132,7 +136,8 @@ GW_DEVICE void begin_segment(uint4* output, u32 bytes, u32 header_bits, u32 elem
                 __ldg(reinterpret_cast<const uint4*>(code.table) + unit + lane);
 }
 
-// Writes one plane of some rows as it is: all of them, or those within `room` bytes.
+// Writes one plane of some rows uncompressed. Unless `all` is set, only rows that start within `room` bytes
+// are written.
 template <int W>
 GW_DEVICE void store_rows(u32* output, const u32 (&rows)[ROWS_PER_LOAD<W>][W], u32 plane, bool all,
                           int room) {
@@ -146,8 +151,8 @@ GW_DEVICE void store_rows(u32* output, const u32 (&rows)[ROWS_PER_LOAD<W>][W], u
     }
 }
 
-// Loads the piece at `start`. Planes in `coded` go to their buffers, and the others straight from
-// registers to the output. Lane p holds plane p's `offset` in the stream.
+// Loads the piece at `start`. The planes in the mask `coded` go to their buffers, and the other planes go
+// straight from registers to the output. Lane p holds the `offset` of plane p in the stream.
 template <class Numbers, int W>
 GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuffer (&planes)[W], u8* stream,
                             u32 offset) {
@@ -176,16 +181,17 @@ GW_DEVICE void spread_piece(const Tile<W>& tile, u32 start, u32 coded, PlaneBuff
 template <int W, class Numbers>
 GW_DEVICE void pack_tile(const GwBatch& batch) {
     __shared__ PackShared<W> shared;
-    // Last tile first: that is what the first pass has left in the cache.
+    // The tiles are taken in reverse order, because the first pass has left the last tiles in the cache.
     const Tile<W> tile(batch, batch.first_block + gridDim.x - 1 - blockIdx.x);
     const u32 lane = lane_id(), warp = warp_id();
 
-    // Lane p keeps what the warp needs to know of plane p.
+    // Lane p holds the description of plane p's segment for the whole warp.
     const GwSegment mine = array_at<const GwSegment>(batch.segments_dev)[tile.segment(lane % W)];
     u8* stream = array_at<u8>(batch.output_dev) + array_at<const u64>(batch.offsets_dev)[tile.chunk];
     const u32 stream_bytes = array_at<const u32>(batch.sizes_dev)[tile.chunk];
     if (stream_bytes == 0) return;
-    // Another kernel places the matched planes. Here they get no further than their buffers.
+    // `copy_matched` writes the planes that high effort has encoded. Here they are only loaded into their
+    // buffers.
     const u32 matched = __ballot_sync(ALL, lane < W && (mine.flags & GW_SEGMENT_MATCHED));
     const u32 coded = __ballot_sync(ALL, lane < W && mine.header_bits != 0) & ~matched;
     const u32 searched = __ballot_sync(ALL, mine.flags & GW_SEGMENT_RUNS);

@@ -1,6 +1,6 @@
-// Parse: for high effort, splits a segment into literals and matches at a few fixed distances.
-// Each thread finds the cheapest parse of its own stretch of 256 bytes, and then overwrites the
-// stretch with it, so that one walk serves to count, to measure and to write the tokens.
+// Parse: at high effort, splits a segment into literals and matches at a few fixed distances. Each thread
+// finds the cheapest parse of its own stretch of 256 bytes, and then overwrites the stretch with that parse.
+// One function, `walk`, can then count, measure and write the tokens.
 #pragma once
 #include "tokens.cuh"
 
@@ -10,8 +10,9 @@ constexpr u32 STRETCH = GW_SEGMENT_BYTES / GW_BLOCK_THREADS;
 constexpr u32 STRIPS = STRETCH / 32;
 static_assert(STRETCH < MAX_MATCH && GW_DISTANCES <= 8);
 
-// A segment's bytes in shared memory. Each stretch has a copy of the eight words before it, so that
-// any nine words can be read in a row. One more word keeps the lanes in different banks.
+// A segment's bytes in shared memory. Each stretch is preceded by a copy of the eight words before it, so
+// that any nine consecutive words can be read from consecutive addresses. One more word of padding keeps the
+// lanes in different banks.
 struct Stretches {
     static constexpr u32 WORDS = STRETCH / 4, GAP = 9;
     u32 word[GW_BLOCK_THREADS * (WORDS + GAP) + GAP];
@@ -24,37 +25,40 @@ struct Stretches {
 
     __device__ __forceinline__ u32* mine() { return word + threadIdx.x * (WORDS + GAP) + GAP; }
 
-    // `index` may be as low as -8. What lies before the segment is arbitrary.
+    // Returns nine consecutive words. `index` may be as low as -8, but words before the segment are
+    // arbitrary.
     __device__ __forceinline__ const u32* nine_from(int index) const {
         return word + (index + int(GAP * (u32(index + 8) / WORDS + 1)));
     }
 };
 
-// What a byte of a parsed stretch is. A match has its length in its first byte, and which of the
-// distances it has in its second. A table has a slot for each kind and value.
+// The kind of a byte in a parsed stretch. A match's first byte holds its length, its second byte holds the
+// index of its distance, and its other bytes are NOTHING. A KindTable has a slot for each kind and value.
 enum Kind : u32 { LITERAL, LENGTH, DISTANCE, NOTHING, KINDS };
 using KindTable = u32[KINDS][256];
 
-// The lowest four bits of a price tell which choice led to a sum.
+// A price is a number of bits times 16. The lowest four bits of a sum of prices record the choice that led to
+// it.
 constexpr u32 PRICE_OF_BIT = 16, CHOICE_MASK = 15;
 
 GW_DEVICE u32 extra_bits_of_distance(u32 distance) { return 30 - __clz((distance - 1) | 2); }
 
-// The two codes of a match are not known until the parse is. Sizes hardly depend on this estimate.
+// Estimates a match's price, because its two codes depend on the parse. Sizes hardly depend on this estimate.
 GW_DEVICE u32 price_of_match(u32 distance) { return (7 + extra_bits_of_distance(distance)) * PRICE_OF_BIT; }
 
 class Parse {
-    const u32 bytes;  // of this thread's stretch
+    const u32 bytes;  // the length of this thread's stretch
     const u32 strips;
-    // For each strip, with bit i for its byte i:
-    u32 triples[STRIPS][GW_DISTANCES];  // where three bytes in a row repeat
+    // The next three arrays have masks for each strip, in which bit i stands for byte i.
+    u32 triples[STRIPS][GW_DISTANCES];  // the bytes that start three repeated bytes in a row
     u32 low_kind[STRIPS], high_kind[STRIPS];
-    // Nibble i / 4 of word i % 4 is 0 if a literal is best at byte i, or 8 and the best distance.
+    // Nibble i / 4 of word i % 4 is 0 if a literal is best at byte i, and otherwise 8 plus the best
+    // distance's index.
     u32 choices[STRIPS][4];
 
     __device__ __forceinline__ u32 present(u32 strip) const { return low_bits(bytes - 32 * strip); }
 
-    // The bytes of the strip at `position` that equal those `distance` before them.
+    // Returns a mask of the bytes, in the strip at `position`, that equal the byte `distance` before them.
     GW_DEVICE u32 repeats(const Stretches& plane, const Strip& strip, u32 position, u32 distance) {
         const int from = max(int(position - distance), -32);
         const u32* source = plane.nine_from(from >> 2);
@@ -70,11 +74,12 @@ public:
         : bytes(min(segment_bytes - min(segment_bytes, threadIdx.x * STRETCH), STRETCH)),
           strips((bytes + 31) / 32) {}
 
-    // From the last byte to the first, finds the cheapest way to go on from each. A match runs as
-    // far as it can: to cut one short hardly ever pays.
+    // Finds the cheapest way to encode the rest of the stretch from each byte, going from the last byte to
+    // the first. A match always runs as far as it can, because cutting a match short hardly ever pays.
     __device__ __forceinline__ void choose(Stretches& plane, const u32 (&distances)[GW_DISTANCES],
                                            const u32 (&price_of_literal)[256]) {
-        u32 after_one = 0, after_two = 0;  // the prices of going on from the next two bytes
+        // The prices of the rest of the stretch, from each of the next two bytes on.
+        u32 after_one = 0, after_two = 0;
         u32 price[GW_DISTANCES], by_match[GW_DISTANCES] = {}, later_repeats[GW_DISTANCES] = {};
 #pragma unroll
         for (u32 k = 0; k < GW_DISTANCES; k++) price[k] = price_of_match(distances[k]) | __brev(8 | k) >> 28;
@@ -90,7 +95,7 @@ public:
                 triple[k] = now & __funnelshift_r(now, later_repeats[k], 1) & __funnelshift_r(now, later_repeats[k], 2);
                 triples[s][k] = triple[k], later_repeats[k] = now;
             }
-            // Unrolled whole, this would not stay in the instruction cache.
+            // If this loop were unrolled whole, it would not fit in the instruction cache.
             u32 reversed[4] = {};
 #pragma unroll 1
             for (int word = 6; word >= 0; word -= 2) {
@@ -103,7 +108,7 @@ public:
                         if (triple[k] >> (24 + i) & 1) {
                             best = min(best, by_match[k]);
                         } else {
-                            // A match that starts a byte earlier would end after its three.
+                            // A match that starts one byte earlier would end after exactly three bytes.
                             by_match[k] = after_two + price[k];
                         }
                     }
@@ -118,7 +123,8 @@ public:
         }
     }
 
-    // Follows the choices from the first byte. Other threads must have finished choosing.
+    // Overwrites the stretch with its parse, following the choices from the first byte. All threads must have
+    // finished `choose`.
     __device__ __forceinline__ void overwrite(Stretches& plane) {
         u8* stretch = reinterpret_cast<u8*>(plane.mine());
         u32 at = 0, start = 0, open = 0, earlier_starts = 0;
@@ -138,7 +144,7 @@ public:
                 }
                 const u32 end = at + trailing_ones(pick(triple, open & 7) >> at) + 2;
                 covered |= low_bits(end) & ~low_bits(at);
-                if (end == 34) {  // The next strip has its end.
+                if (end == 34) {  // The match ends in the next strip.
                     at = 0;
                     break;
                 }
@@ -152,14 +158,15 @@ public:
         }
     }
 
-    // Calls `visit` with the slot of each byte of the parsed stretch, in order. Whole warps call this.
+    // Calls `visit` with the table's slot for each byte of the parsed stretch, in order. Whole warps must
+    // call this.
     template <class Visit>
     __device__ __forceinline__ void walk(Stretches& plane, KindTable& table, Visit visit) const {
         const auto spread = [](u32 mask) { return (mask & 15) * 0x00204081 & 0x01010101; };
         u32* slots = reinterpret_cast<u32*>(table);
 #pragma unroll 1
         for (u32 s = 0; s < STRIPS; s++) {
-            // Where `visit` is atomic, nothing else brings back the lanes that skipped a strip.
+            // If `visit` uses atomics, only this barrier reconverges the lanes that skipped a strip.
             __syncwarp();
             if (s >= strips) continue;
             const u32 low = low_kind[s], high = high_kind[s];

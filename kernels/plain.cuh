@@ -1,5 +1,5 @@
-// Plain chunks: gathered and rounded, and shuffled if asked, but not compressed. They are stored as
-// they are, or go on to another compressor.
+// Plain chunks: these are gathered, rounded and optionally shuffled, but not compressed. They are either
+// stored as they are, or passed on to nvCOMP.
 #pragma once
 #include "shuffle.cuh"
 
@@ -24,7 +24,7 @@ GW_DEVICE void store_elements(u8* chunk, const Tile<W>& tile, const Quad<W>& qua
         if (i < count) *reinterpret_cast<Element*>(first + i * size) = whole.element[i];
 }
 
-// The same, with each byte in its plane.
+// Does what `store_elements` does, but puts each byte in its plane.
 template <int W>
 GW_DEVICE void store_planes(u8* chunk, const Tile<W>& tile, const u32 (&planes)[W], u32 index, u32 count) {
     const u32 length = tile.format->chunk_elements;
@@ -39,7 +39,8 @@ GW_DEVICE void store_planes(u8* chunk, const Tile<W>& tile, const u32 (&planes)[
     }
 }
 
-// Sets the size, zero before, of each chunk that holds anything but the fill value.
+// Copies one tile, and sets the chunk's size if the tile holds anything but the fill value. The sizes must
+// start as 0.
 template <int W, class Values>
 GW_DEVICE void copy_tile(const GwBatch& batch, bool shuffled) {
     constexpr u32 QUADS = 2, SPACING = 4 * GW_BLOCK_THREADS;

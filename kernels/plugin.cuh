@@ -1,5 +1,5 @@
-// Turns nvCOMP's scattered outputs into the chunks of HDF5's zstd and LZ4 filters, each followed by
-// its Fletcher-32, one after another. src/codec/plugin/ describes the formats.
+// Turns nvCOMP's scattered outputs into consecutive chunks in the formats of HDF5's zstd and LZ4 filters,
+// each followed by its Fletcher-32. plugin.h explains items and spans. The stages are:
 //
 //   skip_fill > nvCOMP > size_frames > place_frames > pack_span > seal_frames
 #pragma once
@@ -9,7 +9,8 @@ namespace gw {
 
 GW_DEVICE bool is_stored(u32 size) { return size != 0 && size != GW_FAILED; }
 
-// A warp for each chunk: spares nvCOMP all but a byte of each item that will not be stored.
+// Cuts the items of each chunk of fill values to one byte, so that nvCOMP wastes no time on a chunk that will
+// not be stored. One warp takes each chunk.
 GW_DEVICE void skip_fill(const GwFraming& framing) {
     const u32 chunk = blockIdx.x * WARPS + warp_id();
     if (chunk >= framing.chunk_count || array_at<const u32>(framing.sizes_dev)[chunk] != 0) return;
@@ -23,7 +24,8 @@ struct Stored {
     u32 bytes;
 };
 
-// What goes to the file for an item: its output, or its input for an LZ4 block that has not shrunk.
+// Returns the bytes that go to the file for an item: its output, or its input if it is an LZ4 block that has
+// not shrunk.
 GW_DEVICE Stored stored_form(const GwFraming& framing, u32 item) {
     const GwItems& items = framing.items;
     const u32 input_bytes = array_at<const u64>(items.input_bytes_dev)[item];
@@ -33,10 +35,10 @@ GW_DEVICE Stored stored_form(const GwFraming& framing, u32 item) {
     return {array_at<const u8>(address), is_raw ? input_bytes : output_bytes};
 }
 
-// By the descriptor after a zstd frame's magic number (RFC 8878, 3.1.1.1.1).
+// Returns whether a zstd frame records its decoded size, according to its descriptor (RFC 8878, 3.1.1.1.1).
 GW_DEVICE bool states_content_size(const Stored& frame) { return frame.bytes > 4 && frame.from[4] >> 5 != 0; }
 
-// A warp for each chunk: its items' offsets, and its size.
+// Computes each chunk's size and the offsets of its items, with one warp for each chunk.
 GW_DEVICE void size_frames(const GwFraming& framing) {
     const u32 lane = lane_id(), chunk = blockIdx.x * WARPS + warp_id();
     u32* sizes = array_at<u32>(framing.sizes_dev);
@@ -62,7 +64,7 @@ GW_DEVICE void size_frames(const GwFraming& framing) {
     if (lane == 0) sizes[chunk] = failed ? GW_FAILED : size + FLETCHER_BYTES;
 }
 
-// One block: each chunk's offset in the output.
+// Computes each chunk's offset in the output, with a single thread block.
 GW_DEVICE void place_frames(const GwFraming& framing) {
     __shared__ u32 warp_bytes[WARPS];
     const u32* sizes = array_at<const u32>(framing.sizes_dev);
@@ -85,8 +87,8 @@ GW_DEVICE void place_frames(const GwFraming& framing) {
     }
 }
 
-// A block for each span: copies it to its place, and takes its share of the checksum. Streams start
-// at any byte, so it goes by bytes, which is still far faster than nvCOMP.
+// Copies a span to the output and computes its share of the checksum, with one thread block for each span. A
+// stream may start at any byte, so the copy moves single bytes, which is still far faster than nvCOMP.
 GW_DEVICE void pack_span(const GwFraming& framing) {
     const GwSpan span = array_at<const GwSpan>(framing.spans_dev)[blockIdx.x];
     const u32 size = array_at<const u32>(framing.sizes_dev)[span.chunk];
@@ -135,7 +137,7 @@ GW_DEVICE void pack_span(const GwFraming& framing) {
         array_at<GwFletcher>(framing.shares_dev)[blockIdx.x * WARPS + threadIdx.x / 32] = share;
 }
 
-// A warp for each chunk: ends it with its checksum.
+// Appends the checksum to each chunk, with one warp for each chunk.
 GW_DEVICE void seal_frames(const GwFraming& framing) {
     const u32 lane = lane_id(), chunk = blockIdx.x * WARPS + warp_id();
     const u32 size = chunk < framing.chunk_count ? array_at<const u32>(framing.sizes_dev)[chunk] : 0;

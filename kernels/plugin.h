@@ -2,16 +2,16 @@
 #pragma once
 #include <stdint.h>
 
-/* LZ4 finds no match farther back than this, and nvCOMP is fastest with it. */
+/* The size of an LZ4 block. LZ4 finds no match farther back than this, and nvCOMP is fastest at this size. */
 #define GW_LZ4_BLOCK_BYTES 65536
-/* What HDF5's filter puts before a chunk's blocks, and before each block. */
+/* The sizes of the headers that HDF5's LZ4 filter puts before a chunk's blocks, and before each block. */
 #define GW_LZ4_HEAD_BYTES 12
 #define GW_LZ4_SIZE_BYTES 4
 #define GW_SPAN_BYTES 65536
-/* The size of a chunk that nvCOMP could not compress. */
+/* The value in `sizes_dev` for a chunk that nvCOMP could not compress. */
 #define GW_FAILED 0xffffffffu
 
-/* nvCOMP's arrays. An item is what it takes as one input: an LZ4 block, or for zstd a whole chunk. */
+/* nvCOMP's arrays. An item is one input of nvCOMP: an LZ4 block, or for zstd a whole chunk. */
 typedef struct {
     uint64_t inputs_dev;       /* uint64_t[item]: addresses */
     uint64_t input_bytes_dev;  /* uint64_t[item] */
@@ -27,10 +27,11 @@ typedef struct {
     uint32_t item_count;
     uint32_t first_span;
     uint32_t span_count;
-    uint32_t offset; /* of its stream in the output, once it is placed */
+    uint32_t offset; /* the position of the chunk's stream in the output, which `place_frames` sets */
 } GwFrame;
 
-/* What one block packs: up to GW_SPAN_BYTES of an item's stored form, if that reaches `start`. */
+/* A span is what one thread block packs: up to GW_SPAN_BYTES of an item's stored form, from byte `start` on.
+ * The span is empty if the stored form ends before `start`. */
 typedef struct {
     uint32_t chunk;
     uint32_t item;
@@ -47,10 +48,10 @@ typedef struct {
     GwItems items;
     uint64_t frames_dev;  /* GwFrame[chunk] */
     uint64_t spans_dev;   /* GwSpan[span] */
-    uint64_t offsets_dev; /* uint32_t[item]: where its stored form starts in its chunk's stream */
+    uint64_t offsets_dev; /* uint32_t[item]: the position of the stored form in its chunk's stream */
     uint64_t shares_dev;  /* GwFletcher[span][warp] */
-    uint64_t sizes_dev;   /* uint32_t[chunk]: 0 for a chunk of fill values; for others, set here */
-    uint64_t output_dev;  /* under 4 GiB */
+    uint64_t sizes_dev;   /* uint32_t[chunk]: 0 for a chunk of fill values; `size_frames` sets the others */
+    uint64_t output_dev;  /* the output, which must be under 4 GiB */
     uint32_t chunk_count;
     uint32_t is_lz4;
 } GwFraming;

@@ -1,5 +1,5 @@
-// Rounding to a bounded error. The GPU and the CPU both compile this file, and every operation in it
-// has one right result, so they give the same values.
+// Rounding to a bounded error. The GPU and the CPU both compile this file. Every operation here has exactly
+// one correct result, so both give the same values.
 #pragma once
 #include <math.h>
 #include <string.h>
@@ -24,7 +24,7 @@ GW_SHARED_FUNCTION To same_bits(From from) {
     return to;
 }
 
-// An IEEE 754 format of BYTES, held in `BitsType` and computed with as `ValueType`.
+// An IEEE 754 format of BYTES bytes. Its bits are held in a `BitsType`, and its arithmetic uses `ValueType`.
 template <int BYTES, int MANTISSA_BITS, class BitsType, class ValueType>
 struct Floating {
     using Bits = BitsType;
@@ -37,7 +37,7 @@ struct Floating {
 
     static GW_SHARED_FUNCTION Value value(Bits bits) {
         if constexpr (BYTES == 2) {
-            // As a float with the same fields it is 2^112 too small.
+            // A float32 with the same fields is too small by a factor of 2^112.
             const uint32_t fields = (bits & SIGN) << 16 | (bits & (SIGN - 1)) << 13;
             return (bits & INFINITE) == INFINITE ? same_bits<float>(fields | 0x7f800000)
                                                  : same_bits<float>(fields) * 0x1p112f;
@@ -46,7 +46,8 @@ struct Floating {
         }
     }
 
-    // `value` has no more digits than the format. If it is too large, the result is not finite.
+    // Returns the bits of `value`, which must have no more digits than the format. Too large a value gives
+    // infinity or NaN.
     static GW_SHARED_FUNCTION Bits bits(Value value) {
         if constexpr (BYTES == 2) {
             const uint32_t fields = same_bits<uint32_t>(value * 0x1p-112f), magnitude = fields << 1 >> 14;
@@ -61,8 +62,9 @@ using Float16 = Floating<2, 10, uint32_t, float>;
 using Float32 = Floating<4, 23, uint32_t, float>;
 using Float64 = Floating<8, 52, uint64_t, double>;
 
-// The error is at most 2^-(kept + 1) of the value. What would break that bound stays as it is:
-// subnormals, and numbers so large that they would become infinite. So do zeros, NaN and infinity.
+// Rounds to `kept` bits of mantissa, with an error of at most 2^-(kept + 1) of the value. Subnormals, and
+// numbers that would round to infinity, could break that bound and stay unchanged. Zeros, NaN and infinities
+// stay too.
 template <class F>
 struct KeepBits {
     using Bits = typename F::Bits;
@@ -71,17 +73,19 @@ struct KeepBits {
     GW_SHARED_FUNCTION explicit KeepBits(int32_t kept) : drop(F::MANTISSA - kept) {}
 
     GW_SHARED_FUNCTION Bits operator()(Bits bits) const {
-        // Shifting drops the sign, and what is below the smallest normal number wraps round.
+        // The shift drops the sign. In the subtraction, anything below the smallest normal number wraps
+        // round.
         constexpr int UP = 8 * (sizeof(Bits) - F::SIZE) + 1;
         const Bits span = F::INFINITE - (Bits(1) << (drop - 1)) - F::SMALLEST_NORMAL;
-        // To the nearest, and on a tie to even. A carry goes into the exponent, which is right.
+        // This rounds to the nearest, with ties to even. A carry correctly goes into the exponent.
         const Bits below = (Bits(1) << drop) - 1, rounded = (bits + (below >> 1) + (bits >> drop & 1)) & ~below;
         return Bits((bits << UP) - (F::SMALLEST_NORMAL << UP)) < span << UP ? rounded : bits;
     }
 };
 
-// To the nearest multiple of 2^power, ties to even, unless that is infinite. Small numbers become +0.
-// Adding a large power of two rounds away the bits below its last, and taking it off again is exact.
+// Rounds to the nearest multiple of 2^power, with ties to even, unless the result would be infinite. Small
+// numbers become +0. Adding a large power of two rounds away the low bits, and subtracting that power again
+// is exact.
 template <class F>
 struct ToMultiple {
     using Bits = typename F::Bits;
@@ -89,7 +93,7 @@ struct ToMultiple {
     using Wide = std::conditional_t<F::SIZE == 8, Float64, Float32>;
     Value large;
 
-    // A step too coarse for that sum to be finite gives way to a finer one.
+    // If 2^power is so large that the sum would overflow, a smaller power is used.
     GW_SHARED_FUNCTION explicit ToMultiple(int32_t power) {
         const int32_t exponent = power + Wide::MANTISSA + Wide::BIAS, most = 2 * Wide::BIAS - 1;
         large = same_bits<Value>(Bits(exponent < 1 ? 1 : exponent > most ? most : exponent) << Wide::MANTISSA);
@@ -103,7 +107,8 @@ struct ToMultiple {
     }
 };
 
-// Leaves the fill value alone, and any number that would become it or, like 0 and -0, equal it.
+// Applies `rule`, but keeps the fill value, and any number whose rounded value would compare equal to the
+// fill value.
 template <class F, class Rule>
 struct SparingFill {
     using Bits = typename F::Bits;
@@ -116,11 +121,12 @@ struct SparingFill {
     }
 };
 
-// Calls `work` with the function that rounds as `format` says. `fill` is that of the part in hand.
+// Calls `work` with the function that rounds as `format` says. For complex numbers, `fill` is the fill value
+// of the part that is being rounded.
 template <class F, class Work>
 GW_SHARED_FUNCTION void with_rounding(const GwFormat& format, typename F::Bits fill, Work work) {
     if (format.rounding == GW_TO_MULTIPLE) {
-        // No NaN is rounded anyway, so one stands for having no fill value.
+        // NaN is never rounded anyway, so a NaN stands for "no fill value".
         work(SparingFill<F, ToMultiple<F>>{ToMultiple<F>(format.precision), format.has_fill ? fill : F::SIGN - 1});
     } else if (format.has_fill) {
         work(SparingFill<F, KeepBits<F>>{KeepBits<F>(format.precision), fill});
@@ -129,8 +135,8 @@ GW_SHARED_FUNCTION void with_rounding(const GwFormat& format, typename F::Bits f
     }
 }
 
-// Rounds N numbers, but leaves each as it is that is a mark of the format's guard, would become one, or would cross
-// one of its fences.
+// Rounds N numbers. A number stays unchanged if it is a missing or flag value of the format's guard, if it
+// would become one, or if it would cross a limit of the valid range.
 template <class F, int N>
 GW_SHARED_FUNCTION void round_guarded(const GwFormat& format, typename F::Bits fill, const typename F::Bits (&before)[N],
                                       typename F::Bits (&after)[N]) {
@@ -155,7 +161,7 @@ GW_SHARED_FUNCTION void round_guarded(const GwFormat& format, typename F::Bits f
     }
 }
 
-// `largest`, or the error of this rounding if that is larger. The difference is exact, or NaN.
+// Returns the larger of `largest` and the error of this rounding. The difference is exact, or NaN.
 template <class F>
 GW_SHARED_FUNCTION typename F::Value larger_error(typename F::Value largest, typename F::Bits before,
                                                   typename F::Bits after) {

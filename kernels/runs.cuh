@@ -1,12 +1,13 @@
-// One block of threads decodes the literals and runs of one segment.
+// One thread block decodes the literals and runs of one segment.
 //
-// Nothing says where the codes start. But a decoder that starts at a wrong bit soon falls into step with
-// the right one. So each thread counts the bytes in a stretch of the stream from a guess; those that
-// guessed wrong count again from where the thread before them ended, until they meet their own earlier
-// path; and then all know where to read and to write.
+// The stream does not record where each Huffman code starts, but a decoder that starts at a wrong bit soon
+// falls into step with the right one. Each thread therefore takes one stretch of the stream, guesses its
+// entry (the bit at which its first token starts), and counts the bytes that the stretch decodes to. A thread
+// that guessed wrong counts again from where the previous thread ended, until it rejoins its own earlier
+// path. After that, every thread knows where to read and where to write.
 //
-// Only literals are written, each as its exclusive or with the one before, over zeros. A running
-// exclusive or then gives them back, and fills in the runs on the way.
+// The threads write only the literals into a buffer of zeros, each as its XOR with the previous literal. A
+// running XOR over the buffer then restores the literals, and also fills in the runs.
 #pragma once
 #include "blocks.cuh"
 
@@ -19,30 +20,35 @@ GW_DEVICE uint4 load_unit(const uint2* halves, u32 unit) {
     return {low.x, low.y, high.x, high.y};
 }
 
-// A code, five extra bits and a distance.
+// The longest token is a length's code, five extra bits and a distance's code.
 constexpr u32 MOST_TOKEN_BITS = MAX_CODE_BITS + 5 + DISTANCE_BITS;
 constexpr u32 TOKENS = 1 << MAX_CODE_BITS;
 
-// The next 12 bits select an entry in each of two tables. Both have the token's bits in their lowest
-// four, and LEAVE if 12 bits do not settle it or the block stops there.
+// The stream's next 12 bits select an entry in each of two tables, one for counting and one for writing. Both
+// entries have the token's length in bits in their lowest four bits. Both have LEAVE set if the token is
+// longer than 12 bits, or if the deflate block stops there.
 //
-// For counting, its bytes come from bit 7 on, so that one sum keeps both the position and the count.
-// For writing, bit 7 marks a match, and the high byte has the literal or the match's length less 3. With
-// LEAVE, it has the symbol less 256 instead, and the bits are only those of the code.
+// An entry for counting has the token's decoded bytes from bit 7 up, so that one sum tracks both the position
+// and the count. In an entry for writing, bit 7 marks a match, and the high byte holds the literal or the
+// match's length minus 3. With LEAVE, the high byte holds the symbol minus 256, and the length is that of the
+// Huffman code alone.
 constexpr u32 COUNT_SHIFT = 7, IS_MATCH = 0x80;
 
 struct SegmentShared {
-    // The output starts as far into the first unit as it does in the chunk.
+    // The output has the same alignment within a unit here as in the chunk, so it needs one more row.
     static constexpr u32 ROWS = GW_SEGMENT_BYTES / GW_UNIT_BYTES / 32 + 1;
     union {
         uint4 units[32 * ROWS];
         u8 bytes[32 * ROWS * GW_UNIT_BYTES];
-        // In each word here, bytes times 256 and a bit of a unit.
+        // Each word of `paths` and `outcomes` is a count of bytes times 256, plus a bit position within a
+        // unit.
         struct {
             u16 table[TOKENS];
-            // For each unit of a stretch, as it was last walked: its bytes and its first token's bit.
+            // The last walk's result for each unit of a stretch: the decoded bytes, and the first token's
+            // bit.
             u32 paths[MOST_SEGMENT_UNITS / THREADS + 1][THREADS];
-            // For each bit that a stretch was entered at: all its bytes, and where the next is entered.
+            // The result for each entry that was tried: the stretch's decoded bytes, and the next stretch's
+            // entry.
             u32 outcomes[MOST_TOKEN_BITS][THREADS];
         } counting;
     };
@@ -51,10 +57,11 @@ struct SegmentShared {
     BlockScan scan;
     u8 exits[THREADS];
     u32 carries[WARPS];
-    u32 first_stop;  // its bit times 2, and 1 unless it is a proper end
+    u32 first_stop;  // twice the bit at which the deflate block stops, plus 1 unless that is a proper end
 };
 
-// What follows the code of a symbol that is no literal, at the start of `stream`.
+// The length and the distance that follow the code of a symbol other than a literal. `stream` starts with
+// that code.
 struct Run {
     u32 bytes, bits;
     bool is_run;
@@ -66,7 +73,7 @@ struct Run {
         is_run = symbol != END_OF_BLOCK && (stream >> (code_bits + extra_bits) & 1) == 0;
     }
 
-    // From an entry for writing that has LEAVE.
+    // Decodes the run from an entry of the table for writing that has LEAVE set.
     __device__ __forceinline__ Run(u32 entry, u32 stream)
         : Run(END_OF_BLOCK + (entry >> 8), entry & 15, stream) {}
 };
@@ -88,15 +95,15 @@ GW_DEVICE void tabulate_tokens(SegmentShared& shared) {
                                                   store);
 }
 
-// One thread takes the tokens that start in these units.
+// The units from `first` to `end`. One thread decodes the tokens that start in them.
 struct Stretch {
     const uint2* halves;
     u32 first, end;
 };
 
-// Counts the tokens that start in a unit, from bit `tally` of `first_word` on. Returns the sum of their
-// entries, with the position in the next unit. Where the block stops it goes on as after a run, which only
-// upsets the counts of the threads beyond.
+// Counts the tokens that start in a unit, from bit `tally` of word `first_word` on. Returns the sum of their
+// table entries, whose low bits are the position in the next unit. At the end of the deflate block, counting
+// goes on as after a run, which spoils only the counts of the threads beyond the end.
 GW_DEVICE u32 count_unit(const SegmentShared& shared, uint4 unit, u32 after, u32 tally, u32 first_word) {
     const u32 words[5] = {unit.x, unit.y, unit.z, unit.w, after};
 #pragma unroll
@@ -123,10 +130,12 @@ struct Counted {
     u32 bytes;
 };
 
-// `start` is the bit of the first thread's first unit at which the data starts.
+// Finds this thread's entry and decoded bytes. The data starts at bit `start` of the first thread's first
+// unit.
 GW_DEVICE Counted count_bytes(SegmentShared& shared, const Stretch& stretch, u32 start) {
-    // Where nearly all codes have one length, paths seldom meet, and each round would settle only one more
-    // thread. So from this round on, those that have to wait try other entries in advance.
+    // If nearly all codes have the same length, paths seldom rejoin, and each round would settle only one
+    // more thread. From round PATIENCE on, the threads that are waiting therefore try other entries in
+    // advance.
     constexpr u32 PATIENCE = 2, LIKELY_ENTRIES = 9, NO_PATH = 0xff;
     auto& counting = shared.counting;
     const u32 thread = threadIdx.x;
@@ -134,7 +143,7 @@ GW_DEVICE Counted count_bytes(SegmentShared& shared, const Stretch& stretch, u32
 #pragma unroll 1
     for (u32 i = stretch.first; i < stretch.end; i++) counting.paths[i - stretch.first][thread] = NO_PATH;
 
-    // The first thread has only one entry, which counts as 0.
+    // The first thread has only one possible entry, which is recorded as entry 0.
     u32 entry = 0, tried = 0, outcome = 0, path_bytes = 0, path_exit = 0;
     for (u32 round = 0;; round++) {
         const bool is_due = has_units && (tried >> entry & 1) == 0;
@@ -167,8 +176,8 @@ GW_DEVICE Counted count_bytes(SegmentShared& shared, const Stretch& stretch, u32
     }
 }
 
-// Writes the differences of a stretch's literals from byte `at` on, and notes where the block stops.
-// Returns the place of its first literal, or ALL.
+// Writes a stretch's literals from byte `at` on, each as its XOR with the previous literal, and records where
+// the deflate block stops. Returns the position of the stretch's first literal, or ALL if it has none.
 GW_DEVICE u32 write_literals(SegmentShared& shared, const Stretch& stretch, u32 position, u32 at, u32 end) {
     constexpr u32 STOPPED = 1 << 16;
     u32 first = ALL, last = 0, stop = ALL;
@@ -204,10 +213,10 @@ GW_DEVICE u32 write_literals(SegmentShared& shared, const Stretch& stretch, u32 
         }
         unit = next;
     }
-    // An atomic inside the loops would make them yield, and the lanes would not come together again.
+    // An atomic inside the loops would make the lanes yield, and they would not reconverge.
     if (stop != ALL) atomicMin(&shared.first_stop, stop);
 
-    // The first difference was from 0, but has to be from the last literal of an earlier thread.
+    // The first literal was XORed with 0. This corrects it to use the last literal of an earlier thread.
     const u32 writers = __ballot_sync(ALL, first != ALL), earlier = writers & low_bits(lane_id());
     u32 before = __shfl_sync(ALL, last, 31 - __clz(earlier | 1));
     if (lane_id() == 31u - __clz(writers | 1)) shared.carries[threadIdx.x / 32] = writers ? last : ALL;

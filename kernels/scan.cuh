@@ -1,11 +1,11 @@
-// Scan: between the passes, turns exact sizes into final places, so that the second pass writes
-// every byte where it belongs and nothing has to be compacted.
+// Scan: between the two passes, these kernels turn the exact sizes into offsets in the output. The second
+// pass then writes every byte where it belongs, and nothing has to be compacted.
 #pragma once
 #include "adler.cuh"
 
 namespace gw {
 
-// A warp for each chunk: its segments' offsets, its size and its checksum.
+// Computes each chunk's segment offsets, size and checksum, with one warp for each chunk.
 GW_DEVICE void size_chunks(const GwBatch& batch) {
     const u32 lane = lane_id(), chunk = blockIdx.x * WARPS + warp_id();
     if (chunk >= batch.chunk_count) return;
@@ -32,7 +32,7 @@ GW_DEVICE void size_chunks(const GwBatch& batch) {
     }
 }
 
-// One block: each chunk's offset in the output, which is under 64 GiB.
+// Computes each chunk's offset in the output, with a single thread block. The output must be under 64 GiB.
 GW_DEVICE void place_chunks(const GwBatch& batch) {
     __shared__ u32 warp_units[WARPS];
     const u32* sizes = array_at<const u32>(batch.sizes_dev);

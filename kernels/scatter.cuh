@@ -14,7 +14,7 @@ GW_DEVICE Grain gather_bytes(const u8* from, int byte_stride) {
     return grain;
 }
 
-// Moves the grains from `start` on. `load` gets each from its address.
+// Moves up to GW_SCATTER_GRAINS grains, from grain `start` on. `load` reads a grain from its address.
 template <class Grain, class Load>
 GW_DEVICE void scatter_grains(const GwScatter& scatter, u32 start, Load load) {
     constexpr u32 IN_FLIGHT = 4;
@@ -57,7 +57,7 @@ GW_DEVICE void scatter_bytes(const GwScatter& scatter, u32 start) {
                           [=](const u8* from) { return gather_bytes<Grain>(from, byte_stride); });
 }
 
-// `first_blocks` has the first block of each of the `count` scatters, in rising order.
+// Runs `count` scatters. `first_blocks` has the first thread block of each scatter, in rising order.
 GW_DEVICE void scatter_boxes(const GwScatter* scatters, const u32* first_blocks, u32 count) {
     u32 index = 0;
     for (u32 left = count; left > 1; left -= left / 2)

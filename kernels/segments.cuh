@@ -1,5 +1,5 @@
-// Decodes our own streams: finds their segments, gives each to a block, and checks every bit of the
-// framing. A stream with anything out of order is then decoded as any other would be.
+// Decodes our own streams: finds their segments, gives each segment to a thread block, and checks every bit
+// of the framing. A stream that departs from our layout is then decoded as an ordinary zlib stream.
 #pragma once
 #include "inflate.cuh"
 #include "runs.cuh"
@@ -8,7 +8,7 @@ namespace gw {
 
 GW_DEVICE bool is_same(uint4 a, uint4 b) { return a.x == b.x && a.y == b.y && a.z == b.z && a.w == b.w; }
 
-// A thread for each stream: follows the lengths from segment to segment.
+// Finds the segments by following their recorded lengths, with one thread for each stream.
 GW_DEVICE void find_segments(const GwInflation& inflation) {
     const u32 index = blockIdx.x * THREADS + threadIdx.x;
     if (index >= inflation.stream_count) return;
@@ -37,7 +37,7 @@ GW_DEVICE void find_segments(const GwInflation& inflation) {
     if (!is_sound || unit != tail) stream.route = GW_AS_ZLIB;
 }
 
-// Whether the bits from `position` on are just what pads a segment.
+// Returns whether the bits from `position` to the end are exactly a segment's padding.
 GW_DEVICE bool is_padding(Input input, u32 position) {
     if (position >= input.end) return position == input.end;
     while ((input.at(position) & low_bits(EMPTY_BLOCK_BITS)) == FIXED_BLOCK << 1)
@@ -47,11 +47,11 @@ GW_DEVICE bool is_padding(Input input, u32 position) {
            aligned + 32 == input.end;
 }
 
-// Leaves the differences of a coded segment from byte `start` to `end`. Returns whether it is sound, and
-// has no matches but runs.
+// Decodes a coded segment into `shared.bytes`, from byte `start` to `end`, in the XOR form that runs.cuh
+// describes. Returns whether the segment is valid and has no matches other than runs.
 GW_DEVICE bool decode_differences(SegmentShared& shared, const uint2* halves, Input input, u32 start,
                                   u32 end) {
-    // A dynamic block with two codes for distances.
+    // The segment must be a dynamic block with two distance codes.
     if ((input.at(UNIT_BITS) & 0x1f07) != (1 << 8 | DYNAMIC_BLOCK << 1)) return false;
     const u32 data = shared.codes.take_dynamic(input, UNIT_BITS + BLOCK_HEAD_BITS);
     if (data == 0 || !shared.codes.literals.is_complete(MAX_CODE_BITS) ||
@@ -74,7 +74,7 @@ GW_DEVICE bool decode_differences(SegmentShared& shared, const uint2* halves, In
                                                   stop / 2 == input.end || !is_padding(input, stop / 2)));
 }
 
-// Leaves the bytes of a stored segment from byte `start` on. Returns whether it is sound.
+// Copies a stored segment into `shared.bytes`, from byte `start` on. Returns whether the segment is valid.
 GW_DEVICE bool fetch_stored(SegmentShared& shared, const uint2* halves, Input input, u32 start, u32 bytes) {
     constexpr u32 IN_FLIGHT = 8, HALF = sizeof(uint2);
     if (UNIT_BITS + 8 * bytes > input.end) return false;
@@ -98,7 +98,7 @@ GW_DEVICE bool fetch_stored(SegmentShared& shared, const uint2* halves, Input in
     return !__syncthreads_or(threadIdx.x == 0 && !is_padding(input, UNIT_BITS + 8 * bytes));
 }
 
-// The exclusive or of a word's bytes up to each, after `before`, which is the same in all four.
+// Returns the running XOR of a word's bytes, starting from `before`, which has one byte repeated four times.
 GW_DEVICE u32 running_bytes(u32 word, u32 before) {
     word ^= word << 8;
     return word ^ word << 16 ^ before;
@@ -106,7 +106,7 @@ GW_DEVICE u32 running_bytes(u32 word, u32 before) {
 
 GW_DEVICE u32 last_byte_in_all(u32 word) { return __byte_perm(word, 0, 0x3333); }
 
-// The exclusive or over this lane and all lanes below it.
+// Returns the XOR of `x` over this lane and all lanes below it.
 GW_DEVICE u32 warp_scan_xor(u32 x) {
 #pragma unroll
     for (u32 distance = 1; distance < 32; distance *= 2) {
@@ -116,7 +116,8 @@ GW_DEVICE u32 warp_scan_xor(u32 x) {
     return x;
 }
 
-// Writes the bytes from `start` to `end` to the chunk, in which byte 0 of the buffer has `position`.
+// Writes `shared.bytes` from `start` to `end` to the chunk, and adds them to the checksum. Byte 0 of the
+// buffer belongs at `position` in the chunk.
 GW_DEVICE void emit(SegmentShared& shared, bool are_differences, u32 start, u32 end, GwStream& stream,
                     u32 position) {
     const u32 warp = warp_id(), units = (end + GW_UNIT_BYTES - 1) / GW_UNIT_BYTES;
@@ -163,7 +164,7 @@ GW_DEVICE void emit(SegmentShared& shared, bool are_differences, u32 start, u32 
     checksum.add_to(stream.bytes, stream.weighted);
 }
 
-// Decodes a segment whatever its matches are. Returns whether it is sound.
+// Decodes a segment whose matches may have any distance. Returns whether the segment is valid.
 GW_DEVICE bool decode_matches(InflateShared& shared, Input input, GwStream& stream, const GwSlice& slice) {
     u8* chunk = array_at<u8>(stream.output_dev);
     const u32 end =
@@ -195,7 +196,8 @@ GW_DEVICE void decode_segment(const GwInflation& inflation) {
     if (!is_sound && threadIdx.x == 0) stream.route = GW_AS_ZLIB;
 }
 
-// Whether a stream whose segments are all decoded ends as it should, with their checksum.
+// Returns whether a stream's last unit is valid and has the checksum of the segments, which must all be
+// decoded.
 GW_DEVICE bool has_sound_tail(const GwStream& stream) {
     uint4 tail = stream_tail(0);
     tail.w = stored_adler(stream.bytes, stream.weighted, stream.output_bytes);
@@ -203,7 +205,8 @@ GW_DEVICE bool has_sound_tail(const GwStream& stream) {
         tail, load_unit(array_at<const uint2>(stream.stream_dev), stream.stream_bytes / GW_UNIT_BYTES - 1));
 }
 
-// A block for each stream: settles its route, and decodes it unless its segments have been.
+// Decodes each stream that was not decoded by segments, and records its final route. One thread block takes
+// each stream.
 GW_DEVICE void inflate_stream(const GwInflation& inflation) {
     __shared__ InflateShared shared;
     GwStream& stream = array_at<GwStream>(inflation.streams_dev)[blockIdx.x];

@@ -8,7 +8,7 @@ namespace gw {
 constexpr u32 PIECE_ROWS = 8;
 constexpr u32 ROW = PIECE / PIECE_ROWS;
 
-// Rows loaded at once: as many as fit in 32 registers.
+// The number of rows that are loaded at once, which is as many as fit in 32 registers.
 template <int W>
 constexpr u32 ROWS_PER_LOAD = W < 8 ? PIECE_ROWS : PIECE_ROWS / 2;
 
@@ -55,7 +55,7 @@ struct Strip {
     u32 word[8];
 };
 
-// One plane of a piece in shared memory: written by rows, read by strips. Odd rows have their
+// One plane of a piece in shared memory, which is written by rows and read by strips. Odd rows have their
 // 16-byte units swapped in pairs, so that neither access has a bank conflict.
 struct alignas(16) PlaneBuffer {
     u32 word[PIECE / 4];
@@ -71,7 +71,7 @@ struct alignas(16) PlaneBuffer {
         return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
     }
 
-    // One byte of this lane's strip, for an `index` that is only known at run time.
+    // Returns one byte of this lane's strip, for an `index` that is only known at run time.
     __device__ __forceinline__ u32 byte(u32 index) const {
         return reinterpret_cast<const u8*>(word)[(32 * lane_id() + lane_id() / 4 % 2 * 16) ^ index];
     }

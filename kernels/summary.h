@@ -4,7 +4,8 @@
 
 namespace gw {
 
-// An integer type. `ValueType` holds it for comparing: for 64 bits that is a double, which rounds.
+// An integer type, which is compared as a `ValueType`. For 64 bits, that is a double, so the values are
+// rounded.
 template <class Integer, class BitsType, class ValueType>
 struct Integral {
     using Bits = BitsType;
@@ -35,7 +36,7 @@ GW_SHARED_FUNCTION void with_number(const GwFormat& format, Work work) {
     }
 }
 
-// Neither is NaN, or it does not matter what comes of it.
+// The result of `lesser` and `greater` is unspecified if an argument is NaN.
 template <class T>
 GW_SHARED_FUNCTION T lesser(T a, T b) {
     return b < a ? b : a;
@@ -52,8 +53,8 @@ GW_SHARED_FUNCTION double plus_square(double sum, double x) { return fma(x, x, s
 GW_SHARED_FUNCTION double plus_square(double sum, double x) { return sum + x * x; }
 #endif
 
-// Its sums are of differences from `origin`, one of the numbers, so that a large mean does not
-// swamp a small spread.
+// Adds one number that is not NaN. The sums are of differences from `origin`, which is one of the numbers, so
+// that a large mean does not swamp a small spread.
 GW_SHARED_FUNCTION void add_number(GwSummary& summary, double value) {
     if (summary.count++ == 0) summary.origin = summary.low = summary.high = value;
     summary.low = lesser(summary.low, value), summary.high = greater(summary.high, value);
@@ -61,8 +62,9 @@ GW_SHARED_FUNCTION void add_number(GwSummary& summary, double value) {
     summary.squares = plus_square(summary.squares, value - summary.origin);
 }
 
-// Adds N numbers, given by `bits_of`, unless one is NaN or may be `fill`. Says whether it did. This
-// takes six instructions a number, where looking at each takes three times as many.
+// Adds the N numbers that `bits_of` gives, unless one of them is NaN or may be `fill`. Returns whether it
+// added them. This takes six instructions for each number, and checking each number would take three times as
+// many.
 template <class T, int N, class BitsOf>
 GW_SHARED_FUNCTION bool add_ordinary(GwSummary& summary, BitsOf bits_of, bool skips_fill, typename T::Bits fill) {
     typename T::Value low = T::value(bits_of(0)), high = low;
@@ -82,7 +84,7 @@ GW_SHARED_FUNCTION bool add_ordinary(GwSummary& summary, BitsOf bits_of, bool sk
     return true;
 }
 
-// Adds one of any kind.
+// Adds one number, which may be NaN or the fill value.
 template <class T>
 GW_SHARED_FUNCTION void add_any(GwSummary& summary, typename T::Bits bits, bool skips_fill, typename T::Bits fill) {
     if (skips_fill && bits == fill) return;

@@ -1,13 +1,13 @@
 // Tokens: splits a piece of a plane into literals and runs. A run is a deflate match at
-// distance 1 (RFC 1951, 3.2.5). Both passes call this, so they see the same tokens.
+// distance 1 (RFC 1951, 3.2.5). Both passes use these functions, so they see the same tokens.
 #pragma once
 #include "shuffle.cuh"
 
 namespace gw {
 
-// A plane's histogram and its code table have the same slots. First come deflate's symbols:
-// literals, the end of the block, and 29 match lengths. The last 32 slots are for matches that
-// end inside a strip, by their length, which spares the inner loops working out a symbol.
+// A plane's histogram and its code table have the same slots. Deflate's symbols come first: the literals, the
+// end of the block, and 29 match lengths. The last 32 slots are for matches that end inside a strip. They are
+// indexed by length, so the inner loops need not work out a symbol.
 constexpr u32 END_OF_BLOCK = 256;
 constexpr u32 FIRST_LENGTH = 257;
 constexpr u32 SYMBOLS = 286;
@@ -19,8 +19,8 @@ static_assert(sizeof(GwCode::table) == 4 * SLOTS);
 // Inner loops choose between slots by their offsets in bytes, which needs no branch.
 GW_DEVICE u32 offset_of_slot(u32 plane, u32 slot) { return 4 * (plane * SLOTS + slot); }
 
-// The slot that one byte of `word` selects. The dot product extracts the byte, scales it and adds
-// the plane's offset in one instruction.
+// Returns the offset of the slot that one byte of `word` selects. The dot product extracts the byte, scales
+// it and adds the plane's offset in one instruction.
 GW_DEVICE u32 offset_of_literal(u32 plane, u32 word, u32 byte) {
     return __dp4a(word, 4u << 8 * byte, offset_of_slot(plane, 0));
 }
@@ -43,7 +43,7 @@ struct alignas(16) PlaneTables {
 constexpr u32 MIN_MATCH = 3;
 constexpr u32 MAX_MATCH = 258;
 
-// How many extra bits follow the symbol of a match length below MAX_MATCH.
+// Returns how many extra bits follow the symbol of a match length below MAX_MATCH.
 GW_DEVICE u32 extra_bits_of_length(u32 length) { return 29 - __clz((length - MIN_MATCH) | 4); }
 
 GW_DEVICE u32 symbol_of_length(u32 length) {
@@ -55,8 +55,8 @@ GW_DEVICE u32 extra_bits_of_symbol(u32 symbol) {
     return symbol < FIRST_LENGTH + 8 || symbol == SYMBOLS - 1 ? 0 : (symbol - FIRST_LENGTH) / 4 - 1;
 }
 
-// A piece of one value is a literal and four matches, one for each of the first lanes. Three have
-// the greatest length, whose symbol needs no extra bits, and the fourth takes the rest.
+// A piece whose bytes are all equal is coded as a literal and four matches, which the first four lanes write.
+// Three matches have the greatest length, whose symbol needs no extra bits, and the fourth covers the rest.
 constexpr u32 LONGEST_MATCHES = 3;
 constexpr u32 REST_MATCH = PIECE - 1 - LONGEST_MATCHES * MAX_MATCH;
 
@@ -70,11 +70,11 @@ GW_DEVICE bool is_constant(const Strip& strip) {
 
 // In the masks below, bit i stands for byte i of the lane's strip.
 
-// The bytes that exist, in a piece of `elements`.
+// Returns the mask of the bytes that exist, in a piece of `elements`.
 GW_DEVICE u32 present_bytes(u32 elements) { return low_bits(elements - min(elements, 32 * lane_id())); }
 
-// Notes which bytes of `step`, the difference of two strips in word `i`, are not zero. Each entry
-// of `changed` is the mask of eight bytes, times 128.
+// Records which bytes of `step` are not zero. `step` is the XOR of word `i` of two strips. Each entry of
+// `changed` is the mask of eight bytes, times 128.
 GW_DEVICE void note_changes(u32 (&changed)[4], int i, u32 step) {
     const u32 nonzero = (((step & 0x7f7f7f7f) + 0x7f7f7f7f) | step) & 0x80808080;
     changed[i / 2] = __dp4a(nonzero, 0x08040201u << i % 2 * 4, changed[i / 2]);
@@ -84,7 +84,7 @@ GW_DEVICE u32 changed_mask(const u32 (&changed)[4]) {
     return (changed[0] >> 7) + (changed[1] << 1) + (changed[2] << 9) + (changed[3] << 17);
 }
 
-// The bytes that equal the byte before them.
+// Returns the mask of the bytes that equal the byte before them.
 GW_DEVICE u32 repeated_bytes(const Strip& strip) {
     u32 before = __shfl_up_sync(ALL, strip.word[7], 1);
     u32 changed[4] = {};
@@ -97,7 +97,7 @@ GW_DEVICE u32 repeated_bytes(const Strip& strip) {
     return ~(changed_mask(changed) | starts_piece);
 }
 
-// The bytes that matches cover: three or more repeats in a row within the strip.
+// Returns the mask of the bytes that matches cover. A match needs three repeats in a row within the strip.
 GW_DEVICE u32 matched_bytes(const Strip& strip, u32 present) {
     const u32 repeated = repeated_bytes(strip) & present;
     const u32 third = repeated & repeated << 1 & repeated << 2;
@@ -106,8 +106,8 @@ GW_DEVICE u32 matched_bytes(const Strip& strip, u32 present) {
 
 // The matches that start in one strip.
 struct Matches {
-    u32 inner;        // the bytes of those that also end in it
-    u32 last_length;  // of the one that reaches its end, with what later strips add; or 0
+    u32 inner;        // the mask of the bytes in matches that also end in this strip
+    u32 last_length;  // the full length of the match that reaches the strip's end, or 0 if there is none
 };
 
 // Joins matches across strips. Every eighth lane starts afresh, which keeps lengths within 256.

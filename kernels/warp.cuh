@@ -19,12 +19,12 @@ GW_DEVICE u32 lane_id() { return threadIdx.x % 32; }
 // The shuffle tells the compiler that all lanes agree, so it keeps one copy for the warp.
 GW_DEVICE u32 warp_id() { return __shfl_sync(ALL, threadIdx.x / 32, 0); }
 
-// The lowest `n` bits, for n from 0 to 32.
+// Returns a mask of the lowest `n` bits, for n from 0 to 32.
 GW_DEVICE u32 low_bits(u32 n) { return __funnelshift_lc(ALL, 0, n); }
 
 GW_DEVICE u32 trailing_ones(u32 x) { return __popc(x & ~(x + 1)); }
 
-// An entry of an array in registers, for an `index` that is only known at run time.
+// Returns `values[index]` for an `index` that is only known at run time, and keeps the array in registers.
 template <int N>
 GW_DEVICE u32 pick(const u32 (&values)[N], u32 index) {
     u32 value = values[0];
@@ -33,7 +33,7 @@ GW_DEVICE u32 pick(const u32 (&values)[N], u32 index) {
     return value;
 }
 
-// How many lanes below this one are in `lanes`.
+// Returns how many lanes below this one are in the mask `lanes`.
 GW_DEVICE u32 rank_in(u32 lanes) { return __popc(lanes & low_bits(lane_id())); }
 
 GW_DEVICE u32 warp_sum(u32 x) {
@@ -54,7 +54,7 @@ GW_DEVICE u32 warp_max(u32 x) {
 #endif
 }
 
-// The sum over this lane and all lanes below it.
+// Returns the sum of `x` over this lane and all lanes below it.
 GW_DEVICE u32 warp_scan(u32 x) {
 #pragma unroll
     for (u32 distance = 1; distance < 32; distance *= 2) {
@@ -74,8 +74,8 @@ GW_DEVICE u32 warp_scan(u32 x) {
     return x;
 }
 
-// A position in an array of words in shared memory, which moves down as words are stored. From a
-// plain pointer the compiler makes three more instructions for each conditional store.
+// A position in an array of words in shared memory, which moves down as words are stored. With a plain
+// pointer, the compiler would emit three more instructions for each conditional store.
 class FallingCursor {
 #ifdef __CUDA_ARCH__
     u32 address;
@@ -110,7 +110,7 @@ public:
 #endif
 };
 
-// The array at a device address that the host passed.
+// Returns a pointer to the array at a device address that the host passed.
 template <class T>
 GW_DEVICE T* array_at(u64 address) {
     T* array = reinterpret_cast<T*>(address);
