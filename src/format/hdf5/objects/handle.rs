@@ -140,3 +140,9 @@ pub(crate) fn datatype(dtype: DType, part_names: [&str; 2]) -> Result<hdf5::Data
 pub(crate) fn stored_type(dtype: DType) -> Result<hdf5::Datatype> {
     datatype(dtype, ["r", "i"])
 }
+
+impl From<h5::Error> for Error {
+    fn from(error: h5::Error) -> Self {
+        Self::io("use the file's HDF5 metadata", error)
+    }
+}

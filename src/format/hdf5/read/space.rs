@@ -1,6 +1,6 @@
 //! The bytes of a file that HDF5's own structures take.
 
-use hdf5_sys::{h5, h5f, h5o, h5p};
+use hdf5_sys::{h5f, h5o, h5p};
 
 use super::object::{Hdf5Result, Object, h5};
 
@@ -10,7 +10,7 @@ use super::object::{Hdf5Result, Object, h5};
 struct NativeInfo {
     header: h5o::H5O_hdr_info_t,
     /// The index and the heap of a group's links or a dataset's chunks, and those of the attributes.
-    structures: [h5::H5_ih_info_t; 2],
+    structures: [hdf5_sys::h5::H5_ih_info_t; 2],
 }
 
 const _: () = assert!(size_of::<NativeInfo>() == size_of::<h5o::H5O_native_info_t>());
