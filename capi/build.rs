@@ -6,13 +6,13 @@ mod mpi_link;
 use std::path::PathBuf;
 use std::{env, fs};
 
-/// It changes only if a program built against an earlier release would break, so never.
+/// The name would change only if programs built against an earlier release broke, which must never happen.
 const SONAME: &str = "libgpuwrite.so.0";
 
 fn main() {
     let out = PathBuf::from(env::var("OUT_DIR").expect("Cargo sets OUT_DIR"));
     println!("cargo::rerun-if-changed=../include/gpuwrite.h");
-    // MPI's types are only in the functions, which are not taken.
+    // MPI's types occur only in the functions, for which no bindings are made, so a stub of mpi.h will do.
     fs::write(out.join("mpi.h"), "typedef int MPI_Comm, MPI_Fint;\n").expect("OUT_DIR is writable");
     bindgen::builder()
         .header("../include/gpuwrite.h")
@@ -32,7 +32,8 @@ fn main() {
     cc::Build::new().file("src/floating.c").compile("gw_floating");
 
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,{SONAME}");
-    // Our HDF5 registers work for the end of the process, and our threads have destructors.
+    // The library must never be unloaded, because its HDF5 registers exit handlers and its threads have
+    // destructors.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     mpi_link::link_as_the_wrapper_does();
 }

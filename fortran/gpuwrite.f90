@@ -363,7 +363,7 @@ contains
         status = c_flush(file%handle)
     end function
 
-    ! `step` counts from 0, so it is also how many steps are kept.
+    ! `step` counts from 0, so it is also the number of steps that are kept.
     integer function gpuwrite_resume_at_step(file, step) result(status)
         type(gpuwrite_file), intent(in) :: file
         integer(c_int64_t), intent(in) :: step

@@ -1,9 +1,9 @@
 ! This part of gpuwrite.f90 makes blocks and defines datasets.
 
-! `offset` is all 0 unless given. `ghosts` is a width for every side, which `ghosts_before` and
-! `ghosts_after` override. `strides` go with a type(c_ptr), since an array has its own. `dtype` gives
-! the type behind a type(c_ptr), for the library to check, or says that an integer array holds unsigned or
-! 16-bit floating-point values.
+! `offset` is all 0 unless given. `ghosts` is a width for every side, which `ghosts_before` and `ghosts_after`
+! override. `strides` apply only to a type(c_ptr), because an array has its own strides. For a type(c_ptr),
+! `dtype` gives the type for the library to check. For an integer array, `dtype` can say that the array really
+! holds unsigned or 16-bit floating-point values.
 function new_block(offset, shape, ghosts, ghosts_before, ghosts_after, strides, dtype) result(block)
     integer(c_int64_t), intent(in), optional :: offset(:)
     integer(c_int64_t), intent(in) :: shape(:)

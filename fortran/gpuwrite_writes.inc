@@ -1,6 +1,6 @@
 ! This part of gpuwrite.f90 has the writes that take addresses. The writes of typed arrays call these.
 
-! data(i) goes with blocks(i).
+! data(i) holds blocks(i).
 integer function gpuwrite_write_blocks(dataset, data, blocks, stream) result(status)
     type(gpuwrite_dataset), intent(in) :: dataset
     type(c_ptr), intent(in) :: data(:)
@@ -19,7 +19,7 @@ integer function gpuwrite_write_blocks_async(dataset, data, blocks, stream) resu
     status = submit(c_write_blocks_async, dataset, data, blocks, stream)
 end function
 
-! data(i) and blocks(i) go to datasets(i).
+! data(i) holds blocks(i) of datasets(i).
 integer function gpuwrite_write_batch(file, datasets, data, blocks, stream) result(status)
     type(gpuwrite_file), intent(in) :: file
     type(gpuwrite_dataset), intent(in) :: datasets(:)

@@ -1,6 +1,6 @@
-/* The part of nvCOMP 6's binary interface that we call, in our own words. NVIDIA's headers may not
- * be passed on, and the build must not need them. tests/command/test_nvcomp.py compares this with
- * them where they are installed. */
+/* Our own declarations of the part of nvCOMP 6's binary interface that we call. NVIDIA's headers may not be
+ * redistributed, and the build must not need them. If those headers are installed,
+ * tests/command/test_nvcomp.py compares this file with them. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The work of `make install`, which documents and sets the variables: scripts/install.sh BUILD_FOLDER
+# This script does the work of `make install`, which documents and sets the variables.
+# Usage: scripts/install.sh BUILD_FOLDER
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -15,7 +16,8 @@ trap 'rm -rf "$scratch"' EXIT
 
 where() { command -v "$1" || true; }
 
-# fill TEMPLATE FOLDER. Only the MPI wrappers are absolute paths, so the installation can be moved.
+# `fill TEMPLATE FOLDER` fills in a template and installs it. Only the MPI wrappers get absolute paths, so the
+# installation can be moved.
 fill() {
     sed -e "s|@VERSION@|$version|g" -e "s|@SONAME@|$soname|g" -e "s|@LIB@|$LIB|g" \
         -e "s|@LIB_TO_PREFIX@|$(realpath -ms --relative-to="/$LIB" /)|g" \
@@ -54,7 +56,7 @@ cp fortran/*.f90 fortran/*.inc "$scratch"
 typed_procedures >"$scratch/gpuwrite_typed.inc"
 install -D -m 644 -t "$root/share/gpuwrite/fortran" "$scratch/gpuwrite.f90" "$scratch"/*.inc
 
-# A wrapper can be there without its compiler, or without mpi_f08.
+# The MPI wrapper may exist without its compiler, or without mpi_f08, so a small program is compiled first.
 compile() { (cd "$scratch" && "$MPIFORT" $FFLAGS -fPIC -c "$1"); }
 printf '%s\n' 'use mpi_f08' 'end' >"$scratch/probe.f90"
 if compile probe.f90 >/dev/null 2>&1; then

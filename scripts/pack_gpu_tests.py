@@ -47,7 +47,7 @@ def main(pack: Path) -> None:
     settings = [f"PREFIX={pack.resolve()}", "DESTDIR=", "LIB=lib", "MPIFORT="]
     subprocess.run(["make", "install", *settings], cwd=ROOT, check=True)
     subprocess.run(["strip", pack / "bin/gpuwrite", (pack / "lib/libgpuwrite.so").resolve()], check=True)
-    # The tests look for it under Cargo's name.
+    # The tests look for the library under Cargo's name.
     (pack / "bin/libgpuwrite_capi.so").symlink_to("../lib/libgpuwrite.so")
     for program, place in PROGRAMS.items():
         (pack / place).parent.mkdir(parents=True, exist_ok=True)
@@ -57,7 +57,7 @@ def main(pack: Path) -> None:
         shutil.copytree(ROOT / folder, pack / folder, ignore=ignored)
     for file in ("pyproject.toml", "python/pyproject.toml"):
         shutil.copy(ROOT / file, pack / file)
-    # `make install` has built it, beside the folder of the examples.
+    # `make install` has built the Python module, beside the folder of the examples.
     module = Path(built["example", "slabs"]).parents[1] / "lib_gpuwrite.so"
     subprocess.run(["strip", "-o", pack / "bin" / module.name, module], check=True)
     shutil.copy(ROOT / "scripts/run_gpu_tests.sh", pack / "run")

@@ -23,7 +23,7 @@ from vtkmodules.vtkIOHDF import vtkHDFReader
 Numbers = NDArray[np.float64]
 
 TURN, TILT = np.radians(28), np.radians(24)
-# Its rows point to the right, up, and at the viewer.
+# The rows of this matrix point to the right, up, and at the viewer.
 VIEW = np.array(
     [
         [np.cos(TURN), np.sin(TURN), 0],
@@ -44,7 +44,7 @@ def last_step(path: Path) -> vtkImageData:
 
 
 def surface(image: vtkImageData, field: str, level: float | None) -> tuple[Numbers, Numbers]:
-    """Each triangle's corners, and its normal."""
+    """Returns the corners and the normal of each triangle of the surface."""
     if not image or image.GetPointData().SetActiveScalars(field) < 0:
         raise SystemExit(f"the file has no field {field!r}")
     low, high = image.GetScalarRange()
@@ -61,7 +61,7 @@ def surface(image: vtkImageData, field: str, level: float | None) -> tuple[Numbe
 
 
 def draw(triangles: Numbers, normals: Numbers, bounds: Numbers) -> Figure:
-    """`bounds` has the lowest and highest x, y and z. The colour shows z."""
+    """Draws the triangles, coloured by z. `bounds` has the lowest and highest x, y and z."""
     figure = Figure(figsize=(8, 6), dpi=100)
     axes = figure.add_axes((0, 0, 1, 1), aspect="equal")
     axes.set_axis_off()

@@ -1,10 +1,9 @@
 #!/usr/bin/env bash
 # Runs the packed GPU tests: ./run [library] [command] [linking] [python] [memcheck] [racecheck], or all.
 # ./run exhaustive rounds every float32, which takes minutes.
-# Needs the MPI that they were built with, compute-sanitizer, and Python with pytest, h5py, zarr, xarray,
-# TensorStore and dask.
-# The linking tests also need mpicc, mpicxx, nvcc and CMake. Those of zstd and LZ4 are skipped without
-# nvCOMP or hdf5plugin. With pytest-xdist, TEST_JOBS (4) tests run at once.
+# The tests need the MPI that they were built with, compute-sanitizer, and Python with pytest, h5py, zarr,
+# xarray, TensorStore and dask. The linking tests also need mpicc, mpicxx, nvcc and CMake. The tests of zstd
+# and LZ4 are skipped without nvCOMP or hdf5plugin. With pytest-xdist, TEST_JOBS (4) tests run at once.
 set -euo pipefail
 [ -z "${GPUWRITE_DATA:-}" ] || GPUWRITE_DATA=$(realpath "$GPUWRITE_DATA")
 cd "$(dirname "$0")"
@@ -37,7 +36,7 @@ for part; do
         exhaustive) bin/library-tests --ignored every_float32_on_a_device ;;
         # cuFile makes a failing CUDA call of its own when it starts, which would count as an error.
         memcheck) sanitize memcheck --skip cufile gpu:: ;;
-        # Only the encoder and the decoders have shared memory, and these take every path through them.
+        # Only the encoder and the decoders use shared memory, and these tests take every path through them.
         racecheck) sanitize racecheck streams::gpu:: decoding::fuzz::gpu:: decoding::routes::gpu:: ;;
         *) echo "there is no part called $part" >&2; exit 2 ;;
     esac

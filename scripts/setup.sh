@@ -6,9 +6,9 @@
 #   scripts/setup.sh mpich   also MPICH, beside the usual MPI
 #   scripts/setup.sh bench   also the peers of the benchmark
 #
-# What the machine has (loaded modules, say) always wins. The rest comes from apt when we are
-# root, and otherwise from PyPI into .tools/; an nvcc of CUDA 12 comes from conda-forge. What was
-# found is recorded in .cargo/config.toml, so that plain `cargo` commands work afterwards.
+# Tools that the machine has, such as loaded modules, are always preferred. The rest come from apt if the
+# script runs as root, and otherwise from PyPI into .tools/. An nvcc of CUDA 12 comes from conda-forge. The
+# script records what it has found in .cargo/config.toml, so that plain `cargo` commands work afterwards.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -21,7 +21,7 @@ say() { echo "setup: $*" >&2; }
 fail() { say "$*"; exit 1; }
 tell_cargo() { cargo_env+=("$1 = '$2'"); }
 
-# Fails, and installs nothing, where we are not root on a system with apt.
+# Installs packages with apt. Without root or without apt, this fails and installs nothing.
 apt_install() {
     [ "$(id -u)" = 0 ] && have apt-get || return 1
     say "installing $*"
@@ -30,7 +30,7 @@ apt_install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# Makes the environment in .tools. The arguments say what it is needed for.
+# Makes the Python environment in .tools. The arguments say what the environment is needed for.
 need_python() {
     [ -x "$tools/bin/pip" ] || python3 -m venv "$tools" 2>/dev/null ||
         { apt_install python3 python3-venv && python3 -m venv "$tools"; } ||
@@ -42,7 +42,7 @@ pip_install() {
     "$tools/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
 
-# The first file that a pattern under the environment's site-packages matches.
+# Prints the first file that matches a pattern under the environment's site-packages.
 wheel_file() { compgen -G "$tools/lib/python3*/site-packages/$1" | head -n 1; }
 
 find_compilers() {
@@ -58,7 +58,8 @@ find_mpi() {
     if [ -z "${CRAY_MPICH_DIR:-}" ]; then
         [ "$(command -v "${MPICC:-mpicc}")" != "$tools/bin/mpicc" ] || tell_cargo MPICC "$tools/bin/mpicc"
     elif [ -n "${MPICC:-}" ] && "$MPICC" -show >/dev/null 2>&1; then
-        # rsmpi would take Cray MPICH whatever MPICC says. Only Cray's own cc, which has no -show, needs that.
+        # If CRAY_MPICH_DIR is set, rsmpi ignores MPICC. Only Cray's own cc, which has no -show, needs that
+        # variable.
         tell_cargo MPICC "$(command -v "$MPICC")"
         cargo_env+=("CRAY_MPICH_DIR = { value = '', force = true }")
     fi
@@ -77,7 +78,7 @@ find_libclang() {
         pip_install libclang
     fi
     tell_cargo LIBCLANG_PATH "$(wheel_file clang/native)"
-    # The wheel has no stddef.h and the like, so it borrows the C compiler's.
+    # The libclang wheel lacks stddef.h and similar headers, so it uses those of the C compiler.
     tell_cargo BINDGEN_EXTRA_CLANG_ARGS "-isystem $("${CC:-cc}" -print-file-name=include)"
 }
 
@@ -93,7 +94,7 @@ find_cmake() {
     tell_cargo CMAKE "$cmake"
 }
 
-# The machine's own nvcc. These are the same places as in kernels/build.rs.
+# Prints the machine's own nvcc. The search covers the same places as kernels/build.rs.
 own_nvcc() {
     local root
     [ -z "${NVCC+set}" ] || { echo "$NVCC"; return 0; }
@@ -137,7 +138,7 @@ find_test_tools() {
 }
 
 # PyPI's PyTorch brings gigabytes of CUDA libraries, and the training example is tested on the CPU. So
-# conda-forge's goes into an environment of its own, which also sees the tests' other packages.
+# conda-forge's PyTorch goes into an environment of its own, which also sees the tests' other packages.
 find_torch() {
     local version own=$tools/torch
     ! "$tools/bin/python" -c 'import torch' 2>/dev/null && [ ! -x "$own/bin/python" ] || return 0
@@ -149,8 +150,8 @@ find_torch() {
     echo "$tools/lib/python$version/site-packages" >"$own/lib/python$version/site-packages/tools.pth"
 }
 
-# Debian gives mpicc and mpirun to Open MPI where there are both. Beside any other MPI, its MPICH
-# could take those names, so the wheel goes into an environment that is on nobody's path.
+# If both MPIs are installed, Debian gives the names mpicc and mpirun to Open MPI. Beside any other MPI,
+# Debian's MPICH could take those names, so the MPICH wheel then goes into an environment that is not on PATH.
 find_mpich() {
     ! have mpicc.mpich && [ ! -x "$tools/mpich/bin/mpicc" ] || return 0
     ! { have mpicc.openmpi && apt_install libmpich-dev mpich; } || return 0

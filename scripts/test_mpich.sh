@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# The work of `make test-mpich`: scripts/test_mpich.sh TARGET_FOLDER
-# Builds against MPICH in TARGET_FOLDER/mpich, and runs the tests whose outcome can depend on the MPI.
+# `make test-mpich` runs this script, as scripts/test_mpich.sh TARGET_FOLDER. The script builds against MPICH
+# in TARGET_FOLDER/mpich, and runs the tests whose outcome can depend on the MPI.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,10 +10,11 @@ else
     wheel=$PWD/.tools/mpich
     export MPICC=$wheel/bin/mpicc MPIRUN=$wheel/bin/mpiexec
 fi
-# Those of the usual MPI, which `make` passes on.
+# `make` passes on the wrappers of the usual MPI, which must not be used here.
 unset MPICXX MPIFORT MAKEFLAGS
 
-# Starting from the usual build spares HDF5 and all else that does not depend on MPI.
+# Starting from a copy of the usual build avoids rebuilding HDF5 and everything else that does not depend on
+# MPI.
 export CARGO_TARGET_DIR=$1/mpich
 if [ ! -d "$CARGO_TARGET_DIR/release" ]; then
     mkdir -p "$CARGO_TARGET_DIR"

@@ -1,9 +1,9 @@
 #!/bin/bash
-# Writes one config on 1, 2, 4, ... 64 GPUs, and makes a table of the times. Needs python3.
+# This script runs one config on 1, 2, 4, ... 64 GPUs, and makes a table of the times. It needs python3.
 #
 #   sbatch slurm/sweep.sbatch CONFIG [options for gpuwrite]
 
-# Slurm sends this straight to the ranks, five minutes before the time limit.
+# Slurm sends this signal straight to the ranks, five minutes before the time limit.
 #SBATCH --signal=USR1@300
 #SBATCH --job-name=gpuwrite-sweep
 
@@ -19,8 +19,8 @@
 # module load openmpi
 GPUWRITE=${GPUWRITE:-gpuwrite}
 MPI_TYPE=${MPI_TYPE:-pmix}     # one of `srun --mpi=list`
-STRIPE_COUNT=${STRIPE_COUNT:-} # on Lustre: 16, say
-STRIPE_SIZE=${STRIPE_SIZE:-}   # on Lustre: 4MiB, say
+STRIPE_COUNT=${STRIPE_COUNT:-} # for Lustre, such as 16
+STRIPE_SIZE=${STRIPE_SIZE:-}   # for Lustre, such as 4MiB
 RESULTS=${RESULTS:-sweep}      # a folder on the file system to be measured
 # ---- End of site settings. ----
 
@@ -29,7 +29,7 @@ set -eu
 signalled=
 trap 'signalled=yes' USR1 TERM
 
-# A later job adds to the results, so they must all be of one config.
+# A later job adds to the results, so all jobs must use the same config.
 mkdir -p "$RESULTS"
 [ -e "$RESULTS/config.toml" ] || cp "$1" "$RESULTS/config.toml"
 if ! cmp -s "$1" "$RESULTS/config.toml"; then
@@ -37,13 +37,13 @@ if ! cmp -s "$1" "$RESULTS/config.toml"; then
     exit 1
 fi
 
-# Only a whole run leaves a summary. Its HDF5 file is not kept.
+# Measures one number of ranks. Only a run that finishes leaves a summary, and its HDF5 file is deleted.
 measure() {
     local ranks=$1 status=0
     shift
     rm -f "$RESULTS/sweep.h5"
-    # The ranks of a stopped run all exit with 75, so the first must not get the others killed. If
-    # one crashes, --wait ends the rest.
+    # The ranks of a stopped run all exit with 75, so the first rank to exit must not get the others killed.
+    # If a rank crashes, --wait ends the others.
     srun --mpi="$MPI_TYPE" --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 --wait=30 \
         --ntasks="$ranks" --nodes=$(((ranks - 1) / SLURM_NTASKS_PER_NODE + 1)) \
         "$GPUWRITE" --json --output "$RESULTS/sweep.h5" ${STRIPE_COUNT:+--stripe-count "$STRIPE_COUNT"} \
@@ -71,7 +71,7 @@ for run in runs:
 END
 }
 
-# The powers of two, and then the whole job.
+# The sweep takes the powers of two, and then all ranks of the job.
 most=$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))
 counts=()
 for ((ranks = 1; ranks < most; ranks *= 2)); do counts+=("$ranks"); done

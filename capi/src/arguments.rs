@@ -171,7 +171,7 @@ pub unsafe fn read<T: Growable>(pointer: *const T) -> Result<T> {
         return Ok(ours);
     }
     // SAFETY: passed on from the caller. No more is copied than `ours` holds, and any bytes are valid
-    // there.
+    // in `ours`.
     let unknown = unsafe {
         let theirs = std::slice::from_raw_parts(pointer.cast::<u8>(), size_of_theirs(pointer)?);
         let (known, unknown) = theirs.split_at(theirs.len().min(size_of::<T>()));

@@ -1,4 +1,4 @@
-//! Getting attributes from a reader.
+//! Gets attributes from a reader.
 
 use std::ffi::{c_char, c_void};
 use std::ptr::NonNull;

@@ -1,4 +1,4 @@
-//! Making a context, and the calls on one.
+//! Creates a context, and has the calls that take one.
 
 use std::cell::RefCell;
 use std::ffi::{CString, OsStr, c_char};
@@ -73,7 +73,8 @@ unsafe fn group_of(comm: MPI_Comm) -> Result<Mpi> {
     }
 }
 
-/// Collective. Gives all ranks the first error in any rank's arguments, before a context exists to do that.
+/// Collective. Gives all ranks the first error in any rank's arguments. The context would do that, but does
+/// not exist yet.
 fn agree<T>(group: &Mpi, mine: Result<T>) -> Result<T> {
     let fault =
         mine.as_ref().err().map(|error| format!("rank {}: {error}", group.rank())).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Defining datasets and writing them.
+//! Defines datasets and writes them.
 
 use std::ffi::{c_char, c_int, c_void};
 
@@ -53,7 +53,8 @@ unsafe fn with_options(
     if options.chunks.iter().any(|&length| length != 0) {
         spec = spec.chunks(&lengths(&options.chunks[..ndim], "chunks")?);
     }
-    // Names beyond `ndim` are taken too, so that a name too many is refused, and does not shift the others.
+    // Names beyond `ndim` are passed on too, so that the library refuses a surplus name. Dropping that name
+    // would silently give the other names to the wrong axes.
     let named = options.dims.iter().rposition(|name| !name.is_null()).map_or(0, |last| last + 1);
     // SAFETY: passed on from the caller.
     let names = options.dims[..named].iter().map(|&name| unsafe { arguments::text(name, "dims") });

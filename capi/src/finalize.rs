@@ -1,4 +1,4 @@
-//! Ending a context.
+//! Ends a context.
 
 use gpuwrite::Result;
 

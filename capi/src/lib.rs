@@ -1,8 +1,8 @@
 //! The implementation of `include/gpuwrite.h`. That header documents every function here, and says what its
 //! pointers must be.
 //!
-//! Each function reads its arguments, calls the library, and turns the result into a status. A fault
-//! in one rank's arguments goes through `refuse`, so that all ranks get it and none is left waiting.
+//! Each function reads its arguments, calls the library, and turns the result into a status. An error in one
+//! rank's arguments goes through `refuse`, so that all ranks get the error and no rank is left waiting.
 
 #![allow(clippy::missing_safety_doc, reason = "the header has the contract")]
 

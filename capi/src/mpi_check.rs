@@ -1,7 +1,7 @@
-//! Noticing a program that was built with another MPI than this library.
+//! Detects a program that was built with another MPI than this library.
 //!
-//! Such a program links and starts, with both MPIs loaded. Our calls then reach the program's MPI with the
-//! handles of ours, which would crash it.
+//! Such a program links and starts, with both MPIs loaded. This library's calls would then pass the handles
+//! of its own MPI to the program's MPI, which would crash.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -58,7 +58,7 @@ fn version_in(handle: *mut c_void) -> Option<String> {
     const LONGEST_VERSION: usize = 8192;
     let mut text = vec![0u8; LONGEST_VERSION];
     let mut length = 0;
-    // SAFETY: the handle is live or `RTLD_DEFAULT`, the symbol has this signature, and the text has room.
+    // SAFETY: the handle is live or `RTLD_DEFAULT`, the symbol has this signature, and `text` is long enough.
     unsafe {
         let symbol = libc::dlsym(handle, GET_VERSION.as_ptr());
         let get_version = std::mem::transmute::<*mut c_void, Option<GetVersion>>(symbol)?;

@@ -1,4 +1,4 @@
-//! Readers, and reading blocks.
+//! Opens and closes readers, and reads blocks.
 
 use std::ffi::{OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -30,7 +30,7 @@ impl CReader {
         if self.is_local { self.locate(error) } else { self.reader.refuse(error) }
     }
 
-    /// Names the file in an error that the library has not seen.
+    /// Adds the file's path to an error that does not yet name a file.
     pub fn locate(&self, error: Error) -> Error {
         match error.file() {
             Some(_) => error,

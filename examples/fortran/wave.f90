@@ -1,5 +1,5 @@
-! A travelling wave on a grid whose rows are split among the ranks, and the places of its crests as
-! particles. The file has height(nx, ny) as (time, y, x). ParaView opens wave.h5.vtkhdf.
+! This program writes a travelling wave on a grid whose rows are split among the ranks, and the positions of
+! its crests as particles. The file has height(nx, ny) as (time, y, x). ParaView opens wave.h5.vtkhdf.
 !
 !     mpifort wave.f90 $(pkg-config --cflags --libs gpuwrite-fortran) -o wave
 !     mpirun -n 4 ./wave

@@ -1,5 +1,5 @@
-// The Gray-Scott reaction on a periodic 3-D grid, split over a 3-D grid of ranks. It knows nothing of
-// gpuwrite. Axes are in the order z, y, x.
+// Solves the Gray-Scott reaction on a periodic 3-D grid, which is split over a 3-D grid of ranks. This file
+// knows nothing of gpuwrite. Axes are in the order z, y, x.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -16,11 +16,11 @@ inline void check(cudaError_t error) {
     MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
-// For a cell size and a time step of 1.
+// These constants assume a cell size and a time step of 1.
 constexpr float DIFFUSION_U = 0.1f, DIFFUSION_V = 0.05f, FEED = 0.03f, KILL = 0.06f;
 constexpr int THREADS = 128;
 
-// A rank's cells. Its arrays have one more layer, of ghost cells, on every side.
+// A rank's cells. The rank's arrays also have one layer of ghost cells on every side.
 struct Slab {
     int64_t offset[3], shape[3], stride[3];
 };
@@ -29,14 +29,16 @@ struct Fields {
     float *u, *v;
 };
 
-// Where the calling thread's cell is in the slab, and in its arrays; or -1 past the end of a row.
+// Sets `at` to the position of the calling thread's cell in the slab. Returns the cell's index in the arrays,
+// or -1 for a thread past the end of a row.
 __device__ inline int64_t my_cell(const Slab& slab, int64_t (&at)[3]) {
     at[0] = blockIdx.z, at[1] = blockIdx.y, at[2] = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
     return at[2] < slab.shape[2] ? (at[0] + 1) * slab.stride[0] + (at[1] + 1) * slab.stride[1] + at[2] + 1
                                  : -1;
 }
 
-// A lattice of cubes of v, and some noise to break their symmetry. Neither depends on the ranks.
+// Sets up a lattice of cubes of v, with some noise to break their symmetry. The result is the same on any
+// number of ranks.
 __global__ void seed(Fields fields_dev, Slab slab) {
     int64_t at[3];
     const int64_t i = my_cell(slab, at);
@@ -69,8 +71,8 @@ __global__ void react(Fields next_dev, Fields now_dev, Slab slab) {
     next_dev.v[i] = v + dv;
 }
 
-// Copies the slab's first and last layer along `axis` to `faces`, or `faces` to the ghost layers
-// beside them. `faces` holds u and v of the lower side, then of the upper.
+// Copies the slab's first and last layers along `axis` to `faces_dev`, or with `to_ghosts` copies `faces_dev`
+// to the ghost layers. `faces_dev` holds u and v of the lower side, and then of the upper side.
 __global__ void copy_faces(Fields fields_dev, float* faces_dev, Slab slab, int axis, bool to_ghosts) {
     const int slow = axis == 0 ? 1 : 0, fast = axis == 2 ? 1 : 2, side = blockIdx.y;
     const int64_t cells = slab.shape[slow] * slab.shape[fast];
@@ -94,7 +96,7 @@ public:
     cudaStream_t stream;
     int grid[3] = {0, 0, 0};
 
-    // Takes one of the node's GPUs, and leaves it current.
+    // Takes one of the node's GPUs, and makes it the current device.
     Solver(MPI_Comm world, const int64_t (&shape)[3]) {
         choose_gpu(world);
         split(world, shape);
@@ -168,7 +170,7 @@ private:
         return dim3((slab.shape[2] + THREADS - 1) / THREADS, slab.shape[1], slab.shape[0]);
     }
 
-    // Through the host, so that MPI need not be CUDA-aware.
+    // Exchanges the ghost cells through host memory, so that MPI need not be CUDA-aware.
     void exchange(int axis) {
         const int side = 2 * face_cells(axis);
         const size_t bytes = side * sizeof(float);

@@ -20,7 +20,8 @@ public:
         cudaEventDestroy(after);
     }
 
-    // gpuwrite needs neither wait. The first keeps the solver's queued work out of the host's time.
+    // gpuwrite needs neither of the two waits here. The first wait keeps the solver's queued work out of the
+    // host's time.
     template <class Work>
     void time(Work work) {
         check(cudaEventRecord(before, stream));
@@ -35,7 +36,7 @@ public:
         on_stream.push_back(milliseconds);
     }
 
-    // Collective. Each step counts with its slowest rank.
+    // Prints the times, taking the slowest rank for each step. This call is collective.
     void report(bool prints) {
         report("host", on_host, prints);
         report("stream", on_stream, prints);

@@ -2,8 +2,8 @@
 
     python examples/training/train.py waves.zarr
 
-The file may be HDF5, netCDF-4 or Zarr, and needs a variable of (time, y, x). If it is not there, one
-of drifting waves is made. It needs torch, xarray and xbatcher, and CuPy on a GPU.
+The file may be HDF5, netCDF-4 or Zarr, and needs a variable of (time, y, x). If the file does not exist,
+the program makes one with drifting waves. The program needs torch, xarray and xbatcher, and CuPy on a GPU.
 """
 
 import argparse
@@ -22,7 +22,7 @@ import gpuwrite
 
 
 class Loader:
-    """Reads batches ahead on threads. Each has a stream of its own, so none waits for the model."""
+    """Reads batches ahead on threads. Each thread has its own stream, so no thread waits for the model."""
 
     def __init__(self, batches: xbatcher.BatchGenerator, device: str, threads: int = 4) -> None:
         self.batches, self.on_gpu, self.ahead = batches, device != "cpu", 2 * threads

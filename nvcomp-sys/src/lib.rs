@@ -46,7 +46,7 @@ pub struct Decompressor {
     pub scratch_bytes: <NvcScratchBytes as Nullable>::Function,
     /// Gives the alignments that the addresses in a call must have.
     pub alignments: <NvcGetAlignments as Nullable>::Function,
-    /// Queues the decompression of many inputs. What it does with a damaged input is undefined.
+    /// Queues the decompression of many inputs. A damaged input causes undefined behaviour.
     pub decompress: <NvcDecompress as Nullable>::Function,
 }
 

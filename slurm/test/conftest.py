@@ -14,14 +14,14 @@ import pytest
 SCRIPTS = Path(__file__).resolve().parents[1]
 # Only a hang takes this long.
 PATIENCE = 180
-# More steps than a job can write before it is stopped.
+# This is more steps than a job can write before it is stopped.
 ENDLESS = 1_000_000
 ADVICE = "To continue, submit this script again"
 
 ENVIRONMENT = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    # Open MPI believes in the cores that Slurm claims, and would spin on the few that there are.
+    # Open MPI would assume all the cores that Slurm claims, and spin on the few that really exist.
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_btl": "^tcp,ofi,openib,uct",
@@ -106,7 +106,7 @@ class Batch:
             time.sleep(0.25)
 
     def wait_for_steps(self):
-        """Until the file, whatever its name is for now, has grown by some steps."""
+        """Waits until the file, under its partial or its final name, has grown by some steps."""
 
         def size():
             return sum(path.stat().st_size for path in self.folder.glob("*out.h5*"))
@@ -139,10 +139,11 @@ class Batch:
         return steps
 
     def check_continues(self, ranks):
-        """The stopped job has left whole steps and advice, and the next job adds to its file."""
+        """Checks that the stopped job has left whole steps and advice, and that the next job adds to its
+        file."""
         assert ADVICE in self.log
         steps = self.check_file()
-        # A job that began anew would write the same values, but would lose this.
+        # A job that began anew would write the same values, but would lose this attribute.
         with h5py.File(self.output, "r+") as file:
             file["u"].attrs["mark"] = steps
         self.configure(steps + 3)

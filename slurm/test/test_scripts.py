@@ -11,9 +11,9 @@ from conftest import ADVICE, ENDLESS, PATIENCE, SCRIPTS, call
 
 WRITERS = ["one-node", "64-gpus-srun", "64-gpus-mpirun"]
 STOPPED = 75
-# mpirun then starts the ranks through srun and a daemon, as it does on every node but its own.
+# With this, mpirun starts the ranks through srun and a daemon, as it does on every node but its own.
 AS_ON_OTHER_NODES = {"OMPI_MCA_ras_base_launch_orted_on_hn": "1"}
-# Saves the time that mpirun waits after a rank has exited with 75.
+# This setting saves the time that mpirun waits after a rank has exited with 75.
 NO_GRACE = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
 
 
@@ -64,8 +64,8 @@ def test_jobs_that_share_a_node_keep_to_their_own_gpus(batch):
 
 
 def test_the_warning_of_the_time_limit_stops_a_job(batch):
-    # The scripts ask for it five minutes ahead, and Slurm looks twice a minute. So it comes after
-    # 30 to 60 seconds, and the jobs wait for it together.
+    # The scripts ask for the signal five minutes ahead, and Slurm checks twice a minute. The signal therefore
+    # comes after 30 to 60 seconds, and the jobs wait for it together.
     jobs = [batch(script) for script in [*WRITERS, "sweep"]]
     for job in jobs:
         job.configure(ENDLESS)
@@ -158,7 +158,7 @@ def test_the_mpirun_of_another_mpi_writes_nothing(batch):
 
 
 def table(job):
-    """The rows of the sweep's table, which must agree with its summaries."""
+    """Returns the rows of the sweep's table, which must agree with the sweep's summaries."""
     text = (job.folder / "sweep/table.txt").read_text()
     assert text == job.stream("out")
     titles, *lines = map(str.split, text.splitlines())
