@@ -2,18 +2,22 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, MutexGuard};
 
 use bytesize::ByteSize;
 
+use crate::buffer::Block;
 use crate::codec::{Budget, CpuEncoder, Encoder, GpuEncoder};
 use crate::comm::{Communicator, Group, Node};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
 use crate::read::Decoders;
 use crate::system::signals::{Catcher, Stop};
-use crate::system::worker::{Worker, lock};
-use crate::write::file::{Closing, Partings};
+use crate::system::worker::Worker;
+pub(crate) use crate::write::engine::Engine;
+use crate::write::engine::SharedEngine;
+use crate::write::file::{Closing, Compressed, Partings, Recipe};
+use crate::write::pipeline::compress;
 
 /// The kind of processor that compresses chunks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,28 +75,7 @@ pub struct Context {
     /// The decoders. They are outside the engine's lock, so that several threads can read at once, even
     /// while another thread writes.
     decoders: Arc<Decoders>,
-    engine: Arc<Mutex<Engine>>,
-}
-
-pub(crate) struct Engine {
-    /// A number that tells this process's contexts apart.
-    pub id: u64,
-    pub closing: Closing,
-    pub partings: Partings,
-    pub files_opened: u64,
-    pub catcher: Option<Catcher>,
-    /// The most urgent request to stop that any rank had caught when the last call started.
-    pub stop: Stop,
-    pub comm: Box<Communicator<'static>>,
-    /// The thread that writes to files. It reads the encoder's buffers, so it must be dropped before the
-    /// encoder.
-    pub background: Arc<Worker>,
-    pub encoder: Box<dyn Encoder>,
-    pub processor: Processor,
-    /// The working memory, which is the same on all ranks.
-    pub budget: Budget,
-    pub node: Node,
-    pub device: String,
+    engine: SharedEngine,
 }
 
 /// The GPU or the CPU threads that a rank computes on.
@@ -162,7 +145,7 @@ impl Context {
         let (processor, encoder, device, background) = comm.all_succeed("starting", parts())?;
         log::debug!("rank {} compresses on {device}", comm.rank());
         let decoders = Arc::new(Decoders::new(Some(processor.clone()), node.threads, budget));
-        let engine = Arc::new(Mutex::new(Engine {
+        let engine = SharedEngine::new(Engine {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             closing: Closing::default(),
             partings: Partings::default(),
@@ -176,7 +159,7 @@ impl Context {
             budget,
             node,
             device,
-        }));
+        });
         Ok(Self { decoders, engine })
     }
 
@@ -217,8 +200,18 @@ impl Context {
         self.engine().start_call("refusing", Err(error.clone()), None).err().unwrap_or(error)
     }
 
+    /// Compresses a block for [`File::write_compressed`](crate::File::write_compressed), which another
+    /// process may call. Not collective. The block may lie anywhere in the dataset, and is free on return.
+    pub fn compress(&self, recipe: &Recipe, block: &Block<'_>) -> Result<Compressed> {
+        compress(&mut self.engine(), &recipe.0, block).map_err(|error| error.in_dataset(&recipe.0.name))
+    }
+
+    pub(crate) fn shared_engine(&self) -> &SharedEngine {
+        &self.engine
+    }
+
     pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {
-        lock(&self.engine)
+        self.engine.engine()
     }
 
     pub(crate) fn decoders(&self) -> &Arc<Decoders> {

@@ -43,6 +43,7 @@ mod error;
 mod format;
 mod layout;
 mod model;
+mod open;
 pub mod read;
 mod report;
 mod storage;
@@ -59,8 +60,7 @@ pub use context::{Context, ContextOptions, Device};
 pub use dtype::{DType, Element, Number};
 pub use environment::{check_launcher, environment};
 pub use error::{Error, ErrorKind, Result};
-pub use format::writing::{FileOptions, Io, Mode};
-pub use format::{Recovery, recover};
+pub use format::writing::{FileOptions, Io, Mode, Recovery};
 pub use layout::MAX_DIMS;
 pub use model::attribute::Attribute;
 pub use model::definition::{DatasetSpec, Kind};
@@ -68,6 +68,7 @@ pub use model::rounding::{names_in, paths_meant};
 /// The MPI bindings that [`Mpi`] is built on.
 #[cfg(feature = "mpi")]
 pub use mpi;
+pub use open::recover;
 pub use read::{Destination, Reader};
 pub use report::{DatasetReport, Report, Seconds};
 pub use system::fork::ForkDelay;

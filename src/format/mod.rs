@@ -8,25 +8,55 @@ pub(crate) mod zarr;
 
 use std::path::Path;
 
-pub use self::hdf5::write::opening::Recovery;
 use self::reading::{Source, unreadable};
-use crate::error::Result;
+use self::writing::OutputFormat;
+use crate::error::{Error, Result};
 
-/// Cleans up after a job that died: finishes a commit that was cut short, and removes what was never
-/// committed. Opening with [`Mode::Append`](crate::Mode::Append) does the same. Call this function from one process only.
-pub fn recover(path: impl AsRef<Path>) -> Result<Recovery> {
-    let path = path.as_ref();
+/// Returns the format of an output: Zarr if its name ends in `.zarr`, and otherwise HDF5.
+pub(crate) fn for_output(path: &Path) -> Result<&'static dyn OutputFormat> {
     if zarr::is_zarr(path) {
-        zarr::write::recover(path).map_err(|error| error.in_file(path))
-    } else {
-        hdf5::write::opening::recover(path)
+        return Ok(&zarr::write::Zarr);
     }
+    check_not_meant_as_zarr(path)?;
+    Ok(&hdf5::write::Hdf5)
+}
+
+/// Refuses a name for an HDF5 file that other programs would take for Zarr.
+fn check_not_meant_as_zarr(path: &Path) -> Result<()> {
+    let has_ending =
+        |endings: &[&str]| endings.iter().any(|ending| path.extension() == Some(ending.as_ref()));
+    if has_ending(&["zip"]) {
+        return Err(Error::invalid(
+            "gpuwrite writes no zip files; write a Zarr store whose name ends in .zarr, and zip that afterwards",
+        ));
+    }
+    match path.ancestors().find(|directory| zarr::is_zarr(directory)) {
+        Some(store) if !has_ending(&["h5", "hdf5", "nc", "nc4"]) => Err(Error::invalid(format!(
+            "this path leads into a Zarr store; open {} to append, and put the group in the datasets' names",
+            store.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Returns whether `file` is in a format that [`open`] reads.
+pub(crate) fn recognises(file: &std::fs::File) -> bool {
+    hdf5::read::is_hdf5(file)
 }
 
 /// Opens a directory as a Zarr store and anything else as HDF5, whatever its name is.
 pub(crate) fn open(path: &Path) -> Result<Box<dyn Source>> {
+    open_with(path, hdf5::read::Hdf5Source::open)
+}
+
+/// Works like [`open`], but also opens a file whose heading is damaged, so that the rest can be listed.
+pub(crate) fn open_despite_damage(path: &Path) -> Result<Box<dyn Source>> {
+    open_with(path, hdf5::read::Hdf5Source::open_despite_damage)
+}
+
+fn open_with(path: &Path, open_hdf5: fn(&Path) -> Result<hdf5::read::Hdf5Source>) -> Result<Box<dyn Source>> {
     match crate::storage::fresh::metadata(path).map_err(unreadable)?.is_dir() {
         true => Ok(Box::new(zarr::read::ZarrSource::open(path)?)),
-        false => Ok(Box::new(hdf5::read::Hdf5Source::open(path)?)),
+        false => Ok(Box::new(open_hdf5(path)?)),
     }
 }

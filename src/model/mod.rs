@@ -4,5 +4,7 @@
 pub(crate) mod attribute;
 pub(crate) mod definition;
 pub(crate) mod names;
-pub(crate) mod resume;
 pub(crate) mod rounding;
+pub(crate) mod steps;
+/// TEMPORARY
+pub(crate) use steps as resume;

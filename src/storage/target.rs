@@ -11,12 +11,9 @@ use std::sync::Arc;
 use rustix::fs::{Access, AtFlags, CWD};
 use serde::{Deserialize, Serialize};
 
-use super::fresh;
 use super::lock::Lock;
+use super::{Mode, fresh};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::hdf5::output;
-use crate::format::writing::Mode;
-use crate::format::zarr;
 
 /// The paths at which the ranks find an output that rank 0 has opened.
 #[derive(Serialize, Deserialize)]
@@ -46,37 +43,17 @@ pub(crate) fn follow_links(path: &Path) -> Result<PathBuf> {
     Ok(target)
 }
 
-/// Returns where the output will be: at `path`, or at the target of its links. Fails if `mode` forbids
-/// writing there.
-pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
-    if zarr::is_zarr(path) { zarr::write::check_target(path, mode) } else { output::check_target(path, mode) }
-}
-
 /// Takes the lock of the output at `path`, and returns the output's resolved path with the lock. The caller
 /// checks `mode` afterwards, so that the error for an output that is still being written reports the other
 /// job, and not merely that the output exists.
-pub(crate) fn lock(path: &Path, mode: Mode) -> Result<(PathBuf, Arc<Lock>)> {
+pub(crate) fn lock(
+    path: &Path,
+    mode: Mode,
+    check_target: fn(&Path, Mode) -> Result<PathBuf>,
+) -> Result<(PathBuf, Arc<Lock>)> {
     let target = check_target(path, Mode::Append).or_else(|_| check_target(path, mode))?;
     let lock = Lock::take(beside(&target, "lock"))?;
     Ok((target, Arc::new(lock)))
-}
-
-/// Refuses a name for an HDF5 file that other programs would take for Zarr.
-pub(crate) fn check_not_meant_as_zarr(path: &Path) -> Result<()> {
-    let has_ending =
-        |endings: &[&str]| endings.iter().any(|ending| path.extension() == Some(ending.as_ref()));
-    if has_ending(&["zip"]) {
-        return Err(Error::invalid(
-            "gpuwrite writes no zip files; write a Zarr store whose name ends in .zarr, and zip that afterwards",
-        ));
-    }
-    match path.ancestors().find(|directory| zarr::is_zarr(directory)) {
-        Some(store) if !has_ending(&["h5", "hdf5", "nc", "nc4"]) => Err(Error::invalid(format!(
-            "this path leads into a Zarr store; open {} to append, and put the group in the datasets' names",
-            store.display()
-        ))),
-        _ => Ok(()),
-    }
 }
 
 /// Refuses an output that is write-protected, even though its directory's permissions, or being root, might
@@ -147,4 +124,9 @@ pub(crate) fn unfinished(path: &Path) -> Result<PathBuf> {
 pub(crate) fn remove_leftover(path: &Path) -> io::Result<()> {
     fresh::look_up_name(path);
     fs::remove_file(path)
+}
+
+/// TEMPORARY
+pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
+    crate::format::for_output(path)?.check_target(path, mode)
 }

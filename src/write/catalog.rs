@@ -1,364 +1,298 @@
-//! Rank 0's side of a file. The catalog answers the ranks at once, and queues all work on the metadata for a
-//! thread of its own, so that neither indexing nor committing holds up the ranks.
+//! Rank 0's view of an open file, and its changes to the metadata. The catalog answers the ranks at once, and
+//! queues the work for the metadata thread, so that neither indexing nor committing holds up the ranks.
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::codec::{Budget, ChunkFormat};
-use crate::comm::Node;
-use crate::error::{Error, Result};
-use crate::format::hdf5::objects::Hdf5File;
-use crate::format::hdf5::statistics::Note;
-use crate::format::hdf5::write::placing::Allocator;
-use crate::format::writing::entry::{Change, Entry, Tally};
-use crate::format::writing::metadata::{Found, Metadata};
-use crate::format::writing::metadata_thread::MetadataThread;
-use crate::format::writing::{FileOptions, Steps};
-use crate::format::zarr;
-use crate::format::zarr::write::Tree;
-use crate::layout::{Dims, Region};
+use super::namespace::Namespace;
+use crate::codec::Budget;
+use crate::error::Result;
+use crate::format::writing::{
+    CommitHook, Committer, DatasetRecord, Defined, Metadata, MetadataThread, OnRoot, Tally, TallyChange,
+};
+use crate::layout::Dims;
 use crate::model::attribute::Attribute;
 use crate::model::definition::{Definition, Kind};
 use crate::model::names::Names;
-use crate::model::resume::Resume;
-use crate::report::Seconds;
-use crate::storage::fresh::Caching;
-use crate::storage::lock::{Lock, Ticket};
-use crate::storage::target::{Paths, follow_links};
-use crate::system::signals::HeldBack;
+use crate::model::steps::{Resume, Steps};
 
 pub(crate) struct Catalog {
     pub(super) metadata: MetadataThread,
-    /// The file-space allocator of an HDF5 file. A Zarr store has none.
-    pub(crate) allocator: Option<Allocator>,
-    pub(super) names: Names,
-    /// The names of the datasets that this job has defined.
+    namespace: Namespace,
+    /// The datasets that this job has defined, in that order.
+    pub datasets: Vec<DatasetRecord>,
+    /// The names of those datasets.
     defined: BTreeSet<String>,
     /// The names of the file's datasets that grow with the steps, and that this job has not defined. The set
     /// is emptied, with a warning for each name, when a step begins.
     unclaimed: BTreeSet<String>,
-    pub(crate) datasets: Vec<Entry>,
-    /// The file's size when it was opened, or None if the file is new. It is 0 for an existing Zarr store.
-    pub(super) size_before: Option<u64>,
+    /// The size from which commits count, or None if the file is new.
+    size_before: Option<u64>,
+    /// The number of the last epoch that has been sealed.
+    sealed: u64,
 }
 
-/// What all ranks need to know of a file that rank 0 has opened.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Opened {
-    pub paths: Paths,
-    pub ticket: Ticket,
-    /// A random number that only the job's ranks know, for the checksums of their receipts.
-    pub secret: u64,
-    pub steps: Steps,
-    /// Whether commits wait for the disk.
-    pub sync: bool,
-    /// Whether the file is new, and takes the place of an old one.
-    pub replaces: bool,
-    pub is_continued: bool,
-}
-
-/// What all ranks need to know of a dataset that rank 0 has defined.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Defined {
-    pub definition: Definition,
-    /// The number of rows of particles that the dataset has already, or None if the dataset is new.
-    pub rows: Option<u64>,
-    /// The shape of a Zarr shard, counted in chunks.
-    pub shard: Dims,
-    /// The shape of the stored chunks, if they are so large that `definition` describes their sub-chunks.
-    pub large: Option<Dims>,
-}
-
-/// Direct access to a file's metadata, for edits that datasets and attributes cannot express.
+/// TEMPORARY
 pub(crate) enum Container<'c> {
-    Hdf5(&'c Hdf5File),
-    Zarr(&'c mut Tree),
+    Hdf5(&'c crate::format::hdf5::objects::Hdf5File),
+    Zarr(&'c mut crate::format::zarr::write::Tree),
+}
+
+/// How a dataset comes into the catalog.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrival {
+    /// The dataset is created, or is continued if an earlier job has left it.
+    Defined,
+    /// The dataset gets nothing but its chunks, because a conversion provides its other metadata.
+    Adopted,
 }
 
 impl Catalog {
-    pub(super) fn open(path: &Path, options: &FileOptions, node: Node) -> Result<(Self, Arc<Lock>, Opened)> {
-        let _limit = HeldBack::file_size_signal();
-        // Hosts that cache a shared file see each other's bytes only after a sync. In Zarr, hosts share no
-        // file.
-        let target = follow_links(path)?;
-        let is_cached = || Caching::at(target.parent().unwrap_or(&target)).can_be_stale();
-        let sync = options.sync || node.spans_machines() && !zarr::is_zarr(path) && is_cached();
-        let (metadata, found) = Metadata::open(path, &FileOptions { sync, ..options.clone() })?;
-        let Found { names, paths, lock, replaces, steps, growing, size, allocator } = found;
-        let (ticket, is_continued) = (lock.ticket()?, size.is_some());
-        let opened = Opened {
-            paths,
-            ticket,
-            secret: crate::system::unique_number(),
-            steps,
-            sync,
-            replaces,
-            is_continued,
-        };
-        let catalog = Self {
-            metadata: MetadataThread::start(metadata, steps.count, size.unwrap_or(0))?,
-            allocator,
-            names,
-            defined: BTreeSet::new(),
-            unclaimed: growing.into_iter().collect(),
+    pub(super) fn start(committer: Committer, namespace: Namespace, size: Option<u64>) -> Result<Self> {
+        let timeline = &committer.timeline;
+        let unclaimed = timeline.stepped().iter().chain(timeline.particles().map(|(name, _)| name));
+        let unclaimed = unclaimed.cloned().collect();
+        let steps = timeline.steps().count;
+        Ok(Self {
+            metadata: MetadataThread::start(committer, steps, size.unwrap_or(0))?,
+            namespace,
             datasets: Vec::new(),
+            defined: BTreeSet::new(),
+            unclaimed,
             size_before: size,
-        };
-        Ok((catalog, lock, opened))
+            sealed: 0,
+        })
     }
 
-    pub fn is_zarr(&self) -> bool {
-        self.allocator.is_none()
+    pub fn names(&self) -> &Names {
+        &self.namespace.names
     }
 
-    /// Fails if any queued work has failed.
-    pub(super) fn check(&self) -> Result<()> {
-        self.metadata.check()
+    pub fn names_mut(&mut self) -> &mut Names {
+        &mut self.namespace.names
     }
 
-    pub(crate) fn later(&self, job: impl FnOnce(&mut Metadata) -> Result<()> + Send + 'static) {
-        self.metadata.later(job);
+    /// Returns whether an earlier job has created the file.
+    pub fn is_continued(&self) -> bool {
+        self.size_before.is_some()
     }
 
-    /// Queues `job` for the metadata thread. The job runs only if the output is a Zarr store.
-    pub(crate) fn in_tree(&self, job: impl FnOnce(&mut Tree) + Send + 'static) {
-        self.later(|metadata| {
-            if let Metadata::Zarr(tree) = metadata {
-                job(tree);
+    /// Returns whether an earlier job left a dataset of this name that this job has not defined.
+    pub fn inherits(&self, name: &str) -> bool {
+        self.is_continued() && self.names().has_dataset(name) && !self.defined.contains(name)
+    }
+
+    /// Returns the number of the first epoch that has the changes being made now.
+    pub fn next_epoch(&self) -> u64 {
+        self.sealed + 1
+    }
+
+    /// Queues a change to the metadata. If it fails, the file's next call does.
+    pub fn later(&self, job: impl FnOnce(&mut dyn Metadata) -> Result<()> + Send + 'static) {
+        self.metadata.later(|committer| job(&mut *committer.metadata));
+    }
+
+    /// Waits for all queued changes, and then runs `job`.
+    pub fn now<T>(&self, job: impl FnOnce(&mut dyn Metadata) -> Result<T>) -> Result<T> {
+        self.metadata.now(|committer| job(&mut *committer.metadata))
+    }
+
+    /// Adds a hook for every later commit. If the file is continued, the hook hears at once of its last commit.
+    pub fn on_commit(&self, mut hook: Box<dyn CommitHook>) {
+        let is_continued = self.is_continued();
+        let committed = self.metadata.committed().0;
+        self.metadata.later(move |committer| {
+            if is_continued {
+                hook.after_commit(&*committer.metadata, committed, false);
             }
+            committer.hooks.push(hook);
             Ok(())
         });
     }
 
-    pub(super) fn now<T>(&self, job: impl FnOnce(&mut Metadata) -> Result<T>) -> Result<T> {
-        self.metadata.now(job)
-    }
-
+    /// TEMPORARY
     pub fn amend<T>(&self, edit: impl FnOnce(Container<'_>) -> Result<T>) -> Result<T> {
-        self.now(|metadata| match metadata {
-            Metadata::Hdf5(index) => edit(Container::Hdf5(index.file()?)),
-            Metadata::Zarr(tree) => edit(Container::Zarr(tree)),
+        self.metadata.now(|committer| {
+            if let Ok(index) = committer.metadata_as::<crate::format::hdf5::write::index::Index>() {
+                return edit(Container::Hdf5(index.file()?));
+            }
+            edit(Container::Zarr(committer.metadata_as()?))
         })
     }
 
-    /// Returns whether an earlier job left a dataset of this name that this job has not defined.
-    pub(super) fn inherits(&self, name: &str) -> bool {
-        self.size_before.is_some() && self.names.has_dataset(name) && !self.defined.contains(name)
-    }
-
-    fn check_suits(&self, wanted: &Definition) -> Result<()> {
-        if self.is_zarr() { zarr::check_definition(wanted) } else { Ok(()) }
+    pub(super) fn for_writer(&mut self) -> OnRoot<'_> {
+        OnRoot { metadata: &self.metadata, datasets: &mut self.datasets }
     }
 
     /// Returns, for each of the `wanted` datasets, whether it is inherited from an earlier job. Fails if any
     /// of them could not be continued or added.
-    pub fn survey(&self, wanted: &[Definition]) -> Result<Vec<bool>> {
-        let mut names = self.names.clone();
+    pub(super) fn survey(&self, wanted: &[Definition]) -> Result<Vec<bool>> {
+        let mut namespace = self.namespace.clone();
         let mut check = |wanted: &Definition| match self.inherits(&wanted.name) {
-            true => names.continue_definition(wanted).map(|()| true),
-            false => {
-                if !self.is_zarr() && wanted.dims.is_empty() {
-                    names.drop_dimensions_if_in_the_way(&wanted.name, None);
-                }
-                self.check_suits(wanted).and_then(|()| names.add_definition(wanted)).map(|_| false)
-            }
+            true => namespace.names.continue_definition(wanted).map(|()| true),
+            false => namespace.add_dataset(wanted).map(|_| false),
         };
         wanted.iter().map(|wanted| check(wanted).map_err(|error| error.in_dataset(&wanted.name))).collect()
     }
 
-    fn drop_dimensions_if_in_the_way(&mut self, object: &str, attribute: Option<&str>) {
-        if !self.is_zarr() && self.names.drop_dimensions_if_in_the_way(object, attribute) {
-            self.later(|metadata| match metadata {
-                Metadata::Hdf5(index) => index.give_up_dimensions(),
-                Metadata::Zarr(_) => Ok(()),
-            });
-        }
-    }
-
     fn pass_on_axes(&mut self) {
-        let axes = self.names.take_axes();
+        let axes = self.names_mut().take_axes();
         if !axes.is_empty() {
-            self.later(|metadata| metadata.set_axes(axes));
+            self.later(|metadata| {
+                metadata.set_axes(axes);
+                Ok(())
+            });
         }
     }
 
-    /// Adds a dataset, or continues one that an earlier job left. An `adopted` dataset gets nothing but its
-    /// chunks: in HDF5 the caller has created it, and in Zarr the caller will describe it.
-    ///
-    /// If the codec is a plugin and the ranks are not yet `prepared`, this call changes nothing. Its inner
-    /// `Err` then gives the format that the ranks must prepare for, which is the file's format if the file
-    /// has the dataset.
-    pub fn define(
-        &mut self,
-        (mut wanted, mut shard): (Definition, Dims),
+    /// Returns the record that a dataset would get, and changes nothing. A dataset that an earlier job has
+    /// left keeps its chunks and its codec.
+    pub(super) fn plan(
+        &self,
+        wanted: Definition,
+        shard: Dims,
         budget: Budget,
-        adopted: bool,
-        prepared: bool,
-    ) -> Result<Result<Defined, ChunkFormat>> {
-        if self.is_zarr() {
-            (wanted, shard) = zarr::write::shard_large_chunks(wanted, shard, budget);
+        arrival: Arrival,
+    ) -> Result<DatasetRecord> {
+        if arrival == Arrival::Defined && self.inherits(&wanted.name) {
+            return self.now(|metadata| metadata.continue_dataset(&wanted, budget));
         }
-        let exists = !adopted && self.inherits(&wanted.name);
-        let stored = match exists {
-            true => Some(self.now(|metadata| metadata.load(&wanted, budget))?),
-            false => self.check_suits(&wanted).map(|()| None)?,
-        };
-        let format = stored.as_ref().map_or(wanted.format, |entry| entry.definition.format);
-        if format.codec.plugin().is_some() && !prepared {
-            return Ok(Err(format));
-        }
-        let entry = stored.unwrap_or_else(|| Entry { shard, ..Entry::new(wanted, 0) });
-        let definition = entry.definition.clone();
-        if exists {
-            self.names.continue_definition(&definition)?;
-            self.later(move |metadata| metadata.set_geometry(&definition));
-        } else if adopted {
-            self.later(move |metadata| match metadata {
-                Metadata::Hdf5(index) => index.reopen(&definition.name).map(drop),
-                Metadata::Zarr(tree) => tree.add_array(&definition, shard),
-            });
+        self.namespace.format.check_definition(&wanted)?;
+        Ok(DatasetRecord { shard, ..DatasetRecord::new(wanted, 0) })
+    }
+
+    /// Adds a dataset as [`plan`](Self::plan) has described it. Also returns whether the dataset is the first
+    /// that needs CF's quantization dataset.
+    pub(super) fn add(
+        &mut self,
+        record: DatasetRecord,
+        budget: Budget,
+        arrival: Arrival,
+    ) -> Result<(Defined, bool)> {
+        let definition = record.definition.clone();
+        let shard = record.shard;
+        let mut rows = None;
+        let mut needs_quantization = false;
+        if arrival == Arrival::Adopted {
+            self.later(move |metadata| metadata.adopt_dataset(&definition, shard));
+        } else if self.inherits(&definition.name) {
+            self.names_mut().continue_definition(&definition)?;
+            rows = Some(record.rows.end);
         } else {
-            if definition.dims.is_empty() {
-                self.drop_dimensions_if_in_the_way(&definition.name, None);
-            }
-            let needs_quantization = self.names.add_definition(&definition)?;
-            self.later(move |metadata| metadata.define(&definition, shard, needs_quantization));
+            needs_quantization = self.namespace.add_dataset(&definition)?;
+            self.metadata.later(move |Committer { metadata, timeline, .. }| {
+                timeline.define(&mut **metadata, &definition, |file| file.create_dataset(&definition, shard))
+            });
         }
         self.pass_on_axes();
-        let (stored, rows) = (&entry.definition, exists.then_some(entry.rows.end));
+        let stored = &record.definition;
         let large = (!stored.fits(budget)).then_some(stored.grid.chunk);
         let definition = if large.is_some() { stored.in_sub_chunks(budget) } else { stored.clone() };
-        let defined = Defined { definition, rows, shard: entry.shard, large };
-        self.unclaimed.remove(&entry.definition.name);
-        self.defined.insert(entry.definition.name.clone());
-        self.datasets.push(entry);
-        Ok(Ok(defined))
+        self.unclaimed.remove(&stored.name);
+        self.defined.insert(stored.name.clone());
+        self.datasets.push(record);
+        Ok((Defined { definition, rows, shard, large }, needs_quantization))
     }
 
     pub fn create_group(&mut self, path: String) -> Result<()> {
-        if self.names.has_dataset(&path) {
-            return Err(Error::invalid(format!(
-                "\"{path}\" is a dataset; choose another name for the group"
-            )));
-        }
-        if self.is_zarr() {
-            zarr::check_name(&path)?;
-        }
-        self.drop_dimensions_if_in_the_way(&path, None);
-        self.names.add_object(&path)?;
+        self.namespace.add_group(&path)?;
         self.later(move |metadata| metadata.create_group(&path));
         Ok(())
     }
 
+    /// Sets an attribute, without telling the conventions.
     pub fn set_attribute(&mut self, object: String, name: String, value: Attribute) -> Result<()> {
-        self.names.check_attribute_value(&name, &value)?;
-        self.drop_dimensions_if_in_the_way(&object, Some(&name));
-        if self.is_zarr() { zarr::check_name(&object) } else { self.names.add_attribute(&object, &name) }?;
-        self.names.add_object(&object)?;
+        self.namespace.add_attribute(&object, &name, &value)?;
         self.later(move |metadata| metadata.set_attribute(&object, &name, &value));
         Ok(())
     }
 
-    pub fn write_scalar(&mut self, dataset: usize, mut value: Vec<u8>) {
-        let entry = &mut self.datasets[dataset];
-        let (name, summary) =
-            (entry.definition.name.clone(), entry.definition.format.process(&mut value, false));
-        let notes = entry.summarise(&[Region::whole(entry.definition.grid.counts)], &[summary]);
-        self.later(move |metadata| {
-            match metadata {
-                Metadata::Hdf5(index) => {
-                    index.dataset(&name)?.write_last(&value).and_then(|()| index.note(notes))?
-                }
-                Metadata::Zarr(tree) => tree.write_scalar(&name, value),
-            }
-            Ok(())
-        });
+    pub(super) fn write_scalar(&mut self, dataset: usize, mut value: Vec<u8>) {
+        let record = &mut self.datasets[dataset];
+        let definition = record.definition.clone();
+        let summary = definition.format.process(&mut value, false);
+        record.note_errors(&[summary]);
+        self.later(move |metadata| metadata.write_scalar(&definition, &value, summary));
     }
 
     /// Extends a dataset of particles to `rows` rows. `head` holds the new rows that share a chunk with old
     /// rows.
-    pub fn grow(&mut self, dataset: usize, rows: u64, mut head: Vec<u8>) {
-        let entry = &mut self.datasets[dataset];
-        entry.rows = entry.rows.end..rows;
-        let Definition { name, format, .. } = entry.definition.clone();
+    pub(super) fn grow(&mut self, dataset: usize, rows: u64, mut head: Vec<u8>) {
+        let record = &mut self.datasets[dataset];
+        record.rows = record.rows.end..rows;
+        let name = record.definition.name.clone();
+        let format = &record.definition.format;
         let elements = (head.len() / format.element_bytes) as u64;
         let statistics =
             format.process(&mut head, false).statistics.filled_to(elements, format.has_fill_value);
-        self.later(move |metadata| match metadata {
-            Metadata::Hdf5(index) => {
-                index.dataset(&name)?.set_length(rows)?;
-                index.note(|step| {
-                    Vec::from_iter((elements > 0).then_some(Note::Rows { name, step, statistics }))
-                })
-            }
-            Metadata::Zarr(tree) => {
-                tree.grow(&name, rows);
-                Ok(())
-            }
+        self.later(move |metadata| {
+            metadata.grow(&name, rows)?;
+            if elements > 0 { metadata.note_rows(&name, statistics) } else { Ok(()) }
         });
     }
 
     /// Returns, for each dataset, the tally of the chunks that this job has stored or found. `changes` are
     /// the changes that the ranks have made without telling the catalog.
-    pub(super) fn stored(&self, changes: impl Iterator<Item = (usize, Change)>) -> Vec<Tally> {
-        let mut all: Vec<_> =
-            self.datasets.iter().map(|entry| Change { added: entry.tally(), ..Change::default() }).collect();
-        changes.for_each(|(dataset, change)| all[dataset] = all[dataset].and(change));
-        all.into_iter().map(Change::net).collect()
+    pub(super) fn stored(&self, changes: impl Iterator<Item = (usize, TallyChange)>) -> Vec<Tally> {
+        let known = |record: &DatasetRecord| TallyChange { added: record.tally(), ..TallyChange::default() };
+        let mut all: Vec<_> = self.datasets.iter().map(known).collect();
+        for (dataset, change) in changes {
+            all[dataset] = all[dataset].and(change);
+        }
+        all.into_iter().map(TallyChange::net).collect()
     }
 
-    pub fn begin_step(&mut self) -> Result<()> {
-        self.names.add_time()?;
+    pub(super) fn begin_step(&mut self, time: f64) -> Result<()> {
+        self.names_mut().add_time()?;
         for name in std::mem::take(&mut self.unclaimed) {
             log::warn!("dataset \"{name}\" of the file has not been defined, so its new steps will be empty");
         }
-        self.later(Metadata::begin_step);
+        self.metadata.later(move |committer| committer.timeline.begin_step(&mut *committer.metadata, time));
         self.pass_on_axes();
         Ok(())
     }
 
-    pub(super) fn seal_step(&mut self, number: u64, time: f64) {
-        self.datasets.iter_mut().for_each(Entry::end_step);
-        self.later(move |metadata| metadata.seal(number, Some(time)));
+    /// Queues the end of the open step, and its sealing as epoch `number`.
+    pub(super) fn seal_step(&mut self, number: u64) {
+        self.datasets.iter_mut().for_each(DatasetRecord::end_step);
+        self.sealed = number;
+        self.metadata.later(move |committer| committer.seal_step(number));
     }
 
-    pub(super) fn seal_changes(&self, number: u64) {
-        self.later(move |metadata| metadata.seal(number, None));
+    pub(super) fn seal_changes(&mut self, number: u64) {
+        self.sealed = number;
+        self.metadata.later(move |committer| committer.seal_changes(number));
     }
 
     /// Queues the sealing of the job's last epoch. If a step has not ended, every chunk that has been placed
     /// must be in the file already.
-    pub(super) fn seal_last(&self, number: u64, in_step: bool) {
-        self.later(move |metadata| metadata.seal_last(number, in_step));
+    pub(super) fn seal_last(&mut self, number: u64) {
+        self.sealed = number;
+        self.metadata.later(move |committer| committer.seal_last(number));
     }
 
     /// Drops steps, and seals that change as epoch `number`. All earlier epochs must be committed. Returns
     /// the steps that are left, and each dataset's remaining rows of particles.
     pub(super) fn resume(&mut self, number: u64, resume: Resume) -> Result<(Steps, Vec<u64>)> {
-        let mut datasets = std::mem::take(&mut self.datasets);
-        let steps = self.now(|metadata| {
-            let is_particles = |entry: &Entry| entry.definition.kind == Kind::Particles;
+        let is_particles = |record: &DatasetRecord| record.definition.kind == Kind::Particles;
+        let datasets = &mut self.datasets;
+        let steps = self.metadata.now(|committer| {
             // A refusal has to come before anything is dropped.
-            for entry in datasets.iter().filter(|entry| is_particles(entry)) {
-                metadata.load(&entry.definition, Budget(u64::MAX))?;
+            for record in datasets.iter().filter(|record| is_particles(record)) {
+                committer.metadata.continue_dataset(&record.definition, Budget(u64::MAX))?;
             }
-            let steps = metadata.resume(number, resume)?;
-            for entry in datasets.iter_mut().filter(|entry| is_particles(entry)) {
-                *entry =
-                    Entry { finished: entry.finished, ..metadata.load(&entry.definition, Budget(u64::MAX))? };
+            let steps = committer.resume(number, resume)?;
+            for record in datasets.iter_mut().filter(|record| is_particles(record)) {
+                let left = committer.metadata.continue_dataset(&record.definition, Budget(u64::MAX))?;
+                *record = DatasetRecord { finished: record.finished, ..left };
             }
             Ok(steps)
-        });
-        self.datasets = datasets;
-        Ok((steps?, self.datasets.iter().map(|entry| entry.rows.end).collect()))
+        })?;
+        self.sealed = number;
+        Ok((steps, self.datasets.iter().map(|record| record.rows.end).collect()))
     }
 
-    /// Returns the number of bytes that this job's commits have added to the file, and the time spent on
-    /// metadata.
-    pub(super) fn totals(&self) -> (u64, Seconds) {
-        (self.metadata.committed().1 - self.size_before.unwrap_or(0), self.metadata.seconds())
+    /// Returns the number of bytes that this job's commits have added to the file.
+    pub(super) fn bytes_added(&self) -> u64 {
+        self.metadata.committed().1 - self.size_before.unwrap_or(0)
     }
 }

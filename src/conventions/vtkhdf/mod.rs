@@ -2,19 +2,82 @@
 //! committed, and each is replaced as a whole.
 
 pub(crate) mod image;
+
 use std::ffi::{CString, OsString};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use self::image as vtk;
 use self::image::Field;
 use crate::error::{Error, Result};
-use crate::format::writing::Epoch;
+use crate::format::writing::{CommitHook, Epoch, Metadata};
 use crate::storage::target::remove_leftover;
+use crate::system::worker::lock;
+use crate::write::{Catalog, Convention, NewDataset, Unsettled};
 
+/// Records each dataset's origin and spacing, and keeps the files for ParaView up to date.
+#[derive(Clone)]
+pub(super) struct Vtkhdf(Arc<Mutex<Sidecars>>);
+
+impl Vtkhdf {
+    /// Makes the convention. `sync` says whether its files wait for the disk.
+    pub fn new(sync: bool) -> Self {
+        Self(Arc::new(Mutex::new(Sidecars { sync, ..Sidecars::default() })))
+    }
+}
+
+impl Convention for Vtkhdf {
+    fn file_opened(&mut self, file: &mut Catalog) -> Result<()> {
+        if file.is_continued() {
+            let fields = file.now(|metadata| metadata.linkable_fields())?;
+            lock(&self.0).fields = fields.into_iter().map(|field| (0, field)).collect();
+        }
+        file.on_commit(Box::new(self.clone()));
+        Ok(())
+    }
+
+    fn dataset_defined(&mut self, file: &mut Catalog, dataset: &NewDataset<'_>) -> Option<Unsettled> {
+        let field = Field::of(dataset.definition)?;
+        let attributes = dataset.definition.geometry.as_ref()?.attributes();
+        let epoch = file.next_epoch();
+        let sidecars = self.0.clone();
+        file.later(move |metadata| {
+            attributes
+                .iter()
+                .try_for_each(|(name, value)| metadata.set_attribute(&field.path, name, value))?;
+            lock(&sidecars).add(epoch, field);
+            Ok(())
+        });
+        None
+    }
+}
+
+impl CommitHook for Vtkhdf {
+    /// Makes the files show at most `steps` steps, before a commit drops the later ones.
+    fn before_commit(&mut self, output: &dyn Metadata, steps: u64) {
+        let mut sidecars = lock(&self.0);
+        if let Some(path) = output.linkable_path()
+            && let Some(shown) = sidecars.shown.filter(|shown| shown.steps > steps)
+        {
+            sidecars.show(path, Epoch { steps, ..shown });
+        }
+    }
+
+    fn after_commit(&mut self, output: &dyn Metadata, epoch: Epoch, is_new: bool) {
+        let Some(path) = output.linkable_path() else { return };
+        if is_new {
+            // Any such files describe an output that has just been replaced.
+            remove_from(path, 0);
+        }
+        lock(&self.0).show(path, epoch);
+    }
+}
+
+/// The state of the files for ParaView.
 #[derive(Default)]
-pub(crate) struct Descriptions {
+struct Sidecars {
+    sync: bool,
     /// The fields, each with the number of the first epoch that has it.
     fields: Vec<(u64, Field)>,
     /// The epoch that the files show, or None if they are not known to be up to date.
@@ -51,35 +114,23 @@ fn remove_from(output: &Path, first: usize) {
     (first..).find(|&grid| remove_leftover(&path_of(output, grid)).is_err());
 }
 
-impl Descriptions {
-    /// Removes the ParaView files of an output that has been replaced.
-    pub fn remove_all(output: &Path) {
-        remove_from(output, 0);
-    }
-
-    pub fn add(&mut self, epoch: u64, field: Field) {
+impl Sidecars {
+    fn add(&mut self, epoch: u64, field: Field) {
         match self.fields.iter_mut().find(|known| known.1.path == field.path) {
             Some(known) => (known.1, self.shown) = (field, None),
             None => self.fields.push((epoch, field)),
         }
     }
 
-    /// Makes the files show at most `steps` steps. Call this before the commit that drops the later steps.
-    pub fn cut(&mut self, output: &Path, steps: u64, sync: bool) {
-        if let Some(shown) = self.shown.filter(|shown| shown.steps > steps) {
-            self.show(output, Epoch { steps, ..shown }, sync);
-        }
-    }
-
     /// Updates the files to show the `committed` epoch. A failure is only a warning, because no value depends
     /// on these files.
-    pub fn show(&mut self, output: &Path, committed: Epoch, sync: bool) {
+    fn show(&mut self, output: &Path, committed: Epoch) {
         let count = |at: Epoch| self.fields.partition_point(|field| field.0 <= at.number);
         let is_same = |shown: Epoch| (shown.steps, count(shown)) == (committed.steps, count(committed));
         if count(committed) == 0 || self.shown.is_some_and(is_same) {
             return;
         }
-        let outcome = write(output, &self.fields[..count(committed)], committed.steps, sync);
+        let outcome = write(output, &self.fields[..count(committed)], committed.steps, self.sync);
         self.shown = outcome.is_ok().then_some(committed);
         if let Some(error) = outcome.err().filter(|_| !std::mem::replace(&mut self.has_warned, true)) {
             log::warn!("{error}; the data is safe, and `gpuwrite recover` writes that file again");
@@ -98,7 +149,7 @@ fn write(output: &Path, fields: &[(u64, Field)], steps: u64, sync: bool) -> Resu
     let name =
         CString::new(output.file_name().unwrap_or_default().as_encoded_bytes()).map_err(Error::internal)?;
     for (number, grid) in grids.iter().enumerate() {
-        replace(output, &path_of(output, number), &vtk::image(&name, grid, steps)?, sync)
+        replace(output, &path_of(output, number), &image::image(&name, grid, steps)?, sync)
             .map_err(|error| Error::io("write the file for ParaView", error))?;
     }
     remove_from(output, grids.len());

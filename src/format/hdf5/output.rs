@@ -34,7 +34,6 @@ pub(crate) struct Output {
 /// Returns where the file will be: at `path`, or at the target of its links. Fails if `mode` forbids writing
 /// there.
 pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
-    target::check_not_meant_as_zarr(path)?;
     let target = follow_links(path)?;
     let directory = target.parent().unwrap_or(&target);
     match fresh::metadata(&target) {
@@ -52,7 +51,7 @@ pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
 impl Output {
     /// Locks the path for this job, and removes any unfinished file that a dead job has left.
     pub fn claim(path: &Path, mode: Mode) -> Result<Self> {
-        let (target, lock) = target::lock(path, mode)?;
+        let (target, lock) = target::lock(path, mode, check_target)?;
         check_target(path, mode)?;
         let is_placeholder = stripes::is_placeholder(&target);
         let replaces = mode == Mode::Overwrite && !is_placeholder && target.exists();

@@ -1,29 +1,74 @@
-//! The interface through which the write pipeline, on every rank, writes chunks in either format.
+//! The interface through which the write pipeline, on every rank, writes chunks in any format.
 
-use super::ChunkList;
-use super::entry::Change;
+use serde::{Deserialize, Serialize};
+
+use super::metadata_thread::MetadataThread;
 use super::queue::Queue;
-use crate::codec::{Budget, ChunkFormat, Payload};
+use super::records::{DatasetRecord, TallyChange};
+use crate::codec::{Budget, ChunkFormat, Payload, Summary};
 use crate::comm::{Communicator, Node};
 use crate::error::{Error, Result};
 use crate::layout::{Dims, Region};
-use crate::write::catalog::{Catalog, Defined};
+use crate::model::definition::Definition;
+
+/// What all ranks need to know of a dataset that rank 0 has defined.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Defined {
+    pub definition: Definition,
+    /// The number of rows of particles that the dataset has already, or None if the dataset is new.
+    pub rows: Option<u64>,
+    /// The shape of a shard, counted in chunks. It is empty in a format without shards.
+    pub shard: Dims,
+    /// The shape of the stored chunks, if they are so large that `definition` describes their sub-chunks.
+    pub large: Option<Dims>,
+}
+
+/// The chunks of one rank's batch, in the order of their bytes.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ChunkList {
+    /// Each dataset's index, with boxes of cells. A cell is a chunk's coordinates in the grid of chunks, and
+    /// each box is traversed in C order.
+    pub cells: Vec<(usize, Vec<Region>)>,
+    /// The stored size of each chunk in bytes, or 0 for a chunk that holds only the fill value.
+    pub sizes: Vec<u32>,
+    /// The summary of each chunk, or an empty list if no summaries were made.
+    pub summaries: Vec<Summary>,
+}
+
+impl ChunkList {
+    /// Returns each chunk's dataset index and chunk coordinates.
+    pub fn chunks(&self) -> impl Iterator<Item = (usize, Dims)> {
+        let boxes =
+            self.cells.iter().flat_map(|(dataset, boxes)| boxes.iter().map(|cells| (*dataset, *cells)));
+        boxes.flat_map(|(dataset, cells)| cells.points().map(move |cell| (dataset, cell)))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.sizes.iter().copied().map(u64::from).sum()
+    }
+}
 
 /// A list of encoded chunks, and their bytes.
 pub(crate) type Batch = (ChunkList, Box<dyn Payload>);
 
-/// The ranks that write together: their communicator, host layout and memory budget, and rank 0's catalog.
+/// The ranks that write together: their communicator, host layout and memory budget.
 pub(crate) struct Ranks<'r> {
     pub comm: &'r Communicator<'r>,
     pub node: Node,
     pub budget: Budget,
-    pub catalog: Option<&'r mut Catalog>,
+    pub root: Option<OnRoot<'r>>,
 }
 
-impl Ranks<'_> {
-    /// Returns the catalog. Fails on any rank but rank 0.
-    pub(crate) fn on_root(&mut self) -> Result<&mut Catalog> {
-        self.catalog.as_deref_mut().ok_or_else(|| Error::internal("only rank 0 has the catalog"))
+/// What only rank 0 has of an output.
+pub(crate) struct OnRoot<'r> {
+    pub metadata: &'r MetadataThread,
+    pub datasets: &'r mut [DatasetRecord],
+}
+
+impl<'r> Ranks<'r> {
+    /// Returns rank 0's part of the output. Fails on any other rank.
+    pub fn on_root(&mut self) -> Result<&mut OnRoot<'r>> {
+        self.root.as_mut().ok_or_else(|| Error::internal("only rank 0 has the metadata"))
     }
 }
 
@@ -78,7 +123,7 @@ pub(crate) trait ChunkWriter: Send {
     fn close_collective(&mut self) {}
 
     /// Returns this rank's changes to each dataset's chunks that rank 0 has not been told of.
-    fn changes(&self) -> Vec<(usize, Change)> {
+    fn changes(&self) -> Vec<(usize, TallyChange)> {
         Vec::new()
     }
 }

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Epoch;
+use super::committer::Committer;
 use super::metadata::Metadata;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::report::Seconds;
 use crate::system::fork::ForkDelay;
 use crate::system::profile::ProfileRange;
@@ -24,7 +25,7 @@ pub(crate) struct MetadataThread {
 
 struct Shared {
     /// The file's metadata, which is taken out of the `Option` only to be dropped.
-    metadata: Mutex<Option<Metadata>>,
+    metadata: Mutex<Option<Committer>>,
     /// The last epoch whose bytes all ranks have written.
     due: Mutex<u64>,
     /// The last epoch that is committed, and the file's size then.
@@ -37,9 +38,12 @@ struct Shared {
 }
 
 impl Shared {
-    fn run<T>(&self, job: impl FnOnce(&mut Metadata) -> Result<T>) -> Result<T> {
+    fn run<T>(&self, job: impl FnOnce(&mut Committer) -> Result<T>) -> Result<T> {
         let _delay = ForkDelay::begin();
-        lock(&self.metadata).as_mut().ok_or_else(|| crate::Error::internal("the file is closed"))?.run(job)
+        let mut committer = lock(&self.metadata);
+        let committer = committer.as_mut().ok_or_else(|| Error::internal("the file is closed"))?;
+        let outcome = job(committer);
+        committer.metadata.check_storage().and(outcome)
     }
 }
 
@@ -53,7 +57,7 @@ impl Drop for Shared {
 
 impl MetadataThread {
     /// Starts the thread for a file that has this number of `steps` and this `size`.
-    pub fn start(metadata: Metadata, steps: u64, size: u64) -> Result<Self> {
+    pub fn start(metadata: Committer, steps: u64, size: u64) -> Result<Self> {
         let shared = Arc::new(Shared {
             metadata: Mutex::new(Some(metadata)),
             due: Mutex::new(0),
@@ -74,7 +78,8 @@ impl MetadataThread {
         self.outcome.check()
     }
 
-    pub fn later(&self, job: impl FnOnce(&mut Metadata) -> Result<()> + Send + 'static) {
+    /// Queues `job`. If it fails, [`check`](Self::check) reports that.
+    pub fn later(&self, job: impl FnOnce(&mut Committer) -> Result<()> + Send + 'static) {
         let shared = self.shared.clone();
         self.thread.submit(&self.outcome, move || {
             let (started, _stage) = (Instant::now(), ProfileRange::begin("index"));
@@ -85,7 +90,7 @@ impl MetadataThread {
     }
 
     /// Runs `job` on the calling thread, after all queued work has ended.
-    pub fn now<T>(&self, job: impl FnOnce(&mut Metadata) -> Result<T>) -> Result<T> {
+    pub fn now<T>(&self, job: impl FnOnce(&mut Committer) -> Result<T>) -> Result<T> {
         self.wait();
         self.check()?;
         let _limit = HeldBack::file_size_signal();
@@ -110,7 +115,7 @@ impl MetadataThread {
             // If commits fall behind, this one takes in all the epochs that have become due meanwhile.
             let due = *lock(&shared.due);
             let may_publish = due > shared.last_private.load(Ordering::Relaxed);
-            if let Some(committed) = shared.run(|metadata| metadata.commit(due, may_publish))? {
+            if let Some(committed) = shared.run(|committer| committer.commit(due, may_publish))? {
                 *lock(&shared.committed) = committed;
             }
             lock(&shared.seconds).commit += started.elapsed().as_secs_f64();
@@ -124,9 +129,11 @@ impl MetadataThread {
     }
 
     /// Runs `look` on the calling thread, unless the metadata thread is busy with the file.
-    fn if_idle(&self, look: impl FnOnce(&Metadata)) {
-        if let Ok(metadata) = self.shared.metadata.try_lock() {
-            metadata.as_ref().map(look);
+    fn if_idle(&self, look: impl FnOnce(&dyn Metadata)) {
+        if let Ok(committer) = self.shared.metadata.try_lock()
+            && let Some(committer) = &*committer
+        {
+            look(&*committer.metadata);
         }
     }
 
@@ -144,13 +151,15 @@ impl MetadataThread {
 
     /// See [`Metadata::beat`].
     pub fn beat(&self) {
-        self.if_idle(Metadata::beat);
+        self.if_idle(|metadata| metadata.beat());
     }
 
-    /// See [`Metadata::wind_up`].
-    pub fn wind_up(&self) {
-        let is_sound = self.check().is_ok();
-        let _ = self.shared.run(|metadata| metadata.wind_up(is_sound));
+    /// See [`Metadata::remove_uncommitted`]. After a failure this does nothing, because the next job may need
+    /// those bytes to finish a commit.
+    pub fn remove_uncommitted(&self) {
+        if self.check().is_ok() {
+            let _ = self.shared.run(|committer| committer.metadata.remove_uncommitted());
+        }
     }
 
     /// The last epoch that is committed, and the file's size then.

@@ -3,6 +3,7 @@
 
 mod axes;
 mod role;
+mod sub_chunks;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
@@ -312,6 +313,12 @@ impl Definition {
             shape[0] = u64::MAX;
         }
         shape
+    }
+
+    /// Returns the paths of the offset and count arrays, which only particles have.
+    pub fn offset_and_count(&self) -> impl Iterator<Item = String> {
+        let suffixes = if self.kind == Kind::Particles { &OFFSET_AND_COUNT[..] } else { &[] };
+        suffixes.iter().map(|suffix| format!("{}{suffix}", self.name))
     }
 
     /// Returns the axis along which the dataset could be monotonic.

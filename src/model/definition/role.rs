@@ -44,6 +44,11 @@ impl Role {
         }
     }
 
+    /// Returns whether a dataset with this role grows with the steps.
+    pub fn grows(self) -> bool {
+        !matches!(self, Self::Fixed | Self::Quantization)
+    }
+
     /// Returns the kind of a user's dataset, or None for a dataset that gpuwrite writes for its own
     /// records.
     pub fn kind(self) -> Option<Kind> {

@@ -93,25 +93,6 @@ impl Names {
         std::mem::take(&mut self.changed_axes)
     }
 
-    /// Drops all dimensions of an HDF5 file in which the caller has named none, if they would keep the caller
-    /// from using `object` or its `attribute`. Returns whether this call has dropped them. A netCDF file
-    /// always keeps its dimensions.
-    pub fn drop_dimensions_if_in_the_way(&mut self, object: &str, attribute: Option<&str>) -> bool {
-        let is_taken = |path: &str| self.dimension(path).is_some() && !self.has_dataset(path);
-        let is_ours = |((name, _), length): (&(String, String), &Length)| {
-            name.starts_with(UNNAMED) || *length == Length::Steps
-        };
-        let clashes = parents(object).chain([object]).any(is_taken)
-            || attribute.is_some_and(|name| self.check_attribute(object, name).is_err());
-        // A call that is refused anyway must change nothing.
-        let is_possible = !parents(object).any(|parent| self.has_dataset(parent));
-        let gives_way = clashes && is_possible && !self.is_netcdf && self.dimensions.iter().all(is_ours);
-        if gives_way {
-            self.do_without_dimensions();
-        }
-        gives_way
-    }
-
     pub fn do_without_dimensions(&mut self) {
         (self.dimensions, self.axes, self.changed_axes) = Default::default();
         self.is_plain = true;

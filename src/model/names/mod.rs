@@ -1,16 +1,16 @@
 //! Tracks the names that are taken in a file or a store, and checks new names against them.
 //!
-//! `dimensions` gives every axis a dimension by netCDF's rules, and `netcdf` holds the extra limits on a file
-//! that is named as netCDF.
+//! `dimensions` gives every axis a dimension by netCDF's rules.
 
 mod dimensions;
-pub(crate) mod netcdf;
+/// TEMPORARY
+pub(crate) use crate::conventions::netcdf;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::dimensions::{Axes, Dimension, Length, UNNAMED};
 use super::attribute::{Attribute, OF_DIMENSIONS, OF_SCALES};
-use super::definition::{Definition, Kind, OFFSET_AND_COUNT, QUANTIZATION, TIME, base_name};
+use super::definition::{Definition, Kind, QUANTIZATION, TIME, base_name};
 use crate::codec::Rounding;
 use crate::error::{Error, Result};
 
@@ -24,9 +24,7 @@ pub(crate) struct Names {
     /// Whether `time` is our time coordinate.
     has_time: bool,
     has_quantization: bool,
-    /// Whether the file is named as netCDF, so that nothing may be added that netCDF's library cannot open.
-    is_netcdf: bool,
-    /// Whether the file has no dimensions and is to get none.
+    /// Whether the file can have no dimensions, because it has their attributes for another purpose.
     is_plain: bool,
     /// The objects that have an attribute of the caller's, which they would lose by becoming coordinates.
     never_coordinates: BTreeSet<String>,
@@ -45,18 +43,16 @@ fn quantization_clash(by: &str) -> String {
 }
 
 impl Names {
-    /// Applies netCDF's limits to everything that is added from now on, if `path` names a netCDF file.
-    pub fn set_file_name(&mut self, path: &std::path::Path) {
-        self.is_netcdf = netcdf::is_netcdf(path);
-    }
+    /// TEMPORARY
+    pub fn set_file_name(&mut self, _: &std::path::Path) {}
+    /// TEMPORARY
+    pub fn drop_dimensions_if_in_the_way(&mut self, _: &str, _: Option<&str>) {}
 
-    /// Checks each part of `path` that the file does not have yet against netCDF's limits, if those apply.
-    fn check_new_names(&self, path: &str) -> Result<()> {
-        if !self.is_netcdf {
-            return Ok(());
-        }
-        let is_new = |path: &&str| !self.groups.contains(*path) && !self.has_dataset(path);
-        parents(path).chain([path]).filter(is_new).try_for_each(|path| netcdf::check_name(base_name(path)))
+    /// Returns the parts of `path` that the file does not have yet.
+    pub fn new_parts<'p>(&self, path: &'p str) -> impl Iterator<Item = &'p str> {
+        let is_new =
+            |path: &&str| !path.is_empty() && !self.groups.contains(*path) && !self.has_dataset(path);
+        parents(path).chain([path]).filter(is_new).map(base_name)
     }
 
     pub fn has_dataset(&self, path: &str) -> bool {
@@ -95,16 +91,9 @@ impl Names {
     pub fn add_definition(&mut self, definition: &Definition) -> Result<bool> {
         let name = &definition.name;
         self.check_no_object(name, |by| format!("{by} has this name; choose another"))?;
-        self.check_new_names(name)?;
-        if self.is_netcdf {
-            netcdf::check_type(definition.dtype)?;
-        }
         let axes = self.plan_definition(definition)?;
-        let offset_and_count = if definition.kind == Kind::Particles { &OFFSET_AND_COUNT[..] } else { &[] };
-        let offset_and_count: Vec<String> =
-            offset_and_count.iter().map(|suffix| format!("{name}{suffix}")).collect();
+        let offset_and_count: Vec<String> = definition.offset_and_count().collect();
         for offset_or_count in &offset_and_count {
-            self.check_new_names(offset_or_count)?;
             self.check_free(offset_or_count, |by| {
                 format!("particles need the name \"{offset_or_count}\" too, but {by} has it")
             })?;
@@ -187,12 +176,12 @@ impl Names {
                 "attribute {name:?} of a coordinate is netCDF's own; choose another name"
             )));
         }
-        if self.is_netcdf { netcdf::check_attribute_name(name) } else { Ok(()) }
+        Ok(())
     }
 
-    /// Checks that an attribute's value keeps a netCDF file readable.
-    pub fn check_attribute_value(&self, name: &str, value: &Attribute) -> Result<()> {
-        if self.is_netcdf { netcdf::check_attribute_value(name, value) } else { Ok(()) }
+    /// TEMPORARY
+    pub fn check_attribute_value(&self, _: &str, _: &Attribute) -> Result<()> {
+        Ok(())
     }
 
     /// Checks an attribute of the caller's, and keeps later dimensions from replacing it.
@@ -211,7 +200,6 @@ impl Names {
     /// Records that `path` exists. It counts as a group, unless it is known as a dataset.
     pub fn add_object(&mut self, path: &str) -> Result<()> {
         self.check_parents(path)?;
-        self.check_new_names(path)?;
         if self.strangers.contains(path) {
             return Err(Error::invalid(format!(
                 "\"{path}\" is a file or a link, not a group or an array of this store; choose another name"

@@ -1,23 +1,22 @@
 //! The file as all ranks write it together. This module decides when epochs are sealed and committed.
 
-pub(crate) mod receipts;
+mod receipts;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use self::receipts::AutoCommit;
-use super::catalog::{Catalog, Opened};
+use super::catalog::Catalog;
+use super::root::{Announcement, Conventions, Root};
 use crate::codec::Budget;
 use crate::comm::{Communicator, Node, first_error};
 use crate::error::{Error, Result};
-use crate::format::hdf5::write::chunk_writer::PayloadWriter;
-use crate::format::writing::chunk_writer::{ChunkWriter, Ranks};
+use crate::format;
 use crate::format::writing::queue::Queue;
-use crate::format::writing::{Batch, Epoch, FileOptions, Partial, Steps, Tally};
-use crate::format::zarr::is_zarr;
-use crate::format::zarr::write::ShardWriter;
-use crate::model::resume::Resume;
+use crate::format::writing::{Batch, ChunkWriter, Epoch, FileOptions, Partial, Ranks, Tally, WriterSetup};
+use crate::model::steps::{Resume, Steps};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
 use crate::storage::stripes;
@@ -29,8 +28,8 @@ pub(crate) struct Store {
     // Fields are dropped in order: the last commit needs the writer's queue and the catalog.
     auto_commit: AutoCommit,
     pub writer: Box<dyn ChunkWriter>,
-    /// The catalog, which only rank 0 has.
-    pub catalog: Option<Catalog>,
+    /// Rank 0's side of the file, which the other ranks lack.
+    pub root: Option<Root>,
     /// The number of the last epoch that has been sealed.
     sealed: u64,
     /// The last epoch that this rank has reported as written, in a collective that is under way.
@@ -71,33 +70,32 @@ impl Store {
         comm: &Communicator,
         path: &Path,
         options: &FileOptions,
+        conventions: Conventions,
         background: Arc<Worker>,
         (node, budget): (Node, Budget),
     ) -> Result<(Self, Steps)> {
         let mut root = None;
         let arguments = stripes::check(options).map(|()| (path.as_os_str().as_encoded_bytes(), options));
-        let opened: Opened = comm.if_same("opening a file", arguments, || {
-            let (catalog, job_lock, opened) = Catalog::open(path, options, node)?;
-            root = Some((catalog, job_lock));
+        let opened: Announcement = comm.if_same("opening a file", arguments, || {
+            let (opened_root, job_lock, opened) = Root::open(path, options, node, conventions)?;
+            root = Some((opened_root, job_lock));
             Ok(opened)
         })?;
-        let (catalog, job_lock) = root.unzip();
+        let (root, job_lock) = root.unzip();
         let queue = Queue::new(Lock::share(comm, job_lock, opened.ticket)?, background);
-        let metadata = catalog.as_ref().map(|catalog| catalog.metadata.clone());
-        let auto_commit = AutoCommit::start(comm, node, opened.secret, &queue, metadata);
+        let metadata = root.as_ref().map(|root| &root.catalog.metadata);
+        let auto_commit = AutoCommit::start(comm, node, opened.secret, &queue, metadata.cloned());
         let auto_commit = comm.all_succeed("opening the file", auto_commit)?;
         let steps = opened.steps.count;
         let private_path = opened.replaces.then(|| opened.paths.at_first.clone().into());
         let options = FileOptions { sync: opened.sync, ..options.clone() };
-        let writer: Box<dyn ChunkWriter> = match is_zarr(path) {
-            true => Box::new(ShardWriter::open(comm, opened.paths, queue, steps, &options)?),
-            false => Box::new(PayloadWriter::open(comm, node, opened.paths, queue, &options)?),
-        };
+        let setup = WriterSetup { node, paths: opened.paths, queue, options: &options, steps, metadata };
+        let writer = format::for_output(path)?.open_writer(comm, setup)?;
         let store = Self {
             path: path.to_owned(),
             auto_commit,
             writer,
-            catalog,
+            root,
             sealed: 0,
             reported: 0,
             steps,
@@ -125,7 +123,8 @@ impl Store {
 
     /// See [`ChunkWriter::place`].
     pub fn place(&mut self, comm: &Communicator, batches: Result<Vec<Batch>>) -> Result<()> {
-        let ranks = Ranks { comm, node: self.node, budget: self.budget, catalog: self.catalog.as_mut() };
+        let root = self.root.as_mut().map(|root| root.catalog.for_writer());
+        let ranks = Ranks { comm, node: self.node, budget: self.budget, root };
         self.writer.place(ranks, batches)
     }
 
@@ -135,19 +134,26 @@ impl Store {
         comm: &Communicator,
         wanted: &[Partial],
     ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
-        let ranks = Ranks { comm, node: self.node, budget: self.budget, catalog: self.catalog.as_mut() };
+        let root = self.root.as_mut().map(|root| root.catalog.for_writer());
+        let ranks = Ranks { comm, node: self.node, budget: self.budget, root };
         self.writer.read_back(ranks, wanted)
     }
 
     /// See [`ChunkWriter::join_sub_chunks`].
     pub fn join_sub_chunks(&mut self, comm: &Communicator) -> Result<()> {
-        let ranks = Ranks { comm, node: self.node, budget: self.budget, catalog: self.catalog.as_mut() };
+        let root = self.root.as_mut().map(|root| root.catalog.for_writer());
+        let ranks = Ranks { comm, node: self.node, budget: self.budget, root };
         self.writer.join_sub_chunks(ranks)
     }
 
-    /// Returns the catalog. Only rank 0 may call this.
-    pub fn on_root(&mut self) -> Result<&mut Catalog> {
-        self.catalog.as_mut().ok_or_else(|| Error::internal("only rank 0 has the catalog"))
+    /// Returns rank 0's side of the file. Only rank 0 may call this.
+    pub fn on_root(&mut self) -> Result<&mut Root> {
+        self.root.as_mut().ok_or_else(|| Error::internal("only rank 0 has the catalog"))
+    }
+
+    /// Returns the catalog on rank 0, and None on the other ranks.
+    pub fn catalog(&mut self) -> Option<&mut Catalog> {
+        self.root.as_mut().map(|root| &mut root.catalog)
     }
 
     /// Returns the number of sealed epochs that are not known to be committed.
@@ -163,8 +169,8 @@ impl Store {
     fn seal(&mut self, is_last: bool, on_root: impl FnOnce(&mut Catalog, u64)) {
         self.end_epoch();
         // Once the epoch is marked, another thread may start its commit, so rank 0 seals it first.
-        if let Some(catalog) = &mut self.catalog {
-            on_root(catalog, self.sealed);
+        if let Some(root) = &mut self.root {
+            on_root(&mut root.catalog, self.sealed);
         }
         self.mark(is_last);
     }
@@ -180,8 +186,8 @@ impl Store {
     /// Commits all that is sealed, but replaces no old file. Returns where the file can be read.
     pub fn commit_privately(&mut self, comm: &Communicator) -> Result<PathBuf> {
         let private_path = self.private_path.take();
-        if let Some(catalog) = self.catalog.as_ref().filter(|_| private_path.is_some()) {
-            catalog.metadata.keep_private(self.sealed);
+        if let Some(root) = self.root.as_ref().filter(|_| private_path.is_some()) {
+            root.catalog.metadata.keep_private(self.sealed);
         }
         self.mark(false);
         self.private_path = private_path;
@@ -189,42 +195,45 @@ impl Store {
         Ok(self.private_path.as_ref().unwrap_or(&self.path).clone())
     }
 
-    pub fn seal_step(&mut self, time: f64) {
+    pub fn seal_step(&mut self) {
         self.steps += 1;
-        self.seal(false, |catalog, number| catalog.seal_step(number, time));
+        self.seal(false, Catalog::seal_step);
     }
 
     fn seal_changes(&mut self) {
-        self.seal(false, |catalog, number| catalog.seal_changes(number));
+        self.seal(false, Catalog::seal_changes);
     }
 
     /// Seals the changes so far as an epoch, which is committed only with the next epoch, or after `release`.
     /// So a new file does not replace an old one before it has a step.
     pub fn seal_and_hold(&mut self) {
         self.end_epoch();
-        self.catalog.iter().for_each(|catalog| catalog.seal_changes(self.sealed));
+        if let Some(root) = &mut self.root {
+            root.catalog.seal_changes(self.sealed);
+        }
     }
 
     pub fn release(&mut self) {
         // After a private commit, nothing is left to commit, so no commit would give the file its name.
-        if let Some(catalog) = self.catalog.as_ref().filter(|_| self.would_replace() && self.backlog() == 0) {
+        if let Some(root) = self.root.as_ref().filter(|_| self.would_replace() && self.backlog() == 0) {
             let committed = self.committed;
-            catalog.later(move |metadata| metadata.publish(committed));
+            root.catalog.metadata.later(move |committer| committer.publish(committed));
         }
         self.mark(false);
     }
 
     /// Seals the job's final epoch. A step that has not ended is dropped, and in that case `commit_all` must
     /// have been called just before.
-    pub fn seal_last(&mut self, in_step: bool) {
-        self.seal(true, |catalog, number| catalog.seal_last(number, in_step));
+    pub fn seal_last(&mut self, _temporary: bool) {
+        self.seal(true, Catalog::seal_last);
     }
 
     /// Returns this rank's report to rank 0. This call is not collective.
     pub fn written(&mut self) -> Written {
         // The failure is read before the epoch, because a failure is recorded after the last epoch that it
         // leaves whole.
-        let failure = self.writer.queue().check().and(self.catalog.as_ref().map_or(Ok(()), Catalog::check));
+        let on_root = |root: &Root| root.catalog.metadata.check();
+        let failure = self.writer.queue().check().and(self.root.as_ref().map_or(Ok(()), on_root));
         self.reported = self.writer.queue().progress.written();
         Written(self.reported, failure.err())
     }
@@ -234,7 +243,7 @@ impl Store {
     pub fn advance(&mut self, ranks: Vec<Written>, wait: bool) -> Result<Standing> {
         let due = self.auto_commit.note_heard(ranks.iter().map(|rank| rank.0));
         let last = self.is_closing.then_some(self.sealed);
-        let catalog = self.on_root()?;
+        let catalog = &self.on_root()?.catalog;
         // Once the final epoch has been committed, the user may move the file.
         if last != Some(catalog.metadata.committed().0.number) {
             catalog.metadata.check_output();
@@ -244,7 +253,7 @@ impl Store {
             catalog.metadata.wait();
         }
         let mut failures: Vec<Option<Error>> = ranks.into_iter().map(|rank| rank.1).collect();
-        failures[0] = failures[0].take().or(catalog.check().err());
+        failures[0] = failures[0].take().or(catalog.metadata.check().err());
         Ok(Standing(catalog.metadata.committed().0, first_error(failures)))
     }
 
@@ -269,7 +278,7 @@ impl Store {
         self.seal_changes();
         self.commit_all(comm)?;
         let number = self.sealed + 1;
-        let left = comm.if_same("resuming", Ok(resume), || self.on_root()?.resume(number, resume))?;
+        let left = comm.if_same("resuming", Ok(resume), || self.on_root()?.catalog.resume(number, resume))?;
         self.steps = left.0.count;
         self.seal(false, |_, _| {});
         self.commit_all(comm)?;
@@ -281,20 +290,19 @@ impl Store {
     pub fn finish(mut self, comm: &Communicator, seconds: Seconds) -> Result<Totals> {
         self.writer.close_collective();
         let committed = self.commit_all(comm);
-        let Self { auto_commit, mut writer, catalog, .. } = self;
+        let Self { auto_commit, mut writer, root, .. } = self;
         auto_commit.stop();
         let mine = (seconds.max(writer.queue().seconds()), writer.changes());
-        let job_lock = catalog.is_some().then(|| writer.queue().progress.lock.clone());
+        let job_lock = root.is_some().then(|| writer.queue().progress.lock.clone());
         drop(writer);
         let totals = comm.reduce_on_root("closing the file", Ok(mine), |ranks| {
-            let catalog = catalog.ok_or_else(|| Error::internal("rank 0 has no catalog"))?;
-            catalog.metadata.wind_up();
+            let catalog = root.ok_or_else(|| Error::internal("rank 0 has no catalog"))?.catalog;
+            catalog.metadata.remove_uncommitted();
             job_lock.inspect(|job_lock| job_lock.note_all_done());
-            let (bytes, on_root) = catalog.totals();
             Ok(Totals {
-                bytes,
+                bytes: catalog.bytes_added(),
                 stored: catalog.stored(ranks.iter().flat_map(|rank| rank.1.iter().copied())),
-                seconds: ranks.iter().map(|rank| rank.0).fold(on_root, Seconds::max),
+                seconds: ranks.iter().map(|rank| rank.0).fold(catalog.metadata.seconds(), Seconds::max),
             })
         });
         committed.and(totals)

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use crate::comm::{Communicator, Node};
 use crate::error::Result;
-use crate::format::writing::metadata_thread::MetadataThread;
+use crate::format::writing::MetadataThread;
 use crate::format::writing::queue::{Progress, Queue};
 use crate::storage::lock::Lock;
 use crate::storage::{fresh, lease};

@@ -8,17 +8,16 @@ use serde::de::DeserializeOwned;
 use super::{File, Open};
 use crate::buffer::Block;
 use crate::comm::{check_same, digest};
-use crate::context::Engine;
 use crate::error::{Error, Result};
-use crate::format::writing::Tally;
-use crate::format::zarr;
+use crate::format::writing::{Defined, Tally};
 use crate::layout::{Dims, Grid};
 use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::report::DatasetReport;
-use crate::write::catalog::{Container, Defined};
-use crate::write::pipeline::{Pipeline, Rows, Target, Write};
-use crate::write::roundings::Unsettled;
+use crate::write::catalog::{Arrival, Container};
+use crate::write::engine::Engine;
+use crate::write::pipeline::{Rows, Target, Write};
+use crate::write::root::{DatasetRequest, Reply};
 
 /// A dataset of a [`File`].
 #[derive(Clone, Copy, Debug)]
@@ -77,7 +76,7 @@ impl File {
     /// A dataset that a file-wide rounding has spared stays exact.
     pub fn create_dataset(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
-            file.define(engine, spec, false).map_err(|error| error.in_dataset(&spec.name))
+            file.define(engine, spec, Arrival::Defined).map_err(|error| error.in_dataset(&spec.name))
         })
     }
 
@@ -87,7 +86,7 @@ impl File {
         self.attempt(DOING, |file, engine| {
             file.is_unsealed |= file.step_time.is_none();
             engine.comm.if_same(DOING, object_path(path), || {
-                file.pipeline.store.on_root()?.create_group(object_path(path)?)
+                file.pipeline.store.on_root()?.catalog.create_group(object_path(path)?)
             })
         })
     }
@@ -104,8 +103,7 @@ impl File {
             file.is_unsealed |= file.step_time.is_none();
             let arguments = value.check(name).and(object_path(object)).map(|path| (path, name, &value));
             engine.comm.if_same(DOING, arguments, || {
-                let Pipeline { store, roundings, .. } = &mut file.pipeline;
-                roundings.set_attribute(store.on_root()?, object_path(object)?, name, &value)
+                file.pipeline.store.on_root()?.set_attribute(&object_path(object)?, name, &value)
             })
         })
     }
@@ -174,7 +172,7 @@ impl File {
         self.state.run(&mut self.context.engine(), DOING, Ok(()), |file, engine| {
             file.is_unsealed |= file.step_time.is_none();
             file.pipeline.settle(engine)?;
-            engine.comm.reduce_on_root(DOING, Ok(()), |_| file.pipeline.store.on_root()?.amend(edit))
+            engine.comm.reduce_on_root(DOING, Ok(()), |_| file.pipeline.store.on_root()?.catalog.amend(edit))
         })
     }
 
@@ -182,7 +180,7 @@ impl File {
     /// [`amend`](Self::amend) must have made the dataset, with the chunks and the codec of `spec`.
     pub(crate) fn adopt(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
-            file.define(engine, spec, true).map_err(|error| error.in_dataset(&spec.name))
+            file.define(engine, spec, Arrival::Adopted).map_err(|error| error.in_dataset(&spec.name))
         })
     }
 
@@ -196,10 +194,9 @@ impl File {
         const DOING: &str = "checking attributes";
         self.attempt(DOING, |file, engine| {
             engine.comm.reduce_on_root(DOING, Ok(()), |_| {
-                let Pipeline { store, roundings, .. } = &mut file.pipeline;
                 let path = &file.datasets[dataset.index].definition.name;
                 for (name, value) in attributes {
-                    roundings.labels_with(store.on_root()?, path, name, value)?;
+                    file.pipeline.store.on_root()?.check_attribute(path, name, value)?;
                 }
                 Ok(())
             })
@@ -223,47 +220,42 @@ impl File {
     /// name. Fails if the name of any other dataset in `wanted` is not free.
     pub(crate) fn inherits(&mut self, wanted: &[Definition]) -> Result<Vec<bool>> {
         let engine = self.context.engine();
-        engine.comm.reduce_on_root(DEFINING, Ok(()), |_| self.state.pipeline.store.on_root()?.survey(wanted))
+        engine
+            .comm
+            .reduce_on_root(DEFINING, Ok(()), |_| self.state.pipeline.store.on_root()?.catalog.survey(wanted))
     }
 }
 
 impl Open {
-    fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec, adopted: bool) -> Result<Dataset> {
+    fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec, arrival: Arrival) -> Result<Dataset> {
         let mut spec = Cow::Borrowed(spec);
         if self.exact {
             spec.to_mut().rounding.is_exact = true;
         }
         let spec = &*spec;
-        let mut prepared = false;
-        let (defined, unsettled): (Defined, Option<Unsettled>) = loop {
-            self.is_unsealed |= self.step_time.is_none();
+        let request = DatasetRequest {
+            spec,
+            arrival,
+            statistics: self.statistics,
+            ranks: engine.comm.size(),
+            budget: engine.budget,
+        };
+        self.is_unsealed |= self.step_time.is_none();
+        let mut is_prepared = false;
+        let (defined, unsettled) = loop {
             let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
-            let found = engine.comm.reduce_on_root(DEFINING, mine, |ranks| {
+            let reply = engine.comm.reduce_on_root(DEFINING, mine, |ranks| {
                 let (digests, regions): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
                 check_same(DEFINING, &digests)?;
-                let Pipeline { store, roundings, .. } = &mut self.pipeline;
-                let (blocks, catalog) = (regions.concat(), store.on_root()?);
-                let mut wanted = Definition::new(spec, &blocks, engine.budget)?;
-                wanted.format.statistics &= self.statistics;
-                let rows = spec.shape.first().copied().unwrap_or(0);
-                let shard = zarr::write::choose_shards(&wanted, &blocks, rows, engine.comm.size());
-                // A conversion has settled and recorded the rounding of what it adopts.
-                let tracked = match adopted {
-                    true => None,
-                    false => Some(roundings.plan(catalog, &mut wanted, &spec.rounding)?),
-                };
-                let found = catalog.define((wanted, shard), engine.budget, adopted, prepared)?;
-                Ok(found.map(|defined| {
-                    let unsettled =
-                        tracked.and_then(|tracked| roundings.add(catalog, &defined.definition, tracked));
-                    (defined, unsettled)
-                }))
+                self.pipeline.store.on_root()?.define(&request, &regions.concat(), is_prepared)
             })?;
-            match found {
-                Ok(defined) => break defined,
-                Err(format) => engine.comm.all_succeed(DEFINING, engine.encoder.prepare(&format))?,
+            match reply {
+                Reply::Defined(defined, unsettled) => break (*defined, unsettled),
+                Reply::Prepare(format) => {
+                    engine.comm.all_succeed(DEFINING, engine.encoder.prepare(&format))?
+                }
             }
-            prepared = true;
+            is_prepared = true;
         };
         let index = self.datasets.len();
         self.pipeline.store.writer.define(index, &defined);

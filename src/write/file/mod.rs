@@ -17,11 +17,13 @@ pub(crate) use self::closing::Closing;
 pub use self::datasets::Dataset;
 pub use self::steps::State;
 use super::commit::Store;
+use super::engine::{Engine, SharedEngine};
 pub use super::pipeline::{Compressed, Recipe};
 use super::pipeline::{Pipeline, Target};
-use crate::context::{Context, Engine};
+use super::root::Conventions;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::writing::{FileOptions, Steps};
+use crate::format::writing::FileOptions;
+use crate::model::steps::Steps;
 pub use crate::storage::fresh::look_up;
 
 /// An HDF5 file being written, or a Zarr v3 store if its name ends in `.zarr`.
@@ -37,7 +39,7 @@ pub use crate::storage::fresh::look_up;
 /// the file.
 pub struct File {
     state: Open,
-    context: Context,
+    context: SharedEngine,
 }
 
 struct Open {
@@ -60,16 +62,21 @@ struct Open {
 }
 
 impl File {
-    /// Starts a file, or with [`Mode::Append`](crate::Mode::Append) continues one. The path must lead
-    /// to the same place on all ranks.
-    pub fn create(context: &Context, path: impl AsRef<Path>, options: &FileOptions) -> Result<Self> {
-        let (path, engine) = (path.as_ref(), &mut *context.engine());
+    /// Collective. Opens a file that follows these `conventions`. See [`File::create`].
+    pub(crate) fn open(
+        context: &SharedEngine,
+        path: &Path,
+        options: &FileOptions,
+        conventions: Conventions,
+    ) -> Result<Self> {
+        let engine = &mut *context.engine();
         engine.start_call("opening a file", Ok(()), None)?;
         engine.make_way_for(path)?;
         let (store, steps) = Store::open(
             &*engine.comm,
             path,
             options,
+            conventions,
             engine.background.clone(),
             (engine.node, engine.budget),
         )

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::{File, Open};
-use crate::context::Engine;
 use crate::error::{Error, Result};
 use crate::model::definition::{Kind, MOST_CHUNKS};
-use crate::model::resume::Resume;
+use crate::model::steps::Resume;
 use crate::system::signals::Stop;
+use crate::write::engine::Engine;
 use crate::write::pipeline::Rows;
 
 /// The number of uncommitted steps at which ending a step waits for the commits. The working memory alone
@@ -35,16 +35,19 @@ impl File {
     pub fn begin_step(&mut self, time: f64) -> Result<()> {
         const DOING: &str = "beginning a step";
         self.attempt(DOING, |file, engine| {
-            let arguments = file.check_next_step(time).map(|()| time);
+            let begun = file.steps.begun(time).and_then(|begun| file.check_chunk_counts().map(|()| begun));
             // Earlier changes are sealed now, so that a flush within the step can commit them.
             if std::mem::take(&mut file.is_unsealed) {
                 file.pipeline.complete(engine)?;
                 file.pipeline.store.seal_and_hold();
             }
-            engine.comm.if_same(DOING, arguments, || file.pipeline.store.on_root()?.begin_step())?;
+            engine
+                .comm
+                .if_same(DOING, begun.clone(), || file.pipeline.store.on_root()?.catalog.begin_step(time))?;
             if let Some(last) = file.steps.last_time.filter(|&last| time <= last && engine.comm.rank() == 0) {
                 log::warn!("time {time} is not after the last step's, {last}; resuming drops later steps");
             }
+            file.steps = begun?;
             file.step_time = Some(time);
             Ok(())
         })
@@ -53,12 +56,12 @@ impl File {
     /// Ends the step. Whatever the step has not written reads as the fill value, or as no particles.
     pub fn end_step(&mut self) -> Result<()> {
         self.attempt("ending a step", |file, engine| {
-            let time = file.step_time.ok_or_else(|| Error::invalid("no step has begun, so none can end"))?;
+            let ended = file.steps.ended()?;
             file.pipeline.complete(engine)?;
-            file.pipeline.store.seal_step(time);
+            file.pipeline.store.seal_step();
             file.refusal = None;
-            (file.steps.count, file.steps.last_time, file.step_time) =
-                (file.steps.count + 1, Some(time), None);
+            file.steps = ended;
+            file.step_time = None;
             for dataset in &mut file.datasets {
                 dataset.was_written &= dataset.definition.kind != Kind::Steps;
             }
@@ -135,13 +138,8 @@ impl Open {
         Ok(())
     }
 
-    fn check_next_step(&self, time: f64) -> Result<()> {
-        if self.step_time.is_some() {
-            return Err(Error::invalid("a step has begun already; end it first"));
-        }
-        if !time.is_finite() {
-            return Err(Error::invalid(format!("a step's time must be finite, not {time}")));
-        }
+    /// Fails if another step would give any dataset too many chunks.
+    fn check_chunk_counts(&self) -> Result<()> {
         let mut stepped = self.datasets.iter().map(|d| &d.definition).filter(|d| d.kind == Kind::Steps);
         match stepped.find(|d| d.grid.chunk_count().saturating_mul(self.steps.count + 1) > MOST_CHUNKS) {
             Some(full) => {
@@ -154,11 +152,8 @@ impl Open {
     }
 
     fn drop_steps(&mut self, engine: &Engine, resume: Resume) -> Result<()> {
-        if self.step_time.is_some() {
-            return Err(Error::invalid("steps cannot be dropped within a step; end it first"));
-        }
         // The request is checked first, so that a call that is refused commits nothing.
-        let checked = resume.kept(self.steps.count, || Ok(Vec::new())).map(|_| resume);
+        let checked = self.steps.check_resume(resume).map(|()| resume);
         engine.comm.if_same("resuming", checked, || Ok(()))?;
         if self.pipeline.store.would_replace() {
             // There are no steps to drop yet, and the program has not asked to replace the old file.

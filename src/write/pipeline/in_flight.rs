@@ -5,14 +5,13 @@ use std::time::Instant;
 
 use super::batch::{Batch, Load};
 use crate::codec::{Budget, Encoding};
-use crate::context::Engine;
 use crate::error::Result;
 use crate::format::writing::ChunkList;
 use crate::layout::Region;
 use crate::report::Seconds;
 use crate::system::profile::ProfileRange;
 use crate::write::commit::Store;
-use crate::write::roundings::Roundings;
+use crate::write::engine::Engine;
 
 /// A batch whose kernels are queued.
 struct Queued {
@@ -26,8 +25,6 @@ pub(crate) struct Pipeline {
     /// The datasets of which any rank has a batch queued. The set is the same on all ranks.
     pub(super) unplaced: HashSet<usize>,
     pub store: Store,
-    /// The record of how the datasets are rounded, which only rank 0 uses.
-    pub roundings: Roundings,
     pub seconds: Seconds,
 }
 
@@ -38,7 +35,6 @@ impl Pipeline {
             queued_chunks: 0,
             unplaced: HashSet::new(),
             store,
-            roundings: Roundings::default(),
             seconds: Seconds::default(),
         }
     }

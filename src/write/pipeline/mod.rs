@@ -6,9 +6,9 @@
 //! next round. So launches and collectives depend on the bytes and the budget, not on the number of arrays.
 //! A stream-ordered write leaves its last round queued, for a later call to place.
 //!
-//! `layouts` shares the blocks' positions, `batch` gathers chunks, and `pipeline` takes batches from the
+//! `layouts` shares the blocks' positions, `batch` gathers chunks, and `in_flight` takes batches from the
 //! encoder to the store. `borders` handles chunks that no single block covers, `particles` appends rows,
-//! `root` sends rank 0 the elements that it needs, and `settling` decides the rounding. `remote` and
+//! `to_root` sends rank 0 the elements that it needs, and `settling` decides the rounding. `remote` and
 //! `compressed` serve blocks that another process compresses.
 
 mod batch;
@@ -18,8 +18,8 @@ pub(crate) mod in_flight;
 mod layouts;
 mod particles;
 mod remote;
-mod root;
 mod settling;
+mod to_root;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -30,14 +30,15 @@ pub(crate) use self::in_flight::Pipeline;
 use self::layouts::{Distinct, Layout};
 use self::particles::Growth;
 pub(crate) use self::particles::Rows;
-use super::roundings::Unsettled;
+pub(crate) use self::remote::compress;
+use super::convention::Unsettled;
 use crate::buffer::{Block, Streams};
 use crate::codec::{Budget, ChunkFormat, Source};
-use crate::context::Engine;
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Order, Plan, Region, View};
 use crate::model::definition::{Definition, Kind};
 use crate::system::profile::ProfileRange;
+use crate::write::engine::Engine;
 
 const DOING: &str = "writing";
 

@@ -6,27 +6,24 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::batch::{Batch, Load};
-use super::compressed::{Compressed, Manifest, Recipe, fingerprint, piece_format, pieces};
+use super::compressed::{Compressed, Manifest, fingerprint, piece_format, pieces};
 use super::layouts::Layout;
 use super::{DOING, Write, part_of};
 use crate::buffer::{Block, Streams};
 use crate::codec::cpu::HostPayload;
 use crate::codec::{Budget, ChunkFormat, Payload, Source, cpu};
-use crate::context::{Context, Engine};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
 use crate::layout::{Order, Plan, Region};
 use crate::model::definition::Definition;
+use crate::write::engine::Engine;
 
-impl Context {
-    /// Compresses a block for [`File::write_compressed`](crate::File::write_compressed), which another
-    /// process may call. Not collective. The block may lie anywhere in the dataset, and is free on return.
-    pub fn compress(&self, recipe: &Recipe, block: &Block<'_>) -> Result<Compressed> {
-        compress(&mut self.engine(), &recipe.0, block).map_err(|error| error.in_dataset(&recipe.0.name))
-    }
-}
-
-fn compress(engine: &mut Engine, definition: &Definition, block: &Block<'_>) -> Result<Compressed> {
+/// Compresses a block of a dataset that another process writes.
+pub(crate) fn compress(
+    engine: &mut Engine,
+    definition: &Definition,
+    block: &Block<'_>,
+) -> Result<Compressed> {
     let (Definition { grid, format, .. }, mut streams) = (definition, Streams::default());
     let held = block.resolve(definition, engine.processor.gpu(), &mut streams)?;
     streams.follow(engine.processor.gpu())?;

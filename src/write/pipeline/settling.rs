@@ -2,11 +2,11 @@
 
 use super::{Array, Held, Pipeline, Target, Write};
 use crate::codec::Encoder;
-use crate::context::Engine;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::Region;
 use crate::model::rounding::{Spared, Trend};
+use crate::write::engine::Engine;
 
 const DOING: &str = "settling the rounding";
 
@@ -57,7 +57,7 @@ impl Pipeline {
                 };
                 first.push((dataset, by_values));
             }
-            self.roundings.settle(self.store.on_root()?, &first)
+            self.store.on_root()?.settle(&first)
         })?;
         for (&dataset, settled) in datasets.iter().zip(outcomes) {
             settled.apply(&mut targets[dataset].definition.format);

@@ -40,8 +40,6 @@ struct State {
     sealed: VecDeque<(Epoch, Transaction)>,
     copy_on_write: CopyOnWrite,
     btrees: BTrees,
-    /// The number of the last epoch that was sealed.
-    last_sealed: u64,
     committer: Committer,
 }
 
@@ -185,13 +183,16 @@ impl BackingStore {
         lock(&self.state).open.moves.push((from, to));
     }
 
-    /// Runs `work`, which must end by flushing HDF5. The shapes that `work` changes are committed at `stage`.
-    pub fn in_stage(&self, stage: WriteOrder, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Has the shapes that HDF5 writes from now on committed in `stage`.
+    pub fn begin_stage(&self, stage: WriteOrder) {
         lock(&self.state).stage = stage;
-        let outcome = work();
+    }
+
+    /// Ends a stage. HDF5 must just have been flushed, so that it has no more to write to the new blocks.
+    pub fn end_stage(&self) {
         let mut state = lock(&self.state);
-        (state.stage, state.settled) = (WriteOrder::Shapes, self.space.end());
-        self.blame(outcome)
+        state.stage = WriteOrder::Shapes;
+        state.settled = self.space.end();
     }
 
     /// Ends the open transaction, and queues it for commit as `epoch`. HDF5 must just have been flushed.
@@ -199,12 +200,6 @@ impl BackingStore {
         let mut state = lock(&self.state);
         let changes = Transaction { shrinks, ..std::mem::take(&mut state.open) };
         state.sealed.push_back((epoch, changes));
-        state.last_sealed = epoch.number;
-    }
-
-    /// Returns the lowest number that an epoch can have if it includes the changes being made now.
-    pub fn next_epoch(&self) -> u64 {
-        lock(&self.state).last_sealed + 1
     }
 
     /// Commits the sealed epochs up to number `last` as one transaction. Returns the last of those epochs and

@@ -8,23 +8,22 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::placing::Allocator;
 use super::sub_chunks::SubChunks;
 use crate::codec::{Payload, decode};
-use crate::comm::{Communicator, Node};
+use crate::comm::Communicator;
 use crate::error::{Error, Result};
 use crate::format::writing::chunk_writer::{Batch, ChunkWriter, Partial, Ranks};
 use crate::format::writing::queue::{Progress, Queue};
-use crate::format::writing::{ChunkList, FileOptions, Io};
+use crate::format::writing::{ChunkList, Defined, Io, WriterSetup};
 use crate::layout::Region;
 use crate::storage::fresh::Caching;
 use crate::storage::posix::check_close;
 use crate::storage::same_file::not_shared;
-use crate::storage::target::Paths;
 use crate::storage::{Address, CollectiveSink, Disk, Extent, PosixSink, fresh, same_file};
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
 use crate::system::worker::lock;
-use crate::write::catalog::Defined;
 
 /// The longest time for which syncs are put off. When epochs queue up, one sync serves many of them.
 const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
@@ -65,6 +64,8 @@ impl Shared {
 
 pub(crate) struct PayloadWriter {
     queue: Queue,
+    /// The file-space allocator, which only rank 0 has.
+    allocator: Option<Allocator>,
     sub_chunks: SubChunks,
     shared: Arc<Shared>,
     /// The file's paths before and after its first commit, if this host can have stale caches of the file.
@@ -88,17 +89,13 @@ fn is_on_nfs(comm: &Communicator, file: &File) -> Result<bool> {
 
 impl PayloadWriter {
     /// Collective. Opens the file on every rank, and proves that all ranks have the same file.
-    pub fn open(
-        comm: &Communicator,
-        node: Node,
-        paths: Paths,
-        queue: Queue,
-        options: &FileOptions,
-    ) -> Result<Self> {
+    pub fn open(comm: &Communicator, setup: WriterSetup<'_>) -> Result<Self> {
+        let WriterSetup { node, paths, queue, options, metadata, .. } = setup;
+        let allocator = metadata.map(|metadata| Allocator::new(metadata, options)).transpose();
         let path = PathBuf::from(paths.at_first);
         fresh::look_up(&path);
         let file = File::options().read(true).write(true).open(&path).map_err(not_shared);
-        let file = same_file::prove(comm, node, file)?;
+        let file = same_file::prove(comm, node, allocator.as_ref().map_err(Error::clone).and(file))?;
         let is_cached = node.spans_machines() && Caching::of(&file).can_be_stale();
         let file = Arc::new(file);
         let collective = match options.io {
@@ -110,6 +107,7 @@ impl PayloadWriter {
         let sink = Arc::new(PosixSink { file: file.clone(), will_sync: options.sync });
         let shared = Shared { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
         Ok(Self {
+            allocator: allocator?,
             sink,
             queue,
             sub_chunks: SubChunks::new(paths.staging.into()),
@@ -135,7 +133,9 @@ impl PayloadWriter {
             let pieces = |list: &ChunkList| list.bytes().div_ceil(transfer);
             let calls = lists.iter().map(|lists| lists.iter().map(pieces).sum()).max().unwrap_or(0);
             let batches: Vec<ChunkList> = lists.into_iter().flatten().collect();
-            let (base, alignment) = ranks.on_root()?.place(&batches, page)?;
+            let allocator =
+                self.allocator.as_ref().ok_or_else(|| Error::internal("only rank 0 allocates"))?;
+            let (base, alignment) = allocator.place(ranks.on_root()?, &batches, page)?;
             Ok(Placement { base, alignment, calls })
         })?;
         let range = |bytes: u64| bytes.next_multiple_of(alignment);
@@ -154,8 +154,8 @@ impl PayloadWriter {
         const DOING: &str = "reading chunks back";
         let comm = ranks.comm;
         let mut extents: Vec<Vec<Option<Extent>>> = comm.reduce_on_root(DOING, Ok(mine), |all| {
-            let catalog = ranks.on_root()?;
-            let find = |&(dataset, number): &(usize, u64)| catalog.find(dataset, number);
+            let records = &ranks.on_root()?.datasets;
+            let find = |&(dataset, number): &(usize, u64)| records[dataset].stored.get(&number).copied();
             Ok(all.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
         })?;
         if extents.iter().flatten().any(Option::is_some) {

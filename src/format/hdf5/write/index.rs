@@ -1,11 +1,13 @@
-//! An HDF5 file's metadata, as rank 0's metadata thread keeps it: the datasets, the steps and the commits.
-//!
-//! `opening` creates, continues or recovers a file, and `paraview` writes the files that ParaView opens.
+//! An HDF5 file's metadata, as rank 0's metadata thread keeps it: the open datasets, their chunk indexes and
+//! the commits.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
-use crate::conventions::vtkhdf::Descriptions;
+use super::notes::chunk_notes;
+use crate::codec::{Budget, Rounding, Statistics, Summary};
 use crate::conventions::vtkhdf::image::Field;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -14,54 +16,26 @@ use crate::format::hdf5::objects::{Hdf5Dataset, Hdf5File, Scales};
 use crate::format::hdf5::output::Output;
 use crate::format::hdf5::statistics::{Log, Note};
 use crate::format::hdf5::vfd::BackingStore;
-use crate::format::writing::{Epoch, Steps};
-use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, Role, TIME};
+use crate::format::writing::{DatasetRecord, Epoch, Metadata};
+use crate::layout::{Dims, Region};
+use crate::model::attribute::Attribute;
+use crate::model::definition::{Definition, Kind, Role, TIME};
 use crate::model::names::Axes;
-use crate::model::resume::Resume;
+use crate::model::steps::{Arrays, CommitStage, Steps};
+use crate::storage::posix::check_close;
 
 pub(crate) struct Index {
     // Fields are dropped in order: the datasets close before the file, and only then may the file be deleted.
     /// The open datasets: those that this job has defined, and all that grow with the steps.
-    pub(crate) datasets: BTreeMap<String, OpenDataset>,
-    pub(crate) time: Option<Hdf5Dataset>,
-    pub(crate) file: Option<Hdf5File>,
-    pub backing_store: Arc<BackingStore>,
-    pub output: Output,
-    pub(super) log: Log,
-    pub(crate) scales: Scales,
-    pub(crate) descriptions: Descriptions,
-    pub(super) sync: bool,
-    /// The number of steps that have ended.
-    pub steps: u64,
-    pub(super) in_step: bool,
-}
-
-pub(crate) struct OpenDataset {
-    pub(crate) dataset: Hdf5Dataset,
-    pub(crate) growth: Growth,
-}
-
-pub(crate) enum Growth {
-    None,
-    Steps,
-    Particles {
-        /// The offset and count arrays, which give each step's first row and its number of rows.
-        offset_and_count: [Hdf5Dataset; 2],
-        /// The number of rows in the steps that have ended.
-        rows: u64,
-    },
-}
-
-/// Returns the row at which the first `steps` steps end. A step that another program has added may have no
-/// entry in the arrays.
-pub(crate) fn rows_after(offset_and_count: &[Hdf5Dataset; 2], steps: u64) -> Result<u64> {
-    let listed = steps.min(offset_and_count[0].length()).min(offset_and_count[1].length());
-    if listed == 0 {
-        return Ok(0);
-    }
-    let (offsets, counts) =
-        (offset_and_count[0].read_series::<u64>(0..listed)?, offset_and_count[1].read_series(0..listed)?);
-    Ok(offsets.iter().zip(counts).map(|(offset, count)| offset.saturating_add(count)).max().unwrap_or(0))
+    datasets: BTreeMap<String, Hdf5Dataset>,
+    file: Option<Hdf5File>,
+    pub(super) backing_store: Arc<BackingStore>,
+    pub(super) output: Output,
+    log: Log,
+    pub(super) scales: Scales,
+    /// The datasets that an earlier job has left, with their roles.
+    pub(super) inherited: Vec<(String, Role)>,
+    sync: bool,
 }
 
 impl Drop for Index {
@@ -70,210 +44,238 @@ impl Drop for Index {
     }
 }
 
+fn closed() -> Error {
+    Error::internal("the file is closed")
+}
+
 impl Index {
+    pub(super) fn new(
+        file: Hdf5File,
+        log: Log,
+        backing_store: Arc<BackingStore>,
+        output: Output,
+        sync: bool,
+    ) -> Self {
+        Self {
+            datasets: BTreeMap::new(),
+            file: Some(file),
+            backing_store,
+            output,
+            log,
+            scales: Scales::default(),
+            inherited: Vec::new(),
+            sync,
+        }
+    }
+
     pub fn file(&self) -> Result<&Hdf5File> {
-        self.file.as_ref().ok_or_else(|| Error::internal("the file is closed"))
+        self.file.as_ref().ok_or_else(closed)
     }
 
-    pub fn dataset(&mut self, name: &str) -> Result<&mut Hdf5Dataset> {
-        let member = self.datasets.get_mut(name).ok_or_else(|| Error::internal("a dataset is not open"))?;
-        Ok(&mut member.dataset)
+    pub(super) fn dataset(&self, name: &str) -> Result<&Hdf5Dataset> {
+        self.datasets.get(name).ok_or_else(|| Error::internal("a dataset is not open"))
     }
 
-    pub fn open_datasets(&self) -> impl Iterator<Item = &String> {
-        self.datasets.keys()
+    pub(super) fn dataset_mut(&mut self, name: &str) -> Result<&mut Hdf5Dataset> {
+        self.datasets.get_mut(name).ok_or_else(|| Error::internal("a dataset is not open"))
     }
 
-    /// Calls `notes` with the current step's number, and adds the result to the log of statistics.
-    pub fn note(&mut self, notes: impl FnOnce(u64) -> Vec<Note>) -> Result<()> {
-        notes(self.steps).into_iter().try_for_each(|note| self.log.add(&self.backing_store, note))
+    /// Returns the number of the step that is being written, which only matters in a file with steps.
+    pub(super) fn step(&self) -> u64 {
+        self.length(TIME)
     }
 
-    fn need_time(&mut self) -> Result<()> {
-        if self.time.is_none() {
-            self.time = Some(self.file()?.create_series(TIME, DType::Float64, Role::Time)?);
-            self.scales.turn_on();
+    /// Adds to the log of statistics.
+    pub(super) fn note(&mut self, notes: impl IntoIterator<Item = Note>) -> Result<()> {
+        notes.into_iter().try_for_each(|note| self.log.add(&self.backing_store, note))
+    }
+
+    /// Starts the stage of the shapes, and writes the scales and the statistics that are pending.
+    fn write_pending(&mut self, is_last: bool) -> Result<()> {
+        self.begin_stage(CommitStage::Shapes);
+        self.scales.write(self.file.as_ref().ok_or_else(closed)?, is_last)?;
+        self.log.flush(&self.backing_store)
+    }
+}
+
+impl Arrays for Index {
+    fn create_series(&mut self, name: &str, dtype: DType, role: Role) -> Result<()> {
+        let series = self.file()?.create_series(name, dtype, role)?;
+        self.datasets.insert(name.to_owned(), series);
+        self.scales.turn_on();
+        Ok(())
+    }
+
+    fn reopen(&mut self, name: &str) -> Result<()> {
+        if !self.datasets.contains_key(name) {
+            self.datasets.insert(name.to_owned(), self.file()?.open_dataset(name)?);
         }
         Ok(())
     }
 
-    pub fn define(&mut self, definition: &Definition) -> Result<()> {
-        if definition.kind != Kind::Fixed {
-            self.need_time()?;
-            if self.steps > 0 {
-                log::warn!(
-                    "dataset \"{}\" is new, so its first {} steps are empty",
-                    definition.name,
-                    self.steps
-                );
-            }
-        }
-        self.with_scales(|scales, file| scales.make_way(file, &definition.name))?;
-        let mut dataset = self.file()?.create_dataset(definition)?;
-        let growth = match definition.kind {
-            Kind::Fixed => Growth::None,
-            Kind::Steps => {
-                dataset.set_length(self.steps + u64::from(self.in_step)).map(|()| Growth::Steps)?
-            }
-            Kind::Particles => {
-                let offset_or_count = |suffix: &str| {
-                    let name = format!("{}{suffix}", definition.name);
-                    let mut offset_or_count =
-                        self.file()?.create_series(&name, DType::Int64, Role::OffsetOrCount)?;
-                    offset_or_count.set_length(self.steps).map(|()| offset_or_count)
-                };
-                Growth::Particles {
-                    offset_and_count: [
-                        offset_or_count(OFFSET_AND_COUNT[0])?,
-                        offset_or_count(OFFSET_AND_COUNT[1])?,
-                    ],
-                    rows: 0,
-                }
-            }
-        };
-        self.datasets.insert(definition.name.clone(), OpenDataset { dataset, growth });
-        self.set_geometry(definition)
+    fn length(&self, name: &str) -> u64 {
+        self.datasets.get(name).map_or(0, Hdf5Dataset::length)
     }
 
-    /// Queues the dimensions of some datasets, which must have been defined by the end of the epoch.
-    pub fn set_axes(&mut self, axes: Vec<Axes>) {
+    fn grow(&mut self, name: &str, length: u64) -> Result<()> {
+        self.dataset_mut(name)?.set_length(length)
+    }
+
+    /// HDF5 does a read-modify-write of a chunk that it cuts, so every chunk that is indexed must be in the
+    /// file.
+    fn cut(&mut self, name: &str, length: u64) -> Result<()> {
+        self.dataset_mut(name)?.cut(length)
+    }
+
+    fn set_last(&mut self, name: &str, value: &[u8]) -> Result<()> {
+        self.dataset(name)?.write_last(value)
+    }
+
+    fn read_times(&self, steps: Range<u64>) -> Result<Vec<f64>> {
+        self.dataset(TIME)?.read_series(steps)
+    }
+
+    fn read_rows(&self, name: &str, steps: u64) -> Result<Vec<u64>> {
+        self.dataset(name)?.read_series(0..steps)
+    }
+
+    fn will_cut(&mut self, from: Steps, keep: u64) -> Result<()> {
+        self.backing_store.refresh();
+        if keep < from.length() {
+            self.note([Note::Dropped { step: keep }])?;
+            self.log.flush(&self.backing_store)?;
+        }
+        Ok(())
+    }
+
+    fn begin_stage(&mut self, stage: CommitStage) {
+        self.backing_store.begin_stage(match stage {
+            CommitStage::Shapes => WriteOrder::Shapes,
+            CommitStage::OffsetsAndCounts => WriteOrder::OffsetsAndCounts,
+            CommitStage::Time => WriteOrder::Time,
+        });
+    }
+
+    fn end_stage(&mut self) -> Result<()> {
+        self.file()?.flush()?;
+        self.backing_store.end_stage();
+        self.check_storage()
+    }
+}
+
+impl Metadata for Index {
+    fn create_group(&mut self, path: &str) -> Result<()> {
+        self.file()?.open_or_create(path).map(drop)
+    }
+
+    fn create_dataset(&mut self, definition: &Definition, _shard: Dims) -> Result<()> {
+        let file = self.file.as_ref().ok_or_else(closed)?;
+        self.scales.make_way(file, &definition.name)?;
+        self.datasets.insert(definition.name.clone(), file.create_dataset(definition)?);
+        Ok(())
+    }
+
+    /// The conversion has created the dataset, so it only has to be opened.
+    fn adopt_dataset(&mut self, definition: &Definition, _shard: Dims) -> Result<()> {
+        self.reopen(&definition.name)
+    }
+
+    fn continue_dataset(&mut self, wanted: &Definition, budget: Budget) -> Result<DatasetRecord> {
+        self.reopen(&wanted.name)?;
+        let dataset = self.dataset(&wanted.name)?;
+        let definition = wanted.continuing(&dataset.describe(wanted.dtype)?, budget)?;
+        let rows = if definition.kind == Kind::Particles { dataset.length() } else { 0 };
+        let mut record = DatasetRecord::new(definition, rows);
+        let grid = record.definition.grid;
+        if record.definition.is_chunked() && record.definition.kind != Kind::Steps {
+            dataset.visit_chunks(|origin, extent| {
+                if origin[0] + grid.chunk[0] > rows {
+                    record.stored.insert(grid.number_at(origin), extent);
+                }
+            })?;
+        }
+        Ok(record)
+    }
+
+    fn set_axes(&mut self, axes: Vec<Axes>) {
         self.scales.want(axes);
     }
 
-    pub fn give_up_dimensions(&mut self) -> Result<()> {
-        self.with_scales(Scales::give_up)
+    fn set_attribute(&mut self, object: &str, name: &str, value: &Attribute) -> Result<()> {
+        self.file()?.set_attribute(object, name, value)
     }
 
-    /// Records the origin and the spacing, if `definition` has them.
-    pub fn set_geometry(&mut self, definition: &Definition) -> Result<()> {
-        let Some((geometry, field)) = definition.geometry.as_ref().zip(Field::of(definition)) else {
-            return Ok(());
-        };
-        self.descriptions.add(self.backing_store.next_epoch(), field);
-        self.file()?.record_geometry(&definition.name, geometry)
+    fn record_rounding(&mut self, dataset: &str, rounding: Rounding) -> Result<()> {
+        self.file()?.record_rounding(dataset, rounding)
     }
 
-    fn with_scales(&mut self, work: impl FnOnce(&mut Scales, &Hdf5File) -> Result<()>) -> Result<()> {
-        self.file.as_ref().map_or(Ok(()), |file| work(&mut self.scales, file))
+    fn create_quantization(&mut self) -> Result<()> {
+        self.file()?.create_quantization()
     }
 
-    /// Opens a dataset that an earlier job made.
-    pub fn reopen(&mut self, name: &str) -> Result<&mut Hdf5Dataset> {
-        if !self.datasets.contains_key(name) {
-            let dataset = self.file()?.open_dataset(name)?;
-            self.datasets.insert(name.to_owned(), OpenDataset { dataset, growth: Growth::None });
+    fn follow_netcdf(&mut self) {
+        if let Some(file) = &mut self.file {
+            file.is_netcdf = true;
         }
-        self.dataset(name)
-    }
-
-    pub fn begin_step(&mut self) -> Result<()> {
-        self.need_time()?;
-        self.in_step = true;
-        let mut stepped = self.datasets.values_mut().filter(|member| matches!(member.growth, Growth::Steps));
-        stepped.try_for_each(|member| member.dataset.set_length(self.steps + 1))
-    }
-
-    /// Runs `change` and flushes, so that the shapes that it changes commit at `stage`.
-    fn staged(&mut self, stage: WriteOrder, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        self.backing_store.clone().in_stage(stage, || change(self).and_then(|()| self.file()?.flush()))
-    }
-
-    fn has_particles(&self) -> bool {
-        self.datasets.values().any(|member| matches!(member.growth, Growth::Particles { .. }))
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        self.staged(WriteOrder::Shapes, |index| {
-            index.with_scales(|scales, file| scales.write(file, false))?;
-            index.log.flush(&index.backing_store)
-        })
-    }
-
-    pub fn end_step(&mut self, time: f64) -> Result<()> {
-        self.flush()?;
-        let step = self.steps;
-        let append = |series: &mut Hdf5Dataset, value: [u8; 8]| {
-            series.set_length(step + 1).and_then(|()| series.write_last(&value))
-        };
-        if self.has_particles() {
-            self.staged(WriteOrder::OffsetsAndCounts, |index| {
-                for OpenDataset { dataset, growth } in index.datasets.values_mut() {
-                    if let Growth::Particles { offset_and_count: [offsets, counts], rows } = growth {
-                        append(offsets, rows.to_le_bytes())?;
-                        append(counts, (dataset.length() - *rows).to_le_bytes())?;
-                        *rows = dataset.length();
-                    }
-                }
-                Ok(())
-            })?;
+        if !self.output.is_seen() {
+            self.scales.turn_on();
         }
-        (self.steps, self.in_step) = (step + 1, false);
-        self.staged(WriteOrder::Time, |index| {
-            index.time.iter_mut().try_for_each(|t| append(t, time.to_le_bytes()))
-        })
     }
 
-    fn times(&self, steps: std::ops::Range<u64>) -> Result<Vec<f64>> {
-        self.time.as_ref().map_or(Ok(Vec::new()), |time| time.read_series(steps))
+    fn write_scalar(&mut self, definition: &Definition, value: &[u8], summary: Summary) -> Result<()> {
+        self.set_last(&definition.name, value)?;
+        let whole = Region::whole(definition.grid.counts);
+        self.note(chunk_notes(definition, self.step(), 0..0, &[whole], &[summary]))
     }
 
-    pub fn summary(&self) -> Result<Steps> {
-        let last = self.times(self.steps.saturating_sub(1)..self.steps)?;
-        Ok(Steps { count: self.steps, last_time: last.first().copied() })
+    fn note_rows(&mut self, dataset: &str, statistics: Statistics) -> Result<()> {
+        self.note([Note::Rows { name: dataset.to_owned(), step: self.step(), statistics }])
     }
 
-    /// Returns the number of steps that `resume` keeps.
-    pub fn kept_by(&self, resume: Resume) -> Result<u64> {
-        resume.kept(self.steps, || self.times(0..self.steps))
+    fn object_paths(&self) -> Result<Vec<String>> {
+        self.file()?.object_paths()
     }
 
-    /// Drops all but the first `keep` steps, and any step that has not ended. HDF5 does a read-modify-write
-    /// of a chunk that it cuts, so every chunk that is indexed must be in the file.
-    pub fn keep_steps(&mut self, keep: u64) -> Result<()> {
-        self.backing_store.refresh();
-        if keep < self.steps || self.in_step {
-            self.log.add(&self.backing_store, Note::Dropped { step: keep })?;
-            self.log.flush(&self.backing_store)?;
-        }
-        (self.steps, self.in_step) = (keep, false);
-        self.staged(WriteOrder::Shapes, |index| {
-            index.datasets.values_mut().try_for_each(|OpenDataset { dataset, growth }| match growth {
-                Growth::None => Ok(()),
-                Growth::Steps => dataset.cut(keep),
-                Growth::Particles { offset_and_count, rows } => {
-                    *rows = rows_after(offset_and_count, keep)?.min(dataset.length());
-                    dataset.cut(*rows)
-                }
-            })
-        })?;
-        self.staged(WriteOrder::OffsetsAndCounts, |index| {
-            index.datasets.values_mut().try_for_each(|member| match &mut member.growth {
-                Growth::Particles { offset_and_count, .. } => {
-                    offset_and_count.iter_mut().try_for_each(|offset_or_count| offset_or_count.cut(keep))
-                }
-                _ => Ok(()),
-            })
-        })?;
-        self.staged(WriteOrder::Time, |index| index.time.iter_mut().try_for_each(|time| time.cut(keep)))
+    fn attributes_named(
+        &self,
+        object: &str,
+        is_wanted: fn(&str) -> bool,
+    ) -> Result<Vec<(String, Attribute)>> {
+        self.file()?.attributes_named(object, is_wanted)
     }
 
-    /// Closes the file in HDF5. The caller must still seal the last changes that closing makes.
-    pub fn close(&mut self) -> Result<()> {
-        self.backing_store.clone().in_stage(WriteOrder::Shapes, || {
-            self.with_scales(|scales, file| scales.write(file, true))?;
-            self.log.flush(&self.backing_store)?;
-            self.datasets.clear();
-            self.time = None;
-            self.file.take().map_or(Ok(()), Hdf5File::close)
-        })
+    fn has_values(&self, dataset: &str) -> Result<bool> {
+        self.file()?.has_values(dataset)
     }
 
-    /// Commits the epochs up to `number`. Returns the last epoch that this call has committed, if any, and
-    /// the file's size.
-    pub fn commit(&mut self, number: u64, may_publish: bool) -> Result<Option<(Epoch, u64)>> {
+    fn linkable_path(&self) -> Option<&Path> {
+        Some(self.output.path())
+    }
+
+    fn linkable_fields(&self) -> Result<Vec<Field>> {
+        let datasets = Vec::from_iter(self.inherited.iter().map(|(path, role)| (&path[..], *role)));
+        Field::find(self.file()?, &datasets)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.write_pending(false)?;
+        self.end_stage()
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.write_pending(true)?;
+        self.datasets.clear();
+        self.file.take().map_or(Ok(()), Hdf5File::close)?;
+        self.backing_store.end_stage();
+        self.check_storage()
+    }
+
+    fn seal(&mut self, epoch: Epoch, shrinks: bool) {
+        self.backing_store.seal(epoch, shrinks);
+    }
+
+    fn commit(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {
         let is_seen = self.output.is_seen();
-        self.output.check()?;
-        self.descriptions.cut(self.output.path(), self.steps, self.sync);
         let Some(committed) = self.backing_store.commit(number, self.sync, is_seen)? else { return Ok(None) };
         let disk = self.backing_store.disk(self.sync);
         if self.file.is_none() && is_seen {
@@ -282,22 +284,33 @@ impl Index {
             disk.barrier()?;
         }
         if self.file.is_none() || !is_seen {
-            crate::storage::posix::check_close(disk.file)?;
-        }
-        self.output.check()?;
-        if may_publish {
-            self.publish(committed.0)?;
+            check_close(disk.file)?;
         }
         Ok(Some(committed))
     }
 
-    /// Gives a new file its final name, and updates the files for ParaView to show the `committed` epoch.
-    pub fn publish(&mut self, committed: Epoch) -> Result<()> {
-        if !self.output.is_seen() {
-            self.output.publish(self.sync)?;
-            Descriptions::remove_all(self.output.path());
+    fn publish(&mut self) -> Result<bool> {
+        let is_new = !self.output.is_seen();
+        self.output.publish(self.sync).map(|()| is_new)
+    }
+
+    fn check_output(&self) -> Result<()> {
+        self.output.check()
+    }
+
+    fn check_storage(&self) -> Result<()> {
+        self.backing_store.blame(Ok(()))
+    }
+
+    fn beat(&self) {
+        self.output.beat();
+    }
+
+    fn remove_uncommitted(&mut self) -> Result<()> {
+        if self.file.is_none() || !self.output.is_seen() {
+            return Ok(());
         }
-        self.descriptions.show(self.output.path(), committed, self.sync);
-        Ok(())
+        self.output.check()?;
+        self.backing_store.trim()
     }
 }

@@ -1,7 +1,50 @@
-//! Writes encoded chunks to an HDF5 file.
+//! Writes an HDF5 file. Chunks are placed first and indexed afterwards.
+//!
+//! Every rank writes its own bytes (`chunk_writer`), at addresses that rank 0 hands out (`placing`). Meanwhile
+//! rank 0 alone runs HDF5, and tells HDF5 where each chunk already is (`index`). `opening` creates or
+//! continues the file, `notes` feeds the log of statistics, and `sub_chunks` handles chunks that are too large
+//! for the working memory.
 
-pub(crate) mod chunk_writer;
+mod chunk_writer;
 pub(crate) mod index;
-pub(crate) mod opening;
-pub(crate) mod placing;
-pub(crate) mod sub_chunks;
+mod notes;
+mod opening;
+mod placing;
+mod sub_chunks;
+
+use std::path::{Path, PathBuf};
+
+use self::chunk_writer::PayloadWriter;
+use crate::comm::Communicator;
+use crate::error::Result;
+use crate::format::writing::{ChunkWriter, Opened, OutputFormat, Recovery, WriterSetup};
+use crate::storage::{FileOptions, Mode};
+
+/// HDF5, as a format that is written.
+pub(crate) struct Hdf5;
+
+impl OutputFormat for Hdf5 {
+    fn check_target(&self, path: &Path, mode: Mode) -> Result<PathBuf> {
+        super::output::check_target(path, mode)
+    }
+
+    fn has_dimension_attributes(&self) -> bool {
+        true
+    }
+
+    fn ranks_share_a_file(&self) -> bool {
+        true
+    }
+
+    fn open(&self, path: &Path, options: &FileOptions) -> Result<Opened> {
+        opening::open(path, options)
+    }
+
+    fn recover(&self, path: &Path) -> Result<(Opened, Recovery)> {
+        opening::recover(path)
+    }
+
+    fn open_writer(&self, comm: &Communicator, setup: WriterSetup<'_>) -> Result<Box<dyn ChunkWriter>> {
+        Ok(Box::new(PayloadWriter::open(comm, setup)?))
+    }
+}

@@ -1,87 +1,83 @@
 //! Rank 0 hands out addresses in an HDF5 file, and has its chunks indexed.
 
+use std::sync::Arc;
+
+use super::index::Index;
+use super::notes::chunk_notes;
 use crate::codec::encode_fill;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::hdf5::vfd::BackingStore;
-use crate::format::writing::entry::Entry;
-use crate::format::writing::metadata::Metadata;
-use crate::format::writing::{ChunkList, Io};
+use crate::format::writing::{ChunkList, DatasetRecord, MetadataThread, OnRoot};
 use crate::layout::Region;
-use crate::storage::Extent;
+use crate::storage::{Extent, FileOptions, Io, stripes};
 use crate::system::signals::HeldBack;
-use crate::write::catalog::Catalog;
 
 /// Batches are aligned to stripes only if their mean size is at least this many stripes, so that the gaps
 /// stay small.
 const STRIPES_WORTH_ALIGNING: u64 = 8;
 
 /// The file-space allocator: all that placing chunks needs while the metadata thread is busy with the index.
-#[derive(Clone)]
-pub(crate) struct Allocator {
-    pub backing_store: std::sync::Arc<BackingStore>,
-    pub io: Io,
-    pub stripe: Option<u64>,
+pub(super) struct Allocator {
+    backing_store: Arc<BackingStore>,
+    io: Io,
+    stripe: Option<u64>,
 }
 
-impl Catalog {
-    pub(super) fn find(&self, dataset: usize, number: u64) -> Option<Extent> {
-        self.datasets[dataset].stored.get(&number).copied()
+impl Allocator {
+    pub fn new(metadata: &MetadataThread, options: &FileOptions) -> Result<Self> {
+        let backing_store =
+            metadata.now(|committer| Ok(committer.metadata_as::<Index>()?.backing_store.clone()))?;
+        let stripe = stripes::size(backing_store.disk(false).file, options);
+        Ok(Self { backing_store, io: options.io, stripe })
     }
 
     /// Allocates file space for the ranks' batches, and queues their indexing. Returns a base address and an
     /// alignment, which is at least `page`. The batches follow each other from the base address, and the size
     /// of each is rounded up to the alignment.
-    pub(super) fn place(&mut self, batches: &[ChunkList], page: u64) -> Result<(u64, u64)> {
-        let Allocator { backing_store, io, stripe } =
-            self.allocator.clone().ok_or_else(|| Error::internal("a store has no addresses"))?;
+    pub fn place(&self, root: &mut OnRoot<'_>, batches: &[ChunkList], page: u64) -> Result<(u64, u64)> {
+        let Self { backing_store, io, stripe } = self;
         let mean = batches.iter().map(ChunkList::bytes).sum::<u64>() / batches.len().max(1) as u64;
         let stripe = stripe.filter(|stripe| mean / STRIPES_WORTH_ALIGNING >= *stripe);
         let alignment = stripe.map_or(page, |stripe| stripe.next_multiple_of(page));
         let range = |chunks: &ChunkList| chunks.bytes().next_multiple_of(alignment);
         let bytes = batches.iter().map(range).sum();
         let base = backing_store.space.reserve(bytes, alignment);
-        if io == Io::MpiIo {
+        if *io == Io::MpiIo {
             // On a full disk, Open MPI's collective write may hang or report success.
             let _limit = HeldBack::file_size_signal();
             backing_store.disk(false).preallocate(base, bytes)?;
         }
         let mut address = base;
         for chunks in batches {
-            self.index_batch(&backing_store, chunks, address)?;
+            self.index_batch(root, chunks, address)?;
             address += range(chunks);
         }
         Ok((base, alignment))
     }
 
-    fn index_batch(
-        &mut self,
-        backing_store: &BackingStore,
-        chunks: &ChunkList,
-        mut address: u64,
-    ) -> Result<()> {
-        let (mut sizes, mut summaries) = (&chunks.sizes[..], &chunks.summaries[..]);
+    /// Records a batch that lies at `address`, and queues the work for each of its chunks, because all ranks
+    /// wait for this function.
+    fn index_batch(&self, root: &mut OnRoot<'_>, chunks: &ChunkList, mut address: u64) -> Result<()> {
+        let mut sizes = &chunks.sizes[..];
+        let mut summaries = &chunks.summaries[..];
         let mut work = Vec::with_capacity(chunks.cells.len());
         for (dataset, cells) in &chunks.cells {
             let count = cells.iter().map(Region::volume).sum::<u64>() as usize;
-            let entry = &mut self.datasets[*dataset];
-            let placed = enter(
-                entry,
-                backing_store,
-                cells,
-                sizes.split_off(..count).unwrap_or_default(),
-                &mut address,
-            )?;
-            let notes = entry.summarise(cells, summaries.split_off(..count).unwrap_or_default());
-            work.push((entry.definition.name.clone(), entry.definition.grid, placed, notes));
+            let record = &mut root.datasets[*dataset];
+            let sizes = sizes.split_off(..count).unwrap_or_default();
+            let placed = enter(record, &self.backing_store, cells, sizes, &mut address)?;
+            let summaries = summaries.split_off(..count).unwrap_or_default().to_vec();
+            record.note_errors(&summaries);
+            work.push((record.definition.clone(), record.rows.clone(), cells.clone(), summaries, placed));
         }
-        self.later(move |metadata| {
-            let Metadata::Hdf5(index) = metadata else { return Ok(()) };
-            for (name, grid, placed, notes) in work {
-                let dataset = index.dataset(&name)?;
-                placed
-                    .into_iter()
-                    .try_for_each(|(number, extent)| dataset.index_chunk(&grid.origin(number), extent))?;
-                index.note(notes)?;
+        root.metadata.later(move |committer| {
+            let index = committer.metadata_as::<Index>()?;
+            for (definition, rows, cells, summaries, placed) in work {
+                let dataset = index.dataset(&definition.name)?;
+                for (number, extent) in placed {
+                    dataset.index_chunk(&definition.grid.origin(number), extent)?;
+                }
+                index.note(chunk_notes(&definition, index.step(), rows, &cells, &summaries))?;
             }
             Ok(())
         });
@@ -92,7 +88,7 @@ impl Catalog {
 /// Records one dataset's chunks, which lie from `address` on, and advances `address` past them. `cells` holds
 /// their chunk coordinates. Returns the chunks' numbers and extents.
 fn enter(
-    Entry { definition, stored, .. }: &mut Entry,
+    DatasetRecord { definition, stored, .. }: &mut DatasetRecord,
     backing_store: &BackingStore,
     cells: &[Region],
     sizes: &[u32],

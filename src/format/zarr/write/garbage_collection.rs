@@ -27,12 +27,12 @@ impl Tree {
     /// Removes what lies beyond the shapes, and returns the number of bytes removed. Every sealed epoch must
     /// have been committed.
     pub(super) fn collect_garbage(&self) -> Result<u64> {
-        let names = self.with_roles(&[Role::Steps, Role::Particles, Role::OffsetOrCount, Role::Time]);
-        names.iter().map(|name| self.collect_garbage_of(name).map_err(|error| error.in_dataset(name))).sum()
+        let growing = self.members.iter().filter(|(_, member)| member.role.grows());
+        growing.map(|(name, _)| self.collect_garbage_of(name).map_err(|error| error.in_dataset(name))).sum()
     }
 
     fn collect_garbage_of(&self, name: &str) -> Result<u64> {
-        let (directory, length) = (self.output.root().join(name), self.length(name));
+        let (directory, length) = (self.output.root().join(name), self.first_length(name));
         let is_particles = self.members[name].role == Role::Particles;
         let particles = is_particles.then(|| self.format_of(name)).transpose()?;
         let per_file = match &particles {

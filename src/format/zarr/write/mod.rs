@@ -1,7 +1,15 @@
-//! Writes encoded chunks to a Zarr v3 store, and commits them.
+//! Writes a Zarr v3 store, and commits it.
+//!
+//! Each shard is owned by one rank, which appends the shard's chunks to a file in a staging directory beside
+//! the store (`output`). Rank 0 keeps the metadata, and commits by renaming the staged files into the store.
+//!
+//! On every rank, `writer` and `shard_messages` send chunks to their owners, and `appending` and
+//! `open_shards` write the shards. On rank 0, `sharding` chooses the shards' shape and `owners` assigns them.
+//! `opening` and `editing` build the metadata in the `tree`, and `sealing`, `commit` and `rollback` publish it.
 
 pub(crate) mod appending;
 pub(crate) mod commit;
+mod editing;
 pub(crate) mod garbage_collection;
 pub(crate) mod listing;
 pub(crate) mod open_shards;
@@ -17,8 +25,57 @@ pub(crate) mod sharding;
 pub(crate) mod tree;
 pub(crate) mod writer;
 
-pub(crate) use self::opening::{recover, role};
-pub(crate) use self::output::check_target;
-pub(crate) use self::sharding::{choose_shards, shard_large_chunks};
+use std::path::{Path, PathBuf};
+
+pub(crate) use self::opening::role;
 pub(crate) use self::tree::Tree;
-pub(crate) use self::writer::ShardWriter;
+use self::writer::ShardWriter;
+use crate::codec::Budget;
+use crate::comm::Communicator;
+use crate::error::Result;
+use crate::format::writing::{ChunkWriter, Decomposition, Opened, OutputFormat, Recovery, WriterSetup};
+use crate::layout::Dims;
+use crate::model::definition::Definition;
+use crate::storage::{FileOptions, Mode};
+
+/// Zarr, as a format that is written.
+pub(crate) struct Zarr;
+
+impl OutputFormat for Zarr {
+    fn check_target(&self, path: &Path, mode: Mode) -> Result<PathBuf> {
+        output::check_target(path, mode)
+    }
+
+    fn check_name(&self, path: &str) -> Result<()> {
+        super::check_name(path)
+    }
+
+    fn check_definition(&self, definition: &Definition) -> Result<()> {
+        super::check_definition(definition)
+    }
+
+    fn has_dimension_attributes(&self) -> bool {
+        false
+    }
+
+    fn ranks_share_a_file(&self) -> bool {
+        false
+    }
+
+    fn arrange(&self, wanted: Definition, parts: &Decomposition<'_>, budget: Budget) -> (Definition, Dims) {
+        let shard = sharding::choose_shards(&wanted, parts.blocks, parts.rows, parts.ranks);
+        sharding::shard_large_chunks(wanted, shard, budget)
+    }
+
+    fn open(&self, path: &Path, options: &FileOptions) -> Result<Opened> {
+        opening::open(path, options)
+    }
+
+    fn recover(&self, path: &Path) -> Result<(Opened, Recovery)> {
+        opening::recover(path)
+    }
+
+    fn open_writer(&self, comm: &Communicator, setup: WriterSetup<'_>) -> Result<Box<dyn ChunkWriter>> {
+        Ok(Box::new(ShardWriter::open(comm, setup)?))
+    }
+}

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::owners::Earlier;
 use crate::codec::ChunkFormat;
 use crate::error::{Error, Result};
-use crate::format::writing::entry::Change;
+use crate::format::writing::TallyChange;
 use crate::format::zarr::shard;
 use crate::format::zarr::shard::{Contents, Stored};
 use crate::storage::fresh;
@@ -99,7 +99,7 @@ pub(super) struct OpenShards {
     /// version with no chunks is left out.
     finished: HashMap<String, Finished>,
     /// The tallies of the chunks that this rank has added and removed, by dataset.
-    pub changes: HashMap<usize, Change>,
+    pub changes: HashMap<usize, TallyChange>,
     /// The serials of the shards that are finished but not yet synced.
     pub unsynced: Vec<u64>,
 }
@@ -166,7 +166,7 @@ fn finish(
     serial: u64,
     open: &Open,
     earlier: Option<(File, Contents)>,
-    change: &mut Change,
+    change: &mut TallyChange,
 ) -> Result<Option<Finished>> {
     let (path, failed) = (at.staged(serial), |error| Error::io("write", error));
     let open_file =

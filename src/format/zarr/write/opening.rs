@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File};
 use std::path::Path;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,20 +14,16 @@ use super::tree::OwnArray;
 use super::{Tree, commit};
 use crate::codec::Budget;
 use crate::error::{Error, Result};
-use crate::format::hdf5::write::opening::Recovery;
-use crate::format::writing::entry::Entry;
-use crate::format::writing::{FileOptions, Mode};
+use crate::format::writing::{DatasetRecord, Epoch, FileOptions, Mode, Opened, Recovery};
 use crate::format::zarr::metadata::{NodeMetadata, SERIES_CHUNK};
 use crate::format::zarr::{
     FORMAT_VERSION, METADATA, cell_of, if_there, inside, inventory, json, key, metadata, shard,
 };
 use crate::layout::volume;
-use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, QUANTIZATION, Role, TIME};
+use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, QUANTIZATION, Role};
 use crate::model::names::{Length, Names};
+use crate::model::steps::Timeline;
 use crate::storage::fresh;
-use crate::storage::lock::Lock;
-use crate::storage::target::Paths;
-use crate::system::signals::HeldBack;
 
 /// The file that marks the directory of each array that gpuwrite has made. Other readers ignore a file there,
 /// whereas xarray would take an attribute for the user's own, and zarr-python warns of an unknown file in a
@@ -58,9 +53,27 @@ fn unreadable(path: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::io(&format!("read \"{path}\" in the store"), error)
 }
 
-/// Recovers a Zarr store. See [`crate::recover`].
-pub(crate) fn recover(path: &Path) -> Result<Recovery> {
-    let _limit = HeldBack::file_size_signal();
+pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
+    if options.stripe_count.is_some() || options.stripe_size.is_some() {
+        log::warn!("a Zarr store's files keep their directory's striping, since no two ranks share one");
+    }
+    let mut tree = Tree::new(Output::claim(path, options.mode)?, options.sync);
+    if tree.output.is_seen {
+        return tree.take_up().map(|(opened, _)| opened);
+    }
+    if options.mode == Mode::Overwrite {
+        // The old store stays until our first commit, but `clear` removes its journal, so an interrupted
+        // commit is finished now. Errors are ignored, since that store may be beyond repair.
+        tree.output.is_seen = true;
+        let _ = commit::finish_last(&tree.output, tree.sync);
+        tree.output.is_seen = false;
+    }
+    tree.output.clear()?;
+    tree.node("");
+    Ok(tree.opened(Timeline::default(), Names::default()))
+}
+
+pub(super) fn recover(path: &Path) -> Result<(Opened, Recovery)> {
     let mut output = Output::claim(path, Mode::Append)?;
     if !output.is_seen {
         output.clear()?;
@@ -68,31 +81,10 @@ pub(crate) fn recover(path: &Path) -> Result<Recovery> {
             "there is no such store; a job that dies before its first commit leaves none",
         ));
     }
-    Tree::new(output, true).take_up().map(|found| found.1)
+    Tree::new(output, true).take_up()
 }
 
 impl Tree {
-    /// Creates or continues the store at `path`. Also returns the names that are taken in the store.
-    pub fn open(path: &Path, options: &FileOptions) -> Result<(Self, Names)> {
-        if options.stripe_count.is_some() || options.stripe_size.is_some() {
-            log::warn!("a Zarr store's files keep their directory's striping, since no two ranks share one");
-        }
-        let mut tree = Self::new(Output::claim(path, options.mode)?, options.sync);
-        if tree.output.is_seen {
-            return tree.take_up().map(|(names, _)| (tree, names));
-        }
-        if options.mode == Mode::Overwrite {
-            // The old store stays until our first commit, but `clear` removes its journal, so an interrupted
-            // commit is finished now. Errors are ignored, since that store may be beyond repair.
-            tree.output.is_seen = true;
-            let _ = commit::finish_last(&tree.output, tree.sync);
-            tree.output.is_seen = false;
-        }
-        tree.output.clear()?;
-        tree.node("");
-        Ok((tree, Names::default()))
-    }
-
     fn new(output: Output, sync: bool) -> Self {
         Self {
             output,
@@ -100,7 +92,7 @@ impl Tree {
             nodes: BTreeMap::new(),
             committed: BTreeMap::new(),
             members: BTreeMap::new(),
-            steps: 0,
+            sealed_steps: 0,
             changed: BTreeSet::new(),
             changes: Changes::default(),
             sealed: VecDeque::new(),
@@ -110,27 +102,22 @@ impl Tree {
         }
     }
 
-    /// Returns the store's paths, its lock, and whether it is a new store that replaces an old one.
-    pub(crate) fn placement(&self) -> (Paths, Arc<Lock>, bool) {
-        (self.output.paths(), self.output.lock.clone(), self.output.replaces)
-    }
-
-    pub fn check_output(&self) -> Result<()> {
-        self.output.check()
-    }
-
-    pub fn is_seen(&self) -> bool {
-        self.output.is_seen
-    }
-
-    /// Returns the names of the datasets that grow with the steps.
-    pub fn growing(&self) -> Vec<String> {
-        self.with_roles(&[Role::Steps, Role::Particles])
+    fn opened(self, timeline: Timeline, names: Names) -> Opened {
+        Opened {
+            timeline,
+            names,
+            paths: self.output.paths(),
+            lock: self.output.lock.clone(),
+            replaces: self.output.replaces,
+            // A commit returns the number of bytes by which this job has grown the store.
+            size: self.output.is_seen.then_some(0),
+            metadata: Box::new(self),
+        }
     }
 
     /// Finishes any interrupted commit and loads the existing store. Reads each node's own metadata, since
     /// other programs change that without updating the root's consolidated copy.
-    fn take_up(&mut self) -> Result<(Names, Recovery)> {
+    fn take_up(mut self) -> Result<(Opened, Recovery)> {
         let finished_commit = commit::finish_last(&self.output, self.sync)?;
         let left = self.output.clear()?;
         let Some(root) = self.read_node("")?.filter(metadata::is_group) else {
@@ -141,20 +128,23 @@ impl Tree {
         let mut names = Names::default();
         self.visit("", root.clone(), &mut names)?;
         self.committed = self.nodes.clone();
-        self.find_steps(&mut names)?;
+        let mut timeline = self.find_steps(&mut names)?;
+        let steps = timeline.steps().count;
+        self.sealed_steps = steps;
         self.find_axes(&mut names);
 
         // If a journal was lost, arrays may be ahead of the time coordinate, and the root's consolidated
         // metadata may be behind it.
-        self.keep_steps(self.steps);
+        timeline.drop_unfinished(&mut self)?;
         if !self.members.is_empty() && root != self.consolidated() {
             self.node("");
         }
-        self.seal(0);
-        self.commit(0, true)?;
+        self.seal_epoch(Epoch { number: 0, steps });
+        self.output.check()?;
+        self.commit_epochs(0)?;
         self.growth = 0;
         let bytes_removed = left + self.removed;
-        Ok((names, Recovery { finished_commit, bytes_removed, steps: self.steps }))
+        Ok((self.opened(timeline, names), Recovery { finished_commit, bytes_removed, steps }))
     }
 
     fn read_node(&self, path: &str) -> Result<Option<NodeMetadata>> {
@@ -184,7 +174,7 @@ impl Tree {
                     return Err(Error::input(message));
                 }
                 Some((role, ..)) => {
-                    drop(self.members.insert(path.to_owned(), OwnArray { role, series: None, rows: 0 }))
+                    drop(self.members.insert(path.to_owned(), OwnArray { role, series: None }))
                 }
                 None => {}
             }
@@ -208,32 +198,17 @@ impl Tree {
         Ok(())
     }
 
-    fn find_steps(&mut self, names: &mut Names) -> Result<()> {
-        let mut needed = Vec::new();
-        for name in self.with_roles(&[Role::Steps, Role::Particles, Role::OffsetOrCount, Role::Time]) {
-            let role = self.members[&name].role;
-            needed.push((TIME.to_owned(), Role::Time));
-            let offset_and_count = OFFSET_AND_COUNT.iter().filter(|_| role == Role::Particles);
-            needed.extend(offset_and_count.map(|suffix| (format!("{name}{suffix}"), Role::OffsetOrCount)));
-            if role != Role::Particles
-                && metadata::numbers(self.nodes[&name].get("shape")).is_some_and(|shape| shape.len() == 1)
-            {
-                let series = self.read_series(&name)?;
-                self.members.insert(name, OwnArray { role, series: Some(series), rows: 0 });
-            }
-        }
-        for (name, role) in &needed {
-            if self.members.get(name).is_none_or(|member| member.role != *role || member.series.is_none()) {
-                return Err(Error::input(format!(
-                    "the store's steps cannot be continued without its array \"{name}\"; put that back, or write a new store"
-                )));
-            }
-        }
-        if !needed.is_empty() {
+    fn find_steps(&mut self, names: &mut Names) -> Result<Timeline> {
+        let roles = self.members.iter().map(|(name, member)| (name.clone(), member.role)).collect();
+        let timeline = Timeline::find(self, &roles)?;
+        if timeline.has_time() {
             names.add_time()?;
-            self.steps = self.length(TIME);
         }
-        self.with_roles(&[Role::Particles]).iter().try_for_each(|name| self.check_offset_and_count(name))?;
+        for (particles, rows) in timeline.particles() {
+            if rows < self.first_length(particles) {
+                self.check_offset_and_count(particles)?;
+            }
+        }
         if self.members.get(QUANTIZATION).is_some_and(|member| member.role == Role::Quantization) {
             names.add_quantization();
         }
@@ -241,17 +216,14 @@ impl Tree {
             .iter()
             .filter(|(_, node)| !metadata::is_group(node))
             .for_each(|(path, _)| names.add_dataset(path));
-        Ok(())
+        Ok(timeline)
     }
 
-    /// Fails if rows would be removed while the last chunk of an offset or count array is missing. Rows that
-    /// belong to no step are removed, so an array that has lost that chunk must not be trusted.
+    /// Fails if the last chunk of an offset or count array is missing. Rows that belong to no step are
+    /// removed, so an array that has lost that chunk must not be trusted.
     fn check_offset_and_count(&self, particles: &str) -> Result<()> {
-        let has_spare_rows = self.rows_after(particles, self.steps) < self.length(particles);
-        for offset_or_count in
-            OFFSET_AND_COUNT.iter().filter(|_| has_spare_rows).map(|suffix| format!("{particles}{suffix}"))
-        {
-            let Some(last) = self.length(&offset_or_count).checked_sub(1) else { continue };
+        for offset_or_count in OFFSET_AND_COUNT.map(|suffix| format!("{particles}{suffix}")) {
+            let Some(last) = self.first_length(&offset_or_count).checked_sub(1) else { continue };
             let chunk = inside(&offset_or_count, &key([last / SERIES_CHUNK]));
             if fresh::metadata(&self.output.root().join(&chunk)).is_err() {
                 return Err(Error::input(format!(
@@ -262,14 +234,21 @@ impl Tree {
         Ok(())
     }
 
-    fn read_series(&self, name: &str) -> Result<Series> {
+    /// Reads all values of the array `name` into memory, if it has one number for each step.
+    pub(super) fn load_series(&mut self, name: &str) -> Result<()> {
+        let role = self.members[name].role;
+        let is_flat = metadata::numbers(self.nodes[name].get("shape")).is_some_and(|shape| shape.len() == 1);
+        if role == Role::Particles || role == Role::Steps && !is_flat {
+            return Ok(());
+        }
         let changed = || {
             Error::input(format!("its array \"{name}\" is damaged, or is no longer stored as gpuwrite does"))
         };
-        let (dtype, found, _) = metadata::describe(&self.nodes[name], Kind::Steps).ok_or_else(changed)?;
+        let described = metadata::describe(&self.nodes[name], Kind::Steps).filter(|_| is_flat);
+        let (dtype, found, _) = described.ok_or_else(changed)?;
         let (fill, mut values) = (found.fill.unwrap_or(vec![0; dtype.size()]), Vec::new());
         let length =
-            Some(self.length(name)).filter(|&length| length <= u32::MAX.into()).ok_or_else(changed)?;
+            Some(self.first_length(name)).filter(|&length| length <= u32::MAX.into()).ok_or_else(changed)?;
         for number in 0..length.div_ceil(SERIES_CHUNK) {
             let path = inside(name, &key([number]));
             let chunk = if_there(fresh::read(&self.output.root().join(&path))).map_err(unreadable(&path))?;
@@ -284,7 +263,8 @@ impl Tree {
             );
         }
         values.truncate(length as usize * fill.len());
-        Ok(Series { fill, values })
+        self.members.insert(name.to_owned(), OwnArray { role, series: Some(Series { fill, values }) });
+        Ok(())
     }
 
     fn find_axes(&self, names: &mut Names) {
@@ -306,9 +286,9 @@ impl Tree {
         names.take_axes();
     }
 
-    /// Returns the entry for continuing a dataset that the store already has. Fails if the stored dataset
+    /// Returns the record for continuing a dataset that the store already has. Fails if the stored dataset
     /// does not match `wanted`.
-    pub(crate) fn load(&self, wanted: &Definition, budget: Budget) -> Result<Entry> {
+    pub(crate) fn load(&self, wanted: &Definition, budget: Budget) -> Result<DatasetRecord> {
         let name = &wanted.name;
         let unfit = |why: &str| {
             Error::invalid(format!("the store has a dataset of this name, {why}; choose another name"))
@@ -320,10 +300,11 @@ impl Tree {
         if dtype != wanted.dtype {
             return Err(unfit(&format!("whose elements are not {}", wanted.dtype)));
         }
-        let mut entry = Entry::new(wanted.continuing(&found, budget)?, member.rows);
-        entry.shard = shard;
-        if !entry.definition.fits(budget) {
-            let needed = entry.definition.format.least_memory().div_ceil(1 << 20);
+        let rows = if kind == Kind::Particles { self.first_length(name) } else { 0 };
+        let mut record = DatasetRecord::new(wanted.continuing(&found, budget)?, rows);
+        record.shard = shard;
+        if !record.definition.fits(budget) {
+            let needed = record.definition.format.least_memory().div_ceil(1 << 20);
             return Err(Error::invalid(format!(
                 "the store has this dataset in chunks that need more working memory; set memory = \"{needed} MiB\""
             )));
@@ -340,10 +321,10 @@ impl Tree {
                 self.output.caching.revalidate_name(&file.path());
                 let contents =
                     shard::contents(&File::open(file.path()).map_err(unreadable(name))?, volume(&shard))?;
-                entry.finished =
-                    contents.values().fold(entry.finished, |tally, chunk| tally.with(&chunk.extent));
+                record.finished =
+                    contents.values().fold(record.finished, |tally, chunk| tally.with(&chunk.extent));
             }
         }
-        Ok(entry)
+        Ok(record)
     }
 }

@@ -102,7 +102,7 @@ fn is_half_replaced(staging: &Path, target: &Path) -> bool {
 impl Output {
     /// Locks the store's path for this job. Files that a dead job has left stay until `clear` is called.
     pub fn claim(path: &Path, mode: Mode) -> Result<Self> {
-        let (target, lock) = target::lock(path, mode)?;
+        let (target, lock) = target::lock(path, mode, check_target)?;
         let staging = beside(&target, "partial");
         if is_half_replaced(&staging, &target) {
             fs::rename(staging.join(OLD), &target)

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-enum Change {
+enum TallyChange {
     Directory(PathBuf),
     Move {
         from: PathBuf,
@@ -24,7 +24,7 @@ enum Change {
 pub(super) struct Rollback {
     /// The staging directory and the commit's number, or `None` if rollback is disabled.
     place: Option<(PathBuf, u64)>,
-    changes: Vec<Change>,
+    changes: Vec<TallyChange>,
 }
 
 impl Rollback {
@@ -40,7 +40,7 @@ impl Rollback {
 
     /// Records a new directory. Call this after creating the directory.
     pub fn note_directory(&mut self, path: &Path) {
-        self.changes.push(Change::Directory(path.to_owned()));
+        self.changes.push(TallyChange::Directory(path.to_owned()));
     }
 
     /// Records a move, and keeps a hard link to the file that it replaces. Call this before the move.
@@ -50,13 +50,13 @@ impl Rollback {
             let second_name = staging.join(format!("{commit}-old-{}", self.changes.len()));
             fs::hard_link(to, &second_name).map(|()| second_name)
         });
-        self.changes.push(Change::Move { from: from.to_owned(), to: to.to_owned(), old, is_removal });
+        self.changes.push(TallyChange::Move { from: from.to_owned(), to: to.to_owned(), old, is_removal });
     }
 
     /// Removes the links to the replaced files, once the commit has succeeded.
     pub fn forget(self) {
         for change in self.changes {
-            if let Change::Move { old: Some(Ok(second_name)), .. } = change {
+            if let TallyChange::Move { old: Some(Ok(second_name)), .. } = change {
                 let _ = fs::remove_file(second_name);
             }
         }
@@ -66,14 +66,14 @@ impl Rollback {
     pub fn run(self) -> io::Result<BTreeSet<PathBuf>> {
         let mut changed = BTreeSet::new();
         for change in self.changes.into_iter().rev() {
-            let (Change::Directory(path) | Change::Move { to: path, .. }) = &change;
+            let (TallyChange::Directory(path) | TallyChange::Move { to: path, .. }) = &change;
             changed.remove(path);
             changed.extend(path.parent().map(Path::to_owned));
             match change {
-                Change::Directory(path) => fs::remove_dir(path)?,
+                TallyChange::Directory(path) => fs::remove_dir(path)?,
                 // This is the move that failed, so there is nothing to undo.
-                Change::Move { from, to, old, .. } if from.exists() && to.exists() == old.is_some() => {}
-                Change::Move { from, to, old, is_removal } => {
+                TallyChange::Move { from, to, old, .. } if from.exists() && to.exists() == old.is_some() => {}
+                TallyChange::Move { from, to, old, is_removal } => {
                     let old = old.transpose()?;
                     match (is_removal, &old) {
                         (true, _) => drop(File::create(&from)?),

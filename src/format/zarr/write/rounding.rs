@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Tree;
 use crate::codec::Rounding;
 use crate::error::{Error, Result};
-use crate::format::zarr::{cell_of, if_there, metadata};
+use crate::format::zarr::{cell_of, if_there, key, metadata};
 use crate::model::attribute::{Attribute, FILL_VALUE};
 
 /// Converts a JSON string, number, or flat list of either to an attribute. The rounding rules have no use for
@@ -25,11 +25,6 @@ fn fill_value(array: &metadata::NodeMetadata) -> Option<Attribute> {
 }
 
 impl Tree {
-    /// Returns the paths of all groups and arrays.
-    pub(crate) fn object_paths(&self) -> Vec<String> {
-        self.nodes.keys().cloned().collect()
-    }
-
     /// Returns those attributes of a group or an array whose names `is_wanted` accepts.
     pub(crate) fn attributes_named(
         &self,
@@ -63,7 +58,7 @@ impl Tree {
         };
         for file in files {
             let name = file.map_err(unreadable)?.file_name();
-            if name == "c" || name.to_str().and_then(cell_of).is_some() {
+            if name == *key([]) || name.to_str().and_then(cell_of).is_some() {
                 return Ok(true);
             }
         }

@@ -27,12 +27,20 @@ pub(super) struct Changes {
 }
 
 impl Tree {
-    pub fn seal(&mut self, number: u64) {
+    pub(super) fn seal_epoch(&mut self, epoch: Epoch) {
+        if epoch.steps > std::mem::replace(&mut self.sealed_steps, epoch.steps) {
+            for (name, member) in &self.members {
+                if let Some(series) = &member.series {
+                    let (key, bytes) = series.chunk(epoch.steps - 1);
+                    self.changes.files.insert(inside(name, &key), Content::Bytes(bytes));
+                }
+            }
+        }
         let mut changes = std::mem::take(&mut self.changes);
         let changed = std::mem::take(&mut self.changed).into_iter();
         changes.nodes =
             changed.filter_map(|path| Some((path.clone(), self.nodes.get(&path)?.clone()))).collect();
-        self.sealed.push_back((Epoch { number, steps: self.steps }, changes));
+        self.sealed.push_back((epoch, changes));
     }
 
     /// Returns the root's metadata with a copy of every other node's, in zarr-python's consolidated form.
@@ -56,7 +64,7 @@ impl Tree {
 
     /// Commits the sealed epochs up to `number`. Returns the last epoch that this call has committed, if any,
     /// and the number of bytes by which this job has grown the store.
-    pub fn commit(&mut self, number: u64, may_publish: bool) -> Result<Option<(Epoch, u64)>> {
+    pub(super) fn commit_epochs(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {
         let (mut last, mut all) = (None, Changes::default());
         let due = self.sealed.partition_point(|(epoch, _)| epoch.number <= number);
         for (epoch, changes) in self.sealed.drain(..due) {
@@ -97,22 +105,12 @@ impl Tree {
             self.pages.clear();
             self.removed += self.collect_garbage()?;
         }
-        self.output.check()?;
-        if may_publish {
-            self.publish()?;
-        }
         Ok(Some((last, self.growth.max(0) as u64)))
     }
 
-    /// Moves a new store that has had a commit to its final path. Does nothing if the store is there already.
-    pub fn publish(&mut self) -> Result<()> {
-        self.output.publish(self.sync)
-    }
-
-    /// Fails if the store, or any of `nodes` that has been committed, is gone. A commit would otherwise
+    /// Fails if any of `nodes` that has been committed is gone. A commit would otherwise
     /// rebuild only part of what is missing.
     fn check_in_place(&self, nodes: BTreeSet<&str>) -> Result<()> {
-        self.output.check()?;
         for node in nodes.into_iter().filter(|node| self.committed.contains_key(*node)) {
             if !fresh::exists(&self.output.root().join(node).join(METADATA)) {
                 let cause =

@@ -20,8 +20,8 @@ impl Series {
         self.values.extend(self.fill.iter().cycle().take(bytes - self.values.len()));
     }
 
-    pub fn set(&mut self, step: u64, value: &[u8]) {
-        self.set_length(step);
+    pub fn set_last(&mut self, value: &[u8]) {
+        self.values.truncate(self.values.len().saturating_sub(value.len()));
         self.values.extend(value);
     }
 

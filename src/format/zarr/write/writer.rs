@@ -13,23 +13,23 @@ use super::open_shards::{Directories, Open, OpenShards};
 use super::owners::{Assignment, Claims, Earlier, Owners, ShardId};
 use super::shard_messages::{Outgoing, ShardMessage};
 use super::sharding::Sharding;
+use super::tree::Tree;
 use crate::codec::Payload;
 use crate::codec::cpu::HostPayload;
 use crate::comm::{Communicator, from_bytes, to_bytes};
 use crate::error::{Error, Result};
+use crate::format::writing::Defined;
+use crate::format::writing::TallyChange;
 use crate::format::writing::chunk_writer::{Batch, ChunkWriter, Partial, Ranks};
-use crate::format::writing::entry::Change;
 use crate::format::writing::queue::Queue;
-use crate::format::writing::{ChunkList, FileOptions, Io};
+use crate::format::writing::{ChunkList, Io, WriterSetup};
 use crate::format::zarr::{framing, if_there, inside, key};
 use crate::model::definition::{Definition, Kind};
 use crate::storage::fresh;
 use crate::storage::fresh::Caching;
 use crate::storage::same_file::not_shared;
-use crate::storage::target::Paths;
 use crate::system::profile::ProfileRange;
 use crate::system::worker::lock;
-use crate::write::catalog::Defined;
 
 const DOING: &str = "placing chunks";
 
@@ -68,13 +68,8 @@ impl Array {
 
 impl ShardWriter {
     /// Opens the store's directories on every rank. The call is collective.
-    pub fn open(
-        comm: &Communicator,
-        paths: Paths,
-        queue: Queue,
-        steps: u64,
-        options: &FileOptions,
-    ) -> Result<Self> {
+    pub fn open(comm: &Communicator, setup: WriterSetup<'_>) -> Result<Self> {
+        let WriterSetup { paths, queue, options, steps, .. } = setup;
         // The lock has proved that all ranks see the same directory, and these lookups bypass the host's
         // caches.
         let staging = PathBuf::from(paths.staging);
@@ -119,9 +114,11 @@ impl ShardWriter {
             let new = assignment.versions.iter().filter(|(_, (_, is_new))| *is_new);
             let new: Vec<_> = new.map(|(&shard, (version, _))| (self.path(shard), version.serial)).collect();
             if !new.is_empty() {
-                ranks
-                    .on_root()?
-                    .in_tree(|tree| new.into_iter().for_each(|(path, serial)| tree.put_shard(path, serial)));
+                ranks.on_root()?.metadata.later(|committer| {
+                    let tree = committer.metadata_as::<Tree>()?;
+                    new.into_iter().for_each(|(path, serial)| tree.put_shard(path, serial));
+                    Ok(())
+                });
             }
             Ok(assignment)
         })?;
@@ -356,7 +353,7 @@ impl ChunkWriter for ShardWriter {
         });
     }
 
-    fn changes(&self) -> Vec<(usize, Change)> {
+    fn changes(&self) -> Vec<(usize, TallyChange)> {
         lock(&self.open_shards).changes.iter().map(|(&dataset, &change)| (dataset, change)).collect()
     }
 }

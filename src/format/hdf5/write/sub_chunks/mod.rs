@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use rustix::fs::FallocateFlags;
 
-use crate::codec::{Budget, ChunkFormat, cpu};
+use crate::codec::{ChunkFormat, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
 use crate::format::writing::chunk_writer::{Batch, Partial, Ranks};
@@ -24,25 +24,6 @@ use crate::storage::fresh::Caching;
 use crate::storage::{Address, Disk, Extent, Io, PosixSink, fresh, same_file};
 
 const DOING: &str = "setting sub-chunks of chunks aside";
-
-const SUB_CHUNK_BYTES: u64 = 2 << 20;
-
-impl Definition {
-    /// Returns this definition with sub-chunks as its chunks. Each sub-chunk is one contiguous run of a
-    /// chunk's elements. The exception is a chunk whose length has no divisor that is large enough: some
-    /// sub-chunks then reach into the next chunk.
-    pub(crate) fn in_sub_chunks(&self, budget: Budget) -> Self {
-        let mut room = SUB_CHUNK_BYTES.min(budget.batch() / 4) / self.format.element_bytes as u64;
-        let mut shape = self.grid.chunk;
-        for length in shape.iter_mut().rev() {
-            let (whole, most) = (*length, room.min(*length));
-            *length = (most.div_ceil(4)..=most).rev().find(|part| whole % part == 0).unwrap_or(most);
-            room = if *length == whole { room / whole } else { 1 };
-        }
-        let (grid, format) = (Grid::new(self.grid.shape, shape), ChunkFormat { shape, ..self.format });
-        Self { grid, format, ..self.clone() }
-    }
-}
 
 /// A dataset whose chunks are written as sub-chunks. All ranks hold the same state for it.
 pub(super) struct Large {

@@ -1,5 +1,5 @@
-//! Checks for what a file that is named as netCDF must not hold, because netCDF's library would fail or crash
-//! on it.
+//! The convention of a file that is named as netCDF: it must hold nothing on which netCDF's library would fail
+//! or crash.
 //!
 //! The library merely skips some other things, such as boolean attributes. Those are allowed, and
 //! docs/netcdf.md lists them.
@@ -11,6 +11,7 @@ use unicode_normalization::is_nfc;
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 use crate::model::attribute::{Attribute, OF_DIMENSIONS};
+use crate::write::{Addition, Catalog, Convention, Limits};
 
 /// The longest name, in bytes. netCDF's own limit is 256, but its library fails on names of that length.
 const LONGEST_NAME: usize = 255;
@@ -24,6 +25,28 @@ const QUANTIZE_ATTRIBUTES: [&str; 3] = [
 
 /// The attribute that restricts a file to the types of classic netCDF.
 const CLASSIC_MODEL: &str = "_nc3_strict";
+
+pub(super) struct Netcdf;
+
+impl Convention for Netcdf {
+    fn limits(&self) -> Option<Limits> {
+        Some(|addition| match addition {
+            Addition::Name(name) => check_name(name),
+            Addition::Dataset(dtype) => check_type(dtype),
+            Addition::Attribute(name, value) => {
+                check_attribute_value(name, value).and_then(|()| check_attribute_name(name))
+            }
+        })
+    }
+
+    fn file_opened(&mut self, file: &mut Catalog) -> Result<()> {
+        file.later(|metadata| {
+            metadata.follow_netcdf();
+            Ok(())
+        });
+        Ok(())
+    }
+}
 
 /// Returns whether the name of an output promises that netCDF's library can open the file.
 pub(crate) fn is_netcdf(path: &Path) -> bool {

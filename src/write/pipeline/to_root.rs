@@ -26,15 +26,14 @@ impl Write<'_> {
         let mut found = self.gather(wanted)?.into_iter();
         for array in concerned {
             let [first, second] = [(); 2].map(|()| found.next().unwrap_or_default());
-            let catalog = self.pipeline.store.catalog.as_mut();
             if let Some(growth) = &array.growth {
                 let count = array.grid.shape[0];
                 self.targets[array.dataset].rows = Rows { count, tail: growth.tail.map(|_| second) };
                 self.pipeline.store.writer.grow(array.dataset, count);
-                if let Some(catalog) = catalog {
+                if let Some(catalog) = self.pipeline.store.catalog() {
                     catalog.grow(array.dataset, count, first);
                 }
-            } else if let Some(catalog) = catalog.filter(|_| !first.is_empty()) {
+            } else if let Some(catalog) = self.pipeline.store.catalog().filter(|_| !first.is_empty()) {
                 catalog.write_scalar(array.dataset, first);
             }
         }

@@ -1,4 +1,5 @@
-//! Rank 0 applies [the rule of rounding](crate::model::rounding) to a file whose attributes arrive one by one.
+//! The CF conventions: applies [the rule of rounding](crate::model::rounding) to a file whose attributes arrive
+//! one by one, and records each dataset's rounding as CF asks.
 //!
 //! Attributes come after a dataset's definition, so its rounding is *settled* only when it is first written.
 //! A file-wide setting is recorded in the file only then. From then on, an attribute is refused if it would
@@ -6,22 +7,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
-
-use super::catalog::Catalog;
-use crate::codec::{ChunkFormat, Guard, Rounding};
+use crate::codec::{Guard, Rounding};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::format::writing::metadata::Metadata;
 use crate::model::attribute::Attribute;
-use crate::model::definition::{Definition, base_name};
+use crate::model::definition::{DatasetSpec, Definition, base_name};
 use crate::model::rounding::{
     Choice, Labels, References, Request, Spared, Subject, correction, group_of, is_correction, is_record,
 };
+use crate::write::{Catalog, Convention, NewDataset, Unsettled};
 
 /// The state that rank 0 keeps to apply the rule of rounding.
 #[derive(Default)]
-pub(crate) struct Roundings {
+pub(super) struct Cf {
     labels: HashMap<String, Labels>,
     references: References,
     /// The objects whose attributes have been read from an earlier job's file. `has_loaded_all` says whether
@@ -32,10 +30,12 @@ pub(crate) struct Roundings {
     warned: HashSet<String>,
     /// The datasets that this job has defined, by their paths.
     datasets: HashMap<String, Tracked>,
+    /// The state of the dataset that was planned last.
+    planned: Option<Tracked>,
 }
 
 /// The state of one dataset's rounding.
-pub(crate) struct Tracked {
+struct Tracked {
     /// The dataset's index in the catalog.
     index: usize,
     choice: Choice,
@@ -52,35 +52,64 @@ pub(crate) struct Tracked {
     is_settled: bool,
 }
 
-/// What all ranks know of a dataset whose rounding has to be settled before it is written.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Unsettled {
-    /// The axis along which the ranks must find the trend of the first values, or None if the trend does not
-    /// matter.
-    pub trend_axis: Option<usize>,
-}
+impl Convention for Cf {
+    fn plan_dataset(&mut self, file: &Catalog, spec: &DatasetSpec, wanted: &mut Definition) -> Result<()> {
+        self.planned = Some(self.plan(file, wanted, &spec.rounding)?);
+        Ok(())
+    }
 
-/// How a dataset's chunks are rounded from now on.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Settled {
-    rounding: Option<Rounding>,
-    guard: Guard,
-}
+    fn dataset_defined(&mut self, file: &mut Catalog, dataset: &NewDataset<'_>) -> Option<Unsettled> {
+        let &NewDataset { definition, is_inherited, needs_quantization } = dataset;
+        if let Some(rounding) = definition.format.rounding.filter(|_| !is_inherited) {
+            let name = definition.name.clone();
+            file.later(move |metadata| {
+                metadata.record_rounding(&name, rounding)?;
+                if needs_quantization { metadata.create_quantization() } else { Ok(()) }
+            });
+        }
+        let tracked = self.planned.take()?;
+        self.add(file, definition, tracked)
+    }
 
-impl Settled {
-    pub fn apply(self, format: &mut ChunkFormat) {
-        format.rounding = self.rounding;
-        format.guard = self.guard;
+    fn first_write(&mut self, file: &mut Catalog, first: &[(usize, Option<Spared>)]) -> Result<()> {
+        self.settle(file, first)
+    }
+
+    fn check_attribute(
+        &mut self,
+        file: &Catalog,
+        object: &str,
+        name: &str,
+        value: &Attribute,
+    ) -> Result<bool> {
+        if is_correction(name) {
+            // The caller has copied this correction from another dataset, so it is ignored.
+            return Ok(false);
+        }
+        if Labels::includes(name) {
+            self.check_label(file, object, name, value)?;
+        }
+        Ok(true)
+    }
+
+    fn attribute_set(
+        &mut self,
+        file: &mut Catalog,
+        object: &str,
+        name: &str,
+        value: &Attribute,
+    ) -> Result<()> {
+        if Labels::includes(name) { self.add_label(file, object.to_owned(), name, value) } else { Ok(()) }
     }
 }
 
-impl Roundings {
+impl Cf {
     fn labels_of(&self, object: &str) -> &Labels {
         self.labels.get(object).unwrap_or(Labels::NONE)
     }
 
     fn put_labels(&mut self, catalog: &Catalog, object: &str, labels: Labels) {
-        let group = group_of(object, !catalog.names.has_dataset(object));
+        let group = group_of(object, !catalog.names().has_dataset(object));
         for name in labels.named() {
             self.references.add(&group, name);
         }
@@ -89,11 +118,11 @@ impl Roundings {
 
     /// Reads the labels that an earlier job has given `object`, unless that has been done.
     fn load(&mut self, catalog: &Catalog, object: &str) -> Result<()> {
-        let is_new = catalog.size_before.is_none() || self.datasets.contains_key(object);
+        let is_new = !catalog.is_continued() || self.datasets.contains_key(object);
         if is_new || self.loaded.contains(object) {
             return Ok(());
         }
-        let attributes = catalog.now(|metadata| metadata.labels(object))?;
+        let attributes = catalog.now(|metadata| metadata.attributes_named(object, Labels::includes))?;
         self.put_labels(catalog, object, attributes.iter().map(|(name, value)| (&name[..], value)).collect());
         self.loaded.insert(object.to_owned());
         Ok(())
@@ -102,13 +131,13 @@ impl Roundings {
     /// Reads the labels of all the objects of earlier jobs, because any of them may name a dataset as its
     /// coordinate. Only a file-wide setting needs this.
     fn load_all(&mut self, catalog: &Catalog) -> Result<()> {
-        if catalog.size_before.is_none() || self.has_loaded_all {
+        if !catalog.is_continued() || self.has_loaded_all {
             return Ok(());
         }
-        for object in catalog.now(Metadata::object_paths)? {
+        for object in catalog.now(|metadata| metadata.object_paths())? {
             self.load(catalog, &object)?;
         }
-        for dimension in catalog.names.dimension_paths() {
+        for dimension in catalog.names().dimension_paths() {
             self.references.add(&group_of(dimension, false), base_name(dimension));
         }
         self.has_loaded_all = true;
@@ -122,14 +151,14 @@ impl Roundings {
             shape: &definition.shape_for_rule(),
             dtype: definition.dtype,
             labels: self.labels_of(path),
-            is_named: self.references.lead_to(path, |other| catalog.names.has_dataset(other)),
+            is_named: self.references.lead_to(path, |other| catalog.names().has_dataset(other)),
         };
         subject.spared()
     }
 
     /// Works out how a dataset that is about to be defined will be rounded, and checks the result against the
     /// file. Sets the rounding in `wanted` to the one that the file records from the start.
-    pub fn plan(&mut self, catalog: &Catalog, wanted: &mut Definition, request: &Request) -> Result<Tracked> {
+    fn plan(&mut self, catalog: &Catalog, wanted: &mut Definition, request: &Request) -> Result<Tracked> {
         let choice = request.choice(wanted.dtype)?;
         if choice.file_wide.is_some() {
             self.load_all(catalog)?;
@@ -198,7 +227,7 @@ impl Roundings {
     }
 
     /// Takes note of a dataset that the catalog has defined as [`plan`](Self::plan) said.
-    pub fn add(&mut self, catalog: &Catalog, definition: &Definition, tracked: Tracked) -> Option<Unsettled> {
+    fn add(&mut self, catalog: &Catalog, definition: &Definition, tracked: Tracked) -> Option<Unsettled> {
         let group = group_of(&definition.name, false);
         for dimension in &definition.dims {
             self.references.add(&group, dimension);
@@ -214,11 +243,7 @@ impl Roundings {
 
     /// Settles the rounding of some datasets. `first` gives each dataset's index, with any reason to spare
     /// the dataset that its first values have shown.
-    pub fn settle(
-        &mut self,
-        catalog: &mut Catalog,
-        first: &[(usize, Option<Spared>)],
-    ) -> Result<Vec<Settled>> {
+    fn settle(&mut self, catalog: &mut Catalog, first: &[(usize, Option<Spared>)]) -> Result<()> {
         let mut outcomes = Vec::new();
         for &(index, by_values) in first {
             let definition = &catalog.datasets[index].definition;
@@ -231,20 +256,22 @@ impl Roundings {
             let guard = guard.map(|guard| tracked.guard.filter(|given| !given.is_empty()).unwrap_or(guard));
             let rounding = guard.and(tracked.choice.given(spared));
             if tracked.recorded.is_none() && matches!(rounding, Some(Rounding::KeepBits(_))) {
-                catalog.names.lacks_quantization().map_err(|error| error.in_dataset(&definition.name))?;
+                catalog.names().lacks_quantization().map_err(|error| error.in_dataset(&definition.name))?;
             }
             let guard = rounding.and(guard).unwrap_or_default();
-            outcomes.push((index, Settled { rounding, guard }, spared));
+            outcomes.push((index, rounding, guard, spared));
         }
 
         // The loop above changed nothing, so a failure there leaves every dataset as it was.
-        for &(index, settled, spared) in &outcomes {
-            settled.apply(&mut catalog.datasets[index].definition.format);
+        for (index, rounding, guard, spared) in outcomes {
+            let format = &mut catalog.datasets[index].definition.format;
+            format.rounding = rounding;
+            format.guard = guard;
             let name = catalog.datasets[index].definition.name.clone();
             let Some(tracked) = self.datasets.get_mut(&name) else { continue };
             tracked.is_settled = true;
             tracked.is_file_wide = tracked.choice.file_wide.is_some() && spared.is_none();
-            match (settled.rounding, spared.unwrap_or(Spared::Categorical)) {
+            match (rounding, spared.unwrap_or(Spared::Categorical)) {
                 (None, reason) => reason.log(&name),
                 (Some(rounding), _) => {
                     rounding.log(&name);
@@ -254,20 +281,24 @@ impl Roundings {
                 }
             }
         }
-        Ok(outcomes.into_iter().map(|(_, settled, _)| settled).collect())
+        Ok(())
     }
 
     /// Records a dataset's `own` rounding, in place of any record that came with its values. A coarser record
     /// by the same method stays, because its bound is the one that holds, and gets a correction.
     fn record(&self, catalog: &mut Catalog, dataset: String, own: Rounding) -> Result<()> {
         let rounding = self.labels_of(&dataset).coarser_record(own).unwrap_or(own);
-        let adds_method = matches!(rounding, Rounding::KeepBits(_)) && catalog.names.lacks_quantization()?;
+        let adds_method =
+            matches!(rounding, Rounding::KeepBits(_)) && catalog.names().lacks_quantization()?;
         if adds_method {
-            catalog.names.add_quantization();
+            catalog.names_mut().add_quantization();
         }
         let corrected = own.attributes().iter().find_map(|(name, _)| correction(name, Some(own)));
         catalog.later(move |metadata| {
-            metadata.record_rounding(&dataset, rounding, adds_method)?;
+            metadata.record_rounding(&dataset, rounding)?;
+            if adds_method {
+                metadata.create_quantization()?;
+            }
             match corrected {
                 Some((name, value)) if rounding != own => metadata.set_attribute(&dataset, name, &value),
                 _ => Ok(()),
@@ -276,24 +307,17 @@ impl Roundings {
         Ok(())
     }
 
-    /// Sets an attribute. Fails if values that the attribute would have spared have been rounded already.
-    pub fn set_attribute(
+    /// Takes note of a label that has been set, and corrects it if it is a false record of rounding.
+    fn add_label(
         &mut self,
         catalog: &mut Catalog,
         object: String,
         name: &str,
         value: &Attribute,
     ) -> Result<()> {
-        if !Labels::includes(name) {
-            return catalog.set_attribute(object, name.into(), value.clone());
-        }
-        if is_correction(name) {
-            // The caller has copied this correction from another dataset, so it is ignored.
-            return Ok(());
-        }
-        let mut labels = self.labels_with(catalog, &object, name, value)?;
-        catalog.set_attribute(object.clone(), name.into(), value.clone())?;
-        if !is_record(name) || !catalog.names.has_dataset(&object) {
+        let mut labels = self.labels_of(&object).clone();
+        labels.set(name, value);
+        if !is_record(name) || !catalog.names().has_dataset(&object) {
             self.put_labels(catalog, &object, labels);
             return Ok(());
         }
@@ -315,21 +339,15 @@ impl Roundings {
         }
     }
 
-    /// Returns the labels that `object` would have with this attribute, and changes nothing in the file.
-    /// Fails if the attribute comes too late to be honoured.
-    pub fn labels_with(
-        &mut self,
-        catalog: &Catalog,
-        object: &str,
-        name: &str,
-        value: &Attribute,
-    ) -> Result<Labels> {
+    /// Fails if a label comes too late to be honoured, because values that it would have spared have been
+    /// rounded already.
+    fn check_label(&mut self, catalog: &Catalog, object: &str, name: &str, value: &Attribute) -> Result<()> {
         self.load(catalog, object)?;
         let mut labels = self.labels_of(object).clone();
         labels.set(name, value);
         let what = format!("attribute {name:?} of \"/{object}\"");
         self.check_own_labels(catalog, &what, object, &labels)?;
-        let group = group_of(object, !catalog.names.has_dataset(object));
+        let group = group_of(object, !catalog.names().has_dataset(object));
         for named in labels.named() {
             self.check_naming(catalog, &what, &group, named)?;
             if !self.references.has(&group, named) {
@@ -340,11 +358,11 @@ impl Roundings {
         if rules_out(&labels) && !rules_out(self.labels_of(object)) {
             self.warn_if_rounded_earlier(catalog, &what, object)?;
         }
-        Ok(labels)
+        Ok(())
     }
 
     fn warn_of_naming(&mut self, catalog: &Catalog, what: &str, group: &str, name: &str) -> Result<()> {
-        match References::resolve(group, name, |path| catalog.names.has_dataset(path)) {
+        match References::resolve(group, name, |path| catalog.names().has_dataset(path)) {
             Some(dataset) => self.warn_if_rounded_earlier(catalog, what, &dataset),
             None => Ok(()),
         }
@@ -410,7 +428,7 @@ impl Roundings {
 
     /// Checks that the dataset which `name` makes a coordinate has not had the file-wide rounding.
     fn check_naming(&self, catalog: &Catalog, what: &str, group: &str, name: &str) -> Result<()> {
-        match References::resolve(group, name, |path| catalog.names.has_dataset(path)) {
+        match References::resolve(group, name, |path| catalog.names().has_dataset(path)) {
             Some(dataset) if self.datasets.get(&dataset).is_some_and(|tracked| tracked.is_file_wide) => {
                 self.refuse_if_applied(catalog, what, &dataset)
             }
@@ -427,43 +445,5 @@ impl Roundings {
         Err(Error::invalid(format!(
             "{what} comes too late to be honoured, since dataset \"{dataset}\" has been written with {rounding}; {remedy}"
         )))
-    }
-}
-
-impl Metadata {
-    fn object_paths(&mut self) -> Result<Vec<String>> {
-        match self {
-            Self::Hdf5(index) => index.file()?.object_paths(),
-            Self::Zarr(tree) => Ok(tree.object_paths()),
-        }
-    }
-
-    /// Returns the attributes of `object` that the rule reads. An object that does not exist has none.
-    fn labels(&self, object: &str) -> Result<Vec<(String, Attribute)>> {
-        match self {
-            Self::Hdf5(index) => index.file()?.attributes_named(object, Labels::includes),
-            Self::Zarr(tree) => Ok(tree.attributes_named(object, Labels::includes)),
-        }
-    }
-
-    fn has_values(&self, dataset: &str) -> Result<bool> {
-        match self {
-            Self::Hdf5(index) => index.file()?.has_values(dataset),
-            Self::Zarr(tree) => tree.has_values(dataset),
-        }
-    }
-
-    fn record_rounding(&mut self, dataset: &str, rounding: Rounding, adds_method: bool) -> Result<()> {
-        match self {
-            Self::Hdf5(index) => {
-                let file = index.file()?;
-                file.record_rounding(dataset, rounding)?;
-                if adds_method { file.create_quantization() } else { Ok(()) }
-            }
-            Self::Zarr(tree) => {
-                tree.record_rounding(dataset, rounding);
-                if adds_method { tree.create_quantization() } else { Ok(()) }
-            }
-        }
     }
 }

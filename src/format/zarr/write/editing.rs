@@ -1,0 +1,153 @@
+//! The calls with which the library changes a store's metadata. Each change is made in memory, and reaches the
+//! store when its epoch is committed.
+
+use std::ops::Range;
+
+use super::tree::Tree;
+use crate::codec::{Budget, Rounding};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::format::writing::{DatasetRecord, Epoch, Metadata};
+use crate::format::zarr::metadata::fill_attribute;
+use crate::format::zarr::{inside, key, metadata};
+use crate::layout::Dims;
+use crate::model::attribute::{Attribute, FILL_VALUE};
+use crate::model::definition::{Definition, Kind, QUANTIZATION, Role, TIME};
+use crate::model::names::Axes;
+use crate::model::steps::{Arrays, Steps};
+
+impl Arrays for Tree {
+    fn create_series(&mut self, name: &str, dtype: DType, role: Role) -> Result<()> {
+        self.add(name, metadata::plain(dtype, true, &[0; 8])?, role, Some(&[0; 8]));
+        self.set_length(name, 0);
+        Ok(())
+    }
+
+    fn reopen(&mut self, name: &str) -> Result<()> {
+        self.load_series(name)
+    }
+
+    fn length(&self, name: &str) -> u64 {
+        self.first_length(name)
+    }
+
+    /// No epoch is sealed within a step, so readers never see the shapes of an open step.
+    fn grow(&mut self, name: &str, length: u64) -> Result<()> {
+        self.set_length(name, length);
+        Ok(())
+    }
+
+    /// An array that another program has left too short gets `length` too, since readers need all arrays of
+    /// one dimension to agree.
+    fn cut(&mut self, name: &str, length: u64) -> Result<()> {
+        self.grow(name, length)
+    }
+
+    fn set_last(&mut self, name: &str, value: &[u8]) -> Result<()> {
+        match self.series_mut(name) {
+            Some(series) => series.set_last(value),
+            None => self.put(&inside(name, &key([])), value.to_vec()),
+        }
+        Ok(())
+    }
+
+    fn read_times(&self, steps: Range<u64>) -> Result<Vec<f64>> {
+        Ok(steps.filter_map(|step| Some(f64::from_le_bytes(self.series(TIME)?.get(step)))).collect())
+    }
+
+    fn read_rows(&self, name: &str, steps: u64) -> Result<Vec<u64>> {
+        let Some(series) = self.series(name) else { return Ok(Vec::new()) };
+        Ok((0..steps).map(|step| u64::from_le_bytes(series.get(step))).collect())
+    }
+
+    fn will_cut(&mut self, from: Steps, keep: u64) -> Result<()> {
+        self.changes.drops_steps |= keep < from.count;
+        self.changes.has_garbage = true;
+        Ok(())
+    }
+}
+
+impl Metadata for Tree {
+    fn create_group(&mut self, path: &str) -> Result<()> {
+        self.node(path);
+        Ok(())
+    }
+
+    fn create_dataset(&mut self, definition: &Definition, shard: Dims) -> Result<()> {
+        self.adopt_dataset(definition, shard)?;
+        if let Some(fill) = definition.fill_value() {
+            let attributes = metadata::attributes(self.node(&definition.name));
+            attributes.insert(FILL_VALUE.into(), fill_attribute(definition.dtype, fill));
+        }
+        Ok(())
+    }
+
+    /// The conversion adds the attributes and the dimensions afterwards.
+    fn adopt_dataset(&mut self, definition: &Definition, shard: Dims) -> Result<()> {
+        let is_series = definition.kind == Kind::Steps && definition.grid.ndim() == 0;
+        let fill = is_series.then(|| &definition.format.fill[..definition.dtype.size()]);
+        self.add(&definition.name, metadata::dataset(definition, shard)?, Role::of(definition.kind), fill);
+        Ok(())
+    }
+
+    fn continue_dataset(&mut self, wanted: &Definition, budget: Budget) -> Result<DatasetRecord> {
+        self.load(wanted, budget)
+    }
+
+    fn set_axes(&mut self, all: Vec<Axes>) {
+        for (name, axes) in all.iter().filter(|(_, axes)| !axes.is_empty()) {
+            self.node(name).insert("dimension_names".into(), axes.iter().map(|axis| axis.name()).collect());
+        }
+    }
+
+    fn set_attribute(&mut self, object: &str, name: &str, value: &Attribute) -> Result<()> {
+        Tree::set_attribute(self, object, name, value);
+        Ok(())
+    }
+
+    fn record_rounding(&mut self, dataset: &str, rounding: Rounding) -> Result<()> {
+        Tree::record_rounding(self, dataset, rounding);
+        Ok(())
+    }
+
+    fn create_quantization(&mut self) -> Result<()> {
+        self.add(QUANTIZATION, metadata::plain(DType::Int8, false, &[0])?, Role::Quantization, None);
+        for (name, value) in Rounding::method() {
+            Tree::set_attribute(self, QUANTIZATION, name, &value);
+        }
+        Ok(())
+    }
+
+    fn object_paths(&self) -> Result<Vec<String>> {
+        Ok(self.nodes.keys().cloned().collect())
+    }
+
+    fn attributes_named(
+        &self,
+        object: &str,
+        is_wanted: fn(&str) -> bool,
+    ) -> Result<Vec<(String, Attribute)>> {
+        Ok(Tree::attributes_named(self, object, is_wanted))
+    }
+
+    fn has_values(&self, dataset: &str) -> Result<bool> {
+        Tree::has_values(self, dataset)
+    }
+
+    fn seal(&mut self, epoch: Epoch, _shrinks: bool) {
+        self.seal_epoch(epoch);
+    }
+
+    fn commit(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {
+        self.commit_epochs(number)
+    }
+
+    fn publish(&mut self) -> Result<bool> {
+        let is_new = !self.output.is_seen;
+        self.output.publish(self.sync).map(|()| is_new)
+    }
+
+    fn check_output(&self) -> Result<()> {
+        self.output.check()
+    }
+}

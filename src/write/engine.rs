@@ -1,0 +1,47 @@
+//! What all files that a rank writes through one context share: the communicator, the encoder and the
+//! background thread.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use super::file::{Closing, Partings};
+use crate::codec::{Budget, Encoder};
+use crate::comm::{Communicator, Node};
+use crate::context::Processor;
+use crate::system::signals::{Catcher, Stop};
+use crate::system::worker::{Worker, lock};
+
+/// A handle to an [`Engine`], which the context and each of its files hold.
+#[derive(Clone)]
+pub(crate) struct SharedEngine(Arc<Mutex<Engine>>);
+
+impl SharedEngine {
+    pub fn new(engine: Engine) -> Self {
+        Self(Arc::new(Mutex::new(engine)))
+    }
+
+    /// Locks the engine for the length of one call.
+    pub fn engine(&self) -> MutexGuard<'_, Engine> {
+        lock(&self.0)
+    }
+}
+
+pub(crate) struct Engine {
+    /// A number that tells this process's contexts apart.
+    pub id: u64,
+    pub closing: Closing,
+    pub partings: Partings,
+    pub files_opened: u64,
+    pub catcher: Option<Catcher>,
+    /// The most urgent request to stop that any rank had caught when the last call started.
+    pub stop: Stop,
+    pub comm: Box<Communicator<'static>>,
+    /// The thread that writes to files. It reads the encoder's buffers, so it must be dropped before the
+    /// encoder.
+    pub background: Arc<Worker>,
+    pub encoder: Box<dyn Encoder>,
+    pub processor: Processor,
+    /// The working memory, which is the same on all ranks.
+    pub budget: Budget,
+    pub node: Node,
+    pub device: String,
+}
