@@ -1,15 +1,15 @@
-//! The blocks that a rank hands to a write, and their streams.
+//! The blocks that a rank hands to a write.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
+use super::streams::Streams;
+use super::view::View;
 use crate::cuda;
-use crate::cuda::{Gpu, Stream};
+use crate::cuda::{Gpu, Memory};
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
-use crate::layout::{Memory, Order, Region, Strides, View, checked_shape};
-use crate::model::definition::{Definition, Kind};
+use crate::layout::{Grid, Order, Region, Strides, checked_shape};
 
 /// The size of the smallest host array that kernels read in place. A smaller one is uploaded even where
 /// kernels could read it, so that the write need not wait for the kernels.
@@ -31,6 +31,14 @@ pub struct Block<'a> {
     strides: Option<Vec<i64>>,
     stream: *mut c_void,
     data: PhantomData<&'a [u8]>,
+}
+
+/// What a dataset requires of its blocks.
+pub(crate) struct BlockRules<'d> {
+    pub dtype: DType,
+    pub grid: &'d Grid,
+    /// Whether a block is any number of whole rows, as for particles, and not a box of the grid.
+    pub has_rows: bool,
 }
 
 impl<'a> Block<'a> {
@@ -93,19 +101,20 @@ impl<'a> Block<'a> {
     }
 
     /// Checks the block against its dataset, and adds its stream to `streams`.
-    pub(crate) fn resolve(
+    pub(crate) fn resolve<'d>(
         &self,
-        dataset: &Definition,
+        dataset: impl Into<BlockRules<'d>>,
         gpu: Option<&Gpu>,
         streams: &mut Streams,
     ) -> Result<(Region, View<'a>)> {
+        let dataset = dataset.into();
         if let Some(dtype) = self.dtype.filter(|&dtype| dtype != dataset.dtype) {
             return Err(Error::invalid(format!(
                 "the block holds {dtype}, but the dataset {}",
                 dataset.dtype
             )));
         }
-        let region = self.region(dataset)?;
+        let region = self.region(&dataset)?;
         let element_bytes = dataset.dtype.size();
         if region.is_empty() {
             return Ok((region, View::packed(&[], region.shape, element_bytes)));
@@ -133,8 +142,8 @@ impl<'a> Block<'a> {
         Ok((region, unsafe { View::new(self.address, region.shape, strides, element_bytes, memory) }))
     }
 
-    fn region(&self, dataset: &Definition) -> Result<Region> {
-        if dataset.kind != Kind::Particles {
+    fn region(&self, dataset: &BlockRules<'_>) -> Result<Region> {
+        if !dataset.has_rows {
             return Region::inside(&dataset.grid.shape, &self.offset, &self.shape);
         }
         let rows = dataset.grid.with_length(self.shape.first().copied().unwrap_or(0)).shape;
@@ -174,53 +183,5 @@ impl<'a> Block<'a> {
             }
             _ => Ok(axes().map(|(stride, _)| stride * element_bytes as i64).collect()),
         }
-    }
-}
-
-/// The distinct streams of a write's blocks. The caller of `Block::stream` guarantees that they are live.
-#[derive(Default)]
-pub(crate) struct Streams {
-    all: Vec<*mut c_void>,
-    /// Whether the host will read a block, which may be pinned memory that a stream is still filling.
-    host_reads: bool,
-    /// Our stream, if its kernels read a host array in place.
-    reading_host_array: Option<Arc<Stream>>,
-}
-
-/// A host array is free for reuse when its write returns, even from an asynchronous write or a failed one.
-impl Drop for Streams {
-    fn drop(&mut self) {
-        if let Some(stream) = &self.reading_host_array {
-            // The write's own wait for its kernels reports any failure.
-            let _ = stream.synchronize();
-        }
-    }
-}
-
-impl Streams {
-    pub fn note(&mut self, stream: *mut c_void, memory: Memory) {
-        if !self.all.contains(&stream) {
-            self.all.push(stream);
-        }
-        self.host_reads |= memory == Memory::Host;
-    }
-
-    pub fn all(&self) -> &[*mut c_void] {
-        &self.all
-    }
-
-    /// Orders our work after the work that is queued on these streams.
-    pub fn follow(&self, gpu: Option<&Gpu>) -> Result<()> {
-        // SAFETY: the streams are live during the write.
-        let follow =
-            |&stream| unsafe { gpu.map_or_else(|| cuda::wait_for(stream), |gpu| gpu.stream.follow(stream)) };
-        self.all.iter().try_for_each(follow)?;
-        gpu.filter(|_| self.host_reads).map_or(Ok(()), |gpu| gpu.stream.synchronize())
-    }
-
-    /// Orders later work on these streams after our work.
-    pub fn release(&self, gpu: Option<&Gpu>) -> Result<()> {
-        // SAFETY: the streams are live during the write.
-        gpu.map_or(Ok(()), |gpu| self.all.iter().try_for_each(|&stream| unsafe { gpu.stream.lead(stream) }))
     }
 }

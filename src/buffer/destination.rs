@@ -2,14 +2,14 @@
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
+use std::ops::Range;
 
+use super::target::ReadTarget;
 use crate::cuda;
-use crate::cuda::Gpu;
+use crate::cuda::{Gpu, Memory};
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
-use crate::layout::{Memory, Run, Selection};
-use crate::model::definition::Kind;
-use crate::read::DatasetInfo;
+use crate::layout::{Run, Selection, offset_of};
 
 /// Host or GPU memory for a box of a dataset's elements.
 ///
@@ -36,17 +36,13 @@ pub struct Destination<'a> {
     unshared: PhantomData<std::cell::Cell<()>>,
 }
 
-/// A destination that has been checked against its dataset.
-pub(crate) struct Target {
-    /// The elements of the dataset to read, including the axis of steps if there is one.
-    pub selection: Selection,
-    /// The address of the first element that is not a ghost cell.
-    pub address: u64,
-    /// The stride of each axis, in bytes.
-    pub strides: Vec<i64>,
-    pub memory: Memory,
-    /// The stream to wait for. It is None for a slice, which no stream can be using.
-    pub stream: Option<*mut c_void>,
+/// The part of a dataset within which a destination's offset counts.
+pub(crate) enum Window {
+    Whole,
+    /// One index of the first axis, for which the destination has no axis.
+    Step(u64),
+    /// A range of the first axis.
+    Rows(Range<u64>),
 }
 
 impl<'a> Destination<'a> {
@@ -131,13 +127,19 @@ impl<'a> Destination<'a> {
         Self { stream: stream as usize, ..self }
     }
 
-    /// Checks the destination against its dataset. Returns None if the destination has no elements.
-    pub(crate) fn resolve(&self, dataset: &DatasetInfo, gpu: Option<&Gpu>) -> Result<Option<Target>> {
-        let dtype = dataset.number_type()?;
+    /// Checks the destination against a dataset of `dtype` and `shape`, in which `window` finds a step.
+    /// Returns None if the destination has no elements.
+    pub(crate) fn resolve(
+        &self,
+        dtype: DType,
+        shape: &[u64],
+        window: impl FnOnce(u64) -> Result<Window>,
+        gpu: Option<&Gpu>,
+    ) -> Result<Option<ReadTarget<'_>>> {
         if let Some(ours) = self.dtype.filter(|&ours| ours != dtype) {
             return Err(Error::invalid(format!("the destination holds {ours}, but the dataset {dtype}")));
         }
-        let selection = self.selection(dataset)?;
+        let selection = self.selection(shape, self.step.map_or(Ok(Window::Whole), window)?)?;
         if self.shape.contains(&0) {
             return Ok(None);
         }
@@ -153,38 +155,39 @@ impl<'a> Destination<'a> {
             None => cuda::locate(self.address, gpu)?,
         };
         let stream = self.length.is_none().then_some(self.stream as *mut c_void);
-        Ok(Some(Target {
+        Ok(Some(ReadTarget {
             selection,
             address: self.address.wrapping_add_signed(first),
             strides,
+            element_bytes: dtype.size(),
             memory,
             stream,
+            destination: PhantomData,
         }))
     }
 
-    fn selection(&self, dataset: &DatasetInfo) -> Result<Selection> {
-        let part = self.step.map(|step| dataset.part_of_step(step)).transpose()?;
-        let mut within = dataset.shape().to_vec();
-        match &part {
-            Some(_) if dataset.kind() == Kind::Steps => drop(within.remove(0)),
-            Some(rows) => within[0] = rows.end - rows.start,
-            None => {}
-        }
-        let mut selection = select(&within, &self.offset, &self.shape, self.every.as_deref())?;
-        match part {
-            Some(step) if dataset.kind() == Kind::Steps => {
-                selection.0.insert(0, Run { start: step.start, step: 1, count: 1 })
+    fn selection(&self, dataset: &[u64], window: Window) -> Result<Selection> {
+        let inside =
+            |within: &[u64]| Selection::inside(within, &self.offset, &self.shape, self.every.as_deref());
+        match window {
+            Window::Whole => inside(dataset),
+            Window::Step(start) => {
+                let mut selection = inside(&dataset[1..])?;
+                selection.0.insert(0, Run { start, step: 1, count: 1 });
+                Ok(selection)
             }
-            Some(rows) => selection.0[0].start += rows.start,
-            None => {}
+            Window::Rows(rows) => {
+                let mut selection = inside(&[&[rows.end - rows.start], &dataset[1..]].concat())?;
+                selection.0[0].start += rows.start;
+                Ok(selection)
+            }
         }
-        Ok(selection)
     }
 
     /// Returns the offset of the first element that is not a ghost cell, and the strides, both in bytes.
     fn byte_strides(&self, element_bytes: usize) -> Result<(i64, Vec<i64>)> {
-        let rank = self.shape.len();
-        let none = [vec![0; rank], vec![0; rank]];
+        let ndim = self.shape.len();
+        let none = [vec![0; ndim], vec![0; ndim]];
         let [before, after] = self.ghosts.as_ref().unwrap_or(&none);
         let unsuitable = || {
             let strides =
@@ -199,26 +202,26 @@ impl<'a> Destination<'a> {
                 self.shape
             ))
         };
-        if [before.len(), after.len(), self.strides.as_ref().map_or(rank, Vec::len)] != [rank; 3] {
+        if [before.len(), after.len(), self.strides.as_ref().map_or(ndim, Vec::len)] != [ndim; 3] {
             return Err(unsuitable());
         }
         let padded = |axis: usize| {
             [before, &self.shape, after].iter().map(|part| i128::from(part[axis])).sum::<i128>()
         };
-        let packed = |axis: usize| (axis + 1..rank).map(padded).fold(1, i128::saturating_mul);
+        let packed = |axis: usize| (axis + 1..ndim).map(padded).fold(1, i128::saturating_mul);
         // An axis of length 1 has no neighbours, so its stride means nothing.
         let stride = |axis: usize| match &self.strides {
             _ if padded(axis) == 1 => 0,
             Some(strides) => strides[axis].into(),
             None => packed(axis),
         };
-        let last = (0..rank).map(|axis| stride(axis).abs().saturating_mul(padded(axis) - 1));
+        let last = (0..ndim).map(|axis| stride(axis).abs().saturating_mul(padded(axis) - 1));
         let reach = last.fold(1, i128::saturating_add).saturating_mul(element_bytes as i128);
-        let is_reversed = (0..rank).any(|axis| stride(axis) < 0);
+        let is_reversed = (0..ndim).any(|axis| stride(axis) < 0);
         if reach > 1 << 60 || is_reversed && self.length.is_some() {
             return Err(unsuitable());
         }
-        let strides: Vec<i64> = (0..rank).map(|axis| stride(axis) as i64 * element_bytes as i64).collect();
+        let strides: Vec<i64> = (0..ndim).map(|axis| stride(axis) as i64 * element_bytes as i64).collect();
         if may_overlap(&self.shape, &strides, element_bytes) {
             return Err(unsuitable());
         }
@@ -229,7 +232,7 @@ impl<'a> Destination<'a> {
                     self.shape
                 )))
             }
-            _ => Ok((crate::layout::view::offset_of(before, &strides), strides)),
+            _ => Ok((offset_of(before, &strides), strides)),
         }
     }
 }
@@ -244,32 +247,4 @@ fn may_overlap(shape: &[u64], strides: &[i64], element_bytes: usize) -> bool {
     let next =
         |reach: u64, &(stride, length): &(u64, u64)| (stride >= reach).then(|| reach + stride * (length - 1));
     axes.iter().try_fold(element_bytes as u64, next).is_none()
-}
-
-/// Returns the selection for a caller's box, or an error if the box does not lie inside the shape `within`.
-pub(crate) fn select(
-    within: &[u64],
-    offset: &[u64],
-    shape: &[u64],
-    every: Option<&[u64]>,
-) -> Result<Selection> {
-    let rank = within.len();
-    if let Some(every) = every.filter(|every| every.len() != shape.len() || every.contains(&0)) {
-        return Err(Error::invalid(format!(
-            "every {every:?} does not suit shape {shape:?}; give at least 1 for each axis"
-        )));
-    }
-    let run = |axis: usize| {
-        let (start, count) = (offset[axis], shape[axis]);
-        let step = every.filter(|_| count > 1).map_or(1, |every| every[axis]);
-        let reach = count.checked_sub(1).map_or(Some(0), |last| last.checked_mul(step)?.checked_add(1))?;
-        (start.checked_add(reach)? <= within[axis]).then_some(Run { start, step, count })
-    };
-    let runs = ([offset.len(), shape.len()] == [rank; 2]).then(|| (0..rank).map(run).collect()).flatten();
-    runs.map(Selection).ok_or_else(|| {
-        let every = every.map(|every| format!(", taking every {every:?},")).unwrap_or_default();
-        Error::invalid(format!(
-            "a box of shape {shape:?} at offset {offset:?}{every} does not lie inside shape {within:?}"
-        ))
-    })
 }

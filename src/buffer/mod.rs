@@ -1,9 +1,28 @@
-//! The caller's memory: the blocks that are written, and the destinations of reads.
+//! The caller's memory. Raw addresses enter the library here, and are checked once. The types that carry them
+//! are then valid by construction, so the pipelines and the codecs use them in safe code.
+//!
+//! For a write, a `block` is checked to give a `view`. For a read, a `destination` is checked to give a
+//! `target`, of which each chunk fills a `cut`. `streams` orders our work with the caller's, and `host_copy`
+//! moves the bytes on the host. `staging` owns the host or GPU memory into which the tools load boxes, and
+//! `field` generates the synthetic field there.
 
-pub(crate) mod block;
-pub(crate) mod destination;
+mod block;
+mod cut;
+mod destination;
 pub(crate) mod field;
+mod host_copy;
+mod old_names;
 pub(crate) mod staging;
+mod streams;
+mod target;
+mod view;
 
 pub use self::block::Block;
-pub(crate) use self::block::Streams;
+pub(crate) use self::block::BlockRules;
+pub(crate) use self::cut::Cut;
+pub use self::destination::Destination;
+pub(crate) use self::destination::Window;
+pub(crate) use self::host_copy::Elements;
+pub(crate) use self::streams::Streams;
+pub(crate) use self::target::{ReadTarget, strides_of};
+pub(crate) use self::view::View;

@@ -1,32 +1,19 @@
-//! The CPU back end: shuffle, then libdeflate. Each chunk is encoded by one thread.
+//! The CPU's encoder. Each chunk is gathered, rounded and compressed by one thread.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use libdeflater::{CompressionLvl, Compressor, Decompressor};
 use rayon::prelude::*;
 
+use super::byte_codec::Compress;
+use super::decode::{Decoder, FilterPipeline};
+use super::encoder::Encoded;
 use super::{
-    Budget, ChunkFormat, Codec, Effort, Encoded, Encoder, Encoding, Part, Payload, Source, Summary, noise,
+    Budget, Checksum, ChunkFormat, Codec, Effort, Encoder, Encoding, Part, Payload, Source, Summary,
 };
+use crate::buffer::View;
 use crate::error::{Error, Result};
-use crate::layout::View;
 use crate::system::pool::{Lease, Pool};
-
-/// Returns libdeflate's compressor for `effort`. On shuffled numbers, the two levels make files of the size
-/// that zlib's levels 4 and 9 make.
-fn compressor(effort: Effort) -> Compressor {
-    let level = match effort {
-        Effort::Normal => 1,
-        Effort::High => 9,
-    };
-    Compressor::new(CompressionLvl::new(level).unwrap_or_default())
-}
-
-pub(super) fn stream_bound(bytes: u64) -> u64 {
-    // libdeflate's worst case is five bytes for each stored block of 5000, and the zlib framing.
-    bytes + bytes / 1000 + 32
-}
 
 pub(crate) struct CpuEncoder {
     threads: Arc<rayon::ThreadPool>,
@@ -53,14 +40,16 @@ impl Encoder for CpuEncoder {
         for Part { format, sources } in parts {
             chunks.extend(format.one_by_one(sources).into_iter().map(|source| (format, source)));
         }
-        let room: Vec<usize> = chunks.iter().map(|chunk| chunk.0.bound() as usize).collect();
-        let mut slots =
-            self.outputs.take(room.iter().sum::<usize>() as u64, |bytes| Ok(vec![0; bytes as usize]))?;
+        let capacities: Vec<usize> = chunks.iter().map(|chunk| chunk.0.bound() as usize).collect();
+        let mut slots = self
+            .outputs
+            .take(capacities.iter().sum::<usize>() as u64, |bytes| Ok(vec![0; bytes as usize]))?;
         let mut rest = &mut slots[..];
-        let jobs: Vec<&mut [u8]> = room.iter().filter_map(|&bytes| rest.split_off_mut(..bytes)).collect();
+        let jobs: Vec<&mut [u8]> =
+            capacities.iter().filter_map(|&bytes| rest.split_off_mut(..bytes)).collect();
         let (sizes, mut summaries): (Vec<u32>, Vec<Summary>) = self.threads.install(|| {
             let jobs = jobs.into_par_iter().zip(&chunks);
-            jobs.map_init(Deflater::default, |deflater, (slot, (format, source))| {
+            jobs.map_init(ChunkEncoder::default, |encoder, (slot, (format, source))| {
                 let chunk = &mut slot[..format.bytes() as usize];
                 gather(format, source, chunk);
                 let is_whole = matches!(source, Source::Direct(view) if view.shape() == format.shape);
@@ -68,7 +57,7 @@ impl Encoder for CpuEncoder {
                 let size = if holds_only(chunk, &format.fill) {
                     0
                 } else {
-                    deflater.encode_in_place(format, slot)?
+                    encoder.encode_in_place(format, slot)?
                 };
                 Ok((size, summary))
             })
@@ -78,7 +67,7 @@ impl Encoder for CpuEncoder {
             summaries.clear();
         }
         let payload =
-            Box::new(Slots { slots, room, sizes: sizes.clone(), transfer_bytes: self.transfer_bytes });
+            Box::new(Slots { slots, capacities, sizes: sizes.clone(), transfer_bytes: self.transfer_bytes });
         Ok(Box::new(|| Ok(Encoded { sizes, summaries, payload, kernel_time: Duration::ZERO })))
     }
 
@@ -120,68 +109,35 @@ fn gather(format: &ChunkFormat, source: &Source<'_>, chunk: &mut [u8]) {
     }
 }
 
-/// Applies HDF5's shuffle filter: `planes` gets the first byte of every element, then the second byte of
-/// every element, and so on.
-pub(crate) fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
-    // The compiler takes a byte from many elements at once by shifting them, but not by indexing.
-    fn of_size<const N: usize>(chunk: &[u8], planes: &mut [u8], byte_of: impl Fn([u8; N], usize) -> u8) {
-        const IN_CACHE: usize = 1024;
-        let elements = chunk.as_chunks::<N>().0;
-        for (index, tile) in elements.chunks(IN_CACHE).enumerate() {
-            for byte in 0..N {
-                let plane = &mut planes[byte * elements.len() + index * IN_CACHE..];
-                plane.iter_mut().zip(tile).for_each(|(to, &element)| *to = byte_of(element, byte));
-            }
-        }
-    }
-    match element_bytes {
-        2 => of_size(chunk, planes, |element, byte| (u16::from_le_bytes(element) >> (8 * byte)) as u8),
-        4 => of_size(chunk, planes, |element, byte| (u32::from_le_bytes(element) >> (8 * byte)) as u8),
-        8 => of_size(chunk, planes, |element, byte| (u64::from_le_bytes(element) >> (8 * byte)) as u8),
-        16 => of_size::<16>(chunk, planes, |element, byte| element[byte]),
-        _ => planes.copy_from_slice(chunk),
-    }
-}
-
-pub(crate) fn unshuffle(element_bytes: usize, planes: &[u8]) -> Vec<u8> {
-    let mut chunk = vec![0; planes.len()];
-    for (byte, plane) in planes.chunks(planes.len() / element_bytes).enumerate() {
-        chunk[byte..].iter_mut().step_by(element_bytes).zip(plane).for_each(|(to, from)| *to = *from);
-    }
-    chunk
-}
-
+/// What one thread keeps from one chunk to the next.
 #[derive(Default)]
-struct Deflater {
-    /// One compressor for each effort, made when it is first needed.
-    compressors: [Option<Compressor>; 2],
-    planes: Vec<u8>,
+struct ChunkEncoder {
+    /// The compressor of the last chunk, after its codec and effort.
+    compressor: Option<((Codec, Effort), Compress)>,
+    /// The output of the stage, which is the input of the codec.
+    rearranged: Vec<u8>,
 }
 
-impl Deflater {
+impl ChunkEncoder {
     /// Replaces the chunk at the start of `slot` by its stored form, and returns the stored size.
     fn encode_in_place(&mut self, format: &ChunkFormat, slot: &mut [u8]) -> Result<u32> {
-        let bytes = format.bytes() as usize;
-        let size = match format.codec {
-            Codec::None => bytes,
-            codec => {
-                self.planes.resize(bytes, 0);
-                shuffle(format.element_bytes, &slot[..bytes], &mut self.planes);
-                match codec.plugin() {
-                    Some(plugin) => plugin.encode(&self.planes, slot)?,
-                    None => {
-                        let compressor = self.compressors[format.effort as usize]
-                            .get_or_insert_with(|| compressor(format.effort));
-                        match format.effort {
-                            Effort::Normal => noise::compress(compressor, &self.planes, slot)?,
-                            Effort::High => {
-                                compressor.zlib_compress(&self.planes, slot).map_err(Error::internal)?
-                            }
-                        }
-                    }
-                }
+        let codec = format.codec;
+        let mut size = format.bytes() as usize;
+        if codec.compresses() {
+            match codec.stage() {
+                Some(stage) => stage.apply(&format.shape, format.dtype, &slot[..size], &mut self.rearranged),
+                None => slot[..size].clone_into(&mut self.rearranged),
             }
-        };
+            let settings = (codec, format.effort);
+            self.compressor.take_if(|last| last.0 != settings);
+            let make = || (settings, codec.implementation().compressor(format.effort));
+            size = self.compressor.get_or_insert_with(make).1(&self.rearranged, slot)?;
+        }
+        if codec.has_fletcher32() {
+            let checksum = Checksum::FLETCHER32.and(&slot[..size]).to_bytes();
+            slot[size..][..Checksum::BYTES].copy_from_slice(&checksum);
+            size += Checksum::BYTES;
+        }
         u32::try_from(size).map_err(Error::internal)
     }
 }
@@ -199,29 +155,20 @@ pub(crate) fn encode_fill(format: &ChunkFormat) -> Result<Vec<u8>> {
 fn encode_with(format: &ChunkFormat, put: impl FnOnce(&mut [u8])) -> Result<Vec<u8>> {
     let mut slot = vec![0; format.bound() as usize];
     put(&mut slot[..format.bytes() as usize]);
-    let size = Deflater::default().encode_in_place(format, &mut slot)?;
+    let size = ChunkEncoder::default().encode_in_place(format, &mut slot)?;
     slot.truncate(size as usize);
     Ok(slot)
 }
 
-/// Returns the elements of a stored chunk.
+/// Returns the elements of a chunk that an encoder has made.
 pub(crate) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
-    if format.codec == Codec::None {
-        return Ok(stored);
-    }
-    let mut planes = vec![0; format.bytes() as usize];
-    if let Some(plugin) = format.codec.plugin() {
-        planes = plugin.decode(&stored, format.bytes())?;
-    } else if Decompressor::new().zlib_decompress(&stored, &mut planes) != Ok(planes.len()) {
-        return Err(Error::damaged_chunk("it does not inflate to its size"));
-    }
-    Ok(unshuffle(format.element_bytes, &planes))
+    Decoder::elements_of(&FilterPipeline::of_encoder(format), stored, format.bytes())
 }
 
 struct Slots {
     slots: Lease<Vec<u8>>,
     /// The length of each chunk's slot.
-    room: Vec<usize>,
+    capacities: Vec<usize>,
     sizes: Vec<u32>,
     transfer_bytes: usize,
 }
@@ -235,9 +182,9 @@ impl Payload for Slots {
         let mut joined = Vec::with_capacity(self.transfer_bytes.min(self.slots.len()));
         let mut joining = Duration::ZERO;
         let mut later_slots = &self.slots[..];
-        for (&room, &size) in self.room.iter().zip(&self.sizes) {
+        for (&capacity, &size) in self.capacities.iter().zip(&self.sizes) {
             let mut rest = &later_slots[..size as usize];
-            later_slots = &later_slots[room..];
+            later_slots = &later_slots[capacity..];
             while !rest.is_empty() {
                 let started = Instant::now();
                 let (now, later) = rest.split_at(rest.len().min(self.transfer_bytes - joined.len()));
@@ -280,18 +227,5 @@ impl Payload for HostPayload {
     fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
         let mut pieces = (*self.bytes).as_ref()[self.range.clone()].chunks(self.transfer_bytes);
         pieces.try_for_each(sink).map(|()| Duration::ZERO)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_bound_is_not_below_libdeflates() {
-        let mut compressor = compressor(Effort::Normal);
-        for bytes in [1, 4999, 5001, 1 << 20, (1 << 32) - 1] {
-            assert!(stream_bound(bytes) >= compressor.zlib_compress_bound(bytes as usize) as u64);
-        }
     }
 }

@@ -21,10 +21,9 @@ pub(crate) use self::context::Context;
 pub(crate) use self::cufile::{DirectFile, describe_cufile, do_without_cufile};
 pub(crate) use self::device::{describe, device_count, driver_version};
 pub(crate) use self::memory::{DeviceBuffer, PinnedBuffer};
-pub(crate) use self::nvcomp::{Compressor, Decompressor, Load, describe_nvcomp};
+pub(crate) use self::nvcomp::{Compressor, Decompressor, ItemSizes, describe_nvcomp};
 pub(crate) use self::stream::{Event, Stream, argument};
 use crate::error::{Error, ErrorKind, Result};
-use crate::layout::Memory;
 use crate::system::pool::{Lease, Pool};
 use crate::system::worker::lock;
 
@@ -43,6 +42,13 @@ fn device_error(message: impl Into<String>) -> Error {
 
 /// Why the last attempt to open a GPU failed, if it did. A later error about a device array repeats this.
 static WHY_NO_GPU: Mutex<Option<Error>> = Mutex::new(None);
+
+/// The kind of memory that an array is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Memory {
+    Host,
+    Device,
+}
 
 /// Returns whether a caller's pointer points to host or device memory. `gpu` is the GPU in use, if any.
 pub(crate) fn locate(address: u64, gpu: Option<&Gpu>) -> Result<Memory> {

@@ -28,7 +28,7 @@ fn check(library: &Nvcomp, status: NvcStatus) -> Result<()> {
 
 /// The number and sizes of the items in one call. The sizes count uncompressed bytes.
 #[derive(Clone, Copy)]
-pub(crate) struct Load {
+pub(crate) struct ItemSizes {
     pub count: usize,
     pub largest: usize,
     pub total: usize,
@@ -66,7 +66,7 @@ impl Compressor {
         Ok(bound as u64)
     }
 
-    pub fn scratch_bytes(self, gpu: &Gpu, Load { count, largest, total }: Load) -> Result<u64> {
+    pub fn scratch_bytes(self, gpu: &Gpu, ItemSizes { count, largest, total }: ItemSizes) -> Result<u64> {
         let (mut bytes, options, stream) = (0, NvcOptions::default(), gpu.stream.raw.cast());
         gpu.context.run(|| {
             // SAFETY: the call only writes `bytes`, and the stream is live and of the current context.
@@ -80,28 +80,28 @@ impl Compressor {
     /// Queues the compression of the items from `first` on.
     ///
     /// # Safety
-    /// From `first` on, the arrays of `items` must describe `load`, with inputs aligned to 4 bytes and
+    /// From `first` on, the arrays of `items` must describe `sizes`, with inputs aligned to 4 bytes and
     /// outputs of `output_bound`. All that memory must stay valid until the stream has done this work.
     pub unsafe fn compress(
         self,
         gpu: &Gpu,
         items: &GwItems,
         first: usize,
-        load: Load,
+        sizes: ItemSizes,
         scratch: &DeviceBuffer,
     ) -> Result<()> {
         fn from<T>(array: u64, first: usize) -> *mut T {
             (array as *mut T).wrapping_add(first)
         }
-        let scratch_bytes = self.scratch_bytes(gpu, load)? as usize;
+        let scratch_bytes = self.scratch_bytes(gpu, sizes)? as usize;
         gpu.context.run(|| {
             // SAFETY: the caller vouches for the arrays, and `span` checks the size of the scratch.
             self.check(unsafe {
                 (self.functions.compress)(
                     from(items.inputs_dev, first),
                     from(items.input_bytes_dev, first),
-                    load.largest,
-                    load.count,
+                    sizes.largest,
+                    sizes.count,
                     from(scratch.span(0, scratch_bytes), 0),
                     scratch_bytes,
                     from(items.outputs_dev, first),
@@ -137,7 +137,7 @@ impl Decompressor {
         self,
         gpu: &Gpu,
         stream: &Stream,
-        Load { count, largest, total }: Load,
+        ItemSizes { count, largest, total }: ItemSizes,
     ) -> Result<u64> {
         let (mut bytes, options, stream) = (0, NvcOptions::default(), stream.raw.cast());
         gpu.context.run(|| {
@@ -149,7 +149,7 @@ impl Decompressor {
         Ok(bytes as u64)
     }
 
-    /// Queues the decompression of `count` items. The array at `rooms_dev` has the size of each output
+    /// Queues the decompression of `count` items. The array at `capacities_dev` has the size of each output
     /// buffer.
     ///
     /// # Safety
@@ -160,7 +160,7 @@ impl Decompressor {
         gpu: &Gpu,
         stream: &Stream,
         items: &GwItems,
-        rooms_dev: u64,
+        capacities_dev: u64,
         count: usize,
         scratch: Range<u64>,
     ) -> Result<()> {
@@ -170,7 +170,7 @@ impl Decompressor {
                 (self.functions.decompress)(
                     items.inputs_dev as *const _,
                     items.input_bytes_dev as *const _,
-                    rooms_dev as *const _,
+                    capacities_dev as *const _,
                     items.output_bytes_dev as *mut _,
                     count,
                     scratch.start as *mut _,

@@ -1,26 +1,30 @@
 //! Shapes, the chunk grid, and which rank owns which chunk. This module is pure: it has no CUDA, MPI or I/O.
 //!
-//! `chunking` and `fitting` choose a chunk shape. `plan` shares out the chunks of a write among the ranks
-//! that hold its blocks, and `slab` shares out a dataset that is not yet divided.
+//! `grid`, `region` and `selection` describe chunks, boxes and evenly spaced elements, and `strided` a copy
+//! between two arrays. `chunking` and `fitting` choose a chunk shape. `plan` shares out the chunks of a write
+//! among the ranks that hold its blocks, which it finds with `search`. `slab` shares out a dataset that is not
+//! yet divided.
 
 mod chunking;
 mod fitting;
 mod grid;
+mod old_names;
 mod plan;
 mod region;
 mod search;
-pub(crate) mod selection;
+mod selection;
 mod slab;
-pub(crate) mod view;
+mod strided;
 
 pub(crate) use chunking::{automatic_chunks, bytes_for_a_short_index, particle_chunks};
 pub(crate) use fitting::fitted_chunks;
-pub(crate) use grid::Grid;
-pub(crate) use plan::{BorderChunk, Piece, Plan};
+pub(crate) use grid::{Grid, WideGrid};
+pub(crate) use old_names::*;
+pub(crate) use plan::{BlockPiece, BorderChunk, WritePlan};
 pub(crate) use region::Region;
-pub(crate) use selection::{Cells, Run, Selection};
+pub(crate) use selection::{Run, Selection};
 pub(crate) use slab::Slab;
-pub(crate) use view::{Memory, View};
+pub(crate) use strided::{CopyAxis, Fate, StridedCopy, offset_of};
 
 use crate::error::{Error, Result};
 

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 
 /// The part of one chunk that one block holds.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Piece {
+pub(crate) struct BlockPiece {
     pub rank: usize,
     pub block: usize,
     pub region: Region,
@@ -22,7 +22,7 @@ pub(crate) struct BorderChunk {
     /// The chunk's coordinates in the grid.
     pub cell: Dims,
     pub region: Region,
-    pub pieces: Vec<Piece>,
+    pub pieces: Vec<BlockPiece>,
 }
 
 impl BorderChunk {
@@ -48,7 +48,7 @@ impl BorderChunk {
 
 /// One rank's share of a write. Every chunk that the write touches is in one rank's plan.
 #[derive(Debug)]
-pub(crate) struct Plan {
+pub(crate) struct WritePlan {
     /// For each of this rank's blocks that is not empty, its index and the coordinates of the chunks that it
     /// covers.
     pub covered: Vec<(usize, Region)>,
@@ -57,20 +57,20 @@ pub(crate) struct Plan {
     pub any_borders: bool,
 }
 
-impl Plan {
+impl WritePlan {
     /// Plans the share of `rank`. `blocks[r]` are the blocks of rank r, all inside the dataset. Fails if a
     /// block of `rank` overlaps any other block.
     pub fn new(grid: &Grid, blocks: &[Vec<Region>], rank: usize) -> Result<Self> {
         let all = blocks.iter().enumerate().flat_map(|(rank, regions)| {
             let pieces =
-                regions.iter().enumerate().map(move |(block, &region)| Piece { rank, block, region });
+                regions.iter().enumerate().map(move |(block, &region)| BlockPiece { rank, block, region });
             pieces.filter(|piece| !piece.region.is_empty())
         });
-        let mine: Vec<Piece> = all.clone().filter(|block| block.rank == rank).collect();
+        let mine: Vec<BlockPiece> = all.clone().filter(|block| block.rank == rank).collect();
         let reach =
             mine.iter().map(|block| grid.elements_in(&grid.touched(&block.region))).reduce(|a, b| a.hull(&b));
-        let mut near: Vec<Piece> =
-            all.clone().filter(|block| reach.is_some_and(|reach| block.region.meets(&reach))).collect();
+        let mut near: Vec<BlockPiece> =
+            all.clone().filter(|block| reach.is_some_and(|reach| block.region.overlaps(&reach))).collect();
         let search = Search::of(&mut near);
         let within = |region: &Region| {
             let mut found = Vec::new();
@@ -84,9 +84,9 @@ impl Plan {
             refuse_overlap(block, &within(&block.region))?;
             let (touched, covered) = (grid.touched(&block.region), grid.covered(&block.region));
             if touched != covered {
-                for cell in touched.points().filter(|cell| !covered.contains(cell)) {
-                    let chunk = || border(grid, &cell, &within(&grid.chunk_region(&cell)));
-                    borders.entry(grid.number(&cell)).or_insert_with(chunk);
+                for coords in touched.points().filter(|coords| !covered.contains(coords)) {
+                    let chunk = || border(grid, &coords, &within(&grid.chunk_region(&coords)));
+                    borders.entry(grid.number(&coords)).or_insert_with(chunk);
                 }
             }
         }
@@ -100,18 +100,19 @@ impl Plan {
     }
 }
 
-fn border(grid: &Grid, cell: &Dims, blocks: &[&Piece]) -> BorderChunk {
-    let region = grid.chunk_region(cell);
-    let piece = |block: &&Piece| Some(Piece { region: block.region.intersection(&region)?, ..**block });
+fn border(grid: &Grid, coords: &Dims, blocks: &[&BlockPiece]) -> BorderChunk {
+    let region = grid.chunk_region(coords);
+    let piece =
+        |block: &&BlockPiece| Some(BlockPiece { region: block.region.intersection(&region)?, ..**block });
     BorderChunk {
-        number: grid.number(cell),
-        cell: *cell,
+        number: grid.number(coords),
+        cell: *coords,
         region,
         pieces: blocks.iter().filter_map(piece).collect(),
     }
 }
 
-fn refuse_overlap(block: &Piece, others: &[&Piece]) -> Result<()> {
+fn refuse_overlap(block: &BlockPiece, others: &[&BlockPiece]) -> Result<()> {
     for other in others.iter().filter(|other| (other.rank, other.block) != (block.rank, block.block)) {
         if let Some(common) = block.region.intersection(&other.region) {
             return Err(Error::invalid(format!(

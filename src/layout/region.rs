@@ -68,7 +68,7 @@ impl Region {
     }
 
     /// Returns whether two regions, neither of which is empty, share an element.
-    pub fn meets(&self, other: &Self) -> bool {
+    pub fn overlaps(&self, other: &Self) -> bool {
         (0..self.ndim()).all(|axis| self.start[axis] < other.end(axis) && other.start[axis] < self.end(axis))
     }
 
@@ -92,16 +92,16 @@ impl Region {
         Self { start, shape: self.shape }
     }
 
-    /// Returns the largest box of at most `room` consecutive positions that starts at position number
+    /// Returns the largest box of at most `most` consecutive positions that starts at position number
     /// `first`. The region's positions are numbered in `order`.
-    pub fn stretch(&self, mut first: u64, mut room: u64, order: Order) -> Self {
+    pub fn stretch(&self, mut first: u64, mut most: u64, order: Order) -> Self {
         let mut stretch = *self;
         for axis in order.axes(self.ndim()) {
             let length = self.shape[axis];
             stretch.start[axis] += first % length;
-            stretch.shape[axis] = room.min(length - first % length);
+            stretch.shape[axis] = most.min(length - first % length);
             first /= length;
-            room = if stretch.shape[axis] == length { room / length } else { 1 };
+            most = if stretch.shape[axis] == length { most / length } else { 1 };
         }
         stretch
     }

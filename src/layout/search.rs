@@ -1,6 +1,6 @@
 //! Finds, among many blocks, those that reach into a region.
 
-use super::{Piece, Region};
+use super::{BlockPiece, Region};
 
 /// The most blocks in a leaf of the tree. So few are quicker to look through than to split.
 const LEAF: usize = 8;
@@ -8,20 +8,20 @@ const LEAF: usize = 8;
 /// A tree of bounding boxes over blocks, none of which is empty.
 pub(super) struct Search<'p> {
     hull: Region,
-    pieces: &'p [Piece],
+    pieces: &'p [BlockPiece],
     halves: Option<Box<[Self; 2]>>,
 }
 
 impl<'p> Search<'p> {
     /// Sorts the blocks and builds their tree. Returns `None` if there are no blocks.
-    pub fn of(pieces: &'p mut [Piece]) -> Option<Self> {
+    pub fn of(pieces: &'p mut [BlockPiece]) -> Option<Self> {
         Self::sort(pieces);
         Self::of_sorted(pieces)
     }
 
     /// Orders the blocks so that, at each level of the tree, the two halves are split along the axis on which
     /// the most blocks would fit in a row.
-    fn sort(pieces: &mut [Piece]) {
+    fn sort(pieces: &mut [BlockPiece]) {
         let Some(hull) = hull(pieces).filter(|_| pieces.len() > LEAF) else { return };
         let in_a_row = |axis: usize| {
             hull.shape[axis] as f64 / pieces.iter().map(|piece| piece.region.shape[axis] as f64).sum::<f64>()
@@ -36,7 +36,7 @@ impl<'p> Search<'p> {
         Self::sort(high);
     }
 
-    fn of_sorted(pieces: &'p [Piece]) -> Option<Self> {
+    fn of_sorted(pieces: &'p [BlockPiece]) -> Option<Self> {
         if pieces.len() <= LEAF {
             return Some(Self { hull: hull(pieces)?, pieces, halves: None });
         }
@@ -46,16 +46,16 @@ impl<'p> Search<'p> {
     }
 
     /// Adds to `found` the blocks that have elements in `region`.
-    pub fn find(&self, region: &Region, found: &mut Vec<&'p Piece>) {
+    pub fn find(&self, region: &Region, found: &mut Vec<&'p BlockPiece>) {
         match &self.halves {
-            _ if !self.hull.meets(region) => {}
+            _ if !self.hull.overlaps(region) => {}
             Some(halves) => halves.iter().for_each(|half| half.find(region, found)),
-            None => found.extend(self.pieces.iter().filter(|piece| piece.region.meets(region))),
+            None => found.extend(self.pieces.iter().filter(|piece| piece.region.overlaps(region))),
         }
     }
 }
 
-fn hull(pieces: &[Piece]) -> Option<Region> {
+fn hull(pieces: &[BlockPiece]) -> Option<Region> {
     pieces.iter().map(|piece| piece.region).reduce(|a, b| a.hull(&b))
 }
 
@@ -71,8 +71,8 @@ mod tests {
                 let bounds: Vec<_> = (0..ndim).map(|_| (random.u64(..40), random.u64(1..12))).collect();
                 Region::from_bounds(ndim, |axis| (bounds[axis].0, bounds[axis].0 + bounds[axis].1))
             };
-            let blocks: Vec<Piece> =
-                (0..300).map(|block| Piece { rank: 0, block, region: region() }).collect();
+            let blocks: Vec<BlockPiece> =
+                (0..300).map(|block| BlockPiece { rank: 0, block, region: region() }).collect();
             let mut sorted = blocks.clone();
             let search = Search::of(&mut sorted).unwrap();
             for wanted in std::iter::repeat_with(&mut region).take(100) {

@@ -40,9 +40,9 @@ impl Slab {
         let Self { grid, order, mut chunks } = self.clone();
         std::iter::from_fn(move || {
             let most = (chunks.end - chunks.start).min(max_chunks);
-            let cells = (most > 0).then(|| Region::whole(grid.counts).stretch(chunks.start, most, order))?;
-            chunks.start += cells.volume();
-            Some(grid.elements_in(&cells))
+            let coords = (most > 0).then(|| Region::whole(grid.counts).stretch(chunks.start, most, order))?;
+            chunks.start += coords.volume();
+            Some(grid.elements_in(&coords))
         })
     }
 }

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use super::DatasetInfo;
 use super::dataset::Place;
-use super::decoders::Way;
-use super::{DatasetInfo, Decoders};
-use crate::codec::decode::{Cut, Failure, Fate, Fill, FilterPipeline, Pieces, Task};
+use crate::buffer::Cut;
+use crate::codec::decode::{Failure, Fill, FilterPipeline, Pieces, Task};
+use crate::codec::{Decoders, Delivery};
+use crate::cuda::Memory;
 use crate::error::{Error, Result};
-use crate::layout::{Cells, Memory};
+use crate::layout::WideGrid;
 use crate::storage::Stored;
 use crate::system::profile::ProfileRange;
 
@@ -20,43 +22,41 @@ const GAP_BYTES: u64 = 16 << 10;
 
 /// The identity of a chunk, for naming it in errors.
 #[derive(Clone, Copy)]
-pub(super) struct Chunk<'b> {
+pub(super) struct ChunkName<'b> {
     pub dataset: &'b DatasetInfo,
-    pub grid: &'b Cells,
+    pub grid: &'b WideGrid,
     pub number: u64,
 }
 
-impl Chunk<'_> {
+impl ChunkName<'_> {
     pub fn damaged(&self, fault: &str) -> Error {
-        self.dataset.stored().damaged(&self.grid.origin(&self.grid.cell(self.number)), fault)
+        self.dataset.stored().damaged(&self.grid.chunk_origin(self.number), fault)
     }
 }
 
-struct Queued<'b> {
-    chunk: Chunk<'b>,
+struct QueuedTask<'b> {
+    chunk: ChunkName<'b>,
     stored: Stored<'b>,
     mask: u32,
     bytes: u64,
     cuts: Range<usize>,
 }
 
-pub(super) struct Batch<'b> {
+pub(super) struct ReadBatch<'b> {
     decoders: &'b Decoders,
-    way: Way<'b>,
+    delivery: Delivery<'b>,
     largest: u64,
     most: usize,
-    fills: Vec<Fill>,
-    tasks: Vec<Queued<'b>>,
-    cuts: Vec<Cut>,
+    fills: Vec<Fill<'b>>,
+    tasks: Vec<QueuedTask<'b>>,
+    cuts: Vec<Cut<'b>>,
 }
 
-impl<'b> Batch<'b> {
-    /// # Safety
-    /// The contract of [`Decoders::run`] must hold for `way`, and for all that is later added to the batch.
-    pub unsafe fn new(decoders: &'b Decoders, way: Way<'b>) -> Result<Self> {
-        let (largest, most) =
-            (decoders.largest(way.memory)?, (decoders.budget().0 >> 14).min(MOST_IN_BATCH) as usize);
-        Ok(Self { decoders, way, largest, most, fills: Vec::new(), tasks: Vec::new(), cuts: Vec::new() })
+impl<'b> ReadBatch<'b> {
+    pub fn new(decoders: &'b Decoders, delivery: Delivery<'b>) -> Result<Self> {
+        let largest = decoders.largest(delivery.memory)?;
+        let most = (decoders.budget().0 >> 14).min(MOST_IN_BATCH) as usize;
+        Ok(Self { decoders, delivery, largest, most, fills: Vec::new(), tasks: Vec::new(), cuts: Vec::new() })
     }
 
     /// Returns the most bytes that [`copy`](Self::copy) takes, which is a multiple of 16.
@@ -65,7 +65,7 @@ impl<'b> Batch<'b> {
     }
 
     /// Adds a fill, which is done before any chunk that is added later.
-    pub fn fill(&mut self, fill: Fill) -> Result<()> {
+    pub fn fill(&mut self, fill: Fill<'b>) -> Result<()> {
         self.fills.push(fill);
         if self.fills.len() < self.most { Ok(()) } else { self.flush() }
     }
@@ -73,40 +73,31 @@ impl<'b> Batch<'b> {
     /// Adds a stored chunk whose decoded size is `bytes`.
     pub fn add(
         &mut self,
-        chunk: Chunk<'b>,
+        chunk: ChunkName<'b>,
         stored: Stored<'b>,
         mask: u32,
         bytes: u64,
-        cuts: &[Cut],
+        cuts: &[Cut<'b>],
     ) -> Result<()> {
-        let coding = &chunk.dataset.stored().coding;
+        let pipeline = &chunk.dataset.stored().coding;
         match stored {
-            Stored::File { file, address, .. } if coding.applied(mask).next().is_none() => {
-                let (size, most) = (coding.element_bytes, RUN_BYTES.min(self.largest));
-                let fate = |cut: &Cut| match cut.span(size) {
-                    span if span.end - span.start > most || cut.widest_gap(size) > GAP_BYTES => Fate::Halve,
-                    _ => Fate::Keep,
-                };
-                cuts.iter().flat_map(|cut| cut.divide(fate)).try_for_each(|cut| {
-                    let span = cut.span(size);
-                    let (address, size) = (address.saturating_add(span.start), span.end - span.start);
-                    self.push(
-                        chunk,
-                        Stored::File { file, address, size },
-                        mask,
-                        size,
-                        &[Cut { from: 0, ..cut }],
-                    )
-                })
+            Stored::File { .. } if pipeline.applied(mask).next().is_none() => {
+                let most = RUN_BYTES.min(self.largest);
+                for (span, cut) in cuts.iter().flat_map(|cut| cut.dense_parts(most, GAP_BYTES)) {
+                    let size = span.end - span.start;
+                    self.push(chunk, stored.part(span.start, size), mask, size, &[cut])?;
+                }
+                Ok(())
             }
             _ if bytes.max(stored.size()) <= self.largest => self.push(chunk, stored, mask, bytes, cuts),
             _ => {
                 let damaged = |fault: String| chunk.damaged(&fault);
-                let mut pieces = Pieces::new(&Task { coding, stored, mask, bytes, cuts }).map_err(damaged)?;
+                let mut pieces =
+                    Pieces::new(Task { pipeline, stored, mask, bytes, cuts }).map_err(damaged)?;
                 let mut buffer = vec![0; self.piece_bytes() as usize];
                 while let Some((length, cuts)) = pieces.next(&mut buffer).map_err(damaged)? {
                     if !cuts.is_empty() {
-                        self.copy(chunk.dataset, &pieces.coding, &buffer[..length], &cuts)?;
+                        self.copy(chunk.dataset, &pieces.pipeline, &buffer[..length], &cuts)?;
                     }
                 }
                 Ok(())
@@ -116,15 +107,15 @@ impl<'b> Batch<'b> {
 
     fn push(
         &mut self,
-        chunk: Chunk<'b>,
+        chunk: ChunkName<'b>,
         stored: Stored<'b>,
         mask: u32,
         bytes: u64,
-        cuts: &[Cut],
+        cuts: &[Cut<'b>],
     ) -> Result<()> {
         let start = self.cuts.len();
         self.cuts.extend_from_slice(cuts);
-        self.tasks.push(Queued { chunk, stored, mask, bytes, cuts: start..self.cuts.len() });
+        self.tasks.push(QueuedTask { chunk, stored, mask, bytes, cuts: start..self.cuts.len() });
         if self.cuts.len() < self.most { Ok(()) } else { self.flush() }
     }
 
@@ -132,15 +123,14 @@ impl<'b> Batch<'b> {
     pub fn copy(
         &mut self,
         dataset: &DatasetInfo,
-        coding: &FilterPipeline,
+        pipeline: &FilterPipeline,
         bytes: &[u8],
-        cuts: &[Cut],
+        cuts: &[Cut<'_>],
     ) -> Result<()> {
         self.flush()?;
-        let task = Task { coding, stored: Stored::Memory(bytes), mask: 0, bytes: bytes.len() as u64, cuts };
+        let task = Task { pipeline, stored: Stored::Memory(bytes), mask: 0, bytes: bytes.len() as u64, cuts };
         dataset.note(self.place(false));
-        // SAFETY: the caller of `new` vouches for the cuts.
-        unsafe { self.decoders.run(self.way, &[], &[task]) }.map(drop).map_err(|failure| match failure {
+        self.decoders.run(self.delivery, &[], &[task]).map(drop).map_err(|failure| match failure {
             Failure::Chunk { fault, .. } => Error::internal(fault),
             Failure::Other(error) => error,
         })
@@ -151,16 +141,15 @@ impl<'b> Batch<'b> {
         if self.fills.is_empty() && self.tasks.is_empty() {
             return Ok(());
         }
-        let _stage = ProfileRange::begin("decode");
-        let tasks = self.tasks.iter().map(|&Queued { chunk, stored, mask, bytes, ref cuts }| Task {
-            coding: &chunk.dataset.stored().coding,
+        let _range = ProfileRange::begin("decode");
+        let tasks = self.tasks.iter().map(|&QueuedTask { chunk, stored, mask, bytes, ref cuts }| Task {
+            pipeline: &chunk.dataset.stored().coding,
             stored,
             mask,
             bytes,
             cuts: &self.cuts[cuts.clone()],
         });
-        // SAFETY: the caller of `new` vouches for the cuts.
-        let outcome = unsafe { self.decoders.run(self.way, &self.fills, &tasks.collect::<Vec<_>>()) };
+        let outcome = self.decoders.run(self.delivery, &self.fills, &tasks.collect::<Vec<_>>());
         let on_gpu = outcome.map_err(|failure| match failure {
             Failure::Chunk { task, fault } => self.tasks[task].chunk.damaged(&fault),
             Failure::Other(error) => error,
@@ -173,7 +162,7 @@ impl<'b> Batch<'b> {
     }
 
     fn place(&self, on_gpu: bool) -> Place {
-        match self.way.memory {
+        match self.delivery.memory {
             Memory::Device if on_gpu => Place::Gpu,
             Memory::Device => Place::CpuForGpu,
             Memory::Host => Place::Cpu,

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::{DatasetInfo, Reader};
-use crate::buffer::destination::select;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
-use crate::format::reading::Found;
+use crate::format::reading::LocatedChunk;
 use crate::layout::Selection;
 
 /// A chunk that is stored in the file. Where no chunk is stored, elements read as the fill value.
@@ -57,7 +56,8 @@ impl Reader {
         shape: &[u64],
     ) -> Result<Vec<StoredChunk>> {
         dataset.placed(
-            select(dataset.shape(), offset, shape, None).and_then(|part| self.list(dataset, &part, false)),
+            Selection::inside(dataset.shape(), offset, shape, None)
+                .and_then(|part| self.list(dataset, &part, false)),
         )
     }
 
@@ -89,8 +89,8 @@ impl Reader {
         let located = source.locate(stored, &[part], self.decoders.threads()?)?.whole()?;
         let statistics = if with_statistics { source.statistics(stored, &located)? } else { HashMap::new() };
         let grid = stored.cells()?;
-        let describe = |found: &Found| {
-            let offset = grid.origin(&grid.cell(found.number));
+        let describe = |found: &LocatedChunk| {
+            let offset = grid.chunk_origin(found.number);
             let lengths = dataset.shape().iter().zip(&offset).zip(&grid.chunk);
             let shape: Vec<u64> =
                 lengths.map(|((length, start), &chunk)| chunk.min(length - start)).collect();

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::Reader;
+use crate::buffer::Window;
 use crate::codec::decode::Filter;
 use crate::codec::{Codec, Rounding};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::format::reading::{Description, Layout, Source};
+use crate::format::reading::{Description, Source, StorageLayout};
 use crate::layout::MAX_DIMS;
 use crate::model::definition::{Kind, OFFSET_AND_COUNT, Role};
 
@@ -102,7 +103,7 @@ impl DatasetInfo {
     /// Returns the chunk shape, if the dataset has chunks. With shards, these are the chunks inside a
     /// shard.
     pub fn chunks(&self) -> Option<&[u64]> {
-        (self.0.stored.layout == Layout::Chunked).then_some(&self.0.stored.chunk)
+        (self.0.stored.layout == StorageLayout::Chunked).then_some(&self.0.stored.chunk)
     }
 
     /// Returns the shard shape, if the dataset is a Zarr array with shards.
@@ -195,6 +196,12 @@ impl DatasetInfo {
         let absent =
             || Error::invalid(format!("there is no step {step}: the file has {steps}, counted from 0"));
         self.placed(part.ok_or_else(absent))
+    }
+
+    /// Returns the part of the dataset that a destination with this step lies in.
+    pub(super) fn window(&self, step: u64) -> Result<Window> {
+        let part = self.part_of_step(step)?;
+        Ok(if self.kind() == Kind::Steps { Window::Step(part.start) } else { Window::Rows(part) })
     }
 
     pub(super) fn placed<T>(&self, outcome: Result<T>) -> Result<T> {

@@ -23,16 +23,15 @@
 //! # }
 //! ```
 
-// `reading` has the calls that read values, and `destination` checks their arguments. `pipeline` finds the
-// chunks, `batch` gathers them, and `decoders` runs them on the GPU or the CPU. `dataset` and `chunks`
-// describe what the file holds.
+// `reading` has the calls that read values. `pipeline` finds the chunks, and `batch` gathers them for the
+// decoders in `codec`. `dataset` and `chunks` describe what the file holds.
 
 mod batch;
 mod chunks;
 mod dataset;
-mod decoders;
 mod pipeline;
 mod reading;
+mod with_context;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -40,10 +39,9 @@ use std::sync::{Arc, Mutex};
 
 pub use self::chunks::StoredChunk;
 pub use self::dataset::DatasetInfo;
-pub(crate) use self::decoders::Decoders;
-pub use crate::buffer::destination::Destination;
+pub use crate::buffer::Destination;
 use crate::codec::Budget;
-use crate::context::{Context, ContextOptions};
+pub(crate) use crate::codec::Decoders;
 use crate::error::{Error, Result};
 use crate::model::definition::{TIME, object_path};
 
@@ -63,9 +61,20 @@ use crate::system::worker::lock;
 pub struct Reader {
     file: Arc<Opened>,
     decoders: Arc<Decoders>,
-    /// The context whose ranks take part in collective reads. Without one, every read is local.
-    context: Option<Context>,
+    /// The ranks that take part in collective reads. Without them, every read is local.
+    ranks: Option<Arc<dyn Ranks>>,
     io: Io,
+}
+
+/// The collective calls that a read makes on the ranks of its context. `doing` names the call in errors, and
+/// each call fails on all ranks if `mine` is an error on any.
+pub(crate) trait Ranks: Send + Sync {
+    fn start_call(&self, doing: &'static str, mine: Result<()>) -> Result<()>;
+
+    fn all_succeed(&self, doing: &'static str, mine: Result<()>) -> Result<()>;
+
+    /// See [`Reader::refuse`].
+    fn refuse(&self, error: Error) -> Error;
 }
 
 struct Opened {
@@ -77,31 +86,6 @@ struct Opened {
 }
 
 impl Reader {
-    /// Collective. Opens a file, for which all ranks must give the same path. All ranks see the same steps,
-    /// even of a file that is being written. The call waits for any
-    /// [`close_async`](crate::File::close_async) of the same path.
-    pub fn open(context: &Context, path: impl AsRef<Path>) -> Result<Self> {
-        const DOING: &str = "opening a file to read";
-        let (path, engine) = (path.as_ref(), &mut *context.engine());
-        engine.start_call(DOING, Ok(()), None)?;
-        engine.make_way_for(path)?;
-        let open = || crate::format::open(path).map_err(|error| error.in_file(path));
-        // Rank 0 goes first, so that the others find all that it has seen.
-        let mut first = None;
-        let same = Ok(path.as_os_str().as_encoded_bytes());
-        let steps = engine.comm.if_same(DOING, same, || Ok(first.insert(open()?).heading().steps))?;
-        let source = first.map_or_else(open, Ok).and_then(|source| match source.heading().steps < steps {
-            true => Err(Error::input("this rank finds fewer steps than rank 0; open it again").in_file(path)),
-            false => Ok(source),
-        });
-        Ok(Self::new(path, engine.comm.all_succeed(DOING, source)?, steps).with_context(context))
-    }
-
-    /// Opens a file on this rank alone, whatever the other ranks do.
-    pub fn open_independent(context: &Context, path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self::without_context(path.as_ref())?.with_context(context))
-    }
-
     /// Opens a file with no GPU and one thread, which is enough to describe it and to read a little on the
     /// host.
     pub(crate) fn without_context(path: &Path) -> Result<Self> {
@@ -114,7 +98,8 @@ impl Reader {
         Self::new(path, source, steps)
     }
 
-    fn new(path: &Path, source: Box<dyn Source>, steps: Option<u64>) -> Self {
+    /// Returns a reader like that of `from_source`, which shows only this many `steps`.
+    pub(crate) fn new(path: &Path, source: Box<dyn Source>, steps: Option<u64>) -> Self {
         let file = Opened {
             path: path.to_owned(),
             writer: source.heading().writer.as_ref().map(|(version, _)| format!("gpuwrite {version}")),
@@ -122,14 +107,13 @@ impl Reader {
             steps: steps.unwrap_or(0),
             datasets: Mutex::default(),
         };
-        let decoders = Arc::new(Decoders::new(None, 1, Budget(ContextOptions::default().memory)));
-        Self { file: Arc::new(file), decoders, context: None, io: Io::default() }
+        let decoders = Arc::new(Decoders::on(None, 1, Budget::DEFAULT));
+        Self { file: Arc::new(file), decoders, ranks: None, io: Io::default() }
     }
 
-    /// Returns a reader of the same open file, with the same datasets, that reads through another context.
-    #[must_use]
-    pub fn with_context(&self, context: &Context) -> Self {
-        Self { decoders: context.decoders().clone(), context: Some(context.clone()), ..self.clone() }
+    /// Returns a reader of the same open file that reads together with `ranks`, through `decoders`.
+    pub(crate) fn with_ranks(&self, ranks: Arc<dyn Ranks>, decoders: Arc<Decoders>) -> Self {
+        Self { decoders, ranks: Some(ranks), ..self.clone() }
     }
 
     /// Returns a reader of the same open file that brings stored bytes to a GPU by `io`. Only GPUDirect
@@ -176,7 +160,9 @@ impl Reader {
         let group = self.find(group, "group", |member| member == Member::Group)?;
         let mut members = Vec::new();
         for name in self.placed(self.file.source.names(&group))? {
-            members.extend(self.member(&join(&group, &name))?.map(|member| (name, member)));
+            if let Some(member) = self.member(&join(&group, &name))? {
+                members.push((name, member));
+            }
         }
         Ok(members)
     }
@@ -194,7 +180,9 @@ impl Reader {
     fn all(&self, wanted: Member) -> Result<Vec<String>> {
         let mut paths = Vec::new();
         self.placed(self.file.source.walk(|path, member| {
-            paths.extend((member? == wanted).then_some(path));
+            if member? == wanted {
+                paths.push(path);
+            }
             Ok(())
         }))?;
         Ok(paths)

@@ -37,22 +37,24 @@ impl Reader {
         reads: impl Iterator<Item = (&'r DatasetInfo, &'r Destination<'r>)>,
     ) -> Result<()> {
         let request = self.placed(Request::new(self, reads));
-        let Some(context) = &self.context else { return self.placed(request?.run()) };
+        let Some(ranks) = &self.ranks else { return self.placed(request?.run()) };
         // No rank changes its memory if another's arguments are refused.
-        context.engine().start_call(DOING, request.as_ref().map(drop).map_err(Error::clone), None)?;
+        ranks.start_call(DOING, request.as_ref().map(drop).map_err(Error::clone))?;
         let outcome = self.placed(request.and_then(|request| request.run()));
-        context.engine().comm.all_succeed(DOING, outcome)
+        ranks.all_succeed(DOING, outcome)
     }
 
     /// Takes part in whatever collective read the other ranks are making, and makes that read fail. A front
     /// end calls this when one rank's arguments are invalid. Returns the error that all ranks get.
     pub fn refuse(&self, error: Error) -> Error {
-        self.context.iter().fold(error.in_file(self.path()), |error, context| context.refuse(error))
+        let error = error.in_file(self.path());
+        if let Some(ranks) = &self.ranks { ranks.refuse(error) } else { error }
     }
 
     /// Reads every element of a dataset, in C order.
     pub fn read_all<T: Element>(&self, dataset: &DatasetInfo) -> Result<Vec<T>> {
-        let (shape, mut values) = (dataset.shape(), Vec::new());
+        let shape = dataset.shape();
+        let mut values = Vec::new();
         let count = shape.iter().fold(1, |count: usize, &length| count.saturating_mul(length as usize));
         let too_large =
             |_| Error::invalid(format!("there is no memory for all of shape {shape:?}; read a part"));

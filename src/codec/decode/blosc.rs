@@ -2,7 +2,9 @@
 
 use blosc_src::blosc_decompress_ctx;
 
-use super::{Checked, Filter, FilterPipeline};
+use super::filter::FilterPipeline;
+use crate::codec::properties::BloscForm;
+use crate::codec::{Checked, ChunkFormat, Codec};
 
 const HEAD_BYTES: usize = 16;
 /// The offset of the stream in a chunk of one stream. The block's offset and the stream's size come between
@@ -14,7 +16,6 @@ const SHUFFLED: u8 = 1;
 const BIT_SHUFFLED: u8 = 4;
 const UNSPLIT: u8 = 0x10;
 const ZLIB: u8 = 0x60;
-const ZSTD: u8 = 0x80;
 const COPIED: u8 = 2;
 const SNAPPY: u8 = 0x40;
 const COMPRESSORS: u8 = 0xe0;
@@ -38,11 +39,20 @@ pub(super) fn decoded_bytes(stored: &[u8]) -> Checked<u64> {
 /// A chunk that is one block in one stream, as ours are. It needs no Blosc to be decoded.
 #[derive(Clone, Copy)]
 pub(crate) struct OneStream {
-    /// The stream's compressor, which is deflate or zstd.
-    pub filter: &'static Filter,
+    pub codec: Codec,
     /// The offset at which the stream starts. It runs to the chunk's end.
     pub start: usize,
     pub in_planes: bool,
+    /// Whether our Zarr writer has changed the start of the stream, to make it longer than its block.
+    pub is_lengthened: bool,
+}
+
+/// Returns all that comes before a stream of `stream_bytes`, in a shuffled chunk of one block.
+pub(crate) fn head(form: &BloscForm, format: &ChunkFormat, stream_bytes: u32) -> Vec<u8> {
+    let bytes = format.bytes() as u32;
+    let numbers = [bytes, bytes, STREAM_START as u32 + stream_bytes, HEAD_BYTES as u32 + 4, stream_bytes];
+    [&[2, 1, form.flags | UNSPLIT | SHUFFLED, format.element_bytes as u8], bytemuck::cast_slice(&numbers)]
+        .concat()
 }
 
 /// Reads the header of a chunk of `size` bytes that has to decode to `bytes`, and returns the chunk's stream
@@ -51,22 +61,23 @@ pub(crate) struct OneStream {
 /// No checksum covers Blosc's header, and damage there can give wrong values: another shuffle, or a size or
 /// an offset that makes the stream look uncompressed. So in a dataset of ours, a header is refused if neither
 /// we nor a Blosc with the dataset's settings would write it.
-pub(crate) fn read_blosc_head(
+pub(crate) fn read_head(
     head: &[u8],
     size: u64,
     bytes: u64,
-    coding: &FilterPipeline,
+    pipeline: &FilterPipeline,
 ) -> Checked<Option<OneStream>> {
     let Some(&[version, codec_version, flags, element_bytes]) = head.first_chunk() else { return Ok(None) };
     let stream_bytes = size.saturating_sub(STREAM_START as u64);
     let is_at = |at: usize, value: u64| number(head, at) == Some(value);
     let of_one_stream = [is_at(8, bytes), is_at(HEAD_BYTES, HEAD_BYTES as u64 + 4), is_at(20, stream_bytes)];
-    let (in_planes, has_our_size) =
-        (flags & SHUFFLED != 0, usize::from(element_bytes) == coding.element_bytes);
-    let filter = match flags & !SHUFFLED {
-        flags if flags == UNSPLIT | ZLIB => Some(&Filter::Deflate),
-        flags if flags == UNSPLIT | ZSTD => Some(&Filter::Zstd),
-        _ => None,
+    let in_planes = flags & SHUFFLED != 0;
+    let has_our_size = usize::from(element_bytes) == pipeline.element_bytes;
+    let stream_of = |&codec: &Codec| {
+        let form = codec.blosc().filter(|form| flags & !SHUFFLED == UNSPLIT | form.flags)?;
+        let longer = form.lengthening.start;
+        let is_lengthened = !longer.is_empty() && head.get(STREAM_START..)?.starts_with(longer);
+        Some(OneStream { codec, start: STREAM_START, in_planes, is_lengthened })
     };
     let is_one = [version, codec_version] == [2, 1]
         && is_at(4, bytes)
@@ -75,8 +86,8 @@ pub(crate) fn read_blosc_head(
         // A stream as long as the block is the block itself, uncompressed.
         && stream_bytes != bytes
         && (has_our_size || !in_planes);
-    let found = filter.filter(|_| is_one).map(|filter| OneStream { filter, start: STREAM_START, in_planes });
-    if !coding.ours {
+    let found = Codec::ALL.iter().find_map(stream_of).filter(|_| is_one);
+    if !pipeline.ours {
         return Ok(found);
     }
     // Some writers that may have changed a store of ours take its elements for bytes.

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use rayon::prelude::*;
 
-use super::{Checked, Decoder, Failure, Fate, Fill, Task, resize};
+use super::decoder::Decoder;
+use super::{Checked, Failure, Fill, Task, resize};
 use crate::codec::Budget;
 use crate::storage::Stored;
 use crate::system::worker::lock;
@@ -40,23 +41,16 @@ impl CpuDecoder {
     }
 
     /// Does the fills, and then the tasks. Any number of threads may call this at once.
-    ///
-    /// # Safety
-    /// The elements that the cuts reach must be host memory that nothing else uses meanwhile. No two fills
-    /// may share an element, and nor may two tasks.
-    pub unsafe fn run(&self, fills: &[Fill], tasks: &[Task<'_>]) -> Result<(), Failure> {
-        let parts = |&fill: &Fill| {
-            let most = FILL_BYTES / fill.element_bytes as u64;
-            let cuts =
-                fill.cut.divide(move |cut| if cut.elements() > most { Fate::Halve } else { Fate::Keep });
-            cuts.map(move |cut| Fill { cut, ..fill })
-        };
-        let fills: Vec<Fill> = fills.iter().flat_map(parts).collect();
-        // SAFETY: passed on from the caller.
-        let apply = |fill: &Fill| unsafe { fill.apply() };
-        match fills.iter().map(|fill| fill.cut.elements() * fill.element_bytes as u64).sum::<u64>() {
-            ..=FILL_BYTES => fills.iter().for_each(apply),
-            _ => self.threads.install(|| fills.par_iter().for_each(apply)),
+    pub fn run(&self, fills: &[Fill<'_>], tasks: &[Task<'_>]) -> Result<(), Failure> {
+        let mut parts = Vec::new();
+        for fill in fills {
+            let most = FILL_BYTES / fill.cut.element_bytes() as u64;
+            parts.extend(fill.cut.split(most).map(|cut| Fill { cut, ..*fill }));
+        }
+        let apply = |fill: &Fill<'_>| fill.cut.fill(&fill.pattern);
+        match parts.iter().map(|fill| fill.cut.bytes()).sum::<u64>() {
+            ..=FILL_BYTES => parts.iter().for_each(apply),
+            _ => self.threads.install(|| parts.par_iter().for_each(apply)),
         }
 
         let largest = tasks.iter().map(|task| task.bytes.max(task.stored.size())).max().unwrap_or(0);
@@ -64,8 +58,7 @@ impl CpuDecoder {
         let workers = (self.largest() / largest.max(1)).min(total / SMALL_BYTES) as usize;
         let workers = workers.min(tasks.len()).min(self.threads.current_num_threads());
         let next = AtomicUsize::new(0);
-        // SAFETY: passed on from the caller.
-        let work = |_| unsafe { self.work(tasks, &next) };
+        let work = |_| self.work(tasks, &next);
         let failure = match workers {
             0 | 1 => work(0),
             _ => self.threads.install(|| (0..workers).into_par_iter().filter_map(work).min()),
@@ -74,16 +67,12 @@ impl CpuDecoder {
     }
 
     /// Takes tasks in order until one fails, so that the first to fail is the same in every run.
-    ///
-    /// # Safety
-    /// As for `run`.
-    unsafe fn work(&self, tasks: &[Task<'_>], next: &AtomicUsize) -> Option<(usize, String)> {
+    fn work(&self, tasks: &[Task<'_>], next: &AtomicUsize) -> Option<(usize, String)> {
         let mut scratch = lock(&self.idle).pop().unwrap_or_default();
         let failure = loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(task) = tasks.get(index) else { break None };
-            // SAFETY: passed on from the caller.
-            if let Err(fault) = unsafe { scratch.decode(task) } {
+            if let Err(fault) = scratch.decode(task) {
                 next.store(tasks.len(), Ordering::Relaxed);
                 break Some((index, fault));
             }
@@ -100,19 +89,15 @@ impl CpuDecoder {
 }
 
 impl Scratch {
-    /// # Safety
-    /// As for [`CpuDecoder::run`].
-    unsafe fn decode(&mut self, task: &Task<'_>) -> Checked {
-        let (coding, step) = (task.coding, task.coding.element_bytes as i64);
-        let is_plain = coding.swap == 0 && coding.applied(task.mask).next().is_none();
+    fn decode(&mut self, task: &Task<'_>) -> Checked {
+        let pipeline = task.pipeline;
+        let is_plain = pipeline.swap == 0 && pipeline.applied(task.mask).next().is_none();
         if let [cut] = task.cuts
             && is_plain
-            && [cut.elements() * step as u64, task.stored.size()] == [task.bytes; 2]
-            && cut.axes.iter().all(|axis| axis.to == step)
+            && [cut.bytes(), task.stored.size()] == [task.bytes; 2]
+            && let Some(outcome) = cut.with_contiguous(|to| task.stored.read(to))
         {
-            // SAFETY: the cut is one run of this many of the caller's bytes.
-            let to = unsafe { std::slice::from_raw_parts_mut(cut.to as *mut u8, task.bytes as usize) };
-            return task.stored.read(to);
+            return outcome;
         }
         let stored = match task.stored {
             Stored::Memory(bytes) => bytes,
@@ -122,9 +107,8 @@ impl Scratch {
                 &self.stored
             }
         };
-        let decoded = self.decoder.decode(coding, task.mask, stored, task.bytes)?;
-        // SAFETY: passed on from the caller.
-        task.cuts.iter().for_each(|cut| unsafe { decoded.scatter(cut) });
+        let elements = self.decoder.decode(pipeline, task.mask, stored, task.bytes)?;
+        task.cuts.iter().for_each(|cut| cut.scatter(&elements));
         Ok(())
     }
 }

@@ -1,14 +1,51 @@
-//! Undoes the filters of a chunk that is in memory, and checks it as far as they allow.
+//! Undoes the filters of a chunk that is in memory, and checks it as far as they allow. Reads, partial
+//! writes and `verify` all do that here.
 
-use std::io::Read;
 use std::ops::RangeInclusive;
 
-use libdeflater::{DecompressionError, Decompressor};
+use serde::{Deserialize, Serialize};
 
-use super::scatter::Decoded;
-use super::{Checked, Cut, Filter, FilterPipeline, blosc, resize, streaming};
-use crate::codec::{Plugin, strip_fletcher32};
-use crate::layout::view::CopyAxis;
+use super::filter::{Filter, FilterPipeline};
+use super::inflate::inflate;
+use super::{blosc, check_length, resize};
+use crate::buffer::{Cut, Elements};
+use crate::codec::byte_codec::Expected;
+use crate::codec::stage::unshuffle;
+use crate::codec::zlib::Framing;
+use crate::codec::{Checked, Checksum, Codec, Effort};
+use crate::error::{Error, Result};
+
+/// The largest decoded size that a strict check takes on trust. A larger chunk gets its memory only as its
+/// stream fills that memory.
+const TRUSTED_BYTES: u64 = 64 << 20;
+
+/// The size of a decoded chunk, in bytes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum ChunkSize {
+    Exactly(u64),
+    /// The elements have no fixed size, and no filter may yield more than this.
+    AtMost(u64),
+}
+
+impl ChunkSize {
+    pub fn exact(self) -> Option<u64> {
+        match self {
+            Self::Exactly(bytes) => Some(bytes),
+            Self::AtMost(_) => None,
+        }
+    }
+
+    /// Returns the sizes that the chunk can have had before the filter with index `place` was applied.
+    pub(super) fn before(self, pipeline: &FilterPipeline, mask: u32, place: usize) -> RangeInclusive<u64> {
+        match self {
+            Self::Exactly(bytes) => match pipeline.size_after(mask, place, bytes) {
+                Some(exact) => exact..=exact,
+                None => 0..=FilterPipeline::bound(bytes),
+            },
+            Self::AtMost(most) => 0..=most,
+        }
+    }
+}
 
 /// The buffers with which one thread decodes chunks.
 #[derive(Default)]
@@ -16,18 +53,33 @@ pub(crate) struct Decoder {
     buffers: [Vec<u8>; 2],
 }
 
+/// A chunk whose filters are undone, except perhaps for a first shuffle.
+struct Undone<'a> {
+    bytes: &'a [u8],
+    in_planes: bool,
+    /// Whether any checksum has passed.
+    has_checksum: bool,
+}
+
 impl Decoder {
     pub(super) fn capacity(&self) -> usize {
         self.buffers.iter().map(Vec::capacity).sum()
     }
 
+    /// Returns the `bytes` that a chunk of an output decodes to, for a write that changes a part of it.
+    pub fn elements_of(pipeline: &FilterPipeline, stored: Vec<u8>, bytes: u64) -> Result<Vec<u8>> {
+        if pipeline.filters.is_empty() && stored.len() as u64 == bytes {
+            return Ok(stored);
+        }
+        let mut chunk = vec![0; bytes as usize];
+        Self::default().undo(pipeline, 0, &stored, &mut chunk).map_err(Error::damaged_chunk)?;
+        Ok(chunk)
+    }
+
     /// Decodes `stored`, and fills `chunk` with its elements, little-endian.
-    pub fn undo(&mut self, coding: &FilterPipeline, mask: u32, stored: &[u8], chunk: &mut [u8]) -> Checked {
-        let decoded = self.decode(coding, mask, stored, chunk.len() as u64)?;
-        let (length, step) = ((chunk.len() / coding.element_bytes) as u64, coding.element_bytes as i64);
-        let whole = Cut::new(0, chunk.as_mut_ptr() as u64, [CopyAxis { length, from: step, to: step }]);
-        // SAFETY: the cut reaches the elements of `chunk`, and nothing else.
-        unsafe { decoded.scatter(&whole) };
+    pub fn undo(&mut self, pipeline: &FilterPipeline, mask: u32, stored: &[u8], chunk: &mut [u8]) -> Checked {
+        let elements = self.decode(pipeline, mask, stored, chunk.len() as u64)?;
+        Cut::of_slice(chunk, pipeline.element_bytes).scatter(&elements);
         Ok(())
     }
 
@@ -35,30 +87,99 @@ impl Decoder {
     /// extra when the elements are copied to a destination.
     pub(super) fn decode<'a>(
         &'a mut self,
-        coding: &FilterPipeline,
+        pipeline: &FilterPipeline,
         mask: u32,
         stored: &'a [u8],
         bytes: u64,
-    ) -> Checked<Decoded<'a>> {
-        let planes = coding.place_of_planes(mask);
+    ) -> Checked<Elements<'a>> {
+        let undone = self.undo_filters(pipeline, mask, stored, ChunkSize::Exactly(bytes), false)?;
+        check_length(undone.bytes.len() as u64, &(bytes..=bytes))?;
+        Ok(Elements { bytes: undone.bytes, in_planes: undone.in_planes, swap: pipeline.swap })
+    }
+
+    /// Undoes all filters of a chunk of strings, which may decode to `most` bytes.
+    pub fn decode_unsized<'a>(
+        &'a mut self,
+        pipeline: &FilterPipeline,
+        stored: &'a [u8],
+        most: u64,
+    ) -> Checked<&'a [u8]> {
+        Ok(self.undo_filters(pipeline, 0, stored, ChunkSize::AtMost(most), false)?.bytes)
+    }
+
+    /// Checks a chunk more strictly than a read does, and returns whether it has a checksum.
+    pub fn verify(
+        &mut self,
+        pipeline: &FilterPipeline,
+        mask: u32,
+        stored: &[u8],
+        size: ChunkSize,
+    ) -> Checked<bool> {
+        Ok(self.undo_filters(pipeline, mask, stored, size, true)?.has_checksum)
+    }
+
+    /// Undoes the filters from the last to the first. If `is_strict`, the codecs make their strict checks,
+    /// and the work ends where nothing more can be checked, so the bytes that are returned mean nothing.
+    fn undo_filters<'a>(
+        &'a mut self,
+        pipeline: &FilterPipeline,
+        mask: u32,
+        stored: &'a [u8],
+        size: ChunkSize,
+        is_strict: bool,
+    ) -> Checked<Undone<'a>> {
+        let planes = pipeline.place_of_planes(mask).filter(|_| size.exact().is_some());
         let mut in_planes = planes.is_some();
+        let mut has_checksum = false;
+        // The bytes so far are the first `length` of `stored` until a filter makes new ones, and then of `held`.
         let [held, spare] = &mut self.buffers;
-        // The bytes so far are at the start of `stored` until a filter makes new ones, and then at the start
-        // of `held`.
-        let (mut is_held, mut length) = (false, stored.len());
-        for (place, filter) in coding.places(mask).rev().filter(|&(place, _)| Some(place) != planes) {
-            let input = if is_held { &held[..length] } else { &stored[..length] };
-            let exact = coding.size_after(mask, place, bytes);
-            let sizes = exact.map_or(0..=FilterPipeline::bound(bytes), |exact| exact..=exact);
+        let mut is_held = false;
+        let mut length = stored.len();
+        for (place, mut filter) in pipeline.places(mask).rev().filter(|&(place, _)| Some(place) != planes) {
+            let mut input = if is_held { &held[..length] } else { &stored[..length] };
+            let sizes = size.before(pipeline, mask, place);
+            let mut ours = pipeline.ours;
+
             // Our own decompressors are faster than those that Blosc calls, and Blosc's shuffle can be left
-            // to the scatter too.
-            let is_first_blosc =
-                *filter == Filter::Blosc && coding.places(mask).all(|other| other.0 >= place);
-            let head = is_first_blosc.then(|| blosc::read_blosc_head(input, length as u64, bytes, coding));
-            let stream = head.transpose()?.flatten();
-            in_planes |= stream.is_some_and(|stream| stream.in_planes);
-            let (filter, input) = stream.map_or((filter, input), |one| (one.filter, &input[one.start..]));
-            length = match undo_filter(filter, input, sizes, spare)? {
+            // to the scatter too. A strict check trusts only our own Blosc headers, since no checksum covers
+            // a header.
+            let inner;
+            if *filter == Filter::Blosc
+                && pipeline.places(mask).all(|other| other.0 >= place)
+                && (if is_strict { ours } else { size.exact().is_some() })
+                && let Some(one) =
+                    blosc::read_head(input, length as u64, size.exact().unwrap_or(0), pipeline)?
+            {
+                inner = Filter::Codec(one.codec);
+                (filter, input) = (&inner, &input[one.start..]);
+                in_planes |= one.in_planes;
+                ours &= !one.is_lengthened;
+            }
+
+            let mut trusted = sizes.clone();
+            if is_strict {
+                let expected = Expected {
+                    bytes: (sizes.start() == sizes.end()).then_some(*sizes.end()),
+                    element_bytes: size.exact().map(|_| pipeline.element_bytes as u64),
+                    ours,
+                };
+                if let Filter::Lacking(_) = filter {
+                    break;
+                }
+                // The stream's checksum covers what the earlier filters made, so those need not be undone.
+                if let Filter::Codec(codec) = filter
+                    && let Some(verdict) = codec.implementation().verify(input, expected, spare)
+                {
+                    verdict?;
+                    has_checksum = true;
+                    break;
+                }
+                has_checksum |= filter.has_checksum(input);
+                if *sizes.end() > TRUSTED_BYTES {
+                    trusted = 0..=*sizes.end();
+                }
+            }
+            length = match filter.undo(input, &trusted, spare)? {
                 Some(kept) => kept,
                 None => {
                     std::mem::swap(held, spare);
@@ -66,93 +187,104 @@ impl Decoder {
                     held.len()
                 }
             };
+            check_length(length as u64, &sizes)?;
         }
-        check_length(length as u64, &(bytes..=bytes))?;
-        let bytes = if is_held { &held[..length] } else { &stored[..length] };
-        Ok(Decoded { bytes, in_planes, element_bytes: coding.element_bytes, swap: coding.swap })
+        Ok(Undone {
+            bytes: if is_held { &held[..length] } else { &stored[..length] },
+            in_planes,
+            has_checksum,
+        })
     }
 }
 
-pub(crate) fn check_length(found: u64, sizes: &RangeInclusive<u64>) -> Checked {
-    match found {
-        _ if found > *sizes.end() => Err(format!("it decodes to more than {} bytes", sizes.end())),
-        _ if found < *sizes.start() => Err(format!("it decodes to {found} bytes, not {}", sizes.start())),
-        _ => Ok(()),
-    }
-}
-
-/// Undoes one filter, whose result must have one of `sizes`. If the result is a prefix of `input`, as it is
-/// for a checksum, this returns its length. Otherwise the result is in `output`.
-pub(crate) fn undo_filter(
-    filter: &Filter,
-    input: &[u8],
-    sizes: RangeInclusive<u64>,
-    output: &mut Vec<u8>,
-) -> Checked<Option<usize>> {
-    let (most, exact) = (*sizes.end(), sizes.start() == sizes.end());
-    let invalid = || format!("its {filter} stream is invalid");
-    match filter {
-        Filter::Lacking(name) => return Err(format!("gpuwrite lacks the filter {name}")),
-        Filter::Fletcher32 => return strip_fletcher32(input).map(|bytes| Some(bytes.len())),
-        Filter::Crc32c => {
-            let (bytes, &found) = input.split_last_chunk().ok_or("it is too short to have its checksum")?;
-            return check_crc32c(crc32c::crc32c(bytes), found).map(|()| Some(bytes.len()));
-        }
-        Filter::Shuffle(size) => unshuffle(input, *size as usize, output)?,
-        Filter::Deflate | Filter::Gzip if exact => {
-            resize(output, most)?;
-            let found = match filter {
-                Filter::Gzip => Decompressor::new().gzip_decompress(input, output),
-                _ => Decompressor::new().zlib_decompress(input, output),
-            };
-            match found {
-                Ok(found) => output.truncate(found),
-                Err(DecompressionError::InsufficientSpace) => check_length(most + 1, &sizes)?,
-                Err(_) => return Err(format!("{}, or its checksum is wrong", invalid())),
+impl Filter {
+    /// Undoes this filter, and allocates little more than the greatest of `sizes`. If the result is a prefix
+    /// of `input`, as it is for a checksum, this returns its length. Otherwise the result is in `output`.
+    pub(in crate::codec) fn undo(
+        &self,
+        input: &[u8],
+        sizes: &RangeInclusive<u64>,
+        output: &mut Vec<u8>,
+    ) -> Checked<Option<usize>> {
+        match self {
+            Self::Lacking(name) => return Err(format!("gpuwrite lacks the filter {name}")),
+            Self::Fletcher32 => return Ok(Some(Checksum::FLETCHER32.strip(input)?.len())),
+            Self::Crc32c => return Ok(Some(Checksum::CRC32C.strip(input)?.len())),
+            Self::Shuffle(size) => {
+                resize(output, input.len() as u64)?;
+                unshuffle(*size as usize, input, output);
+            }
+            Self::Codec(codec) => codec.implementation().decompress(input, sizes, output)?,
+            Self::Gzip => inflate(Framing::Gzip, input, sizes, output)?,
+            Self::Lz4Block => {
+                let invalid = || format!("its {self} stream is invalid");
+                let (&bytes, block) = input.split_first_chunk().ok_or_else(invalid)?;
+                let bytes = u32::from_le_bytes(bytes).into();
+                check_length(bytes, sizes).and_then(|()| resize(output, bytes))?;
+                let found = lz4_flex::block::decompress_into(block, output);
+                found.ok().filter(|&found| found == output.len()).ok_or_else(invalid)?;
+            }
+            Self::Blosc => {
+                let bytes = blosc::decoded_bytes(input)?;
+                check_length(bytes, sizes).and_then(|()| resize(output, bytes))?;
+                blosc::decompress(input, output)?;
             }
         }
-        Filter::Zstd if exact => {
-            resize(output, most)?;
-            let found = zstd::bulk::decompress_to_buffer(input, output);
-            output.truncate(found.map_err(|error| format!("{} ({error})", invalid()))?);
-        }
-        Filter::Deflate | Filter::Gzip | Filter::Zstd => {
-            output.clear();
-            let decoded = streaming::decompressor(filter, Box::new(input))?;
-            decoded.take(most.saturating_add(1)).read_to_end(output).map_err(|_| invalid())?;
-        }
-        Filter::Lz4 => *output = Plugin::Lz4.decompress(input, exact.then_some(most))?,
-        Filter::Lz4Block => {
-            let (&bytes, block) = input.split_first_chunk().ok_or_else(invalid)?;
-            let bytes = u32::from_le_bytes(bytes).into();
-            check_length(bytes, &sizes).and_then(|()| resize(output, bytes))?;
-            let found = lz4_flex::block::decompress_into(block, output);
-            found.ok().filter(|&found| found == output.len()).ok_or_else(invalid)?;
-        }
-        Filter::Blosc => {
-            let bytes = blosc::decoded_bytes(input)?;
-            check_length(bytes, &sizes).and_then(|()| resize(output, bytes))?;
-            blosc::decompress(input, output)?;
-        }
+        check_length(output.len() as u64, sizes).map(|()| None)
     }
-    check_length(output.len() as u64, &sizes).map(|()| None)
-}
 
-pub(super) fn check_crc32c(sum: u32, found: [u8; 4]) -> Checked {
-    match found == sum.to_le_bytes() {
-        true => Ok(()),
-        false => Err("its CRC-32C checksum is wrong".into()),
+    /// Returns whether undoing this filter on `input` checks a checksum.
+    fn has_checksum(&self, input: &[u8]) -> bool {
+        match self {
+            Self::Codec(codec) => codec.implementation().has_checksum(input),
+            Self::Gzip | Self::Fletcher32 | Self::Crc32c => true,
+            Self::Shuffle(_) | Self::Lz4Block | Self::Blosc | Self::Lacking(_) => false,
+        }
     }
 }
 
-/// Undoes HDF5's shuffle. Bytes after the last whole element stay where they are.
-fn unshuffle(planes: &[u8], element_bytes: usize, bytes: &mut Vec<u8>) -> Checked {
-    resize(bytes, planes.len() as u64)?;
-    let elements = planes.len().checked_div(element_bytes).unwrap_or(0);
-    let (planes, rest) = planes.split_at(elements * element_bytes);
-    bytes[planes.len()..].copy_from_slice(rest);
-    for (byte, plane) in planes.chunks(elements.max(1)).enumerate() {
-        bytes[byte..].iter_mut().step_by(element_bytes).zip(plane).for_each(|(to, from)| *to = *from);
+impl Codec {
+    /// Does the work of the codec's HDF5 plugin, which is the codec alone: compresses `input`, or decompresses
+    /// it if `is_reverse`.
+    pub(crate) fn run_plugin(self, input: &[u8], is_reverse: bool) -> Option<Vec<u8>> {
+        let mut output = Vec::new();
+        if is_reverse {
+            Filter::Codec(self).undo(input, &(0..=u32::MAX.into()), &mut output).ok()?;
+        } else {
+            output.resize(self.implementation().bound(input.len() as u64, 1) as usize, 0);
+            let size = self.implementation().compressor(Effort::Normal)(input, &mut output).ok()?;
+            output.truncate(size);
+        }
+        Some(output)
     }
-    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_streams_are_refused_or_give_the_right_length() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let bytes: Vec<u8> = (0..70_000).map(|i| (i / 50) as u8 ^ random.u8(..2)).collect();
+        for &codec in Codec::ALL {
+            let undo = |stream: &[u8], sizes| {
+                let mut output = Vec::new();
+                Filter::Codec(codec).undo(stream, &sizes, &mut output).map(|_| output)
+            };
+            let stream = codec.run_plugin(&bytes, false).unwrap();
+            assert!(codec.run_plugin(&stream, true).unwrap() == bytes);
+            assert!(undo(&stream, 69_999..=69_999).unwrap_err().contains("more than 69999"), "{codec:?}");
+            assert!(undo(&stream, 0..=69_999).unwrap_err().contains("more than 69999"));
+            assert!(undo(&stream, 70_001..=70_001).unwrap_err().contains("70000 bytes, not"));
+            for cut in (0..40).chain(stream.len() - 40..stream.len()) {
+                assert!(undo(&stream[..cut], 70_000..=70_000).is_err(), "{codec:?} cut at {cut}");
+            }
+            for bit in 0..8 * 64 {
+                let mut mutant = stream.clone();
+                mutant[bit / 8] ^= 1 << (bit % 8);
+                assert!(undo(&mutant, 70_000..=70_000).map_or(true, |found| found.len() == 70_000));
+            }
+        }
+    }
 }

@@ -1,87 +1,65 @@
-//! zlib's inflate, a piece at a time. It is what HDF5's readers use, and it refuses some streams
-//! that faster inflaters take.
+//! Inflates zlib and gzip streams: all at once with libdeflate, or a piece at a time with zlib.
 
-use std::ffi::{c_int, c_uint};
+use std::io::{self, Read};
+use std::ops::RangeInclusive;
 
-use libz_sys as zlib;
+use libdeflater::{DecompressionError, Decompressor};
 
-use crate::codec::zlib_stream;
+use super::byte_stream::{buffered, read_at_most, to_error};
+use super::{check_length, resize};
+use crate::codec::Checked;
+use crate::codec::byte_codec::ByteStream;
+use crate::codec::zlib::{Framing, Inflater, Stop};
 
-/// The header and trailer around a stream's blocks. Each value is zlib's `windowBits` for that framing.
-#[derive(Clone, Copy)]
-pub(crate) enum Framing {
-    None = -15,
-    Zlib = 15,
-    Gzip = 31,
-}
-
-/// Why [`Inflater::advance`] returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stop {
-    /// A block has ended, `unused_bits` before the end of the input that has been used.
-    Border {
-        unused_bits: usize,
-        is_last: bool,
-    },
-    /// The output buffer is full, or the input is used up within a block.
-    Within,
-    /// The stream has ended, and any checksum is right.
-    End,
-    /// There is no more input.
-    Starved,
-    Invalid,
-}
-
-pub(crate) struct Inflater {
-    /// zlib's stream, which is boxed because zlib's state points back to it.
-    stream: Box<zlib::z_stream>,
-}
-
-impl Inflater {
-    pub fn new(framing: Framing) -> Self {
-        let mut stream = Box::new(zlib_stream::blank());
-        let size = size_of::<zlib::z_stream>() as c_int;
-        // SAFETY: the stream is set up as zlib asks, and stays at its address.
-        let status =
-            unsafe { zlib::inflateInit2_(&mut *stream, framing as c_int, zlib::zlibVersion(), size) };
-        assert_eq!(status, zlib::Z_OK, "no memory for an inflater");
-        Self { stream }
+/// Inflates `stream` into `output`. libdeflate is used if `sizes` has just one size, which it needs to know.
+pub(in crate::codec) fn inflate(
+    framing: Framing,
+    stream: &[u8],
+    sizes: &RangeInclusive<u64>,
+    output: &mut Vec<u8>,
+) -> Checked {
+    let is_gzip = matches!(framing, Framing::Gzip);
+    let invalid = || format!("its {} stream is invalid", if is_gzip { "gzip" } else { "deflate" });
+    let most = *sizes.end();
+    if *sizes.start() != most {
+        return read_at_most(inflating(framing, Box::new(stream)), most, output).map_err(|_| invalid());
     }
-
-    /// Starts on new input, with no earlier output for matches to refer to.
-    pub fn reset(&mut self) {
-        // SAFETY: `new` has initialised the stream.
-        unsafe { zlib::inflateReset(&mut *self.stream) };
+    resize(output, most)?;
+    let decompress = if is_gzip { Decompressor::gzip_decompress } else { Decompressor::zlib_decompress };
+    match decompress(&mut Decompressor::new(), stream, output) {
+        Ok(found) => output.truncate(found),
+        Err(DecompressionError::InsufficientSpace) => check_length(most + 1, sizes)?,
+        Err(_) => return Err(format!("{}, or its checksum is wrong", invalid())),
     }
+    Ok(())
+}
 
-    /// Inflates up to the end of a block at most. Returns the numbers of bytes used and made, and why it
-    /// stopped.
-    pub fn advance(&mut self, input: &[u8], output: &mut [u8]) -> (usize, usize, Stop) {
-        let (stream, [offered, room]) =
-            (&mut *self.stream, [input.len(), output.len()].map(|bytes| bytes.min(1 << 30)));
-        (stream.next_in, stream.avail_in) = (input.as_ptr().cast_mut(), offered as c_uint);
-        (stream.next_out, stream.avail_out) = (output.as_mut_ptr(), room as c_uint);
-        // SAFETY: both buffers are as long as the stream says, and zlib only reads the input.
-        let status = unsafe { zlib::inflate(stream, zlib::Z_BLOCK) };
-        // zlib.h describes these bits of `data_type`.
-        let (unused, is_last, at_border) =
-            (stream.data_type & 63, stream.data_type & 64 != 0, stream.data_type & 128 != 0);
-        let stop = match status {
-            zlib::Z_STREAM_END => Stop::End,
-            zlib::Z_OK | zlib::Z_BUF_ERROR if at_border => {
-                Stop::Border { unused_bits: unused as usize, is_last }
+/// Returns the stream that `input` inflates to.
+pub(in crate::codec) fn inflating(framing: Framing, input: ByteStream<'_>) -> ByteStream<'_> {
+    buffered(Inflated { input, inflater: Inflater::new(framing) })
+}
+
+struct Inflated<'a> {
+    input: ByteStream<'a>,
+    inflater: Inflater,
+}
+
+impl Read for Inflated<'_> {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        while !to.is_empty() {
+            let (used, made, stop) = self.inflater.advance(self.input.fill_buf()?, to);
+            self.input.consume(used);
+            match stop {
+                Stop::Invalid => {
+                    return Err(to_error("its deflate stream is invalid, or its checksum is wrong".into()));
+                }
+                _ if made > 0 => return Ok(made),
+                Stop::Starved => return Err(to_error("its deflate stream is cut short".into())),
+                // The checksum of a later filter is checked at the end of the input.
+                Stop::End => return io::copy(&mut self.input, &mut io::sink()).map(|_| 0),
+                Stop::Border { .. } | Stop::Within => {}
             }
-            zlib::Z_OK => Stop::Within,
-            zlib::Z_BUF_ERROR => Stop::Starved,
-            _ => Stop::Invalid,
-        };
-        (offered - stream.avail_in as usize, room - stream.avail_out as usize, stop)
-    }
-}
-
-impl Drop for Inflater {
-    fn drop(&mut self) {
-        // SAFETY: `new` has initialised the stream, and this is its last use.
-        unsafe { zlib::inflateEnd(&mut *self.stream) };
+        }
+        Ok(0)
     }
 }

@@ -1,49 +1,53 @@
-//! Decodes stored chunks, and puts their elements in their destinations.
+//! Decodes stored chunks on the CPU, and defines the tasks that the CPU's and the GPU's decoders both take.
 //!
-//! This file has the tasks that the CPU's and the GPU's decoders both take. `stored`, `filter` and `cut` say
-//! where a chunk is, how it was encoded, and where its elements go. `cpu` runs tasks on threads, with
-//! `decoder` to undo the filters and `scatter` to place the elements. `streaming` is for chunks that are too
-//! large to hold.
+//! `filter` says how a chunk was encoded. `decoder` undoes the filters of a chunk in memory, and `streaming`
+//! those of a chunk that is too large to hold, through the readers in `byte_stream`. `inflate` and `blosc`
+//! have the framings that other writers use too. `cpu` runs tasks on threads.
 
 mod blosc;
+mod byte_stream;
 mod cpu;
-mod cut;
 mod decoder;
 mod filter;
 mod inflate;
-mod scatter;
 mod streaming;
 
-pub(crate) use self::blosc::{OneStream, read_blosc_head};
-pub(crate) use self::cpu::CpuDecoder;
-pub(crate) use self::cut::{Cut, Fate};
-pub(crate) use self::decoder::{Decoder, check_length, undo_filter};
+use std::ops::RangeInclusive;
+
+pub(crate) use self::blosc::head as blosc_head;
+pub(super) use self::blosc::read_head as read_blosc_head;
+pub(super) use self::byte_stream::{buffered, read_at_most, to_fault};
+pub(super) use self::cpu::CpuDecoder;
+pub(crate) use self::decoder::{ChunkSize, Decoder};
 pub(crate) use self::filter::{Filter, FilterPipeline};
-pub(crate) use self::inflate::{Framing, Inflater, Stop};
-pub(crate) use self::streaming::Pieces;
+pub(super) use self::inflate::{inflate, inflating};
+pub(crate) use self::streaming::{DecodedBytes, Pieces};
+pub(crate) use super::Checked;
+#[allow(unused_imports)] // OLD NAME
+pub(crate) use super::old_names::undo_filter; // OLD NAME
+use crate::buffer::Cut;
 use crate::error::Error;
 use crate::storage::Stored;
 
 /// A stored chunk, and where its elements go.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Task<'a> {
-    pub coding: &'a FilterPipeline,
+    pub pipeline: &'a FilterPipeline,
     pub stored: Stored<'a>,
     /// The chunk's filter mask, whose bit i says that filter i was skipped.
     pub mask: u32,
     /// The size of the decoded chunk.
     pub bytes: u64,
-    pub cuts: &'a [Cut],
+    pub cuts: &'a [Cut<'a>],
 }
 
 /// Elements of a destination that no stored chunk has.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Fill {
+pub(crate) struct Fill<'a> {
     /// One element, repeated.
     pub pattern: [u8; 16],
-    pub element_bytes: usize,
-    /// The elements to fill. The cut's `from` means nothing here.
-    pub cut: Cut,
+    /// The elements to fill, all taken from the start of the pattern.
+    pub cut: Cut<'a>,
 }
 
 #[derive(Debug)]
@@ -63,8 +67,13 @@ impl From<Error> for Failure {
     }
 }
 
-/// A result whose error says what is wrong with a chunk.
-pub(crate) type Checked<T = ()> = Result<T, String>;
+pub(super) fn check_length(found: u64, sizes: &RangeInclusive<u64>) -> Checked {
+    match found {
+        _ if found > *sizes.end() => Err(format!("it decodes to more than {} bytes", sizes.end())),
+        _ if found < *sizes.start() => Err(format!("it decodes to {found} bytes, not {}", sizes.start())),
+        _ => Ok(()),
+    }
+}
 
 /// Gives `buffer` this length, with any content.
 pub(crate) fn resize(buffer: &mut Vec<u8>, bytes: u64) -> Checked {

@@ -1,8 +1,9 @@
 //! Tells the kernels where each chunk's elements lie.
 
+use crate::buffer::View;
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_MAX_PLANES, GwAxis, GwGeometry};
-use crate::layout::{Dims, Order, Strides, View};
+use crate::layout::{Dims, Order, Strides};
 
 /// The geometries of a batch's chunks. Most chunks lie alike in memory, so they share a few geometries.
 #[derive(Default)]

@@ -4,11 +4,11 @@ use super::tables::Tables;
 use crate::codec::{ChunkFormat, Effort};
 use crate::cuda::abi::{GW_DISTANCES, GW_SEGMENT_BYTES, GW_UNIT_BYTES, GwFormat, GwMatching};
 
-pub(super) type Distances = [u32; GW_DISTANCES as usize];
+pub(in crate::codec) type Distances = [u32; GW_DISTANCES as usize];
 
 /// Returns the distances to an element's nearest neighbours in a chunk, the most promising first. Returns
 /// `None` at normal effort.
-pub(super) fn distances(format: &ChunkFormat) -> Option<Distances> {
+pub(in crate::codec) fn distances(format: &ChunkFormat) -> Option<Distances> {
     if format.effort != Effort::High {
         return None;
     }
@@ -32,12 +32,12 @@ pub(super) fn distances(format: &ChunkFormat) -> Option<Distances> {
 }
 
 /// Returns the scratch space that one chunk needs, which is the whole units of each plane.
-pub(super) fn scratch_bytes(format: &GwFormat) -> u64 {
+pub(in crate::codec) fn scratch_bytes(format: &GwFormat) -> u64 {
     u64::from(format.chunk_elements / GW_UNIT_BYTES * GW_UNIT_BYTES) * u64::from(format.element_bytes)
 }
 
 /// Returns an entry for each format, with scratch space from `address` on, and the end of that space.
-pub(super) fn lay_out(tables: &Tables, mut address: u64) -> (Vec<GwMatching>, u64) {
+pub(in crate::codec) fn lay_out(tables: &Tables, mut address: u64) -> (Vec<GwMatching>, u64) {
     let mut entries = vec![GwMatching::default(); tables.formats.len()];
     for (index, distances) in &tables.matched {
         let before = |format: usize| tables.chunks.partition_point(|chunk| (chunk.format as usize) < format);

@@ -8,7 +8,7 @@ use crate::cuda::{Event, Gpu, argument};
 use crate::error::Result;
 
 /// Returns the range of the output that each chunk goes to. Each range starts at a multiple of 16.
-pub(super) fn places(tables: &Tables) -> Vec<Range<u64>> {
+pub(in crate::codec) fn places(tables: &Tables) -> Vec<Range<u64>> {
     let mut next = 0;
     let place = |chunk: &GwChunk| {
         let format = &tables.formats[chunk.format as usize];
@@ -22,7 +22,7 @@ pub(super) fn places(tables: &Tables) -> Vec<Range<u64>> {
 /// Queues the kernels, and returns the event of their start. `batch` has the tables, an output that holds
 /// `places`, and the sizes. A chunk's size becomes 0 if it holds only the fill value, and otherwise its
 /// length in bytes.
-pub(super) fn queue(
+pub(in crate::codec) fn queue(
     gpu: &Gpu,
     tables: &Tables,
     mut batch: GwBatch,

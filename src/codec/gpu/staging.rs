@@ -2,12 +2,12 @@
 
 use super::geometry::is_aligned;
 use super::tables::Readable;
+use crate::buffer::View;
 use crate::codec::{ChunkFormat, Part, Source};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
-use crate::cuda::{DeviceBuffer, Gpu, argument};
+use crate::cuda::{DeviceBuffer, Gpu, Memory, argument};
 use crate::error::Result;
-use crate::layout::view::offset_of;
-use crate::layout::{Dims, Memory, Order, View};
+use crate::layout::{CopyAxis, Dims, Order, offset_of};
 use crate::system::pool::Lease;
 
 /// The buffers that one batch is staged in. The views that a `Staging` returns are valid until it is dropped.
@@ -36,22 +36,22 @@ unsafe fn packed_on_device<'a>(address: u64, shape: Dims, element_bytes: usize) 
 /// Describes a copy of `view` to the array with `strides` at `address`. The copy moves the largest grains, of
 /// up to 16 bytes, that the alignment allows.
 fn copy_to(view: &View<'_>, address: u64, strides: &[i64]) -> GwCopy {
-    let mut axes = view.copy_axes(strides);
-    let bits = view.address() | address | axes[0].length | 16;
-    let bits = axes[1..].iter().fold(bits, |bits, axis| bits | axis.from as u64 | axis.to as u64);
+    let strided = view.copy_to(address, strides);
+    let (run, outer) = strided.runs(view.element_bytes());
+    let bits = view.address() | address | run | 16;
+    let bits = outer.iter().fold(bits, |bits, axis| bits | axis.from as u64 | axis.to as u64);
     let grain = 1 << bits.trailing_zeros();
-    axes[0].length /= grain;
-    (axes[0].from, axes[0].to) = (grain as i64, grain as i64);
+    let grains = CopyAxis { length: run / grain, from: grain as i64, to: grain as i64 };
 
     let mut copy = GwCopy {
         from_dev: view.address(),
         to_dev: address,
         grain_bytes: grain as u32,
-        ndim: axes.len() as u32,
+        ndim: 1 + outer.len() as u32,
         grains: view.bytes() as u64 / grain,
         ..GwCopy::default()
     };
-    for (i, axis) in axes.iter().enumerate() {
+    for (i, axis) in [grains].iter().chain(outer).enumerate() {
         (copy.length[i], copy.from_stride[i], copy.to_stride[i]) = (axis.length as u32, axis.from, axis.to);
     }
     copy

@@ -7,11 +7,12 @@ use std::ops::Range;
 use super::geometry::Geometries;
 use super::matching;
 use super::matching::Distances;
+use crate::buffer::View;
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_MAX_PLANES, GwBatch, GwChunk, GwFormat};
 use crate::cuda::{DeviceBuffer, Gpu};
 use crate::error::Result;
-use crate::layout::{Dims, View};
+use crate::layout::Dims;
 use crate::system::pool::Lease;
 
 /// Chunks that the kernels can read where they are: all that `view` reaches into, in C order.
@@ -24,7 +25,7 @@ pub(super) struct Readable<'a> {
 
 /// The properties that choose a chunk's kernels. Chunks of one class share their launches.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Class {
+pub(in crate::codec) struct Class {
     /// The number of byte planes that one thread block encodes.
     pub planes: u32,
     pub is_numeric: bool,
@@ -40,7 +41,7 @@ impl Class {
 }
 
 #[derive(Default)]
-pub(super) struct Tables {
+pub(in crate::codec) struct Tables {
     pub chunks: Vec<GwChunk>,
     pub formats: Vec<GwFormat>,
     /// The index and the match distances of each format that has high effort.
@@ -60,7 +61,7 @@ fn blocks_per_chunk(format: &GwFormat) -> u32 {
 
 impl Tables {
     /// Builds the tables for a batch. The caller waits while this runs, so it does little for each chunk.
-    pub fn of(sources: &[Readable<'_>]) -> Self {
+    pub(super) fn of(sources: &[Readable<'_>]) -> Self {
         let mut tables = Self::default();
         for sources in sources.chunk_by(|a, b| std::ptr::eq(a.format, b.format)) {
             let format = sources[0].format;

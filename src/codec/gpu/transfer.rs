@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::codec::Payload;
 use crate::cuda::{Context, DeviceBuffer, DirectFile, Event, PinnedBuffer, Stream};
 use crate::error::Result;
+use crate::storage::{ByteSink, DevicePiece};
 use crate::system::pool::Lease;
 use crate::system::worker::lock;
 
@@ -96,6 +97,26 @@ impl DevicePayload {
         }
         Self { output, ranges, transfer }
     }
+
+    /// Finds on the device the ranges of the payload's bytes that `pieces` give, each with its file address.
+    fn on_device(&self, pieces: &[(Range<u64>, u64)]) -> Vec<DevicePiece> {
+        // Each place is a range's offset on the device, and its position among the payload's bytes.
+        let mut places: Vec<(u64, Range<u64>)> = Vec::with_capacity(self.ranges.len());
+        for range in &self.ranges {
+            let start = places.last().map_or(0, |last| last.1.end);
+            places.push((range.start, start..start + range.end - range.start));
+        }
+        let mut found = Vec::new();
+        for (piece, address) in pieces {
+            let first = places.partition_point(|place| place.1.end <= piece.start);
+            for (offset, place) in places[first..].iter().take_while(|place| place.1.start < piece.end) {
+                let shared = place.start.max(piece.start)..place.end.min(piece.end);
+                let in_buffer = offset + shared.start - place.start..offset + shared.end - place.start;
+                found.push(DevicePiece { in_buffer, address: address + shared.start - piece.start });
+            }
+        }
+        found
+    }
 }
 
 impl Payload for DevicePayload {
@@ -109,24 +130,15 @@ impl Payload for DevicePayload {
         outcome.inspect_err(|_| drop(transfer.stream.synchronize()))
     }
 
+    fn write_from_device(&self, file: &dyn ByteSink, pieces: &[(Range<u64>, u64)]) -> bool {
+        file.write_from_device(&self.output, &self.on_device(pieces))
+    }
+
     fn write_directly(&self, file: &File, pieces: &[(Range<u64>, u64)]) -> bool {
         let Some(file) = DirectFile::new(self.output.context(), file) else { return false };
-        // Pair each range's offset on the device with its position among the payload's bytes.
-        let mut end = 0;
-        let place = |range: &Range<u64>| {
-            let start = end;
-            end += range.end - range.start;
-            (range.start, start..end)
-        };
-        let places: Vec<(u64, Range<u64>)> = self.ranges.iter().map(place).collect();
-        pieces.iter().all(|(piece, address)| {
-            let first = places.partition_point(|place| place.1.end <= piece.start);
-            places[first..].iter().take_while(|place| place.1.start < piece.end).all(|(offset, place)| {
-                let shared = place.start.max(piece.start)..place.end.min(piece.end);
-                let on_device = offset + shared.start - place.start..offset + shared.end - place.start;
-                // SAFETY: a payload is made once its kernels have ended.
-                unsafe { file.write(address + shared.start - piece.start, &self.output, on_device) }
-            })
-        })
+        // SAFETY: a payload is made once its kernels have ended.
+        self.on_device(pieces)
+            .into_iter()
+            .all(|piece| unsafe { file.write(piece.address, &self.output, piece.in_buffer) })
     }
 }

@@ -103,11 +103,5 @@ impl Description {
 
 /// Returns the codec of gpuwrite's that compresses as these filters do, if there is one.
 pub(crate) fn codec_of<'f>(filters: impl Iterator<Item = &'f Filter>) -> Option<Codec> {
-    match filters.filter(|filter| filter.compresses()).collect::<Vec<_>>()[..] {
-        [] => Some(Codec::None),
-        [Filter::Deflate | Filter::Gzip] => Some(Codec::Deflate),
-        [Filter::Zstd] => Some(Codec::Zstd),
-        [Filter::Lz4 | Filter::Lz4Block] => Some(Codec::Lz4),
-        _ => None,
-    }
+    Codec::of_filters(filters)
 }

@@ -14,14 +14,13 @@
 //! ```
 
 // `contents` lists a file, through `hdf5` or `zarr`. `info` reports on that list, with `space`, `statistics`
-// and `table`. `verify` hands out the chunks, `checking` is one rank's part, and `pipeline` and `stream`
-// check one chunk.
+// and `table`. `verify` hands out the chunks, `checking` is one rank's part, and `pipeline` has the
+// verdicts.
 mod checking;
 mod info;
 mod pipeline;
 mod space;
 mod statistics;
-mod stream;
 mod table;
 mod verify;
 

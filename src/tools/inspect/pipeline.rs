@@ -1,16 +1,9 @@
-//! Checks one stored chunk, by decoding its filters from the last to the first.
+//! What `verify` expects of a dataset's chunks, and its verdict on each.
 
 use serde::{Deserialize, Serialize};
 
-use super::stream::{Checker, Expected};
-use crate::codec::decode::{Checked, Filter, FilterPipeline, check_length, read_blosc_head, undo_filter};
+use crate::codec::decode::{Checked, ChunkSize, FilterPipeline};
 use crate::format::reading::Description;
-
-/// The largest decoded size that is taken on trust. A larger chunk gets its memory only as its stream fills
-/// that memory.
-const TRUSTED_BYTES: u64 = 64 << 20;
-/// The start of a zlib stream that gpuwrite's Zarr writer has had to lengthen.
-const LENGTHENED: [u8; 7] = [0x78, 1, 0, 0, 0, 0xff, 0xff];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Verdict {
@@ -44,16 +37,6 @@ pub(super) struct Pipeline {
     points_to_heap: bool,
 }
 
-/// Returns whether `stream`, which `filter` has decoded, has a checksum of its own.
-fn has_checksum(filter: &Filter, stream: &[u8]) -> bool {
-    match filter {
-        Filter::Deflate | Filter::Gzip | Filter::Fletcher32 | Filter::Crc32c => true,
-        // RFC 8878 has this flag after the magic number.
-        Filter::Zstd => matches!(stream, [0x28, 0xb5, 0x2f, 0xfd, flags, ..] if flags & 4 != 0),
-        _ => false,
-    }
-}
-
 impl Pipeline {
     pub fn new(dataset: &Description, is_hdf5: bool) -> Self {
         let bytes = dataset.bytes_of(&dataset.chunk);
@@ -70,47 +53,17 @@ impl Pipeline {
         }
     }
 
-    pub fn check(&self, stored: &mut Vec<u8>, mask: u32, checker: &mut Checker) -> Verdict {
-        match (self.undo(stored, mask, checker), self.coding.lacking(mask)) {
-            (Err(fault), _) => Verdict::Damaged(fault),
-            (_, Some((place, _))) => Verdict::Unchecked(Gap::Lacking(place)),
-            (Ok(false), _) => Verdict::Unchecked(Gap::NoChecksum),
-            _ if self.points_to_heap => Verdict::Unchecked(Gap::InHeap),
-            _ => Verdict::Sound,
-        }
+    pub fn size(&self) -> ChunkSize {
+        self.bytes.map_or(ChunkSize::AtMost(FilterPipeline::bound(self.most)), ChunkSize::Exactly)
     }
 
-    /// Decodes filters for as long as there is anything to check. Returns whether any checksum was verified.
-    fn undo(&self, stored: &mut Vec<u8>, mask: u32, checker: &mut Checker) -> Checked<bool> {
-        let (coding, mut is_covered, mut spare) = (&self.coding, false, Vec::new());
-        for (place, filter) in coding.places(mask).rev() {
-            let bytes = self.bytes.and_then(|bytes| coding.size_after(mask, place, bytes));
-            let stream = match filter {
-                Filter::Lacking(_) => break,
-                Filter::Shuffle(_) if coding.places(mask).all(|other| other.0 >= place) => break,
-                Filter::Deflate => Some(&stored[..]),
-                Filter::Blosc if coding.ours => {
-                    let one = read_blosc_head(stored, stored.len() as u64, bytes.unwrap_or(0), coding)?;
-                    one.filter(|one| *one.filter == Filter::Deflate).map(|one| &stored[one.start..])
-                }
-                _ => None,
-            };
-            // A zlib stream's checksum covers what the earlier filters made, so those need not be decoded.
-            if let Some(stream) = stream {
-                let ours = coding.ours && !(*filter == Filter::Blosc && stream.starts_with(&LENGTHENED));
-                let element_bytes = self.bytes.map(|_| coding.element_bytes as u64);
-                return checker.check(stream, Expected { bytes, element_bytes, ours }).map(|()| true);
-            }
-            let sizes = bytes.map_or(0..=FilterPipeline::bound(self.most), |bytes| bytes..=bytes);
-            let asked = if *sizes.end() > TRUSTED_BYTES { 0..=*sizes.end() } else { sizes.clone() };
-            let kept = undo_filter(filter, stored, asked, &mut spare)?;
-            is_covered |= has_checksum(filter, stored);
-            match kept {
-                Some(kept) => stored.truncate(kept),
-                None => std::mem::swap(stored, &mut spare),
-            }
-            check_length(stored.len() as u64, &sizes)?;
+    /// Returns the verdict on a chunk in which no damage has shown.
+    pub fn verdict(&self, has_checksum: bool, mask: u32) -> Verdict {
+        match self.coding.lacking(mask) {
+            Some((place, _)) => Verdict::Unchecked(Gap::Lacking(place)),
+            None if !has_checksum => Verdict::Unchecked(Gap::NoChecksum),
+            None if self.points_to_heap => Verdict::Unchecked(Gap::InHeap),
+            None => Verdict::Sound,
         }
-        Ok(is_covered)
     }
 }

@@ -1,28 +1,33 @@
 //! Reads a wave's chunks: into pinned memory, or with cuFile straight to the device.
 
+use std::collections::BTreeMap;
+
 use rayon::prelude::*;
 
-use super::content::{Content, Form};
+use super::content::{Form, Recognised};
 use super::route::{Route, read_head};
-use super::slot::Call;
-use super::stage::{ALIGNMENT, PlacedTask, Wave};
-use crate::codec::decode::{Checked, Decoder, Failure, Task, resize, undo_filter};
-use crate::cuda::{DeviceBuffer, DirectFile};
-use crate::storage::Stored;
+use super::waves::{ALIGNMENT, PlacedTask, Wave};
+use crate::codec::Codec;
+use crate::codec::decode::{Checked, Decoder, Failure, Task, resize};
+use crate::codec::gpu::Content;
+use crate::cuda::{DeviceBuffer, Event, Gpu};
+use crate::storage::{ByteSource, DevicePiece, Stored};
 
 /// The most bytes that one thread reads at a time.
 const PIECE: usize = 512 << 10;
 
-/// What a chunk holds and whether it decodes to byte planes, or `None` if the GPU declines the chunk.
-pub(super) type Loaded = Option<(Content, bool)>;
+/// What a chunk holds, or `None` if the GPU declines the chunk.
+type Loaded = Option<Recognised>;
 
-pub(super) fn part_of(stored: Stored<'_>, offset: u64, size: u64) -> Stored<'_> {
-    match stored {
-        Stored::File { file, address, .. } => {
-            Stored::File { file, address: address.saturating_add(offset), size }
-        }
-        Stored::Memory(bytes) => Stored::Memory(&bytes[offset as usize..][..size as usize]),
-    }
+/// What the waves of one call share.
+pub(super) struct Call<'a> {
+    pub gpu: &'a Gpu,
+    pub tasks: &'a [Task<'a>],
+    /// Events on the caller's streams. Nothing is written to a destination before they have happened.
+    pub callers: &'a [Event],
+    pub direct: bool,
+    /// Whether the call runs in the thread pool.
+    pub is_parallel: bool,
 }
 
 impl Call<'_> {
@@ -30,9 +35,7 @@ impl Call<'_> {
         if !self.is_parallel || to.len() <= PIECE {
             return stored.read(to);
         }
-        let read = |(index, to): (usize, &mut [u8])| {
-            part_of(stored, (index * PIECE) as u64, to.len() as u64).read(to)
-        };
+        let read = |(index, to): (usize, &mut [u8])| stored.read_at(to, (index * PIECE) as u64);
         to.par_chunks_mut(PIECE).enumerate().try_for_each(read)
     }
 
@@ -40,9 +43,9 @@ impl Call<'_> {
         let form = Form::of(task)?;
         self.read(task.stored, to).ok()?;
         if let Some(checksum) = form.checksum {
-            undo_filter(checksum, to, 0..=u64::MAX, &mut Vec::new()).ok()?;
+            checksum.strip(to).ok()?;
         }
-        form.content(task, to)
+        form.recognise(task, to)
     }
 
     fn read_decoded(
@@ -53,21 +56,23 @@ impl Call<'_> {
     ) -> Checked {
         resize(stored, task.stored.size())?;
         task.stored.read(stored)?;
-        decoder.undo(task.coding, task.mask, stored, to)
+        decoder.undo(task.pipeline, task.mask, stored, to)
     }
 
     /// Reads a wave's chunks into `pinned`. Only the CPU's route fails on a bad chunk; the other routes
     /// decline the chunk instead.
-    pub(super) fn load(&self, stage: &Wave, mut pinned: &mut [u8]) -> Result<Vec<Loaded>, Failure> {
-        let mut places: Vec<(&PlacedTask, &mut [u8])> = Vec::with_capacity(stage.members.len());
-        for member in &stage.members {
+    pub(super) fn load(&self, wave: &Wave, mut pinned: &mut [u8]) -> Result<Vec<Loaded>, Failure> {
+        let mut places: Vec<(&PlacedTask, &mut [u8])> = Vec::with_capacity(wave.members.len());
+        for member in &wave.members {
             let (place, rest) = pinned.split_at_mut(member.size.next_multiple_of(ALIGNMENT) as usize);
             places.push((member, &mut place[..member.size as usize]));
             pinned = rest;
         }
-        let load = |buffers: &mut _, (member, to): (&PlacedTask, &mut [u8])| match stage.route {
+        let load = |buffers: &mut _, (member, to): (&PlacedTask, &mut [u8])| match wave.route {
             Route::Cpu => match self.read_decoded(buffers, &self.tasks[member.task], to) {
-                Ok(()) => Ok(Some((Content::Plain, false))),
+                Ok(()) => {
+                    Ok(Some(Recognised { content: Content::Plain, codec: Codec::None, in_planes: false }))
+                }
                 Err(fault) => Err(Failure::Chunk { task: member.task, fault }),
             },
             _ => Ok(self.read_stored(&self.tasks[member.task], to)),
@@ -82,33 +87,20 @@ impl Call<'_> {
     }
 
     /// Reads a wave's chunks into `buffer` with cuFile. Returns `None` if cuFile cannot read them all, or if
-    /// the host has to see their bytes.
-    ///
-    /// # Safety
-    /// No work on the GPU may be using `buffer`.
-    pub(super) unsafe fn load_directly(&self, stage: &Wave, buffer: &DeviceBuffer) -> Option<Vec<Loaded>> {
-        let mut parts = Vec::with_capacity(stage.members.len());
-        for member in &stage.members {
+    /// the host has to see their bytes. No work on the GPU should be using `buffer`.
+    pub(super) fn load_directly(&self, wave: &Wave, buffer: &DeviceBuffer) -> Option<Vec<Loaded>> {
+        let mut files: BTreeMap<*const (), (&dyn ByteSource, Vec<DevicePiece>)> = BTreeMap::new();
+        for member in &wave.members {
             let task = &self.tasks[member.task];
             let Stored::File { file, address, .. } = task.stored else { return None };
-            Form::of(task).filter(|form| form.checksum.is_none() && stage.route != Route::Cpu)?;
-            parts.push((file, address, member.offset..member.offset + member.size));
+            Form::of(task).filter(|form| form.checksum.is_none() && wave.route != Route::Cpu)?;
+            let of_file = files.entry(std::ptr::from_ref(file).cast()).or_insert((file, Vec::new()));
+            of_file.1.push(DevicePiece { in_buffer: member.offset..member.offset + member.size, address });
         }
-        // A file can be registered only once at a time.
-        parts.sort_by_key(|part| std::ptr::from_ref(part.0));
-        for of_file in parts.chunk_by(|a, b| std::ptr::eq(a.0, b.0)) {
-            let read_all = |file: &std::fs::File| {
-                let file = DirectFile::new(&self.gpu.context, file)?;
-                // SAFETY: passed on from the caller, and the ranges do not overlap.
-                let read = |part: &(_, u64, std::ops::Range<u64>)| unsafe {
-                    file.read(part.1, buffer, part.2.clone())
-                };
-                (if self.is_parallel { of_file.par_iter().all(read) } else { of_file.iter().all(read) })
-                    .then_some(())
-            };
-            of_file[0].0.with_open(|file| Ok(read_all(file))).ok()??;
+        if !files.values().all(|(file, pieces)| file.read_to_device(buffer, pieces, self.is_parallel)) {
+            return None;
         }
-        let content = |task: &Task<'_>| Form::of(task)?.content(task, &read_head(task.stored)?);
-        Some(stage.members.iter().map(|member| content(&self.tasks[member.task])).collect())
+        let content = |task: &Task<'_>| Form::of(task)?.recognise(task, &read_head(task.stored)?);
+        Some(wave.members.iter().map(|member| content(&self.tasks[member.task])).collect())
     }
 }

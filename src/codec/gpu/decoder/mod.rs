@@ -5,25 +5,26 @@
 //! declines, for damage or any other reason, is decoded by the CPU in a second pass, so the CPU words every
 //! fault.
 //!
-//! `route` chooses what decodes each chunk, and `stage` plans the waves. `slot` runs one wave, for which
-//! `load` reads the chunks and `work` builds the tables.
+//! `route` chooses what decodes each chunk, and `waves` plans the waves. `slot` runs one wave, for which
+//! `load` reads the chunks, `content` looks into them, and `work` and `scatter` build the tables.
 
 mod content;
 mod load;
 mod route;
 mod scatter;
 mod slot;
-mod stage;
+mod waves;
 mod work;
 
-use std::ffi::c_void;
 use std::sync::Arc;
 
+use self::load::Call;
 use self::route::Route;
-use self::slot::{Call, Slot, TaskOutcome};
-use self::stage::Limits;
+use self::slot::{Slot, TaskOutcome};
+use self::waves::Limits;
+use crate::buffer::{Cut, Streams};
 use crate::codec::Budget;
-use crate::codec::decode::{Cut, Failure, Fate, Fill, FilterPipeline, Task};
+use crate::codec::decode::{Failure, Fill, FilterPipeline, Task};
 use crate::cuda::{Event, Gpu};
 use crate::error::Result;
 use crate::storage::Stored;
@@ -31,7 +32,7 @@ use crate::storage::Stored;
 /// The number of stored bytes below which waking the threads takes longer than they save.
 const LEAST_FOR_THREADS: u64 = 256 << 10;
 
-pub(crate) struct GpuDecoder {
+pub(in crate::codec) struct GpuDecoder {
     gpu: Arc<Gpu>,
     threads: Arc<rayon::ThreadPool>,
     limits: Limits,
@@ -63,31 +64,21 @@ impl GpuDecoder {
 
     /// Does `fills` and then `tasks`, after the work that is queued on `streams`. Nothing is left running on
     /// return. Returns for each task whether the GPU decoded it. `direct` asks for cuFile.
-    ///
-    /// # Safety
-    /// The streams must be live, or default ones. Every cut must lie in memory that the GPU can write, and
-    /// that nothing else uses meanwhile.
-    pub unsafe fn run(
+    pub fn run(
         &mut self,
-        streams: &[*mut c_void],
-        fills: &[Fill],
+        streams: &Streams,
+        fills: &[Fill<'_>],
         tasks: &[Task<'_>],
         direct: bool,
     ) -> Result<Vec<bool>, Failure> {
-        // SAFETY: passed on from the caller.
-        let mark = |&stream: &*mut c_void| unsafe { Event::on(&self.gpu.context, stream.cast()) };
-        let callers = streams.iter().map(mark).collect::<Result<Vec<_>>>()?;
-        // SAFETY: passed on from the caller.
-        let outcomes = unsafe {
-            self.fill(&callers, fills)?;
-            let routes = route::choose(&self.gpu, &self.limits, tasks);
-            let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
-            self.pass(&callers, tasks, routes.into_iter().enumerate().collect(), direct, &mut outcomes)?;
-            let declined = (0..tasks.len()).filter(|&task| outcomes[task] == TaskOutcome::Declined);
-            let declined = declined.map(|task| (task, Route::Cpu)).collect();
-            self.pass(&callers, tasks, declined, false, &mut outcomes)?;
-            outcomes
-        };
+        let callers = streams.mark(&self.gpu)?;
+        self.fill(&callers, fills)?;
+        let routes = route::choose(&self.gpu, &self.limits, tasks);
+        let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
+        self.pass(&callers, tasks, routes.into_iter().enumerate().collect(), direct, &mut outcomes)?;
+        let declined = (0..tasks.len()).filter(|&task| outcomes[task] == TaskOutcome::Declined);
+        let declined = declined.map(|task| (task, Route::Cpu)).collect();
+        self.pass(&callers, tasks, declined, false, &mut outcomes)?;
         let count = |outcome| outcomes.iter().filter(|&&other| other == outcome).count();
         log::trace!(
             "chunks decoded by segments: {}, as whole streams: {}, by nvCOMP: {}, by the CPU: {}",
@@ -106,43 +97,31 @@ impl GpuDecoder {
         let routes = route::choose(&self.gpu, &self.limits, &tasks).into_iter().enumerate();
         let ours = routes.filter(|&(_, route)| route == Route::Segments).collect();
         let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
-        // SAFETY: there are no cuts.
-        match unsafe { self.pass(&[], &tasks, ours, false, &mut outcomes) } {
+        match self.pass(&[], &tasks, ours, false, &mut outcomes) {
             Err(Failure::Other(error)) => Err(error),
             _ => Ok(outcomes.iter().map(|&outcome| outcome == TaskOutcome::BySegments).collect()),
         }
     }
 
     /// Does the fills. Each is run as a chunk of one element, with cuts whose strides in the chunk are 0.
-    ///
-    /// # Safety
-    /// As for the cuts in `run`.
-    unsafe fn fill(&mut self, callers: &[Event], fills: &[Fill]) -> Result<(), Failure> {
+    fn fill(&mut self, callers: &[Event], fills: &[Fill<'_>]) -> Result<(), Failure> {
         const MOST_ELEMENTS: u64 = 1 << 27;
-        let parts = |fill: &Fill| {
-            let mut cut = Cut { from: 0, ..fill.cut };
-            cut.axes.iter_mut().for_each(|axis| axis.from = 0);
-            let fate = |cut: &Cut| if cut.elements() > MOST_ELEMENTS { Fate::Halve } else { Fate::Keep };
-            let coding = FilterPipeline { element_bytes: fill.element_bytes, ..FilterPipeline::default() };
-            (coding, cut.divide(fate).collect::<Vec<_>>())
-        };
-        let parts: Vec<_> = fills.iter().map(parts).collect();
+        let mut parts: Vec<(FilterPipeline, Vec<Cut<'_>>)> = Vec::with_capacity(fills.len());
+        for Fill { cut, .. } in fills {
+            parts.push((FilterPipeline::unfiltered(cut.element_bytes()), cut.split(MOST_ELEMENTS).collect()));
+        }
         let tasks: Vec<Task<'_>> = (fills.iter().zip(&parts))
-            .map(|(fill, (coding, cuts))| {
-                let stored = Stored::Memory(&fill.pattern[..fill.element_bytes]);
-                Task { coding, stored, mask: 0, bytes: stored.size(), cuts }
+            .map(|(fill, (pipeline, cuts))| {
+                let stored = Stored::Memory(&fill.pattern[..pipeline.element_bytes]);
+                Task { pipeline, stored, mask: 0, bytes: stored.size(), cuts }
             })
             .collect();
         let routes = (0..tasks.len()).map(|task| (task, Route::Plain)).collect();
-        // SAFETY: passed on from the caller.
-        unsafe { self.pass(callers, &tasks, routes, false, &mut vec![TaskOutcome::Declined; tasks.len()]) }
+        self.pass(callers, &tasks, routes, false, &mut vec![TaskOutcome::Declined; tasks.len()])
     }
 
     /// Decodes the tasks that `routes` lists, each by its route, and notes their outcomes.
-    ///
-    /// # Safety
-    /// As for the cuts in `run`.
-    unsafe fn pass(
+    fn pass(
         &mut self,
         callers: &[Event],
         tasks: &[Task<'_>],
@@ -151,7 +130,7 @@ impl GpuDecoder {
         outcomes: &mut [TaskOutcome],
     ) -> Result<(), Failure> {
         let plan = self.limits.plan(tasks, routes);
-        if plan.stages.is_empty() {
+        if plan.waves.is_empty() {
             return Ok(());
         }
         self.limits.trim(&mut self.slots, &plan);
@@ -159,24 +138,24 @@ impl GpuDecoder {
         let buffers = slots.iter().map(|_| self.gpu.take(plan.device_bytes)).collect::<Result<Vec<_>>>()?;
         // Work on the GPU's main stream may still be using a buffer from the pool.
         let pool_is_free = self.gpu.stream.mark()?;
-        let is_parallel = plan.stages.iter().map(|stage| stage.uploaded).sum::<u64>() >= LEAST_FOR_THREADS;
+        let is_parallel = plan.waves.iter().map(|wave| wave.uploaded).sum::<u64>() >= LEAST_FOR_THREADS;
         let call = Call { gpu: &self.gpu, tasks, callers, direct, is_parallel };
 
-        let mut all_stages = || {
-            for turn in 0..plan.stages.len() + plan.slots {
+        let mut all_waves = || {
+            for turn in 0..plan.waves.len() + plan.slots {
                 let (slot, buffer) = (&mut slots[turn % plan.slots], &buffers[turn % plan.slots]);
                 match turn.checked_sub(plan.slots) {
-                    Some(earlier) => slot.finish(&plan.stages[earlier], outcomes)?,
+                    Some(earlier) => slot.finish(&plan.waves[earlier], outcomes)?,
                     None => slot.prepare(&self.gpu.context, plan.host_bytes, &pool_is_free)?,
                 }
-                if let Some(stage) = plan.stages.get(turn) {
-                    // SAFETY: the caller vouches for the cuts, and every slot is waited for below.
-                    unsafe { slot.start(&call, stage, buffer) }?;
+                if let Some(wave) = plan.waves.get(turn) {
+                    // SAFETY: every slot is finished in a later turn, or abandoned below.
+                    unsafe { slot.start(&call, wave, buffer) }?;
                 }
             }
             Ok(())
         };
-        let done = if is_parallel { run_in(&self.threads, all_stages) } else { all_stages() };
+        let done = if is_parallel { run_in(&self.threads, all_waves) } else { all_waves() };
         done.inspect_err(|_| slots.iter().for_each(Slot::abandon))
     }
 }

@@ -1,11 +1,12 @@
 //! Chooses what decodes each chunk.
 
-use super::content::{Content, Form, HEAD_BYTES};
-use super::stage::Limits;
-use crate::codec::Plugin;
+use super::content::{Form, HEAD_BYTES};
+use super::waves::Limits;
+use crate::codec::Codec;
 use crate::codec::decode::{Filter, Task};
-use crate::cuda::abi::{GW_BY_SEGMENTS, GW_LZ4_BLOCK_BYTES};
-use crate::cuda::{Decompressor, Gpu, Load};
+use crate::codec::gpu::Content;
+use crate::cuda::abi::GW_BY_SEGMENTS;
+use crate::cuda::{Gpu, ItemSizes};
 use crate::storage::Stored;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,9 +17,16 @@ pub(super) enum Route {
     Segments,
     /// Any other deflate, which is decoded as one stream.
     Stream,
-    /// zstd, with the size of nvCOMP's scratch space for one chunk.
-    Zstd(u64),
-    Lz4,
+    /// One frame for nvCOMP, which takes this much scratch space for a chunk.
+    Frame {
+        codec: Codec,
+        scratch: u64,
+    },
+    /// Blocks for nvCOMP, of about this decoded size.
+    Blocks {
+        codec: Codec,
+        block_bytes: u64,
+    },
     Cpu,
 }
 
@@ -26,17 +34,10 @@ pub(super) enum Route {
 /// GPU makes up for that by decoding hundreds at once.
 const SLOWER_PER_STREAM: u64 = 4;
 
-pub(super) fn decompressor(plugin: Plugin) -> Option<Decompressor> {
-    Decompressor::load(|library| match plugin {
-        Plugin::Zstd => &library.zstd_decompressor,
-        Plugin::Lz4 => &library.lz4_decompressor,
-    })
-}
-
 /// Returns the first bytes of a chunk, with zeros after its end.
 pub(super) fn read_head(stored: Stored<'_>) -> Option<[u8; HEAD_BYTES]> {
     let (mut head, size) = ([0; HEAD_BYTES], stored.size().min(HEAD_BYTES as u64));
-    super::load::part_of(stored, 0, size).read(&mut head[..size as usize]).ok().map(|()| head)
+    stored.part(0, size).read(&mut head[..size as usize]).ok().map(|()| head)
 }
 
 impl Route {
@@ -45,35 +46,48 @@ impl Route {
         let form = Form::of(task)?;
         let Some(filter) = form.compressor else { return Some(Self::Plain) };
         // nvCOMP may do anything on damaged input.
-        let nvcomp = |plugin| form.checksum.and_then(|_| decompressor(plugin));
-        if *filter == Filter::Lz4 {
-            return nvcomp(Plugin::Lz4).map(|_| Self::Lz4);
+        let nvcomp = |codec: Codec| form.checksum.and_then(|_| codec.implementation().gpu().decompressor());
+        if let Filter::Codec(codec) = *filter
+            && let Some(block_bytes) = codec.implementation().gpu().block_bytes()
+        {
+            return nvcomp(codec).map(|_| Self::Blocks { codec, block_bytes });
         }
-        Some(match form.content(task, &read_head(task.stored)?)?.0 {
-            Content::Deflate { route: GW_BY_SEGMENTS, .. } => Self::Segments,
-            Content::Deflate { .. } => Self::Stream,
-            _ => {
+        let found = form.recognise(task, &read_head(task.stored)?)?;
+        match found.content {
+            Content::Deflate { route: GW_BY_SEGMENTS, .. } => Some(Self::Segments),
+            Content::Deflate { .. } => Some(Self::Stream),
+            Content::Frame(_) => {
                 let bytes = task.bytes as usize;
-                let load = Load { count: 1, largest: bytes, total: bytes };
-                Self::Zstd(nvcomp(Plugin::Zstd)?.scratch_bytes(gpu, &gpu.stream, load).ok()?)
+                let sizes = ItemSizes { count: 1, largest: bytes, total: bytes };
+                let scratch = nvcomp(found.codec)?.scratch_bytes(gpu, &gpu.stream, sizes).ok()?;
+                Some(Self::Frame { codec: found.codec, scratch })
             }
-        })
+            Content::Plain | Content::Blocks(_) => None,
+        }
+    }
+
+    /// Returns the codec that nvCOMP decodes on this route.
+    pub fn nvcomp_codec(self) -> Option<Codec> {
+        match self {
+            Self::Frame { codec, .. } | Self::Blocks { codec, .. } => Some(codec),
+            Self::Plain | Self::Segments | Self::Stream | Self::Cpu => None,
+        }
     }
 
     /// Returns the most streams that nvCOMP or `gw_inflate` gets for a chunk, and so decodes side by side.
     pub fn streams(self, task: &Task<'_>) -> u64 {
-        if self == Self::Lz4 { task.bytes.div_ceil(GW_LZ4_BLOCK_BYTES.into()) } else { 1 }
+        if let Self::Blocks { block_bytes, .. } = self { task.bytes.div_ceil(block_bytes) } else { 1 }
     }
 
     pub fn is_serial(self) -> bool {
-        matches!(self, Self::Stream | Self::Zstd(_) | Self::Lz4)
+        self == Self::Stream || self.nvcomp_codec().is_some()
     }
 }
 
 pub(super) fn choose(gpu: &Gpu, limits: &Limits, tasks: &[Task<'_>]) -> Vec<Route> {
     let mut routes = Vec::with_capacity(tasks.len());
     for alike in
-        tasks.chunk_by(|a, b| std::ptr::eq(a.coding, b.coding) && (a.mask, a.bytes) == (b.mask, b.bytes))
+        tasks.chunk_by(|a, b| std::ptr::eq(a.pipeline, b.pipeline) && (a.mask, a.bytes) == (b.mask, b.bytes))
     {
         routes.extend(std::iter::repeat_n(Route::of(gpu, &alike[0]).unwrap_or(Route::Cpu), alike.len()));
     }

@@ -1,8 +1,7 @@
 //! Tells `gw_scatter` how decoded bytes become the elements of a destination.
 
-use crate::codec::decode::Cut;
 use crate::cuda::abi::{GW_SCATTER_GRAINS, GwScatter, GwStride};
-use crate::layout::view::CopyAxis;
+use crate::layout::{CopyAxis, StridedCopy};
 
 /// A chunk's decompressed elements on the device, which may still be shuffled or big-endian.
 #[derive(Clone, Copy)]
@@ -29,7 +28,7 @@ pub(super) struct Scatters {
 impl Scatters {
     pub const BYTES_EACH: u64 = (size_of::<GwScatter>() + size_of::<u32>()) as u64;
 
-    pub fn add(&mut self, decoded: Decoded, cut: &Cut) {
+    pub fn add(&mut self, decoded: Decoded, cut: &StridedCopy) {
         let scatter = scatter(decoded, cut);
         self.first_blocks.push(self.blocks as u32);
         self.blocks += u64::from(scatter.grains.div_ceil(GW_SCATTER_GRAINS));
@@ -37,7 +36,7 @@ impl Scatters {
     }
 }
 
-fn scatter(decoded: Decoded, cut: &Cut) -> GwScatter {
+fn scatter(decoded: Decoded, cut: &StridedCopy) -> GwScatter {
     let size = decoded.element_bytes as i64;
     // In the chunk, `step` is the distance between elements, and `plane` that between the bytes of one
     // element.

@@ -4,14 +4,14 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::route::{Route, decompressor};
+use super::load::Call;
+use super::route::Route;
 use super::scatter::Scatters;
-use super::stage::{ALIGNMENT, Wave};
+use super::waves::{ALIGNMENT, Wave};
 use super::work::Work;
-use crate::codec::Plugin;
-use crate::codec::decode::{Failure, Task};
+use crate::codec::decode::Failure;
 use crate::cuda::abi::{GW_BLOCK_THREADS, GW_BY_SEGMENTS, GW_REFUSED, GwInflation, GwItems, GwStream};
-use crate::cuda::{Context, DeviceBuffer, Event, Gpu, Load, PinnedBuffer, Stream, argument};
+use crate::cuda::{Context, DeviceBuffer, Event, Gpu, ItemSizes, PinnedBuffer, Stream, argument};
 use crate::error::{Error, Result};
 
 /// What became of a task.
@@ -23,17 +23,6 @@ pub(super) enum TaskOutcome {
     AsStream,
     ByNvcomp,
     ByCpu,
-}
-
-/// What the waves of one call share.
-pub(super) struct Call<'a> {
-    pub gpu: &'a Gpu,
-    pub tasks: &'a [Task<'a>],
-    /// Events on the caller's streams. Nothing is written to a destination before they have happened.
-    pub callers: &'a [Event],
-    pub direct: bool,
-    /// Whether the call runs in the thread pool.
-    pub is_parallel: bool,
 }
 
 pub(super) struct Slot {
@@ -48,13 +37,13 @@ pub(super) struct Slot {
 }
 
 /// A writer of tables in pinned memory. Each table will have the same offset from `base` on the device.
-struct Tables<'a> {
+struct TableWriter<'a> {
     pinned: &'a mut [u8],
     base: u64,
     end: u64,
 }
 
-impl Tables<'_> {
+impl TableWriter<'_> {
     /// Appends `values`, and returns the address that they will have on the device. A `T` must have no
     /// padding.
     fn put<T: Copy>(&mut self, values: &[T]) -> u64 {
@@ -106,39 +95,38 @@ impl Slot {
     /// Reads a wave's chunks, and queues their upload, decoding and scatter.
     ///
     /// # Safety
-    /// The tasks' cuts must be memory that the GPU may write. `finish` or `abandon` must be called before
-    /// anything else is done with that memory, with `buffer` or with this slot.
+    /// `finish` or `abandon` must be called before anything else is done with the memory of the tasks' cuts,
+    /// with `buffer` or with this slot.
     pub unsafe fn start(
         &mut self,
         call: &Call<'_>,
-        stage: &Wave,
+        wave: &Wave,
         buffer: &DeviceBuffer,
     ) -> Result<(), Failure> {
         let stream = &self.stream;
         let pinned = self.pinned.as_mut().ok_or_else(|| Error::internal("a slot has no memory"))?.bytes();
-        let pinned = &mut pinned[..(stage.uploaded + stage.tables) as usize];
-        let base = buffer.span(0, pinned.len() + (stage.decoded + stage.scratch) as usize);
-        let scratch = base + pinned.len() as u64 + stage.decoded;
+        let pinned = &mut pinned[..(wave.uploaded + wave.tables) as usize];
+        let base = buffer.span(0, pinned.len() + (wave.decoded + wave.scratch) as usize);
+        let scratch = base + pinned.len() as u64 + wave.decoded;
         let mut directly = None;
         if call.direct {
             // cuFile's reads are not ordered with any stream.
             stream.synchronize()?;
-            // SAFETY: only this stream uses the buffer.
-            directly = unsafe { call.load_directly(stage, buffer) };
+            directly = call.load_directly(wave, buffer);
         }
         let (loaded, first_uploaded) = match directly {
-            Some(loaded) => (loaded, stage.uploaded as usize),
-            None => (call.load(stage, pinned)?, 0),
+            Some(loaded) => (loaded, wave.uploaded as usize),
+            None => (call.load(wave, pinned)?, 0),
         };
-        self.work = Work::of(stage, call.tasks, loaded, base);
+        self.work = Work::of(wave, call.tasks, loaded, base);
         let work = &self.work;
 
-        let mut tables = Tables { pinned, base, end: stage.uploaded };
+        let mut tables = TableWriter { pinned, base, end: wave.uploaded };
         let streams_dev = tables.put(&work.streams);
         // nvCOMP overwrites these two tables with each item's decoded size and status.
         let made_dev = tables.put(&vec![0u64; work.items.inputs.len()]);
         let statuses_dev = tables.put(&vec![u32::MAX; work.items.inputs.len()]);
-        let results = stage.uploaded as usize..tables.end as usize;
+        let results = wave.uploaded as usize..tables.end as usize;
         let items = GwItems {
             inputs_dev: tables.put(&work.items.inputs),
             input_bytes_dev: tables.put(&work.items.input_bytes),
@@ -146,11 +134,11 @@ impl Slot {
             output_bytes_dev: made_dev,
             statuses_dev,
         };
-        let rooms_dev = tables.put(&work.items.output_bytes);
+        let capacities_dev = tables.put(&work.items.output_bytes);
         let (copies, scatters) = (tables.put_scatters(&work.copies), tables.put_scatters(&work.scatters));
         let uploaded = &tables.pinned[first_uploaded..tables.end as usize];
 
-        // SAFETY: the tables describe the wave's parts of the buffer. The caller vouches for the cuts, and
+        // SAFETY: the tables describe the wave's parts of the buffer. The cuts can be written, and the caller
         // leaves them, the buffer and the slot alone until the stream has done this work.
         unsafe {
             stream.start_upload(uploaded, buffer, first_uploaded as u64)?;
@@ -159,12 +147,12 @@ impl Slot {
                 slices_dev: scratch,
                 stream_count: work.streams.len() as u32,
             })?;
-            self.decompress(call.gpu, stage.route, &items, rooms_dev, scratch..scratch + stage.scratch)?;
+            self.decompress(call.gpu, wave.route, &items, capacities_dev, scratch..scratch + wave.scratch)?;
             scatter(stream, &work.copies, copies)?;
             call.callers.iter().try_for_each(|event| stream.wait(event))?;
             scatter(stream, &work.scatters, scatters)?;
             if let Some(pinned) = self.pinned.as_mut().filter(|_| !results.is_empty()) {
-                stream.start_download(buffer, stage.uploaded, &mut pinned.bytes()[results.clone()])?;
+                stream.start_download(buffer, wave.uploaded, &mut pinned.bytes()[results.clone()])?;
             }
         }
         self.results = results.start;
@@ -194,32 +182,35 @@ impl Slot {
         gpu: &Gpu,
         route: Route,
         items: &GwItems,
-        rooms_dev: u64,
+        capacities_dev: u64,
         scratch: Range<u64>,
     ) -> Result<()> {
         let sizes = &self.work.items.output_bytes;
         let Some(&largest) = sizes.iter().max() else { return Ok(()) };
-        let plugin = if route == Route::Lz4 { Plugin::Lz4 } else { Plugin::Zstd };
-        let Some(decompressor) = decompressor(plugin) else { return Ok(()) };
-        let load =
-            Load { count: sizes.len(), largest: largest as usize, total: sizes.iter().sum::<u64>() as usize };
+        let decompressor = route.nvcomp_codec().and_then(|codec| codec.implementation().gpu().decompressor());
+        let Some(decompressor) = decompressor else { return Ok(()) };
+        let load = ItemSizes {
+            count: sizes.len(),
+            largest: largest as usize,
+            total: sizes.iter().sum::<u64>() as usize,
+        };
         if decompressor.scratch_bytes(gpu, &self.stream, load)? > scratch.end - scratch.start {
             return Ok(());
         }
         // SAFETY: passed on from the caller.
-        unsafe { decompressor.decompress(gpu, &self.stream, items, rooms_dev, load.count, scratch) }
+        unsafe { decompressor.decompress(gpu, &self.stream, items, capacities_dev, load.count, scratch) }
     }
 
     /// Waits for the wave that was started, and notes the outcomes of the tasks that it did not decline.
-    pub fn finish(&mut self, stage: &Wave, outcomes: &mut [TaskOutcome]) -> Result<()> {
+    pub fn finish(&mut self, wave: &Wave, outcomes: &mut [TaskOutcome]) -> Result<()> {
         self.stream.synchronize()?;
         let (work, Some(pinned)) = (&self.work, &mut self.pinned) else { return Ok(()) };
         let results = &pinned.bytes()[self.results..];
         let word = |offset: usize| bytemuck::pod_read_unaligned::<u32>(&results[offset..][..4]);
-        let usual = match stage.route {
+        let usual = match wave.route {
             Route::Plain => TaskOutcome::Copied,
             Route::Segments | Route::Stream => TaskOutcome::AsStream,
-            Route::Zstd(_) | Route::Lz4 => TaskOutcome::ByNvcomp,
+            Route::Frame { .. } | Route::Blocks { .. } => TaskOutcome::ByNvcomp,
             Route::Cpu => TaskOutcome::ByCpu,
         };
         work.taken.iter().for_each(|&task| outcomes[task] = usual);

@@ -1,13 +1,13 @@
 //! The tables that the kernels and nvCOMP get for a wave.
 
-use super::content::Content;
-use super::load::Loaded;
+use super::content::Recognised;
 use super::route::Route;
 use super::scatter::{Decoded, Scatters};
-use super::stage::{ALIGNMENT, PlacedTask, Wave};
-use crate::codec::decode::{Cut, Task};
-use crate::cuda::abi::{GW_BY_SEGMENTS, GW_SEGMENT_BYTES, GwStream};
-use crate::layout::view::CopyAxis;
+use super::waves::{ALIGNMENT, PlacedTask, Wave};
+use crate::codec::decode::Task;
+use crate::codec::gpu::{self, Content};
+use crate::cuda::abi::{GW_BY_SEGMENTS, GwStream};
+use crate::layout::{CopyAxis, StridedCopy};
 
 /// The most bytes that aligning a wave's tables can add.
 pub(super) const PADDING: u64 = 16 * ALIGNMENT;
@@ -16,8 +16,7 @@ const ITEM_BYTES: u64 = 6 * size_of::<u64>() as u64;
 
 /// Returns the number of segments that a chunk has, if our GPU encoder made it.
 pub(super) fn segments(task: &Task<'_>) -> u64 {
-    let planes = task.coding.element_bytes as u64;
-    (task.bytes / planes).div_ceil(GW_SEGMENT_BYTES.into()) * planes
+    gpu::segments(task.bytes / task.pipeline.element_bytes as u64, task.pipeline.element_bytes)
 }
 
 /// Returns the most bytes that a task adds to the tables.
@@ -25,8 +24,8 @@ pub(super) fn table_bytes(task: &Task<'_>, route: Route) -> u64 {
     let of_stream = match route {
         Route::Plain | Route::Cpu => 0,
         Route::Segments | Route::Stream => size_of::<GwStream>() as u64,
-        Route::Zstd(_) => ITEM_BYTES,
-        Route::Lz4 => ITEM_BYTES.max(Scatters::BYTES_EACH),
+        Route::Frame { .. } => ITEM_BYTES,
+        Route::Blocks { .. } => ITEM_BYTES.max(Scatters::BYTES_EACH),
     };
     of_stream * route.streams(task) + task.cuts.len() as u64 * Scatters::BYTES_EACH
 }
@@ -48,7 +47,7 @@ pub(super) struct Work {
     pub items: Items,
     /// The task of each stream, or of each item.
     pub owners: Vec<usize>,
-    /// The copies that take uncompressed LZ4 blocks to their places in their chunks.
+    /// The copies that take uncompressed blocks to their places in their chunks.
     pub copies: Scatters,
     pub scatters: Scatters,
     /// The tasks that are not declined so far.
@@ -57,14 +56,17 @@ pub(super) struct Work {
 
 impl Work {
     /// Builds the tables for a wave whose memory on the device starts at `base`.
-    pub fn of(stage: &Wave, tasks: &[Task<'_>], loaded: Vec<Loaded>, base: u64) -> Self {
-        let (mut work, mut output) = (Self::default(), base + stage.uploaded + stage.tables);
-        for (member, loaded) in stage.members.iter().zip(loaded) {
+    pub fn of(wave: &Wave, tasks: &[Task<'_>], loaded: Vec<Option<Recognised>>, base: u64) -> Self {
+        let mut work = Self::default();
+        let mut output = base + wave.uploaded + wave.tables;
+        for (member, loaded) in wave.members.iter().zip(loaded) {
             let task = &tasks[member.task];
             if let Some(decoded) =
-                loaded.and_then(|loaded| work.add(stage, member, task, loaded, base, output))
+                loaded.and_then(|loaded| work.add(wave, member, task, loaded, base, output))
             {
-                task.cuts.iter().for_each(|cut| work.scatters.add(decoded, cut));
+                task.cuts.iter().for_each(|cut| {
+                    work.scatters.add(decoded, cut.on_device(task.bytes, task.pipeline.element_bytes))
+                });
                 work.taken.push(member.task);
             }
             output += task.bytes.next_multiple_of(ALIGNMENT);
@@ -76,23 +78,25 @@ impl Work {
     /// the route was chosen by looking at another chunk.
     fn add(
         &mut self,
-        stage: &Wave,
+        wave: &Wave,
         member: &PlacedTask,
         task: &Task<'_>,
-        (content, in_planes): (Content, bool),
+        Recognised { content, codec, in_planes }: Recognised,
         base: u64,
         output: u64,
     ) -> Option<Decoded> {
-        let (input, element_bytes) = (base + member.offset, task.coding.element_bytes as u64);
-        let swap = if stage.route == Route::Cpu { 0 } else { task.coding.swap as u64 };
+        let input = base + member.offset;
+        let element_bytes = task.pipeline.element_bytes as u64;
+        let swap = if wave.route == Route::Cpu { 0 } else { task.pipeline.swap as u64 };
         let mut decoded =
             Decoded { address: output, bytes: task.bytes, element_bytes, in_planes, swap, route_dev: 0 };
-        match (content, stage.route) {
+        let is_routed = wave.route.nvcomp_codec() == Some(codec);
+        match (content, wave.route) {
             (Content::Plain, _) => decoded.address = input,
             (Content::Deflate { stream, route }, Route::Segments | Route::Stream) => {
                 let entry =
                     self.streams.len() * size_of::<GwStream>() + std::mem::offset_of!(GwStream, route);
-                decoded.route_dev = base + stage.uploaded + entry as u64;
+                decoded.route_dev = base + wave.uploaded + entry as u64;
                 self.owners.push(member.task);
                 self.streams.push(GwStream {
                     stream_dev: input + stream.start,
@@ -106,10 +110,12 @@ impl Work {
                 });
                 self.slices += if route == GW_BY_SEGMENTS { segments(task) as u32 } else { 0 };
             }
-            (Content::Zstd(frame), Route::Zstd(_)) => {
+            (Content::Frame(frame), Route::Frame { .. }) if is_routed => {
                 self.add_item(member.task, input + frame.start, frame.end - frame.start, output, task.bytes);
             }
-            (Content::Lz4(blocks), Route::Lz4) if blocks.len() as u64 <= stage.route.streams(task) => {
+            (Content::Blocks(blocks), Route::Blocks { .. })
+                if is_routed && blocks.len() as u64 <= wave.route.streams(task) =>
+            {
                 let mut to = output;
                 for (block, bytes) in blocks {
                     let (address, size) = (input + block.start, block.end - block.start);
@@ -122,7 +128,8 @@ impl Work {
                             swap: 0,
                             ..decoded
                         };
-                        self.copies.add(raw, &Cut::new(0, to, [CopyAxis { length: bytes, from: 1, to: 1 }]));
+                        self.copies
+                            .add(raw, &StridedCopy::new(0, to, [CopyAxis { length: bytes, from: 1, to: 1 }]));
                     } else {
                         self.add_item(member.task, address, size, to, bytes);
                     }

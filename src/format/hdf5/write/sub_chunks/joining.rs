@@ -4,7 +4,7 @@
 //! plane. The parts of the planes go to an unnamed spill file, from which they are then read in order.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
@@ -12,14 +12,13 @@ use std::time::Duration;
 use rayon::prelude::*;
 
 use super::{Large, SubChunks};
-use crate::codec::decode::{Framing, Inflater, Stop};
-use crate::codec::deflating::Adler;
-use crate::codec::{Budget, ChunkFormat, Codec, Payload, Statistics, Summary, cpu, deflating};
+use crate::buffer::View;
+use crate::codec::decode::{DecodedBytes, FilterPipeline};
+use crate::codec::{Adler, Budget, ChunkFormat, Joiner, Payload, Statistics, Summary, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
 use crate::format::writing::chunk_writer::Batch;
-use crate::layout::view::offset_of;
-use crate::layout::{Dims, Region, View, volume};
+use crate::layout::{Dims, Region, offset_of, volume};
 use crate::storage::{Extent, fresh};
 
 fn failed(error: std::io::Error) -> Error {
@@ -31,8 +30,8 @@ struct Before(File, u64);
 
 /// One sub-chunk's share of a chunk.
 struct Stretch {
-    /// The compressed bytes and the checksum for each byte plane. Without a codec, one part holds all the
-    /// bytes.
+    /// The compressed bytes and the checksum for each byte plane. Without a shuffle, one part holds all
+    /// the bytes.
     parts: Vec<(Vec<u8>, Adler)>,
     statistics: Statistics,
     is_fill: bool,
@@ -41,6 +40,7 @@ struct Stretch {
 struct Chunk<'c> {
     large: &'c Large,
     sub_chunks: &'c File,
+    joiner: &'c dyn Joiner,
     /// The chunk's region of the dataset, including any padding past the dataset's edge.
     region: Region,
     written: Vec<Region>,
@@ -63,30 +63,35 @@ impl SubChunks {
     ) -> Result<Batch> {
         let (large, sub_chunks) = (&self.datasets[&dataset], self.file.as_deref());
         let (format, grid) = (&large.format, &large.chunks);
-        let region = Region { start: grid.origin(number), shape: grid.chunk };
-        let cell: Dims = region.start.iter().zip(grid.chunk).map(|(at, length)| at / length).collect();
+        let region = Region { start: grid.chunk_origin(number), shape: grid.chunk };
+        let coords = grid.coords(number);
         let written: Vec<Region> =
             large.written.iter().filter_map(|block| block.intersection(&region)).collect();
-        let needed = stored.filter(|_| !written.contains(&grid.chunk_region(&cell)));
+        let needed = stored.filter(|_| !written.contains(&grid.chunk_region(&coords)));
         let before = needed.map(|(file, extent)| self.unpack(format, &region, file, extent)).transpose()?;
         let sub_chunks = sub_chunks.ok_or_else(|| Error::internal("no sub-chunk has been set aside"))?;
-        let chunk = Chunk { large, sub_chunks, region, written, before };
+        let joiner =
+            format.codec.joiner().ok_or_else(|| Error::internal("the codec cannot join sub-chunks"))?;
+        let chunk = Chunk { large, sub_chunks, joiner, region, written, before };
 
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build();
         let pool = pool.map_err(|error| Error::io("start the encoder's threads", error))?;
         let at_once = ((budget.batch() / format.bytes() / 2) as usize).clamp(1, 4 * threads);
-        let (mut spill, mut cells) =
-            (Spill::new(self.spill()?, budget), large.sub_chunks.touched(&region).points());
-        let (mut planes, mut statistics, mut is_fill) = (Vec::<Vec<_>>::new(), Statistics::default(), true);
+        let mut spill = Spill::new(self.spill()?, budget);
+        let mut remaining = large.sub_chunks.touched(&region).points();
+        let mut planes = Vec::<Vec<_>>::new();
+        let mut statistics = Statistics::default();
+        let mut is_fill = true;
         loop {
-            let now: Vec<Dims> = cells.by_ref().take(at_once).collect();
+            let now: Vec<Dims> = remaining.by_ref().take(at_once).collect();
             let stretches: Vec<Stretch> =
-                pool.install(|| now.par_iter().map(|cell| chunk.stretch(cell)).collect::<Result<_>>())?;
+                pool.install(|| now.par_iter().map(|coords| chunk.stretch(coords)).collect::<Result<_>>())?;
             if stretches.is_empty() {
                 break;
             }
             for stretch in stretches {
-                (statistics, is_fill) = (statistics.and(stretch.statistics), is_fill && stretch.is_fill);
+                statistics = statistics.and(stretch.statistics);
+                is_fill &= stretch.is_fill;
                 planes.resize(stretch.parts.len(), Vec::new());
                 for (plane, (bytes, adler)) in planes.iter_mut().zip(stretch.parts) {
                     plane.push((spill.add(&bytes)?, adler));
@@ -94,15 +99,11 @@ impl SubChunks {
             }
         }
         let (ranges, adlers): (Vec<_>, Vec<Adler>) = planes.into_iter().flatten().unzip();
-        spill.order = match format.codec {
-            // A chunk of fill values is left out only if it is new, because HDF5 cannot delete a chunk.
-            _ if is_fill && stored.is_none() => Vec::new(),
-            Codec::None => ranges,
-            _ => {
-                let tail = adlers.into_iter().fold(Adler::of(&[]), Adler::and).tail();
-                [vec![spill.add(&deflating::HEAD)?], ranges, vec![spill.add(&tail)?]].concat()
-            }
-        };
+        // A chunk of fill values is left out only if it is new, because HDF5 cannot delete a chunk.
+        if !is_fill || stored.is_some() {
+            let [head, tail] = joiner.ends(adlers.into_iter().fold(Adler::of(&[]), Adler::and));
+            spill.order = [vec![spill.add(&head)?], ranges, vec![spill.add(&tail)?]].concat();
+        }
         let size = u32::try_from(spill.order.iter().map(|range| range.end - range.start).sum::<u64>())
             .map_err(|_| {
                 Error::io(
@@ -111,7 +112,7 @@ impl SubChunks {
                 )
             })?;
         let cells =
-            vec![(dataset, vec![Region::from_bounds(cell.len(), |axis| (cell[axis], cell[axis] + 1))])];
+            vec![(dataset, vec![Region::from_bounds(coords.len(), |axis| (coords[axis], coords[axis] + 1))])];
         let summaries = vec![Summary { statistics, error: large.error }];
         Ok((ChunkList { cells, sizes: vec![size], summaries }, Box::new(spill)))
     }
@@ -121,45 +122,38 @@ impl SubChunks {
         fresh::read_exact_at(output, &mut [0], extent.address + u64::from(extent.size) - 1)
             .map_err(failed)?;
         let mut output = output.try_clone().map_err(failed)?;
-        if format.codec == Codec::None {
+        if !format.codec.compresses() {
             return Ok(Before(output, extent.address));
         }
         // All other reads and writes of the output give an address, so this code may move the file position.
         output.seek(SeekFrom::Start(extent.address)).map_err(failed)?;
-        let mut stream = BufReader::with_capacity(1 << 16, output.take(extent.size.into()));
-        let (mut planes, mut inflater, mut buffer) =
-            (self.spill()?, Inflater::new(Framing::Zlib), vec![0; 1 << 16]);
-        let mut left = region.volume() * format.element_bytes as u64;
-        loop {
-            let (used, made, stop) = inflater.advance(stream.fill_buf().map_err(failed)?, &mut buffer);
-            stream.consume(used);
-            planes.write_all(&buffer[..made]).map_err(failed)?;
-            match (stop, left.checked_sub(made as u64)) {
-                (Stop::End, Some(0)) => return Ok(Before(planes, 0)),
-                (Stop::Within, Some(rest)) => left = rest,
-                (Stop::Border { .. }, Some(rest)) if !stream.fill_buf().map_err(failed)?.is_empty() => {
-                    left = rest
-                }
-                _ => {
-                    return Err(Error::damaged_chunk("it does not inflate to its size"));
-                }
-            }
+        let stored = output.take(extent.size.into());
+        let bytes = region.volume() * format.element_bytes as u64;
+        let decoded = DecodedBytes::new(&FilterPipeline::of_encoder(format), 0, stored, bytes);
+        let mut decoded = decoded.map_err(Error::damaged_chunk)?;
+        let mut planes = self.spill()?;
+        let mut buffer = vec![0; 1 << 16];
+        while let length @ 1.. = decoded.next(&mut buffer).map_err(Error::damaged_chunk)? {
+            planes.write_all(&buffer[..length]).map_err(failed)?;
         }
+        Ok(Before(planes, 0))
     }
 }
 
 impl Chunk<'_> {
-    fn stretch(&self, cell: &[u64]) -> Result<Stretch> {
-        let (Large { sub_chunks, format, .. }, size) = (self.large, self.large.format.element_bytes);
+    fn stretch(&self, coords: &[u64]) -> Result<Stretch> {
+        let Large { sub_chunks, format, .. } = self.large;
+        let size = format.element_bytes;
         let sub_chunk = Region {
-            start: cell.iter().zip(format.shape).map(|(at, length)| at * length).collect(),
+            start: coords.iter().zip(format.shape).map(|(at, length)| at * length).collect(),
             shape: format.shape,
         };
         let stretch = sub_chunk
             .intersection(&self.region)
             .ok_or_else(|| Error::internal("a sub-chunk is not in its chunk"))?;
-        let is_inside = Region::whole(sub_chunks.counts).contains(cell);
-        let given = if is_inside { self.large.read(self.sub_chunks, sub_chunks.number(cell))? } else { None };
+        let is_inside = Region::whole(sub_chunks.counts).contains(coords);
+        let given =
+            if is_inside { self.large.read(self.sub_chunks, sub_chunks.number(coords))? } else { None };
         let given = given.unwrap_or_else(|| format.fill[..size].repeat(format.elements() as usize));
         let part = |region: &Region| {
             View::packed(&given, format.shape, size).part(&region.relative_to(&sub_chunk.start))
@@ -180,31 +174,35 @@ impl Chunk<'_> {
         }
         let statistics = ChunkFormat { rounding: None, ..*format }.process(&mut elements, true).statistics;
         let is_fill = cpu::holds_only(&elements, &format.fill);
-        if format.codec == Codec::None {
-            return Ok(Stretch { parts: vec![(elements, Adler::of(&[]))], statistics, is_fill });
+        let mut planes = Vec::new();
+        match format.codec.stage() {
+            Some(shuffle) => shuffle.apply(&stretch.shape, format.dtype, &elements, &mut planes),
+            None => planes = elements,
         }
-        let mut planes = vec![0; elements.len()];
-        cpu::shuffle(size, &elements, &mut planes);
-        let parts =
-            planes.chunks(planes.len() / size).map(|plane| Ok((deflating::part(plane)?, Adler::of(plane))));
+        let parts = planes.chunks(planes.len() / self.plane_count()).map(|plane| self.joiner.part(plane));
         Ok(Stretch { parts: parts.collect::<Result<_>>()?, statistics, is_fill })
     }
 
+    /// Returns the number of byte planes in the chunk. The stage of a codec that joins sub-chunks can only be
+    /// the shuffle, and a chunk without it counts as one plane.
+    fn plane_count(&self) -> usize {
+        self.large.format.codec.stage().map_or(1, |_| self.large.format.element_bytes)
+    }
+
     fn read_before(&self, Before(file, address): &Before, stretch: &Region) -> Result<Vec<u8>> {
-        let (size, count) = (self.large.format.element_bytes, stretch.volume() as usize);
-        let strides = crate::layout::Order::C.strides(&self.region.shape, 1);
-        let first = offset_of(&stretch.relative_to(&self.region.start).start, &strides) as u64;
-        let mut bytes = vec![0; count * size];
-        if self.large.format.codec == Codec::None {
-            return file
-                .read_exact_at(&mut bytes, address + first * size as u64)
-                .map_err(failed)
-                .map(|()| bytes);
+        let format = &self.large.format;
+        // Each element has this many bytes in each plane.
+        let share = format.element_bytes / self.plane_count();
+        let strides = crate::layout::Order::C.strides(&self.region.shape, share);
+        let first = address + offset_of(&stretch.relative_to(&self.region.start).start, &strides) as u64;
+        let mut planes = vec![0; stretch.volume() as usize * format.element_bytes];
+        for (plane, part) in (0..).zip(planes.chunks_mut(stretch.volume() as usize * share)) {
+            file.read_exact_at(part, first + plane * volume(&self.region.shape)).map_err(failed)?;
         }
-        for (plane, part) in (0..).zip(bytes.chunks_mut(count)) {
-            file.read_exact_at(part, address + plane * volume(&self.region.shape) + first).map_err(failed)?;
-        }
-        Ok(cpu::unshuffle(size, &bytes))
+        let Some(shuffle) = format.codec.stage() else { return Ok(planes) };
+        let mut elements = Vec::new();
+        shuffle.undo(&stretch.shape, format.dtype, &planes, &mut elements);
+        Ok(elements)
     }
 }
 

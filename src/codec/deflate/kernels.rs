@@ -1,14 +1,44 @@
-//! Launches the deflate encoder on a batch of chunks.
+//! Launches the GPU's deflate encoder on a batch of chunks, and recognises the streams that the GPU decodes.
 
-use super::tables::Tables;
-use super::{WARPS, blocks, matching, segments};
+use std::ops::Range;
+
+use super::is_zlib_header;
 use crate::codec::ChunkFormat;
-use crate::cuda::abi::{GW_SEGMENT_OVERHEAD, GW_UNIT_BYTES, GwBatch, GwCode, GwSegment, GwSums};
+use crate::codec::gpu::{Content, GpuCodec, Launch, Launched, Tables, WARPS, blocks, matching, segments};
+use crate::cuda::abi::{
+    GW_AS_ZLIB, GW_BY_SEGMENTS, GW_SEGMENT_OVERHEAD, GW_STREAM_ALIGNMENT, GW_UNIT_BYTES, GwBatch, GwCode,
+    GwSegment, GwSums,
+};
 use crate::cuda::{Event, Gpu, argument};
 use crate::error::Result;
 
-pub(crate) fn stream_bound(format: &ChunkFormat) -> u64 {
-    format.bytes() + segments(format) * u64::from(GW_SEGMENT_OVERHEAD) + 2 * u64::from(GW_UNIT_BYTES)
+pub(super) struct DeflateKernels;
+
+impl GpuCodec for DeflateKernels {
+    fn scratch_bytes(&self, format: &ChunkFormat) -> u64 {
+        let matched =
+            matching::distances(format).map_or(0, |_| matching::scratch_bytes(&format.for_kernels()));
+        let segments = segments(format.elements(), format.element_bytes);
+        matched + scratch_parts(1, blocks(format), segments).iter().sum::<u64>()
+    }
+
+    fn queue(&self, launch: &Launch<'_>) -> Result<Launched> {
+        Ok(Launched { started: queue(launch.gpu, launch.tables, launch.batch)?, places: None })
+    }
+
+    fn content(&self, head: &[u8], stream: Range<u64>, _: u64) -> Option<Content> {
+        /// The start of our own streams: the zlib header, and the first of the empty blocks that follow it.
+        const OURS: [u8; 6] = [0x78, 1, 2, 8, 0x20, 0x80];
+        let is_zlib = is_zlib_header(*head.first_chunk()?);
+        let is_ours = head.starts_with(&OURS) && stream.start.is_multiple_of(GW_STREAM_ALIGNMENT.into());
+        is_zlib
+            .then_some(Content::Deflate { stream, route: if is_ours { GW_BY_SEGMENTS } else { GW_AS_ZLIB } })
+    }
+}
+
+pub(super) fn stream_bound(elements: u64, element_bytes: usize) -> u64 {
+    let overhead = segments(elements, element_bytes) * u64::from(GW_SEGMENT_OVERHEAD);
+    elements * element_bytes as u64 + overhead + 2 * u64::from(GW_UNIT_BYTES)
 }
 
 /// Returns the size of each array of the scratch space. The arrays are in order of falling alignment, which
@@ -23,15 +53,9 @@ fn scratch_parts(chunks: u64, blocks: u64, segments: u64) -> [u64; 5] {
     ]
 }
 
-/// Returns the scratch space that one chunk needs.
-pub(super) fn scratch_bytes(format: &ChunkFormat) -> u64 {
-    let matched = matching::distances(format).map_or(0, |_| matching::scratch_bytes(&format.for_kernels()));
-    matched + scratch_parts(1, blocks(format), segments(format)).iter().sum::<u64>()
-}
-
 /// Queues the kernels, and returns the event of their start. `batch` has the tables, the sizes, and an output
 /// with `stream_bound` bytes for each chunk.
-pub(super) fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Event> {
+fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Event> {
     let chunks = u64::from(batch.chunk_count);
     let parts = scratch_parts(chunks, tables.blocks().into(), tables.segments.into());
     let scratch = gpu.take(matching::lay_out(tables, 0).1 + parts.iter().sum::<u64>())?;

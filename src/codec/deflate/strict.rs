@@ -4,8 +4,10 @@
 
 use libdeflater::Adler32;
 
-use crate::codec::decode::{Framing, Inflater, Stop};
-use crate::codec::is_zlib_header;
+use super::is_zlib_header;
+use crate::codec::Checked;
+use crate::codec::byte_codec::Expected;
+use crate::codec::zlib::{Framing, Inflater, Stop};
 
 /// The size of the buffer through which inflated bytes pass, however many there are.
 const WINDOW_BYTES: usize = 256 << 10;
@@ -13,18 +15,6 @@ const UNIT: usize = 16;
 const SEGMENT_BYTES: u64 = 32768;
 /// The bytes that the GPU's streams have just before their checksum.
 const TAIL: [u8; 12] = [2, 8, 0x20, 0x80, 0, 2, 8, 0x20, 0x80, 0, 3, 0];
-
-/// The result of a check. Its error says what is wrong with the chunk.
-type Check<T = ()> = Result<T, String>;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Expected {
-    /// The size of the decoded stream, if it is known.
-    pub bytes: Option<u64>,
-    pub element_bytes: Option<u64>,
-    /// Whether the stream is from a file that gpuwrite wrote. Other writers may put anything in ignored bits.
-    pub ours: bool,
-}
 
 fn stream_head(element_bytes: u64) -> [u8; UNIT] {
     let format = 1 | (element_bytes.ilog2() as u8) << 4;
@@ -64,30 +54,28 @@ struct Blocks {
     stray: Option<usize>,
 }
 
-pub(super) struct Checker {
-    inflater: Inflater,
-    window: Vec<u8>,
+pub(super) fn check(stream: &[u8], expected: Expected, window: &mut Vec<u8>) -> Checked {
+    window.resize(WINDOW_BYTES, 0);
+    let mut checker = Checker { inflater: Inflater::new(Framing::None), window };
+    let gpu = expected.bytes.zip(expected.element_bytes).filter(|&(bytes, size)| {
+        [1, 2, 4, 8, 16].contains(&size) && bytes % size == 0 && stream.starts_with(&stream_head(size))
+    });
+    let Some((bytes, element_bytes)) = gpu else { return checker.check_whole(stream, expected) };
+    if checker.has_sound_segments(stream, bytes / element_bytes, element_bytes) {
+        return Ok(());
+    }
+    // The segments are not sound. An ordinary inflate tells whether any values are lost.
+    checker.check_whole(stream, Expected { ours: false, ..expected })?;
+    Err(changed("the framing of its segments"))
 }
 
-impl Checker {
-    pub fn new() -> Self {
-        Self { inflater: Inflater::new(Framing::None), window: vec![0; WINDOW_BYTES] }
-    }
+struct Checker<'w> {
+    inflater: Inflater,
+    window: &'w mut [u8],
+}
 
-    pub fn check(&mut self, stream: &[u8], expected: Expected) -> Check {
-        let gpu = expected.bytes.zip(expected.element_bytes).filter(|&(bytes, size)| {
-            [1, 2, 4, 8, 16].contains(&size) && bytes % size == 0 && stream.starts_with(&stream_head(size))
-        });
-        let Some((bytes, element_bytes)) = gpu else { return self.check_whole(stream, expected) };
-        if self.has_sound_segments(stream, bytes / element_bytes, element_bytes) {
-            return Ok(());
-        }
-        // The segments are not sound. An ordinary inflate tells whether any values are lost.
-        self.check_whole(stream, Expected { ours: false, ..expected })?;
-        Err(changed("the framing of its segments"))
-    }
-
-    fn check_whole(&mut self, stream: &[u8], expected: Expected) -> Check {
+impl Checker<'_> {
+    fn check_whole(&mut self, stream: &[u8], expected: Expected) -> Checked {
         let header = stream.split_first_chunk().filter(|(header, _)| is_zlib_header(**header));
         let (_, body) = header.ok_or("it does not start with a zlib header")?;
         let mut adler = Adler32::new();
@@ -131,7 +119,7 @@ impl Checker {
     }
 
     /// Inflates up to the last block, or to a block that ends with `input`.
-    fn inflate(&mut self, input: &[u8], most: u64, adler: &mut Adler32) -> Check<Blocks> {
+    fn inflate(&mut self, input: &[u8], most: u64, adler: &mut Adler32) -> Checked<Blocks> {
         let mut blocks = Blocks { bytes: 0, end: 0, has_last: false, stray: None };
         let mut used = 0;
         self.inflater.reset();
@@ -139,7 +127,7 @@ impl Checker {
             if ignored_bits(input, blocks.end) != 0 {
                 blocks.stray = Some(blocks.end);
             }
-            let (taken, made, stop) = self.inflater.advance(&input[used..], &mut self.window);
+            let (taken, made, stop) = self.inflater.advance(&input[used..], self.window);
             adler.update(&self.window[..made]);
             used += taken;
             blocks.bytes += made as u64;

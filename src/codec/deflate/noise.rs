@@ -4,7 +4,7 @@
 
 use libdeflater::Compressor;
 
-use super::deflating::HEAD;
+use super::HEAD;
 use crate::error::{Error, Result};
 
 /// The most bytes that a stored (uncompressed) deflate block holds.
@@ -60,7 +60,7 @@ mod tests {
     use libdeflater::{CompressionLvl, Decompressor};
 
     use super::*;
-    use crate::codec::cpu::stream_bound;
+    use crate::codec::deflate::cpu_bound;
 
     fn noise(bytes: usize) -> Vec<u8> {
         let mut random = fastrand::Rng::with_seed(bytes as u64);
@@ -85,7 +85,7 @@ mod tests {
 
         let mut compressor = Compressor::new(CompressionLvl::new(1).unwrap());
         for (index, planes) in cases.iter().enumerate() {
-            let mut stream = vec![0; stream_bound(planes.len() as u64) as usize];
+            let mut stream = vec![0; cpu_bound(planes.len() as u64) as usize];
             let plain = compressor.zlib_compress(planes, &mut stream).unwrap();
             let size = compress(&mut compressor, planes, &mut stream).unwrap();
             assert!(size <= plain + plain / 100, "case {index}: {size} against {plain}");

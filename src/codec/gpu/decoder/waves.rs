@@ -40,8 +40,8 @@ impl Wave {
         let (uploaded, decoded, scratch) = match route {
             Route::Cpu => (task.bytes, 0, 0),
             Route::Plain => (task.stored.size(), 0, 0),
-            Route::Lz4 => (task.stored.size(), task.bytes, 0),
-            Route::Zstd(scratch) => (task.stored.size(), task.bytes, scratch),
+            Route::Blocks { .. } => (task.stored.size(), task.bytes, 0),
+            Route::Frame { scratch, .. } => (task.stored.size(), task.bytes, scratch),
             Route::Segments | Route::Stream => {
                 (task.stored.size(), task.bytes, work::segments(task) * size_of::<GwSlice>() as u64)
             }
@@ -60,7 +60,7 @@ impl Wave {
 }
 
 pub(super) struct WavePlan {
-    pub stages: Vec<Wave>,
+    pub waves: Vec<Wave>,
     /// The number of waves that are under way at once. Each has `host_bytes` and `device_bytes` of memory.
     pub slots: usize,
     pub host_bytes: u64,
@@ -103,7 +103,7 @@ impl Limits {
         routes.sort_by_key(|&(_, route)| route);
         let total: u64 = routes.iter().map(|&(task, _)| tasks[task].stored.size()).sum();
         let upload = (total / 8).clamp(Self::UPLOAD.0, Self::UPLOAD.1);
-        let mut stages: Vec<Wave> = Vec::new();
+        let mut waves: Vec<Wave> = Vec::new();
         for (index, route) in routes {
             let task = &tasks[index];
             let shares = Wave::shares(task, route);
@@ -112,28 +112,28 @@ impl Limits {
                 _ if route.is_serial() => (Self::STREAMS / Self::SLOTS as u64).div_ceil(route.streams(task)),
                 _ => 1,
             };
-            let has_room = |stage: &Wave| {
-                stage.route == route
-                    && stage.device_bytes() + shares.iter().sum::<u64>() <= self.slot_bytes()
-                    && (stage.host_bytes() + shares[0] + shares[1] <= upload
-                        || (stage.members.len() as u64) < wanted)
+            let has_space = |wave: &Wave| {
+                wave.route == route
+                    && wave.device_bytes() + shares.iter().sum::<u64>() <= self.slot_bytes()
+                    && (wave.host_bytes() + shares[0] + shares[1] <= upload
+                        || (wave.members.len() as u64) < wanted)
             };
-            let mut stage = stages.pop_if(|stage| has_room(stage)).unwrap_or_else(|| Wave::new(route));
+            let mut wave = waves.pop_if(|wave| has_space(wave)).unwrap_or_else(|| Wave::new(route));
             let size = if route == Route::Cpu { task.bytes } else { task.stored.size() };
-            stage.members.push(PlacedTask { task: index, offset: stage.uploaded, size });
-            let parts = [&mut stage.uploaded, &mut stage.tables, &mut stage.decoded, &mut stage.scratch];
+            wave.members.push(PlacedTask { task: index, offset: wave.uploaded, size });
+            let parts = [&mut wave.uploaded, &mut wave.tables, &mut wave.decoded, &mut wave.scratch];
             parts.into_iter().zip(shares).for_each(|(part, share)| *part += share);
-            stages.push(stage);
+            waves.push(wave);
         }
 
         // The sizes are rounded to a few values, so that the next read finds the same buffers.
         let most = |bytes: fn(&Wave) -> u64| {
-            let most = stages.iter().map(bytes).max().unwrap_or(1);
+            let most = waves.iter().map(bytes).max().unwrap_or(1);
             most.max(1 << 20).next_power_of_two().min(self.slot_bytes()).max(most)
         };
         let (host_bytes, device_bytes) = (most(Wave::host_bytes), most(Wave::device_bytes));
-        let slots = ((self.memory / device_bytes) as usize).clamp(1, Self::SLOTS).min(stages.len());
-        WavePlan { stages, slots, host_bytes, device_bytes }
+        let slots = ((self.memory / device_bytes) as usize).clamp(1, Self::SLOTS).min(waves.len());
+        WavePlan { waves, slots, host_bytes, device_bytes }
     }
 
     /// Frees pinned memory if there would be too much once the slots have grown to suit `plan`.

@@ -1,15 +1,14 @@
 //! A context's decoders, each made when it is first needed.
 
-use std::ffi::c_void;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::codec::decode::{CpuDecoder, Failure, Fill, Task};
-use crate::codec::{Budget, GpuDecoder};
-use crate::context::{Processor, start_threads};
+use super::decode::{CpuDecoder, Failure, Fill, Task};
+use super::gpu::GpuDecoder;
+use super::{Budget, Processor, start_threads};
+use crate::buffer::Streams;
 use crate::cuda;
-use crate::cuda::Gpu;
+use crate::cuda::{Gpu, Memory};
 use crate::error::{Error, Result};
-use crate::layout::Memory;
 use crate::system::worker::lock;
 
 pub(crate) struct Decoders {
@@ -22,9 +21,9 @@ pub(crate) struct Decoders {
 
 /// The kind of memory that a batch's elements go to, and the streams and the I/O method for getting there.
 #[derive(Clone, Copy)]
-pub(super) struct Way<'w> {
+pub(crate) struct Delivery<'w> {
     pub memory: Memory,
-    pub streams: &'w [*mut c_void],
+    pub streams: &'w Streams,
     /// Whether cuFile is asked for.
     pub is_direct: bool,
 }
@@ -32,7 +31,7 @@ pub(super) struct Way<'w> {
 impl Decoders {
     /// Sets up the decoders. They share the threads of a CPU `processor`, and otherwise start
     /// `thread_count` threads of their own.
-    pub fn new(processor: Option<Processor>, thread_count: usize, budget: Budget) -> Self {
+    pub fn on(processor: Option<Processor>, thread_count: usize, budget: Budget) -> Self {
         Self { processor, thread_count, budget, host: OnceLock::new(), device: Mutex::new(None) }
     }
 
@@ -60,7 +59,7 @@ impl Decoders {
     }
 
     /// Runs `work` with the GPU's decoder. Threads that call this take turns.
-    pub fn on_gpu<T>(&self, work: impl FnOnce(&mut GpuDecoder) -> T) -> Result<T> {
+    pub(super) fn on_gpu<T>(&self, work: impl FnOnce(&mut GpuDecoder) -> T) -> Result<T> {
         let Some(Processor::Gpu(gpu)) = &self.processor else {
             return Err(Error::internal("there is no GPU"));
         };
@@ -82,25 +81,18 @@ impl Decoders {
     }
 
     /// Does the fills and then the tasks. Returns, for each task, whether the GPU decoded it.
-    ///
-    /// # Safety
-    /// The cuts must reach only elements in the way's memory that may be written, each once in the fills and
-    /// once in the tasks. The streams must be live.
-    pub(super) unsafe fn run(
+    pub fn run(
         &self,
-        way: Way<'_>,
-        fills: &[Fill],
+        delivery: Delivery<'_>,
+        fills: &[Fill<'_>],
         tasks: &[Task<'_>],
     ) -> Result<Vec<bool>, Failure> {
-        if way.memory == Memory::Device {
-            // SAFETY: passed on from the caller.
-            return self
-                .on_gpu(|decoder| unsafe { decoder.run(way.streams, fills, tasks, way.is_direct) })?;
+        if delivery.memory == Memory::Device {
+            return self.on_gpu(|decoder| decoder.run(delivery.streams, fills, tasks, delivery.is_direct))?;
         }
-        if way.is_direct {
+        if delivery.is_direct {
             cuda::do_without_cufile("the destination is on the host");
         }
-        // SAFETY: passed on from the caller.
-        unsafe { self.host()?.1.run(fills, tasks) }.map(|()| vec![false; tasks.len()])
+        self.host()?.1.run(fills, tasks).map(|()| vec![false; tasks.len()])
     }
 }
