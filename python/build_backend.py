@@ -1,6 +1,6 @@
-"""Maturin, after fetching the build tools that this machine lacks: CMake, libclang and nvcc.
+"""A build backend that fetches CMake, libclang and nvcc if this machine lacks them, and then runs Maturin.
 
-Without it a machine with no CUDA toolkit would get a CPU-only package, and pip would hide the warning.
+Otherwise a machine with no CUDA toolkit would get a CPU-only package, and pip would hide the warning.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ __all__ = [
 
 
 def has_cmake() -> bool:
-    """The bundled HDF5 needs 3.26."""
+    """The bundled HDF5 needs CMake 3.26 or later."""
     if "CMAKE" in os.environ:
         return True
     cmake = shutil.which("cmake")
@@ -46,7 +46,7 @@ def has_libclang() -> bool:
 
 
 def has_nvcc() -> bool:
-    """The same places as in build.rs."""
+    """Looks for nvcc in the same places as build.rs does."""
     roots = filter(None, [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"])
     in_a_toolkit = any(Path(root, "bin/nvcc").exists() for root in roots)
     return "NVCC" in os.environ or bool(shutil.which("nvcc")) or in_a_toolkit

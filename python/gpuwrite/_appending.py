@@ -1,7 +1,7 @@
-"""Keeps the meaning of a file's variables when `save` or `store` adds others to it.
+"""Applies CF's rules when `save` or `store` adds to a file, so that the other variables read as before.
 
-A coordinate that a remaining variable uses is never written again. The call must bring the same one, though
-it may bring it in other units of time or with other packing.
+A coordinate that a remaining variable uses is never written again. The call's copy of that coordinate must
+have the same values, though it may have other units of time or another packing.
 """
 
 import importlib.util
@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _arrays
-from ._assigning import MISSING, PACKING, TIME_CODING, VALID, holds_dates, is_same
-from ._attributes import FILL_VALUE
-from ._contents import Entry
+from ._assigning import MISSING, PACKING, TIME_UNITS, VALID, holds_dates, is_same
+from ._attribute_values import FILL_VALUE
+from ._entry import Entry
 from ._file import File
 from ._gpuwrite import names_in, paths_meant
 from ._spec import axis_names
 
 _NAMING_BOUNDS = ["bounds", "climatology"]
-# A change to one of these attributes changes the meaning of no value.
+# These attributes only describe a variable, so they may differ from the file's.
 _DESCRIPTIVE = {"long_name", "comment", "description", "history", "actual_range", "coordinates"}
 # A coordinate that gains one of these attributes stands for other positions than before.
 _DEFINING = {"units", "positive", "formula_terms"}
@@ -43,7 +43,7 @@ def _named_by(user: str, keys: Iterable[str], objects: AttributesByPath) -> Iter
 
 
 def _owners_of_bounds(objects: AttributesByPath) -> dict[str, str]:
-    """For each variable of cell bounds, the coordinate whose bounds it holds."""
+    """Maps each variable of cell bounds to the coordinate whose bounds it holds."""
     return {bounds: path for path in objects for bounds in _named_by(path, _NAMING_BOUNDS, objects)}
 
 
@@ -51,14 +51,14 @@ def _with_inherited_units(objects: AttributesByPath) -> dict[str, dict[str, Any]
     """Bounds of time take their units and calendar from their coordinate, unless they have their own."""
     complete = {path: dict(attributes) for path, attributes in objects.items()}
     for bounds, owner in _owners_of_bounds(objects).items():
-        for name in TIME_CODING:
+        for name in TIME_UNITS:
             if holds_dates(objects[owner]) and name in objects[owner]:
                 complete[bounds].setdefault(name, objects[owner][name])
     return complete
 
 
 def _still_used(file: File, old: AttributesByPath, replaced: set[str]) -> dict[str, str]:
-    """The datasets among `replaced` that give meaning to one that remains, each with such a one."""
+    """Maps each of the `replaced` datasets that a remaining dataset depends on to that remaining dataset."""
     owners = _owners_of_bounds(old)
     users = [path for path in old if path not in replaced]
     found: dict[str, str] = {}
@@ -72,10 +72,10 @@ def _still_used(file: File, old: AttributesByPath, replaced: set[str]) -> dict[s
     return found
 
 
-def _coding(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes by which stored numbers are decoded. A duration has its `dtype` among them."""
+def _decoding_attributes(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the attributes by which stored numbers are decoded. For a duration, these include `dtype`."""
     is_time = holds_dates(attributes) or str(attributes.get("dtype")).startswith("timedelta")
-    names = [*PACKING, *MISSING, *VALID, *([*TIME_CODING, "dtype"] if is_time else [])]
+    names = [*PACKING, *MISSING, *VALID, *([*TIME_UNITS, "dtype"] if is_time else [])]
     present = {name: attributes[name] for name in names if attributes.get(name) is not None}
     return {name: value for name, value in present.items() if not is_same(value, np.nan)}
 
@@ -94,35 +94,41 @@ def _are_equal(stored: NDArray[Any], given: NDArray[Any]) -> bool:
 
 
 def _difference(file: File, path: str, entry: Entry, old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    """What tells the call's coordinate from the file's, if anything does."""
+    """Returns words for how the call's coordinate differs from the file's, or None if it does not."""
     dataset = file[path]
     old_dims = [posixpath.basename(dim) for dim in dataset.dims if dim and not dim.startswith("unnamed_")]
     new_dims = [posixpath.basename(dim) for dim in axis_names(entry.options.get("dims")) or ()]
     if old_dims and new_dims and old_dims != new_dims:
         return "other dimensions"
-    old_coding = _coding(old)
-    new_coding = _coding({**new, FILL_VALUE: entry.options.get("fill_value", old.get(FILL_VALUE))})
-    for name in (old.keys() & new.keys()) - {*old_coding, *new_coding, *_DESCRIPTIVE}:
+    old_decoding = _decoding_attributes(old)
+    new_decoding = _decoding_attributes(
+        {**new, FILL_VALUE: entry.options.get("fill_value", old.get(FILL_VALUE))}
+    )
+    for name in (old.keys() & new.keys()) - {*old_decoding, *new_decoding, *_DESCRIPTIVE}:
         if not is_same(old[name], new[name]):
             return f"another {name} attribute"
-    for name in new.keys() - {*old, *new_coding}:
+    for name in new.keys() - {*old, *new_decoding}:
         is_parameter = "grid_mapping_name" in old and not isinstance(new[name], str)
         if name in _DEFINING or is_parameter:
             return f"no {name} attribute"
     stored, given = dataset[...], _arrays.to_numpy(entry.values)
-    if not all(is_same(old_coding.get(name), new_coding.get(name)) for name in {*old_coding, *new_coding}):
+    if not all(
+        is_same(old_decoding.get(name), new_decoding.get(name)) for name in {*old_decoding, *new_decoding}
+    ):
         if importlib.util.find_spec("xarray") is None:
             return "another encoding"
         from ._xarray.decoding import decoded
 
-        stored, given = decoded(stored, old_coding), decoded(given, new_coding)
+        stored, given = decoded(stored, old_decoding), decoded(given, new_decoding)
     return None if _are_equal(stored, given) else "other values"
 
 
 def _check_decoding_is_replaced(path: str, old: Mapping[str, Any], entry: Entry) -> None:
     """Attributes cannot be deleted, so a dataset that gets new values keeps those that the call omits."""
     given = {*entry.attributes, *([] if entry.options.get("fill_value") is None else [FILL_VALUE])}
-    for name in _coding(old) if entry.is_self_describing else [*PACKING, "missing_value", *VALID]:
+    for name in (
+        _decoding_attributes(old) if entry.is_self_describing else [*PACKING, "missing_value", *VALID]
+    ):
         if name in old and name not in given:
             raise ValueError(
                 f'the file has dataset "{path}" with the attribute {name}, by which readers would '
@@ -133,7 +139,7 @@ def _check_decoding_is_replaced(path: str, old: Mapping[str, Any], entry: Entry)
 def reconcile(file: File, entries: dict[str, Entry]) -> dict[str, dict[str, Any]]:
     """Fits `entries` to a file that is open for reading, or fails if they would change its other variables.
 
-    The coordinates that the file keeps are taken out of `entries`. Returns the attributes to add to those.
+    The coordinates that the file keeps are taken out of `entries`. Returns the attributes to add to each.
     """
     access = file._access
     replaced = {path for path in entries if access.is_dataset(path)}
@@ -151,8 +157,8 @@ def reconcile(file: File, entries: dict[str, Entry]) -> dict[str, dict[str, Any]
                 f'the file has "{path}" with {difference}, and its "{user}" depends on that. Give the same '
                 f'"{path}", or another name to it and its dimension, or write a new file'
             )
-        coding = _coding(new[path]).keys() | _coding(old[path]).keys()
-        additions[path] = {name: value for name, value in given[path].items() if name not in coding}
+        decoding = _decoding_attributes(new[path]).keys() | _decoding_attributes(old[path]).keys()
+        additions[path] = {name: value for name, value in given[path].items() if name not in decoding}
 
     for bounds, owner in _owners_of_bounds(given).items():
         if bounds not in entries or not holds_dates(new[bounds]):

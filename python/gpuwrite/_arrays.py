@@ -1,4 +1,4 @@
-"""Other libraries' arrays as addresses and strides, and new arrays to read into."""
+"""Describes other libraries' arrays by address and strides, and makes new arrays to read into."""
 
 import contextlib
 import dataclasses
@@ -30,13 +30,13 @@ class View:
     owner: object
     address: int
     shape: Shape
-    strides: Shape  # in elements
+    strides: Shape  # Strides count elements.
     dtype: np.dtype[Any]
     is_writable: bool
     gpu: int | None = None
-    # The elements are ready when this has done what is queued on it now.
+    # The elements are ready when this stream has done the work that is queued on it now.
     stream: int = _cuda.DEFAULT_STREAM
-    # Whether that is the stream on which the array's library goes on to use them.
+    # Whether the array's library goes on to use the elements on `stream`.
     is_own_stream: bool = True
 
     def broadcast_to(self, shape: Shape) -> Self:
@@ -55,7 +55,7 @@ class View:
 class Stored:
     """Marks an array as holding the very numbers to store: `dataset[...] = gpuwrite.Stored(array)`.
 
-    They are taken by position, and are not packed by the dataset's `scale_factor` and `add_offset`.
+    The numbers are taken by position, and are not packed by the dataset's `scale_factor` and `add_offset`.
     """
 
     array: Any
@@ -70,7 +70,7 @@ def is_labelled(array: object) -> bool:
 
 
 def unwrap(array: Any) -> Any:
-    """What `Stored` or an xarray object holds. `asarray` would bring the latter to the host."""
+    """Returns the array inside `Stored` or an xarray object. `asarray` would copy a GPU array to the host."""
     if isinstance(array, Stored):
         return unwrap(array.array)
     return array.data if is_labelled(array) else array
@@ -81,7 +81,7 @@ def is_dask(array: object) -> bool:
 
 
 def dask_blocks(array: Any) -> list[tuple[slice, ...]]:
-    """Few blocks that between them have all the borders of a dask array's. Other arrays have none."""
+    """Returns a few slabs that together have all the borders of a dask array's blocks, or else no slabs."""
     array = unwrap(array)
     if not is_dask(array):
         return []
@@ -135,7 +135,7 @@ def _of_dlpack(array: Any, own_stream: int | None = None) -> View:
 
 
 def _of_tensor(tensor: Any) -> View:
-    """Neither of its interfaces names PyTorch's current stream, so it is asked for."""
+    """Asks PyTorch for its current stream, which neither of a tensor's interfaces names."""
     cuda = sys.modules["torch"].cuda
     if not tensor.is_cuda:
         return _of_dlpack(tensor, cuda.current_stream().cuda_stream if cuda.is_initialized() else None)
@@ -146,7 +146,7 @@ def _of_tensor(tensor: Any) -> View:
 def _of_foreign(array: Any) -> View | None:
     if is_from("torch", "Tensor", array):
         return _of_tensor(array)
-    # Before version 3 the interface says nothing of streams, and DLPack does.
+    # Before version 3 the interface says nothing of streams, but DLPack does.
     interface = None if is_from("jax", "Array", array) else getattr(array, "__cuda_array_interface__", None)
     if hasattr(array, "__dlpack__") and (interface is None or interface["version"] < 3):
         return _of_dlpack(array)
@@ -154,7 +154,7 @@ def _of_foreign(array: Any) -> View | None:
 
 
 def _on_host(view: View) -> NDArray[Any]:
-    """NumPy's array at the view's address. Its elements may be touched only if that is on the host."""
+    """Returns a NumPy array at the view's address. The elements may be used only if they are on the host."""
     interface = {
         "version": 3,
         "shape": view.shape,
@@ -194,7 +194,7 @@ def _each_item(function: Callable[[Any], Any], values: Any) -> Any:
 
 
 def _as_array(values: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
-    """NumPy's array of `values`, which is a masked one if they have masks.
+    """Returns a NumPy array of `values`, which is a masked array if the values have masks.
 
     NumPy itself drops the masks of a list's items. It also makes floats of some lists of integers, such as
     `[2**63 + 1, 1]`, and so changes them.
@@ -218,7 +218,7 @@ def _as_array(values: Any, dtype: np.dtype[Any] | None) -> NDArray[Any]:
 
 
 def _cast_on_gpu(array: Any, view: View, dtype: np.dtype[Any]) -> View:
-    """As `cast`, by the array's own library. Casts to integers are left to the caller unless safe."""
+    """Works like `cast`, with the array's own library. A cast to integers is refused unless it is safe."""
     is_safe, result = np.can_cast(view.dtype, dtype), None
     if is_safe or (dtype.kind in "fc" and np.can_cast(view.dtype, dtype, "same_kind")):
         if is_from("torch", "Tensor", array):
@@ -229,7 +229,7 @@ def _cast_on_gpu(array: Any, view: View, dtype: np.dtype[Any]) -> View:
                 xp, result = sys.modules["cupy"], array.astype(dtype)
         elif is_from("jax", "Array", array):
             xp, result = sys.modules["jax.numpy"], array.astype(dtype)
-    # JAX gives 32 bits for 64 unless it is told otherwise.
+    # By default, JAX returns a 32-bit type when it is asked for a 64-bit one.
     if not (converted := _of_foreign(result)) or converted.dtype != dtype:
         raise TypeError(f"the GPU array holds {view.dtype}, but the dataset {dtype}; cast it first")
     if not is_safe and (xp.isfinite(result) != xp.isfinite(array)).any():
@@ -238,7 +238,7 @@ def _cast_on_gpu(array: Any, view: View, dtype: np.dtype[Any]) -> View:
 
 
 def gpu_holding(array: Any) -> int | None:
-    """None for all that is not an array on a GPU."""
+    """Returns the GPU that holds `array`, or None if it is not an array on a GPU."""
     if is_from("torch", "Tensor", array):
         return int(array.device.index) if array.is_cuda else None
     view = None if isinstance(array, np.ndarray | np.generic) else _of_foreign(array)
@@ -246,7 +246,7 @@ def gpu_holding(array: Any) -> int | None:
 
 
 def source(array: Any, dtype: np.dtype[Any] | None = None, fill: Any = None) -> View:
-    """What to write, as `dtype` if that is given. `fill` stands for a masked array's missing values."""
+    """Returns a view of the values to write, cast to any `dtype`. `fill` replaces masked elements."""
     if isinstance(array, View) and array.dtype == dtype:
         return array
     array = unwrap(array)
@@ -273,7 +273,7 @@ def source(array: Any, dtype: np.dtype[Any] | None = None, fill: Any = None) -> 
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
-    """The values of any array, computed and brought to the host."""
+    """Returns the values of any array, computed and copied to the host."""
     if is_dask(array):
         array = array.compute()
     if is_from("torch", "Tensor", array):
@@ -294,7 +294,7 @@ def shape_and_type(array: Any) -> tuple[Shape, np.dtype[Any]]:
 
 
 def destination(array: Any) -> View:
-    """What to read into."""
+    """Returns a view of an array that a read is to fill, or fails if the array is not fit for that."""
     if isinstance(array, np.ndarray):
         if not _is_regular(array):
             raise ValueError("the elements of `out` are not aligned to their size")
@@ -315,7 +315,7 @@ def destination(array: Any) -> View:
 
 
 class DeviceArray:
-    """Values on a GPU, as a read gives them where CuPy is not installed.
+    """An array on a GPU, which a read returns if CuPy is not installed.
 
     `torch.from_dlpack`, `jax.numpy.from_dlpack` and the like take it without a copy, and on any
     stream, since it is complete when the read returns.
@@ -334,7 +334,7 @@ class DeviceArray:
         raise TypeError("a DeviceArray cannot be copied or pickled; install CuPy, or use its get()")
 
     def get(self) -> NDArray[Any]:
-        """A copy on the host."""
+        """Returns a copy on the host."""
         copy = np.empty(self.shape, self.dtype)
         if self.nbytes:
             _cuda.download(self._gpu, self._address, copy.ctypes.data, self.nbytes)
@@ -378,7 +378,7 @@ def cupy() -> ModuleType | None:
 
 
 def namespace(gpu: int | None) -> Any:
-    """NumPy or CuPy, for those who compute with what they read."""
+    """Returns the module that computes with values on `gpu`: CuPy, or NumPy for the host."""
     if gpu is not None and cupy() is None:
         raise ImportError("xarray and dask need CuPy for values on the GPU; install cupy-cuda12x or -cuda13x")
     return np if gpu is None else cupy()

@@ -1,4 +1,4 @@
-"""Makes assigned values mean in the dataset what they meant to the caller.
+"""Turns an assigned array into the numbers to store, so that readers get the values that the caller gave.
 
 A plain array is taken by position, and holds the numbers to store, as in h5py. An xarray object says
 more: which axis is which, and whether its values are decoded.
@@ -21,8 +21,8 @@ SCALING = ["scale_factor", "add_offset"]
 PACKING = [*SCALING, "_Unsigned"]
 MISSING = ["_FillValue", "missing_value"]
 VALID = ["valid_min", "valid_max", "valid_range"]
-TIME_CODING = ["units", "calendar"]
-# Rounding spares the values that these attributes list, as it does those of `MISSING`.
+TIME_UNITS = ["units", "calendar"]
+# Rounding spares the values that these attributes list.
 _OTHER_MARKS = ["MissingValue", "flag_values"]
 _CALENDAR_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 
@@ -30,7 +30,7 @@ Dims = Sequence[str | None]
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Whether two attributes agree. A file may give text back as bytes, and a number as a list of one."""
+    """Compares two attributes. A file may give text back as bytes, and a number as a list of one."""
     a, b = np.ravel(first), np.ravel(second)
     if a.dtype.kind in "biufc" and b.dtype.kind in "biufc":
         if np.float32 in (a.dtype, b.dtype):
@@ -44,7 +44,7 @@ def holds_dates(attributes: Mapping[str, Any]) -> bool:
 
 
 def _calendar(attributes: Mapping[str, Any]) -> str:
-    """The one name of the calendar in which the attributes count. CF's default is the standard one."""
+    """Returns the canonical name of the attributes' calendar. CF's default is the standard calendar."""
     name = str(np.ravel(attributes.get("calendar", "standard")).astype(str)[0]).lower()
     year = re.search(r" since (\d+)", str(attributes.get("units")))
     if name == "proleptic_gregorian" and year and int(year[1]) > 1582:
@@ -54,7 +54,7 @@ def _calendar(attributes: Mapping[str, Any]) -> str:
 
 
 def _first_labelled(values: Any) -> Any:
-    """`values` if it is an xarray object, or else the first such in its nested lists, or None."""
+    """Returns the first xarray object in `values`, which may be one or be nested lists, or else None."""
     if not isinstance(values, list | tuple):
         return values if _arrays.is_labelled(values) else None
     if "xarray" not in sys.modules or set(map(type, values)) <= {bool, int, float, complex}:
@@ -66,7 +66,7 @@ def _each_array(function: Callable[[Any, Dims], Any], values: Any, dims: Dims) -
     """Calls `function` with `values` and `dims`, or with each item of a list that has xarray objects."""
     if not isinstance(values, list | tuple) or _first_labelled(values) is None:
         return function(values, dims)
-    # The list is the first of its own axes, and NumPy's broadcasting pairs those with the last of `dims`.
+    # NumPy's broadcasting pairs the axes of `values` with the last of `dims`. The items lack the first axis.
     inner = dims[max(0, len(dims) - _axis_count(values) + 1) :]
     return [_each_array(function, item, inner) for item in values]
 
@@ -91,7 +91,7 @@ def _in_order(array: Any, dims: Dims, dataset: str) -> Any:
 
 
 def _check_coded_alike(own: Mapping[str, Any], attributes: Mapping[str, Any], dataset: str) -> None:
-    """Numbers that are still encoded keep their meaning only under the same attributes."""
+    """Fails if an array is still encoded, and the dataset's attributes would decode it differently."""
     names = [*PACKING] if own.keys() & PACKING else []
     if holds_dates(own) and holds_dates(attributes):
         names.append("units")
@@ -107,11 +107,11 @@ def _check_coded_alike(own: Mapping[str, Any], attributes: Mapping[str, Any], da
                 f"{attributes.get(name)!r}; decode the array, or first give the dataset the same attributes"
             )
     for name in own.keys() & MISSING:
-        marks = [mark for key in MISSING for mark in np.ravel(attributes.get(key, []))]
-        for mark in np.ravel(own[name]):
-            if mark == mark and not any(is_same(mark, known) for known in marks):
+        missing_values = [value for key in MISSING for value in np.ravel(attributes.get(key, []))]
+        for value in np.ravel(own[name]):
+            if value == value and not any(is_same(value, known) for known in missing_values):
                 raise ValueError(
-                    f'the array marks missing values with {mark}, which dataset "{dataset}" would take for '
+                    f'the array marks missing values with {value}, which dataset "{dataset}" would take for '
                     f"a value; decode the array, or first give the dataset the same {name}"
                 )
 
@@ -133,7 +133,7 @@ def _check_plain(array: Any, spec: Spec) -> None:
 
 
 def _in_order_of_data(variable: Any, dims: Dims) -> Any:
-    """Like `_in_order`, for a dataset without `dims`, which takes by position whatever does not match."""
+    """Works like `_in_order` for a dataset without `dims`. An array that does not match is left as it is."""
     own = set(variable.dims)
     # xarray makes up the names dim_0, dim_1 and so on, which do not say where a smaller array belongs.
     is_unnamed = all(str(dim).startswith("dim_") for dim in own)
@@ -143,7 +143,7 @@ def _in_order_of_data(variable: Any, dims: Dims) -> Any:
 
 
 def _numbers_of(array: Any, dims: Dims, spec: Spec, attributes: Mapping[str, Any]) -> Any:
-    """The numbers to store for one array, in the order of `dims`."""
+    """Returns the numbers to store for one array, in the order of `dims`."""
     if not _arrays.is_labelled(array):
         if _is_scaled(attributes):
             _check_plain(array, spec)
@@ -170,7 +170,7 @@ def _numbers_of(array: Any, dims: Dims, spec: Spec, attributes: Mapping[str, Any
 def as_stored(
     array: Any, spec: Spec, attributes: Mapping[str, Any], axes: Sequence[Axis] | None = None
 ) -> _arrays.Stored | _arrays.View:
-    """The numbers to store for `array`, in the dataset's order of axes.
+    """Returns the numbers to store for `array`, in the dataset's order of axes.
 
     `attributes` are the dataset's, and `axes` is the selection, if that is not all of the dataset.
     """
@@ -183,9 +183,9 @@ def as_stored(
 
 
 def described_by(data: Any, options: Options) -> tuple[Any, Options, dict[str, Any]]:
-    """What a new dataset takes from an xarray object: the order of its axes, and how its numbers decode.
+    """Finds what a new dataset takes from an xarray object: the order of axes, and how to decode the numbers.
 
-    Gives the data in the order of any `dims` in `options`, the options, and the attributes to set. In a
+    Returns the data in the order of any `dims` in `options`, the options, and the attributes to set. In a
     list of xarray objects, the first one counts.
     """
     first = _first_labelled(data)
@@ -201,7 +201,7 @@ def described_by(data: Any, options: Options) -> tuple[Any, Options, dict[str, A
         return _in_order(variable, dims, name) if given_dims else _in_order_of_data(variable, dims)
 
     data = _each_array(ordered, data, given_dims or own_dims)
-    names = [*PACKING, "missing_value", *(TIME_CODING if holds_dates(first.attrs) else [])]
+    names = [*PACKING, "missing_value", *(TIME_UNITS if holds_dates(first.attrs) else [])]
     if options.get("keep_bits") is not None or options.get("abs_error") is not None:
         # The valid range of an unpacked array is still one of packed numbers.
         names += _OTHER_MARKS if first.encoding.keys() & PACKING else [*_OTHER_MARKS, *VALID]

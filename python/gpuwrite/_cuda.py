@@ -41,7 +41,7 @@ def _call(name: str, *arguments: object) -> None:
 
 
 def current_gpu() -> int | None:
-    """The GPU that this thread has selected, if it has. This does not start CUDA."""
+    """Returns the GPU that this thread has selected, if there is one. The call does not start CUDA."""
     driver, context, device = _driver(), c_void_p(), c_int()
     # Asking for the device without a context would count as an error under compute-sanitizer.
     if not driver or driver.cuCtxGetCurrent(byref(context)) or not context:
@@ -84,7 +84,7 @@ def synchronize(gpu: int, stream: int) -> None:
 
 
 class Event:
-    """The work that is queued on a stream now. It outlives the stream."""
+    """A CUDA event for the work that is queued on a stream now. The event may outlive the stream."""
 
     def __init__(self, gpu: int, stream: int) -> None:
         self._gpu, self._event = gpu, c_void_p()
@@ -111,7 +111,7 @@ def allocate(gpu: int, size: int) -> int:
 
 
 def free(gpu: int, address: int) -> None:
-    """The driver first waits for all work on the GPU, so also for a consumer's."""
+    """Frees GPU memory. The driver first waits for all work on the GPU, including other libraries' work."""
     _release(gpu, "cuMemFree_v2", c_uint64(address))
 
 

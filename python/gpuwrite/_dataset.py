@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _arrays, _devices, _selection
-from ._arrays import Shape, View
+from ._arrays import Shape
 from ._attributes import Attributes
+from ._loading import load
 from ._reading import Reading
-from ._selection import Axis
-from ._snapshot import Snapshot
+from ._writing import writable
 
 if TYPE_CHECKING:
     import dask.array
@@ -24,65 +24,26 @@ class Chunk(NamedTuple):
     offset: Shape
     shape: Shape
     stored_bytes: int
-    # The least and the greatest of its values, if they were asked for and the file has them.
+    # The chunk's least and greatest value, if the caller has asked for them and the file has them.
     range: tuple[float, float] | None = None
 
     @property
     def slices(self) -> tuple[slice, ...]:
-        """The index of its elements in the dataset."""
+        """The index that selects the chunk's elements in the dataset."""
         return tuple(slice(at, at + length) for at, length in zip(self.offset, self.shape, strict=True))
-
-
-def target(shape: Shape, dtype: np.dtype[Any], gpu: int | None, out: Any) -> tuple[Any, View]:
-    """The array that a read fills."""
-    if dtype.kind not in "biufc" and (gpu is not None or dtype.kind not in "mM"):
-        raise TypeError(f"values of {dtype} can only be read by themselves into a new array on the host")
-    array = _arrays.empty(shape, dtype, gpu) if out is None else out
-    view = _arrays.destination(array)
-    if (view.shape, view.dtype) != (shape, dtype):
-        raise ValueError(f"`out` must have shape {shape} and type {dtype}, not {view.shape} and {view.dtype}")
-    if out is not None and gpu is not None and view.gpu != gpu and 0 not in shape:
-        raise ValueError(f"`out` is on {_devices.name_of(view.gpu)}, not on {_devices.name_of(gpu)}")
-    return array, view
-
-
-def _picked(values: Any, picks: dict[int, NDArray[np.int64]], gpu: int | None) -> Any:
-    with _arrays.computing_on(gpu) as xp:
-        for axis, places in picks.items():
-            values = values.take(xp.asarray(places), axis)
-        if gpu is not None:
-            xp.cuda.get_current_stream().synchronize()
-    return values
-
-
-def load(snapshot: Snapshot, path: str, axes: list[Axis], gpu: int | None, out: Any = None) -> Any:
-    dtype, shape = snapshot.spec(path).known_dtype(), _selection.shape_of(axes)
-    if dtype.kind in "OS" and gpu is None and out is None:
-        opening = snapshot.opening()
-        info = opening.info(path)
-        texts = [text.encode() if dtype.kind == "S" else text for text in opening.reader.texts(info)]
-        taken = np.ix_(*(np.array(axis, int).reshape(-1) for axis in axes))
-        return np.array(np.array(texts, dtype).reshape(info.shape)[taken], dtype).reshape(shape)
-    if out is None and (gpu is None or _arrays.cupy()) and (cover := _selection.covering(axes)):
-        wider, view = target(_selection.shape_of(cover[0]), dtype, gpu, None)
-        snapshot.read([(path, cover[0], view)])
-        return _picked(wider, cover[1], gpu)
-    array, view = target(shape, dtype, gpu, out)
-    snapshot.read([(path, axes, view)])
-    return array
 
 
 class Dataset:
     """An array in a `File`, which is indexed as in h5py: by integers, slices, `...`, and on one axis
     a list or a mask. A dataset with steps has them as its first axis.
 
-    Assigning to it takes anything that has DLPack or `__cuda_array_interface__`, or that NumPy can
-    make an array of. It is collective: a rank with nothing to write assigns to an empty slice. No
-    rank's part may overlap another's. On return the array is compressed, and free to be changed.
+    You can assign anything that has DLPack or `__cuda_array_interface__`, or that NumPy can make an
+    array of. Assignment is collective: a rank with nothing to write assigns to an empty slice. No
+    rank's part may overlap another's. On return the array has been compressed, and you may change it.
 
-    Reads give, and plain arrays hold, the numbers as they are stored. An xarray object is transposed to
-    the dataset's `dims`, and its decoded values are packed by the dataset's attributes. A packed dataset
-    refuses plain numbers that could be decoded ones, unless they are marked as `Stored`.
+    A read returns the numbers as they are stored, and a plain array is stored as it is. An xarray object
+    is transposed to the dataset's `dims`, and its decoded values are packed by the dataset's attributes.
+    A packed dataset refuses plain numbers that could be decoded ones, unless you wrap them in `Stored`.
     """
 
     def __init__(self, access: Reading, path: str) -> None:
@@ -90,22 +51,22 @@ class Dataset:
 
     @property
     def name(self) -> str:
-        """Its path in the file."""
+        """The dataset's path in the file."""
         return f"/{self._path}"
 
     @property
     def attrs(self) -> Attributes:
-        """Its attributes."""
+        """The dataset's attributes."""
         return Attributes(self._access, self._path)
 
     @property
     def shape(self) -> Shape:
-        """With the axis of steps, which counts one that has begun."""
+        """The dataset's shape, including any axis of steps. That axis counts a step that has begun."""
         return self._access.shape(self._path)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Always in this machine's byte order."""
+        """The type of the elements, which is always in this machine's byte order."""
         return self._access.spec(self._path).known_dtype()
 
     @property
@@ -120,30 +81,30 @@ class Dataset:
 
     @property
     def nbytes(self) -> int:
-        """Its size, uncompressed."""
+        """The dataset's uncompressed size in bytes."""
         return self.size * self.dtype.itemsize
 
     @property
     def kind(self) -> str:
-        """One of "fixed", "steps" and "particles"."""
+        """The dataset's kind, which is "fixed", "steps" or "particles"."""
         return self._access.spec(self._path).kind
 
     @property
     def chunks(self) -> Shape | None:
-        """The shape of its chunks, if it has any. In Zarr, those within the shards."""
+        """The shape of the chunks, if there are any. In Zarr, these are the chunks within the shards."""
         chunks = self._access.spec(self._path).chunks
         return (1, *chunks) if chunks is not None and self.kind == "steps" else chunks
 
     @property
     def dims(self) -> tuple[str | None, ...]:
-        """The name of each axis that has one."""
+        """The name of each axis, or None for an axis without a name."""
         spec = self._access.spec(self._path)
         dims = spec.dims or (None,) * len(spec.shape)
         return ("time", *dims) if len(dims) < self.ndim else dims
 
     @property
     def fill_value(self) -> Any:
-        """What unwritten elements read as. If this is None, they read as 0."""
+        """The value that unwritten elements read as. If it is None, they read as 0."""
         return self._access.spec(self._path).fill_value
 
     def __len__(self) -> int:
@@ -190,7 +151,7 @@ class Dataset:
             device: "cuda" or "cuda:N" decodes on the GPU, into a CuPy array, or without CuPy into a
                 `DeviceArray`. Otherwise the result is NumPy's.
             out: An array or a view of the selection's shape and the dataset's type, on the host or a
-                GPU. It is filled once its stream's queued work is done, and returned.
+                GPU. The call waits for the work on the array's stream, fills the array and returns it.
         """
         with self._access.undisturbed():
             snapshot, axes = self._access.snapshot(self._path), _selection.select(key, self.shape)
@@ -198,7 +159,7 @@ class Dataset:
 
     def write(self, array: Any, key: Any = ..., *, wait: bool = True) -> None:
         """Does what `self[key] = array` does. For `wait`, see `Group.write`."""
-        writing = self._access.writing()
+        writing = writable(self._access)
         if _arrays.is_dask(_arrays.unwrap(array)) and writing.is_alone:
             from ._dask.storing import store_all
 
@@ -207,22 +168,22 @@ class Dataset:
             writing.write(map(writing.prepare, [self._path], [key], [array]), wait)
 
     def append(self, rows: Any) -> None:
-        """Adds this rank's rows, which may be none, to the step's particles. Collective."""
+        """Adds this rank's rows, which may be none, to the step's particles. The call is collective."""
         self.write(rows, None)
 
     def rows(self, step: int) -> slice:
-        """Where a step's particles are: `p[p.rows(3)]` reads those of step 3."""
+        """Returns the rows that hold a step's particles: `p[p.rows(3)]` reads those of step 3."""
         with self._access.undisturbed():
             opening = self._access.snapshot(self._path).opening()
             step = range(opening.reader.steps)[step]
             return slice(*opening.reader.particles(opening.info(self._path), step))
 
     def stored_chunks(self, key: Any = ..., *, between: tuple[float, float] | None = None) -> list[Chunk]:
-        """The chunks that are in the file, in C order. All others hold the fill value.
+        """Returns the chunks that are stored in the file, in C order. All others hold the fill value.
 
         Args:
-            key: Lists only those that meet the box around this selection.
-            between: Lists only those that may have a value from `between[0]` to `between[1]`.
+            key: An index. Only the chunks that meet the box around its selection are listed.
+            between: Two limits. Only the chunks that may have a value within them are listed.
         """
         with self._access.undisturbed():
             snapshot, axes = self._access.snapshot(self._path), _selection.select(key, self.shape)
@@ -237,12 +198,14 @@ class Dataset:
         return [Chunk(tuple(at), tuple(lengths), size, extremes) for at, lengths, size, extremes in found]
 
     def to_dask(self, chunks: Any = None, *, device: object = None) -> "dask.array.Array":
-        """A dask array whose slices and sums make tasks only for what they touch and the file stores.
-        It stays usable when the file is closed. With dask's `array.query-planning`, it is a plain one.
+        """Returns a dask array whose slices and sums make tasks only for the stored chunks that they touch.
+
+        The array stays usable when the file is closed. With dask's `array.query-planning`, the result is a
+        plain dask array.
 
         Args:
-            chunks: As dask takes them. The default is the file's.
-            device: "cuda" or "cuda:N" gives blocks of CuPy.
+            chunks: The blocks, in any form that dask takes. The default is the file's chunks.
+            device: With "cuda" or "cuda:N", the blocks are CuPy arrays.
         """
         from ._dask.reading import dask_array
         from ._source import Source

@@ -1,4 +1,4 @@
-"""Where work is done: the names of devices, and the contexts that a process's files share."""
+"""The names of devices, and the contexts that a process's files share."""
 
 import numbers
 import os
@@ -14,7 +14,7 @@ _lock = threading.Lock()
 
 
 def _start_afresh() -> None:
-    """A forked process has none of its parent's threads."""
+    """Forgets the parent's contexts in a forked process, which has none of their threads."""
     global _lock
     _lock = threading.Lock()
     _contexts.clear()
@@ -24,7 +24,7 @@ os.register_at_fork(after_in_child=_start_afresh)
 
 
 def parse(device: object) -> tuple[str, int | None]:
-    """The kind of a device, and its number if it gives one. `torch.device` prints as it should."""
+    """Returns the kind of a device, and any number. A `torch.device` works too, since its text is a name."""
     found = re.fullmatch(r"(auto|cpu)|(cuda)(?::(\d+))?", str(device))
     if not found:
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}')
@@ -32,7 +32,7 @@ def parse(device: object) -> tuple[str, int | None]:
 
 
 def gpu_named(device: object) -> int | None:
-    """The GPU on which values are wanted, or None for the host."""
+    """Returns the GPU on which values are wanted, or None for the host."""
     kind, gpu = parse(device or "cpu")
     if kind == "auto":
         raise ValueError('say where the values are wanted: device must be "cpu", "cuda" or "cuda:N"')
@@ -62,11 +62,11 @@ def start(device: object, memory: int | None, ranks: Ranks | None = None) -> Con
 
 
 def shared(device: object, memory: int | None) -> Context:
-    """Starting a context loads the kernels and pins memory, which takes longer than most writes."""
+    """Returns the process's context for a device. Starting a context takes longer than most writes."""
     kind, gpu = parse(device)
     if kind != "cpu" and gpu is None:
         gpu = _cuda.current_gpu() or 0
-    # Under "auto" is only one that fell back to the CPU, and can say why.
+    # A context is kept under "auto" only if it has fallen back to the CPU, so that it can still say why.
     on_gpu, as_asked = ("cuda", gpu, memory), (kind, gpu, memory)
     with _lock:
         context = _contexts.get(on_gpu) or _contexts.get(as_asked)
@@ -77,6 +77,6 @@ def shared(device: object, memory: int | None) -> Context:
 
 
 def free_memory() -> None:
-    """Gives back the buffers that are kept for reuse, each when no open file needs it."""
+    """Frees the buffers that are kept for reuse. Those that an open file needs are freed when it closes."""
     with _lock:
         _contexts.clear()

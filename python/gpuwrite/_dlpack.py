@@ -43,7 +43,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-# Prototypes of our own, since those of ctypes.pythonapi are shared with every other package.
+# This module has its own prototypes, since every other package shares those of ctypes.pythonapi.
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_in = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -51,7 +51,7 @@ _pointer_in = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
 
 
 def export(array: Any, stream: int | None) -> object:
-    """A capsule. It is never marked as used, so dropping it releases the array."""
+    """Returns the array's capsule. The capsule is never marked as used, so dropping it releases the array."""
     try:
         return array.__dlpack__(stream=stream, max_version=VERSION)
     except TypeError:
@@ -59,7 +59,7 @@ def export(array: Any, stream: int | None) -> object:
 
 
 def look_into(capsule: object) -> tuple[Tensor, bool]:
-    """The tensor, valid while the capsule lives, and whether writing to it changes the exported array."""
+    """Returns the tensor, which lasts as long as the capsule, and whether writes to it reach the array."""
     name = _name_of(capsule)
     if name == b"dltensor":
         return Tensor.from_address(_pointer_in(capsule, name)), True

@@ -9,33 +9,39 @@ from typing import Any, Literal, Self, Unpack
 from numpy.typing import DTypeLike
 
 from . import _arrays, _assigning, _devices, _selection
-from ._attributes import FILL_VALUE, Attributes
-from ._dataset import Dataset, target
-from ._reading import Reading, Snapshot, absolute, join
+from ._attribute_values import FILL_VALUE
+from ._attributes import Attributes
+from ._dataset import Dataset
+from ._loading import target
+from ._reading import Reading, absolute, join
+from ._snapshot import Snapshot
 from ._spec import Options, Spec
-from ._writing import Prepared, Settings, Writing
+from ._writing import Prepared, Settings, Writing, writable
 
 Path = str | os.PathLike[str]
 
 
 class Group(Mapping[str, Any]):
-    """Datasets and groups by name. A name with slashes reaches into groups, and makes them as needed."""
+    """A mapping from names to datasets and groups.
+
+    A name with slashes reaches into other groups. Adding an object under such a name also adds those groups.
+    """
 
     def __init__(self, access: Reading, path: str) -> None:
         self._access, self._path = access, path
 
     @property
     def name(self) -> str:
-        """Its path in the file."""
+        """The group's path in the file."""
         return f"/{self._path}"
 
     @property
     def attrs(self) -> Attributes:
-        """Its attributes."""
+        """The group's attributes."""
         return Attributes(self._access, self._path)
 
     def __getitem__(self, name: str) -> Any:
-        """A `Dataset` or a `Group`."""
+        """Returns the `Dataset` or the `Group` of that name."""
         path = join(self._path, name)
         if (is_dataset := self._access.is_dataset(path)) is None:
             raise KeyError(f'{self._access.path} has no "{path}"')
@@ -67,24 +73,24 @@ class Group(Mapping[str, Any]):
         return f'<{state}gpuwrite.{type(self).__name__} "{self.name}" of {self._access.path}>'
 
     def visititems(self, function: Callable[[str, Any], Any]) -> Any:
-        """Calls `function(name, member)` for all in and under the group, until it returns something."""
+        """Calls `function(name, member)` for each object below the group, until a result is not None."""
         prefix = f"{self._path}/".lstrip("/")
         names = [path.removeprefix(prefix) for path in self._access.paths() if path.startswith(prefix)]
         results = (function(name, self[name]) for name in sorted(names, key=lambda name: name.split("/")))
         return next((result for result in results if result is not None), None)
 
     def visit(self, function: Callable[[str], Any]) -> Any:
-        """As `visititems`, with the names alone."""
+        """Works like `visititems`, but passes only the names."""
         return self.visititems(lambda name, _: function(name))
 
     def create_group(self, name: str) -> "Group":
-        """Adds a group. Collective."""
+        """Adds a group. The call is collective."""
         path = join(self._path, name)
-        self._access.writing().add_group(path)
+        writable(self._access).add_group(path)
         return Group(self._access, path)
 
     def require_group(self, name: str) -> "Group":
-        """The group of that name, which is added if need be. Collective."""
+        """Returns the group of that name, and adds it first if it is missing. The call is collective."""
         path = join(self._path, name)
         return (
             Group(self._access, path) if self._access.is_dataset(path) is False else self.create_group(name)
@@ -101,30 +107,31 @@ class Group(Mapping[str, Any]):
         blocks: Iterable[Any] = (),
         **options: Unpack[Options],
     ) -> Dataset:
-        """Adds a dataset. Collective: all ranks pass the same, but for `blocks`.
+        """Adds a dataset. The call is collective, and only `blocks` may differ between the ranks.
 
         In mode "a" this finds an earlier job's dataset of that name, whose kind, shape, type and
         rounding must be the same.
 
         Args:
-            shape: Without the axis of steps. The first length of particles is a guess at a step's rows.
+            shape: The shape without the axis of steps. For particles, the first length is an estimate of
+                the rows in a step.
             dtype: A number type or bool. The default is that of `data`, or else float32.
-            data: Values to write at once. With several ranks, rank 0's are written. The dataset stays,
-                though the call fails, if a dask task fails or the array is on a GPU other than the file's.
-                An xarray object is transposed to `dims`, and gives the attributes that decode its numbers.
+            data: Values to write at once. With several ranks, rank 0's are written. If a dask task fails, or
+                the array is on another GPU than the file's, the call fails but the dataset stays. An xarray
+                object is transposed to `dims`, and the dataset gets the attributes that decode its numbers.
             kind: "steps" has an array of `shape` in each step, and "particles" any number of rows.
             blocks: The boxes that this rank will write, as `[np.s_[z0:z1]]`. Automatic chunks then line
                 up with them, so that nothing has to move between ranks.
-            chunks: Their shape. The default is about 1 MiB.
+            chunks: The shape of a chunk. By default a chunk has about 1 MiB.
             dims: The name of each axis, for netCDF and xarray.
-            fill_value: What unwritten elements read as, and what marks missing ones.
-            keep_bits: Rounds floats to so many bits of mantissa. The default is lossless.
-            abs_error: Rounds floats by at most this much.
+            fill_value: The value that unwritten elements read as, which also stands for a missing value.
+            keep_bits: The bits of mantissa that floats are rounded to. The default is lossless.
+            abs_error: The most by which rounding may change a float.
             codec: "deflate" (or "gzip"), which every reader has, "none", "zstd" or "lz4".
             effort: "high" makes deflate look for repeats too, for a smaller file at a lower speed.
-            origin, spacing: Of the grid, slowest axis first, for ParaView.
+            origin, spacing: The grid's origin and spacing for ParaView, with the slowest axis first.
         """
-        writing = self._access.writing()
+        writing = writable(self._access)
 
         decoding: dict[str, Any] = {}
 
@@ -143,7 +150,7 @@ class Group(Mapping[str, Any]):
                 raise ValueError(f"data of shape {found[0]} does not fit a dataset of shape {spec.shape}")
             is_lazy = writing.is_alone and _arrays.is_dask(_arrays.unwrap(data))
             if data is not None and writing.rank == 0:
-                # Values that do not fit must be found before the dataset is there.
+                # Values that do not fit must be found before the dataset is added.
                 old = writing.attributes(spec.name) if writing.is_dataset(spec.name) else {}
                 fill = {} if spec.fill_value is None else {FILL_VALUE: spec.fill_value}
                 attributes = {**fill, **old, **decoding}
@@ -170,16 +177,16 @@ class Group(Mapping[str, Any]):
     def write(
         self, blocks: Mapping[Any, Any] | Iterable[tuple[str | Dataset, Any, Any]], *, wait: bool = True
     ) -> None:
-        """Writes many arrays with the kernel launches and collectives of one. Collective.
+        """Writes many arrays, which share their kernel launches and collectives. The call is collective.
 
         Args:
-            blocks: What this rank holds, as `(dataset, index, array)`, where the index of particles
-                is None. Or a mapping from datasets to all of their values, or of their step's.
-            wait: If False, the kernels are only queued, and the arrays' streams made to wait for them.
-                Later work on those streams may change the arrays at once. Anything else may after the
-                next `end_step`, `flush` or `close`.
+            blocks: This rank's blocks, each as `(dataset, index, array)`. The index of particles is None.
+                A mapping from datasets to arrays writes each whole dataset, or the whole of its step.
+            wait: If this is False, the call only queues the kernels, and makes the arrays' streams wait for
+                them. Later work on those streams may change the arrays at once. Anything else may change
+                them only after the next `end_step`, `flush` or `close`.
         """
-        writing = self._access.writing()
+        writing = writable(self._access)
 
         def prepare() -> Iterator[Prepared]:
             if isinstance(blocks, Mapping):
@@ -193,11 +200,11 @@ class Group(Mapping[str, Any]):
         writing.write(prepare(), wait)
 
     def read(self, blocks: Iterable[tuple[Any, ...]], *, device: object = None) -> list[Any]:
-        """Reads many selections with the kernel launches of one, and decodes each chunk once.
+        """Reads many selections, which share their kernel launches. Each chunk is decoded only once.
 
         Args:
-            blocks: Each is `(dataset, index)` or `(dataset, index, out)`, as in `Dataset.read`.
-            device: Where those without `out` are wanted.
+            blocks: The selections, each as `(dataset, index)` or `(dataset, index, out)`: see `Dataset.read`.
+            device: The device of the new arrays for the selections without `out`.
         """
         gpu, arrays, parts = _devices.gpu_named(device), [], []
         with self._access.undisturbed():
@@ -215,23 +222,25 @@ class Group(Mapping[str, Any]):
 
 
 class File(Group):
-    """An HDF5 or netCDF-4 file, or a Zarr store. A new one is Zarr if its name ends in `.zarr`.
+    """An HDF5 or netCDF-4 file, or a Zarr store. A new file is a Zarr store if its name ends in `.zarr`.
 
-    Any thread may use it. Readers see it as of its last commit, which a step, `flush` and `close` make.
-    An exception that leaves its `with` block discards what is uncommitted.
+    Any thread may use the file. Readers see it as of its last commit. Ending a step, `flush` and `close`
+    each make a commit. An exception that leaves the `with` block discards what is uncommitted.
 
     Args:
-        mode: "r" reads. "w" replaces any file, at its own first commit. "x" refuses to. "a" continues
-            a file or starts one, and "r+" only continues.
+        mode: "r" reads. "w" starts a file, which replaces any old one at its first commit. "x" starts a
+            file, and fails if one exists. "a" continues a file or starts one, and "r+" only continues one.
         comm: An mpi4py communicator. Opening for writing, closing and all changes are then collective,
-            and an error on one rank is raised on all. Reads never are.
+            and an error on one rank is raised on all. Reads are never collective.
         device: Where to compress: "auto", "cpu", "cuda" or "cuda:N". The default is the current GPU,
             or else the CPU. Ranks that have selected no GPU take those of their node in turn.
-        memory: The working memory of this process in bytes, on the GPU and again on the host: 2 GiB.
-        sync: Whether a commit waits for the disk. If not, it survives a killed job but not a lost node.
+        memory: The working memory of this process in bytes, on the GPU and again on the host. The default
+            is 2 GiB.
+        sync: Whether a commit waits for the disk. A commit that does not wait survives a killed job, but
+            not a lost node.
         statistics: Whether the file keeps the extremes, mean and spread of each chunk.
         exact: Whether all values must be stored exactly, as in a restart dump.
-        stripe_count, stripe_size: For a new file on Lustre.
+        stripe_count, stripe_size: The striping of a new file on Lustre.
     """
 
     def __init__(
@@ -266,46 +275,46 @@ class File(Group):
         self._access.close(failure)
 
     def close(self) -> None:
-        """Commits everything, and waits for that. A step that has not ended is dropped, with an error."""
+        """Commits everything, and waits for the commit. An unended step is dropped, with an error."""
         self._access.close()
 
     def discard(self) -> None:
-        """Closes the file without what was done since the last flush, or the last step that has ended.
+        """Closes the file, and drops what was done since the last flush or the last step that has ended.
 
         If there was neither, a file that was to be replaced stays as it is.
         """
         if self:
-            self._access.writing().close(keep=False)
+            writable(self._access).close(keep=False)
 
     def flush(self) -> None:
-        """Commits all that has been written, or within a step all before it, and waits for that."""
+        """Commits what has been written, and waits for the commit. An unended step is not committed."""
         if self.mode != "r":
-            self._access.writing().flush()
+            writable(self._access).flush()
 
     @property
     def device(self) -> str:
-        """What this rank compresses on, for people to read. It says why a GPU is not used."""
-        return self._access.writing().context.device()
+        """A description of the device that this rank compresses on, with the reason if no GPU is used."""
+        return writable(self._access).context.device()
 
     @property
     def steps(self) -> int:
-        """The number of steps that have ended, with those of earlier jobs. Dataset "time" has their times."""
+        """The number of steps that have ended, also in earlier jobs. The dataset "time" has their times."""
         return self._access.steps()
 
     def begin_step(self, time: float) -> int:
-        """Starts a step, and gives its index."""
-        return self._access.writing().begin_step(time)
+        """Starts a step, and returns its index."""
+        return writable(self._access).begin_step(time)
 
     def end_step(self) -> None:
         """Ends the step. It is committed in the background, within seconds of being written."""
-        self._access.writing().end_step()
+        writable(self._access).end_step()
 
     @contextlib.contextmanager
     def step(self, time: float) -> Iterator[int]:
-        """Encloses a step: `with f.step(t) as i: u[i, z0:z1] = block`. An exception leaves it unended."""
+        """Encloses a step: `with f.step(t) as i: u[i, z0:z1] = block`. An exception does not end the step."""
         yield self.begin_step(time)
         self.end_step()
 
     def resume(self, step: int | None = None, *, after_time: float | None = None) -> None:
-        """For a restart from an older state: drops `step` and all after it, or all after a time."""
-        self._access.writing().resume(step, after_time)
+        """Drops `step` and all later steps, or all steps after a time, to restart from an older state."""
+        writable(self._access).resume(step, after_time)

@@ -24,7 +24,7 @@ def _birth_time(descriptor: int) -> bytes | None:
 
 
 def _file_handle(descriptor: int) -> bytes | None:
-    """The handle includes the inode's generation, and NFS 3 has one though it has no birth times."""
+    """Returns the file's handle, which includes the inode's generation. NFS 3 has no birth times."""
     handle = ctypes.create_string_buffer(struct.pack("Ii", _MAX_HANDLE_BYTES, 0), 8 + _MAX_HANDLE_BYTES)
     if _LIBC.name_to_handle_at(descriptor, b"", handle, ctypes.byref(ctypes.c_int()), _AT_EMPTY_PATH):
         return None
@@ -32,7 +32,7 @@ def _file_handle(descriptor: int) -> bytes | None:
 
 
 def identity_of(descriptor: int) -> Identity:
-    """What the file system can say of the file. An inode's number alone is soon used again."""
+    """Returns the facts that identify a file. The inode's number is not enough, since it is soon reused."""
     facts = {
         "inode": os.fstat(descriptor).st_ino,
         "birth time": _birth_time(descriptor),

@@ -6,7 +6,7 @@ import math
 from . import _cuda
 from ._arrays import View
 
-# Beyond this, a write that was not to wait does wait for earlier ones, so that their arrays can be freed.
+# Beyond so many bytes, even a write with `wait=False` waits for earlier writes, to free their arrays.
 MOST_BYTES_IN_FLIGHT = 4 << 30
 
 
@@ -18,7 +18,7 @@ class InFlight:
         self._bytes = 0
 
     def add(self, views: list[View]) -> None:
-        """Their streams have been made to wait for the kernels."""
+        """Keeps the arrays of a write. The library has made their streams wait for its kernels."""
         views = [view for view in views if view.gpu is not None]
         streams = {(view.gpu or 0, view.stream) for view in views}
         events = [_cuda.Event(*stream) for stream in streams]
@@ -30,7 +30,7 @@ class InFlight:
         if views:
             self._writes.append((events, views, size))
             self._bytes += size
-        # Nothing else would hold back the stream on which such an array is next changed.
+        # If an array's own stream is unknown, only waiting here keeps that stream from changing it too early.
         if not all(view.is_own_stream for view in views):
             for event in events:
                 event.wait()

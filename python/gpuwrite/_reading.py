@@ -1,22 +1,18 @@
-"""An open file's contents, beneath `File`, `Group` and `Dataset`. Paths have no leading slash."""
+"""Answers what `File`, `Group` and `Dataset` ask about an open file. Paths here have no leading slash."""
 
 import contextlib
-import io
 import os
 import pathlib
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._arrays import Shape
-from ._snapshot import Snapshot as Snapshot
+from ._snapshot import Snapshot
 from ._spec import Spec
-
-if TYPE_CHECKING:
-    from ._writing import Writing
 
 
 def absolute(path: Any) -> str:
-    """The working directory may change, and is not that of a dask worker."""
+    """Returns an absolute path, because the working directory may change, and a dask worker has another."""
     if re.match(r"[a-z][a-z0-9+]+://", name := os.fsdecode(path)):
         raise ValueError(f"{name} is a URL, and only local files can be opened; copy or mount it")
     return str(pathlib.Path(os.path.expanduser(name)).absolute())
@@ -48,28 +44,25 @@ class Reading:
             raise ValueError(f"{self.path} is closed")
 
     def snapshot(self, dataset: str | None = None) -> Snapshot:
-        """One that has all that was written to `dataset`."""
+        """Returns a snapshot that has everything that has been written to `dataset`."""
         snapshot = self._snapshot
         self.check_open()
         assert snapshot is not None
         return snapshot
-
-    def writing(self) -> "Writing":
-        raise io.UnsupportedOperation(f'{self.path} is open for reading; open it with mode "a" to write')
 
     def undisturbed(self) -> contextlib.AbstractContextManager[object]:
         """Keeps other threads from changing the file. A commit could make a read fail."""
         return contextlib.nullcontext()
 
     def is_dataset(self, path: str) -> bool | None:
-        """None if there is no such object."""
+        """Returns True for a dataset, False for a group, and None if there is no such object."""
         return self.snapshot().reader.is_dataset(path)
 
     def members(self, group: str) -> list[str]:
         return [name for name, _ in self.snapshot().reader.members(group)]
 
     def paths(self) -> list[str]:
-        """Of all groups but the root, and all datasets."""
+        """Returns the paths of all datasets, and of all groups but the root."""
         reader = self.snapshot().reader
         return reader.groups() + reader.datasets()
 

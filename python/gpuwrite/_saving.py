@@ -1,4 +1,4 @@
-"""Whole files in one call."""
+"""`save` and `store`, which write a whole file in one call."""
 
 import contextlib
 import posixpath
@@ -9,16 +9,17 @@ import numpy as np
 
 from . import _appending, _arrays, _devices
 from ._assigning import is_same
-from ._contents import Entry
+from ._entry import Entry
 from ._file import File, Path
 from ._reading import join
 from ._spec import Codec, Effort, Options, axis_names, file_wide
+from ._writing import writable
 
 if TYPE_CHECKING:
     import dask.array
 
 Mode = Literal["w", "x", "a"]
-# The library tells an axis without labels by so many of its first values.
+# So many of a dask array's first values are written early, so that the library can see whether it is an axis.
 _AXIS_SAMPLE = 65536
 
 
@@ -26,7 +27,7 @@ _AXIS_SAMPLE = 65536
 def _all_or_nothing(
     path: Path, mode: Mode, entries: Mapping[str, Entry], device: object, **settings: Any
 ) -> Iterator[File]:
-    """A file on the arrays' GPU, of which nothing is committed after a failure."""
+    """Opens a file on the arrays' GPU. After a failure, nothing is committed."""
     arrays = [entry.values for entry in entries.values()]
     if device == "auto":
         gpus = map(_arrays.gpu_holding, arrays)
@@ -34,7 +35,7 @@ def _all_or_nothing(
     if device == "auto" and any(map(_arrays.is_dask, arrays)):
         from ._dask.storing import cluster
 
-        # The workers compress, and need the GPU's memory.
+        # On a cluster the workers compress, so this process leaves the GPU's memory to them.
         device = "cpu" if cluster() else device
     # An exception that leaves this block discards the file.
     with File(path, mode, device=device, **settings) as file:
@@ -47,14 +48,14 @@ def _add_options(name: str, entry: Entry, given: Options) -> None:
     if any(dim != own and dim in own_dims for own, dim in zip(own_dims, dims, strict=False)):
         raise ValueError(f'"{name}" has the dimensions {own_dims}, not {dims}; transpose or rename it')
     own_fill = entry.options.get("fill_value")
-    has_mark = own_fill is not None and not is_same(own_fill, np.nan)
-    if has_mark and not is_same(own_fill, given.get("fill_value", own_fill)):
+    has_missing_value = own_fill is not None and not is_same(own_fill, np.nan)
+    if has_missing_value and not is_same(own_fill, given.get("fill_value", own_fill)):
         raise ValueError(f'"{name}" marks missing values with {own_fill}; change that in its .encoding')
     entry.options = {**entry.options, **given}
 
 
 def _define(file: File, path: str, entry: Entry, rounding: Options) -> None:
-    """Adds or finds the entry's dataset. `rounding` is the file's."""
+    """Adds or finds the entry's dataset. `rounding` is the setting for the whole file."""
     options = entry.options.copy()
     if not options.keys() & {"keep_bits", "abs_error", "exact"}:
         options.update(Options(exact=True) if entry.is_exact else rounding)
@@ -68,9 +69,9 @@ def _define(file: File, path: str, entry: Entry, rounding: Options) -> None:
 
 
 def _write(file: File, entries: dict[str, Entry], rounding: Options, retries: int = 0) -> None:
-    """Defines every dataset before it writes any, since one's attributes may exempt another from rounding."""
+    """Defines all datasets and then writes them, since one's attributes may exempt another from rounding."""
     if file.mode == "a" and any(path in file for path in entries):
-        # A read through `file` would commit it.
+        # The file is opened a second time, because a read through `file` would make a commit.
         with File(file._access.path) as before:
             for path, attributes in _appending.reconcile(before, entries).items():
                 file[path].attrs.update(attributes)
@@ -91,7 +92,7 @@ def _write(file: File, entries: dict[str, Entry], rounding: Options, retries: in
     if lazy:
         from ._dask.storing import store_all
 
-        store_all(file._access.writing(), lazy, retries)
+        store_all(writable(file._access), lazy, retries)
 
 
 def save(
@@ -110,19 +111,21 @@ def save(
     memory: int | None = None,
     sync: bool = True,
 ) -> None:
-    """Writes arrays to an HDF5, netCDF-4 (`.nc`) or Zarr (`.zarr`) file. If it fails, the file is as it was.
+    """Writes arrays to an HDF5, netCDF-4 (`.nc`) or Zarr (`.zarr`) file.
+
+    If the call fails, the file is as it was before.
 
     Args:
         arrays: NumPy, CuPy, PyTorch, JAX or dask arrays by name; or an `xarray.Dataset`, which is
             encoded by the CF conventions as `to_netcdf` would. A value that its variable's `encoding`
             cannot hold is an error.
-        mode: As for `File`. In mode "a", a coordinate that the file's other variables use must be the same.
+        mode: See `File`. In mode "a", a coordinate that the file's other variables use must equal the file's.
         attrs: The file's attributes.
-        keep_bits, abs_error: Rounding for the file's floats. It spares coordinates, dates, packed variables,
-            missing values and valid ranges. The default is lossless.
-        codec, effort: As for `Group.create_dataset`.
-        options: What `Group.create_dataset` takes, for single datasets by name.
-        exact, device, memory, sync: As for `File`.
+        keep_bits, abs_error: The rounding of the file's floats, which spares coordinates, dates, packed
+            variables, missing values and valid ranges. The default is lossless.
+        codec, effort: See `Group.create_dataset`.
+        options: The options of `Group.create_dataset` for single datasets, by their names.
+        exact, device, memory, sync: See `File`.
     """
     if not isinstance(arrays, Mapping):
         raise TypeError(f'save takes arrays by name, as {{"T": array}}, not a {type(arrays).__name__}')
@@ -139,7 +142,7 @@ def save(
         raise KeyError(f"there are options for {min(unknown)!r}, but no such array")
     is_rounded = keep_bits is not None or abs_error is not None
     if is_rounded or any(own.get("keep_bits") for own in options.values()):
-        # The file gets its own.
+        # The library records the new rounding in a variable of this name.
         contents.pop("quantization_info", None)
     entries: dict[str, Entry] = {}
     for name, entry in contents.items():
@@ -169,20 +172,20 @@ def store(
     sync: bool = True,
     **options: Unpack[Options],
 ) -> None:
-    """Computes a dask array into a dataset. If it fails, the file is as it was.
+    """Computes a dask array into a dataset. If the call fails, the file is as it was before.
 
     Each block is compressed where it is computed, and need not line up with the chunks. Under
     `dask.distributed` the workers send the compressed bytes to this process, which alone writes.
     Without a client the tasks run on threads.
 
     Args:
-        array: Or an `xarray.DataArray` of one, which is stored as by `save`, with its attributes and its
-            coordinates. With `keep_bits`, `abs_error` or `fill_value`, its values are not packed.
-        mode: As for `File`. The default keeps the other datasets of a file that exists.
+        array: A dask array, or an `xarray.DataArray` that holds one. A DataArray is stored as by `save`, with
+            its attributes and coordinates. With `keep_bits`, `abs_error` or `fill_value`, it is not packed.
+        mode: See `File`. The default keeps the other datasets of a file that exists.
         attrs: The dataset's attributes, in addition to a DataArray's own.
         retries: How often a cluster tries a failed task again.
-        device, memory, sync: As for `File`.
-        options: As for `Group.create_dataset`.
+        device, memory, sync: See `File`.
+        options: See `Group.create_dataset`.
     """
     if not _arrays.is_dask(_arrays.unwrap(array)):
         kind = type(_arrays.unwrap(array)).__name__

@@ -1,4 +1,4 @@
-"""NumPy's indices as boxes of a dataset."""
+"""Turns NumPy's indices into boxes of a dataset."""
 
 import itertools
 import math
@@ -55,7 +55,7 @@ def _axis(index: Any, length: int, axis: int) -> Axis:
 
 
 def select(key: Any, shape: Shape, *, outer: bool = False) -> list[Axis]:
-    """With `outer`, several axes may have lists, each of which selects by itself."""
+    """Returns the positions that `key` selects on each axis. With `outer`, several axes may have lists."""
     key = key if isinstance(key, tuple) else (key,)
     dots = [at for at, index in enumerate(key) if index is Ellipsis]
     missing = len(shape) - len(key) + len(dots)
@@ -74,19 +74,19 @@ def shape_of(axes: Sequence[Axis]) -> Shape:
 
 
 def bounding_box(axes: Sequence[Axis]) -> tuple[Shape, Shape]:
-    """The offset and the shape of the box around a selection that is not empty."""
+    """Returns the offset and the shape of the box around a selection that is not empty."""
     ends = [[at] if isinstance(at, int) else [at[0], at[-1]] if isinstance(at, range) else at for at in axes]
     return tuple(int(min(axis)) for axis in ends), tuple(int(max(axis) - min(axis)) + 1 for axis in ends)
 
 
 def _breaks(positions: NDArray[np.int64], longest_step: int = 1) -> NDArray[np.intp]:
-    """The places of those positions that do not follow closely on the one before."""
+    """Returns the indices of the positions that are not 1 to `longest_step` beyond the position before."""
     steps = np.diff(positions)
     return np.flatnonzero((steps < 1) | (steps > longest_step)) + 1
 
 
 def covering(axes: Sequence[Axis]) -> tuple[list[Axis], dict[int, NDArray[np.int64]]] | None:
-    """A selection of fewer boxes that has all of this one, and the places to take from its axes."""
+    """Returns a wider selection that has fewer boxes, and the indices that pick `axes` out of it."""
     counts = {at: len(_breaks(axis)) + 1 for at, axis in enumerate(axes) if isinstance(axis, np.ndarray)}
     if math.prod(counts.values()) <= _FEW_BOXES or 0 in shape_of(axes):
         return None
@@ -119,7 +119,7 @@ def _runs(axis: Axis, with_steps: bool) -> Iterator[tuple[int, range]]:
 
 
 def boxes(axes: Sequence[Axis], view: View, *, with_steps: bool, most: int | None = None) -> list[Box]:
-    """The boxes that make up a selection, whose elements `view` holds."""
+    """Returns the boxes that make up a selection, whose elements `view` holds."""
     if 0 in view.shape:
         return []
     of_view, cuts = iter(view.strides), []

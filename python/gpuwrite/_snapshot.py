@@ -1,4 +1,4 @@
-"""A file that is being read, which gives up its descriptor when that is needed and opens the file again."""
+"""A file that is being read. When descriptors run short, the file is closed and later opened again."""
 
 import collections
 import errno
@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Self
 
-from . import _attributes, _devices, _selection
+from . import _attribute_values, _devices, _selection
 from ._arrays import View
 from ._gpuwrite import Context, Info, Reader
 from ._identity import Identity, identity_of, is_same_file
@@ -47,14 +47,14 @@ class Opening:
 
     @property
     def reader(self) -> Reader:
-        """The reader, with the threads of this process. A forked one has none of its parent's."""
+        """The reader, which uses this process's threads. A forked process has none of its parent's."""
         if self._process != os.getpid():
             self._reader = self._reader.within(_devices.shared("cpu", self._memory))
             self._process = os.getpid()
         return self._reader
 
     def info(self, path: str) -> Info:
-        """A dataset's description, which only this opening's reader accepts."""
+        """Returns a dataset's description, which only this opening's reader accepts."""
         if path not in self._infos:
             self._infos[path] = self.reader.dataset(path)
         return self._infos[path]
@@ -67,7 +67,7 @@ _recent: collections.OrderedDict[int, "weakref.ref[Snapshot]"] = collections.Ord
 _unpickled: "weakref.WeakValueDictionary[str, Snapshot]" = weakref.WeakValueDictionary()
 
 
-def _make_room() -> None:
+def _close_least_recent() -> None:
     """Closes snapshots, so that those which no `File` keeps open take half of the descriptors at most."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     while len(_recent) >= max(limit // 2, 1):
@@ -92,7 +92,7 @@ class Snapshot:
         self.path = path
         self.memory = _devices.bytes_of(memory)
         self.token = token or uuid.uuid4().hex
-        # While any of these lives, the descriptor is not taken away to make room for other files.
+        # While any of these objects lives, the descriptor is not closed for the sake of other files.
         self.keepers: weakref.WeakSet[object] = weakref.WeakSet()
         self._identity = identity
         self._opening: Opening | None = None
@@ -108,11 +108,11 @@ class Snapshot:
         return self
 
     def opening(self) -> Opening:
-        """The caller holds this for as long as it uses an `Info` together with the reader."""
+        """Returns the open file. A caller must hold the result while it uses an `Info` with the reader."""
         _recent.pop(id(self), None)
         opening = self._opening
         if opening is None:
-            _make_room()
+            _close_least_recent()
             opening = Opening(self.path, self.memory)
             if not opening.is_still_there:
                 # The name was taken over just then, so the identity may be that of another file.
@@ -134,7 +134,7 @@ class Snapshot:
         """Frees the descriptor, as soon as any read in progress has ended."""
         _recent.pop(id(self), None)
         self._opening = None
-        # dask pickles and unpickles what it names.
+        # dask unpickles an object when it makes a token for it, so a copy may hold another descriptor.
         twin = _unpickled.get(self.token)
         if twin is not None and twin is not self and not twin.keepers:
             twin.close()
@@ -156,7 +156,7 @@ class Snapshot:
     def attributes(self, path: str) -> dict[str, Any]:
         if path not in self._attributes:
             found = self.reader.attributes(path)
-            self._attributes[path] = {stored[0]: _attributes.decode(*stored) for stored in found}
+            self._attributes[path] = {stored[0]: _attribute_values.decode(*stored) for stored in found}
         return self._attributes[path]
 
     def read(self, parts: Iterable[tuple[str, list[Axis], View]]) -> None:

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 
 from . import _arrays, _selection
-from ._dataset import load
+from ._loading import load
 from ._selection import Axis
 from ._snapshot import Snapshot
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """It can be pickled, and does not depend on a `File` staying open."""
+    """A dataset that can be pickled, and that does not depend on a `File` staying open."""
 
     snapshot: Snapshot
     path: str
-    # Of what `decode` makes of the stored values. That takes NumPy or CuPy, and an array of it.
+    # The type of the values after `decode`.
     dtype: np.dtype[Any]
     gpu: int | None = None
+    # This function takes the module NumPy or CuPy, and that module's array of stored values.
     decode: Callable[[Any, Any], Any] | None = None
 
     def __post_init__(self) -> None:
@@ -46,7 +47,7 @@ class Source:
             return self.decode(xp, stored) if self.decode else stored
 
     def stored_boxes(self, axes: Sequence[Axis]) -> list[tuple[list[int], list[int]]]:
-        """The offsets and shapes of the stored chunks in and around a selection."""
+        """Returns the offsets and shapes of the stored chunks that meet the box around a selection."""
         if 0 in _selection.shape_of(axes):
             return []
         opening = self.snapshot.opening()
@@ -56,7 +57,7 @@ class Source:
         return [chunk[:2] for chunk in opening.reader.chunks_in(info, *_selection.bounding_box(axes))]
 
     def fill(self) -> Any:
-        """What the other chunks read as."""
+        """Returns the value that the chunks which are not stored read as."""
         spec = self.snapshot.spec(self.path)
         stored = np.zeros(1, spec.dtype) if spec.fill_bytes is None else np.array([spec.fill_value])
         return (self.decode(np, stored) if self.decode else stored)[0]

@@ -1,4 +1,4 @@
-"""What a dataset is, as it is asked for or as a file has it."""
+"""The description of a dataset, as a caller asks for it or as a file has it."""
 
 import dataclasses
 import operator
@@ -18,7 +18,7 @@ _CODEC_ALIASES = {"gzip": "deflate", "zlib": "deflate", "zstandard": "zstd"}
 
 
 class Options(TypedDict, total=False):
-    """How a dataset is stored: see `Group.create_dataset`."""
+    """The options for how a dataset is stored: see `Group.create_dataset`."""
 
     chunks: Sequence[int] | bool | None
     dims: Sequence[str | None] | None
@@ -51,7 +51,7 @@ def _lengths(what: str, given: Any) -> Shape:
 
 
 def axis_names(dims: Any) -> tuple[str, ...] | None:
-    """None if no axis has a name, as `Dataset.dims` may say."""
+    """Returns the names of the axes, or None if no axis has one. `Dataset.dims` is a valid argument."""
     names = (dims,) if isinstance(dims, str) else () if dims is None else tuple(dims)
     if all(name is None for name in names):
         return None
@@ -78,26 +78,26 @@ def _element(value: Any, dtype: np.dtype[Any]) -> bytes:
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """The compiled part reads these fields by name."""
+    """A dataset's description. The compiled part reads these fields by name."""
 
     name: str
-    # Of one step, where there are steps.
+    # The shape leaves out any axis of steps.
     shape: Shape
-    # None if its values cannot be read.
+    # The type is None if the values cannot be read.
     dtype: np.dtype[Any] | None
     stored_type: str
     kind: str = "fixed"
     chunks: Shape | None = None
     dims: tuple[str | None, ...] | None = None
-    # The dimensions of the xarray object that it was made from. The file does not get them, since there
-    # they would claim names and lengths that other datasets may need.
+    # The dimensions of the xarray object that the dataset was made from. They are not stored, because in
+    # the file they would claim names and lengths that other datasets may need.
     dims_of_data: tuple[str | None, ...] = ()
     fill_bytes: bytes | None = None
     codec: str | None = "deflate"
     effort: str = "normal"
     keep_bits: int | None = None
     abs_error: float | None = None
-    # Whether those two are a setting for the whole file.
+    # Whether `keep_bits` and `abs_error` are a setting for the whole file.
     is_file_wide: bool = False
     exact: bool = False
     origin: Sequence[float] | None = None

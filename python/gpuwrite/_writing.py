@@ -2,22 +2,24 @@
 
 import contextlib
 import dataclasses
+import io
 import os
 import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _arrays, _assigning, _attributes, _devices, _selection
+from . import _arrays, _assigning, _attribute_values, _devices, _selection
 from ._arrays import Shape, View
 from ._gpuwrite import Context, Handle, Writer
 from ._in_flight import InFlight
 from ._ranks import Ranks
-from ._reading import Reading, Snapshot, join
+from ._reading import Reading, join
 from ._selection import Axis, Box
+from ._snapshot import Snapshot
 from ._spec import Spec
 
 # A selection with a step or a list is written as separate blocks, and every rank hears of each.
@@ -140,10 +142,6 @@ class Writing(Reading):
             raise ValueError("a forked process cannot write its parent's file")
         super().check_open()
 
-    def writing(self) -> Self:
-        self.check_open()
-        return self
-
     def undisturbed(self) -> contextlib.AbstractContextManager[object]:
         self.check_open()
         return self._lock
@@ -242,7 +240,7 @@ class Writing(Reading):
                 chosen = tuple(chunks) if has_chunks else None
                 self._objects[spec.name] = dataclasses.replace(spec, chunks=chosen, blocks=())
                 if spec.fill_bytes is not None:
-                    self.attributes(spec.name)[_attributes.FILL_VALUE] = spec.fill_value
+                    self.attributes(spec.name)[_attribute_values.FILL_VALUE] = spec.fill_value
             if spec.kind == "particles":
                 self._add_per_step_array(f"{spec.name}_offset", "int64")
                 self._add_per_step_array(f"{spec.name}_count", "int64")
@@ -263,9 +261,9 @@ class Writing(Reading):
     def set_attribute(self, path: str, name: str, value: Any) -> None:
         with self._lock:
             with self._together("setting an attribute"):
-                values, shape = _attributes.encode(name, value)
+                values, shape = _attribute_values.encode(name, value)
             self.writer.set_attribute(f"/{path}", name, values, bool(shape))
-            self.attributes(path)[name] = _attributes.decode(name, values, shape)
+            self.attributes(path)[name] = _attribute_values.decode(name, values, shape)
             self.note_change()
 
     def select(self, path: str, key: Any) -> list[Axis]:
@@ -289,7 +287,7 @@ class Writing(Reading):
         spec, attributes = self.spec(path), self.attributes(path)
         axes = None if key is None and spec.kind == "particles" else self.select(path, key)
         array = _assigning.as_stored(array, spec, attributes, axes)
-        view = _arrays.source(array, spec.known_dtype(), attributes.get(_attributes.FILL_VALUE))
+        view = _arrays.source(array, spec.known_dtype(), attributes.get(_attribute_values.FILL_VALUE))
         if axes is None:
             if not view.shape or view.shape[1:] != spec.shape[1:]:
                 raise ValueError(
@@ -383,3 +381,11 @@ class Writing(Reading):
                     self._ranks.free()
             if anyones is not None and failure is None:
                 raise anyones
+
+
+def writable(access: Reading) -> Writing:
+    """Returns `access`, or fails if its file is not open for writing."""
+    if not isinstance(access, Writing):
+        raise io.UnsupportedOperation(f'{access.path} is open for reading; open it with mode "a" to write')
+    access.check_open()
+    return access

@@ -1,4 +1,4 @@
-"""Other libraries' view of a file, and values to put in it."""
+"""Helpers that open a file with other libraries, and that make values to write."""
 
 import h5py
 import numpy as np

@@ -17,7 +17,7 @@ sys.path.insert(0, SITE)
 
 @pytest.fixture(scope="session")
 def has_gpu(tmp_path_factory):
-    """By the package's own account, since the command needs MPI."""
+    """Asks the package whether there is a GPU, since asking the command would need MPI."""
     import gpuwrite
 
     with gpuwrite.File(tmp_path_factory.mktemp("probe") / "a.h5", "w", sync=False) as file:
@@ -37,7 +37,7 @@ def path(request, tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    """Runs a script of programs/ in the test's folder, and gives what it printed."""
+    """Runs a script of programs/ in the test's folder, and returns what it printed."""
 
     def run(script, *arguments, ranks=None, python=sys.executable, **variables):
         search = os.pathsep.join(filter(None, [SITE, os.environ.get("PYTHONPATH")]))

@@ -15,7 +15,7 @@ from staging import PROJECT, TARGET
 ENVIRONMENT = TARGET / "oldest-python"
 OTHERS = ["h5py", "pytest", "zarr"]
 FILES = ["test_assigning.py", "test_dask.py", "test_resources.py", "test_saving.py", "test_xarray.py"]
-# These take long, and what they test does not depend on the versions.
+# These tests take long, and what they check does not depend on the versions.
 LEFT_OUT = ["a_child_reads", "more_files_open", "survives_retries", "lose_no_update", "rounding"]
 
 
@@ -30,7 +30,7 @@ def oldest_releases():
 def main():
     python = ENVIRONMENT / "bin" / "python"
     venv.create(ENVIRONMENT, symlinks=True)
-    # This interpreter's pip installs there, which saves installing another pip.
+    # This interpreter's pip installs into the new environment, which then needs no pip of its own.
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check", "--python", python]
     subprocess.run([*pip, "install", "--no-compile", *oldest_releases(), *OTHERS], check=True)
     print("Testing with", *oldest_releases(), flush=True)

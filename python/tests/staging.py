@@ -15,7 +15,7 @@ TARGET = PROJECT.parent / os.environ.get("CARGO_TARGET_DIR", "target")
 
 
 def stage():
-    """A folder of links for `sys.path`. Several processes may make it at once."""
+    """Makes a folder of links for `sys.path`, and returns it. Several processes may do so at once."""
     built = Path(os.environ.get("GPUWRITE_BIN", TARGET / "release")).resolve()
     site = built / "python"
     links = {path.name: path for path in (PROJECT / "gpuwrite").iterdir() if path.name != "__pycache__"}

@@ -1,4 +1,4 @@
-"""Assigned values mean in the file what they meant to the caller, or are refused."""
+"""Readers get the values that the caller has assigned, or else the assignment is refused."""
 
 import itertools
 
@@ -157,7 +157,7 @@ def test_a_dataset_without_dims_keeps_the_order_of_its_data(file):
         dataset[...] = array.T
         dataset[1] = array[1].T
         same(dataset[...], CUBE.values)
-    # The names of the data's dimensions stay free.
+    # Other datasets may still use the names of the data's dimensions.
     file["x"] = xr.DataArray([[1, 2]], dims=("x", "y"))
     assert file["x"].shape == (1, 2)
 

@@ -1,4 +1,4 @@
-"""Dimensions never take an attribute from the caller."""
+"""The attributes that record dimensions never replace an attribute that the caller has set."""
 
 import h5py
 import pytest

@@ -1,4 +1,4 @@
-"""Dask's blocks into a file, and a file's chunks into dask."""
+"""Tests of writing dask arrays, and of reading datasets as dask arrays."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -102,7 +102,7 @@ def test_a_cluster_sends_only_compressed_bytes_and_survives_retries(run):
 
 @pytest.fixture
 def reads(monkeypatch):
-    """The selections that tasks read."""
+    """Returns a list that records the selections which tasks read."""
     found, read = [], gpuwrite._source.Source.read
     monkeypatch.setattr(
         "gpuwrite._source.Source.read", lambda self, axes: found.append(axes) or read(self, axes)
@@ -168,7 +168,7 @@ def test_62_tib_make_tasks_only_for_what_is_touched_and_stored(path, reads):
 
 
 def test_blocks_that_are_not_stored_keep_their_shapes_when_dask_fuses_them(tmp_path):
-    """The index of one block is here the shape of another."""
+    """In this array, the index of one block equals the shape of another."""
     with gpuwrite.File(tmp_path / "a.h5", "w") as file:
         dataset = file.create_dataset("a", (5, 5), "i4", fill_value=7)
         for chunks in [2, (2, 1), ((2, 2, 1), (1, 1, 3)), ((1, 1, 3), (1, 4))]:

@@ -1,4 +1,4 @@
-"""What is finished is safe with no further call, and what is not finished replaces nothing."""
+"""Finished steps are committed with no further call, and an unfinished file replaces no old one."""
 
 import gc
 import time

@@ -1,4 +1,4 @@
-"""`File` and `save` in one process, with NumPy arrays."""
+"""Tests of `File` and `save` in one process, with NumPy arrays."""
 
 import copy
 import gc
@@ -417,7 +417,7 @@ def test_other_threads_run_during_a_write_and_a_read(tmp_path):
         other.join()
         return has_run
 
-    # No thread is now made to give the GIL up.
+    # From here on, Python forces no thread to give up the GIL.
     sys.setswitchinterval(1000)
     try:
         assert not lets_others_run(lambda: sum(range(1000)))

@@ -1,4 +1,4 @@
-"""CuPy, PyTorch and JAX on a real GPU."""
+"""Tests with CuPy, PyTorch and JAX on a real GPU."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Other libraries' arrays, without a real GPU."""
+"""Tests with other libraries' arrays that need no real GPU."""
 
 import importlib.util
 import re

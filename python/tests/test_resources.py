@@ -1,4 +1,4 @@
-"""Reading leaks no descriptor, and neither a fork nor a cluster makes it hang."""
+"""Reading leaks no descriptor, and neither a fork nor a cluster makes a read hang."""
 
 import gc
 import os

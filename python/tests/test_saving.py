@@ -1,4 +1,4 @@
-"""`save` and `store` keep the meaning of the values that they are given, and of those in the file."""
+"""After `save` and `store`, readers get the values that were given, and the file's others as before."""
 
 import dask.array as da
 import numpy as np
@@ -265,7 +265,7 @@ def test_a_copied_record_of_rounding_rounds_nothing(path, earlier, later):
     before = opened(path)["T"][...]
     assert abs(before - 0.123456).max() < 1e-6
     with gpuwrite.File(path, "a", sync=False) as file:
-        # A record that a later job sets counts no more than a copied one.
+        # The library ignores a record of rounding that a later job sets, as it ignores a copied one.
         file["T"].attrs["quantization_nsb"] = 2
         file["T"][0, 0] = 1
     same(opened(path)["T"][1:], before[1:])

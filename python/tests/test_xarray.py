@@ -1,4 +1,4 @@
-"""The backend against xarray's own, and datasets through `save`."""
+"""Compares the backend with xarray's own, and tests `save` with xarray's datasets."""
 
 import itertools
 import os
@@ -229,13 +229,13 @@ def test_new_values_are_not_left_to_be_decoded_as_the_old_were(path, name):
 def test_values_are_read_only_where_they_are_selected(path, monkeypatch):
     gpuwrite.save(path, example())
     expected = xr.load_dataset(path, engine="gpuwrite")["packed"]
-    reads, read = [], gpuwrite._reading.Snapshot.read
+    reads, read = [], gpuwrite._snapshot.Snapshot.read
 
     def counted(snapshot, parts):
         reads.extend(view.shape for name, _, view in parts if name == "packed")
         read(snapshot, parts)
 
-    monkeypatch.setattr(gpuwrite._reading.Snapshot, "read", counted)
+    monkeypatch.setattr(gpuwrite._snapshot.Snapshot, "read", counted)
     lazy = pickle.loads(pickle.dumps(xr.open_dataset(path, engine="gpuwrite"))).copy(deep=True)["packed"]
     points = {"time": xr.DataArray([3, 0], dims="n"), "x": xr.DataArray([1, 4], dims="n")}
     for key in [{"time": 1, "x": slice(None, None, -2)}, {"time": [3, 0, 0], "y": [4, 1]}, points]:

@@ -16,6 +16,7 @@ static int fails(const char *function) {
 typedef MPI_Datatype type;
 
 FAILING(MPI_Comm_dup, (MPI_Comm a, MPI_Comm *b), (a, b))
+FAILING(MPI_Allreduce, (const void *a, void *b, int c, type d, MPI_Op e, MPI_Comm f), (a, b, c, d, e, f))
 FAILING(MPI_Bcast, (void *a, int b, type c, int d, MPI_Comm e), (a, b, c, d, e))
 FAILING(MPI_Gather, (const void *a, int b, type c, void *d, int e, type f, int g, MPI_Comm h),
         (a, b, c, d, e, f, g, h))

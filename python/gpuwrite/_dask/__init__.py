@@ -1,1 +1,1 @@
-"""Writing dask arrays, and reading datasets as dask arrays."""
+"""`storing` writes dask arrays. `reading` reads datasets as dask arrays, whose graphs `layer` makes."""

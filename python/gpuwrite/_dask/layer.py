@@ -15,7 +15,7 @@ Chunks = tuple[tuple[int, ...], ...]
 
 
 def helper_name(role: str, name: str) -> str:
-    """The name of tasks from which the blocks of array `name` are made.
+    """Returns the name of the tasks from which the blocks of array `name` are made.
 
     When dask fuses such a task with a block's, it calls the result `{role}-{name}`, with the block's index.
     A helper under that very key would be overwritten.
@@ -29,9 +29,9 @@ def _constant(value: Any, shape: tuple[int, ...], gpu: int | None) -> Any:
 
 
 class SparseLayer(Layer):
-    """`make` gives the tasks of some blocks, and the value of all others.
+    """A layer in which only some blocks have tasks. `make` returns those tasks, and the others' value.
 
-    Those others share one constant for each shape, which takes no memory.
+    The other blocks share one constant for each shape, which takes no memory.
     """
 
     has_legacy_tasks = False
@@ -43,7 +43,7 @@ class SparseLayer(Layer):
         self.name, self._chunks, self._gpu, self._make = name, chunks, gpu, make
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The scheduler of a cluster then needs no access to the file.
+        # The pickle has the finished tasks, so that the scheduler of a cluster needs no access to the file.
         return SparseLayer, (self.name, self._chunks, self._gpu, functools.partial(tuple, self._contents))
 
     @functools.cached_property
@@ -57,7 +57,7 @@ class SparseLayer(Layer):
         return itertools.product([self.name], *(range(len(lengths)) for lengths in self._chunks))
 
     def _others(self) -> list[Any]:
-        """The keys of what the blocks are made from."""
+        """Returns the keys of the tasks and constants that the blocks are made from."""
         constants = itertools.product([helper_name("fill", self.name)], *map(set, self._chunks))
         return [*constants, *itertools.filterfalse(self._is_block, self._contents[0])]
 

@@ -27,7 +27,7 @@ _ADDED_AT_ONCE = 16
 
 
 def _within(positions: range, start: int, length: int) -> range:
-    """The places in `positions` of those from `start` on, for `length`."""
+    """Returns the indices of the `positions` that lie in `range(start, start + length)`."""
     ends = (start, start + length) if positions.step > 0 else (start + length - 1, start - 1)
     first, last = (len(range(positions.start, end, positions.step)) for end in ends)
     return range(first, min(last, len(positions)))
@@ -53,7 +53,7 @@ class Blocks:
         return f"gpuwrite_{what}-{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}"
 
     def sliced(self, taken: list[int | range]) -> Self:
-        """`taken` has an entry for each axis that is left."""
+        """Returns a part of the selection. `taken` has an entry for each axis that the selection has left."""
         axes = _within_selection(self.axes, taken)
         chunks = (
             _sliced_chunks(n, at) for n, at in zip(self.chunks, taken, strict=True) if isinstance(at, range)
@@ -61,7 +61,7 @@ class Blocks:
         return dataclasses.replace(self, axes=axes, chunks=tuple(chunks))
 
     def stored(self) -> Iterator[tuple[Shape, list[int | range]]]:
-        """The blocks that have any stored element: the index of each, and its part of the dataset."""
+        """Yields each block that has a stored element, as its index and its part of the dataset."""
         edges = [list(itertools.accumulate(lengths, initial=0)) for lengths in self.chunks]
         indices: set[Shape] = set()
         for offset, shape in self.source.stored_boxes(self.axes):
@@ -92,13 +92,13 @@ def _take(positions: range, taken: int | range) -> int | range:
 
 
 def _within_selection(axes: tuple[int | range, ...], taken: list[int | range]) -> tuple[int | range, ...]:
-    """What `taken` selects of a selection, in the dataset's own positions."""
+    """Returns the positions in the dataset that `taken` selects of the selection `axes`."""
     entries = iter(taken)
     return tuple(axis if isinstance(axis, int) else _take(axis, next(entries)) for axis in axes)
 
 
 def _basic_selection(key: Any, shape: Shape) -> list[int | range]:
-    """`key` has only integers and slices."""
+    """Returns the selection of a `key` that has only integers and slices."""
     return [axis for axis in _selection.select(key, shape) if not isinstance(axis, np.ndarray)]
 
 
@@ -174,7 +174,7 @@ class _CountsAsDask(type):
 
 
 class StoredArray(GraphArray, metaclass=_CountsAsDask):
-    """Its slices and sums go by the file's list of chunks. All else is dask's, and gives plain arrays."""
+    """A dask array whose slices and sums use the file's list of chunks. Other operations are dask's own."""
 
     _blocks: Blocks | None = None
     _first_name = ""
@@ -187,7 +187,7 @@ class StoredArray(GraphArray, metaclass=_CountsAsDask):
         return array
 
     def _unchanged(self) -> Blocks | None:
-        """An assignment gives a dask array a new graph in place, and a new name."""
+        """Returns the blocks, unless an assignment has given the array a new graph and a new name."""
         return self._blocks if self.name == self._first_name else None
 
     def copy(self) -> da.Array:
@@ -229,7 +229,7 @@ class StoredArray(GraphArray, metaclass=_CountsAsDask):
 
 
 def dask_array(source: Source, axes: list[int | range], chunks: Any) -> da.Array:
-    """A selection of a dataset. `chunks` is in any of dask's forms, or None for the file's."""
+    """Returns a selection as a dask array. `chunks` is in any of dask's forms, or None for the file's."""
     shape, stored = _selection.shape_of(axes), None
     if source.chunks:
         stored = tuple(n for n, axis in zip(source.chunks, axes, strict=True) if isinstance(axis, range))
@@ -239,7 +239,7 @@ def dask_array(source: Source, axes: list[int | range], chunks: Any) -> da.Array
     blocks = Blocks(source, tuple(axes), chunks)
     if da.Array is GraphArray:
         return StoredArray._of_blocks(blocks)
-    # With `array.query-planning`, dask's arrays are expressions, which take no graph of ours.
+    # With `array.query-planning`, dask's arrays are expressions, which accept no custom graph.
     meta = _arrays.namespace(source.gpu).empty((0,) * len(shape), source.dtype)
     return da.from_array(_Indexable(blocks), chunks, asarray=False, fancy=False, meta=meta)
 

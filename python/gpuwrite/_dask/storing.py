@@ -1,8 +1,9 @@
-"""Dask's blocks on their way to a file.
+"""Compresses the blocks of dask arrays, and writes them to a file.
 
-The blocks' borders, moved out to those of chunks, cut the array into cells. A cell within one block is
-written as it comes. The pieces of any other wait, compressed, until all are there, so that its chunks
-are written once. Tasks on a cluster only return bytes, so one that runs twice does no harm.
+The array is cut into tiles of whole chunks, at the chunk borders nearest to each block border. A tile that
+lies within one block is written as it comes. The pieces of any other tile are kept, compressed, until all
+have arrived, so that its chunks are written only once. Tasks on a cluster only return bytes, so a task that
+runs twice does no harm.
 """
 
 import asyncio
@@ -25,42 +26,42 @@ import numpy as np
 from dask.base import get_scheduler
 from dask.local import get_sync
 
-from .. import _arrays, _assigning, _attributes, _devices, _selection
+from .. import _arrays, _assigning, _attribute_values, _devices, _selection
 from .._arrays import Shape, View
 from .._gpuwrite import Recipe
 from .._selection import Box
 from .._writing import Prepared, Writing
 
-# Beyond this, waiting pieces are written, and their chunks written again with the rest.
+# Beyond so many bytes, waiting pieces are written early. Their chunks are written again with the rest.
 MOST_WAITING_BYTES = 256 << 20
 _TASK = "gpuwrite_compress"
 
-Cell = tuple[range, ...]
+Tile = tuple[range, ...]
 
 
 class Piece(NamedTuple):
-    cell: Cell
+    tile: Tile
     elements: int
     compressed: bytes
 
 
 @dataclasses.dataclass(frozen=True)
 class Cutter:
-    """What a task needs to compress a block."""
+    """Cuts a block into its pieces of tiles, and compresses them. It can be pickled for a task."""
 
     recipe: bytes
     dtype: np.dtype[Any]
     fill: Any
     memory: int | None
-    # Along each axis of the dataset.
+    # These two fields have a list of borders for each axis of the dataset.
     block_edges: list[list[int]]
-    cell_edges: list[list[int]]
+    tile_edges: list[list[int]]
     token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
 
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def cut(self, block: Any, index: Shape) -> tuple[View, list[tuple[Cell, Box]]]:
+    def cut(self, block: Any, index: Shape) -> tuple[View, list[tuple[Tile, Box]]]:
         view = _arrays.source(block, self.dtype, self.fill)
         spans = [range(edges[at], edges[at + 1]) for edges, at in zip(self.block_edges, index, strict=True)]
         if view.shape != _selection.shape_of(spans):
@@ -69,33 +70,33 @@ class Cutter:
             )
         if 0 in view.shape:
             return view, []
-        cells = itertools.product(*map(_cells_along, self.cell_edges, spans))
-        return view, [(cell, _part_in(cell, spans, view)) for cell in cells]
+        tiles = itertools.product(*map(_tiles_along, self.tile_edges, spans))
+        return view, [(tile, _part_in(tile, spans, view)) for tile in tiles]
 
-    def compress(self, view: View, cell: Cell, box: Box) -> Piece:
+    def compress(self, view: View, tile: Tile, box: Box) -> Piece:
         context = _devices.shared(_devices.name_of(view.gpu), self.memory)
-        return Piece(cell, math.prod(box.shape), Recipe(self.recipe).compress(context, box))
+        return Piece(tile, math.prod(box.shape), Recipe(self.recipe).compress(context, box))
 
     def __call__(self, block: Any, block_id: Shape = ()) -> list[Piece]:
-        """The task on a worker."""
+        """Runs as the task on a worker."""
         _wait_for_the_writer()
         view, parts = self.cut(block, block_id)
-        return [self.compress(view, cell, box) for cell, box in parts]
+        return [self.compress(view, tile, box) for tile, box in parts]
 
 
-def _cell_edges(block_edges: list[int], chunk: int) -> list[int]:
+def _tile_edges(block_edges: list[int], chunk: int) -> list[int]:
     start, *inner, end = block_edges
     around = {side for edge in inner for side in (edge // chunk * chunk, -(-edge // chunk) * chunk)}
     return sorted({start, end} | {edge for edge in around if start < edge < end})
 
 
-def _cells_along(edges: list[int], span: range) -> Iterator[range]:
+def _tiles_along(edges: list[int], span: range) -> Iterator[range]:
     first, last = bisect.bisect_right(edges, span.start) - 1, bisect.bisect_left(edges, span.stop)
     return itertools.starmap(range, itertools.pairwise(edges[first : last + 1]))
 
 
-def _part_in(cell: Cell, spans: list[range], view: View) -> Box:
-    part = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(cell, spans, strict=True)]
+def _part_in(tile: Tile, spans: list[range], view: View) -> Box:
+    part = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(tile, spans, strict=True)]
     skipped = sum((a.start - b.start) * step for a, b, step in zip(part, spans, view.strides, strict=True))
     address = view.address + skipped * view.dtype.itemsize
     return Box(*_selection.bounding_box(part), (1,) * len(part), address, view.strides, view.stream)
@@ -125,20 +126,20 @@ class Sink:
         self.cutter = Cutter(
             recipe=Recipe.describe(writing.writer, self._handle),
             dtype=spec.known_dtype(),
-            fill=writing.attributes(path).get(_attributes.FILL_VALUE),
+            fill=writing.attributes(path).get(_attribute_values.FILL_VALUE),
             memory=writing.memory,
             block_edges=edges,
-            cell_edges=list(map(_cell_edges, edges, spec.chunks or ())),
+            tile_edges=list(map(_tile_edges, edges, spec.chunks or ())),
         )
         self._lock = threading.Lock()
-        # The elements that have not come yet, of cells that some have.
-        self._missing: dict[Cell, int] = {}
-        self._waiting: dict[Cell, list[bytes]] = {}
+        # For each tile that has arrived in part, this counts the elements that are still to come.
+        self._missing: dict[Tile, int] = {}
+        self._waiting: dict[Tile, list[bytes]] = {}
         self._waiting_bytes = 0
         self._is_stopped = False
 
     def stop(self) -> None:
-        """Nothing is written after this. When one task fails, dask leaves the others running."""
+        """Ends all writing. When one task fails, dask leaves the others running."""
         with self._writing.undisturbed():
             self._is_stopped = True
 
@@ -146,26 +147,26 @@ class Sink:
         return self.cutter.token
 
     def __call__(self, block: Any, block_id: Shape = ()) -> Any:
-        """The task on a thread, which needs no copy of a whole cell's bytes."""
+        """Runs as the task on a thread. Whole tiles go straight to the file, with no copy of their bytes."""
         view, parts = self.cutter.cut(block, block_id)
-        whole = [box for cell, box in parts if box.shape == _selection.shape_of(cell)]
+        whole = [box for tile, box in parts if box.shape == _selection.shape_of(tile)]
         if whole:
             with self._writing.undisturbed():
                 if not self._is_stopped:
                     self._writing.write(iter([Prepared(self._path, view, whole)]))
-        self.accept([self.cutter.compress(view, cell, box) for cell, box in parts if box not in whole])
+        self.accept([self.cutter.compress(view, tile, box) for tile, box in parts if box not in whole])
         return np.zeros((1,) * len(block_id), bool)
 
     def accept(self, pieces: list[Piece]) -> None:
         ready: list[bytes] = []
         with self._lock:
-            for cell, elements, compressed in pieces:
-                self._waiting.setdefault(cell, []).append(compressed)
+            for tile, elements, compressed in pieces:
+                self._waiting.setdefault(tile, []).append(compressed)
                 self._waiting_bytes += len(compressed)
-                self._missing[cell] = self._missing.get(cell, math.prod(map(len, cell))) - elements
-                if self._missing[cell] == 0:
-                    del self._missing[cell]
-                    ready += self._take(cell)
+                self._missing[tile] = self._missing.get(tile, math.prod(map(len, tile))) - elements
+                if self._missing[tile] == 0:
+                    del self._missing[tile]
+                    ready += self._take(tile)
             while self._waiting_bytes > MOST_WAITING_BYTES:
                 ready += self._take(next(iter(self._waiting)))
         if ready:
@@ -174,14 +175,14 @@ class Sink:
                     Recipe.deliver(self._writing.writer, self._handle, ready)
                     self._writing.note_change([self._path])
 
-    def _take(self, cell: Cell) -> list[bytes]:
-        pieces = self._waiting.pop(cell)
+    def _take(self, tile: Tile) -> list[bytes]:
+        pieces = self._waiting.pop(tile)
         self._waiting_bytes -= sum(map(len, pieces))
         return pieces
 
 
 def cluster() -> Any:
-    """The distributed client that dask would use now, if it would use one."""
+    """Returns the distributed client that dask would use now, if it would use one."""
     owner = getattr(get_scheduler(), "__self__", None)
     return owner if isinstance(owner, getattr(sys.modules.get("distributed"), "Client", ())) else None
 
@@ -200,7 +201,10 @@ def _forbid_stealing() -> None:
 
 
 def _fetch(client: Any, futures: list[Any]) -> list[list[Piece]] | None:
-    """None if a result was lost with its worker. Waiting for it would hold back those who can remake it."""
+    """Returns the results, or None if one was lost with its worker.
+
+    Waiting for a lost result would hang, since the other workers pause until their own results are fetched.
+    """
 
     async def gather() -> Any:
         return await client.gather(futures, asynchronous=True)
@@ -208,7 +212,7 @@ def _fetch(client: Any, futures: list[Any]) -> list[list[Piece]] | None:
     fetching = asyncio.run_coroutine_threadsafe(gather(), client.loop.asyncio_loop)
     while not concurrent.futures.wait([fetching], timeout=0.1).done:
         if not all(future.done() for future in futures):
-            # It ends when the futures are released. Cancelling it could cancel other gathers too.
+            # The gather ends when the futures are released. Cancelling it could cancel other gathers too.
             return None
     return list(fetching.result())
 

@@ -1,1 +1,1 @@
-"""Opening files in xarray, and saving its datasets."""
+"""`backend`, `variable` and `decoding` open files in xarray. `encoding` and `packing` save its datasets."""

@@ -1,4 +1,4 @@
-"""`xarray.open_dataset(path, engine="gpuwrite")`."""
+"""The backend behind `xarray.open_dataset(path, engine="gpuwrite")`."""
 
 import os
 import warnings
@@ -12,7 +12,7 @@ from xarray.conventions import decode_cf_variables
 from xarray.core.indexing import LazilyIndexedArray
 
 from .. import _devices
-from .._attributes import FILL_VALUE, Unreadable
+from .._attribute_values import FILL_VALUE, Unreadable
 from .._reading import absolute, join
 from .._snapshot import Snapshot
 from .._source import Source
@@ -38,7 +38,7 @@ def _attributes(snapshot: Snapshot, path: str) -> dict[str, Any]:
 
 
 def _dimensions(names: list[str | None], shape: Iterable[int], phony: dict[Any, str]) -> Iterator[str]:
-    """Axes without a name share one if they have the same length, as in netCDF."""
+    """Yields each axis's name. As in netCDF, unnamed axes of the same length share a made-up name."""
     lengths = []
     for name, length in zip(names, shape, strict=True):
         if name is None:
@@ -119,7 +119,7 @@ class Backend(BackendEntrypoint):
     """Reads HDF5, netCDF-4 and Zarr lazily.
 
     With `device="cuda"` the data variables are decoded on the GPU into CuPy arrays. Coordinates,
-    scalars, dates and text stay on the host. `group` and `memory` are as elsewhere.
+    scalars, dates and text stay on the host. `group` is the group to open, and `memory` is as for `File`.
     """
 
     description = "HDF5, netCDF-4 and Zarr, decoded on the GPU"

@@ -11,7 +11,7 @@ from xarray.conventions import decode_cf_variable
 
 @dataclasses.dataclass(frozen=True)
 class Decoder:
-    """What xarray has made of a variable's attributes."""
+    """Masks and scales stored numbers, as xarray has concluded from a variable's attributes."""
 
     # The stored type, with the sign that `_Unsigned` gives it.
     read_as: np.dtype[Any]
@@ -21,7 +21,7 @@ class Decoder:
     offset: Any
 
     def __call__(self, xp: Any, stored: Any) -> Any:
-        """May change `stored`."""
+        """Returns the decoded values. The call may change `stored`."""
         values = stored.view(self.read_as).astype(self.dtype, copy=False)
         for marker in self.missing:
             xp.copyto(
@@ -37,18 +37,18 @@ class Decoder:
 
 
 def one_number(attribute: Any) -> Any:
-    """netCDF gives a number as a list of one."""
+    """Returns an attribute as a scalar, since netCDF gives a number as a list of one."""
     return np.asarray(attribute).item() if np.ndim(attribute) else attribute
 
 
 def signed_as(stored: np.dtype[Any], attributes: Mapping[str, Any]) -> np.dtype[Any]:
-    """The stored type, with the sign that `_Unsigned` gives it."""
+    """Returns the stored type, with the sign that `_Unsigned` gives it."""
     kind = {("i", "true"): "u", ("u", "false"): "i"}.get((stored.kind, str(attributes.get("_Unsigned"))))
     return np.dtype(f"{kind}{stored.itemsize}") if kind else stored
 
 
 def decoder_of(decoded: xr.Variable, stored: np.dtype[Any]) -> Decoder | None:
-    """None for a variable that is not decoded to plain numbers, such as one of dates."""
+    """Returns the variable's decoder, or None if it is not decoded to plain numbers, as dates are not."""
     if stored.kind not in "biufc" or decoded.dtype.kind not in "biufc":
         return None
     encoding = decoded.encoding
@@ -66,7 +66,7 @@ def decoder_of(decoded: xr.Variable, stored: np.dtype[Any]) -> Decoder | None:
 
 
 def decoded(stored: Any, attributes: Mapping[str, Any]) -> Any:
-    """What xarray reads where a file has these numbers and attributes."""
+    """Returns the values that xarray reads from a file with these numbers and attributes."""
     present = {name: value for name, value in attributes.items() if value is not None}
     variable = xr.Variable([f"axis_{axis}" for axis in range(stored.ndim)], stored, present)
     return decode_cf_variable("coordinate", variable).values

@@ -1,4 +1,4 @@
-"""An xarray dataset as arrays and attributes, by the CF conventions."""
+"""Turns an xarray dataset into arrays and attributes, by the CF conventions."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -11,8 +11,8 @@ from xarray.conventions import cf_encoder, encode_cf_variable, encode_dataset_co
 
 from .. import _arrays
 from .._assigning import MISSING, PACKING, SCALING, VALID, is_same
-from .._attributes import FILL_VALUE
-from .._contents import Entry
+from .._attribute_values import FILL_VALUE
+from .._entry import Entry
 from .._spec import Options, axis_names
 from .decoding import decoded
 from .packing import Packing
@@ -27,7 +27,7 @@ def _is_time(variable: xr.Variable) -> bool:
 
 
 def _take_storage(variable: xr.Variable) -> dict[str, Any]:
-    """Removes from the variable's `encoding`, and returns, what `Packing` is to do in xarray's place."""
+    """Takes the keys that `Packing` will apply in xarray's place out of the `encoding`, and returns them."""
     encoding = variable.encoding
     if variable.dtype.kind not in "iufcmMO":
         return {}
@@ -46,7 +46,7 @@ def _take_storage(variable: xr.Variable) -> dict[str, Any]:
 
 
 def _packed(name: str, variable: xr.Variable, storage: dict[str, Any], is_time: bool) -> xr.Variable:
-    """xarray chooses the type and the attributes, by encoding a variable without elements."""
+    """Packs a variable. xarray chooses the type and the attributes, by encoding an empty variable."""
     is_scaled = bool(storage.keys() & SCALING)
     empty = np.empty(0, "f8" if is_scaled and variable.dtype.kind in "iu" else variable.dtype)
     model = encode_cf_variable(xr.Variable(name, empty, variable.attrs, storage), name=name)
@@ -54,25 +54,27 @@ def _packed(name: str, variable: xr.Variable, storage: dict[str, Any], is_time: 
         model.attrs["_Unsigned"] = storage["_Unsigned"]
     # Packing that the variable has in its attributes has been applied already.
     pending = {key: value for key, value in model.attrs.items() if key in storage or key in MISSING}
-    # Integers have only the mark for what is missing, and floats that stay floats may have it from `fillna`.
-    has_own_marks = not is_time and (variable.dtype.kind in "iu" or model.dtype.kind in "fc")
-    takes_marks = has_own_marks or bool(variable.attrs.keys() & MISSING)
-    given = tuple(mark for key in MISSING if storage.get(key) is not None for mark in np.ravel(storage[key]))
+    # Integers have no NaN, so they hold the missing value itself. Floats may hold it too, after `fillna`.
+    has_own_missing_values = not is_time and (variable.dtype.kind in "iu" or model.dtype.kind in "fc")
+    accepts_missing_values = has_own_missing_values or bool(variable.attrs.keys() & MISSING)
+    given = tuple(one for key in MISSING if storage.get(key) is not None for one in np.ravel(storage[key]))
     packing = Packing.of(name, model.dtype, pending)
-    packing = dataclasses.replace(packing, is_time=is_time, takes_marks=takes_marks, given_marks=given)
+    packing = dataclasses.replace(
+        packing, is_time=is_time, accepts_missing_values=accepts_missing_values, given_missing_values=given
+    )
     return xr.Variable(variable.dims, packing.apply(variable.data), model.attrs)
 
 
 def _fill_with_missing_value(attributes: dict[str, Any], dtype: np.dtype[Any]) -> None:
     """Makes a lone `missing_value` the fill value too, since xarray cannot save a variable with both."""
-    marks = np.ravel(attributes.get("missing_value", []))
+    given = np.ravel(attributes.get("missing_value", []))
     has_fill = not is_same(attributes.get(FILL_VALUE, np.nan), np.nan)
-    if marks.size == 1 and marks.dtype.kind in "iuf" and not has_fill and dtype.type(marks[0]) == marks[0]:
-        attributes[FILL_VALUE] = dtype.type(marks[0])
+    if given.size == 1 and given.dtype.kind in "iuf" and not has_fill and dtype.type(given[0]) == given[0]:
+        attributes[FILL_VALUE] = dtype.type(given[0])
 
 
 def encode(arrays: Mapping[Any, Any]) -> tuple[dict[str, Entry], dict[str, Any]]:
-    """The variables by name, and the file's attributes."""
+    """Returns the encoded variables by name, and the file's attributes."""
     dataset = arrays if isinstance(arrays, xr.Dataset) else xr.Dataset(arrays)
     variables, file_attributes = encode_dataset_coordinates(dataset)
     storages = {}
@@ -102,7 +104,7 @@ def encode(arrays: Mapping[Any, Any]) -> tuple[dict[str, Entry], dict[str, Any]]
 
 
 def encode_array(array: Any, name: str, attrs: Mapping[str, Any], options: Options) -> dict[str, Entry]:
-    """A DataArray under `name`, with its coordinates. `attrs` and `options` are those of `store`."""
+    """Encodes a DataArray as `name`, with its coordinates. `attrs` and `options` are those of `store`."""
     array = xr.DataArray(array) if isinstance(array, xr.Variable) else array.copy(deep=False)
     dims = axis_names(options.get("dims")) or array.dims
     if set(dims) == set(array.dims):
@@ -122,7 +124,7 @@ def encode_array(array: Any, name: str, attrs: Mapping[str, Any], options: Optio
 
 
 def in_units_of(coordinate: Mapping[str, Any], bounds: Entry, attributes: Mapping[str, Any]) -> Entry:
-    """Encodes `bounds`, which `attributes` decode, in the units of time of a coordinate's attributes."""
+    """Decodes `bounds` by `attributes`, and encodes them again in the units of time of their coordinate."""
     dates = decoded(_arrays.to_numpy(bounds.values), {**attributes, FILL_VALUE: bounds.options["fill_value"]})
     units = coordinate["units"]
     # A float64 cannot count such short units over the years.

@@ -20,32 +20,32 @@ _NAT = np.iinfo(np.int64).min
 
 @dataclasses.dataclass(frozen=True)
 class Packing:
-    """How a variable's values become the numbers in the file."""
+    """The rule by which a variable's values become the numbers in the file."""
 
     name: str
     dtype: np.dtype[Any]
     # The stored type, with the sign that `_Unsigned` gives it.
     read_as: np.dtype[Any]
     # The stored numbers that stand for a missing value. The first is the one that is written.
-    marks: tuple[Any, ...]
+    missing_values: tuple[Any, ...]
     scale: Any
     offset: Any
     # Whether the values are the numbers that xarray has made of dates or durations.
     is_time: bool = False
-    # Whether a value that is itself a mark is meant as missing.
-    takes_marks: bool = True
-    # The marks as the caller gave them, which may be before a cast to a coarser type.
-    given_marks: tuple[Any, ...] = ()
+    # Whether a value that equals one of `missing_values` is meant as missing. If not, it is refused.
+    accepts_missing_values: bool = True
+    # The missing values as the caller gave them, before any cast to a coarser type.
+    given_missing_values: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, name: str, dtype: np.dtype[Any], attributes: Mapping[str, Any]) -> Self:
-        """The packing that a reader of `attributes` will undo."""
+        """Returns the packing that a reader of `attributes` will undo."""
         read_as = signed_as(dtype, attributes)
         given = [np.ravel(attributes.get(key, [])) for key in ("_FillValue", "missing_value")]
-        numbers = [mark for some in given if some.dtype.kind in "biufc" for mark in some if mark == mark]
-        marks = tuple(np.array(mark).astype(dtype).view(read_as)[()] for mark in numbers)
+        numbers = [value for some in given if some.dtype.kind in "biufc" for value in some if value == value]
+        missing_values = tuple(np.array(value).astype(dtype).view(read_as)[()] for value in numbers)
         scale, offset = one_number(attributes.get("scale_factor")), one_number(attributes.get("add_offset"))
-        return cls(name, dtype, read_as, marks, scale, offset)
+        return cls(name, dtype, read_as, missing_values, scale, offset)
 
     @property
     def _is_scaled(self) -> bool:
@@ -53,8 +53,8 @@ class Packing:
 
     def apply(self, values: Any) -> Any:
         """Packs an array. A dask array is checked when its blocks are computed."""
-        has_gaps_to_mark = self.marks and (self.dtype.kind in "fc" or self.is_time)
-        if values.dtype == self.dtype == self.read_as and not self._is_scaled and not has_gaps_to_mark:
+        has_gaps_to_fill = self.missing_values and (self.dtype.kind in "fc" or self.is_time)
+        if values.dtype == self.dtype == self.read_as and not self._is_scaled and not has_gaps_to_fill:
             return values
         if _arrays.is_dask(values):
             return values.map_blocks(self._pack, dtype=self.dtype, meta=values._meta.astype(self.dtype))
@@ -79,15 +79,15 @@ class Packing:
                 self._refuse(values[~(fits | missing)][0], "does not fit")
         else:
             packed = values.copy()
-        for mark in self.marks:
-            collides = packed == mark
-            if self.takes_marks and not self._is_scaled:
-                for meant in (mark, *self.given_marks):
+        for reserved in self.missing_values:
+            collides = packed == reserved
+            if self.accepts_missing_values and not self._is_scaled:
+                for meant in (reserved, *self.given_missing_values):
                     collides &= values != meant
             if collides.any() and (collides := collides & ~missing).any():
-                self._refuse(values[collides][0], f"would be stored as {mark}, and so read as missing")
-        if self.marks:
-            xp.copyto(packed, self.marks[0], where=missing)
+                self._refuse(values[collides][0], f"would be stored as {reserved}, and so read as missing")
+        if self.missing_values:
+            xp.copyto(packed, self.missing_values[0], where=missing)
         elif self.dtype.kind in "fc":
             xp.copyto(packed, self.dtype.type(np.nan), where=missing)
         elif missing.any() and not (self.is_time and values.dtype == self.dtype == np.int64):
@@ -95,7 +95,7 @@ class Packing:
         return packed.view(self.dtype)
 
     def _converted(self, xp: Any, values: Any) -> tuple[Any, Any]:
-        """The numbers to store, and where they stand for the values."""
+        """Returns the numbers to store, and a mask of those that represent their values correctly."""
         numbers = self._scaled(values) if self._is_scaled else values
         if self.dtype.kind in "fc":
             packed = numbers.astype(self.dtype)

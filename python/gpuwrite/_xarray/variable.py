@@ -30,10 +30,10 @@ class LazyArray(BackendArray):
 
 
 class StoredVariable(xr.Variable):
-    """Gives dask an array that knows which chunks are stored.
+    """A variable that gives dask an array that knows which chunks are stored.
 
-    xarray offers a backend no other way into `chunks=`. Its own array costs in proportion to the grid of
-    chunks, and claims to hold NumPy's blocks.
+    xarray offers a backend no other way into `chunks=`. The dask array that xarray would make costs in
+    proportion to the grid of chunks, and claims that its blocks are NumPy's.
     """
 
     __slots__ = ()
@@ -60,7 +60,7 @@ class StoredVariable(xr.Variable):
         return self._replace(data=dask_array(*found, chunks))
 
     def reduce(self, func: Any, *more: Any, **keywords: Any) -> Any:
-        """xarray's sum of floats first replaces NaN, in every block of the grid."""
+        """Avoids xarray's own sum of floats, which first replaces NaN in every block of the grid."""
         is_ours = _arrays.is_dask(self._data) and hasattr(self._data, "_first_name")
         if func is duck_array_ops.sum and is_ours and keywords.get("min_count") is None:
             func = _sum

@@ -1,4 +1,4 @@
-"""`store` and `to_dask` on two worker processes, over the loopback interface."""
+"""Runs `store` and `to_dask` on two worker processes, over the loopback interface."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from distributed import Client, wait
 import gpuwrite
 from gpuwrite._dask import storing
 
-# It compresses well, so that one raw block would show among the bytes sent.
+# The array compresses well, so that one raw block would show among the bytes sent.
 ARRAY = (np.arange(96 * 128 * 128, dtype="f4") // 5000).reshape(96, 128, 128)
 
 
@@ -40,7 +40,7 @@ def bytes_sent(client):
 
 
 def lose_a_worker_with_unfetched_results(client, blocks):
-    """It is not restarted, and the other is held back until its own results are fetched."""
+    """The lost worker is not restarted, and the other one pauses until its own results are fetched."""
     accept, nannies = storing.Sink.accept, list(client.cluster.workers.values())
 
     def fatally(sink, pieces):
@@ -63,7 +63,7 @@ def main(client):
     rising = da.arange(ARRAY.size, dtype="f4", chunks=13 * 128 * 128) // 5000
     blocks = rising.reshape(ARRAY.shape).rechunk({1: 50})
 
-    # One worker has all the blocks and the writer is slow, so the other would like to take some.
+    # One worker has all the blocks and the writer is slow, so the other worker would like to take some.
     busy = next(iter(client.scheduler_info()["workers"]))
     held = client.persist(blocks, workers=[busy])
     wait(held)

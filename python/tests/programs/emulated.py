@@ -1,4 +1,4 @@
-"""Device arrays without CuPy, on two emulated GPUs."""
+"""Uses device arrays without CuPy, on two emulated GPUs."""
 
 import gc
 import weakref
@@ -11,7 +11,7 @@ import gpuwrite
 
 
 class OnlyDLPack:
-    """As a producer of before DLPack 1.0, if `is_old`."""
+    """An array that offers only DLPack. If `is_old` is set, it acts like a producer from before 1.0."""
 
     def __init__(self, array, is_old):
         self.array, self.is_old, self.streams = array, is_old, []
@@ -25,7 +25,7 @@ class OnlyDLPack:
 
 
 def view(array, select, **changes):
-    """What `select` would make of a NumPy array, through the CUDA array interface alone."""
+    """Returns the view that `select` would make of a NumPy array, with only the CUDA array interface."""
     model, interface = np.empty(array.shape, array.dtype), array.__cuda_array_interface__
     part = select(model)
     data = (interface["data"][0] + part.ctypes.data - model.ctypes.data, False)
@@ -74,7 +74,7 @@ for device, match in [("cuda:0", "on GPU 1"), ("cpu", "on a GPU")]:
     with pytest.raises(ValueError, match=match):
         gpuwrite.save("elsewhere.h5", {"a": array}, device=device)
 
-# Writes that do not wait keep their arrays, but only so many.
+# Writes that do not wait keep their arrays alive, up to a limit.
 gpuwrite._in_flight.MOST_BYTES_IN_FLIGHT = 2 * host.nbytes
 with gpuwrite.File("queued.h5", "w", device="cuda:0") as file:
     dataset, given = file.create_dataset("a", (4, *host.shape)), []
@@ -86,7 +86,7 @@ with gpuwrite.File("queued.h5", "w", device="cuda:0") as file:
     assert (dataset[...] == host).all() and not any(one() for one in given)
     assert dataset.read(np.s_[:0], device="cuda:1").shape == (0, *host.shape)
 
-# A capsule keeps the memory, and no longer than it lives itself.
+# A capsule keeps the array alive for exactly as long as the capsule lives.
 array = stored["a"].read(device="cuda")
 capsule, alive = array.__dlpack__(), weakref.ref(array)
 del array

@@ -1,4 +1,4 @@
-"""Ranks that make different calls, for test_discarding.py. Every file has an old version, which must stay."""
+"""The ranks make different calls, for test_discarding.py. Every file has an old version, which must stay."""
 
 import gc
 import signal
@@ -28,7 +28,7 @@ with pytest.raises((KeyError, RuntimeError)), replacing("a.h5") as outer, replac
     outer.flush()
 comm.Barrier()
 
-# The same, where only some ranks have the inner file.
+# The same happens when only some ranks have the inner file.
 pair = comm.Split(0 if comm.rank in (0, comm.size - 1) else MPI.UNDEFINED)
 with pytest.raises((KeyError, RuntimeError)), replacing("a.h5") as outer:
     if pair:

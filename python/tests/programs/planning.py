@@ -1,4 +1,4 @@
-"""Reading and storing with dask's `array.query-planning`, which is fixed when `dask.array` is imported."""
+"""Reads and stores with dask's `array.query-planning`, which is fixed when `dask.array` is imported."""
 
 import dask
 import numpy as np

@@ -1,4 +1,4 @@
-"""What each rank does in test_ranks.py."""
+"""The program that each rank runs in test_ranks.py."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -73,7 +73,7 @@ with gpuwrite.File(f"half{rank % 2}.h5", "w", comm=half, sync=False) as file:
 assert comm.allreduce(1) == comm.size
 
 if comm.size == 1:
-    # As under the launcher of another MPI.
+    # The launcher of another MPI would set this variable.
     os.environ["OMPI_COMM_WORLD_SIZE"] = "2"
     with pytest.raises(RuntimeError, match="sees only one"):
         gpuwrite.File("fought.h5", "w", comm=comm)

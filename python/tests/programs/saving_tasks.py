@@ -1,4 +1,4 @@
-"""Tasks that save lazy arrays, on a worker whose only thread they occupy."""
+"""Runs tasks that save lazy arrays, on a worker whose only thread they occupy."""
 
 import dask.array as da
 import h5py

@@ -1,4 +1,4 @@
-"""PyTorch's tensors on the CPU, and the training example: one process, as importing PyTorch is slow."""
+"""Tests PyTorch's tensors on the CPU, and the training example. They share a process to import it once."""
 
 import runpy
 import sys

@@ -1,4 +1,4 @@
-"""What `save` and `store` are about to write."""
+"""The arrays that `save` and `store` are about to write."""
 
 import dataclasses
 from typing import Any
@@ -13,8 +13,8 @@ class Entry:
     values: Any
     options: Options = dataclasses.field(default_factory=Options)
     attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
-    # Whether the file's rounding is to spare it, for a reason that no attribute shows.
+    # Whether the file's rounding must spare the array, for a reason that no attribute shows.
     is_exact: bool = False
-    # Whether the attributes and the fill value are all that decodes it, as for an xarray variable. A plain
-    # array holds numbers for whichever dataset takes it.
+    # Whether the array's own attributes and fill value say how to decode it, as for an xarray variable. The
+    # numbers of a plain array are decoded by the attributes of the dataset that they go to.
     is_self_describing: bool = False

@@ -1,0 +1,50 @@
+"""Reads a selection of a dataset into a new array, or into the caller's."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _arrays, _devices, _selection
+from ._arrays import Shape, View
+from ._selection import Axis
+from ._snapshot import Snapshot
+
+
+def target(shape: Shape, dtype: np.dtype[Any], gpu: int | None, out: Any) -> tuple[Any, View]:
+    """Returns the array that a read is to fill, which is `out` or a new one, and a view of that array."""
+    if dtype.kind not in "biufc" and (gpu is not None or dtype.kind not in "mM"):
+        raise TypeError(f"values of {dtype} can only be read by themselves into a new array on the host")
+    array = _arrays.empty(shape, dtype, gpu) if out is None else out
+    view = _arrays.destination(array)
+    if (view.shape, view.dtype) != (shape, dtype):
+        raise ValueError(f"`out` must have shape {shape} and type {dtype}, not {view.shape} and {view.dtype}")
+    if out is not None and gpu is not None and view.gpu != gpu and 0 not in shape:
+        raise ValueError(f"`out` is on {_devices.name_of(view.gpu)}, not on {_devices.name_of(gpu)}")
+    return array, view
+
+
+def _picked(values: Any, picks: dict[int, NDArray[np.int64]], gpu: int | None) -> Any:
+    with _arrays.computing_on(gpu) as xp:
+        for axis, places in picks.items():
+            values = values.take(xp.asarray(places), axis)
+        if gpu is not None:
+            xp.cuda.get_current_stream().synchronize()
+    return values
+
+
+def load(snapshot: Snapshot, path: str, axes: list[Axis], gpu: int | None, out: Any = None) -> Any:
+    dtype, shape = snapshot.spec(path).known_dtype(), _selection.shape_of(axes)
+    if dtype.kind in "OS" and gpu is None and out is None:
+        opening = snapshot.opening()
+        info = opening.info(path)
+        texts = [text.encode() if dtype.kind == "S" else text for text in opening.reader.texts(info)]
+        taken = np.ix_(*(np.array(axis, int).reshape(-1) for axis in axes))
+        return np.array(np.array(texts, dtype).reshape(info.shape)[taken], dtype).reshape(shape)
+    if out is None and (gpu is None or _arrays.cupy()) and (cover := _selection.covering(axes)):
+        wider, view = target(_selection.shape_of(cover[0]), dtype, gpu, None)
+        snapshot.read([(path, cover[0], view)])
+        return _picked(wider, cover[1], gpu)
+    array, view = target(shape, dtype, gpu, out)
+    snapshot.read([(path, axes, view)])
+    return array
