@@ -43,7 +43,8 @@ struct Details {
     rank: Option<usize>,
     /// Whether the error says that the ranks disagree. No rank may then add its own file or dataset to the
     /// error.
-    placeless: bool,
+    is_disagreement: bool,
+    payload: Option<Vec<u8>>,
 }
 
 impl Error {
@@ -55,7 +56,8 @@ impl Error {
             file: None,
             dataset: None,
             rank: None,
-            placeless: false,
+            is_disagreement: false,
+            payload: None,
         }))
     }
 
@@ -79,6 +81,23 @@ impl Error {
         self.0.rank
     }
 
+    /// Returns whether the ranks have made different calls, or have passed different arguments.
+    pub fn is_disagreement(&self) -> bool {
+        self.0.is_disagreement
+    }
+
+    /// Attaches a front end's own form of the error, such as a pickled exception. If the error is given to
+    /// [`File::refuse`](crate::File::refuse), every rank gets these bytes.
+    pub fn with_payload(mut self, payload: Option<Vec<u8>>) -> Self {
+        self.0.payload = payload;
+        self
+    }
+
+    /// Returns the bytes that [`with_payload`](Self::with_payload) has attached.
+    pub fn payload(&self) -> Option<&[u8]> {
+        self.0.payload.as_deref()
+    }
+
     /// Returns the message, without the rank, the dataset or the file.
     pub(crate) fn message(&self) -> &str {
         &self.0.message
@@ -91,7 +110,7 @@ impl Error {
     /// Makes the error for ranks that have not made the same call.
     pub(crate) fn disagreement(message: impl Into<String>) -> Self {
         let mut error = Self::invalid(message);
-        error.0.placeless = true;
+        error.0.is_disagreement = true;
         error
     }
 
@@ -131,14 +150,14 @@ impl Error {
     // fault.
 
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
-        if !self.0.placeless {
+        if !self.0.is_disagreement {
             self.0.file.get_or_insert_with(|| path.display().to_string());
         }
         self
     }
 
     pub(crate) fn in_dataset(mut self, name: &str) -> Self {
-        if !self.0.placeless {
+        if !self.0.is_disagreement {
             self.0.dataset.get_or_insert_with(|| name.to_owned());
         }
         self

@@ -33,7 +33,7 @@ const STANDARD_NAMES: [&str; 8] = [
     "forecast_reference_time",
 ];
 /// These attributes list values that are no measurements, as netCDF, CF and HDF-EOS spell them.
-const MARKS: [&str; 4] = [FILL_VALUE, "missing_value", "MissingValue", "flag_values"];
+pub const SPARED_VALUE_ATTRIBUTES: [&str; 4] = [FILL_VALUE, "missing_value", "MissingValue", "flag_values"];
 const LIMITS: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
 const OTHERS: [&str; 7] =
     ["axes", "axis", "calendar", "standard_name", "units", "scale_factor", "add_offset"];
@@ -73,7 +73,7 @@ impl Labels {
 
     /// Returns whether the rule reads an attribute of this name.
     pub fn includes(name: &str) -> bool {
-        [&NAMING[..], &MARKS, &LIMITS, &OTHERS].iter().any(|names| names.contains(&name))
+        [&NAMING[..], &SPARED_VALUE_ATTRIBUTES, &LIMITS, &OTHERS].iter().any(|names| names.contains(&name))
             || record::is_record(name)
     }
 
@@ -131,7 +131,7 @@ impl Labels {
 
     /// Returns the missing values and the flag values.
     pub fn marks(&self) -> Vec<f64> {
-        MARKS.iter().flat_map(|name| self.numbers(name)).collect()
+        SPARED_VALUE_ATTRIBUTES.iter().flat_map(|name| self.numbers(name)).collect()
     }
 
     /// Returns the values that rounding must spare in a dataset of `dtype`, beyond its `fill` value. The

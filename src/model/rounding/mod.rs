@@ -19,10 +19,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::labels::Labels;
-pub use self::labels::names_in;
+pub use self::labels::{SPARED_VALUE_ATTRIBUTES, names_in};
 pub(crate) use self::record::{correction, is_correction, is_record};
-pub use self::references::paths_meant;
 pub(crate) use self::references::{References, candidates, group_of, groups_above};
+pub use self::references::{paths_meant, resolve_name};
 pub(crate) use self::trend::Trend;
 use crate::codec::{Guard, Rounding};
 use crate::dtype::{Class, DType};

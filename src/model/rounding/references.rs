@@ -16,6 +16,12 @@ pub(crate) fn group_of(object: &str, is_group: bool) -> String {
     }
 }
 
+/// Returns the path that a dimension or an attribute of `dataset` means by `name`, among the paths that
+/// exist. Paths have no leading slash. The rules are those of section 2.7 of the CF conventions.
+pub fn resolve_name(dataset: &str, name: &str, exists: impl Fn(&str) -> bool) -> Option<String> {
+    References::resolve(&group_of(dataset, false), name, exists)
+}
+
 /// Returns the paths that a dimension or an attribute of `dataset` may mean by `name`, the nearest first.
 ///
 /// Paths have no leading slash. By section 2.7 of the CF conventions, the first that exists is meant.
