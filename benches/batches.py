@@ -24,7 +24,7 @@ FRAME, BATCH, THREADS = (512, 512), 32, (1, 4, 8)
 
 
 def rate(field: xr.DataArray, threads: int, expected: torch.Tensor) -> float:
-    """GB/s, in the better of two epochs."""
+    """Returns the GB/s of the better of two passes over the data."""
     batches = xbatcher.BatchGenerator(field, {**field.sizes, "time": BATCH})
     order = np.random.default_rng(0).permutation(len(batches)).tolist()
 

@@ -4,8 +4,9 @@
 
 The file has GB (4) gigabytes: an equal share for each .npy array of DATA_FOLDER, repeated along its first
 axis. Times are of whole processes, with the start of MPI and CUDA. The input is in the page cache. Our
-times include a sync, and nccopy's does not. It runs on one core while ours are taken on the others.
-Its chunks span one repeat: its own, long and narrow, would put the next within the reach of deflate.
+times include a sync, and nccopy's does not. nccopy runs on one core while gpuwrite is timed on the others.
+nccopy is given chunks that span one repeat, because the long and narrow chunks that it would choose bring
+the next repeat within the reach of deflate.
 """
 
 import json
@@ -25,7 +26,7 @@ REPEATS = 3
 
 
 def make_input(path: Path, arrays: list[Path], total: float) -> None:
-    """Dimension scales and creation order are what make an HDF5 file netCDF-4."""
+    """Writes the input with dimension scales and creation order, which make an HDF5 file netCDF-4."""
     with h5py.File(path, "w", track_order=True) as file:
         for source in arrays:
             array = np.load(source)
@@ -55,7 +56,7 @@ def timed(command: list[str | Path]) -> tuple[float, bytes]:
 
 
 def ours(gpuwrite: str, source: Path, arrays: list[Path], ranks: int) -> tuple[str, float, int]:
-    """The row's title, the median time, and the file's size. Every value of the last file is checked."""
+    """Returns the row's title, the median time and the file's size, and checks the last file's values."""
     target, runs = source.with_name("ours.nc"), []
     launcher = ["mpirun", "--bind-to", "none", "-n", str(ranks)] if ranks > 1 else []
     for _ in range(REPEATS):

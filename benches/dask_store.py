@@ -67,7 +67,7 @@ def measure(title: str, array: Any, path: Path, write: Callable[[Any, Path], obj
 
 
 def plain_write(path: Path, size: float) -> tuple[float, float]:
-    """In GB/s, before and after waiting for the disk."""
+    """Returns the GB/s of a plain write, before and after waiting for the disk."""
     piece, started = os.urandom(64 << 20), time.perf_counter()
     with path.open("wb", buffering=0) as file, contextlib.ExitStack() as stack:
         stack.callback(path.unlink)

@@ -2,7 +2,7 @@
 
     python benches/large.py GPUWRITE SCRATCH_FOLDER [GB]
 
-The larger has GB (46) gigabytes. One rank writes it, with the default 2 GiB of working memory. A
+The larger field has GB (46) gigabytes. One rank writes it, with the default 2 GiB of working memory. A
 run on a tiny field gives the fixed overhead. GPU memory is sampled, so the GPU must be otherwise idle.
 """
 

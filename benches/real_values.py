@@ -11,7 +11,7 @@ import numpy as np
 
 @functools.cache
 def period(data: str) -> Any:
-    """All the float32 arrays in a folder, end to end. That is too long for any codec to see it repeat."""
+    """Returns all float32 arrays of a folder, end to end, which is too long for any codec to see a repeat."""
     arrays = (np.load(path).ravel() for path in sorted(Path(data).glob("*.npy")))
     return cupy.asarray(np.concatenate([array for array in arrays if array.dtype == np.float32]))
 

@@ -3,7 +3,7 @@
     python benches/sparse_slices.py GPUWRITE SCRATCH_FOLDER [STORED_CHUNKS]
 
 Of its 17 million chunks, STORED_CHUNKS (11712) hold data. gpuwrite, zarr-python and h5py each write it.
-A slice's time is the median of 21, from opening to NumPy's values, and each is in another chunk. The
+A slice's time runs from opening to NumPy's values, and is the median of 21 slices in different chunks. The
 other times are of one run, and those of `info` and `verify` include starting the command.
 """
 
@@ -40,7 +40,7 @@ def write_all(folder: Path, corners: list[list[int]], chunk: Any) -> None:
             for first in range(0, len(boxes), 64):
                 file.write([(dataset, box, chunk) for box in boxes[first : first + 64]])
 
-    # These two are slow to compress, so they compress the chunk once.
+    # zarr-python and h5py are slow to compress, so they compress the chunk only once.
     array = zarr.open_group(folder / "zarr-python.zarr").create_array(
         "a", shape=SHAPE, chunks=CHUNKS, dtype="f8"
     )

@@ -1,4 +1,4 @@
-//! Times what a simulation meets when it writes steps. docs/performance.md has the results.
+//! Times how a simulation is held up when it writes steps. docs/performance.md has the results.
 //!
 //!     cargo bench --bench steps -- hold|long|safety FLOAT32_NPY_FILE SCRATCH_FOLDER
 //!     mpirun -n 12 bench-steps uneven FLOAT32_NPY_FILE SCRATCH_FOLDER
@@ -70,7 +70,8 @@ impl Bench {
         Ok(file.end_step()?)
     }
 
-    /// How long a step of 1 GiB holds the host and the stream, beside a bare copy of it to the host.
+    /// Measures how long a step of 1 GiB blocks the host and the stream, beside a bare copy of it to the
+    /// host.
     fn hold(&self) -> Result<()> {
         const STEPS: usize = 9;
         let slab = self.slab([0; 3], [1024, 512, 512])?;
@@ -89,7 +90,7 @@ impl Bench {
             })?;
             let on_stream = after.map_or(Ok(f32::NAN), |after| before.elapsed_ms(&after))?;
             held.push([queueing, host, on_stream.into()]);
-            // So that the budget has room.
+            // The flush frees the working memory, so that the next step does not wait for the storage.
             file.flush()?;
         }
         let kernels = file.close()?.seconds.kernels * 1e3 / STEPS as f64;
@@ -114,7 +115,8 @@ impl Bench {
         Ok(())
     }
 
-    /// Whether steps get slower or take more memory. Each is flushed, so its whole cost is counted.
+    /// Measures whether later steps get slower or take more memory. Each step is flushed, so its whole cost
+    /// is counted.
     fn long(&self) -> Result<()> {
         let slab = self.slab([0; 3], [64, 64, 64])?;
         let (mut file, dataset) = self.open(&slab.shape, &slab, false)?;
@@ -134,7 +136,7 @@ impl Bench {
         Ok(file.close().map(drop)?)
     }
 
-    /// Steps that are each committed, beside the same bytes as one dataset that is committed once.
+    /// Compares steps that are each committed with the same bytes as one dataset that is committed once.
     fn safety(&self) -> Result<()> {
         const STEPS: u64 = 32;
         let slab = self.slab([0; 3], [64, 512, 512])?;
@@ -174,7 +176,7 @@ impl Bench {
         Ok(())
     }
 
-    /// From opening to the closed file, for grids that the ranks divide evenly and unevenly.
+    /// Times a file from opening to closing, for grids that the ranks divide evenly and unevenly.
     fn uneven(&self, world: &SimpleCommunicator) -> Result<()> {
         if world.size() != 12 {
             return Err("this one needs 12 ranks".into());

@@ -1,4 +1,4 @@
-//! What the benchmarks share.
+//! The helpers that the benchmarks share.
 
 use std::error::Error;
 use std::io::Read;
@@ -18,7 +18,7 @@ pub struct Array {
 }
 
 impl Array {
-    /// A little-endian `.npy` file in C order, repeated along its first axis to `total` bytes.
+    /// Loads a little-endian `.npy` file in C order, and repeats it along its first axis to `total` bytes.
     pub fn tiled(path: &Path, total: usize) -> Result<Self> {
         let mut file = std::fs::File::open(path)?;
         let header = npyz::NpyHeader::from_reader(&mut file)?;
@@ -33,7 +33,7 @@ impl Array {
     }
 }
 
-/// Without the one that `cargo bench` adds.
+/// Returns the program's arguments, without the `--bench` that `cargo bench` adds.
 pub fn arguments() -> Vec<String> {
     std::env::args().skip(1).filter(|argument| argument != "--bench").collect()
 }
@@ -56,7 +56,7 @@ pub fn context(memory: u64) -> Result<Context> {
     Ok(Context::new(SingleProcess, &options)?)
 }
 
-/// The `.npy` files, sorted.
+/// Returns the sorted paths of the `.npy` files in `folder`.
 fn arrays_in(folder: &str) -> Result<Vec<PathBuf>> {
     let mut paths: Vec<PathBuf> =
         std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
@@ -87,7 +87,7 @@ pub fn table<const N: usize>(
     Ok(())
 }
 
-/// The array's chunks of `chunk` bytes, each as its byte planes.
+/// Shuffles the array in chunks of `chunk` bytes, so that each chunk becomes its byte planes.
 #[allow(dead_code, reason = "only those that call nvCOMP need it")]
 pub fn shuffled(array: &Array, chunk: usize) -> Vec<u8> {
     let (size, mut planes) = (array.dtype.size(), vec![0; array.bytes.len()]);

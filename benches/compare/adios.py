@@ -15,9 +15,9 @@ from slab import COMMUNICATOR, WORLD, Slab
 from samples import MIB, Array
 
 WRITE, READ_ANYWHERE, DEFERRED, AT_ONCE, APPEND = 1, 6, 4, 5, 0
-# Floats by their size; anything else goes as unsigned.
+# These are ADIOS2's codes for the types, by size. Any type but a float is written as unsigned.
 FLOATS, UNSIGNED = {4: 1, 8: 2}, {1: 9, 2: 10, 4: 11, 8: 12}
-# A compressed block is read whole, so one for a whole slab would be of little use.
+# A compressed block is read whole, so a single block for a whole slab would be of little use.
 BLOCK = 16 * MIB
 
 library = functools.cache(functools.partial(libraries.load, "adios2_c"))
@@ -54,7 +54,7 @@ def opened(path: Path, mode: int, parameters: str) -> Iterator[tuple[int, int, i
 
 
 def write(path: Path, slab: Slab, *, compressor: str | None) -> None:
-    """Each rank has a data file of its own, and no statistics are kept."""
+    """Writes the slab. Each rank has a data file of its own, and no statistics are kept."""
     host, rows = slab.to_host(), len(slab.sample.values) * slab.sample.repeats(BLOCK)
     parameters = f"AggregationType=EveryoneWrites,NumAggregators={WORLD.size},StatsLevel=0,Profile=Off"
     with opened(path, WRITE, parameters) as (adios, io, engine):
@@ -75,7 +75,7 @@ def write(path: Path, slab: Slab, *, compressor: str | None) -> None:
 
 
 def read(path: Path, slab: Slab, rows: slice) -> Array:
-    """Collective."""
+    """Reads some rows of the whole array. This call is collective."""
     found = np.empty((rows.stop - rows.start, *slab.host.shape[1:]), slab.host.dtype)
     with opened(path, READ_ANYWHERE, "Threads=1") as (_, io, engine):
         variable, start = make("inquire_variable", io, b"array"), (rows.start, *slab.offset[1:])

@@ -1,4 +1,4 @@
-"""From a device array to compressed bytes on the device, and the ratios that zlib reaches."""
+"""Times encoders from a device array to compressed bytes on the device, and finds zlib's ratios."""
 
 import dataclasses
 import functools
@@ -16,7 +16,7 @@ import nvcomp
 import samples
 from samples import KEPT_BITS, KIB, MIB, Array, Sample
 
-# A case is repeated on one array at least this often, and no more once that has taken this many seconds.
+# A case runs at least FEWEST times on each array, and is not repeated further after PATIENCE seconds.
 FEWEST, PATIENCE = 3, 0.1
 SMALL = 64 * MIB
 
@@ -29,7 +29,7 @@ class Bench:
     repeats: int
 
     def repeat(self, run: Callable[[], float]) -> list[float]:
-        """The first run only warms up, unless that would leave too few."""
+        """Returns the times of several runs. The first run is dropped, unless too few would be left."""
         seconds, fewest = [run()], min(FEWEST, self.repeats)
         while len(seconds) < fewest or (len(seconds) <= self.repeats and sum(seconds) < PATIENCE):
             seconds.append(run())
@@ -49,9 +49,12 @@ def gpuwrite(
     is_kept: bool = False,
     **choices: Any,
 ) -> Case:
-    """The sample is written and read back once. The timed files are dropped when their kernels have run,
-    since storage would take hundreds of times as long. With `is_kept` they are closed, and the time is the
-    library's own, from its first kernel to its last."""
+    """Makes a case for gpuwrite's encoder.
+
+    The sample is written and read back once. The timed files are dropped when their kernels have run, since
+    storage would take hundreds of times as long. With `is_kept` the files are closed instead, and the time is
+    the one that the library reports, from its first kernel to its last.
+    """
     has_plugin = "codec" in choices
 
     def measure(bench: Bench, sample: Sample) -> dict[str, Any]:
@@ -60,7 +63,7 @@ def gpuwrite(
         sample = arrange(sample)
         repeats = sample.repeats(min(bench.size, most))
         address = bench.gpu.upload("array", sample.stored, repeats)
-        # Room to take the array as one batch, as nvCOMP does.
+        # This is enough memory to encode the array as one batch, as nvCOMP does.
         memory = 12 * bench.size + 4096 * MIB
         settings = {"on_gpu": True, "memory": memory, "sync": False, "statistics": False, **choices}
         if sample.values.dtype.kind != "f":
@@ -97,7 +100,7 @@ def nvidia(
     most: float = float("inf"),
     shuffle: bool = True,
 ) -> Case:
-    """nvCOMP is given the bytes shuffled already, and leaves its pieces scattered. Neither is timed."""
+    """Makes a case for nvCOMP. Neither shuffling the input nor packing the scattered output is timed."""
 
     def measure(bench: Bench, sample: Sample) -> dict[str, Any]:
         flat = samples.flat(sample)
@@ -158,7 +161,7 @@ CASES: dict[str, Case] = {
 
 
 def zlib_ratios(sample: Sample, threads: Executor) -> dict[str, Callable[[], float]]:
-    """Starts on shuffle + zlib, in the chunks that gpuwrite gets."""
+    """Starts shuffle + zlib on threads, in the same chunks that gpuwrite gets."""
 
     def start(values: Array, level: int) -> Callable[[], float]:
         chunks = samples.shuffled(values, values[: sample.chunks[0]].size)

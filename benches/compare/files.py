@@ -19,7 +19,7 @@ from samples import Sample
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """Until the last rank is done."""
+    """Returns the seconds until the last rank is done, and the result of `work`."""
     WORLD.Barrier()
     started = time.perf_counter()
     result = work()
@@ -55,7 +55,7 @@ class Storage:
         return sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
 
     def clear(self) -> None:
-        """Leaves nothing for the next writer to sync."""
+        """Empties the folder, so that the next writer has nothing old to sync."""
         WORLD.Barrier()
         if WORLD.rank == 0:
             for path in self.folder.iterdir():
@@ -64,7 +64,7 @@ class Storage:
         WORLD.Barrier()
 
     def warm_up(self, writer: Writer, sample: Sample, size: int) -> dict[str, Any]:
-        """gpuwrite keeps its buffers, so it needs the whole size. The others only have to be loaded."""
+        """Runs a writer once: gpuwrite at full size, since it keeps its buffers, and the others on little."""
         self.clear()
         writer.write(self.folder / f"file{writer.suffix}", self._slab(sample, size * writer.syncs_itself))
         return {}
@@ -72,7 +72,7 @@ class Storage:
     def measure(
         self, writer: Writer, sample: Sample, size: int, *, sync: bool, checks: int
     ) -> dict[str, Any]:
-        """The ranks write about `size` bytes together. Each reads back up to `checks` of its repeats."""
+        """Times all ranks writing about `size` bytes. Each rank reads back up to `checks` repeats."""
         slab, path = self._slab(sample, size), self.folder / f"file{writer.suffix}"
         self.clear()
         seconds, stages = timed(lambda: writer.write(path, slab, **({"sync": True} if sync else {})))

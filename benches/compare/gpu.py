@@ -1,4 +1,4 @@
-"""The little of the CUDA driver that the benchmark needs. All work is on the default stream."""
+"""The few calls of the CUDA driver that the benchmark needs. All work is on the default stream."""
 
 import contextlib
 import ctypes
@@ -21,7 +21,7 @@ def driver() -> ctypes.CDLL:
 
 class Gpu:
     def __init__(self, local_rank: int, head_start: int) -> None:
-        """`head_start` is the bytes that are copied before anything is timed."""
+        """`head_start` is the number of bytes that are copied before anything is timed."""
         self._head_start = head_start
         self._driver = driver()
         if call(self._driver, "cuInit", 0):
@@ -47,7 +47,7 @@ class Gpu:
         return made.value
 
     def buffer(self, purpose: str, size: int) -> int:
-        """The address of device memory, which lasts until more is asked for the same purpose."""
+        """Returns the address of device memory, which lasts until the same purpose asks for more."""
         address, room = self._buffers.get(purpose, (0, -1))
         if size > room:
             if address:
@@ -82,8 +82,11 @@ class Gpu:
         self._call("cuMemcpyDtoDAsync_v2", to, source, size, 0)
 
     def seconds(self, work: Callable[[], object]) -> float:
-        """How long the stream takes for what `work` queues. Copies before that empty the cache, and
-        put the host ahead of the stream, as it is in a simulation."""
+        """Returns how long the stream takes for the work that `work` queues.
+
+        Some copies run first. They empty the cache, and put the host ahead of the stream, as in a
+        simulation.
+        """
         part = self._head_start // 4
         spare, milliseconds = self.buffer("head start", 2 * part), c_float()
         for _ in range(4):

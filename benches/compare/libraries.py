@@ -1,11 +1,11 @@
-"""Shared libraries through ctypes, so that no peer has to be there at build time."""
+"""Loads shared libraries through ctypes, so that no peer has to be installed at build time."""
 
 import ctypes
 from ctypes.util import find_library
 from pathlib import Path
 from typing import Any
 
-# Looked in before the loader's own folders.
+# These folders are searched before the loader's own.
 FOLDERS: list[Path] = []
 
 
@@ -14,7 +14,7 @@ class Missing(Exception):
 
 
 def load(*names: str) -> ctypes.CDLL:
-    """The first of the libraries that is there: "hdf5" is libhdf5.so, of any version."""
+    """Loads the first of the libraries that exists. The name "hdf5" means libhdf5.so, of any version."""
     paths = [str(path) for folder in FOLDERS for name in names for path in folder.glob(f"lib{name}.so*")]
     faults = []
     for path in paths or filter(None, map(find_library, names)):
@@ -26,7 +26,7 @@ def load(*names: str) -> ctypes.CDLL:
 
 
 def call(library: ctypes.CDLL, name: str, *arguments: Any, returns: Any = ctypes.c_int) -> Any:
-    """Integers are passed in 64 bits, which on 64-bit Linux also serves for pointers and for `int`."""
+    """Calls a C function. Integers go in 64 bits, which also suits pointers and `int` on 64-bit Linux."""
     if (function := getattr(library, name, None)) is None:
         raise Missing(f"{Path(library._name).name} has no {name}")
     function.restype = returns

@@ -30,7 +30,7 @@ import nvcomp
 import samples
 from samples import MIB, Sample
 
-# A writer that does not compress takes every so many arrays, and others in the next round.
+# In each round, a writer that does not compress takes only one array in STRIDE, and others in the next round.
 STRIDE = 5
 
 
@@ -61,7 +61,7 @@ class Job:
         )
 
     def attempt(self, section: str, case: str, array: str | None, work: Callable[[], dict[str, Any]]) -> None:
-        """Without an array, this only warms up. A case that is missing or has failed is not tried again."""
+        """Runs a case, or without an array only warms it up. A missing or failed case is not retried."""
         if not self.wants(section, case):
             return
         started = time.monotonic()
@@ -126,7 +126,7 @@ class Job:
             self.measure_section(storage, section, mib[section] * MIB)
 
     def measure_section(self, storage: Storage, section: str, size: int) -> None:
-        """Round after round over all arrays and writers, so that a drift of the storage is shared."""
+        """Measures all arrays and writers in rounds, so that a drift of the storage affects all alike."""
         writers = {name: writer for name, writer in SECTIONS[section].items() if writer.takes(WORLD.size)}
         deadline, stride = time.monotonic() + self.settings.seconds, min(STRIDE, len(self.samples))
         for name, writer in writers.items():

@@ -14,7 +14,7 @@ from samples import Array, check
 
 library = functools.cache(functools.partial(libraries.load, "nvcomp"))
 
-# Where the headers of version 6 have these among the options.
+# These are the byte offsets of the fields within the options, in the headers of version 6.
 LEVEL, ANS_TYPE, ANS_SAMPLING, ANS_DECODING_TYPE = 0, 4, 10, 4
 FLOAT32, ANY_TYPE = 11, 255
 
@@ -37,7 +37,7 @@ def version() -> str:
 
 
 class Batch:
-    """The rows of `pieces`, repeated on the device, and room for what they compress to."""
+    """The rows of `pieces`, repeated on the device, and space for their compressed form."""
 
     def __init__(self, gpu: Gpu, codec: str, settings: dict[int, int], pieces: Array, repeats: int) -> None:
         version()
@@ -72,7 +72,7 @@ class Batch:
         self._call("CompressAsync", *inputs, *self.scratch, *outputs, self.options, self.statuses, 0)
 
     def checked_ratio(self) -> float:
-        """Decompresses the last of the repeats."""
+        """Checks the last repeat by decompressing it, and returns the compression ratio."""
         sizes = self.gpu.download(self.output_sizes, np.empty(self.count, "u8"))
         if self.gpu.download(self.statuses, np.empty(self.count, "u4")).any() or not sizes.all():
             raise RuntimeError("nvCOMP has not compressed every piece")

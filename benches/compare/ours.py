@@ -1,4 +1,4 @@
-"""gpuwrite, through `ours.rs`."""
+"""Calls gpuwrite through `ours.rs`."""
 
 import ctypes
 import functools
@@ -28,7 +28,7 @@ def create(path: Path, sample: Sample, repeats: int, **settings: Any) -> None:
 
 
 def write(sample: Sample, address: int, repeats: int, *, rank: int = 0, wait: bool = True) -> None:
-    """`address` has the repeated sample, with any ghost cells."""
+    """Writes the repeated sample, which lies at `address` with any ghost cells."""
     values, shape = sample.values, sample.shape(repeats)
     first = address + values.ctypes.data - sample.stored.ctypes.data
     strides = [stride // values.itemsize for stride in values.strides] if sample.ghosts else None
@@ -37,7 +37,7 @@ def write(sample: Sample, address: int, repeats: int, *, rank: int = 0, wait: bo
 
 
 def read(path: Path, sample: Sample) -> Array:
-    """A file of one sample, on the CPU. For the codecs that h5py lacks."""
+    """Reads a file of one sample on the CPU. This serves for the codecs that h5py lacks."""
     found = np.empty_like(sample.values)
     ask("read", path=str(path), address=found.ctypes.data)
     return found

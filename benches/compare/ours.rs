@@ -1,5 +1,5 @@
-//! The library as `ours.py` calls it, so that it shares a process and its arrays with the peers. The C
-//! interface would do, but that has no stage times, and cannot drop a file without writing it.
+//! The library as `ours.py` calls it, so that gpuwrite shares a process and its arrays with the peers. The C
+//! interface is not used because it has no stage times, and cannot drop a file without writing it.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -30,7 +30,7 @@ enum Request {
     Stop {},
 }
 
-/// A file with one dataset. What is left out has the library's default.
+/// A request for a file with one dataset. A field that is left out has the library's default.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Creation {
@@ -52,7 +52,7 @@ struct Creation {
 #[derive(Default)]
 struct State {
     file: Option<(File, Dataset)>,
-    /// Kept, as a simulation keeps its own, so that starting CUDA and the buffers is not timed.
+    /// The contexts are kept, as in a simulation, so that starting CUDA and allocating buffers is not timed.
     contexts: HashMap<(bool, Option<u64>), Context>,
     answer: CString,
 }
@@ -85,7 +85,7 @@ impl State {
     }
 
     /// # Safety
-    /// As for [`ask`].
+    /// The contract of [`ask`] applies.
     unsafe fn serve(&mut self, request: &CStr) -> Result<Value> {
         const NO_FILE: &str = "no file is open";
         match serde_json::from_slice(request.to_bytes())? {
@@ -113,10 +113,12 @@ impl State {
     }
 }
 
-/// Takes a request as JSON, and answers `{"result": …}` or `{"error": …}`, which lasts until the next call.
+/// Takes a request as JSON, and returns `{"result": …}` or `{"error": …}`. The answer lasts until the next
+/// call.
 ///
 /// # Safety
-/// MPI must be running, `request` be a C string, and its address hold the array until the file is closed.
+/// MPI must be running, and `request` must be a C string. Any address in the request must hold the array
+/// until the file is closed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ask(request: *const c_char) -> *const c_char {
     thread_local!(static STATE: RefCell<State> = RefCell::default());

@@ -13,12 +13,12 @@ from pathlib import Path
 from run import HERE, LIBRARIES
 
 WANTED = ("libours.so", "libnvcomp.so.6", "libhdf5.so", "libadios2_c.so", "libadios2_c_mpi.so")
-# These must be the other machine's own.
+# These libraries are not packed, because the other machine must use its own.
 LEFT = re.compile(r"lib(mpi|open-pal|open-rte|stdc\+\+|gcc_s)\.")
 
 
 def with_needs(library: Path) -> list[Path]:
-    """It, under the name that others know it by, and what it needs from its own folder."""
+    """Returns the library, under its versioned name, and the libraries that it needs from its own folder."""
     listing = subprocess.run(["ldd", library], check=True, capture_output=True, text=True).stdout
     needs = [Path(path) for path in re.findall(r"=> (/\S+)", listing)]
     near = [path for path in needs if path.parent.samefile(library.parent) and not LEFT.match(path.name)]

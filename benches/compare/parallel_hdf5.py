@@ -48,7 +48,7 @@ def version() -> str:
 
 
 def write(path: Path, slab: Slab, *, level: int | None) -> None:
-    """Without a `level` the dataset is contiguous."""
+    """Writes the slab with deflate at `level`. Without a level, the dataset is contiguous."""
     access, creation, transfer = lists = [
         h5("H5Pcreate", constant(f"H5P_CLS_{kind}_ID"))
         for kind in ("FILE_ACCESS", "DATASET_CREATE", "DATASET_XFER")

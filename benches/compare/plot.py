@@ -1,4 +1,4 @@
-"""Ratio against speed: of the encoders, and from the device to a closed file."""
+"""Plots ratio against speed, for the encoders and for writing from the device to a closed file."""
 
 import io
 from pathlib import Path
@@ -11,9 +11,9 @@ from PIL import Image
 from results import Results, Series
 
 OURS, PEERS, FAINT = "#c2410c", "#1e4f8a", "#6b7280"
-# The others are these on other shapes or with other losses, and would only crowd the plot.
+# Our other cases are these two on other shapes or with rounding, and would only crowd the plot.
 OUR_ENCODERS = ("gpuwrite", "gpuwrite, high effort")
-# Where a label may go, from its point, best first.
+# These are the offsets of a label from its point, with the best first.
 PLACES = [
     (x * far, y * far)
     for far in (1, 2.4, 3.8)
@@ -28,7 +28,7 @@ class Point(NamedTuple):
 
 
 def label(axes: Any, points: list[Point]) -> None:
-    """Each takes the first place where it covers nothing."""
+    """Labels the points. Each label takes the first place where it covers nothing."""
     taken = [mark.get_window_extent() for mark in axes.lines if mark.get_marker() == "o"]
     taken += [text.get_window_extent() for text in axes.texts]
     frame = axes.get_window_extent()

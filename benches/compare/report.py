@@ -140,7 +140,7 @@ def tables(results: Results) -> str:
 
 
 def write(path: Path) -> bool:
-    """Whether every case that could run has worked."""
+    """Writes the tables and the plot, and returns whether every case that could run has worked."""
     results = Results(path)
     print(text := tables(results))
     path.with_name("tables.md").write_text(text)

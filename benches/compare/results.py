@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-# What a record may have times of.
+# These are the keys under which a record may have times.
 TIMES = ("seconds", "unsynced", "synced")
 
 
@@ -30,12 +30,12 @@ class Series:
 
     @property
     def spread(self) -> float | None:
-        """Half the range of an array's repeats over their median, for the median array."""
+        """Returns the median, over the arrays, of half the range of the repeats divided by their median."""
         spreads = [(max(v) - min(v)) / median(v) / 2 for v in self.values.values() if len(v) > 1]
         return median(spreads) if spreads else None
 
     def over(self, other: "Series") -> "Series":
-        """For the arrays that both have. A series that is not by array goes with every one."""
+        """Divides by `other` for the arrays that both have, or for all if `other` is not by array."""
         below = other.medians
         pairs = {array: (value, below.get(array, below.get(""))) for array, value in self.medians.items()}
         return Series({array: [value / by] for array, (value, by) in pairs.items() if by})

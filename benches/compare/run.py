@@ -18,7 +18,7 @@ import report
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
-# In a pack, and in a checkout.
+# The first folder is that of a pack, and the others serve in a checkout.
 LIBRARIES = [
     HERE / "lib",
     CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples",
@@ -79,7 +79,7 @@ def main() -> int:
         # Open MPI otherwise refuses root, as in a container.
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        # With a rank on every core, one that spins in a collective holds up others for a time slice.
+        # With a rank on every core, a rank that spins in a collective holds up the others for a time slice.
         "OMPI_MCA_mpi_yield_when_idle": "1",
         **os.environ,
     }

@@ -18,8 +18,10 @@ KEPT_BITS = 10
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """No chunk of a repeated sample sees it repeat. `stored` has `ghosts` more cells on each side of the
-    axes after the first."""
+    """An array of whole chunks, so that no chunk holds a repeat when the array is repeated.
+
+    `stored` has `ghosts` more cells on each side of every axis but the first.
+    """
 
     name: str
     stored: Array
@@ -32,7 +34,7 @@ class Sample:
         return self.stored[:, *[inside] * (self.stored.ndim - 1)]
 
     def repeats(self, size: float) -> int:
-        """How often it fits in `size` bytes, and at least once."""
+        """Returns how many times the sample fits in `size` bytes, and at least 1."""
         return max(1, int(size) // self.values.nbytes)
 
     def shape(self, repeats: int) -> tuple[int, ...]:
@@ -40,7 +42,10 @@ class Sample:
 
 
 def in_chunks(name: str, array: Array, chunk_bytes: int = MIB) -> Sample:
-    """Chunks have whole rows. The last is filled up from the start, and a large array gives some of them."""
+    """Makes a sample whose chunks have whole rows.
+
+    The last chunk is filled up with the array's first rows. Of a large array, only some chunks are taken.
+    """
     while array[0].nbytes > chunk_bytes:
         array = array.reshape(-1, *array.shape[2:])
     rows = min(len(array), chunk_bytes // array[0].nbytes)
@@ -62,7 +67,7 @@ def load(folder: Path, *, is_quiet: bool) -> list[Sample]:
             if not is_quiet:
                 print(f"{path} is left out: {fault}", file=sys.stderr)
             continue
-        # Not every peer has these two kinds.
+        # Not every peer has complex numbers and booleans.
         if array.dtype.kind == "c":
             array = np.stack([array.real, array.imag], -1)
         samples.append(in_chunks(path.stem, array.view("u1") if array.dtype.kind == "b" else array))
@@ -74,7 +79,7 @@ def flat(sample: Sample, chunk_bytes: int = MIB) -> Sample:
 
 
 def two_bytes(sample: Sample) -> Sample:
-    """Floats as bfloat16, and the low half of integers."""
+    """Returns the sample in 2-byte elements: floats as bfloat16, and integers as their low half."""
     values = sample.values
     if values.dtype.kind == "f":
         with np.errstate(over="ignore"):
@@ -83,8 +88,10 @@ def two_bytes(sample: Sample) -> Sample:
 
 
 def with_ghosts(sample: Sample, side: int) -> Sample:
-    """A slab of 256 x 256 cells across and one ghost cell, so that rows start at every alignment. Its chunks
-    are `side` across, and each holds consecutive values."""
+    """Returns a slab of 256 x 256 cells across, with one ghost cell, so that rows start at every alignment.
+
+    Its chunks are `side` cells across, and each chunk holds consecutive values of the sample.
+    """
     across, depth = 256 // side, MIB // sample.values.itemsize // side**2
     layers = math.ceil(sample.values.nbytes / (across**2 * MIB))
     bricks = np.resize(sample.values, (layers, across, across, depth, side, side))
@@ -93,7 +100,7 @@ def with_ghosts(sample: Sample, side: int) -> Sample:
 
 
 def rounded(values: Array) -> Array:
-    """To the nearest with KEPT_BITS of mantissa, and ties to even."""
+    """Rounds to the nearest float with KEPT_BITS of mantissa, with ties to even."""
     drop = np.finfo(values.dtype).nmant - KEPT_BITS if values.dtype.kind == "f" else 0
     if drop <= 0:
         return values
@@ -103,7 +110,7 @@ def rounded(values: Array) -> Array:
 
 
 def shuffled(values: Array, chunk_elements: int) -> Array:
-    """The byte planes of each chunk."""
+    """Returns the byte planes of each chunk."""
     elements = values.ravel().view("u1").reshape(-1, chunk_elements, values.itemsize)
     return np.ascontiguousarray(elements.transpose(0, 2, 1))
 

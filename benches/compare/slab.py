@@ -9,13 +9,13 @@ from mpi4py import MPI
 from samples import Array, Sample
 
 WORLD: Any = MPI.COMM_WORLD
-# As C libraries take it.
+# This is the communicator's handle, as C libraries take it.
 COMMUNICATOR: int = MPI._handleof(WORLD)
 
 
 @dataclasses.dataclass(frozen=True)
 class Slab:
-    """The sample, `repeats` times, at `address`: on the GPU, or without one in `host`, which is pinned."""
+    """The sample, `repeats` times, at `address`: in GPU memory, or in `host` if there is no GPU."""
 
     sample: Sample
     repeats: int

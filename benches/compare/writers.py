@@ -1,4 +1,4 @@
-"""From a device array to a closed file: gpuwrite, the peers, and plain writes."""
+"""The writers that are timed from a device array to a closed file: gpuwrite, the peers, and plain writes."""
 
 import dataclasses
 import importlib
@@ -28,11 +28,11 @@ class Writer:
     write: Callable[..., Any]
     read: Callable[[Path, Slab, slice], Array]
     suffix: str
-    # Whether `write` takes `sync`. For the others, syncing the file system afterwards is added to their time.
+    # Whether `write` takes `sync`. If not, the time to sync the file system afterwards is added.
     syncs_itself: bool = False
-    # Whether its speed depends on the values. If not, a few of the arrays will do.
+    # Whether the writer's speed depends on the values. If not, a few of the arrays will do.
     compresses: bool = True
-    # Whether it can be measured on this many ranks.
+    # Whether the writer can be measured on this many ranks.
     takes: Callable[[int], bool] = lambda ranks: True
 
 
@@ -79,7 +79,7 @@ def plain_place(path: Path, slab: Slab, is_shared: bool) -> tuple[Path, int]:
 
 
 def write_plain(path: Path, slab: Slab, *, is_shared: bool, is_direct: bool, reserves: bool) -> None:
-    """The bytes are on the host already."""
+    """Writes the uncompressed bytes, which are on the host already."""
     path.mkdir(exist_ok=True)
     (path, start), data = plain_place(path, slab, is_shared), slab.host.ravel().view("u1")
     aligned = len(data) // mmap.PAGESIZE * mmap.PAGESIZE if is_direct else 0
@@ -118,7 +118,7 @@ def bp5(compressor: str | None, **how: Any) -> Writer:
 
 
 def tensorstore(compressor: str) -> Writer:
-    """One process, with a thread for each core."""
+    """Returns a writer that runs in one process, with a thread for each core."""
     write = partial(write_tensorstore, compressor=compressor)
     return Writer(write, read_zarr, ".zarr", takes=lambda ranks: ranks == 1)
 

@@ -1,4 +1,4 @@
-//! The decoder's kernels by themselves, and nvCOMP's deflate decoder, with all input on the device.
+//! Times the decoder's kernels by themselves, and nvCOMP's deflate decoder, with all input on the device.
 
 use std::ptr::null_mut;
 
@@ -21,7 +21,7 @@ pub const COLUMNS: [&str; 5] =
     ["Ours", "nvCOMP, our chunks", "nvCOMP, our segments", "nvCOMP, its own 64 KiB", "Ours over its best"];
 const SEGMENT: usize = GW_SEGMENT_BYTES as usize;
 
-/// Each as a deflate stream of its own.
+/// Returns each segment of a stream as a deflate stream of its own.
 fn segments_of(stream: &[u8]) -> Vec<Vec<u8>> {
     const FINAL_BLOCK: [u8; 2] = [3, 0];
     let mut rest = &stream[16..];
@@ -67,7 +67,7 @@ impl Bench {
         })
     }
 
-    /// All four kernels, so with the checksum and the unshuffling.
+    /// Times all four of our kernels, which includes the checksum and the unshuffling.
     fn ours(&mut self, array: &Array, input: &Streams) -> Result<f64> {
         let (count, size) = (input.sizes.len(), array.dtype.size());
         let (elements, segments) = ((MIB / size) as u32, MIB / SEGMENT);
@@ -126,7 +126,7 @@ impl Bench {
         }
     }
 
-    /// What nvCOMP's own deflate encoder makes of `planes`, with its default settings.
+    /// Compresses `planes` with nvCOMP's own deflate encoder, at its default settings.
     fn nvcomp_streams(&self, planes: &[u8]) -> Result<Streams> {
         const PIECE: usize = 64 << 10;
         const ROOM: usize = 3 * PIECE;
@@ -165,7 +165,7 @@ impl Bench {
         Ok(Streams { addresses, sizes: self.stream.clone_dtoh(&sizes)?, _bytes: bytes })
     }
 
-    /// To byte planes, and with no checksum.
+    /// Times nvCOMP's decoder, which neither unshuffles the byte planes nor checks a checksum.
     fn nvcomp(&mut self, planes: &[u8], input: &Streams) -> Result<f64> {
         let (nvcomp, count) = (Nvcomp::get()?, input.sizes.len());
         let tables = [
@@ -203,7 +203,7 @@ impl Bench {
     pub fn kernels(&mut self, array: &Array) -> Result<[f64; COLUMNS.len()]> {
         let path = self.scratch.join("kernels.h5");
         Self::write(&self.context, array, Codec::Deflate, &path)?;
-        // Chunks of nothing but the fill value are not stored, so no decoder has work with them.
+        // Chunks that hold only the fill value are not stored, so they are left out for every decoder.
         let (file, mut chunks, mut bytes) = (std::fs::read(&path)?, Vec::new(), Vec::new());
         hdf5::File::open(&path)?.dataset("array")?.chunks_visit(|chunk| {
             chunks.push(&file[chunk.addr as usize..][..chunk.size as usize]);

@@ -33,19 +33,19 @@ fn address<T>(slice: &CudaSlice<T>) -> u64 {
 struct Bench {
     context: Context,
     stream: Arc<CudaStream>,
-    /// Where everything is read to.
+    /// The destination of every read.
     output: CudaSlice<u8>,
-    /// As large, and never freed.
+    /// Pinned memory of the same size as `output`, which is never freed.
     pinned: &'static mut [u8],
     scratch: PathBuf,
 }
 
 impl Bench {
-    /// The GB/s of `work`, which has to leave `expected` in the output each time.
+    /// Returns the GB/s of `work`, which has to leave `expected` in the output each time.
     fn rate(&mut self, expected: &[u8], mut work: impl FnMut(&mut Self) -> Result<()>) -> Result<f64> {
         let mut seconds = Vec::new();
         for _ in 0..REPEATS {
-            // SAFETY: it is within the output.
+            // SAFETY: the range is within the output.
             unsafe { result::memset_d8_sync(address(&self.output), 0xee, expected.len()) }?;
             self.stream.synchronize()?;
             let started = Instant::now();
@@ -54,13 +54,13 @@ impl Bench {
             seconds.push(started.elapsed().as_secs_f64());
         }
         let found = &mut self.pinned[..expected.len()];
-        // SAFETY: as above.
+        // SAFETY: the range is within the output.
         unsafe { result::memcpy_dtoh_sync(found, address(&self.output)) }?;
         assert!(found.par_chunks(MIB).zip(expected.par_chunks(MIB)).all(|(a, b)| a == b), "wrong values");
         Ok(expected.len() as f64 / median(seconds) / 1e9)
     }
 
-    /// Returns the ratio.
+    /// Writes the array, and returns the compression ratio.
     fn write(context: &Context, array: &Array, codec: Codec, path: &Path) -> Result<f64> {
         Self::write_from(context, array, array.bytes.as_ptr() as u64, (codec, Io::default()), path)?;
         Ok(array.bytes.len() as f64 / path.metadata()?.len() as f64)
@@ -85,7 +85,7 @@ impl Bench {
         Ok(file.close().map(drop)?)
     }
 
-    /// From opening the file to the finished array.
+    /// Returns the GB/s from opening the file until the array is on the device.
     fn read(&mut self, array: &Array, path: &Path, io: Io) -> Result<f64> {
         self.rate(&array.bytes, |bench| {
             let reader = Reader::open(&bench.context, path)?.with_io(io);
@@ -97,8 +97,8 @@ impl Bench {
         })
     }
 
-    /// Reads the array's own bytes into pinned memory, `piece` bytes to a thread, and copies each
-    /// 32 MiB while it reads the next.
+    /// Reads the uncompressed array into pinned memory, with `piece` bytes for each thread. Each 32 MiB is
+    /// copied to the device while the next is read.
     fn read_plainly(&mut self, array: &Array, path: &Path, piece: usize) -> Result<f64> {
         self.rate(&array.bytes, |bench| {
             let file = std::fs::File::open(path)?;
@@ -106,7 +106,7 @@ impl Bench {
                 let read =
                     |(index, to): (usize, &mut [u8])| file.read_exact_at(to, start + (index * piece) as u64);
                 part.par_chunks_mut(piece).enumerate().try_for_each(read)?;
-                // SAFETY: the output is as large, and the stream is waited for.
+                // SAFETY: the output is as large as the pinned memory, and `rate` waits for the stream.
                 unsafe {
                     result::memcpy_htod_async(address(&bench.output) + start, part, bench.stream.cu_stream())
                 }?;
@@ -115,7 +115,7 @@ impl Bench {
         })
     }
 
-    /// The microseconds for `count` whole chunks from all over an open file.
+    /// Returns the microseconds that it takes to read `count` whole chunks from all over an open file.
     fn latency(&mut self, array: &Array, path: &Path, count: usize) -> Result<f64> {
         let reader = Reader::open(&self.context, path)?;
         let (dataset, chunks) = (reader.dataset("array")?, array.bytes.len() / MIB);
@@ -123,7 +123,7 @@ impl Bench {
         let expected =
             chosen.iter().map(|chunk| &array.bytes[chunk * MIB..][..MIB]).collect::<Vec<_>>().concat();
         let (elements, output) = ((MIB / array.dtype.size()) as u64, address(&self.output));
-        // SAFETY: each has a part of the output to itself.
+        // SAFETY: each chunk has a part of the output to itself.
         let place = |(index, &chunk): (usize, &usize)| unsafe {
             Destination::from_pointer(
                 (output + (index * MIB) as u64) as _,
@@ -148,7 +148,8 @@ impl Bench {
         Ok([ratio, ours, alone, ours / ratio / alone, together, ours / ratio / together, one, many])
     }
 
-    /// Each file is read as its write has left it, which for cuFile may be outside the page cache.
+    /// Times writing and reading with the default I/O and with cuFile. Each file is read as its write has
+    /// left it, which for cuFile may be outside the page cache.
     fn cufile(&mut self, array: &Array) -> Result<[f64; 4]> {
         let (path, mut rates) = (self.scratch.join("cufile.h5"), [0.0; 4]);
         self.stream.memcpy_htod(&array.bytes, &mut self.output)?;
@@ -180,7 +181,7 @@ impl Bench {
             let reader = Reader::open(on_cpu, &path)?;
             let dataset = reader.dataset("array")?;
             reader.read(&dataset, &[Destination::from_bytes(bench.pinned, &[0], dataset.shape())])?;
-            // SAFETY: the output is as large.
+            // SAFETY: the output is as large as the pinned memory.
             Ok(unsafe { result::memcpy_htod_sync(address(&bench.output), bench.pinned) }?)
         })?;
         std::fs::remove_file(path)?;

@@ -2,7 +2,7 @@
 
     python benches/read/peer.py FOLDER_OF_NPY_FILES SCRATCH_FOLDER
 
-It reads the first 64 MiB of each, since h5py takes one chunk at a time however many there are.
+Only the first 64 MiB of each file are read, since h5py takes one chunk at a time however many there are.
 """
 
 import statistics
@@ -19,7 +19,7 @@ REPEATS = 3
 
 
 def rate(path: Path, array: Path) -> float:
-    """GB/s, from opening the file to the array on the device."""
+    """Returns the GB/s from opening the file until the array is on the device."""
     seconds = []
     for _ in range(REPEATS):
         started = time.perf_counter()
