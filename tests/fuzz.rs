@@ -1,5 +1,5 @@
-//! Seeded mutations of configs, `.npy` headers, Zarr's metadata, chunks and whole files. Each must be taken or refused,
-//! quickly and without a panic. For a longer run:
+//! Seeded mutations of configs, `.npy` headers, Zarr's metadata, chunks and whole files. Each mutation must
+//! be accepted or refused, quickly and without a panic. For a longer run:
 //!
 //! `GPUWRITE_FUZZ_SEED=7 GPUWRITE_FUZZ_SCALE=100 cargo test --release --test fuzz`
 
@@ -39,7 +39,7 @@ fill_value = [1, nan]
 compression = { codec = "none" }
 "#;
 
-/// Separated by spaces.
+/// The words that mutations insert, separated by spaces.
 const WORDS: &str = "0 1 -1 255 4294967296 9223372036854775807 18446744073709551615 99999999999999999999999999999999999999999 \
     0x7fffffffffffffff 1e308 1e-320 inf nan true True [] [0] [[1]] {} () \"\" ' \" , . = # / .. ~/ \\ \\u0000 \n \r \0 \
     é e\u{301} İ \u{a0} \u{feff} 😀 EiB b i L j f2 u1 c16 V0 U9 M8[s] O > | [[dataset]] shape input variable";
@@ -71,13 +71,13 @@ fn mutate(random: &mut Rng, sample: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// Puts each case in `path` and runs `attempt`. Some cases must be taken and some refused.
+/// Puts each case in `path` and runs `attempt`. Some cases must be accepted and some refused.
 fn fuzz(rounds: u64, path: &Path, case: impl Fn(&mut Rng) -> Vec<u8>, attempt: impl Fn(&[u8]) -> Result<()>) {
     let mut random = Rng::with_seed(setting("GPUWRITE_FUZZ_SEED", 0));
     let (rounds, mut taken) = (rounds * setting("GPUWRITE_FUZZ_SCALE", 1), 0);
     for _ in 0..rounds {
         let bytes = case(&mut random);
-        // A new file, since ext4 flushes one that is truncated and written again.
+        // Each case gets a new file, since ext4 flushes a file that is truncated and written again.
         let _ = fs::remove_file(path);
         fs::write(path, &bytes).unwrap();
         let started = Instant::now();
@@ -142,7 +142,7 @@ fn npy_headers() {
     fuzz(10_000, &folder.path().join("x.npy"), case, |_| preview(&config));
 }
 
-/// The checksum of each chunk of the first dataset, as it is shuffled.
+/// Returns the checksum of each shuffled chunk of the first dataset.
 fn checksums(values: &[f32]) -> Vec<u32> {
     let planes = |chunk: &[f32]| -> Vec<u8> {
         (0..4).flat_map(|byte| chunk.iter().map(move |value| value.to_le_bytes()[byte])).collect()
@@ -156,8 +156,9 @@ fn on_the_cpu(memory: u64) -> Context {
     Context::new(SingleProcess, &options).unwrap()
 }
 
-/// A read that succeeds must give the values that were written, as far as Adler-32 can tell: it misses
-/// the rare flip that changes consecutive bytes by +1, -1, -1, +1. In a file that passes, it succeeds.
+/// Flips bits in a file. A read that succeeds must give the values that were written, as far as Adler-32 can
+/// tell: that checksum misses the rare flip that changes consecutive bytes by +1, -1, -1, +1. If the file
+/// passes verification, the read must succeed.
 fn flip_bits(output: &str, victim: &str) {
     let (folder, context) = (tempfile::tempdir().unwrap(), on_the_cpu(1 << 30));
     let (config, path) = (folder.path().join("config.toml"), folder.path().join(output));
@@ -239,7 +240,7 @@ fn zarr_metadata() {
     });
 }
 
-/// A chunk in each of numcodecs' compressors, with whether that has a checksum.
+/// Returns a chunk in each of numcodecs' compressors, and whether that compressor has a checksum.
 fn compressed(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>, bool)> {
     let level = flate2::Compression::fast();
     let all = |mut stream: Box<dyn std::io::Read + '_>| {
@@ -267,7 +268,7 @@ fn compressed(bytes: &[u8]) -> Vec<(&'static str, Vec<u8>, bool)> {
     ]
 }
 
-/// The larger are read piece by piece.
+/// The larger chunks are read piece by piece.
 #[test]
 fn chunks_of_every_compressor() {
     let (folder, context) = (tempfile::tempdir().unwrap(), on_the_cpu(1 << 20));

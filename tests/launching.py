@@ -45,7 +45,7 @@ def doctor():
 
 
 def emulated_driver():
-    """The variable that puts the emulator in the place of the CUDA driver."""
+    """Returns the environment variable that puts the emulator in the place of the CUDA driver."""
     if not (EMULATOR / "libcuda.so").exists() or "CPU-only" in doctor():
         pytest.skip("needs `make emulator` and a build with kernels")
     return {"LD_LIBRARY_PATH": ":".join(filter(None, [str(EMULATOR), os.environ.get("LD_LIBRARY_PATH")]))}

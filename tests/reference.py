@@ -15,7 +15,7 @@ TYPES = [*REALS, "c8", "c16"]
 
 
 def noise(shape, dtype, seed=0):
-    """Ordinary values of both signs, where the type has them."""
+    """Returns ordinary values, of both signs if the type has them."""
     random, dtype = np.random.default_rng(seed), np.dtype(dtype)
     if dtype.kind in "iu":
         return np.asarray(random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype))
@@ -24,7 +24,7 @@ def noise(shape, dtype, seed=0):
 
 
 def parts(array):
-    """Its real numbers, in a row."""
+    """Returns the array's real numbers as a flat array, with two for each complex number."""
     return np.ravel(array).view(array.real.dtype)
 
 
@@ -52,7 +52,7 @@ def abs_error(array, error):
 
 
 def spared(before, after, attributes):
-    """`after`, but `before` wherever a reader would take the two differently for missing, a flag or valid."""
+    """Returns `after`, but `before` wherever rounding changed whether a value is missing, a flag or valid."""
     old, new = parts(before), parts(after)
 
     def listed(*names):
@@ -82,7 +82,7 @@ def refuse_constant(name):
 
 
 def info(path, *flags):
-    """The text of `gpuwrite info`."""
+    """Returns the text of `gpuwrite info`."""
     command, environment = [BIN / "gpuwrite", "info", *flags, path], {**os.environ, **ENVIRONMENT}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
     assert result.returncode == 0, result.stderr
@@ -90,13 +90,14 @@ def info(path, *flags):
 
 
 def described(path, *flags):
-    """What `gpuwrite info --json` says of each dataset."""
+    """Returns what `gpuwrite info --json` says of each dataset."""
     found = json.loads(info(path, "--json", *flags), parse_constant=refuse_constant)
     return {dataset["name"]: dataset for dataset in found["datasets"]}
 
 
 def counted(array, fill=None):
-    """The values that are neither the fill value nor NaN, and how many are NaN and the fill value."""
+    """Returns the values that are neither the fill value nor NaN, and the counts of NaN and of fill
+    values."""
     values, bits = np.ravel(array), f"u{array.itemsize}"
     if fill is not None:
         values = values[values.view(bits) != np.array(fill, array.dtype).view(bits)]

@@ -31,7 +31,7 @@ sys.path.insert(0, SITE)
 
 
 class Processes:
-    """They start when a job needs them, and start again after a kill. `launcher` must start `count`."""
+    """Processes that start when a job needs them, and again after a kill. `launcher` starts `count` ranks."""
 
     def __init__(self, launcher, count, environment=None):
         self.launcher = launcher
@@ -65,13 +65,13 @@ class Processes:
                 self.handles[number] = os.pidfd_open(pid)
 
     def job(self, processes):
-        """A communicator of the processes with these numbers, in this order."""
+        """Returns a job whose communicator has the processes with these numbers, in this order."""
         if not self.mpirun:
             self.start()
         return RemoteJob(self, list(map(int, processes)))
 
     def beside(self, process):
-        """The start of a command line that runs on the host of this process."""
+        """Returns the start of a command line that runs on the host of this process."""
         return []
 
     def send_signal(self, processes, number):
@@ -100,7 +100,7 @@ class RemoteJob:
         self.connections = [pool.connections[process] for process in processes]
 
     def start(self, *functions):
-        """Has every rank call these in turn. Each needs a `finish` or an `outcomes`."""
+        """Has every rank call these functions in turn. Each function needs a `finish` or an `outcomes`."""
         message = (self.number, self.processes, [cloudpickle.dumps(function) for function in functions])
         for connection in self.connections:
             connection.send(message)
@@ -131,7 +131,7 @@ class RemoteJob:
         return [error for _, error in self.outcomes()]
 
     def calls_that_returned(self):
-        """After a kill: the most functions that any rank has finished, of those that were not waited for."""
+        """After a kill, returns the most functions that any rank finished, among those not waited for."""
         counts = []
         for connection in self.connections:
             counts.append(0)

@@ -16,7 +16,7 @@ from mpi4py import MPI  # noqa: E402
 
 
 class Rank:
-    """What each function gets. A function may add attributes, which last until the job ends."""
+    """The argument of each function. A function may add attributes, which last until the job ends."""
 
     def __init__(self, processes):
         self.comm = MPI.COMM_WORLD.Create_group(MPI.COMM_WORLD.group.Incl(processes))

@@ -40,7 +40,7 @@ def processes(lasting_processes, request):
     failures = request.session.testsfailed
     yield lasting_processes
     if request.session.testsfailed > failures:
-        # They may be waiting for each other, or have files open.
+        # After a failure, the processes may be waiting for each other, or have files open.
         lasting_processes.kill()
 
 
@@ -70,7 +70,7 @@ def place(cluster, monkeypatch):
 def job(cluster, folder, place):
     """Runs the command, and the C program of the crash trials, on the hosts."""
     job = Job(folder)
-    # The trials' shim skips syncs unless it is told, and NFS needs them to pass bytes between hosts.
+    # The trials' shim skips syncs by default, and NFS needs the syncs to pass bytes between hosts.
     job.environment.update(cluster.environment, TRIAL_SYNCS="1")
     return job
 

@@ -49,7 +49,7 @@ def uts_namespace(pid):
 
 
 class Machine:
-    """A set of namespaces. A shell keeps them alive until its input closes, so they never outlast us."""
+    """A set of namespaces. A shell keeps them alive until its input closes, so they end with this process."""
 
     def __init__(self, name):
         namespaces = ["--net", "--uts", "--ipc", "--mount"]
@@ -133,7 +133,7 @@ class Cluster(ExitStack):
                 )
 
     def share_by_nfs(self):
-        """The mounts have NFS's default options, but for the reach of locks."""
+        """Shares the folders by NFS. The mounts have the default options, except for the reach of locks."""
         for machine in self.machines.values():
             machine.configure(
                 "mount -t tmpfs tmpfs /run",
@@ -162,7 +162,7 @@ class Cluster(ExitStack):
                 self.machines[host].configure(f"mount -t nfs -o {options} server:{exported} {folder}")
 
     def own_folder(self, host):
-        """Where the server finds what `host` has in the unshared folder."""
+        """Returns the path at which the server sees the contents of `host`'s unshared folder."""
         return self.base / f"disk-of-{host}"
 
     def write_commands(self):
@@ -181,7 +181,7 @@ class Cluster(ExitStack):
 
     @property
     def environment(self):
-        """The variables that commands on the hosts need."""
+        """Returns the environment variables that commands on the hosts need."""
         open_mpi = {
             "plm_rsh_agent": self.base / "bin/remote-shell",
             "plm_rsh_no_tree_spawn": 1,
@@ -207,11 +207,11 @@ class Cluster(ExitStack):
         }
 
     def on(self, host):
-        """The start of a command line that runs on `host`."""
+        """Returns the start of a command line that runs on `host`."""
         return [str(self.base / "bin/on"), host]
 
     def mpirun(self, hosts=HOSTS):
-        """A launcher that deals the ranks out to `hosts` in turn."""
+        """Returns a launcher that deals the ranks out to `hosts` in turn."""
         return [*self.on(hosts[0]), "mpirun", "--host", ",".join(f"{host}:8" for host in hosts)]
 
 

@@ -4,8 +4,8 @@
 #   tests/cluster/nfs.sh 4.2 .tools/bin/python -m pytest tests/cluster
 #   tests/cluster/nfs.sh 3 .tools/bin/python tests/cluster/hosts.py nfsstat --mounts
 #
-# The machine is User-Mode Linux, so this one needs neither NFS nor virtualisation in its kernel. It has one core,
-# sees this machine's files, and has no network outside itself.
+# The virtual machine is User-Mode Linux, so the real machine's kernel needs neither NFS nor virtualisation.
+# The virtual machine has one core, sees the real machine's files, and has no network outside itself.
 set -euo pipefail
 export GPUWRITE_NFS=$1 PATH=$PATH:/usr/sbin:/sbin
 shift

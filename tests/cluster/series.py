@@ -59,7 +59,7 @@ def expected(steps):
 
 
 def check(path, *counts):
-    """h5py or zarr-python must find exactly the first steps of the series, as many as one of `counts`."""
+    """Checks that h5py or zarr-python finds exactly the series' first n steps, for some n in `counts`."""
     found = read_stock(path)
     assert isinstance(found, dict), f"{path.name} cannot be read: {found}"
     assert len(found["time"]) in counts

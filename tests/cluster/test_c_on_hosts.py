@@ -81,7 +81,7 @@ def test_what_is_finished_commits_with_no_further_call(job, last_call):
 
 
 def holds(file):
-    """A read that meets a commit may fail."""
+    """Returns whether the file matches the model. A read that coincides with a commit may fail."""
     with suppress(AssertionError, OSError, KeyError, ValueError):
         return exactly(read_stock(file.path), [file.now])
 

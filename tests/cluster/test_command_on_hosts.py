@@ -1,4 +1,4 @@
-"""The command on three hosts: the main job, convert and verify. test_kills_on_hosts.py has recover."""
+"""The command on three hosts: the main job, convert and verify. test_c_on_hosts.py has recover."""
 
 import h5py
 import numpy as np
@@ -26,7 +26,7 @@ def describe(job, path, steps, **output):
 
 @pytest.fixture(scope="module")
 def four_steps(tmp_path_factory):
-    """What one rank writes on a local disk."""
+    """The file that one rank writes on a local disk, for comparison."""
     alone = Job(tmp_path_factory.mktemp("alone"))
     describe(alone, alone.output, 4)
     alone.run(None)

@@ -55,7 +55,7 @@ def test_hosts_take_turns_to_write_into_one_chunk(processes, path, flushes):
 
 
 def test_a_chunk_is_read_back_while_another_thread_writes(processes, folder):
-    """Such a write, as in a commit, makes FUSE discard the answer that tells rank 0 the file has grown."""
+    """A concurrent write, as in a commit, makes FUSE drop the reply that tells rank 0 the file has grown."""
     path, values = folder / "out.h5", np.random.default_rng(0).random((200, 700), "f4") + 1
 
     def write(rank):

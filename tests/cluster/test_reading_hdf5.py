@@ -52,7 +52,7 @@ def test_an_open_reader_finds_each_flush_of_a_fixed_dataset(processes, folder, c
 
 
 def test_a_commit_that_changes_neither_the_length_nor_the_time_is_found(processes, folder):
-    """So it is where the bytes of a later step already lie beyond those of the commit."""
+    """Such a commit happens when the bytes of a later step already lie beyond those of the commit."""
     path, length = folder / "out.h5", 1 << 20
     writer, reader = processes.job([0]), processes.job([1])
     writer.call(lambda rank: rank.open(path, "w"))

@@ -87,7 +87,7 @@ def test_a_dead_job_on_other_hosts_does_not_keep_the_next_ones_out(processes, fo
 
 
 def check_that_going_on_fails(job):
-    """All ranks get the same kind of error from the next step or, at the latest, from closing."""
+    """Checks that all ranks get the same kind of error, from the next step or at the latest from closing."""
     errors = job.attempt(add_step)
     closing = job.attempt(close)
     for error in errors if any(errors) else closing:

@@ -41,7 +41,7 @@ class Job:
             self.emulate()
 
     def emulate(self, **settings):
-        # It would choose among the emulated GPUs, but is meant for the real ones.
+        # This variable is meant for the real GPUs, but would also choose among the emulated ones.
         self.environment.pop("CUDA_VISIBLE_DEVICES", None)
         self.environment.update(settings, **emulated_driver())
 

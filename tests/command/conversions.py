@@ -18,7 +18,7 @@ def convert(job, source, target, *flags, ranks=None):
 
 
 def refusal(job, source, target, *flags, ranks=None, **how):
-    """The message of a conversion that must fail and leave nothing behind."""
+    """Runs a conversion that must fail and leave nothing behind, and returns its message."""
     before = sorted(job.folder.rglob("*"))
     result = job.start(arguments(job, source, target, flags), ranks, **how)
     assert result.returncode == 1, result.stdout + result.stderr
@@ -101,7 +101,7 @@ def field(shape, dtype="f4", seed=0):
 
 
 def write_awkward(path, **options):
-    """One of everything that HDF5 has."""
+    """Writes a file with one of everything that HDF5 has."""
     record = np.dtype([("n", ">i2"), ("name", "S5"), ("v", "f4", (2, 3)), ("text", h5py.string_dtype())])
     colour = h5py.enum_dtype({"red": 0, "green": 7, "blue": -1}, "i2")
     with h5py.File(path, "w", **options) as file:

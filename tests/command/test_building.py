@@ -1,4 +1,4 @@
-"""What set-up and the build scripts make of a site's driver and MPI. Nothing is really fetched."""
+"""How set-up and the build scripts treat a site's driver and MPI. Nothing is really fetched."""
 
 import os
 import re
@@ -66,7 +66,7 @@ class Machine:
             pytest.skip("needs a machine without a CUDA toolkit")
         wheel = "mkdir -p packages/nvidia/cu13/bin; printf 13 > packages/nvidia/cu13/bin/nvcc"
         self.script(".tools/bin/pip", f'echo "$@" >> installed; case "$*" in *cuda-nvcc*) {wheel}; esac')
-        # Without -S it would see the real packages.
+        # Without -S, this Python would see the real packages.
         self.script(".tools/bin/python", f'exec "{sys.executable}" -S "$@"')
         self.write("packages/rattler.py", RATTLER)
         self.write("packages/maturin.py", MATURIN)
@@ -157,7 +157,7 @@ def make_probe(machine):
 
 
 def linked(machine, **variables):
-    """The lines of the dynamic section of the probe's program."""
+    """Builds the probe, and returns the lines of its program's dynamic section."""
     machine.run("cargo", "build", "--offline", **variables)
     lines = machine.run("objdump", "-p", "target/debug/probe").stdout.splitlines()
     return {" ".join(line.split()) for line in lines}

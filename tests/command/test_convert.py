@@ -127,7 +127,7 @@ def test_rounding_passes_over_coordinates_and_what_else_must_stay_exact(cpu_job)
         assert np.array_equal(after["own"], np.round(values))
         assert after["quantization_info"].attrs["algorithm"] == "bitround"
 
-    # Fewer bits round again, and more change nothing.
+    # Asking for fewer bits rounds the values again, and asking for more bits changes nothing.
     assert_same(cpu_job.output, convert(cpu_job, cpu_job.output, "exact.h5")[0])
     with h5py.File(convert(cpu_job, cpu_job.output, "fewer.h5", "--keep-bits", "5")[0]) as file:
         assert file["g/t"].attrs["quantization_nsb"] == 5
@@ -178,7 +178,7 @@ def test_a_file_of_steps_can_still_be_appended_to(cpu_job):
     assert_same(cpu_job.output, target)
     assert Description(target)["/u form"][1] == (6, 8, 16, 32)
 
-    # Without their times they must not pass for steps that were never committed.
+    # Without `time`, the steps must not be taken for steps that were never committed.
     timeless, _ = convert(cpu_job, target, "timeless.h5", "--exclude", "time", "--skip-unsupported")
     with h5py.File(target) as before, h5py.File(convert(cpu_job, timeless, "again.h5")[0]) as after:
         assert np.array_equal(before["u"], after["u"])
@@ -276,7 +276,7 @@ def test_a_conversion_that_fails_or_is_killed_leaves_no_output(cpu_job, target):
         next(line for line in process.stderr if "%" in line)
         process.kill()
     if (cpu_job.folder / target).exists():
-        # The kill came too late, so it must be whole.
+        # The kill came after the conversion had finished, so the output must be whole.
         assert_same(source, convert(cpu_job, cpu_job.folder / target, "in.h5.back")[0])
         (cpu_job.folder / "in.h5.back").unlink()
     convert(cpu_job, source, target, "--overwrite")
@@ -317,7 +317,7 @@ def test_files_that_the_input_leads_to_are_not_replaced(cpu_job):
     for name, target in {"virtual": "part.h5", "raw": "raw.bin", "link": "linked.h5"}.items():
         assert f'its "{name}" lies in' in refusal(cpu_job, source, target, "--overwrite")
 
-    # A job starts by removing what a killed one has left.
+    # A job starts by removing the partial file that a killed job has left.
     rescued = (cpu_job.folder / "part.h5").rename(cpu_job.folder / "out.h5.gpuwrite-partial")
     assert "the same" in refusal(cpu_job, rescued, "out.h5")
     cpu_job.add("a", input=rescued.name, variable="a")

@@ -169,8 +169,12 @@ def test_kills_need_no_sync(cpu_job, io):
 
 
 def test_an_index_whose_blocks_span_pages_is_never_torn(cpu_job):
-    """From 8,192 chunks on its data blocks do, from 131,072 they have pages, and from 4 million on their
-    parents span pages too. The end of one step and the start of the next are in the same block."""
+    """The test covers three sizes of index.
+
+    From 8,192 chunks on, the data blocks span pages of the file. From 131,072 on, they have pages of their
+    own, and from 4 million on, their parents span pages too. The end of one step and the start of the next
+    are in the same block.
+    """
     file = start(cpu_job, 2)
     for chunks in (5_000, 70_001, 2**18 - 1):
         for compressed in (True, False):
@@ -192,7 +196,7 @@ def test_an_index_whose_blocks_span_pages_is_never_torn(cpu_job):
 
 @pytest.mark.parametrize("compressed", [True, False] if LONG else [True])
 def test_a_sparse_index_survives_while_its_nodes_split_and_merge(cpu_job, compressed):
-    """A leaf has room for 61 of these chunks."""
+    """A leaf of the B-tree holds 61 of these chunks."""
     file = start(cpu_job, 1)
     file.define("x", STEPS, "i4", (2**18 + 1,), (1,), compressed, tuple(range(0, 2**18, 2**12)))
     file.append(flush=True)
@@ -284,7 +288,7 @@ def test_a_kill_during_recovery_tears_nothing_either(cpu_job):
 
 
 def long_attributes(file):
-    """HDF5 moves a dataset's shape to where it has room, which may be next to one of these."""
+    """HDF5 moves a dataset's shape to free space in the header, which may be next to a long attribute."""
     file.define("x", STEPS, "i4", (4,), (4,))
     for number in range(12):
         file.set("x", f"a{number}", file.random.random(700 if number % 4 else number + 1))
@@ -411,7 +415,7 @@ def rewriting_an_uncompressed_chunk(file):
     ],
 )
 def test_a_change_that_may_need_recovery(cpu_job, change):
-    """docs/format.md lists these."""
+    """docs/format.md lists these changes."""
     file = start(cpu_job, 1)
     change(file)
     assert kill_everywhere(Recording(cpu_job, file.close()), appends=2, read=read_apart)

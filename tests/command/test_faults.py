@@ -18,7 +18,7 @@ OUT_OF_MEMORY, ILLEGAL_ADDRESS = 2, 700
 
 
 def work(script, path, mode="create", before=None, **options):
-    """Every stage: a first commit and later ones, a chunk that is read back and one that is copied."""
+    """Covers every stage: a first commit and later ones, a chunk that is read back and one that is copied."""
     file = File(script, path, mode, before, **options)
     if not file.now.datasets:
         file.define("field", STEPS, "f4", (30, 4), (10, 4))
@@ -28,7 +28,7 @@ def work(script, path, mode="create", before=None, **options):
     file.append(flush=True)
     with file.step():
         file.write("field")
-        # Each rank has the most of one chunk, which it must read to keep the rest.
+        # Each rank owns most of one chunk, and must read that chunk back to keep the rest of it.
         for rank in range(script.ranks):
             file.write("mesh", 10 * rank, 10 * rank + 3, rank=rank)
         file.add_particles("particles", 25)
@@ -36,7 +36,7 @@ def work(script, path, mode="create", before=None, **options):
 
 
 def failure_of(file, logs):
-    """The first on a file, or None. All ranks must have had the same from every call."""
+    """Returns the first failure on a file, or None. Every call must have had the same result on all ranks."""
     lines = range(file.first_line, file.last_line + 1)
     told = [[(line, *log[line][::2]) for line in lines if line in log and log[line].status] for log in logs]
     assert all(rank == told[0] for rank in told), told
@@ -44,7 +44,7 @@ def failure_of(file, logs):
 
 
 def check_files(job, files, logs):
-    """What is committed must be whole with no repair, and the next job must be able to go on."""
+    """Checks that what is committed is whole with no repair, and that the next job can continue it."""
     windows = {}
     for file in files:
         failure = failure_of(file, logs)
@@ -57,7 +57,7 @@ def check_files(job, files, logs):
 
 
 def count_calls(job, calls, work, device):
-    """How many of each kind each rank makes."""
+    """Returns how many calls of each kind each rank makes."""
     script, lines = Script(RANKS, device=device), {}
     for call in calls:
         script.fault(call=call)
@@ -83,7 +83,7 @@ def sweep(job, faults, work, device=2, most=1000):
                 cases.append(((call, error, rank, nth), file, script.fault()))
     logs = play(job, script, may_fail=True)
     check_files(job, [case[1] for case in cases], logs)
-    # How commits fall together varies, and with that the number of calls.
+    # The number of calls varies from run to run, because commits are merged differently.
     met = {key: failure_of(file, logs) for key, file, end in cases if logs[key[2]][end].value >= key[3]}
     print(f"faults: {len(met)}")
     assert {key[0] for key in met} == {fault[0] for fault in faults}

@@ -18,7 +18,7 @@ def text_attribute(file):
 
 
 def long_attribute(file):
-    """Its collection is larger than HDF5's first read."""
+    """The attribute's heap collection is larger than HDF5's first read of it."""
     file.create_group("victim").attrs["history"] = [TEXT * 20, TEXT]
 
 

@@ -13,7 +13,7 @@ from conversions import refusal
 
 
 def field(*shape):
-    """Noise in the low bytes and none in the high, so that streams have stored and coded blocks."""
+    """Returns values with noise in the low bytes only, so that streams have both stored and coded blocks."""
     return (np.random.default_rng(1).random(shape) + np.arange(shape[-1]) / 7 + 64).astype("f4")
 
 
@@ -162,7 +162,7 @@ def every_flip(stream):
 
 @pytest.mark.parametrize("mask", [0xFFFFFFFF, 0x1F1FFFFF], ids=["stored", "coded"])
 def test_every_bit_of_a_stream_is_checked_even_those_that_inflate_ignores(job, mask):
-    # Without repeats, since a match can be changed into another that copies the same bytes.
+    # The array has no repeats, since a flip can change a match into another that copies the same bytes.
     array = np.random.default_rng(0).integers(1 << 32, size=333, dtype="u4") & mask
     stream, passed = verify_mutants(job, array, every_flip)
     # A coded stream may happen to have no padding.
@@ -378,7 +378,7 @@ def test_damage_to_our_zarr_store_is_named(job):
     job.tables["output"]["path"], job.output = "out.zarr", job.folder / "out.zarr"
     job.run(1)
     shards = {name: job.output / name / "c.0.0" for name in "abcd"}
-    # The flag that says that it is shuffled, which no checksum covers; the stream; and the index.
+    # The flips hit the shuffle flag (which no checksum covers), the stream, and the index.
     for name, bit in {"a": 16, "b": 8 * 500, "c": -1}.items():
         flip(shards[name], [bit])
     found = inspect(job, "verify", ranks=2, status=1)

@@ -80,7 +80,7 @@ def test_kills_at_random_moments_lose_nothing_that_was_committed(cpu_job):
         contents = None
         if path.exists():
             counts.update(within_a_commit=has_journal(path.read_bytes()))
-            # The next job must meet the file as it is, so a copy shows what recovery makes of it.
+            # The next job must find the file as the kill left it, so recovery is tried on a copy.
             copy = path.with_name("copy.h5")
             copy.write_bytes(path.read_bytes())
             play(cpu_job, File(Script(1), copy, "append").close().script)

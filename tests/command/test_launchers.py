@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-# Each is a line of sh that plays a Slurm task. `$$` is the task's process, and "$@" the command.
+# Each constant is a line of sh that acts as a Slurm task. `$$` is the task's process, and "$@" the command.
 DIRECT = 'SLURM_TASK_PID=$$ _=/usr/bin/srun exec "$@"'
 FROM_A_SHELL = 'SLURM_TASK_PID=$$ "$@"; exit $?'
 LAST_IN_A_SHELL = 'SLURM_TASK_PID=$$ exec bash -c \'"$@"\' bash "$@"'

@@ -1,4 +1,4 @@
-"""Zarr reads a missing shard as the fill value. Our arrays list theirs, so a lost one is an error."""
+"""Zarr reads a missing shard as the fill value. Our arrays list their shards, so a lost one is an error."""
 
 import shutil
 
@@ -12,7 +12,7 @@ from trial.script import File, Script
 
 @pytest.fixture
 def written(cpu_job):
-    """Its steps fill more than one page of the inventory, and only some of them have a shard."""
+    """A store whose steps fill more than one list of shards. Only some of the steps have a shard."""
     file = start(Script(2), cpu_job.folder / "out.zarr", sync=False)
     file.define("scalar", FIXED, "f8", (), ())
     file.write("scalar")

@@ -16,12 +16,12 @@ EXTENSION = 0x40
 
 
 def plain(size, count):
-    """A `lov_user_md_v1`."""
+    """Returns the bytes of a `lov_user_md_v1`."""
     return struct.pack("<II16xIhh", 0x0BD10BD0, 1, size, count, -1)
 
 
 def progressive(*components):
-    """A `lov_comp_md_v1`. Each component is its flags and its plain layout."""
+    """Returns the bytes of a `lov_comp_md_v1`. Each component is a pair of flags and a plain layout."""
     start = 32 + 48 * len(components)
     entries = [
         struct.pack("<II16xII16x", number + 1, flags, start + 32 * number, 32)
@@ -31,7 +31,7 @@ def progressive(*components):
     return b"".join([header, *entries, *(layout for _, layout in components)])
 
 
-# Small files get one stripe and large ones six. The last component only reserves room.
+# Small files get one stripe and large ones six. The last component only reserves space.
 PROGRESSIVE = progressive((0, plain(128 * KIB, 1)), (0, plain(64 * KIB, 6)), (EXTENSION, plain(4 * MIB, 0)))
 
 
@@ -101,7 +101,7 @@ def test_a_file_with_contents_is_refused_and_its_replacement_keeps_its_layout(lu
 
 
 def acl(reader):
-    """A POSIX ACL that lets one more user read, in the form that Linux stores."""
+    """Returns a POSIX ACL that lets one more user read, in the form that Linux stores."""
     owner, user, group, mask, others, nobody = 0x01, 0x02, 0x04, 0x10, 0x20, 0xFFFFFFFF
     entries = [
         (owner, 7, nobody),

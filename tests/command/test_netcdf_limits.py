@@ -1,4 +1,4 @@
-"""A file that is named .nc opens in netCDF's library: whatever would not is refused."""
+"""A file that is named .nc opens in netCDF's library, because anything that would not open is refused."""
 
 import subprocess
 import sys
@@ -30,14 +30,14 @@ read(netCDF4.Dataset(sys.argv[1]))
 
 
 def check_opens(path):
-    """Each reader has a process of its own, since it may crash."""
+    """Opens the file with each reader in a process of its own, since a reader may crash."""
     for command in ["ncdump"], [sys.executable, "-c", READ_ALL]:
         result = subprocess.run([*command, path], capture_output=True, timeout=PATIENCE)
         assert result.returncode == 0, result.stderr
 
 
 def bad_calls():
-    """Each is a method of `File` with its arguments. A script cannot hold names with white space."""
+    """Yields methods of `File` with their arguments. A script cannot hold names with white space."""
     for name in BAD_NAMES[1:4]:
         yield File.define, name, FIXED, "f4", (2,), [2]
         yield File.define, f"{name}g/inner", FIXED, "f4", (2,), [2]

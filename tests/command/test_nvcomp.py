@@ -1,4 +1,4 @@
-"""Finding nvCOMP, and doing without it. On the emulator it is a stand-in, which can be told to fail."""
+"""Finding nvCOMP, and doing without it. On the emulator, nvCOMP is a stand-in that can be told to fail."""
 
 import importlib.metadata
 import json

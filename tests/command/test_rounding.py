@@ -1,4 +1,4 @@
-"""`keep_bits` and `abs_error` in a config. `Job.write` compares bits, so all back ends give the same."""
+"""`keep_bits` and `abs_error` in a config. `Job.write` compares bits, so all back ends must agree exactly."""
 
 import json
 
@@ -19,7 +19,7 @@ def add(job, name, array, compression, **keys):
 
 
 def awkward(dtype):
-    """Ordinary values, and among them all that needs care."""
+    """Returns ordinary values, mixed with every special value that needs care."""
     array, limits = noise((37, 41), dtype), np.finfo(dtype)
     special = [
         np.nan,

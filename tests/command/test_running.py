@@ -105,7 +105,7 @@ def test_a_write_that_fails_on_one_rank_keeps_the_old_file(job, rank, io):
     job.tables["output"].update(mode="overwrite", io=io)
     job.tables["run"]["memory"] = "16 MiB"
     job.add("x", NOISE)
-    # In blocks of 512 bytes: room for MPI's own files, but not for the output.
+    # The limit is in blocks of 512 bytes. It is enough for MPI's own files, but not for the output.
     message = job.fail(before=f'[ "$RANK" != {rank} ] || ulimit -f 20000')
     assert "out.h5: cannot " in message
     assert "File too large" in message

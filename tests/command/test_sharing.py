@@ -82,7 +82,8 @@ def test_a_second_writer_is_refused_and_overwriting_waits_for_the_first_commit(c
 
 @pytest.mark.parametrize("locking", [True, False])
 def test_a_file_that_h5py_is_changing_is_refused(cpu_job, written, locking):
-    """Without its lock only the file's own flag tells, which overwriting does not read."""
+    """Without h5py's lock, only a flag in the file shows that it is open, and overwriting ignores the
+    flag."""
     modes = ["append", "overwrite"] if locking else ["append"]
     with h5py.File(cpu_job.output, "r+", locking=locking):
         for outcome in refusals(cpu_job, [(cpu_job.output, mode) for mode in modes]):

@@ -7,7 +7,7 @@ from trial.contents import FIXED, STEPS
 from trial.programs import Run, play
 from trial.script import DTYPES, File, Script
 
-# Of float64 (31, 262143, 1048575) in chunks of (1, 50, 10000), which is 62 TiB.
+# This is the chunk grid of a float64 array of 62 TiB: (31, 262143, 1048575) in chunks of (1, 50, 10000).
 GRID = (31, 5243, 105)
 
 
@@ -71,7 +71,7 @@ def test_62_tib_open_in_netcdf(cpu_job):
 
 
 def test_a_reader_keeps_the_index_that_it_opened(cpu_job):
-    """Later commits move chunks between the nodes that it has not read yet."""
+    """Later commits move chunks between nodes of the index that the reader has not read yet."""
     file = File(Script(1), cpu_job.output)
     file.define("x", STEPS, "i4", (2**18 + 1,), (1,), sparse=tuple(range(0, 2**18, 2**11)))
     file.append(2, flush=True)

@@ -1,4 +1,4 @@
-"""The statistics that `gpuwrite info` shows, against NumPy's. test_numbers.py has those that need the API."""
+"""The statistics that `gpuwrite info` shows, against NumPy's. test_numbers.py has the tests of the C API."""
 
 import json
 import re

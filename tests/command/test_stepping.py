@@ -31,7 +31,7 @@ def values(path, name="fields/u"):
 
 @pytest.fixture(scope="module")
 def six_steps(tmp_path_factory):
-    """As one rank writes them on the CPU, in one go."""
+    """Six steps as one rank writes them on the CPU, in a single job."""
     config = tmp_path_factory.mktemp("reference") / "config.toml"
     dataset = f'name = "fields/u", generate = "turbulence", shape = {SHAPE}, steps = 6'
     config.write_text(f'output.path = "out.h5"\nrun.device = "cpu"\ndataset = [{{ {dataset} }}]')

@@ -1,4 +1,4 @@
-"""Files that earlier releases wrote must open in this one. Never replace one: add another."""
+"""Files that earlier releases wrote must open in this release. Never replace such a file: add another."""
 
 import json
 import shutil
@@ -20,7 +20,7 @@ STORED = ROOT / "tests/data/format-1-mid-commit.hdf5"
 def format_1_job(path):
     """The stored file is what a kill left of this job, within the commit of its last step.
 
-    The journal has every kind of change, and a block of the large index is torn behind its detour.
+    The journal has every kind of change, and a block of the large index is torn during its copy-on-write.
     """
     file = File(Script(2), path)
     file.set("/", "title", "format 1")
@@ -63,7 +63,7 @@ def test_a_format_1_file_with_a_pending_journal_is_recovered_and_continued(cpu_j
     assert cpu_job.start(["verify", path], None).returncode == 0
 
 
-# Wrote format-1-statistics.hdf5, with "x.npy" holding `np.arange(1, 7, dtype="f4") + 0.01`.
+# This job wrote format-1-statistics.hdf5, with "x.npy" holding `np.arange(1, 7, dtype="f4") + 0.01`.
 ROUNDED_JOB = [
     {"name": "x", "input": "x.npy", "chunks": [4], "compression": {"keep_bits": 4}},
     {"name": "u", "generate": "turbulence", "shape": [6, 5], "steps": 2, "compression": {"abs_error": 0.1}},
@@ -87,7 +87,7 @@ def test_a_format_1_file_keeps_its_statistics_and_rounding_when_continued(cpu_jo
 
 
 def job_with_dimensions(path):
-    """Wrote format-1-dimensions.hdf5. The sparse dataset's index has nodes that a commit has moved."""
+    """This job wrote format-1-dimensions.hdf5. The sparse dataset's index has nodes that a commit moved."""
     file = File(Script(1), path)
     grid = {"origin": (1, 2), "spacing": (0.5, 0.25)}
     file.define("fields/T", STEPS, "f4", (2, 3), (2, 3), dims=("/y", "/x"), **grid)

@@ -79,7 +79,8 @@ def test_precisions_suit_the_type_and_the_spread_of_the_data(cpu_job):
 
 
 def test_the_sample_is_bounded_and_spread_over_the_dataset(cpu_job):
-    # The first half would promise a ratio of hundreds, and the second of one.
+    # A sample of the first half alone would give a ratio of hundreds, and one of the second half a ratio of
+    # 1.
     array = noise((1 << 24,), "u4")
     array[: array.size // 2] = 1
     cpu_job.add("x", array)

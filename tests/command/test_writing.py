@@ -11,7 +11,8 @@ TYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8",
 
 
 def bits(random, shape, dtype):
-    """Any bit patterns, NaNs with payloads included, with some bytes tame enough to compress."""
+    """Returns random bit patterns, including NaNs with payloads. Some bytes are regular enough to
+    compress."""
     dtype = np.dtype(dtype)
     raw = random.integers(0, 256, (*shape, dtype.itemsize), dtype="u1")
     raw[..., ::2] //= random.choice([1, 32, 255]).astype("u1")
@@ -23,7 +24,7 @@ def smooth(shape):
 
 
 def inflated_size(content, start):
-    """Of the zlib stream that starts there, if one does."""
+    """Returns the decoded size of the zlib stream at `start`, if there is such a stream."""
     try:
         return len(zlib.decompressobj().decompress(memoryview(content)[start:]))
     except zlib.error:

@@ -73,7 +73,7 @@ def test_the_other_codecs_are_read_with_core_codecs_or_refused_by_name(job, devi
 
 
 def test_a_stream_exactly_as_long_as_its_chunk_is_still_decoded(job):
-    """Blosc would take it for the chunk itself. Each row is a little more compressible than the next."""
+    """Blosc would take such a stream for raw data. Each row is a little more compressible than the next."""
     rows = np.where(np.arange(1024) < np.arange(1025)[:, None], noise(1024, "u1"), 7).astype("u1")
     job.add("rows", rows[700:], chunks=[1, 1024])
     write(to_zarr(job), 1)

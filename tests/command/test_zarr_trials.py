@@ -24,7 +24,7 @@ BUSY = 8
 
 
 def read(path, consolidated=True):
-    """All values in a store as stock zarr-python finds them, or None if there is none."""
+    """Returns all values in a store as stock zarr-python finds them, or None if there is no store."""
     if not path.exists():
         return None
     root, values = zarr.open_group(path, mode="r", use_consolidated=consolidated), {}

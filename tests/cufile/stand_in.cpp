@@ -63,7 +63,7 @@ ssize_t noted(const char* verb, ssize_t bytes) {
 
 extern "C" {
 
-// Not cuFile's: for a test in the same process.
+// This function is not part of cuFile. A test in the same process calls it.
 long stand_in_bytes_moved() { return moved; }
 
 Status cuFileGetVersion(int* number) { return *number = version(), Status{}; }

@@ -31,7 +31,7 @@
 #include <vector>
 
 #include "simt.h"
-// The kernels need that first.
+// The kernels need simt.h to be included first.
 #include "kernels.cu"
 
 void run_grid(uint32_t blocks, const std::function<void()>& body);
@@ -83,7 +83,7 @@ uint64_t setting(const char* name, uint64_t otherwise) {
     return value ? strtoull(value, nullptr, 10) : otherwise;
 }
 
-// The physical GPU behind each device number. As in CUDA, the list ends at its first bad entry.
+// Returns the physical GPU behind each device number. As in CUDA, the list ends at its first bad entry.
 std::vector<int> visible_gpus() {
     const int installed = setting("EMULATED_GPUS", 1);
     const char* chosen = getenv("EMULATED_GPUS") ? getenv("CUDA_VISIBLE_DEVICES") : nullptr;

@@ -22,7 +22,7 @@ struct Fibre {
 jmp_buf scheduler;
 const std::function<void()>* kernel;
 
-// Counts every arrival anywhere, so that a round without one is a deadlock.
+// This counts the arrivals at all barriers. A round without an arrival is a deadlock.
 uint64_t arrivals;
 
 struct Barrier {

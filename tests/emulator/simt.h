@@ -1,5 +1,5 @@
-// Enough of CUDA C++ to run our kernels on a CPU. Each thread of a block is a fibre, which gives
-// way to the next whenever it has to wait for the rest of its warp or block.
+// Enough of CUDA C++ to run our kernels on a CPU. Each thread of a block is a fibre, which yields to the next
+// fibre whenever it has to wait for the rest of its warp or block.
 #pragma once
 #include <algorithm>
 #include <cmath>
@@ -11,7 +11,7 @@
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
-// Blocks run one at a time, so each finds what the last one left, as on a GPU.
+// Blocks run one at a time, so each block finds what the previous block left in shared memory, as on a GPU.
 #define __shared__ static
 
 using std::max;

@@ -26,7 +26,7 @@ def seeds(usual):
 
 
 def read_stock(path):
-    """What h5py or zarr-python finds, as `Contents.values` has it, or None if there is no file."""
+    """Returns what h5py or zarr-python finds, in the form of `Contents.values`, or None without a file."""
     found = read_zarr(path) if path.suffix == ".zarr" else read_hdf5(path, {})
     if not isinstance(found, dict):
         return found
@@ -35,7 +35,7 @@ def read_stock(path):
 
 
 def read_ours(file):
-    """The same through gpuwrite's reader. It runs on a rank."""
+    """Does what `read_stock` does, through gpuwrite's reader. This function runs on a rank."""
     values = {}
 
     def visit(name, member):
@@ -107,7 +107,8 @@ class History:
             self.waiting.add(len(self.queue) - 1)
 
     def window(self, returned):
-        """What the file may hold when so many of the queued calls have returned, and the next has begun."""
+        """Returns what the file may hold when `returned` queued calls have returned, and the next has
+        begun."""
         first = 0
         for place, (call, _) in enumerate(self.commits):
             if call in self.waiting and call < returned:
@@ -146,7 +147,7 @@ class History:
             assert flaw(steps_in(found), steps) is None
 
     def check_closed_file(self):
-        """The file must be at one of the commits that are possible, from which the history then goes on."""
+        """Checks that the file is at one of the possible commits, and continues the history from that one."""
         found, window = read_stock(self.path), [contents for _, contents in self.commits]
         if found is None:
             assert window[0] is None, "the file is lost"

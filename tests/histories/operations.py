@@ -228,7 +228,7 @@ def raise_in_with_block(history):
 
 
 def kill(history):
-    """A kill is no choice among the endings, since it takes seconds and each history is to have one."""
+    """A kill is not one of the random endings, since it takes seconds and each history must have just one."""
     history.kill()
     process, command = history.pick(history.job.processes), [BIN / "gpuwrite", "recover", history.path]
     history.log.append(f"recover on the host of process {process}")

@@ -17,7 +17,8 @@ pub enum Backend {
     Gpu,
 }
 
-/// The emulator has the driver's name, so once it is loaded, that name means it. So for nvCOMP.
+/// Loads the emulator and the stand-in for nvCOMP. They have the names of the real libraries, so loading
+/// those names later finds them.
 fn load_emulator() {
     static LOADED: Once = Once::new();
     LOADED.call_once(|| {
@@ -26,7 +27,7 @@ fn load_emulator() {
         make.args(["--silent", "emulator"]).arg(format!("TARGET={}", target.display()));
         assert!(make.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
         for name in ["emulator/libcuda.so", "emulator/libnvcomp.so.6"] {
-            // SAFETY: their initialisers only set up their own tables.
+            // SAFETY: the initialisers of these libraries only set up their own tables.
             std::mem::forget(unsafe { libloading::Library::new(target.join(name)) }.unwrap());
         }
     });
@@ -53,7 +54,7 @@ impl Backend {
         context
     }
 
-    /// `memory`, or more where the codec needs it: nvCOMP's zstd takes over 1 GiB on a large GPU.
+    /// Returns `memory`, or more if the codec needs it. nvCOMP's zstd takes over 1 GiB on a large GPU.
     pub fn memory_for(self, codec: Codec, memory: u64) -> u64 {
         match codec {
             Codec::Zstd if self == Self::Gpu => memory.max(3 << 30),
@@ -62,7 +63,7 @@ impl Backend {
         }
     }
 
-    /// A copy of `bytes` where this back end's users keep their arrays. A context must exist.
+    /// Returns a copy of `bytes` in the memory where this back end's users keep arrays. A context must exist.
     pub fn array(self, bytes: &[u8]) -> Array {
         if self.is_cpu() {
             return Array::Host(bytes.to_vec());
@@ -97,12 +98,12 @@ impl Array {
         }
     }
 
-    /// A copy of its first `count`.
+    /// Returns a copy of the array's first `count` bytes.
     pub fn bytes(&self, count: usize) -> Vec<u8> {
         let mut bytes = vec![0; count];
         match self {
             Self::Host(all) => bytes.copy_from_slice(&all[..count]),
-            // SAFETY: the allocation has that many, and its context is current.
+            // SAFETY: the allocation has that many bytes, and its context is current.
             Self::Device(address) => unsafe { result::memcpy_dtoh_sync(&mut bytes, *address) }.unwrap(),
         }
         bytes

@@ -116,7 +116,7 @@ fn mixed_arrays_in_one_write_are_as_if_written_one_by_one(backend: Backend) {
     }
 }
 
-/// One process that counts its gathers, which every decision has.
+/// A communicator of one process that counts its gathers. Every collective decision makes a gather.
 struct Counting(Arc<AtomicUsize>);
 
 impl Group for Counting {
@@ -152,7 +152,7 @@ fn collectives_do_not_grow_with_the_arrays(backend: Backend) {
         let context = backend.context(Counting(count.clone()), 1 << 28);
         let mut file = File::create(&context, directory.path().join("many.h5"), &appending()).unwrap();
         let mut item = |index: usize| {
-            // A whole chunk, part of one, a scalar and particles.
+            // The cases are a whole chunk, part of a chunk, a scalar and particles.
             let (kind, shape, held): (_, &[u64], &[u64]) = [
                 (Kind::Steps, &[4][..], &[4][..]),
                 (Kind::Steps, &[9], &[4]),

@@ -1,4 +1,4 @@
-//! Blocks that are compressed apart from their file.
+//! Blocks that are compressed separately from the file that they go to.
 
 use gpuwrite::{
     Block, Codec, Compressed, DType, DatasetSpec, ErrorKind, File, FileOptions, Kind, Recipe, Rounding,

@@ -36,7 +36,7 @@ struct Part {
 }
 
 impl Part {
-    /// Each element's position in the part, in C order.
+    /// Returns each element's position in the part, in C order.
     fn positions(&self) -> impl Iterator<Item = Vec<u64>> {
         (0..self.shape.iter().product()).map(|mut index: u64| {
             let mut position = self.shape.clone();
@@ -53,7 +53,7 @@ impl Part {
     }
 }
 
-/// One write: parts that do not overlap and may leave holes, and the values of the whole dataset.
+/// Makes one write: parts that do not overlap and may leave holes, and the values of the whole dataset.
 fn random_write(random: &mut Rng, shape: &[u64], size: usize, ranks: usize) -> (Vec<Part>, Vec<u8>) {
     let mut parts = vec![Part { offset: vec![0; shape.len()], shape: shape.to_vec(), rank: 0 }];
     for _ in 0..if shape.is_empty() { 0 } else { random.usize(..9) } {
@@ -129,7 +129,7 @@ pub fn random_case_among(codecs: &[Codec], backend: Backend, seed: u64, elements
     let (dtype, ranks) = (TYPES[random.usize(..TYPES.len())], random.usize(1..=5));
     let codec = codecs[random.usize(..codecs.len())];
     let size = dtype.size();
-    // A budget near the least that works, so that there are many rounds.
+    // The memory is near the least that works, so that there are many rounds.
     let memory = (8 * chunks.iter().product::<u64>() * size as u64 + (1 << 20)) << random.u32(..3);
     let memory = backend.memory_for(codec, memory);
     let writes: Vec<_> =

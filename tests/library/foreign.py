@@ -55,7 +55,7 @@ def with_h5py(h5py):
                 keys = {"chunks": CHUNK, "maxshape": limit}
                 file.create_dataset(f"index{index}", data=values(), compression=1, shuffle=True, **keys)
                 write_partly(file.create_dataset(f"partly{index}", SHAPE, "f4", fillvalue=-7, **keys))
-                # Enough chunks for the index to be listed.
+                # These are enough chunks for the reader to list the index.
                 many = file.create_dataset(f"many{index}", SHAPE, "i2", chunks=(1, 2, 1), maxshape=limit)
                 write_partly(many, "i2")
             file.create_dataset("single", data=values(), chunks=SHAPE, compression=1)
@@ -219,7 +219,7 @@ def with_zarr(zarr):
     three.create_array("words", shape=3, chunks=2, dtype="U4")[:] = np.array(["one", "", "três"])
     three.attrs.update(count=3, table=[[1, 2.5]], nested={"a": None}, flags=[True])
 
-    # Written by hand, since zarr-python takes a millisecond for each chunk.
+    # The chunks' files are written directly, since zarr-python takes a millisecond for each chunk.
     zarr.create_array(
         FOLDER / "dense.zarr", shape=DENSE.shape, chunks=(1, 1), dtype="u2", compressors=None, zarr_format=2
     )

@@ -1,4 +1,4 @@
-//! Reading the files of other programs, which `foreign.py` has them write.
+//! Reading the files that `foreign.py` writes with other libraries.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -26,7 +26,7 @@ struct Case {
 
 static FILES: OnceLock<(PathBuf, Vec<Case>)> = OnceLock::new();
 
-/// They are written once, by `PYTHON` or else by the Python that set-up has made.
+/// Returns the files, which are written once, by `PYTHON` or else by the Python that set-up has made.
 fn files() -> &'static (PathBuf, Vec<Case>) {
     extern "C" fn remove() {
         let _ = FILES.get().map(|files| std::fs::remove_dir_all(&files.0));
@@ -58,7 +58,7 @@ fn open(name: &str) -> Reader {
 
 fn every_dataset_reads_as_its_writer_reads_it(backend: Backend) {
     let (mut random, cases) = (Rng::with_seed(1), &files().1);
-    // The chunks of the large datasets do not fit in the smaller.
+    // The chunks of the large datasets do not fit in the memory of `tight`.
     let (roomy, tight) = (backend.context(SingleProcess, 256 << 20), backend.context(SingleProcess, 1 << 20));
     for case in cases {
         let (reader, values) =
@@ -73,14 +73,14 @@ fn every_dataset_reads_as_its_writer_reads_it(backend: Backend) {
         check_slices(&mut random, backend, &reader, &dataset, &values, 1);
         check_slices(&mut random, backend, &reader.with_context(&tight), &dataset, &values, 3);
     }
-    // A machine with a GPU need not have them all.
+    // A machine with a GPU need not have all of these writers.
     let writers = ["h5py", "hdf5plugin", "netCDF4", "zarr", "xarray", "tensorstore"];
     for writer in &writers[..if backend == Backend::Gpu { 1 } else { writers.len() }] {
         assert!(cases.iter().any(|case| case.writer == *writer), "{writer} is not installed");
     }
 }
 
-/// Each with its value, or with why it has none.
+/// Returns each attribute with its value, or with the reason why it cannot be read.
 fn attributes(reader: &Reader, object: &str) -> Vec<(String, Result<Attribute, String>)> {
     let all = reader.attributes(object).unwrap();
     all.iter()
@@ -182,7 +182,8 @@ fn zarr_stores_are_described() {
     assert_eq!((nested.value().is_err(), nested.json()), (true, Some("{\"a\":null}")));
 }
 
-/// A row has enough chunks for a listing to be tried, which is given up before it has found them.
+/// A row has enough chunks for the reader to try listing the index, which it gives up before it has found
+/// them.
 #[test]
 fn a_small_part_of_many_stored_chunks_is_found() {
     let in_hdf5 =
@@ -196,7 +197,7 @@ fn a_small_part_of_many_stored_chunks_is_found() {
     }
 }
 
-/// Its grid has 2^55 chunks, so anything that went through them would never end.
+/// The array's grid has 2^55 chunks, so any loop over all of them would never end.
 #[test]
 fn a_sparse_array_costs_only_what_is_stored() {
     const LAST: u64 = (1 << 30) - 1;

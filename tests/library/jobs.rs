@@ -5,7 +5,7 @@ use gpuwrite::{Device, Reader, SingleProcess};
 
 use crate::backend::Backend;
 
-/// No other test in this program catches signals, so none notices this one's.
+/// No other test in this program catches signals, so no other test notices this test's signal.
 #[test]
 fn sigterm_in_the_last_batch_of_a_conversion_keeps_the_old_output() {
     // This loads the emulator, which must come before anything in this program looks for the driver.

@@ -1,4 +1,4 @@
-//! What the library logs.
+//! Collects what the library logs.
 
 use std::cell::RefCell;
 
@@ -20,7 +20,7 @@ impl log::Log for Collector {
     fn flush(&self) {}
 }
 
-/// The result of `work`, and the messages that this thread logged meanwhile.
+/// Returns the result of `work`, and the messages that this thread logged meanwhile.
 pub fn of<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
     let _ = log::set_logger(&Collector);
     log::set_max_level(log::LevelFilter::Trace);

@@ -83,7 +83,7 @@ fn streams_of_every_length_have_the_right_checksum(backend: Backend) {
 }
 
 fn lz4_blocks_that_do_not_shrink_are_stored_raw(backend: Backend) {
-    // Each byte more in the run saves about one, so some block compresses to exactly its own size.
+    // Each extra byte in the run saves about one byte, so some block compresses to exactly its own size.
     let with_run = |run: usize| {
         let mut bytes = noise(&mut Rng::with_seed(2), 200);
         bytes[..run].fill(7);
@@ -116,7 +116,7 @@ fn chunks_of_fill_leave_no_gap_among_the_others(backend: Backend) {
 }
 
 fn a_chunk_may_be_larger_than_nvcomps_pieces(backend: Backend) {
-    // Automatic chunks reach 64 MiB, and nvCOMP's LZ4 takes 16 at most.
+    // Automatic chunks reach 64 MiB, and nvCOMP's LZ4 takes at most 16 MiB at once.
     let length = if backend == Backend::Gpu { 70 << 20 } else { 3 << 20 } + 5;
     let mut random = Rng::with_seed(4);
     let case = [(0..length).map(|i| if i / 50_000 % 2 == 0 { random.u8(..) } else { 255 }).collect()];
@@ -166,7 +166,7 @@ fn a_codec_that_one_rank_cannot_run_leaves_the_file_usable(backend: Backend) {
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "this build is CPU-only")]
 fn a_batch_whose_scratch_would_not_fit_takes_several_calls() {
-    // The stand-in wants 4 KiB for each of these, and refuses a call that has less.
+    // The stand-in wants 4 KiB of scratch space for each of these chunks, and refuses a call that has less.
     let case = [noise(&mut Rng::with_seed(5), 8 * 1000)];
     for codec in CODECS {
         assert_eq!(encode(Backend::Emulated, codec, 8, &case)[0].len(), 1000);

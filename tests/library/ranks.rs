@@ -1,4 +1,4 @@
-//! A `Group` of threads, which also shows that something other than MPI can stand in.
+//! A communicator of threads, which also shows that `Group` can be implemented without MPI.
 
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// Every element of a dataset, as bytes.
+/// Returns every element of a dataset, as bytes.
 pub fn values(path: &Path, name: &str) -> Vec<u8> {
     let dataset = hdf5::File::open(path).unwrap().dataset(name).unwrap();
     let datatype = dataset.dtype().unwrap();
@@ -15,7 +15,7 @@ pub fn values(path: &Path, name: &str) -> Vec<u8> {
     bytes
 }
 
-/// The stored bytes of each chunk, in C order.
+/// Returns the stored bytes of each chunk, in C order.
 pub fn chunks(path: &Path, name: &str) -> Vec<Vec<u8>> {
     let dataset = hdf5::File::open(path).unwrap().dataset(name).unwrap();
     let file = std::fs::File::open(path).unwrap();
@@ -30,7 +30,7 @@ pub fn chunks(path: &Path, name: &str) -> Vec<Vec<u8>> {
     chunks
 }
 
-/// Like `assert_eq!`, but short about large arrays.
+/// Does what `assert_eq!` does, but keeps the message short for large arrays.
 #[track_caller]
 pub fn assert_same(found: &[u8], expected: &[u8], case: &str) {
     assert_eq!(found.len(), expected.len(), "{case}");

@@ -63,7 +63,7 @@ fn any_box_of_any_type_and_codec(backend: Backend) {
         let datasets: Vec<_> = (0..20).map(|index| reader.dataset(&format!("g/{index}")).unwrap()).collect();
         let slice = |index: usize| {
             let dataset = &datasets[index % 20];
-            // Some go to the host in the same call.
+            // Some slices go to the host in the same call.
             let backend = if index.is_multiple_of(7) { Backend::CpuBesideGpu } else { backend };
             Slice::random(&mut random, backend, dataset.shape(), dataset.dtype().unwrap().size())
         };
@@ -227,7 +227,7 @@ fn chunks_beyond_the_memory_are_read_in_pieces_and_checked(backend: Backend) {
         let dataset = reader.dataset("x").unwrap();
         check_slices(&mut random, backend, &reader, &dataset, &values, 2);
 
-        // In the checksum, which comes after the piece that is asked for.
+        // The damage is in the checksum, which comes after the piece that is read.
         let (mut bytes, stored) =
             (std::fs::read(&path).unwrap(), crate::reading::chunks(&path, "x").remove(0));
         let start = bytes.windows(64).position(|window| window == &stored[..64]).unwrap();
@@ -262,7 +262,7 @@ fn no_byte_of_a_zarr_chunks_framing_can_change_its_values(backend: Backend) {
     }
     assert!(read_whole(backend, &reader, &dataset).unwrap() == values);
 
-    // Nor does a write of a part keep wrong values for the rest.
+    // A write of part of the chunk must not keep wrong values for the rest either.
     file.write_all_at(&[sound[2] ^ 1], 2).unwrap();
     let mut writer = File::create(&context, &path, &appending()).unwrap();
     let x = writer.create_dataset(&DatasetSpec::new("x", &[256], DType::Int32)).unwrap();
@@ -310,7 +310,7 @@ fn a_bad_destination_on_one_rank_is_an_error_on_all_and_changes_nothing() {
         (|to| Destination::new(to, &[0, 0], &[2, 3]).step(0).strides(&[2, 1]), "a place of its own"),
         (|to| Destination::new(to, &[0, 0], &[2, 3]).step(0).strides(&[-3, 1]), "a place of its own"),
         (|to| Destination::new::<i32>(bytemuck::cast_slice_mut(to), &[0, 0], &[2, 3]).step(0), "holds int32"),
-        // SAFETY: it is refused.
+        // SAFETY: the read refuses a null pointer before it writes.
         (|_| unsafe { Destination::from_pointer(std::ptr::null_mut(), &[0, 0], &[2, 3]) }.step(0), "null"),
     ];
     let folder = tempfile::tempdir().unwrap();

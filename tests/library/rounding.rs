@@ -50,7 +50,7 @@ const DOUBLE: Format = Format {
     value: f64::from_bits,
 };
 
-/// The greatest power of two that is at most a positive `value`.
+/// Returns the greatest power of two that is at most a positive `value`.
 fn power_below(value: f64) -> f64 {
     let bits = value.to_bits();
     f64::from_bits(if bits >> 52 == 0 { 1 << bits.ilog2() } else { bits >> 52 << 52 })
@@ -95,7 +95,7 @@ fn check_value(format: Format, rounding: Rounding, fill: Option<u64>, before: u6
     let error = (y - x).abs();
     assert!(y.is_finite() && error <= bound && (y == x || Some(y) != fill.map(format.value)), "{}", case());
 
-    // It must also really be rounded, unless there is a reason not to.
+    // The value must also really be rounded, unless there is a reason to keep it.
     let nearest = if (x / step).is_finite() { (x / step).round_ties_even() * step } else { x };
     let is_subnormal = matches!(rounding, Rounding::KeepBits(_)) && x.abs() < format.smallest_normal;
     let is_spared = is_subnormal || nearest.abs() > format.largest || Some(nearest) == fill.map(format.value);
@@ -127,7 +127,7 @@ fn check(
     }
 }
 
-/// Each setting without a fill value, and with one of `fills` in turn.
+/// Checks each setting without a fill value, and with the next of `fills`.
 fn check_settings(backend: Backend, format: Format, settings: &[Rounding], fills: &[u64], bytes: &[u8]) {
     for (index, (&rounding, &fill)) in settings.iter().zip(fills.iter().cycle()).enumerate() {
         let codecs =
@@ -159,7 +159,7 @@ fn every_float16(backend: Backend) {
     );
 }
 
-/// For each exponent and sign, random mantissas that end in ties, in near ties, and in all ones.
+/// Returns, for each exponent and sign, random mantissas that end in ties, in near ties, and in all ones.
 fn hard_cases(format: Format) -> Vec<u8> {
     let (mut random, size) = (Rng::with_seed(5), format.dtype.size());
     let mut bytes = Vec::new();
@@ -225,7 +225,7 @@ fn complex_parts_spare_their_own_fill(backend: Backend) {
     }
 }
 
-/// All 2^32 values, a part for each thread at a time.
+/// Checks all 2^32 values, of which each thread takes one part at a time.
 fn every_float32(backend: Backend) {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let share = |first: usize| {

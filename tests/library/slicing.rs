@@ -1,4 +1,4 @@
-//! Random reads of a dataset, held against its values in a plain list.
+//! Random reads of a dataset, compared with its values in a plain list.
 
 use fastrand::Rng;
 use gpuwrite::read::DatasetInfo;
@@ -9,7 +9,7 @@ use crate::reading::assert_same;
 
 const UNTOUCHED: u8 = 0xa5;
 
-/// A box of a dataset, and an array with room round it for that.
+/// A box of a dataset, and an array that holds the box with some space around it.
 pub struct Slice {
     offset: Vec<u64>,
     shape: Vec<u64>,
@@ -23,7 +23,8 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// With any steps, and in memory with its axes in any order, with gaps, and backwards.
+    /// Returns a random box with any steps. In memory, its axes may be in any order, have gaps, and run
+    /// backwards.
     pub fn random(random: &mut Rng, backend: Backend, within: &[u64], element_bytes: usize) -> Self {
         let (is_whole, is_packed) = (random.u8(..4) == 0, random.u8(..3) == 0);
         let mut axis = |&length: &u64| {
@@ -98,12 +99,12 @@ pub fn check_slices(
     slices.iter().for_each(|slice| slice.check(shape, values, &format!("{reader:?}, {dataset:?}")));
 }
 
-/// Every element, by way of the back end's own memory.
+/// Reads every element into the back end's own memory, and returns the bytes.
 pub fn read_whole(backend: Backend, reader: &Reader, dataset: &DatasetInfo) -> Result<Vec<u8>> {
     let shape = dataset.shape();
     let bytes = shape.iter().product::<u64>() as usize * dataset.dtype().map_or(1, |dtype| dtype.size());
     let mut array = backend.array(&vec![UNTOUCHED; bytes]);
-    // SAFETY: the array has room for all of it.
+    // SAFETY: the array is as large as the dataset.
     let destination = unsafe { Destination::from_pointer(array.at_mut(0), &vec![0; shape.len()], shape) };
     reader.read_independent(&[(dataset, destination)]).map(|()| array.bytes(bytes))
 }

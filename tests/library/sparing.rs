@@ -1,4 +1,5 @@
-//! When a dataset's rounding is settled, what comes too late for it, and how it goes on in a later job.
+//! When a dataset's rounding is decided, which attributes come too late for it, and how a later job continues
+//! it.
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +20,7 @@ const BITS: Rounding = Rounding::KeepBits(3);
 const SHAPE: [u64; 2] = [2, 2];
 const VALUES: [f32; 4] = [-999.9, 1.01, 31.9, 5.1];
 const PLAIN: [f32; 4] = [-1024.0, 1.0, 32.0, 5.0];
-/// The values when the first is missing.
+/// The stored values if the first one is declared a missing value.
 const GUARDED: [f32; 4] = [-999.9, 1.0, 32.0, 5.0];
 
 fn context() -> Context {
@@ -50,7 +51,7 @@ fn add(file: &mut File, spec: &DatasetSpec) {
     write(file, dataset);
 }
 
-/// A dataset's values, and the rounding that the file records for it.
+/// Returns a dataset's values, and the rounding that the file records for it.
 fn stored(path: &Path, name: &str) -> (Vec<f32>, Option<Rounding>) {
     read_through(&context(), path, name)
 }
@@ -130,7 +131,7 @@ fn what_would_have_spared_rounded_values_is_refused_and_changes_nothing() {
             "too late",
         );
 
-        // None of these asks for more than has been spared.
+        // None of these attributes would spare a value that has been rounded.
         file.set_attribute("g/a", "units", "K").unwrap();
         file.set_attribute("g/a", "missing_value", f32::NAN).unwrap();
         file.set_attribute("g/a", "valid_min", 0.0).unwrap();

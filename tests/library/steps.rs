@@ -28,10 +28,10 @@ pub fn numbers<T: bytemuck::Pod>(path: &Path, name: &str) -> Vec<T> {
 #[derive(Clone)]
 struct Step {
     time: f64,
-    /// Where each rank's rows of the field start and end. Those before the first are not written.
+    /// Where each rank's rows of the field start and end. The rows before the first cut are not written.
     cuts: Vec<u64>,
     field: Vec<u32>,
-    /// Each rank's pairs, in each of some writes.
+    /// The pairs that each rank has in each of the step's writes.
     particles: Vec<Vec<Vec<u32>>>,
     scalar: Option<u32>,
     then_flush: bool,
@@ -58,7 +58,7 @@ fn random_step(random: &mut Rng, time: f64, ranks: usize) -> Step {
     }
 }
 
-/// One job: keeps `kept` steps, adds `steps`, and starts on `unfinished`.
+/// Runs one job, which keeps `kept` steps, adds `steps`, and begins the step `unfinished`.
 fn run_job(
     backend: Backend,
     path: &Path,

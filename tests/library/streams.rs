@@ -1,6 +1,6 @@
-//! What the encoders make of hostile bytes. Every chunk must satisfy three inflaters that share no
-//! code, and the GPU's must also have the layout that docs/format.md promises a parallel decoder, and
-//! come back through ours.
+//! The encoders' output for difficult bytes. Every chunk must satisfy three inflaters that share no code. A
+//! chunk from the GPU must also have the layout that docs/format.md promises a parallel decoder, and must
+//! come back through our own decoder.
 
 use fastrand::Rng;
 use flate2::{Decompress, FlushDecompress, Status};
@@ -78,7 +78,8 @@ fn encode(backend: Backend, dtype: DType, cases: &[Vec<u8>]) -> Vec<usize> {
     encode_at_both_efforts(backend, dtype, &[], cases).iter().map(|[normal, _]| *normal).collect()
 }
 
-/// The same for chunks whose last axes are `inner`, with the sizes at normal and at high effort.
+/// Does what `encode` does, for chunks whose last axes are `inner`. Returns the sizes at normal and at high
+/// effort.
 fn encode_at_both_efforts(
     backend: Backend,
     dtype: DType,
@@ -123,7 +124,7 @@ fn encode_at(effort: Effort, backend: Backend, dtype: DType, inner: &[u64], case
     cases.iter().enumerate().map(check).collect()
 }
 
-/// The sizes of `plane`, repeated as every plane of each type, per plane.
+/// Encodes `plane` as every plane of each type, and returns the size per plane for each type.
 fn encode_as_every_type(backend: Backend, plane: &[u8]) -> Vec<usize> {
     TYPES
         .iter()
@@ -135,7 +136,7 @@ fn noise(random: &mut Rng, length: usize) -> Vec<u8> {
     (0..length).map(|_| random.u8(..)).collect()
 }
 
-/// Each symbol as often as `counts` says, in random order.
+/// Returns each symbol as often as `counts` says, in random order.
 fn with_counts(counts: impl IntoIterator<Item = usize>) -> Vec<u8> {
     let mut bytes: Vec<u8> =
         counts.into_iter().enumerate().flat_map(|(symbol, n)| vec![symbol as u8; n]).collect();
@@ -193,7 +194,8 @@ fn runs_of_every_length(backend: Backend) {
 }
 
 fn runs_at_every_border(backend: Backend) {
-    // Borders of a lane's bytes, of a longest match, of a warp's, of a block's, and of a segment.
+    // The runs lie at the borders of a lane's bytes, a longest match, a warp's bytes, a thread block's bytes
+    // and a segment.
     let mut cases = Vec::new();
     for (before, after) in (0..=5).flat_map(|before| (0..=5).map(move |after| (before, after))) {
         let mut plane: Vec<u8> = (0..SEGMENT + 2048).map(|i| (i % 3) as u8).collect();

@@ -17,7 +17,7 @@ on_every_backend!(
 
 const MEMORY: u64 = 1 << 20;
 
-/// HDF5 itself reads an HDF5 file.
+/// Returns a dataset's values. An HDF5 file is read with HDF5 itself.
 pub fn values(path: &Path, name: &str) -> Vec<u8> {
     if path.is_file() {
         return reading::values(path, name);

@@ -44,7 +44,7 @@ int main(void) {
         numbers(blocks[i].ghosts_after, ndim);
         numbers(blocks[i].strides, ndim);
         const int64_t first = number(), bytes = number();
-        /* Read-only, so that a change to the caller's array would fault. */
+        /* The array is made read-only, so that a change to the caller's array would fault. */
         char* array = mmap(NULL, bytes + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         take(array, bytes);
         REQUIRE(mprotect(array, bytes + 1, PROT_READ) == 0);

@@ -1,4 +1,4 @@
-/* Makes the calls that calls.py has put in the file RANK.calls. Rank 0 prints each one's failure. */
+/* Makes the calls that calls.py has put in the file RANK.calls. Rank 0 prints the failure of any call. */
 #include "script.h"
 
 enum { OPEN, DEFINE, WRITE, BEGIN_STEP, END_STEP, RESUME, CLOSE, STOP, ATTRIBUTE };
@@ -34,7 +34,7 @@ static gpuwrite_status define(void) {
                            &options, &datasets[index]);
 }
 
-/* With a dtype of 0 it is text. */
+/* A dtype of 0 means that the attribute is text. */
 static gpuwrite_status set_attribute(void) {
     size_t length;
     const char *object = bytes(&length), *name = bytes(&length), *value = bytes(&length);

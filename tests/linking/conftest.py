@@ -10,7 +10,7 @@ from installation import Installation, Site, make_install
 def installation(tmp_path_factory):
     prefix = os.environ.get("GPUWRITE_PREFIX")
     if not prefix:
-        # It is used where it was staged, so nothing in it can depend on PREFIX.
+        # The installation is used where it was staged, so nothing in it can depend on PREFIX.
         stage = tmp_path_factory.mktemp("stage")
         make_install(f"DESTDIR={stage}", "PREFIX=/opt/gpuwrite")
         prefix = stage / "opt/gpuwrite"

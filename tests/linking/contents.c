@@ -88,7 +88,7 @@ static void print_contents(void) {
         printf(", \"%s\": ", object);
         print_attributes(object);
     }
-    /* For each dataset, all of it and then each step. */
+    /* Each dataset is described as a whole, and then step by step. */
     printf("}, \"datasets\": {");
     for (int64_t i = 0; i < dataset_count; i++) {
         printf("%s\"%s\": [", i ? ", " : "", datasets[i]);

@@ -62,7 +62,8 @@ static inline void* current_context(void) {
     return context;
 }
 
-/* The array itself, or a copy on the device that lasts as long as the program. */
+/* Returns the array itself on the CPU, and otherwise a copy on the device that lasts as long as the
+ * program. */
 static inline const void* placed(const void* array, size_t bytes) {
     uint64_t copy;
     if (!on_device() || bytes == 0) return array;
@@ -72,7 +73,7 @@ static inline const void* placed(const void* array, size_t bytes) {
     return (const void*)(uintptr_t)copy;
 }
 
-/* Brings back what has become of such a copy. */
+/* Copies the result of `placed` back to the array. */
 static inline void fetch(void* array, const void* copy, size_t bytes) {
     if (copy == array) return;
     DRIVER(cuMemcpyDtoHAsync_v2, (void*, uint64_t, size_t, void*), (array, (uintptr_t)copy, bytes, NULL));
@@ -103,7 +104,7 @@ static inline gpuwrite_status agreed(gpuwrite_status status) {
     return status;
 }
 
-/* A dataset of `base`, `base` + 1 and so on, 1000 values from each rank of `comm`. */
+/* Writes a dataset of `base`, `base` + 1 and so on, with 1000 values from each rank of `comm`. */
 static inline void write_ramp(gpuwrite_file* file, MPI_Comm comm, const char* name, int32_t base) {
     int32_t values[1000];
     int me, size;

@@ -54,7 +54,7 @@ static void halves(void) {
     MPI_Request pending;
     int finalized, arrived, inbox, size;
     MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &half);
-    /* It would take any message that gpuwrite sent on the caller's own communicator. */
+    /* This receive would take any message that gpuwrite sent on the caller's own communicator. */
     MPI_Irecv(&inbox, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, half, &pending);
 
     gpuwrite_context* context = start_gpuwrite(half);
@@ -165,7 +165,7 @@ static void failures(void) {
 
 /* ---- Programs built with another version of the header --------------------------------------- */
 
-/* A copy that ends where readable memory does, with the given size in its first field. */
+/* Returns a copy that ends where readable memory does, with the given size in its first field. */
 static void* sized(const void* value, size_t bytes, size_t size) {
     const size_t page = sysconf(_SC_PAGESIZE);
     char* pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -187,7 +187,7 @@ static void write_with_sizes(size_t options_size, size_t file_size, size_t datas
     gpuwrite_dataset_options dataset_options = gpuwrite_default_dataset_options();
     dataset_options.chunks[0] = 2;
 
-    /* An array of blocks has the caller's size as its pitch. */
+    /* In an array of blocks, the stride is the size of the caller's struct. */
     char* blocks = sized(&whole, 0, 2 * block_size);
     const void* data[] = {values, values + half};
     for (int i = 0; i < 2; i++) {
@@ -290,7 +290,7 @@ static void checkpoints(void) {
     OK(gpuwrite_finalize(context));
 }
 
-/* The last rank may write no byte, which it can only find out in the background. */
+/* The last rank is not allowed to write any byte, which it finds out only in the background. */
 static void failing_close(void) {
     gpuwrite_file* file;
     const struct rlimit nothing = {0, RLIM_INFINITY};
@@ -306,7 +306,7 @@ static void failing_close(void) {
     OK(gpuwrite_finalize(context));
 }
 
-/* As in a code built with -ffpe-trap, or one that does interval arithmetic. */
+/* Sets the modes of a code that is built with -ffpe-trap, or of one that does interval arithmetic. */
 static void floating_point_modes(void) {
     const double values[2] = {-1e308, 1e308};
     const int64_t shape[1] = {2};

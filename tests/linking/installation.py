@@ -50,12 +50,12 @@ def tool(name):
 
 
 def before(variable, folder):
-    """The search path in `variable`, with `folder` first."""
+    """Returns the search path in `variable`, with `folder` first."""
     return {variable: ":".join(filter(None, [str(folder), os.environ.get(variable)]))}
 
 
 def cuda_libraries():
-    """The nvcc of NVIDIA's wheels looks for its runtime in lib64, but they have it in lib."""
+    """The nvcc of NVIDIA's wheels looks for its runtime in lib64, but the wheels have the runtime in lib."""
     return before("LIBRARY_PATH", tool("nvcc").parents[1] / "lib")
 
 

@@ -1,5 +1,5 @@
-/* Makes one faulty call after another, each on the rank that the argument names alone. For each it
- * requires that all ranks agree, prints "name|status|message", and goes on with the same file. */
+/* Makes one faulty call after another, each only on the rank that the argument names. After each call, the
+ * program requires that all ranks agree, prints "name|status|message", and goes on with the same file. */
 #include "harness.h"
 
 #include <math.h>
@@ -153,7 +153,7 @@ static void writing(const void* spoilt) {
     report("write_blocks without blocks", gpuwrite_write_blocks(u, 1, &spoilt, guilty ? NULL : &slab, NULL));
 }
 
-/* These name no communicator, so the other ranks take no part. */
+/* NULL handles have no communicator, so the other ranks take no part in these calls. */
 static void without_handles(void) {
     gpuwrite_file* made;
     REQUIRE(gpuwrite_open(NULL, "other.h5", GPUWRITE_CREATE, NULL, &made) == GPUWRITE_ERROR_INVALID);

@@ -22,7 +22,7 @@ program scenarios
 
     call MPI_Init_thread(MPI_THREAD_FUNNELED, provided, ierror)
     call MPI_Comm_rank(MPI_COMM_WORLD, rank, ierror)
-    ! The ranks in reverse, so that MPI_COMM_WORLD in its place would show.
+    ! The communicator has the ranks in reverse, so that using MPI_COMM_WORLD by mistake would show.
     call MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, comm, ierror)
     call MPI_Comm_rank(comm, rank, ierror)
     call MPI_Comm_size(comm, ranks, ierror)
@@ -111,7 +111,7 @@ contains
                                 field, chunks=[4_l, 3_l, 2_l]))
     end function
 
-    ! Each type gets a dataset [1, 2, 3, 4, 9], and on it the attributes 9 and [3, 1]. For one rank.
+    ! Each type gets a dataset [1, 2, 3, 4, 9] with the attributes 9 and [3, 1]. This runs on one rank.
     subroutine types()
         integer(int8), target :: i1(4), deep(2, 1, 2, 1, 2, 1, 2, 4)
         integer(int16), target :: i2(4)
@@ -157,7 +157,8 @@ contains
         call ok(gpuwrite_set_attribute(file, "/  ", "title  ", " padded  "))
     end subroutine
 
-    ! Each rank has 50 of the values i/7 in each of four datasets, but none in the last if it is rank 0.
+    ! Each rank has 50 of the values i/7 in each of four datasets, except that rank 0 has none in the last
+    ! dataset.
     subroutine batch()
         real(real64), target :: f8(50)
         real(real32), target :: f4(50)
@@ -186,7 +187,7 @@ contains
         call ok(gpuwrite_flush(file))
     end subroutine
 
-    ! Repeats that take a longer search to find. For one rank.
+    ! The values have repeats that only a longer search finds. This runs on one rank.
     subroutine efforts()
         integer(int8) :: values(20000)
         integer :: i
@@ -296,7 +297,7 @@ contains
         write (10, "(i0, 1x, a)") status, gpuwrite_message()
     end subroutine
 
-    ! The config is the second argument. For one rank.
+    ! The config is the second argument. This runs on one rank.
     subroutine settings()
         character(40) :: config
         logical :: stopping

@@ -1,4 +1,4 @@
-/* A program together with the little of another MPI that it needs. VERSION is that MPI's name. */
+/* A program that contains the few functions of another MPI that it needs. VERSION is that MPI's name. */
 #include <stdio.h>
 #include <string.h>
 

@@ -56,7 +56,7 @@ contains
         if (.not. holds) error stop what
     end subroutine
 
-    ! Three layers of u, after the first `skipped`.
+    ! The result is the three layers of u that follow the first `skipped` layers.
     function layers(skipped, step)
         integer, intent(in) :: skipped, step
         real(real64) :: layers(7, 5, 3)
@@ -154,7 +154,7 @@ contains
         end if
     end subroutine
 
-    ! The library checks each array's type against its dataset, which is all 0.
+    ! The library checks each array's type against its dataset, whose values are all 0.
     subroutine read_types()
         integer(int8) :: i1(2) = 1
         integer(int16) :: i2(2) = 1

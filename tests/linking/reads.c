@@ -52,7 +52,7 @@ static void read_blocks(void) {
         numbers(blocks[i].ghosts_after);
         numbers(blocks[i].strides);
         arrays[i] = bytes(&lengths[i]);
-        /* Every third stays on the host. */
+        /* Every third array stays on the host. */
         copies[i] = i % 3 == 2 ? arrays[i] : (char*)placed(arrays[i], lengths[i]);
         const int64_t start = number();
         data[i] = copies[i] ? copies[i] + start : NULL;

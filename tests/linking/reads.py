@@ -35,7 +35,7 @@ class Read:
 
 
 def block(random, name, step, values, corners=None):
-    """A box of `values`, in an array with ghost cells whose axes may be in any order and direction."""
+    """Returns a box of `values`, in an array with ghost cells and with axes in any order and direction."""
     corners = corners or [sorted(random.integers(0, length + 1, 2).tolist()) for length in values.shape]
     shape = [high - low for low, high in corners]
     below, above = random.integers(0, 3, (2, values.ndim)).tolist()
@@ -60,7 +60,8 @@ def block(random, name, step, values, corners=None):
 
 
 class Reads:
-    """A job. Each call says which status it must have, and which words its message."""
+    """A job of reads. Each call gives the status that it must return, and words that its message must
+    have."""
 
     def __init__(self, site, ranks):
         self.site = site
@@ -68,7 +69,7 @@ class Reads:
         self.expected = [[] for _ in range(ranks)]
 
     def open(self, paths, access=COLLECTIVE, io=0, status=OK, words=()):
-        """`paths` is one for all ranks, or a dict by rank."""
+        """`paths` is one path for all ranks, or a dict by rank."""
         for rank, path in (paths if isinstance(paths, dict) else self.everywhere(paths)).items():
             self.scripts[rank] += b"".join(map(encoded, [OPEN, str(path), access, io]))
             self.expected[rank].append((status, words, []))

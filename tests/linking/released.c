@@ -1,7 +1,7 @@
 /* This program is built against the released header, and writes and reads with today's library. */
 #include "harness.h"
 
-/* Each struct has ones behind it, where a later version has more fields. */
+/* Each struct is followed by bytes of 0xff, where a later version has more fields. */
 #define FOLLOWED(type, name, defaults) \
     struct {                           \
         type value;                    \
@@ -10,7 +10,7 @@
     memset(&name, 0xff, sizeof name);  \
     name.value = defaults
 
-/* A call that fills in a struct must leave those ones alone. */
+/* A call that fills in a struct must leave those bytes alone. */
 #define REQUIRE_ONES_BEHIND(name) \
     for (size_t i = 0; i < sizeof name.after; i++) REQUIRE(name.after[i] == 0xff)
 

@@ -24,7 +24,7 @@ def arrays(path, *names):
 
 
 def steps_in(path):
-    # The file is not there at first, and a reader can meet a commit.
+    # The file is not there at first, and a read can coincide with a commit.
     with contextlib.suppress(OSError, KeyError, RuntimeError, ValueError):
         return len(arrays(path, "time")[0])
     return 0

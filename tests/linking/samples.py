@@ -1,4 +1,4 @@
-"""Files to read, and the arrays that they hold. Each function gives those by dataset and step."""
+"""Files to read, and the arrays that they hold. Each function returns the arrays by dataset and step."""
 
 import h5py
 import numpy as np
@@ -10,7 +10,7 @@ from reference import TYPES, keep_bits, noise
 SHAPE = (7, 9, 11)
 TIMES = [0, 10, 20]
 COUNTS = [12, 0, 7]
-# Far more than any memory, or than any loop over its chunks would finish.
+# This array is far larger than any memory, and no loop over its chunks would finish.
 SPARSE = (2**17, 2**19)
 SPARSE_CHUNKS = {(0, 8): 5, (2**16, 2**18): 150, (2**17 - 4, 0): 300}
 
@@ -29,7 +29,7 @@ def own_arrays():
 
 
 def write_own(site):
-    """Through the C library, on three ranks."""
+    """Writes the file through the C library, on three ranks."""
     arrays, job = own_arrays(), Calls(site, 3)
     job.define("fields/u", "f4", SHAPE, STEPS, chunks=(2, 9, 6), fill=-1, dims=["z", "y", "x"])
     job.define("p", "f8", (0, 3), PARTICLES, chunks=(5, 3))

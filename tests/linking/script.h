@@ -1,4 +1,4 @@
-/* Takes apart the file RANK.calls, which calls.py has made. */
+/* Parses the file RANK.calls, which calls.py has made. */
 #ifndef SCRIPT_H
 #define SCRIPT_H
 
@@ -20,14 +20,14 @@ static inline int64_t number(void) {
     return value;
 }
 
-/* Returns how many there were. */
+/* Reads a list of numbers, and returns its length. */
 static inline int numbers(int64_t* into) {
     const int count = number();
     take(into, count * sizeof *into);
     return count;
 }
 
-/* With a NUL after them, or NULL if there are none. They last as long as the program. */
+/* Returns some bytes with a NUL after them, or NULL if there are none. They last as long as the program. */
 static inline char* bytes(size_t* count) {
     *count = number();
     char* found = *count ? calloc(*count + 1, 1) : NULL;

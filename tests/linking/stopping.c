@@ -1,5 +1,5 @@
 /* Programs that give up a file, or whose ranks stop at different points. The second argument is the output's
- * name, and the third the rank that strays. */
+ * name, and the third is the rank that behaves differently from the others. */
 #include "harness.h"
 
 static const char* path;
@@ -66,7 +66,7 @@ static void one_rank_discards(void) {
     OK(gpuwrite_finalize(context));
 }
 
-/* The ranks part over one file, and then all finalize with the other open. */
+/* The ranks make different calls on one file, and then all finalize with the other file open. */
 static void finalize_after_parting(void) {
     gpuwrite_file* other;
     context = start_gpuwrite(MPI_COMM_WORLD);
@@ -91,7 +91,7 @@ static void finalize_after_a_refusal_and_a_flush(void) {
     OK(gpuwrite_finalize(context));
 }
 
-/* Each of these leaves two steps, and gives up the dataset "new" that follows them. */
+/* Each scenario that starts with this leaves two steps, and gives up the dataset "new" that follows them. */
 static void start_to_append(void) {
     start(GPUWRITE_APPEND);
     add_steps(2);

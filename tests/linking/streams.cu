@@ -17,7 +17,7 @@ gpuwrite_dataset* u;
 gpuwrite_block slab;
 cudaStream_t stream;
 
-// Holds its stream for that long, or until the host sets `released`, which may be null.
+// Blocks its stream for `milliseconds`, or until the host sets `released`, which may be null.
 __global__ void hold(uint64_t milliseconds, volatile int* released) {
     const auto now = [] {
         uint64_t nanoseconds;
@@ -39,7 +39,8 @@ void queue_step(int32_t* array, int step) {
     CUDA(cudaGetLastError());
 }
 
-// CUDA loads a kernel at its first launch, and may wait for the device to do so. So this runs both.
+// CUDA loads a kernel at its first launch, and may wait for the device to do so. This therefore runs both
+// kernels once.
 void open_file() {
     const gpuwrite_options options = test_options();
     const int64_t offset = rank * COUNT, total = ranks * COUNT, count = COUNT;
@@ -56,7 +57,7 @@ void open_file() {
     OK(gpuwrite_define(file, "u", GPUWRITE_STEPS, GPUWRITE_INT32, 1, &total, 1, &slab, NULL, &u));
 }
 
-// Each read gets an array that its stream has yet to spoil. The first may allocate, as a write may.
+// Each read gets an array that its stream has yet to spoil. The first read may allocate, as a write may.
 void read_back(int32_t* array) {
     gpuwrite_reader* reader;
     std::vector<int32_t> found(COUNT);
@@ -79,7 +80,7 @@ void close_file(int32_t* array) {
 }
 
 // Each form of the write gets an array that is not yet computed, and that is spoilt straight after.
-// The first of each may allocate, which waits for the device and would hide a missing wait.
+// The first write of each form may allocate, which waits for the device and would hide a missing wait.
 void write_unfinished(int32_t* array) {
     open_file();
     for (int step = 0; step < 4; step++) {
@@ -134,7 +135,7 @@ void busy_stream() {
         const double start = MPI_Wtime();
         OK(gpuwrite_write_async(u, array_dev, &slab, stream));
         REQUIRE(step == 0 || (MPI_Wtime() - start < 5 && cudaStreamQuery(stream) == cudaErrorNotReady));
-        cudaGetLastError();  // which that answer may have set
+        cudaGetLastError();  // This clears any error that the query has set.
         queue_step(array_dev, -1);
         *(volatile int*)released = 1;
         OK(gpuwrite_end_step(file));
@@ -143,7 +144,7 @@ void busy_stream() {
     close_file(array_dev);
 }
 
-// A context that the program made itself, which is not the device's primary one.
+// This scenario uses a CUDA context that the program made itself, and not the device's primary context.
 void own_context() {
     void* own;
     DRIVER(cuInit, (unsigned), (0));

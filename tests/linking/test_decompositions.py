@@ -6,13 +6,13 @@ import h5py
 import numpy as np
 import pytest
 
-# In the order of gpuwrite_dtype, which starts at 1.
+# These are in the order of gpuwrite_dtype, which starts at 1.
 DTYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"]
 FILL, GHOST = 101, 102
 
 
 def tiles(shape, grid):
-    """The regions of a process grid. They are uneven where it does not divide the shape."""
+    """Returns the regions of a process grid. They are uneven if the grid does not divide the shape."""
     cuts = [
         [length * i // parts for i in range(parts + 1)] for length, parts in zip(shape, grid, strict=True)
     ]
@@ -39,7 +39,7 @@ def words(*numbers):
 
 
 def describe(array, region, ghosts, layout):
-    """One block, as blocks.c reads it."""
+    """Returns one block, as blocks.c reads it."""
     ghosts = ghosts or [(0, 0)] * array.ndim
     memory, view = lay_out(np.pad(array[region], ghosts, constant_values=GHOST), layout)
     strides = [0 if layout == "c" else stride // array.itemsize for stride in view.strides]
@@ -49,7 +49,7 @@ def describe(array, region, ghosts, layout):
 
 
 def write(site, shape, regions, dtype="f4", chunks=None, ghosts=None, layout="c"):
-    """regions[rank] lists that rank's. Checks every value, and returns the chunks of "ordered"."""
+    """regions[rank] lists that rank's regions. Checks every value, and returns the chunks of "ordered"."""
     array = np.random.default_rng(1).integers(0, 100, shape).astype(dtype)
     if array.dtype.kind == "c":
         array += 1j * np.flip(array)

@@ -95,7 +95,7 @@ def test_gray_scott_builds_with_cmake_and_with_one_command(installation, cpu_sit
 
 
 def reference(iterations):
-    """u and v at each of these iterations."""
+    """Returns u and v at each of these iterations."""
     places = np.indices(SHAPE, np.uint32)
     noise = np.zeros(SHAPE, np.uint32)
     for place in places:

@@ -90,7 +90,7 @@ def test_a_fault_that_only_fortran_can_see_is_explained_on_all_ranks(cpu_site):
         "fill_value",
         "offset has 1 values, but shape has 2",
         "1 datasets and 1 pointers for 2 blocks",
-        # These two are the library's own.
+        # These two messages come from the C library.
         "float64",
         "does not lie inside",
     ]

@@ -27,7 +27,8 @@ def samples(installation, tmp_path_factory):
 
 
 def read_boxes(site, ranks, files):
-    """Each rank reads a box of every array, all in one call. Then one rank reads, and the others nothing."""
+    """Each rank reads a box of every array in one call. Then one rank reads, while the others read
+    nothing."""
     job, random = Reads(site, ranks), np.random.default_rng(ranks)
     for path, contents in files.items():
         job.open(path)

@@ -20,7 +20,7 @@ FIELD[0, :6] = [-999.9, 31.9, 30.95, 1.1, 1.01, -0.1]
 SERIES = noise((600,), "f8")
 RAMP = 1000 + np.arange(600) / 7
 
-# Each name has its values and attributes. What names a dataset comes after that dataset.
+# Each name has its values and attributes. An attribute that names a dataset comes after that dataset.
 EXACT = {
     "time": (1.7e9 + np.arange(600) / 1000, {}),
     "lonCell": (SERIES, {}),

@@ -6,7 +6,7 @@ import pytest
 import zarr
 
 RANKS = 3
-# Between them, the two cases have both formats, and both rank 0 and another rank astray.
+# The two cases cover both formats, and both rank 0 and another rank as the one that behaves differently.
 both_ways = pytest.mark.parametrize(("name", "stray"), [("out.h5", 0), ("out.zarr", 2)])
 
 

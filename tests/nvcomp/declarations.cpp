@@ -5,7 +5,7 @@
 
 #include "api.h"
 
-// Whether a value of our type is passed as one of theirs is.
+// Tells whether a value of our type is passed in the same way as a value of NVIDIA's type.
 template <class Ours, class Theirs>
 struct Alike : std::bool_constant<std::is_same_v<Ours, Theirs> ||
                                   (sizeof(Ours) == sizeof(Theirs) && alignof(Ours) >= alignof(Theirs) &&
@@ -44,7 +44,7 @@ static_assert(NVC_SUCCESS == nvcompSuccess);
 static_assert(offsetof(NvcProperties, version) == offsetof(nvcompProperties_t, version));
 // Options of zeros ask for plain bytes.
 static_assert(NVCOMP_TYPE_CHAR == 0 && NVCOMP_BITSHUFFLE_NONE == 0);
-// What the encoder relies on.
+// The encoder relies on these limits.
 static_assert(nvcompZstdCompressionMaxAllowedChunkSize >= INT32_MAX);
 static_assert(nvcompLZ4CompressionMaxAllowedChunkSize >= 65536);
 static_assert(16 % nvcompZstdRequiredCompressionAlignment == 0);

@@ -92,7 +92,7 @@ NvcStatus compress(const void* const* inputs_dev, const size_t* input_bytes_dev,
     return NVC_SUCCESS;
 }
 
-// nvCOMP may do anything with a damaged input, so this ends the process.
+// nvCOMP may do anything with a damaged input, so the stand-in ends the process on one.
 template <class Algorithm>
 NvcStatus decompress(const void* const* inputs_dev, const size_t* input_bytes_dev, const size_t* rooms_dev,
                      size_t* output_bytes_dev, size_t count, void* scratch_dev, size_t scratch_bytes,

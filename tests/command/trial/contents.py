@@ -10,7 +10,7 @@ import numpy as np
 
 FIXED, STEPS, PARTICLES = range(3)
 LEDGERS = ("_offset", "_count")
-# readers.py checks what these say.
+# These are the attributes of dimension scales, which readers.py checks.
 OF_SCALES = {"CLASS", "NAME", "DIMENSION_LIST", "REFERENCE_LIST", "_Netcdf4Dimid", "_Netcdf4Coordinates"}
 
 
@@ -21,7 +21,8 @@ class Dataset:
     shape: tuple
     chunks: tuple
     compressed: bool = True
-    # Of a dataset with one axis: the only elements that are written and read. So a huge index is cheap.
+    # For a 1-D dataset, these are the only elements that are written and read, which makes a huge index
+    # cheap.
     sparse: tuple = ()
     dims: tuple = ()
     keep_bits: int = 0
@@ -54,7 +55,7 @@ def is_only_a_dimension(attributes):
 
 
 def read(path, datasets):
-    """All values in a file, or None if there is none, or the error that reading them ends in."""
+    """Returns all values in a file, or None if there is no file, or the error that reading gives."""
     values = {}
 
     def visit(name, item):
@@ -84,7 +85,7 @@ def read(path, datasets):
 
 
 def read_apart(path, datasets):
-    """The same in a process of its own, since HDF5 corrupts its memory on some damage."""
+    """Does what `read` does in a process of its own, since some damage makes HDF5 corrupt its memory."""
     context, no_core_files = multiprocessing.get_context("forkserver"), (resource.RLIMIT_CORE, (0, 0))
     context.set_forkserver_preload(["h5py", "pytest"])
     try:
@@ -103,7 +104,7 @@ def starts(part, whole):
 
 
 def exactly(found, window):
-    """The checkpoint in `window` that a file is, which it must be."""
+    """Returns the epoch in `window` that the file matches exactly, and fails if there is none."""
     assert isinstance(found, dict), found
     for contents in filter(None, window):
         if found.keys() == contents.values.keys() and all(same(found[k], contents.values[k]) for k in found):
@@ -112,11 +113,11 @@ def exactly(found, window):
 
 
 def flaw(found, window):
-    """What breaks the promise in a file that has not been repaired, or None.
+    """Returns what breaks the guarantee in a file that has not been repaired, or None.
 
-    `window` has the checkpoints from the last that is known to be committed to the last that has been
-    begun; None stands for no file. `time` must be that of one of them, and all that this one has must be
-    there. A dataset or an attribute may be ahead of it, but only with the values of another.
+    `window` has the epochs from the last that is known to be committed to the last that has been begun.
+    None stands for no file. `time` must match one of those epochs, and everything in that epoch must be
+    there. A dataset or an attribute may be ahead of that epoch, but only with the values of another epoch.
     """
     if not isinstance(found, dict):
         return None if found is None and window[0] is None else f"it cannot be read: {found}"

@@ -1,5 +1,5 @@
-/* A libcuda.so that passes each call on to the one at EMULATOR, unless shim.c says that it fails.
- * CALLS lists them, as FAILING(name) or PASSING(name). All take only integers and pointers. */
+/* A libcuda.so that passes each call on to the driver at EMULATOR, unless shim.c says that the call fails.
+ * CALLS lists the calls, as FAILING(name) or PASSING(name). All of them take only integers and pointers. */
 #include <dlfcn.h>
 
 #include "shim.h"

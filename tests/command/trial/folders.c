@@ -1,5 +1,5 @@
-/* Goes with shim.c, for paths with ".zarr" in them: makes calls fail, and copies the job's folder before
- * each change to a directory. A kill at that moment would leave the same.
+/* This file goes with shim.c, for paths with ".zarr" in them. It makes calls fail, and copies the job's
+ * folder before each change to a directory. Each copy is what a kill at that moment would leave.
  *
  *   TRIAL_FOLDER, TRIAL_COPIES   that folder, and where its numbered copies go; for one rank */
 #define _GNU_SOURCE

@@ -1,7 +1,7 @@
 /* Makes the calls that script.RANK lists, and writes what each returned to log.RANK.
  *
- * A line of a script has a call, two words, numbers and bytes, the last two after their counts.
- * script.py writes them. After a failure, the calls up to the next "close" are left out. */
+ * A line of a script has a call, two words, a count and that many numbers, and a count and that many bytes.
+ * script.py writes the scripts. After a failure, the calls up to the next "close" are skipped. */
 #define _GNU_SOURCE
 #include <gpuwrite.h>
 #include <stdio.h>
@@ -68,7 +68,7 @@ static gpuwrite_status write_block(void) {
     return gpuwrite_write(datasets[numbers[0]], bytes, numbers[1] ? &block : NULL, NULL);
 }
 
-/* The calls that are made whatever has failed. Returns 0 for any other. */
+/* Makes the calls that are made even after a failure. Returns 0 for any other call. */
 static int play_always(int rank, gpuwrite_status *status, int64_t *value) {
     if (is("close")) {
         *status = gpuwrite_close(file);
@@ -123,7 +123,7 @@ int main(int count, char **arguments) {
     FILE *script = fopen(path, "r");
     snprintf(path, sizeof path, "%s/log.%d", arguments[1], rank);
     FILE *log = fopen(path, "w");
-    /* It holds all that is logged while a file size limit is set. */
+    /* This buffer holds everything that is logged while a file size limit is set. */
     static char unwritten[4 << 20];
     setvbuf(log, unwritten, _IOFBF, sizeof unwritten);
 
@@ -137,7 +137,8 @@ int main(int count, char **arguments) {
         has_failed = (has_failed || status) && !is("close") && !is("finalize");
         if (rank == 0) trial_note(line, value);
         fprintf(log, "%ld %d %ld %s\n", line, status, value, status ? gpuwrite_message() : "");
-        /* A kill must not lose it, and it must not run into a limit that is meant for the output. */
+        /* The log is flushed so that a kill cannot lose it, except under a size limit that is meant for the
+         * output. */
         struct rlimit limit;
         if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur == limit.rlim_max) fflush(log);
     }

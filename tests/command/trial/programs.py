@@ -74,7 +74,7 @@ def use_failing_gpu(job):
 
 
 def with_shim(**settings):
-    """A line of sh that loads the shim into a rank, and not into the launcher."""
+    """Returns a line of sh that loads the shim into a rank, and not into the launcher."""
     return (
         " ".join(f"{key}='{value}'" for key, value in {"LD_PRELOAD": shim(), **settings}.items())
         + ' exec "$@"'
@@ -150,5 +150,5 @@ def play(job, script, may_fail=False, **settings):
 
 
 def returned(log):
-    """What File.window takes."""
+    """Returns the value of each line that has succeeded, as File.window takes them."""
     return {line: outcome.value for line, outcome in log.items() if outcome.status == 0}

@@ -9,7 +9,7 @@ from .contents import FIXED, PARTICLES, is_only_a_dimension, read, same
 
 
 def netcdf_dims(path, found, unread=()):
-    """Each variable's dimensions in netCDF's own library, whose values must be those `found`."""
+    """Returns each variable's dimensions in netCDF's own library, and checks its values against `found`."""
     import netCDF4
 
     dims = {}
@@ -34,7 +34,7 @@ def netcdf_dims(path, found, unread=()):
 
 
 def check_scales(path):
-    """Every axis has a scale that lists it, and no scale lists anything else."""
+    """Checks that every axis has a scale that lists it, and that no scale lists anything else."""
     attached, listed = set(), set()
 
     def visit(_, item):
@@ -55,7 +55,7 @@ def check_scales(path):
 
 
 def image_at(description, time=None):
-    """The times that VTK's reader offers, and its image at one."""
+    """Returns the times that VTK's reader offers, and its image at `time`."""
     from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline as Pipeline
     from vtkmodules.vtkIOHDF import vtkHDFReader
 
@@ -68,7 +68,7 @@ def image_at(description, time=None):
 
 
 def check_statistics(path, datasets, found, fixed=True):
-    """Those of the committed steps, and of fixed datasets if they are known to be at a commit."""
+    """Checks the statistics of the committed steps, and with `fixed` those of the fixed datasets."""
     for name, listed in described(path).items():
         if name not in datasets:
             continue

@@ -12,7 +12,7 @@ def datasets_of(window):
 
 
 def recover(job, path, window):
-    """Runs the command. Returns the checkpoint that the file then is, and what the command said."""
+    """Runs the command. Returns the epoch that the file then matches, and what the command said."""
     result = job.start(["recover", "--json", path], None)
     assert result.returncode == 0, result.stderr
     found, said = exactly(read(path, datasets_of(window)), window), json.loads(result.stdout)
@@ -21,7 +21,7 @@ def recover(job, path, window):
 
 
 def append_to_all(job, files, ranks=2):
-    """`files` has each path's window. Opening must give one of its checkpoints, and a step add to that."""
+    """`files` has each path's window. Opening must give an epoch of the window, and a step must extend it."""
     script = Script(1)
     copies = {path: path.with_name(f"opened-{path.name}") for path in files if path.exists()}
     for path, copy in copies.items():

@@ -36,7 +36,7 @@ class Script:
         return len(self.lines) - 1
 
     def fault(self, rank=0, call="-", nth=0, error=0, lasts=False):
-        """See shim.h. The line's value is how many calls of the last fault's kind each rank has made."""
+        """Sets a fault, as in shim.h. The line's value counts a rank's calls of the previous fault's kind."""
         return self.add("fault", call, numbers=[0, 0, 0], by_rank={rank: ([nth, error, lasts], b"")})
 
     def limit_file_size(self, rank=0, size=0):
@@ -59,7 +59,7 @@ class File:
         options = [MODES.index(mode), IOS.index(io), sync]
         self.first_line = script.add("open", numbers=options, data=bytes(path))
         self.now = before.copy() if before and mode == "append" else Contents()
-        # Each with the line that begins it. Those in `waiting` return only when it is committed.
+        # Each epoch comes with the line that begins it. The lines in `waiting` return only after the commit.
         self.checkpoints = [(-1, before)]
         self.waiting, self.polls = set(), set()
         self.slots = {}
@@ -184,7 +184,7 @@ class File:
         self.polls.add(self.script.add("poll"))
 
     def append(self, steps=1, flush=False):
-        """Whole steps of every dataset that has them."""
+        """Appends whole steps to every dataset that has steps."""
         for _ in range(steps):
             with self.step():
                 for name in self.of_kind(STEPS):
@@ -216,7 +216,7 @@ class File:
         return self
 
     def window(self, returned, begun):
-        """The checkpoints that the file may be at, once the lines up to `begun` have been begun.
+        """Returns the epochs that the file may be at, once the lines up to `begun` have been begun.
 
         `returned` has the value of each line that has succeeded.
         """

@@ -24,7 +24,8 @@
 
 enum { WRITE, SYNC, TRUNCATE, SYNC_FOLDER, NOTE };
 
-/* Held from a call to its record, so that the trace has a process's calls in their true order. */
+/* This lock is held from a call to its record, so that the trace has a process's calls in their true
+ * order. */
 static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static int trace = -1;
 static ino_t inode;

@@ -1,11 +1,11 @@
 /* What shim.c offers to the programs that it is loaded into. */
 #include <stdint.h>
 
-/* In place of an errno: half the bytes are written, and that is no error. */
+/* This value stands in place of an errno. The call then writes half the bytes, and reports no error. */
 enum { TRIAL_SHORT = -1 };
 
-/* Makes the `nth` `call` from now on fail with `error`, and with `lasts` all after it too. Returns how
- * many calls of the kind before were made. */
+/* Makes the `nth` `call` from now on fail with `error`. With `lasts`, all later ones fail too. Returns how
+ * many calls of the previous fault's kind were made. */
 int64_t trial_fault(const char *call, int64_t nth, int error, int lasts);
 
 /* Counts a call, and returns the error that it must fail with, or 0. */

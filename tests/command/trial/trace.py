@@ -18,7 +18,7 @@ class Event(NamedTuple):
     data: bytes
 
     def pieces(self, size):
-        """Itself, cut at every multiple of `size`."""
+        """Returns this write's pieces, cut at every multiple of `size`."""
         end = self.address + len(self.data)
         starts = [self.address, *range(self.address // size * size + size, end, size)]
         for start, stop in zip(starts, [*starts[1:], end], strict=True):
@@ -84,7 +84,7 @@ class Recording:
         return bytearray(b"" if self.is_new else self.old)
 
     def walk(self):
-        """Each event with its number, whether the file has its name by then, and the window after it."""
+        """Yields each event with its number, whether the file has its name yet, and the window after it."""
         returned, is_named = {}, not self.is_new
         window = self.file.window(returned, 0)
         for number, event in enumerate(self.events):
@@ -95,7 +95,7 @@ class Recording:
             yield number, event, is_named, window
 
     def kills(self):
-        """The state after every event, and within every write at every page."""
+        """Yields the state after every event, and at every page boundary within every write."""
         image = self.start()
         for number, event, is_named, window in self.walk():
             pieces = list(event.pieces(PAGE)) if event.kind == WRITE else [event]
@@ -128,7 +128,7 @@ class Recording:
             name_is_safe |= event.kind == SYNC_FOLDER and is_named
 
     def judge(self, states, read=contents.read):
-        """Each state, whether it differs to a reader from the one before, and its flaw or None."""
+        """Yields each state, whether a reader can tell it from the previous state, and its flaw or None."""
         seen, window = (), None
         for state in states:
             # HDF5 reads nothing past the end of the address space.

@@ -1,4 +1,4 @@
-//! Damaged streams. The GPU must take exactly those that zlib takes, and touch nothing else.
+//! Damaged streams. The GPU must accept exactly the streams that zlib accepts, and touch no other memory.
 //!
 //! GPUWRITE_FUZZ multiplies the number of cases.
 
@@ -52,7 +52,8 @@ fn try_mutants(
 ) -> usize {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("mutants.h5");
-    // A sound chunk of ours before each mutant sends both to the GPU, however few they are.
+    // A valid chunk of ours before each mutant makes the reader send both to the GPU, even in so small a
+    // read.
     samples::write_flat(context, &path, DType::UInt8, Codec::Deflate, &vec![7; length], length);
     let ours = reading::chunks(&path, "x").remove(0);
     let mutants: Vec<Vec<u8>> = (0..24).map(|_| mutant(random, stream)).collect();
@@ -92,7 +93,8 @@ fn try_mutants(
     mutants.iter().enumerate().filter(is_refused).count()
 }
 
-/// At its two ends. `verify` counts on no other stream being decoded by segments.
+/// Returns whether the framing at both ends is unchanged. `verify` relies on no other stream being decoded by
+/// segments.
 fn has_same_framing(mutant: &[u8], stream: &[u8]) -> bool {
     let ends =
         |bytes: &[u8]| (bytes.len(), bytes.first_chunk::<32>().copied(), bytes.last_chunk::<20>().copied());

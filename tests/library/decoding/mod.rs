@@ -25,7 +25,7 @@ use crate::backend::{Array, Backend};
 use crate::logs;
 use crate::reading::assert_same;
 
-/// What a destination holds before a read.
+/// The byte that a destination holds before a read.
 const UNTOUCHED: u8 = 0xee;
 
 /// How many chunks each decoder took.
@@ -49,12 +49,12 @@ impl Took {
     }
 }
 
-/// So many that the GPU is quicker than the CPU's threads on streams that it cannot divide.
+/// Returns a number of chunks at which the GPU beats the CPU's threads, on streams that have no segments.
 fn many() -> usize {
     4 * std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Its first `bytes`, which it must have.
+/// Returns the first `bytes` bytes of the array, which must have that many.
 fn download(array: &Array, bytes: usize) -> Vec<u8> {
     let mut found = vec![0; bytes];
     // SAFETY: the driver checks the size, and the copy ends before we return.
@@ -65,8 +65,8 @@ fn download(array: &Array, bytes: usize) -> Vec<u8> {
     found
 }
 
-/// Reads `shape` elements from `offset` to the device, `skew` bytes past an aligned address. Returns what is
-/// there afterwards, having checked that the bytes round it are untouched.
+/// Reads `shape` elements from `offset` to the device, `skew` bytes past an aligned address. Returns what the
+/// destination then holds, and checks that the bytes around it are untouched.
 fn read_box(
     backend: Backend,
     reader: &Reader,

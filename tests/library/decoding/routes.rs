@@ -1,4 +1,4 @@
-//! Sound chunks of every kind, and which decoder takes them.
+//! Valid chunks of every kind, and which decoder takes them.
 
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -82,7 +82,7 @@ fn codes_of_nearly_one_length_are_decoded(backend: Backend) {
 fn segments_may_have_matches_at_any_distance(backend: Backend) {
     let (directory, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(3));
     let (context, path) = (backend.context(SingleProcess, 64 << 20), directory.path().join("x.h5"));
-    // In the first, the code of the distances is that of our own streams, but its second one is used.
+    // The first case has the distance code of our own streams, but uses that code's second symbol.
     let pairs = (0..200).flat_map(|i| [[i; 160], [[i, 255 - i]; 80].concat().try_into().unwrap()].concat());
     let rows = mixture(&mut random, 500).repeat(128);
     let chunks = [pairs.collect(), rows, mixture(&mut random, 64_000)];
@@ -101,7 +101,7 @@ fn many_ordinary_streams_go_to_the_gpu_and_few_to_the_cpu(backend: Backend) {
     let (context, path) = (backend.context(SingleProcess, 256 << 20), directory.path().join("x.h5"));
     let (count, length) = (many().max(24), 70_001);
     let mut chunks: Vec<Vec<u8>> = (0..count).map(|_| mixture(&mut random, length)).collect();
-    // The longest matches, the farthest that zlib makes, and the longest codes.
+    // These chunks have the longest matches, the farthest matches that zlib makes, and the longest codes.
     chunks[0].fill(5);
     chunks[1] = (0..32_500).map(|_| random.u8(..)).collect::<Vec<_>>().repeat(3)[..length].to_vec();
     chunks[2].fill_with(|| random.u32(1..).trailing_zeros() as u8);
@@ -190,7 +190,8 @@ fn a_read_far_over_the_memory_goes_in_stages(backend: Backend) {
     let (directory, mut random) = (tempfile::tempdir().unwrap(), Rng::with_seed(7));
     let (bytes, path) = (mixture(&mut random, 2_400_000), directory.path().join("x.h5"));
     let (roomy, tight) = (backend.context(SingleProcess, 64 << 20), backend.context(SingleProcess, 1 << 20));
-    // Several chunks to a stage; then chunks that each take more than a stage's share.
+    // In the first case several chunks are decoded together, and in the second each chunk exceeds the usual
+    // share of memory.
     for length in [30_000, 200_000] {
         samples::write_flat(&roomy, &path, DType::Int16, Codec::Deflate, &bytes, length);
         let took = Took { segments: bytes.len() / length, ..NONE };
@@ -207,7 +208,7 @@ fn threads_of_another_pool_read_at_once(backend: Backend) {
     let (dataset, array) = (reader.dataset("x").unwrap(), backend.array(&vec![0; 8 * bytes.len()]));
     let address = array.at(0) as usize;
     let read = |copy: usize| {
-        // SAFETY: each has a part of the array to itself.
+        // SAFETY: each copy has a part of the array to itself.
         let to =
             unsafe { Destination::from_pointer((address + copy * bytes.len()) as _, &[0], dataset.shape()) };
         reader.read_independent(&[(&dataset, to)]).unwrap();
@@ -220,7 +221,7 @@ fn threads_of_another_pool_read_at_once(backend: Backend) {
     assert_same(&super::download(&array, 8 * bytes.len()), &bytes.repeat(8), "x");
 }
 
-/// The emulator does everything at once, so only a GPU can fail this.
+/// The emulator cannot reorder work between streams, so this test can fail only on a real GPU.
 fn a_read_waits_for_the_callers_stream(backend: Backend) {
     let (directory, bytes) = (tempfile::tempdir().unwrap(), mixture(&mut Rng::with_seed(9), 100_000));
     let (context, path) = (backend.context(SingleProcess, 64 << 20), directory.path().join("x.h5"));
@@ -230,7 +231,7 @@ fn a_read_waits_for_the_callers_stream(backend: Backend) {
     let (dataset, room) =
         (reader.dataset("x").unwrap(), if backend == Backend::Gpu { 256 << 20 } else { bytes.len() });
     let array = backend.array(&vec![0; room]);
-    // SAFETY: the array has that room, and the stream is live until its work is done.
+    // SAFETY: the array is large enough, and the stream is live until its work is done.
     unsafe {
         result::stream::synchronize(std::ptr::null_mut()).unwrap();
         let stream = result::stream::create(result::stream::StreamKind::NonBlocking).unwrap();
@@ -244,19 +245,19 @@ fn a_read_waits_for_the_callers_stream(backend: Backend) {
     assert_same(&super::download(&array, bytes.len()), &bytes, "x");
 }
 
-/// On a GPU this takes the real cuFile, and without that the fallback.
+/// On a GPU, this test uses the real cuFile, or the fallback if cuFile is missing.
 fn cufile_writes_and_reads_the_same(backend: Backend) {
     let (directory, mut bytes) = (tempfile::tempdir().unwrap(), mixture(&mut Rng::with_seed(10), 600_000));
     // A chunk in the middle is not stored.
     bytes[150_000..300_000].fill(0);
     let context = backend.context(SingleProcess, 64 << 20);
     let stand_in = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("emulator/libcufile.so.0");
-    // SAFETY: it has no initialisers. Once it is loaded, cuFile's name means it.
+    // SAFETY: the stand-in has no initialisers. Once it is loaded, loading cuFile by name finds it.
     let stand_in =
         (backend == Backend::Emulated).then(|| unsafe { libloading::Library::new(stand_in) }.unwrap());
     let moved = || {
         stand_in.as_ref().map(|library| {
-            // SAFETY: that is its type.
+            // SAFETY: the function has this type.
             unsafe { library.get::<extern "C" fn() -> i64>("stand_in_bytes_moved") }.unwrap()()
         })
     };

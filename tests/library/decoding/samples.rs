@@ -7,7 +7,7 @@ use fastrand::Rng;
 use gpuwrite::{Block, Codec, Context, DType, DatasetSpec, File, FileOptions, Mode};
 use libz_sys as z;
 
-/// Noise of a random alphabet, with runs and with repeats from any distance.
+/// Returns noise of a random alphabet, with runs and with repeats from any distance.
 pub fn mixture(random: &mut Rng, length: usize) -> Vec<u8> {
     let (symbols, repeats) = (1 << random.u32(1..=8), random.u32(..40));
     let mut bytes = vec![random.u8(..)];
@@ -32,9 +32,10 @@ pub fn mixture(random: &mut Rng, length: usize) -> Vec<u8> {
 pub struct Zlib {
     pub level: c_int,
     pub strategy: c_int,
-    /// From 1 to 9. With less, blocks are shorter.
+    /// zlib's memory level, from 1 to 9. A lower level makes shorter blocks.
     pub memory: c_int,
-    /// 15 for a zlib stream, 31 for gzip, and -15 for deflate blocks that do not end the stream.
+    /// zlib's window bits: 15 for a zlib stream, 31 for gzip, and -15 for deflate blocks that do not end the
+    /// stream.
     pub window: c_int,
 }
 
@@ -125,7 +126,8 @@ pub fn store_chunks(path: &Path, chunk_bytes: usize, chunks: &[Vec<u8>]) {
     }
 }
 
-/// A stream of single bytes as docs/format.md lays it out, but with zlib's blocks in its segments.
+/// Returns a stream of 1-byte elements in the layout of docs/format.md, but with zlib's blocks in its
+/// segments.
 pub fn with_our_framing(bytes: &[u8], zlib: Zlib) -> Vec<u8> {
     let mut stream = vec![0x78, 1, 2, 8, 0x20, 0x80, 0, 2, 8, 0x20, 0, 2, 0, 0, 0xff, 0xff];
     for segment in bytes.chunks(32768) {
@@ -138,7 +140,7 @@ pub fn with_our_framing(bytes: &[u8], zlib: Zlib) -> Vec<u8> {
             (0..blocks).map(|block| end + 10 * block + 1).for_each(|bit| body[bit / 8] |= 1 << (bit % 8));
             [&body, lengths].concat()
         };
-        // The code that ends the block may end in zeros too, so only an inflater can tell where it does.
+        // The end-of-block code may end in zeros too, so only an inflater can tell where the block ends.
         let is_right = |body: &Vec<u8>| {
             let ended = [body, &[3, 0][..]].concat();
             body.len().is_multiple_of(16)
