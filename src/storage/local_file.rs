@@ -10,12 +10,13 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::fresh::Caching;
 use super::{ByteSource, DevicePiece, fresh};
 use crate::cuda::{DeviceBuffer, DirectFile};
 
 pub(crate) const REPLACED: &str = "its file has just been replaced; read it again";
 
-/// A file with chunks in it. A `StoredFile` that is closed can be sent to another rank.
+/// A file with chunks in it, in a file system.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredFile {
     path: OsString,
@@ -24,15 +25,28 @@ pub(crate) struct StoredFile {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Handle {
-    /// A closed file's inode, size and modification time, which tell it from a later file of the same name.
-    /// Files are left closed because a store may have more than a process can hold open.
-    Seen([u64; 4]),
+    /// A file that never changes, and is opened for each use. Such files are left closed because a store may
+    /// have more than a process can hold open.
+    Closed(Signs),
+    /// A file that may grow, and so is held open.
     #[serde(skip)]
     Open(Arc<File>),
+    /// A file that another rank holds open.
+    OpenElsewhere(Signs),
 }
 
-fn signs(file: &Metadata) -> [u64; 4] {
-    [file.ino(), file.len(), file.mtime() as u64, file.mtime_nsec() as u64]
+/// What tells a file from a later file of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Signs {
+    inode: u64,
+    length: u64,
+    modified: (i64, i64),
+}
+
+impl Signs {
+    fn of(file: &Metadata) -> Self {
+        Self { inode: file.ino(), length: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
+    }
 }
 
 impl StoredFile {
@@ -42,18 +56,50 @@ impl StoredFile {
 
     /// Returns a file that is opened for each use, and must then still be the file that was `seen`.
     pub fn closed(path: PathBuf, seen: &Metadata) -> Self {
-        Self { path: path.into(), handle: Handle::Seen(signs(seen)) }
+        Self { path: path.into(), handle: Handle::Closed(Signs::of(seen)) }
     }
 
     pub fn path(&self) -> &Path {
         Path::new(&self.path)
     }
 
+    /// Returns the file's length. If that cannot be found, the result is the largest possible length, and a
+    /// read will report the failure.
+    pub fn length(&self) -> u64 {
+        match &self.handle {
+            Handle::Open(file) => file.metadata().map_or(u64::MAX, |found| found.len()),
+            Handle::Closed(seen) | Handle::OpenElsewhere(seen) => seen.length,
+        }
+    }
+
+    /// Returns a copy that can be sent to another rank, which then calls [`Self::receive`].
+    pub fn to_sendable(&self) -> io::Result<Self> {
+        let Handle::Open(file) = &self.handle else { return Ok(self.clone()) };
+        Ok(Self { path: self.path.clone(), handle: Handle::OpenElsewhere(Signs::of(&file.metadata()?)) })
+    }
+
+    /// Gets past this host's caches of a file that another rank has sent. Returns `None` if that rank holds the
+    /// file open, and its name leads to another file here.
+    pub fn receive(&self) -> io::Result<Option<Self>> {
+        let Handle::OpenElsewhere(seen) = self.handle else {
+            if Caching::at(self.path()).can_be_stale() {
+                // A failure here shows again when the file is read.
+                drop(fresh::open(self.path()));
+            }
+            return Ok(Some(self.clone()));
+        };
+        let file = fresh::open(self.path())?;
+        let found = Signs::of(&file.metadata()?);
+        // Some FUSE file systems number their files differently on each host.
+        let is_same = found.inode == seen.inode || Signs { inode: seen.inode, ..found } == seen;
+        Ok(is_same.then(|| Self::open(self.path().to_owned(), Arc::new(file))))
+    }
+
     pub fn with_open<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         match &self.handle {
             Handle::Open(file) => work(file),
-            Handle::Seen(seen) => {
-                let if_same = |file: File| match signs(&file.metadata()?) == *seen {
+            Handle::Closed(seen) | Handle::OpenElsewhere(seen) => {
+                let if_same = |file: File| match Signs::of(&file.metadata()?) == *seen {
                     true => Ok(file),
                     false => Err(io::Error::other(REPLACED)),
                 };

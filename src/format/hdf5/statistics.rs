@@ -13,6 +13,7 @@ use super::commit::{is_intact, number_at, set_checksum};
 use super::vfd::BackingStore;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
+use crate::format::reading::RecordedStatistics;
 use crate::storage::Disk;
 
 /// The size of the slot, which holds `MARK`, a record's address and length, four zero bytes and a checksum.
@@ -89,27 +90,18 @@ impl Log {
     }
 }
 
-/// The logged statistics of one dataset. They do not cover chunks that were never written.
+/// One dataset's statistics while the log is replayed.
 #[derive(Default)]
-pub(crate) struct Logged {
-    /// Each step's statistics, for a dataset with steps or particles. Steps after the file's last committed
-    /// step may be among them.
-    pub steps: BTreeMap<u64, Statistics>,
-    /// The statistics of each step's chunks by chunk number, if the caller asked for them.
-    pub step_chunks: BTreeMap<u64, BTreeMap<u64, Statistics>>,
-    /// The statistics by chunk number, for a fixed dataset or a dataset of particles.
-    pub chunks: BTreeMap<u64, Statistics>,
-    /// Whether a chunk that is not in `chunks` may have been written.
-    pub has_gaps: bool,
+struct Replayed {
+    recorded: RecordedStatistics,
     /// The last step that was noted, with the statistics of its chunks.
     open: Option<(u64, BTreeMap<u64, Statistics>)>,
 }
 
-impl Logged {
+impl Replayed {
     fn close_step(&mut self, keep_chunks: bool) {
         if let Some((step, chunks)) = self.open.take() {
-            self.steps.insert(step, chunks.values().copied().fold(Statistics::default(), Statistics::and));
-            self.step_chunks.extend(keep_chunks.then_some((step, chunks)));
+            self.recorded.add_step(step, chunks, keep_chunks);
         }
     }
 }
@@ -152,51 +144,48 @@ fn links(disk: Disk<'_>) -> Result<Vec<Link>> {
     Ok(links)
 }
 
-/// Fails if a file's log is damaged.
-pub(crate) fn check(file: &File) -> Result<()> {
-    links(Disk { file, sync: false }).map(drop)
-}
-
-/// Returns the number of bytes that a file's log takes, including the slot.
+/// Returns the number of bytes that a file's log takes, including the slot. Fails if the log is damaged.
 pub(crate) fn size(file: &File) -> Result<u64> {
     Ok(SLOT_BYTES + links(Disk { file, sync: false })?.iter().map(|(_, length)| length).sum::<u64>())
 }
 
 /// Returns the statistics in a file, by each dataset's name without a leading slash.
-pub(crate) fn read(file: &File, with_step_chunks: bool) -> Result<HashMap<String, Logged>> {
+pub(crate) fn read(file: &File, with_step_chunks: bool) -> Result<HashMap<String, RecordedStatistics>> {
     let disk = Disk { file, sync: false };
-    let mut all = HashMap::<String, Logged>::new();
+    let mut all = HashMap::new();
     for link in links(disk)?.into_iter().rev() {
-        read_record(disk, link, u64::MAX)?
-            .1
-            .into_iter()
-            .for_each(|note| apply(&mut all, note, with_step_chunks));
+        for note in read_record(disk, link, u64::MAX)?.1 {
+            apply(&mut all, note, with_step_chunks);
+        }
     }
-    all.values_mut().for_each(|logged| logged.close_step(with_step_chunks));
-    Ok(all)
+    all.values_mut().for_each(|dataset| dataset.close_step(with_step_chunks));
+    Ok(all.into_iter().map(|(name, dataset)| (name, dataset.recorded)).collect())
 }
 
-fn apply(all: &mut HashMap<String, Logged>, note: Note, keep_chunks: bool) {
+fn apply(all: &mut HashMap<String, Replayed>, note: Note, keep_chunks: bool) {
     match note {
-        Note::Chunks { name, step: None, chunks } => all.entry(name).or_default().chunks.extend(chunks),
+        Note::Chunks { name, step: None, chunks } => {
+            all.entry(name).or_default().recorded.chunks.extend(chunks)
+        }
         Note::Chunks { name, step: Some(step), chunks } => {
-            let logged = all.entry(name).or_default();
-            if logged.open.as_ref().is_some_and(|open| open.0 != step) {
-                logged.close_step(keep_chunks);
+            let dataset = all.entry(name).or_default();
+            if dataset.open.as_ref().is_some_and(|open| open.0 != step) {
+                dataset.close_step(keep_chunks);
             }
-            logged.open.get_or_insert((step, BTreeMap::new())).1.extend(chunks);
+            dataset.open.get_or_insert((step, BTreeMap::new())).1.extend(chunks);
         }
         Note::Rows { name, step, statistics } => {
-            let so_far = all.entry(name).or_default().steps.entry(step).or_default();
+            let so_far = all.entry(name).or_default().recorded.steps.entry(step).or_default();
             *so_far = so_far.and(statistics);
         }
         Note::Unknown { name } => {
-            *all.entry(name).or_default() = Logged { has_gaps: true, ..Logged::default() }
+            *all.entry(name).or_default() =
+                Replayed { recorded: RecordedStatistics { has_gaps: true, ..Default::default() }, open: None }
         }
-        Note::Dropped { step } => all.values_mut().for_each(|logged| {
-            logged.close_step(keep_chunks);
-            logged.steps.split_off(&step);
-            logged.step_chunks.split_off(&step);
+        Note::Dropped { step } => all.values_mut().for_each(|dataset| {
+            dataset.close_step(keep_chunks);
+            dataset.recorded.steps.split_off(&step);
+            dataset.recorded.step_chunks.split_off(&step);
         }),
     }
 }

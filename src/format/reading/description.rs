@@ -4,7 +4,7 @@ use crate::codec::decode::{Filter, FilterPipeline};
 use crate::codec::{Codec, Rounding};
 use crate::dtype::{DType, repeated};
 use crate::error::{Error, Result};
-use crate::layout::Cells;
+use crate::layout::WideGrid;
 use crate::model::definition::Role;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,8 +63,8 @@ impl Description {
 
     /// Returns the grid of chunks. Fails if chunk numbers, or offsets within a chunk, are so large that
     /// arithmetic on them could overflow.
-    pub fn cells(&self) -> Result<Cells> {
-        let cells = Cells::new(&self.shape, &self.chunk);
+    pub fn cells(&self) -> Result<WideGrid> {
+        let cells = WideGrid::new(&self.shape, &self.chunk);
         let element_bytes = self.element.bytes.unwrap_or(1).max(1);
         let fits = |lengths: &[u64], first: u64| {
             let product =

@@ -1,29 +1,33 @@
-//! Describes files that are read: what they hold, and where each chunk's bytes are. This module knows no
-//! GPUs.
+//! The trait [`Source`], through which the rest of the library reads a file of any format. A source says what
+//! the file holds and where each chunk's bytes are, and decodes no numbers.
 //!
-//! `hdf5` and `zarr` each implement [`Source`]. `description` and `attribute` have the types that both
-//! return, and `selection` works out which chunks a read touches.
+//! - `description` and `attribute` have the types that describe a dataset and an attribute.
+//! - `chunk_file` has the files in which chunks lie. One dataset's chunks may lie in any number of files.
+//! - `listing` has the list of a whole file that `info` and `verify` use, with the `statistics` of each dataset.
 
 mod attribute;
-pub(crate) mod contents;
+mod chunk_file;
 pub(crate) mod description;
+pub(crate) mod listing;
 mod statistics;
 
+use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::attribute::StoredAttribute;
+pub(crate) use self::chunk_file::{ChunkFile, FileReference};
 pub(crate) use self::description::{Description, ElementType, StorageLayout};
+use self::listing::Inspect;
 pub(crate) use self::statistics::RecordedStatistics;
 pub(crate) use self::{ChunkLocation as Entry, LocatedChunk as Found, StorageLayout as Layout};
-use super::hdf5::statistics::Logged;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
 use crate::layout::Selection;
 use crate::model::definition::Role;
-use crate::storage::{Stored, StoredFile};
+use crate::storage::Stored;
 
 /// The format of a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +92,7 @@ pub(crate) struct ChunkLocation {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LocatedChunk {
-    /// The chunk's number in the dataset's [`Cells`].
+    /// The chunk's number in the dataset's grid of chunks.
     pub number: u64,
     /// The index of the chunk's file in [`Located::files`].
     pub file: usize,
@@ -98,7 +102,7 @@ pub(crate) struct LocatedChunk {
 /// Some stored chunks of a dataset.
 #[derive(Default)]
 pub(crate) struct Located {
-    pub files: Vec<Arc<StoredFile>>,
+    pub files: Vec<Arc<dyn ChunkFile>>,
     /// The chunks, sorted by number.
     pub chunks: Vec<LocatedChunk>,
     /// A message for each piece of damage that hides other chunks. Each message names the place of the
@@ -108,7 +112,7 @@ pub(crate) struct Located {
 
 impl Located {
     pub fn stored(&self, chunk: &LocatedChunk) -> Stored<'_> {
-        Stored::File { file: &self.files[chunk.file], address: chunk.entry.address, size: chunk.entry.size }
+        Stored::File { file: &*self.files[chunk.file], address: chunk.entry.address, size: chunk.entry.size }
     }
 
     /// Fails if damage may have hidden any chunk.
@@ -124,7 +128,7 @@ impl Located {
 }
 
 /// An open file of one kind. The paths of objects have no leading slash, and the root's is empty.
-pub(crate) trait Source: Send + Sync {
+pub(crate) trait Source: Inspect + Any + Send + Sync {
     fn heading(&self) -> &Heading;
 
     fn member(&self, path: &str) -> Result<Option<(Member, Identity)>>;
@@ -153,6 +157,16 @@ pub(crate) trait Source: Send + Sync {
 
     /// Returns the statistics that gpuwrite has recorded for each stored chunk, by the chunk's number.
     fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>>;
+
+    /// Returns whether a dataset's fill value stands for netCDF's `_FillValue`, as it does for xarray in Zarr v2.
+    fn implies_fill_value(&self) -> bool {
+        false
+    }
+
+    /// Describes the file's root in messages.
+    fn root_kind(&self) -> &'static str {
+        "an HDF5 file"
+    }
 
     /// Has the format's own library read the selected elements, little-endian and in C order. Only a dataset
     /// whose description has `needs_library` is read this way.
@@ -193,17 +207,5 @@ impl dyn Source + '_ {
             }
         }
         Ok(())
-    }
-}
-
-impl From<Logged> for RecordedStatistics {
-    fn from(Logged { steps, step_chunks, chunks, has_gaps, .. }: Logged) -> Self {
-        Self { steps, step_chunks, chunks, has_gaps }
-    }
-}
-
-impl Logged {
-    pub(crate) fn by_number(self, per_step: u64) -> HashMap<u64, Statistics> {
-        RecordedStatistics::from(self).by_number(per_step)
     }
 }

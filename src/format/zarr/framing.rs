@@ -1,6 +1,7 @@
 //! Frames an encoded chunk as a Blosc chunk of one block. Blosc is the only way in which Zarr's core can say
 //! that a chunk is shuffled: <https://github.com/Blosc/c-blosc/blob/main/README_CHUNK_FORMAT.rst>.
 
+use super::checksum::with_checksum;
 use crate::codec::decode::{Decoder, Filter, FilterPipeline, blosc_head};
 use crate::codec::{Checksum, ChunkFormat};
 use crate::error::Result;
@@ -45,17 +46,6 @@ pub(super) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
         pipeline.filters.extend(form.has_crc32c.then_some(Filter::Crc32c));
     }
     Decoder::elements_of(&pipeline, stored, format.bytes())
-}
-
-/// Returns `bytes` without their trailing CRC-32C, or `None` if that checksum does not match.
-pub(super) fn checked(bytes: &[u8]) -> Option<&[u8]> {
-    let (bytes, checksum) = bytes.split_last_chunk()?;
-    (crc32c::crc32c(bytes) == u32::from_le_bytes(*checksum)).then_some(bytes)
-}
-
-pub(super) fn with_checksum(mut bytes: Vec<u8>) -> Vec<u8> {
-    bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
-    bytes
 }
 
 /// Returns the stored form of a chunk that the encoder has made.

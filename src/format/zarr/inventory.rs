@@ -9,18 +9,18 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::framing::{checked, with_checksum};
-use super::if_there;
+use super::checksum::{checked, with_checksum};
+use super::inside;
+use super::store::{Directory, Store};
 use crate::error::{Error, Result};
-use crate::storage::fresh;
 
 const PREFIX: &str = "gpuwrite.shards.";
 pub(crate) const PAGE_LENGTH: u64 = 64;
 
-/// Returns the number of the page that lists the shard at the chunk coordinates `cell`. A scalar has no
+/// Returns the number of the page that lists the shard at `coords`. A scalar has no
 /// coordinates, and is listed in page 0.
-pub(crate) fn page_of(cell: &[u64]) -> u64 {
-    cell.first().map_or(0, |first| first / PAGE_LENGTH)
+pub(crate) fn page_of(coords: &[u64]) -> u64 {
+    coords.first().map_or(0, |first| first / PAGE_LENGTH)
 }
 
 pub(crate) fn page_name(page: u64) -> String {
@@ -51,8 +51,13 @@ pub(crate) struct Page {
 impl Page {
     /// Reads a page of the array in `directory`. A missing page lists no shards.
     pub fn read(directory: &Path, page: u64) -> Result<Self> {
+        Self::read_in(&Directory(directory.to_owned()), "", page)
+    }
+
+    /// Works like `read`, for the array at `path` in any store.
+    pub(super) fn read_in(store: &dyn Store, path: &str, page: u64) -> Result<Self> {
         let name = page_name(page);
-        let bytes = if_there(fresh::read(&directory.join(&name)));
+        let bytes = store.read(&inside(path, &name));
         let Some(bytes) = bytes.map_err(|error| Error::io(&format!("read {name}"), error))? else {
             return Ok(Self::default());
         };
@@ -62,17 +67,18 @@ impl Page {
         })
     }
 
-    pub fn cells(&self) -> impl Iterator<Item = &[u64]> {
+    /// Returns the coordinates of each listed shard.
+    pub fn shards(&self) -> impl Iterator<Item = &[u64]> {
         let axes = self.coordinates.len() / self.count.max(1);
         (0..self.count).map(move |index| &self.coordinates[index * axes..][..axes])
     }
 
     pub(super) fn to_set(&self) -> BTreeSet<Vec<u64>> {
-        self.cells().map(<[u64]>::to_vec).collect()
+        self.shards().map(<[u64]>::to_vec).collect()
     }
 
-    pub(super) fn encode(cells: &BTreeSet<Vec<u64>>) -> Result<Vec<u8>> {
-        let page = Self { count: cells.len(), coordinates: cells.iter().flatten().copied().collect() };
+    pub(super) fn encode(shards: &BTreeSet<Vec<u64>>) -> Result<Vec<u8>> {
+        let page = Self { count: shards.len(), coordinates: shards.iter().flatten().copied().collect() };
         postcard::to_stdvec(&page).map(with_checksum).map_err(Error::internal)
     }
 }

@@ -1,11 +1,14 @@
-//! JSON as Python writes it, with NaN and the infinities as bare words. gpuwrite produces no such words
-//! itself, but must keep them in other programs' attributes. In memory, each word is a string that starts
-//! with NUL.
+//! JSON as Python writes it, with NaN and the infinities as bare words, and the small shapes of JSON that
+//! occur all over Zarr's metadata.
+//!
+//! gpuwrite produces no bare words itself, but must keep them in other programs' attributes. In memory, each
+//! word is a string that starts with NUL.
 
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
-use super::metadata::NodeMetadata;
-use crate::error::{Error, Result};
+/// The result of parsing metadata. The error says what is wrong with the metadata.
+pub(super) type Parsed<T> = Result<T, String>;
 
 const WORDS: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
 
@@ -29,7 +32,47 @@ pub(crate) fn parse<T: DeserializeOwned>(mut text: &[u8]) -> serde_json::Result<
     serde_json::from_slice(&strict)
 }
 
-pub(super) fn text(node: &NodeMetadata) -> Result<Vec<u8>> {
-    let text = serde_json::to_string_pretty(node).map_err(Error::internal)?;
-    Ok(WORDS.iter().fold(text, |text, word| text.replace(&stand_in(word), word)).into_bytes())
+/// Turns the stand-ins in `text`, which serde has written, back into bare words.
+pub(super) fn with_bare_words(text: String) -> String {
+    WORDS.iter().fold(text, |text, word| text.replace(&stand_in(word), word))
+}
+
+/// Returns the bare word that `value` stands for, if there is one.
+pub(super) fn bare_word(value: &Value) -> Option<&str> {
+    value.as_str()?.strip_prefix('\0')
+}
+
+/// Builds a codec, a data type, a chunk grid or a key encoding from its name and its settings.
+pub(super) fn named(name: &str, settings: Value) -> Value {
+    json!({ "name": name, "configuration": settings })
+}
+
+/// Takes apart what [`named`] builds. Also accepts a bare name, and a codec of Zarr v2.
+pub(super) fn name_and_settings(value: &Value) -> (&str, &Value) {
+    match value["id"].as_str() {
+        Some(id) => (id, value),
+        None => (value.as_str().or(value["name"].as_str()).unwrap_or("?"), &value["configuration"]),
+    }
+}
+
+/// Returns the items of a list. Any other value has no items.
+pub(super) fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Parses a list of lengths, which the error calls `what`.
+pub(super) fn lengths(value: &Value, what: &str) -> Parsed<Vec<u64>> {
+    let lengths = value.as_array().and_then(|lengths| lengths.iter().map(Value::as_u64).collect());
+    lengths.ok_or_else(|| format!("{what} is {value}, not a list of lengths"))
+}
+
+/// Parses the shape of the chunks that divide `shape`. No length of the result is 0.
+pub(super) fn chunk_shape(value: &Value, shape: &[u64]) -> Parsed<Vec<u64>> {
+    let chunk = lengths(value, "the shape of a chunk")?;
+    match chunk.len() == shape.len()
+        && chunk.iter().zip(shape).all(|(&chunk, &length)| chunk > 0 || length == 0)
+    {
+        true => Ok(chunk.iter().map(|&length| length.max(1)).collect()),
+        false => Err(format!("chunks of {chunk:?} do not suit shape {shape:?}")),
+    }
 }

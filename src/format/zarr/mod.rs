@@ -1,31 +1,43 @@
-//! Writes encoded chunks to a Zarr v3 store: <https://zarr-specs.readthedocs.io/en/latest/v3/core/>.
+//! Zarr stores: <https://zarr-specs.readthedocs.io/en/latest/v3/core/>. gpuwrite writes version 3, and also
+//! reads version 2.
 //!
-//! Each shard is owned by one rank, which appends the shard's chunks to a file in a staging directory beside
-//! the store ([`ShardWriter`]). Rank 0 keeps the metadata, and commits by renaming the staged files into the
-//! store ([`Tree`]).
+//! `write` writes and commits a store, `read` reads one, and `copy` is Zarr's part of `convert`. They share
+//! the other modules, each of which both builds and parses one part of the stored format:
 //!
-//! On every rank, `writer` and `shard_messages` send chunks to their owners, and `appending` and
-//! `open_shards` write the shards. On rank 0, `owners` assigns the shards, `opening` and `tree` build the
-//! metadata, and `sealing`, `commit` and `rollback` publish it. `metadata`, `shard`, `framing` and
-//! `inventory` define the stored formats.
+//! - `metadata` is any node's `zarr.json`, and `array` is an array's. Their parts are `attribute`, `data_type`,
+//!   `fill_value`, `codecs` and the chunk `keys`, all written in Python's dialect of `json`.
+//! - `shard` is a shard's index and statistics, `framing` wraps a chunk, and `strings` is a chunk of strings.
+//! - `marker` and `inventory` are the files that only gpuwrite adds to an array.
+//! - `checksum` ends several of these, and `store` finds and lists the files.
 
+mod array;
+mod attribute;
+mod checksum;
+mod codecs;
 pub(crate) mod copy;
+mod data_type;
+mod fill_value;
 mod framing;
-pub(crate) mod inventory;
+mod inventory;
 mod json;
+mod keys;
+mod marker;
 mod metadata;
 pub(crate) mod read;
 mod shard;
+mod store;
+mod strings;
 pub(crate) mod write;
 
 use std::path::Path;
 
+pub(crate) use self::attribute::attribute_json;
+pub(crate) use self::fill_value::{fill_attribute, parse_fill};
 pub(crate) use self::json::parse as parse_json;
-pub(crate) use self::metadata::{attribute_json, fill_attribute, parse_fill};
-pub(crate) use self::shard::{shard_ending_bytes, shard_statistics};
+use self::keys::key;
 use self::write::sharding::MOST_CHUNK_BYTES;
-use crate::codec::Codec;
 use crate::error::{Error, Result};
+use crate::format::reading::join as inside;
 use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT};
 
 /// The format version of Zarr stores. HDF5 files have a separate one.
@@ -61,34 +73,12 @@ pub(crate) fn check_name(path: &str) -> Result<()> {
 
 /// Checks that Zarr can hold a dataset.
 pub(crate) fn check_definition(definition: &Definition) -> Result<()> {
-    if definition.format.codec == Codec::Lz4 {
-        return Err(Error::invalid(
-            "codec \"lz4\" is not written to Zarr, whose core has no codec that reads its blocks; \
-             use \"deflate\", \"zstd\" or \"none\"",
-        ));
-    }
+    definition.format.codec.check_zarr()?;
     if definition.kind == Kind::Particles && definition.format.bytes() > MOST_CHUNK_BYTES {
         return Err(Error::invalid("in Zarr a chunk of particles takes at most 512 MiB; use smaller chunks"));
     }
     let longest = if definition.kind == Kind::Particles { OFFSET_AND_COUNT[0] } else { "" };
     check_name(&definition.name).and_then(|()| check_name(&format!("{}{longest}", definition.name)))
-}
-
-/// Returns the file name of the chunk or shard at the chunk coordinates `cell`. The separator is a full stop,
-/// which keeps all files of an array in one directory.
-fn key(cell: impl IntoIterator<Item = u64>) -> String {
-    cell.into_iter().fold("c".into(), |key, at| format!("{key}.{at}"))
-}
-
-/// Returns the chunk coordinates in a file name that `key` has made, or `None` for any other name.
-fn cell_of(key: &str) -> Option<Vec<u64>> {
-    key.strip_prefix("c.")?.split('.').map(|at| at.parse().ok()).collect()
-}
-
-/// Returns the path of `name` inside the group or array `node`. Paths are relative to the root, whose own
-/// path is empty.
-fn inside(node: &str, name: &str) -> String {
-    if node.is_empty() { name.to_owned() } else { format!("{node}/{name}") }
 }
 
 /// Turns a "not found" error into `None`.

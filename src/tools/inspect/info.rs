@@ -7,16 +7,18 @@ use std::path::Path;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::space::{Space, ratio};
-use super::statistics::{DatasetStatistics, Figure, Setting};
-use super::{count, table};
+use super::space::{SpaceUse, ratio};
+use super::statistics::{DatasetStatistics, Figure};
+use super::table;
 use crate::codec::Rounding;
 use crate::codec::decode::Filter;
 use crate::comm::{Communicator, Group};
 use crate::error::{Error, Result};
-use crate::format::reading::Layout;
-use crate::format::reading::contents::{Contents, Dataset};
-use crate::model::definition::{Role, TIME};
+use crate::format::reading::StorageLayout;
+use crate::format::reading::listing::{ListedDataset, Purpose};
+use crate::model::definition::{OFFSET_AND_COUNT, Role, TIME};
+use crate::read::Reader;
+use crate::report::count;
 
 /// What a file holds. It displays as `gpuwrite info` does, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]
@@ -29,18 +31,18 @@ struct FileInfo {
     writer: Option<String>,
     format: Option<u32>,
     file_bytes: u64,
-    space: Space,
+    space: SpaceUse,
     /// The number of committed steps.
     steps: Option<u64>,
     /// The time of each committed step.
     times: Option<Vec<Figure>>,
     /// Why there are no statistics, if their log cannot be read.
     statistics_fault: Option<String>,
-    datasets: Vec<DatasetInfo>,
+    datasets: Vec<DatasetSummary>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-struct DatasetInfo {
+struct DatasetSummary {
     name: String,
     kind: Role,
     shape: Option<Vec<u64>>,
@@ -80,60 +82,66 @@ pub fn info_with_chunks(comm: &dyn Group, path: impl AsRef<Path>) -> Result<Info
 }
 
 fn describe(comm: &Communicator, path: &Path, with_chunks: bool) -> Result<Info> {
-    let read = || FileInfo::new(path, Contents::read(path, false)?, with_chunks);
+    let read = || FileInfo::read(path, with_chunks);
     let found = comm.if_same("describing a file", Ok(path.as_os_str().as_encoded_bytes()), read);
     found.map(Info).map_err(|error| error.in_file(path))
 }
 
 impl FileInfo {
-    fn new(path: &Path, mut contents: Contents, with_chunks: bool) -> Result<Self> {
-        if let Some(first) = contents.faults.first() {
+    fn read(path: &Path, with_chunks: bool) -> Result<Self> {
+        let (source, listing) = super::list(path, Purpose::Describe { with_chunks })?;
+        if let Some(first) = listing.faults.first() {
             let object = first.object.as_ref().map(|name| format!("\"{name}\": ")).unwrap_or_default();
             return Err(Error::input(format!("{object}{}; `gpuwrite verify` lists all damage", first.fault)));
         }
-        let log = contents.statistics(with_chunks);
-        let by_name: HashMap<&str, &Dataset> =
-            contents.datasets.iter().map(|dataset| (&dataset.name[..], dataset)).collect();
-        let times =
-            by_name.get(TIME).filter(|time| time.role == Role::Time).and_then(|time| time.series.as_ref());
-        let committed = contents.steps.unwrap_or(0);
+        let committed = source.heading().steps;
+        let reader = Reader::from_source(path, source);
+        let by_name: HashMap<&str, &ListedDataset> =
+            listing.datasets.iter().map(|dataset| (&dataset.name[..], dataset)).collect();
+        // gpuwrite's series are not compressed, so no sound series has more values than the file has bytes.
+        let series = |name: &str, role: Role| {
+            by_name.get(name).filter(|series| {
+                series.role == role && matches!(series.shape[..], [length] if length < listing.bytes)
+            })?;
+            reader.dataset(name).ok()
+        };
+        let times: Option<Vec<f64>> = series(TIME, Role::Time).and_then(|time| reader.read_all(&time).ok());
         // The steps are counted by the times that were read, which are known to fit in memory. A shape may
         // claim any number.
-        let times = times.map(|times| &times[..times.len().min(committed as usize)]);
-        let describe = |dataset: &Dataset| {
-            let counter = match dataset.role {
+        let steps_with_times = times.as_ref().map_or(0, |times| times.len() as u64);
+        let describe = |dataset: &ListedDataset| {
+            let counts_name = format!("{}{}", dataset.name, OFFSET_AND_COUNT[1]);
+            let with_step_axis = match dataset.role {
                 Role::Fixed | Role::Quantization => None,
-                Role::Particles => by_name.get(&format!("{}_count", dataset.name)[..]).copied(),
+                Role::Particles => by_name.get(&counts_name[..]).copied(),
                 Role::Steps | Role::OffsetOrCount | Role::Time => Some(dataset),
             };
-            let steps = counter.and_then(|counter| counter.shape.first().copied());
-            let offset_or_count = counter.and_then(|counter| counter.series.as_deref());
-            let setting = Setting {
-                committed: times.map_or(0, |times| times.len() as u64),
-                offset_or_count,
-                with_chunks,
-            };
-            let log = log.as_ref().ok().filter(|_| contents.writer.is_some());
-            let statistics =
-                log.and_then(|log| DatasetStatistics::new(dataset, log.get(&dataset.name), setting));
-            DatasetInfo { statistics, ..DatasetInfo::new(dataset, steps, committed) }
+            let steps = with_step_axis.and_then(|found| found.shape.first().copied());
+            let mut info = DatasetSummary::new(dataset, steps, committed.unwrap_or(0));
+            if listing.writer.is_some() && listing.statistics_fault.is_none() {
+                let counts = series(&counts_name, Role::OffsetOrCount)
+                    .and_then(|counts| reader.read_all(&counts).ok());
+                info.statistics =
+                    DatasetStatistics::new(dataset, steps_with_times, counts.as_deref(), with_chunks);
+            }
+            info
         };
         Ok(Self {
             file: path.display().to_string(),
-            writer: contents.writer.as_ref().map(|(version, _)| format!("gpuwrite {version}")),
-            format: contents.writer.as_ref().map(|&(_, format)| format),
-            file_bytes: contents.bytes,
-            space: Space::new(&contents),
-            steps: contents.steps,
-            times: times.map(|times| times.iter().copied().map(Figure).collect()),
-            statistics_fault: log.as_ref().err().map(Error::to_string),
-            datasets: contents.datasets.iter().map(describe).collect(),
+            writer: listing.writer.as_ref().map(|(version, _)| format!("gpuwrite {version}")),
+            format: listing.writer.as_ref().map(|&(_, format)| format),
+            file_bytes: listing.bytes,
+            space: SpaceUse::new(&listing),
+            steps: committed,
+            times: times.map(|times| times.into_iter().map(Figure).collect()),
+            statistics_fault: listing.statistics_fault.clone(),
+            datasets: listing.datasets.iter().map(describe).collect(),
         })
     }
 }
 
-impl DatasetInfo {
-    fn new(dataset: &Dataset, steps: Option<u64>, committed: u64) -> Self {
+impl DatasetSummary {
+    fn new(dataset: &ListedDataset, steps: Option<u64>, committed: u64) -> Self {
         let filters = &dataset.coding.filters;
         let codec = filters.iter().rfind(|filter| filter.compresses());
         let bytes = if dataset.is_null { Some(0) } else { dataset.bytes_of(&dataset.shape) };
@@ -144,7 +152,7 @@ impl DatasetInfo {
             shape: (!dataset.is_null).then(|| dataset.shape.clone()),
             dtype: dataset.element.name.clone(),
             layout: format!("{:?}", dataset.layout).to_lowercase(),
-            chunks: (dataset.layout == Layout::Chunked).then(|| dataset.chunk.clone()),
+            chunks: (dataset.layout == StorageLayout::Chunked).then(|| dataset.chunk.clone()),
             shards: dataset.shards.clone(),
             codec: codec.map_or("none".into(), Filter::to_string),
             filters: filters.iter().map(Filter::to_string).collect(),
@@ -234,7 +242,7 @@ impl FileInfo {
     /// are likely to follow from them.
     fn write_blow_ups(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 5;
-        let first = |dataset: &DatasetInfo| {
+        let first = |dataset: &DatasetSummary| {
             Some((dataset.statistics.as_ref()?.first_nonfinite_step?, dataset.label()))
         };
         let mut found: Vec<(u64, String)> = self.datasets.iter().filter_map(first).collect();
@@ -256,7 +264,7 @@ impl FileInfo {
         ];
         let has_rounding = self.datasets.iter().any(|dataset| dataset.rounding.is_some());
         let has_steps = self.datasets.iter().any(|dataset| dataset.steps.is_some());
-        let has_gaps = self.datasets.iter().filter_map(DatasetInfo::coverage).any(|share| share < 1.0);
+        let has_gaps = self.datasets.iter().filter_map(DatasetSummary::coverage).any(|share| share < 1.0);
         let is_shown = |title: &str| match title {
             "rounding" => has_rounding,
             "covered" => has_gaps,
@@ -267,7 +275,7 @@ impl FileInfo {
             row.into_iter().zip(TITLES).filter(|cell| is_shown(cell.1)).map(|cell| cell.0).collect()
         };
         let with_data = self.datasets.iter().filter(|dataset| dataset.kind != Role::Quantization);
-        let rows = std::iter::once(TITLES.map(String::from)).chain(with_data.map(DatasetInfo::row));
+        let rows = std::iter::once(TITLES.map(String::from)).chain(with_data.map(DatasetSummary::row));
         table::write(f, &rows.map(shown).collect::<Vec<_>>(), 0..5 + usize::from(has_rounding))
     }
 }

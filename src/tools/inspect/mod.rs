@@ -13,17 +13,31 @@
 //! # }
 //! ```
 
-// `contents` lists a file, through `hdf5` or `zarr`. `info` reports on that list, with `space`, `statistics`
-// and `table`. `verify` hands out the chunks, `checking` is one rank's part, and `pipeline` has the
-// verdicts.
+// Both commands start from a listing of the file, which its format makes. `info` reports on the listing, with
+// `space`, `statistics` and `table`. `verify` hands out the listed chunks, `checking` is one rank's part, and
+// `expectation` says what a sound chunk is like.
 mod checking;
+mod expectation;
 mod info;
-mod pipeline;
 mod space;
 mod statistics;
 mod table;
 mod verify;
 
+use std::path::Path;
+
 pub use self::info::{Info, info, info_with_chunks};
 pub use self::verify::{Verification, verify};
-use crate::report::count;
+use crate::codec::start_threads;
+use crate::error::Result;
+use crate::format::open_despite_damage;
+use crate::format::reading::Source;
+use crate::format::reading::listing::{Listing, Purpose};
+
+/// Opens and lists the file at `path`, on this rank alone.
+fn list(path: &Path, purpose: Purpose) -> Result<(Box<dyn Source>, Listing)> {
+    let source = open_despite_damage(path)?;
+    let threads = start_threads(std::thread::available_parallelism().map_or(1, usize::from))?;
+    let listing = source.list(purpose, &threads)?;
+    Ok((source, listing))
+}

@@ -5,13 +5,12 @@ use std::fmt;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::format::hdf5::statistics;
-use crate::format::reading::contents::{Contents, Dataset};
+use crate::format::reading::listing::{ListedDataset, Listing};
 
 /// The uses of a file's bytes. The three sizes add up to the file's size, and whatever is not known is
 /// `None`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Space {
+pub(super) struct SpaceUse {
     /// The bytes of the stored values of all datasets.
     stored_bytes: u64,
     metadata_bytes: Option<u64>,
@@ -26,34 +25,26 @@ pub(super) fn ratio(bytes: Option<u64>, stored_bytes: u64) -> Option<f64> {
     bytes.filter(|_| stored_bytes > 0).map(|bytes| bytes as f64 / stored_bytes as f64)
 }
 
-impl Space {
-    pub fn new(contents: &Contents) -> Self {
-        let stored = || contents.datasets.iter().filter(|dataset| dataset.stored_bytes > 0);
+impl SpaceUse {
+    pub fn new(listing: &Listing) -> Self {
+        let stored = || listing.datasets.iter().filter(|dataset| dataset.stored_bytes > 0);
         let stored_bytes = stored().map(|dataset| dataset.stored_bytes).fold(0, u64::saturating_add);
-        let add_covered = |sum: u64, dataset: &Dataset| {
+        let add_covered = |sum: u64, dataset: &ListedDataset| {
             Some(sum.saturating_add(dataset.bytes_of(&[dataset.covered_elements])?))
         };
         let covered_bytes = stored().try_fold(0, add_covered);
-        let metadata_bytes = match (&contents.file, contents.metadata_bytes) {
-            // Values of variable length lie in parts of the global heap that only reading them would find.
-            (Some(_), _) if covered_bytes.is_none() => None,
-            (Some(file), Some(bytes)) if contents.writer.is_some() => {
-                statistics::size(file).ok().map(|log_bytes| bytes.saturating_add(log_bytes))
-            }
-            (_, bytes) => bytes,
-        };
-        let rest = contents.bytes.saturating_sub(stored_bytes);
-        let metadata_bytes = metadata_bytes.map(|bytes| bytes.min(rest));
+        let rest = listing.bytes.saturating_sub(stored_bytes);
+        let metadata_bytes = listing.metadata_bytes.map(|bytes| bytes.min(rest));
         Self {
             stored_bytes,
             metadata_bytes,
             dead_bytes: metadata_bytes.map(|bytes| rest - bytes),
-            ratio: ratio(covered_bytes.filter(|_| stored_bytes > 0), contents.bytes),
+            ratio: ratio(covered_bytes.filter(|_| stored_bytes > 0), listing.bytes),
         }
     }
 }
 
-impl fmt::Display for Space {
+impl fmt::Display for SpaceUse {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} of values", ByteSize(self.stored_bytes))?;
         match self.metadata_bytes.zip(self.dead_bytes) {

@@ -1,13 +1,12 @@
-//! A dataset's statistics: those in the log, completed with the elements that were never written.
+//! A dataset's statistics: those that were recorded, completed with the elements that were never written.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::codec::Statistics;
-use crate::format::hdf5::statistics::Logged;
-use crate::format::reading::Layout;
-use crate::format::reading::contents::Dataset;
+use crate::format::reading::listing::ListedDataset;
+use crate::format::reading::{RecordedStatistics, StorageLayout};
 use crate::layout::{Dims, Grid, MAX_DIMS, Region, checked_shape, volume};
 use crate::model::definition::Role;
 
@@ -70,7 +69,7 @@ struct ChunkRange {
     origin: Vec<u64>,
     min: Figure,
     max: Figure,
-    /// Whether rows have been dropped from the chunk since it was logged, so that `min` and `max` are only
+    /// Whether rows have been dropped from the chunk since it was recorded, so that `min` and `max` are only
     /// bounds.
     bound: bool,
 }
@@ -87,24 +86,23 @@ pub(super) struct DatasetStatistics {
     chunks: Option<Vec<ChunkRange>>,
 }
 
-/// What the rest of the file says about a dataset.
-#[derive(Clone, Copy)]
-pub(super) struct Setting<'c> {
-    pub committed: u64,
-    /// The number of rows in each step, for a dataset of particles.
-    pub offset_or_count: Option<&'c [f64]>,
-    pub with_chunks: bool,
-}
-
 impl DatasetStatistics {
-    /// Returns a dataset's statistics, or `None` if nothing is known. `logged` is `None` for a dataset that
-    /// the log does not name.
-    pub fn new(dataset: &Dataset, logged: Option<&Logged>, setting: Setting<'_>) -> Option<Self> {
+    /// Returns a dataset's statistics, or `None` if nothing is known. `committed` is the number of committed
+    /// steps, and `counts` has the number of rows in each step of a dataset of particles.
+    pub fn new(
+        dataset: &ListedDataset,
+        committed: u64,
+        counts: Option<&[i64]>,
+        with_chunks: bool,
+    ) -> Option<Self> {
         let is_real = ["int", "uint", "float"].iter().any(|class| dataset.element.name.starts_with(class));
         let shape = Some(&dataset.shape[..]).filter(|_| is_real && !dataset.is_null)?;
-        let chunk = if dataset.layout == Layout::Chunked { &dataset.chunk[..] } else { &[] };
-        let nothing = Logged::default();
-        let logged = logged.or((!chunk.is_empty() && dataset.chunk_count == 0).then_some(&nothing))?;
+        let chunk = if dataset.layout == StorageLayout::Chunked { &dataset.chunk[..] } else { &[] };
+        let nothing = RecordedStatistics::default();
+        let recorded = dataset
+            .statistics
+            .as_ref()
+            .or((!chunk.is_empty() && dataset.chunk_count == 0).then_some(&nothing))?;
         let from = usize::from(dataset.role == Role::Steps);
         let (shape, chunk) = (checked_shape(shape.get(from..)?, 1).ok()?, chunk.get(from..)?);
         if chunk.len() != shape.len() || chunk.len() > MAX_DIMS {
@@ -116,38 +114,38 @@ impl DatasetStatistics {
         let steps: Option<Vec<Option<Statistics>>> = match dataset.role {
             Role::Fixed => None,
             Role::Steps => {
-                let step = |step| match logged.steps.get(&step) {
+                let step = |step| match recorded.steps.get(&step) {
                     None if dataset.stores_step(step) => None,
                     found => Some(completed(found.copied().unwrap_or_default())),
                 };
-                Some((0..setting.committed.min(dataset.shape[0])).map(step).collect())
+                Some((0..committed.min(dataset.shape[0])).map(step).collect())
             }
             Role::Particles => {
-                let step = |(step, &rows): (u64, &f64)| {
-                    let found = logged.steps.get(&step).copied().unwrap_or_default();
+                let step = |(step, &rows): (u64, &i64)| {
+                    let found = recorded.steps.get(&step).copied().unwrap_or_default();
                     (Some(found.elements()) == volume(shape.get(1..)?).checked_mul(rows as u64))
                         .then_some(found)
                 };
-                Some((0..setting.committed).zip(setting.offset_or_count?).map(step).collect())
+                Some((0..committed).zip(counts?).map(step).collect())
             }
             Role::OffsetOrCount | Role::Time | Role::Quantization => return None,
         };
         let all = match &steps {
             Some(steps) => steps.iter().try_fold(Statistics::default(), |all, step| Some(all.and((*step)?))),
             None => {
-                let noted = logged.chunks.len() as u64;
+                let noted = recorded.chunks.len() as u64;
                 let is_whole =
-                    noted >= if logged.has_gaps { grid.chunk_count() } else { dataset.chunk_count };
+                    noted >= if recorded.has_gaps { grid.chunk_count() } else { dataset.chunk_count };
                 is_whole.then(|| {
-                    completed(logged.chunks.values().copied().fold(Statistics::default(), Statistics::and))
+                    completed(recorded.chunks.values().copied().fold(Statistics::default(), Statistics::and))
                 })
             }
         };
         let chunks = match dataset.role {
-            _ if !setting.with_chunks => None,
-            // Rows that were added without statistics leave the log's entries for their chunks out of date.
+            _ if !with_chunks => None,
+            // Rows that were added without statistics leave the statistics of their chunks out of date.
             Role::Particles if all.is_none() => None,
-            _ => Some(chunk_ranges(dataset.role, logged, &grid, setting.committed)),
+            _ => Some(chunk_ranges(dataset.role, recorded, &grid, committed)),
         };
         let steps: Option<Vec<_>> =
             steps.map(|steps| steps.into_iter().map(|step| step.map(Figures::from)).collect());
@@ -202,8 +200,8 @@ fn row(label: String, figures: Option<Figures>) -> Vec<String> {
     [label].into_iter().chain(figures).chain([nans.to_string(), fills.to_string()]).collect()
 }
 
-/// Returns the range of each logged chunk. If the dataset has steps, `grid` is the grid of one step.
-fn chunk_ranges(role: Role, logged: &Logged, grid: &Grid, committed: u64) -> Vec<ChunkRange> {
+/// Returns the range of each recorded chunk. If the dataset has steps, `grid` is the grid of one step.
+fn chunk_ranges(role: Role, recorded: &RecordedStatistics, grid: &Grid, committed: u64) -> Vec<ChunkRange> {
     let range = |step: Option<u64>, number: u64, found: Statistics| {
         let origin = if grid.ndim() == 0 { Dims::default() } else { grid.origin(number) };
         let region = Region { start: origin, shape: grid.chunk }.intersection(&Region::whole(grid.shape));
@@ -213,9 +211,9 @@ fn chunk_ranges(role: Role, logged: &Logged, grid: &Grid, committed: u64) -> Vec
     };
     let tables: Vec<_> = match role {
         Role::Steps => {
-            logged.step_chunks.range(..committed).map(|(&step, chunks)| (Some(step), chunks)).collect()
+            recorded.step_chunks.range(..committed).map(|(&step, chunks)| (Some(step), chunks)).collect()
         }
-        _ => vec![(None, &logged.chunks)],
+        _ => vec![(None, &recorded.chunks)],
     };
     let ranges = tables.into_iter().flat_map(|(step, chunks)| {
         chunks.range(..grid.chunk_count()).map(move |(&number, &found)| range(step, number, found))

@@ -3,21 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use super::checking::{Checking, Listed, Share};
-use super::count;
-use super::pipeline::{Gap, Pipeline, Verdict};
+use super::checking::Share;
+use super::expectation::{ChunkVerdict, Expectation, Gap};
+use crate::codec::Verifier;
 use crate::comm::{Communicator, Group, Node, from_bytes, to_bytes};
 use crate::error::{Error, Result};
-use crate::format::hdf5::statistics;
-use crate::format::reading::contents::{Contents, Fault};
-use crate::format::reading::{Layout, unreadable};
-use crate::storage::fresh;
+use crate::format::reading::listing::{Fault, Listing, Purpose};
+use crate::format::reading::{Source, StorageLayout, unreadable};
+use crate::report::count;
 
 const DOING: &str = "verifying a file";
 /// The number of chunks that are handed out in one round, which bounds the size of the messages.
@@ -53,7 +51,7 @@ struct DamagedChunk {
     dataset: String,
     /// The coordinates of the chunk's first element.
     origin: Vec<u64>,
-    /// The file that holds the chunk, in a Zarr store.
+    /// The file that holds the chunk, unless that is the file that was named.
     file: Option<String>,
     address: u64,
     size: u64,
@@ -85,17 +83,13 @@ pub fn verify(comm: &dyn Group, path: impl AsRef<Path>) -> Result<Verification> 
 fn run(comm: &Communicator, path: &Path) -> Result<Findings> {
     let node = Node::survey(comm)?;
     let mut tally = None;
-    let (pipelines, listed, rounds): (Vec<Pipeline>, Option<Listed>, usize) =
+    let (expectations, rounds): (Vec<Expectation>, usize) =
         comm.if_same(DOING, Ok(path.as_os_str().as_encoded_bytes()), || {
-            let mut contents = Contents::read(path, true)?;
-            let log = contents.file.as_deref().and_then(|file| statistics::check(file).err());
-            contents.faults.extend(log.map(|error| Fault { object: None, fault: error.to_string() }));
-            let listed = contents.file.as_deref().map(Listed::of).transpose()?;
-            let tally = tally.insert(Tally::new(contents));
-            Ok((tally.pipelines.clone(), listed, tally.chunks().div_ceil(ROUND_CHUNKS)))
+            let (source, listing) = super::list(path, Purpose::Verify)?;
+            let tally = tally.insert(Tally::new(source, listing));
+            Ok((tally.expectations.clone(), tally.chunks().div_ceil(ROUND_CHUNKS)))
         })?;
-    // The ranks open the file after the listing, so that a network file system shows every listed chunk.
-    let checking = comm.all_succeed(DOING, Checking::new(path, listed, pipelines, node))?;
+    let verifier = comm.all_succeed(DOING, Verifier::new(node.local_rank, node.threads))?;
 
     for round in 0..rounds {
         let chunks = |tally: &Tally| round * ROUND_CHUNKS..tally.chunks().min((round + 1) * ROUND_CHUNKS);
@@ -104,12 +98,13 @@ fn run(comm: &Communicator, path: &Path) -> Result<Findings> {
             None => Ok(vec![Vec::new(); comm.size()]),
         };
         let incoming = comm.exchange(comm.all_succeed(DOING, shares)?)?;
-        let verdicts = from_bytes(&incoming[0]).and_then(|share| checking.check(&share));
+        let verdicts =
+            from_bytes(&incoming[0]).and_then(|share: Share| share.check(&expectations, &verifier));
         comm.reduce_on_root(DOING, verdicts, |ranks| {
             if let Some(tally) = &mut tally {
-                chunks(tally)
-                    .zip(ranks.into_iter().flatten())
-                    .for_each(|(chunk, verdict)| tally.note(chunk, verdict));
+                for (chunk, verdict) in chunks(tally).zip(ranks.into_iter().flatten()) {
+                    tally.note(path, chunk, verdict)?;
+                }
             }
             Ok(())
         })?;
@@ -121,8 +116,9 @@ fn run(comm: &Communicator, path: &Path) -> Result<Findings> {
 
 /// Rank 0's record of the verdicts. It numbers the chunks of all datasets in one sequence.
 struct Tally {
-    contents: Contents,
-    pipelines: Vec<Pipeline>,
+    source: Box<dyn Source>,
+    listing: Listing,
+    expectations: Vec<Expectation>,
     /// The number after each dataset's last chunk.
     ends: Vec<usize>,
     gaps: Vec<BTreeMap<Gap, u64>>,
@@ -130,21 +126,19 @@ struct Tally {
 }
 
 impl Tally {
-    fn new(contents: Contents) -> Self {
-        let datasets = &contents.datasets;
+    fn new(source: Box<dyn Source>, listing: Listing) -> Self {
+        let datasets = &listing.datasets;
         let ends = datasets.iter().scan(0, |end, dataset| {
             *end += dataset.chunks.len();
             Some(*end)
         });
         Self {
-            pipelines: datasets
-                .iter()
-                .map(|dataset| Pipeline::new(dataset, contents.file.is_some()))
-                .collect(),
+            expectations: datasets.iter().map(Expectation::new).collect(),
             ends: ends.collect(),
             gaps: vec![BTreeMap::new(); datasets.len()],
             findings: Findings::default(),
-            contents,
+            source,
+            listing,
         }
     }
 
@@ -155,7 +149,7 @@ impl Tally {
     /// Returns the index of a chunk's dataset, and the chunk's index within that dataset.
     fn locate(&self, chunk: usize) -> (usize, usize) {
         let dataset = self.ends.partition_point(|&end| end <= chunk);
-        (dataset, chunk + self.contents.datasets[dataset].chunks.len() - self.ends[dataset])
+        (dataset, chunk + self.listing.datasets[dataset].chunks.len() - self.ends[dataset])
     }
 
     /// Cuts `chunks` into runs of about equal work, and returns each rank's run as a message.
@@ -163,62 +157,69 @@ impl Tally {
         let places = || chunks.clone().map(|chunk| self.locate(chunk));
         // The constant 1024 stands for the cost of the read call.
         let work = |(dataset, index): (usize, usize)| {
-            let size = self.contents.datasets[dataset].chunks[index].1.size;
-            size as f64 + self.pipelines[dataset].bytes.unwrap_or(0) as f64 / 4.0 + 1024.0
+            let size = self.listing.datasets[dataset].chunks[index].1.size;
+            size as f64 + self.expectations[dataset].bytes.unwrap_or(0) as f64 / 4.0 + 1024.0
         };
         let (total, mut done) = (places().map(work).sum::<f64>(), 0.0);
         let mut shares = vec![Share::default(); ranks];
         for (place, index) in places() {
-            let dataset = &self.contents.datasets[place];
+            let dataset = &self.listing.datasets[place];
             let share = &mut shares[((done / total * ranks as f64) as usize).min(ranks - 1)];
-            share.add(place, dataset.file_of(index), dataset.chunks[index].1);
+            let (file, location) = dataset.chunks[index];
+            share.add(place, &dataset.files[file], location)?;
             done += work((place, index));
         }
         shares.iter().map(to_bytes).collect()
     }
 
-    fn note(&mut self, chunk: usize, verdict: Verdict) {
+    fn note(&mut self, path: &Path, chunk: usize, verdict: ChunkVerdict) -> Result<()> {
         let (place, index) = self.locate(chunk);
-        let dataset = &self.contents.datasets[place];
+        let dataset = &self.listing.datasets[place];
         match verdict {
-            Verdict::Sound => self.findings.sound_chunks += 1,
-            Verdict::Unchecked(gap) => *self.gaps[place].entry(gap).or_default() += 1,
-            Verdict::Damaged(fault) => self.findings.damaged_chunks.push(DamagedChunk {
-                dataset: dataset.name.clone(),
-                origin: dataset.origin(index).to_vec(),
-                file: dataset.file_of(index).map(|file| file.path().display().to_string()),
-                address: dataset.chunks[index].1.address,
-                size: dataset.chunks[index].1.size,
-                fault,
-            }),
+            ChunkVerdict::Sound => self.findings.sound_chunks += 1,
+            ChunkVerdict::Unchecked(gap) => *self.gaps[place].entry(gap).or_default() += 1,
+            ChunkVerdict::Damaged(fault) => {
+                let (file, location) = dataset.chunks[index];
+                let file = dataset.files[file].reference().map_err(unreadable)?;
+                let is_main_file = std::path::absolute(path).is_ok_and(|path| path == file.path());
+                self.findings.damaged_chunks.push(DamagedChunk {
+                    dataset: dataset.name.clone(),
+                    origin: dataset.origin(index).to_vec(),
+                    file: (!is_main_file).then(|| file.path().display().to_string()),
+                    address: location.address,
+                    size: location.size,
+                    fault,
+                });
+            }
         }
+        Ok(())
     }
 
     fn finish(self, path: &Path) -> Result<Findings> {
-        let Self { contents, pipelines, gaps, mut findings, .. } = self;
+        let Self { source, listing, expectations, gaps, mut findings, .. } = self;
         // If the file was replaced, ranks may have read the new file by the old one's chunk index.
-        if !findings.damaged_chunks.is_empty()
-            && fresh::metadata(path).map_err(unreadable)?.ino() != contents.inode
-        {
+        if !findings.damaged_chunks.is_empty() && source.is_replaced()? {
             return Err(Error::input("the file was replaced while it was checked; verify it again"));
         }
-        for ((dataset, pipeline), gaps) in contents.datasets.iter().zip(&pipelines).zip(gaps) {
+        for ((dataset, expected), gaps) in listing.datasets.iter().zip(&expectations).zip(gaps) {
             let mut add = |chunks, reason| {
                 findings.unchecked.push(Unchecked { dataset: dataset.name.clone(), chunks, reason })
             };
             match dataset.layout {
-                Layout::External | Layout::Virtual => add(None, "values are kept elsewhere".into()),
-                Layout::Contiguous if dataset.stored_bytes > 0 => add(None, "no checksum".into()),
+                StorageLayout::External | StorageLayout::Virtual => {
+                    add(None, "values are kept elsewhere".into())
+                }
+                StorageLayout::Contiguous if dataset.stored_bytes > 0 => add(None, "no checksum".into()),
                 // The object headers of gpuwrite's files have checksums, and compact values lie in those
                 // headers.
-                Layout::Compact if !pipeline.coding.ours => add(None, "no checksum".into()),
+                StorageLayout::Compact if !expected.pipeline.ours => add(None, "no checksum".into()),
                 _ => {}
             }
             for (gap, chunks) in gaps {
                 let reason = match gap {
                     Gap::NoChecksum => "no checksum".into(),
                     Gap::Lacking(place) => {
-                        format!("gpuwrite lacks the filter {}", pipeline.coding.filters[place])
+                        format!("gpuwrite lacks the filter {}", expected.pipeline.filters[place])
                     }
                     Gap::Replaced => "they were replaced meanwhile".into(),
                     Gap::InHeap => "values of variable length have no checksum".into(),
@@ -228,15 +229,15 @@ impl Tally {
         }
         Ok(Findings {
             file: path.display().to_string(),
-            damaged: !(findings.damaged_chunks.is_empty() && contents.faults.is_empty()),
-            datasets: contents.datasets.len() as u64,
-            chunks: contents.datasets.iter().map(|dataset| dataset.chunk_count).sum(),
-            stored_bytes: contents
+            damaged: !(findings.damaged_chunks.is_empty() && listing.faults.is_empty()),
+            datasets: listing.datasets.len() as u64,
+            chunks: listing.datasets.iter().map(|dataset| dataset.chunk_count).sum(),
+            stored_bytes: listing
                 .datasets
                 .iter()
                 .map(|dataset| dataset.stored_bytes)
                 .fold(0, u64::saturating_add),
-            damaged_metadata: contents.faults,
+            damaged_metadata: listing.faults,
             ..findings
         })
     }

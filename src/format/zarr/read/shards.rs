@@ -1,87 +1,105 @@
-//! The chunks in a shard: <https://zarr-specs.readthedocs.io/en/latest/v3/codecs/sharding-indexed/>.
-//!
-//! A *slot* is a chunk's place in its shard's index.
+//! Finds the chunks in an array's shards, and their statistics.
 
-use super::array::Sharding;
-use crate::codec::decode::{Checked, Decoder, resize};
-use crate::format::reading::Entry;
-use crate::layout::{Cells, Selection};
-use crate::storage::{Stored, StoredFile};
+use std::collections::HashMap;
 
-const ABSENT: [u64; 2] = [u64::MAX; 2];
-const SLOT_BYTES: u64 = 16;
+use crate::codec::Statistics;
+use crate::codec::decode::Checked;
+use crate::format::reading::{ChunkFile, ChunkLocation, Located};
+use crate::format::zarr::array::Array;
+use crate::format::zarr::shard::{IndexFormat, ShardIndex};
+use crate::layout::{Selection, WideGrid};
+use crate::storage::Stored;
 
 /// An array's shards.
 pub(super) struct Shards<'s> {
-    sharding: &'s Sharding,
+    index: &'s IndexFormat,
+    /// The shape of a shard, in elements.
+    shape: &'s [u64],
     /// The array's chunks.
-    chunks: &'s Cells,
+    chunks: &'s WideGrid,
     /// The number of chunks in one shard, along each axis.
     across: Vec<u64>,
 }
 
+fn read_at(file: &dyn ChunkFile) -> impl Fn(u64, &mut [u8]) -> Checked {
+    move |address, to| Stored::File { file, address, size: to.len() as u64 }.read(to)
+}
+
 impl<'s> Shards<'s> {
-    pub fn new(sharding: &'s Sharding, chunks: &'s Cells, shard: &[u64]) -> Self {
-        Self {
-            sharding,
-            chunks,
-            across: shard.iter().zip(&chunks.chunk).map(|(shard, chunk)| shard / chunk).collect(),
-        }
+    /// Returns the array's shards, if it has shards.
+    pub fn of(array: &'s Array, chunks: &'s WideGrid) -> Option<Self> {
+        let shape = array.description.shards.as_ref()?;
+        let across = shape.iter().zip(&chunks.chunk).map(|(shard, chunk)| shard / chunk).collect();
+        Some(Self { index: array.index.as_ref()?, shape, chunks, across })
     }
 
-    pub fn slots(&self) -> u64 {
+    fn slots(&self) -> u64 {
         self.across.iter().fold(1, |slots, &along| slots.saturating_mul(along))
     }
 
-    /// Returns the coordinates of the shard that has the chunk with coordinates `cell`.
-    pub fn shard_of(&self, cell: &[u64]) -> Vec<u64> {
-        cell.iter().zip(&self.across).map(|(at, across)| at / across).collect()
+    /// Returns the size of one shard's index.
+    pub fn index_bytes(&self) -> u64 {
+        self.index.stored_bytes(self.slots())
     }
 
     /// Returns the coordinates of the chunk in a slot of the shard at `shard`, if that chunk is inside the
     /// array.
-    pub fn cell(&self, shard: &[u64], mut slot: u64) -> Option<Vec<u64>> {
-        let mut cell = vec![0; shard.len()];
-        for &axis in &self.sharding.order {
-            cell[axis] = shard[axis] * self.across[axis] + slot % self.across[axis];
+    fn chunk_coords(&self, shard: &[u64], mut slot: u64) -> Option<Vec<u64>> {
+        let mut coords = vec![0; shard.len()];
+        for &axis in &self.index.order {
+            coords[axis] = shard[axis] * self.across[axis] + slot % self.across[axis];
             slot /= self.across[axis];
         }
-        self.chunks.contains(&cell).then_some(cell)
+        self.chunks.contains(&coords).then_some(coords)
     }
 
-    /// Returns the number and the location of each chunk of the shard that any of `wanted` has elements in.
-    /// The shard's file has `length` bytes.
+    fn read_index(&self, file: &dyn ChunkFile) -> Checked<ShardIndex> {
+        self.index.read(&read_at(file), file.size(), self.slots())
+    }
+
+    /// Returns the number and the location of each chunk of the shard at `shard` that any of `wanted` has
+    /// elements in.
     pub fn find(
         &self,
         shard: &[u64],
-        file: &StoredFile,
-        length: u64,
+        file: &dyn ChunkFile,
         wanted: &[&Selection],
-    ) -> Checked<Vec<(u64, Entry)>> {
-        let (coding, bytes) = (&self.sharding.index, self.slots().saturating_mul(SLOT_BYTES));
-        let size = coding.size_after(0, coding.filters.len(), bytes).filter(|&size| size <= length);
-        let size = size.ok_or("it is too short to have its index")?;
-        let (mut stored, mut index) = (Vec::new(), Vec::new());
-        resize(&mut stored, size).and_then(|()| resize(&mut index, bytes))?;
-        let address = if self.sharding.is_at_start { 0 } else { length - size };
-        Stored::File { file, address, size }.read(&mut stored)?;
-        Decoder::default()
-            .undo(coding, 0, &stored, &mut index)
-            .map_err(|fault| format!("its index is damaged: {fault}"))?;
+    ) -> Checked<Vec<(u64, ChunkLocation)>> {
+        let wanted = Vec::from_iter(wanted.iter().filter(|selection| selection.touches(shard, self.shape)));
+        let mut found = Vec::new();
+        for (slot, [address, size]) in self.read_index(file)?.chunks() {
+            if let Some(coords) = self.chunk_coords(shard, slot)
+                && wanted.iter().any(|selection| selection.touches(&coords, &self.chunks.chunk))
+            {
+                found.push((self.chunks.number(&coords), ChunkLocation { address, size, mask: 0 }));
+            }
+        }
+        Ok(found)
+    }
 
-        let here = |selection: &&&Selection| {
-            let lengths: Vec<u64> =
-                self.across.iter().zip(&self.chunks.chunk).map(|(across, chunk)| across * chunk).collect();
-            selection.touches(shard, &lengths)
-        };
-        let wanted: Vec<&Selection> = wanted.iter().filter(here).copied().collect();
-        let entries =
-            (0..).zip(index.chunks(SLOT_BYTES as usize).map(bytemuck::pod_read_unaligned::<[u64; 2]>));
-        let found = entries.filter(|(_, entry)| *entry != ABSENT).filter_map(|(slot, [address, size])| {
-            let cell = self.cell(shard, slot)?;
-            let is_wanted = wanted.iter().any(|selection| selection.touches(&cell, &self.chunks.chunk));
-            is_wanted.then(|| (self.chunks.number(&cell), Entry { address, size, mask: 0 }))
-        });
-        Ok(found.collect())
+    /// Returns the statistics in the shards of `located` by chunk number, and the space that they take. No
+    /// value depends on the statistics, so a fault only means that nothing is known of that shard.
+    pub fn statistics(&self, located: &Located) -> (HashMap<u64, Statistics>, u64) {
+        let mut all = HashMap::new();
+        let mut stored_bytes = 0;
+        let one_chunk_of_each: HashMap<usize, u64> =
+            located.chunks.iter().map(|chunk| (chunk.file, chunk.number)).collect();
+        for (file, number) in one_chunk_of_each {
+            let file = &*located.files[file];
+            let Ok(statistics) = self.read_index(file).and_then(|index| index.statistics(&read_at(file)))
+            else {
+                continue;
+            };
+            stored_bytes += statistics.stored_bytes;
+            let shard = Vec::from_iter(
+                self.chunks.coords(number).iter().zip(&self.across).map(|(at, across)| at / across),
+            );
+            for (slot, statistics) in statistics.by_slot {
+                if let Some(coords) = self.chunk_coords(&shard, slot) {
+                    all.insert(self.chunks.number(&coords), statistics);
+                }
+            }
+        }
+        (all, stored_bytes)
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::output::Output;
 use super::rollback::Rollback;
 use crate::error::{Error, Result};
-use crate::format::zarr::framing::{checked, with_checksum};
+use crate::format::zarr::checksum::{checked, with_checksum};
 use crate::format::zarr::{METADATA, if_there};
 use crate::storage::fresh;
 use crate::storage::fresh::Caching;

@@ -8,8 +8,8 @@ use crate::codec::{Budget, Rounding};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::format::writing::{DatasetRecord, Epoch, Metadata};
-use crate::format::zarr::metadata::fill_attribute;
-use crate::format::zarr::{inside, key, metadata};
+use crate::format::zarr::fill_value::fill_attribute;
+use crate::format::zarr::{array, inside, key, metadata};
 use crate::layout::Dims;
 use crate::model::attribute::{Attribute, FILL_VALUE};
 use crate::model::definition::{Definition, Kind, QUANTIZATION, Role, TIME};
@@ -18,7 +18,7 @@ use crate::model::steps::{Arrays, Steps};
 
 impl Arrays for Tree {
     fn create_series(&mut self, name: &str, dtype: DType, role: Role) -> Result<()> {
-        self.add(name, metadata::plain(dtype, true, &[0; 8])?, role, Some(&[0; 8]));
+        self.add(name, array::plain(dtype, true, &[0; 8])?, role, Some(&[0; 8]));
         self.set_length(name, 0);
         Ok(())
     }
@@ -86,7 +86,7 @@ impl Metadata for Tree {
     fn adopt_dataset(&mut self, definition: &Definition, shard: Dims) -> Result<()> {
         let is_series = definition.kind == Kind::Steps && definition.grid.ndim() == 0;
         let fill = is_series.then(|| &definition.format.fill[..definition.dtype.size()]);
-        self.add(&definition.name, metadata::dataset(definition, shard)?, Role::of(definition.kind), fill);
+        self.add(&definition.name, array::dataset(definition, shard)?, Role::of(definition.kind), fill);
         Ok(())
     }
 
@@ -96,7 +96,7 @@ impl Metadata for Tree {
 
     fn set_axes(&mut self, all: Vec<Axes>) {
         for (name, axes) in all.iter().filter(|(_, axes)| !axes.is_empty()) {
-            self.node(name).insert("dimension_names".into(), axes.iter().map(|axis| axis.name()).collect());
+            metadata::set_dimension_names(self.node(name), axes.iter().map(|axis| axis.name()));
         }
     }
 
@@ -111,7 +111,7 @@ impl Metadata for Tree {
     }
 
     fn create_quantization(&mut self) -> Result<()> {
-        self.add(QUANTIZATION, metadata::plain(DType::Int8, false, &[0])?, Role::Quantization, None);
+        self.add(QUANTIZATION, array::plain(DType::Int8, false, &[0])?, Role::Quantization, None);
         for (name, value) in Rounding::method() {
             Tree::set_attribute(self, QUANTIZATION, name, &value);
         }

@@ -11,9 +11,10 @@ use crate::codec::ChunkFormat;
 use crate::codec::cpu::encode_one;
 use crate::dtype::repeated;
 use crate::error::{Error, Result};
-use crate::format::zarr::metadata::SERIES_CHUNK;
-use crate::format::zarr::shard::{Contents, Stored};
-use crate::format::zarr::{cell_of, framing, inventory, metadata, shard};
+use crate::format::zarr::array::{self, SERIES_CHUNK};
+use crate::format::zarr::keys::coords_of;
+use crate::format::zarr::shard::{ShardChunk, ShardChunks};
+use crate::format::zarr::{framing, inventory, shard};
 use crate::layout::{Dims, volume};
 use crate::model::definition::{Kind, Role};
 use crate::storage::Extent;
@@ -47,11 +48,11 @@ impl Tree {
             self.unlist(&directory, page, length.div_ceil(per_file))?;
         }
         for entry in entries {
-            let Some(cell) = entry.file_name().to_str().and_then(cell_of) else { continue };
-            if cell[0] >= length / per_file {
+            let Some(coords) = entry.file_name().to_str().and_then(coords_of) else { continue };
+            if coords[0] >= length / per_file {
                 self.output.caching.revalidate_name(&entry.path());
             }
-            match (length.saturating_sub(cell[0].saturating_mul(per_file)), &particles) {
+            match (length.saturating_sub(coords[0].saturating_mul(per_file)), &particles) {
                 (0, _) => {
                     removed += entry.metadata().map_err(failed)?.len();
                     fs::remove_file(entry.path()).map_err(failed)?;
@@ -73,7 +74,7 @@ impl Tree {
     fn format_of(&self, name: &str) -> Result<(ChunkFormat, Dims)> {
         let changed = || Error::input("another program has changed how this is stored; write a new store");
         let (dtype, found, shard) =
-            metadata::describe(&self.nodes[name], Kind::Particles).ok_or_else(changed)?;
+            array::describe(&self.nodes[name], Kind::Particles).ok_or_else(changed)?;
         let shape = found.chunk.ok_or_else(changed)?.into_iter().collect();
         let format = ChunkFormat {
             fill: repeated(found.fill.as_deref()),
@@ -117,10 +118,10 @@ impl Tree {
         if !is_changed && shortened.is_empty() {
             return Ok(false);
         }
-        let (mut bytes, mut contents) = (Vec::new(), Contents::new());
+        let (mut bytes, mut contents) = (Vec::new(), ShardChunks::new());
         for (slot, stored, statistics) in shortened {
             let extent = Extent { address: bytes.len() as u64, size: stored.len() as u32 };
-            contents.insert(slot, Stored { extent, statistics });
+            contents.insert(slot, ShardChunk { extent, statistics });
             bytes.extend(stored);
         }
         let (staged, mut new) = (self.output.staging.join("cut"), self.output.stage("cut", &bytes)?);

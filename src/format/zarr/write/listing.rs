@@ -8,7 +8,8 @@ use super::Tree;
 use super::commit::{Content, Files, MoveOrder, sync_file};
 use crate::error::{Error, Result};
 use crate::format::zarr::inventory::{PAGE_LENGTH, Page};
-use crate::format::zarr::{cell_of, inside, inventory, key};
+use crate::format::zarr::keys::coords_of;
+use crate::format::zarr::{inside, inventory, key};
 use crate::storage::fresh;
 use crate::storage::posix::{close, sync_directory};
 
@@ -31,18 +32,18 @@ impl Tree {
             }
             let is_removal = matches!(content, Content::Shard { size: Some(0), .. });
             let (array, name) = path.rsplit_once('/').unwrap_or(("", &path));
-            if let Some(cell) = cell_of(name).or((name == key([])).then(Vec::new)) {
-                let page = (array.to_owned(), inventory::page_of(&cell));
-                let cells = match touched.entry(page.clone()) {
+            if let Some(coords) = coords_of(name).or((name == key([])).then(Vec::new)) {
+                let page = (array.to_owned(), inventory::page_of(&coords));
+                let shards = match touched.entry(page.clone()) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(unknown) => unknown.insert(self.take_page(&page)?),
                 };
                 // If a listed shard has disappeared in the meantime, its new version would lack the old
                 // version's chunks.
-                if cells.contains(&cell) && matches!(content, Content::Shard { .. }) {
-                    check_there(&root.join(array), &cell).map_err(|error| error.in_dataset(array))?;
+                if shards.contains(&coords) && matches!(content, Content::Shard { .. }) {
+                    check_there(&root.join(array), &coords).map_err(|error| error.in_dataset(array))?;
                 }
-                let is_changed = if is_removal { cells.remove(&cell) } else { cells.insert(cell) };
+                let is_changed = if is_removal { shards.remove(&coords) } else { shards.insert(coords) };
                 changed.extend(is_changed.then_some(page));
             }
             let stage = if is_removal { MoveOrder::Removals } else { MoveOrder::Chunks };
@@ -66,12 +67,12 @@ impl Tree {
         self.pages.remove(page).map_or_else(|| Ok(read()?.to_set()), Ok)
     }
 
-    /// Fails if the array's inventory lists the shard at `cell`, but that shard is missing.
-    pub(super) fn check_listed(&self, array: &str, cell: &[u64]) -> Result<()> {
+    /// Fails if the array's inventory lists the shard at `coords`, but that shard is missing.
+    pub(super) fn check_listed(&self, array: &str, coords: &[u64]) -> Result<()> {
         let directory = self.output.root().join(array);
         let is_listed =
-            Page::read(&directory, inventory::page_of(cell))?.cells().any(|listed| listed == cell);
-        if is_listed { check_there(&directory, cell) } else { Ok(()) }
+            Page::read(&directory, inventory::page_of(coords))?.shards().any(|listed| listed == coords);
+        if is_listed { check_there(&directory, coords) } else { Ok(()) }
     }
 
     /// Removes from page `number` of the array in `directory` every shard whose first coordinate is `first`
@@ -80,12 +81,12 @@ impl Tree {
         if (number + 1).saturating_mul(PAGE_LENGTH) <= first {
             return Ok(());
         }
-        let mut cells = Page::read(directory, number)?.to_set();
-        if cells.split_off(&vec![first]).is_empty() {
+        let mut shards = Page::read(directory, number)?.to_set();
+        if shards.split_off(&vec![first]).is_empty() {
             return Ok(());
         }
         let staged = self.output.staging.join(UNLISTED);
-        close(self.output.stage(UNLISTED, &Page::encode(&cells)?)?)?;
+        close(self.output.stage(UNLISTED, &Page::encode(&shards)?)?)?;
         if self.sync {
             sync_file(&staged)?;
         }
@@ -97,15 +98,15 @@ impl Tree {
     /// Fails if any shard that page `number` of the array lists is missing.
     pub(super) fn check_page(&self, array: &str, number: u64) -> Result<()> {
         let directory = self.output.root().join(array);
-        Page::read(&directory, number)?.cells().try_for_each(|cell| check_there(&directory, cell))
+        Page::read(&directory, number)?.shards().try_for_each(|coords| check_there(&directory, coords))
     }
 }
 
-fn check_there(directory: &Path, cell: &[u64]) -> Result<()> {
-    let name = key(cell.iter().copied());
+fn check_there(directory: &Path, coords: &[u64]) -> Result<()> {
+    let name = key(coords.iter().copied());
     if fresh::exists(&directory.join(&name)) {
         Ok(())
     } else {
-        Err(Error::input(inventory::missing(&name, inventory::page_of(cell))))
+        Err(Error::input(inventory::missing(&name, inventory::page_of(coords))))
     }
 }

@@ -27,7 +27,6 @@ pub(crate) mod writer;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use self::opening::role;
 pub(crate) use self::tree::Tree;
 use self::writer::ShardWriter;
 use crate::codec::Budget;

@@ -10,7 +10,7 @@ use crate::codec::ChunkFormat;
 use crate::error::{Error, Result};
 use crate::format::writing::TallyChange;
 use crate::format::zarr::shard;
-use crate::format::zarr::shard::{Contents, Stored};
+use crate::format::zarr::shard::{ShardChunk, ShardChunks};
 use crate::storage::fresh;
 use crate::storage::posix::close;
 
@@ -38,7 +38,7 @@ impl Directories {
     /// Opens a finished shard, which rank 0 may be moving to `path` in the store. A shard only moves from the
     /// staging directory towards the store, so looking in that order finds it. A file that is not the
     /// expected one is skipped.
-    fn open(&self, path: &str, expected: Finished, slots: u64) -> Result<(File, Contents)> {
+    fn open(&self, path: &str, expected: Finished, slots: u64) -> Result<(File, ShardChunks)> {
         let places: [&dyn Fn() -> io::Result<File>; 3] = [
             &|| {
                 expected.own.map_or(Err(io::ErrorKind::NotFound.into()), |own| File::open(self.staged(own.0)))
@@ -88,7 +88,7 @@ pub(super) struct Open {
     pub end: u64,
     /// The chunks that this version has been given, by slot. A chunk that holds only the fill value is
     /// `None`.
-    pub chunks: BTreeMap<u64, Option<Stored>>,
+    pub chunks: BTreeMap<u64, Option<ShardChunk>>,
 }
 
 #[derive(Default)]
@@ -110,7 +110,7 @@ impl OpenShards {
     }
 
     /// Opens the earlier version of a shard, if it has one.
-    fn open_earlier(&self, at: &Directories, open: &Open) -> Result<Option<(File, Contents)>> {
+    fn open_earlier(&self, at: &Directories, open: &Open) -> Result<Option<(File, ShardChunks)>> {
         let Some(path) = &open.lasting_path else { return Ok(None) };
         let expected = match open.earlier {
             Earlier::None => None,
@@ -165,14 +165,14 @@ fn finish(
     at: &Directories,
     serial: u64,
     open: &Open,
-    earlier: Option<(File, Contents)>,
+    earlier: Option<(File, ShardChunks)>,
     change: &mut TallyChange,
 ) -> Result<Option<Finished>> {
     let (path, failed) = (at.staged(serial), |error| Error::io("write", error));
     let open_file =
         |is_new| File::options().read(true).write(true).create_new(is_new).open(&path).map_err(failed);
     let mut file = open_file(open.end == 0)?;
-    let mut contents: Contents =
+    let mut contents: ShardChunks =
         open.chunks.iter().filter_map(|(&slot, &chunk)| Some((slot, chunk?))).collect();
     change.added = contents.values().fold(change.added, |tally, chunk| tally.with(&chunk.extent));
 
@@ -185,7 +185,7 @@ fn finish(
         shard::carry_over(&old, &file, &mut contents)?;
     }
     if let Some((earlier, its_contents)) = earlier {
-        let (replaced, mut kept): (Contents, Contents) =
+        let (replaced, mut kept): (ShardChunks, ShardChunks) =
             its_contents.into_iter().partition(|(slot, _)| open.chunks.contains_key(slot));
         change.removed = replaced.values().fold(change.removed, |tally, chunk| tally.with(&chunk.extent));
         shard::carry_over(&earlier, &file, &mut kept)?;

@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File};
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use super::output::Output;
-use super::sealing::{CONSOLIDATED, Changes};
+use super::sealing::Changes;
 use super::series::Series;
 use super::tree::OwnArray;
 use super::{Tree, commit};
 use crate::codec::Budget;
 use crate::error::{Error, Result};
 use crate::format::writing::{DatasetRecord, Epoch, FileOptions, Mode, Opened, Recovery};
-use crate::format::zarr::metadata::{NodeMetadata, SERIES_CHUNK};
+use crate::format::zarr::array::{self, SERIES_CHUNK};
+use crate::format::zarr::keys::coords_of;
+use crate::format::zarr::marker::Marker;
+use crate::format::zarr::metadata::NodeMetadata;
+use crate::format::zarr::store::Directory;
 use crate::format::zarr::{
-    FORMAT_VERSION, METADATA, cell_of, if_there, inside, inventory, json, key, metadata, shard,
+    FORMAT_VERSION, METADATA, if_there, inside, inventory, json, key, metadata, shard,
 };
 use crate::layout::volume;
 use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, QUANTIZATION, Role};
@@ -25,31 +26,7 @@ use crate::model::names::{Length, Names};
 use crate::model::steps::Timeline;
 use crate::storage::fresh;
 
-/// The file that marks the directory of each array that gpuwrite has made. Other readers ignore a file there,
-/// whereas xarray would take an attribute for the user's own, and zarr-python warns of an unknown file in a
-/// group.
-pub(super) const MARKER: &str = "gpuwrite.json";
-
-#[derive(Serialize, Deserialize)]
-struct Marker<R> {
-    format: u32,
-    writer: String,
-    role: R,
-}
-
-pub(super) fn marker(role: Role) -> Vec<u8> {
-    let writer = concat!("gpuwrite ", env!("CARGO_PKG_VERSION")).into();
-    serde_json::to_vec(&Marker { format: FORMAT_VERSION, writer, role }).unwrap_or_default()
-}
-
-/// Returns the role, the writer and the format version of the array in `directory`, if gpuwrite has made that
-/// array.
-pub(crate) fn role(directory: &Path) -> Option<(Role, String, u32)> {
-    let marker: Marker<Value> = serde_json::from_slice(&fresh::read(&directory.join(MARKER)).ok()?).ok()?;
-    Some((serde_json::from_value(marker.role).unwrap_or(Role::Fixed), marker.writer, marker.format))
-}
-
-fn unreadable(path: &str) -> impl Fn(std::io::Error) -> Error {
+pub(super) fn unreadable(path: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::io(&format!("read \"{path}\" in the store"), error)
 }
 
@@ -136,7 +113,7 @@ impl Tree {
         // If a journal was lost, arrays may be ahead of the time coordinate, and the root's consolidated
         // metadata may be behind it.
         timeline.drop_unfinished(&mut self)?;
-        if !self.members.is_empty() && root != self.consolidated() {
+        if !self.members.is_empty() && root != metadata::consolidated(&self.committed) {
             self.node("");
         }
         self.seal_epoch(Epoch { number: 0, steps });
@@ -161,22 +138,22 @@ impl Tree {
     }
 
     fn visit(&mut self, path: &str, mut node: NodeMetadata, names: &mut Names) -> Result<()> {
-        let (directory, is_group) = (self.output.root().join(path), metadata::is_group(&node));
-        node.shift_remove(CONSOLIDATED);
+        let directory = self.output.root().join(path);
+        let is_group = metadata::is_group(&node);
+        metadata::take_consolidated(&mut node);
         self.nodes.insert(path.to_owned(), node);
         if !is_group {
             // An array behind a link may have the steps of another store, so it is not treated as ours.
-            match role(&directory).filter(|_| !directory.is_symlink()) {
-                Some((_, writer, format)) if format > FORMAT_VERSION => {
+            if !directory.is_symlink()
+                && let Some(Marker { format, writer, role }) = Marker::read(&Directory(directory), "")
+            {
+                if format > FORMAT_VERSION {
                     let message = format!(
                         "this store is from {writer}, format {format}; continue it with that version"
                     );
                     return Err(Error::input(message));
                 }
-                Some((role, ..)) => {
-                    drop(self.members.insert(path.to_owned(), OwnArray { role, series: None }))
-                }
-                None => {}
+                self.members.insert(path.to_owned(), OwnArray { role, series: None });
             }
             return Ok(());
         }
@@ -212,10 +189,9 @@ impl Tree {
         if self.members.get(QUANTIZATION).is_some_and(|member| member.role == Role::Quantization) {
             names.add_quantization();
         }
-        self.nodes
-            .iter()
-            .filter(|(_, node)| !metadata::is_group(node))
-            .for_each(|(path, _)| names.add_dataset(path));
+        for (path, _) in self.nodes.iter().filter(|(_, node)| !metadata::is_group(node)) {
+            names.add_dataset(path);
+        }
         Ok(timeline)
     }
 
@@ -237,16 +213,17 @@ impl Tree {
     /// Reads all values of the array `name` into memory, if it has one number for each step.
     pub(super) fn load_series(&mut self, name: &str) -> Result<()> {
         let role = self.members[name].role;
-        let is_flat = metadata::numbers(self.nodes[name].get("shape")).is_some_and(|shape| shape.len() == 1);
+        let is_flat = metadata::shape(&self.nodes[name]).is_ok_and(|shape| shape.len() == 1);
         if role == Role::Particles || role == Role::Steps && !is_flat {
             return Ok(());
         }
         let changed = || {
             Error::input(format!("its array \"{name}\" is damaged, or is no longer stored as gpuwrite does"))
         };
-        let described = metadata::describe(&self.nodes[name], Kind::Steps).filter(|_| is_flat);
+        let described = array::describe(&self.nodes[name], Kind::Steps).filter(|_| is_flat);
         let (dtype, found, _) = described.ok_or_else(changed)?;
-        let (fill, mut values) = (found.fill.unwrap_or(vec![0; dtype.size()]), Vec::new());
+        let fill = found.fill.unwrap_or(vec![0; dtype.size()]);
+        let mut values = Vec::new();
         let length =
             Some(self.first_length(name)).filter(|&length| length <= u32::MAX.into()).ok_or_else(changed)?;
         for number in 0..length.div_ceil(SERIES_CHUNK) {
@@ -256,11 +233,10 @@ impl Tree {
                 self.check_listed(name, &[number]).map_err(|error| error.in_dataset(name))?;
             }
             let chunk = chunk.unwrap_or_else(|| fill.repeat(SERIES_CHUNK as usize));
-            values.extend(
-                Some(chunk)
-                    .filter(|chunk| chunk.len() == SERIES_CHUNK as usize * fill.len())
-                    .ok_or_else(changed)?,
-            );
+            if chunk.len() != SERIES_CHUNK as usize * fill.len() {
+                return Err(changed());
+            }
+            values.extend(chunk);
         }
         values.truncate(length as usize * fill.len());
         self.members.insert(name.to_owned(), OwnArray { role, series: Some(Series { fill, values }) });
@@ -271,7 +247,7 @@ impl Tree {
         let mut arrays: Vec<_> = self.nodes.iter().filter(|(_, node)| !metadata::is_group(node)).collect();
         arrays.sort_by_key(|(path, _)| path.matches('/').count());
         for (path, node) in arrays {
-            let shape = metadata::numbers(node.get("shape")).unwrap_or_default();
+            let shape = metadata::shape(node).unwrap_or_default();
             let lengths = match self.members.get(path).map(|member| member.role) {
                 Some(Role::Steps | Role::OffsetOrCount | Role::Time) => {
                     Length::of_axes(Kind::Steps, shape.get(1..).unwrap_or_default())
@@ -279,7 +255,8 @@ impl Tree {
                 Some(Role::Particles) => Length::of_axes(Kind::Particles, &shape),
                 _ => Length::of_axes(Kind::Fixed, &shape),
             };
-            let dims = node.get("dimension_names").and_then(|dims| Vec::<String>::deserialize(dims).ok());
+            let name = |axis| metadata::dimension_name(node, axis).map(str::to_owned);
+            let dims: Option<Vec<String>> = (0..shape.len()).map(name).collect();
             // Another program may have broken netCDF's rules. Such an array shares no dimension with ours.
             let _ = names.add_found_axes(path, &lengths, &dims.unwrap_or_default());
         }
@@ -295,7 +272,7 @@ impl Tree {
         };
         let member = self.members.get(name).ok_or_else(|| unfit("which another program has made"))?;
         let kind = member.role.kind().ok_or_else(|| unfit("which gpuwrite writes by itself"))?;
-        let found = metadata::describe(&self.nodes[name], kind);
+        let found = array::describe(&self.nodes[name], kind);
         let (dtype, found, shard) = found.ok_or_else(|| unfit("stored as gpuwrite does not"))?;
         if dtype != wanted.dtype {
             return Err(unfit(&format!("whose elements are not {}", wanted.dtype)));
@@ -317,7 +294,7 @@ impl Tree {
             if let Some(page) = file.file_name().to_str().and_then(inventory::page_named) {
                 self.check_page(name, page)?;
             }
-            if file.file_name().to_str().and_then(cell_of).is_some() {
+            if file.file_name().to_str().and_then(coords_of).is_some() {
                 self.output.caching.revalidate_name(&file.path());
                 let contents =
                     shard::contents(&File::open(file.path()).map_err(unreadable(name))?, volume(&shard))?;

@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::Tree;
+use super::opening::unreadable;
 use crate::codec::Rounding;
-use crate::error::{Error, Result};
-use crate::format::zarr::{cell_of, if_there, key, metadata};
+use crate::error::Result;
+use crate::format::zarr::keys::coords_of;
+use crate::format::zarr::{if_there, key, metadata, parse_fill};
 use crate::model::attribute::{Attribute, FILL_VALUE};
 
 /// Converts a JSON string, number, or flat list of either to an attribute. The rounding rules have no use for
@@ -21,7 +23,7 @@ fn attribute(json: &Value) -> Attribute {
 /// value, but only in xarray's encoding.
 fn fill_value(array: &metadata::NodeMetadata) -> Option<Attribute> {
     let dtype = array.get("data_type")?.as_str()?.parse().ok()?;
-    Some(Attribute::from_bytes(dtype, &metadata::parse_fill(dtype, array.get("fill_value")?)?))
+    Some(Attribute::from_bytes(dtype, &parse_fill(dtype, array.get("fill_value")?)?))
 }
 
 impl Tree {
@@ -52,13 +54,13 @@ impl Tree {
 
     /// Returns whether any values of `array` have been committed to the store.
     pub(crate) fn has_values(&self, array: &str) -> Result<bool> {
-        let unreadable = |error| Error::io(&format!("read \"{array}\" in the store"), error);
-        let Some(files) = if_there(self.output.root().join(array).read_dir()).map_err(unreadable)? else {
+        let Some(files) = if_there(self.output.root().join(array).read_dir()).map_err(unreadable(array))?
+        else {
             return Ok(false);
         };
         for file in files {
-            let name = file.map_err(unreadable)?.file_name();
-            if name == *key([]) || name.to_str().and_then(cell_of).is_some() {
+            let name = file.map_err(unreadable(array))?.file_name();
+            if name == *key([]) || name.to_str().and_then(coords_of).is_some() {
                 return Ok(true);
             }
         }

@@ -2,19 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
-
 use super::commit::{Content, MoveOrder};
 use super::{Tree, commit};
 use crate::error::{Error, Result};
 use crate::format::writing::Epoch;
 use crate::format::zarr::metadata::NodeMetadata;
-use crate::format::zarr::{METADATA, inside, json, metadata};
+use crate::format::zarr::{METADATA, inside, metadata};
 use crate::model::definition::Role;
 use crate::storage::fresh;
 use crate::storage::target::remove_leftover;
-
-pub(super) const CONSOLIDATED: &str = "consolidated_metadata";
 
 #[derive(Default)]
 pub(super) struct Changes {
@@ -43,25 +39,6 @@ impl Tree {
         self.sealed.push_back((epoch, changes));
     }
 
-    /// Returns the root's metadata with a copy of every other node's, in zarr-python's consolidated form.
-    pub(super) fn consolidated(&self) -> NodeMetadata {
-        let inline =
-            |nodes: NodeMetadata| json!({ "kind": "inline", "must_understand": false, "metadata": nodes });
-        let copy = |(path, node): (&String, &NodeMetadata)| {
-            let mut node = node.clone();
-            if metadata::is_group(&node) {
-                node.insert(CONSOLIDATED.into(), inline(NodeMetadata::new()));
-            }
-            (path.clone(), Value::from(node))
-        };
-        let mut root = self.committed.get("").cloned().unwrap_or_else(metadata::group);
-        root.insert(
-            CONSOLIDATED.into(),
-            inline(self.committed.iter().filter(|node| !node.0.is_empty()).map(copy).collect()),
-        );
-        root
-    }
-
     /// Commits the sealed epochs up to `number`. Returns the last epoch that this call has committed, if any,
     /// and the number of bytes by which this job has grown the store.
     pub(super) fn commit_epochs(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {
@@ -79,7 +56,7 @@ impl Tree {
             last = Some(epoch);
         }
         let Some(last) = last else { return Ok(None) };
-        let text = |node: &NodeMetadata| json::text(node).map(Content::Bytes);
+        let text = |node: &NodeMetadata| metadata::text(node).map(Content::Bytes);
         let arrays = all.files.keys().filter_map(|path| Some(path.rsplit_once('/')?.0));
         self.check_in_place(arrays.chain(all.nodes.keys().map(String::as_str)).collect())?;
         let mut files = self.with_inventories(all.files)?;
@@ -96,7 +73,10 @@ impl Tree {
             self.committed.insert(path, node);
         }
         if changes_root {
-            files.insert(MoveOrder::Root, vec![(METADATA.into(), text(&self.consolidated())?)]);
+            files.insert(
+                MoveOrder::Root,
+                vec![(METADATA.into(), text(&metadata::consolidated(&self.committed))?)],
+            );
         }
         if files.values().any(|files| !files.is_empty()) {
             self.growth += commit::commit(&self.output, last.number, files, all.drops_steps, self.sync)?;

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::commit::Content;
 use super::listing::Pages;
-use super::opening::{MARKER, marker};
 use super::output::Output;
 use super::sealing::Changes;
 use super::series::Series;
 use crate::format::writing::Epoch;
-use crate::format::zarr::metadata::{NodeMetadata, attribute_json};
+use crate::format::zarr::attribute::attribute_json;
+use crate::format::zarr::marker::Marker;
+use crate::format::zarr::metadata::NodeMetadata;
 use crate::format::zarr::{inside, metadata};
 use crate::model::attribute::Attribute;
 use crate::model::definition::Role;
@@ -70,7 +71,7 @@ impl Tree {
     /// Adds an array of gpuwrite's. `series_fill` is its fill value, if it has one number for each step.
     pub(super) fn add(&mut self, name: &str, node: NodeMetadata, role: Role, series_fill: Option<&[u8]>) {
         *self.node(name) = node;
-        self.put(&inside(name, MARKER), marker(role));
+        self.put(&inside(name, Marker::FILE_NAME), Marker::encode(role));
         let series = series_fill.map(|fill| Series { fill: fill.to_vec(), values: Vec::new() });
         self.members.insert(name.to_owned(), OwnArray { role, series });
     }

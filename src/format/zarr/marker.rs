@@ -1,0 +1,41 @@
+//! The file that marks the directory of each array that gpuwrite has made.
+//!
+//! Other readers ignore a file there, whereas xarray would take an attribute for the user's own, and
+//! zarr-python warns of an unknown file in a group.
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::store::Store;
+use super::{FORMAT_VERSION, inside};
+use crate::model::definition::Role;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Marker {
+    /// The version of the store's format.
+    pub format: u32,
+    /// The program that made the array, such as `gpuwrite 0.1.0`.
+    pub writer: String,
+    #[serde(deserialize_with = "role_or_fixed")]
+    pub role: Role,
+}
+
+/// Parses a role. An array whose role only a later release knows is read as a fixed one.
+fn role_or_fixed<'d, D: Deserializer<'d>>(json: D) -> Result<Role, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(json)?).unwrap_or(Role::Fixed))
+}
+
+impl Marker {
+    pub const FILE_NAME: &str = "gpuwrite.json";
+
+    /// Returns the contents of the file that marks a new array.
+    pub fn encode(role: Role) -> Vec<u8> {
+        let writer = concat!("gpuwrite ", env!("CARGO_PKG_VERSION")).into();
+        serde_json::to_vec(&Self { format: FORMAT_VERSION, writer, role }).unwrap_or_default()
+    }
+
+    /// Returns the marker of the array at `path`, or `None` if gpuwrite has not made that array.
+    pub fn read(store: &dyn Store, path: &str) -> Option<Self> {
+        serde_json::from_slice(&store.read(&inside(path, Self::FILE_NAME)).ok()??).ok()
+    }
+}
