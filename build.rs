@@ -1,5 +1,4 @@
-//! Compiles the parts of the kernels that also run on the host, and generates bindings for the two C
-//! interfaces that have none: our own `kernels/abi.h` and HDF5's file driver table.
+//! Compiles the parts of the kernels that also run on the host, and generates bindings for `kernels/abi.h`.
 
 #[path = "build/mpi_link.rs"]
 mod mpi_link;
@@ -34,20 +33,14 @@ fn main() {
 }
 
 fn generate_bindings(out: &Path) {
-    let hdf5 = env::var("DEP_HDF5_INCLUDE").expect("hdf5-sys says where its headers are");
-    let kernels =
-        bindgen::builder().header("kernels/abi.h").allowlist_item("G[wW].*").prepend_enum_name(false);
-    let driver = bindgen::builder()
-        .header_contents("driver.h", "#include <hdf5.h>\n#include <H5FDdevelop.h>")
-        .clang_arg(format!("-I{hdf5}"))
-        .allowlist_item("H5FD_class_t|H5FD_CLASS_VERSION|H5FDregister");
-    for (builder, name) in [(kernels, "kernel_abi.rs"), (driver, "hdf5_driver.rs")] {
-        builder
-            .derive_default(true)
-            .generate_comments(false)
-            .generate()
-            .unwrap_or_else(|error| panic!("cannot generate {name}: {error}"))
-            .write_to_file(out.join(name))
-            .expect("OUT_DIR is writable");
-    }
+    bindgen::builder()
+        .header("kernels/abi.h")
+        .allowlist_item("G[wW].*")
+        .prepend_enum_name(false)
+        .derive_default(true)
+        .generate_comments(false)
+        .generate()
+        .unwrap_or_else(|error| panic!("cannot generate the kernels' bindings: {error}"))
+        .write_to_file(out.join("kernel_abi.rs"))
+        .expect("OUT_DIR is writable");
 }

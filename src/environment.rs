@@ -11,7 +11,7 @@ use crate::cuda::Gpu;
 /// Returns what `gpuwrite doctor` shows: pairs of a topic and a line for people to read. The call tries the
 /// GPU, but does not start MPI.
 pub fn environment() -> Vec<(&'static str, String)> {
-    let (major, minor, release) = hdf5::library_version();
+    let (major, minor, release) = h5::version();
     let kernels = match cuda::KERNELS {
         "" => "none: this build is CPU-only, because nvcc was not found when it was made",
         built => built,

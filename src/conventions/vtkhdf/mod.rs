@@ -1,17 +1,17 @@
 //! The VTKHDF files beside the output that ParaView opens, one for each grid. They never show what is not
 //! committed, and each is replaced as a whole.
 
-pub(crate) mod image;
+mod image;
 
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use self::image::Field;
 use crate::error::{Error, Result};
 use crate::format::writing::{CommitHook, Epoch, Metadata};
+use crate::model::definition::Field;
 use crate::storage::target::remove_leftover;
 use crate::system::worker::lock;
 use crate::write::{Catalog, Convention, NewDataset, Unsettled};
@@ -146,10 +146,9 @@ fn write(output: &Path, fields: &[(u64, Field)], steps: u64, sync: bool) -> Resu
             None => grids.push(vec![field]),
         }
     }
-    let name =
-        CString::new(output.file_name().unwrap_or_default().as_encoded_bytes()).map_err(Error::internal)?;
+    let name = output.file_name().unwrap_or_default().as_encoded_bytes();
     for (number, grid) in grids.iter().enumerate() {
-        replace(output, &path_of(output, number), &image::image(&name, grid, steps)?, sync)
+        replace(output, &path_of(output, number), &image::image(name, grid, steps)?, sync)
             .map_err(|error| Error::io("write the file for ParaView", error))?;
     }
     remove_from(output, grids.len());

@@ -170,8 +170,8 @@ pub(crate) trait Source: Inspect + Any + Send + Sync {
 
     /// Has the format's own library read the selected elements, little-endian and in C order. Only a dataset
     /// whose description has `needs_library` is read this way.
-    fn read_with_library(&self, dataset: &Description, selection: &Selection) -> Result<Vec<u8>> {
-        self.as_hdf5().ok_or_else(|| Error::internal("this format has no library"))?.read(dataset, selection)
+    fn read_with_library(&self, _: &Description, _: &Selection) -> Result<Vec<u8>> {
+        Err(Error::internal("this format has no library"))
     }
 
     fn as_hdf5(&self) -> Option<&super::hdf5::read::Hdf5Source> {

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use super::{DatasetRecord, Epoch};
 use crate::codec::{Budget, Rounding, Statistics, Summary};
-use crate::conventions::vtkhdf::image::Field;
 use crate::error::Result;
 use crate::layout::Dims;
 use crate::model::attribute::Attribute;
 use crate::model::definition::Definition;
+use crate::model::definition::Field;
 use crate::model::names::Axes;
 use crate::model::steps::Arrays;
 

@@ -2,6 +2,7 @@
 //! ([`Definition`]). `axes` has dimension names and geometry, and `role` marks gpuwrite's own datasets.
 
 mod axes;
+mod field;
 mod role;
 mod sub_chunks;
 
@@ -9,6 +10,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::axes::{Geometry, base_name};
+pub(crate) use self::field::Field;
 pub(crate) use self::role::Role;
 use super::rounding::{Request, long_axis};
 use crate::codec::{Budget, ChunkFormat, Codec, Effort, Plugin, Rounding};

@@ -80,11 +80,7 @@ impl Transaction {
 
 /// Returns HDF5's checksum for metadata.
 fn checksum(bytes: &[u8]) -> [u8; 4] {
-    unsafe extern "C" {
-        fn H5_checksum_metadata(data: *const u8, length: usize, seed: u32) -> u32;
-    }
-    // SAFETY: the function reads `length` bytes, and touches none of the library's state.
-    unsafe { H5_checksum_metadata(bytes.as_ptr(), bytes.len(), 0) }.to_le_bytes()
+    h5::checksum(bytes).to_le_bytes()
 }
 
 /// Returns whether a block ends in the checksum of its other bytes.

@@ -1,23 +1,16 @@
-//! Creates a dataset in HDF5.
+//! Chooses how a new group or dataset is stored.
 
-use hdf5_sys::h5d::{H5D_layout_t, H5Dcreate2};
-use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5p::{
-    H5P_DEFAULT, H5Pset_chunk, H5Pset_deflate, H5Pset_fill_value, H5Pset_filter, H5Pset_fletcher32,
-    H5Pset_layout, H5Pset_shuffle,
-};
-use hdf5_sys::h5s::{H5S_UNLIMITED, H5Screate_simple};
-use hdf5_sys::h5z::H5Z_FLAG_MANDATORY;
+use h5::{Creating, Dataspace, Encoding, Properties, UNLIMITED};
 
-use super::handle::{Handle, c_string, h5, stored_type};
+use super::datatype::stored_type;
 use crate::codec::Codec;
 use crate::dtype::DType;
-use crate::error::Result;
 use crate::model::definition::{Definition, Kind, Role};
 
-/// The deflate level that the file records. Readers ignore it, but HDF5 uses it if another program later
-/// changes the dataset.
-const DEFLATE_LEVEL: u32 = 4;
+/// The number of links, or attributes, that stay in their object's header, where adding one is a single
+/// write. Any more go to a heap and two B-trees, which only the journal can keep consistent. The time that
+/// HDF5 takes to move them there grows with the cube of their number: 256 take seconds.
+const MOST_IN_HEADER: u32 = 64;
 
 /// The chunk length of a dataset with one value for each step. Such a dataset has no filters, so a value is
 /// added in place.
@@ -32,23 +25,37 @@ const MOST_IN_AN_ARRAY: u64 = 1 << 18;
 /// stored chunks.
 pub(crate) fn allow_for_sparse(limits: &mut [u64], chunks: u64) {
     if chunks > MOST_IN_AN_ARRAY {
-        limits.iter_mut().take(2).for_each(|limit| *limit = H5S_UNLIMITED);
+        limits.iter_mut().take(2).for_each(|limit| *limit = UNLIMITED);
     }
 }
 
-pub(crate) fn set_filters(properties: hid_t, codec: Codec) -> Result<()> {
-    if codec == Codec::Deflate {
-        h5!(H5Pset_shuffle(properties))?;
-        h5!(H5Pset_deflate(properties, DEFLATE_LEVEL))?;
-    } else if let Some(plugin) = codec.plugin() {
-        h5!(H5Pset_shuffle(properties))?;
-        h5!(H5Pset_filter(properties, plugin.number(), H5Z_FLAG_MANDATORY, 1, &plugin.parameter()))?;
-        h5!(H5Pset_fletcher32(properties))?;
-    }
-    Ok(())
+/// Returns the creation properties of any object that gpuwrite makes. netCDF lists links and attributes in the
+/// order of their creation, and will not change a file that does not track that order.
+pub(crate) fn object_properties(creating: Creating) -> h5::Result<Properties> {
+    Properties::ordered(creating, MOST_IN_HEADER)
 }
 
-pub(super) struct Layout<'d> {
+/// Returns the creation properties of a dataset whose chunks have the filters of `codec`. A dataset without
+/// chunks has its values in its header if `is_compact` is set, and otherwise in one block.
+pub(crate) fn dataset_properties(
+    chunk: Option<&[u64]>,
+    codec: Codec,
+    is_compact: bool,
+) -> h5::Result<Properties> {
+    let mut properties = object_properties(Creating::Dataset)?;
+    if let Some(chunk) = chunk {
+        properties.set_chunk(chunk)?;
+        for filter in codec.hdf5_filters() {
+            properties.add_filter(filter.number, filter.is_mandatory, filter.parameters)?;
+        }
+    } else if is_compact {
+        properties.set_compact()?;
+    }
+    Ok(properties)
+}
+
+/// All that HDF5 needs to know to create one of gpuwrite's datasets.
+pub(super) struct NewDataset<'d> {
     role: Role,
     dtype: DType,
     shape: Vec<u64>,
@@ -58,20 +65,20 @@ pub(super) struct Layout<'d> {
     fill_value: Option<&'d [u8]>,
 }
 
-impl<'d> Layout<'d> {
+impl<'d> NewDataset<'d> {
     pub fn series(dtype: DType, role: Role) -> Self {
         Self {
             role,
             dtype,
             shape: vec![0],
-            limits: vec![H5S_UNLIMITED],
+            limits: vec![UNLIMITED],
             chunk: Some(vec![SERIES_CHUNK]),
             codec: Codec::None,
             fill_value: None,
         }
     }
 
-    /// Returns the layout of a scalar that exists only to carry attributes.
+    /// Describes a scalar that exists only to carry attributes.
     pub fn container() -> Self {
         Self {
             shape: Vec::new(),
@@ -81,7 +88,7 @@ impl<'d> Layout<'d> {
         }
     }
 
-    /// Returns the layout of a dimension scale without values. A scale with no `length` is unlimited, and
+    /// Describes a dimension scale without values. A scale with no `length` is unlimited, and
     /// netCDF gives it the length of the longest dataset that uses it.
     pub fn dimension(length: Option<u64>) -> Self {
         let unlimited = Self::series(DType::Float32, Role::Fixed);
@@ -102,7 +109,7 @@ impl<'d> Layout<'d> {
         };
         let mut limits = shape.clone();
         if role != Role::Fixed {
-            limits[0] = H5S_UNLIMITED;
+            limits[0] = UNLIMITED;
         }
         if role != Role::Particles {
             allow_for_sparse(&mut limits, grid.chunk_count());
@@ -110,26 +117,17 @@ impl<'d> Layout<'d> {
         Self { role, dtype, shape, limits, chunk, codec: definition.format.codec, fill_value }
     }
 
-    pub fn create(&self, parent: &Handle, name: &str) -> Result<Handle> {
+    pub fn create(&self, parent: &h5::Object, name: &str) -> h5::Result<h5::Dataset> {
         let datatype = stored_type(self.dtype)?;
-        let properties = Handle::object_properties(*hdf5::globals::H5P_DATASET_CREATE)?;
-        if let Some(chunk) = &self.chunk {
-            h5!(H5Pset_chunk(*properties, chunk.len() as i32, chunk.as_ptr()))?;
-            set_filters(*properties, self.codec)?;
-        } else if self.shape.is_empty() {
-            h5!(H5Pset_layout(*properties, H5D_layout_t::H5D_COMPACT))?;
-        }
+        let mut properties = dataset_properties(self.chunk.as_deref(), self.codec, self.shape.is_empty())?;
         if let Some(value) = self.fill_value {
-            h5!(H5Pset_fill_value(*properties, datatype.id(), value.as_ptr().cast()))?;
+            properties.set_fill_value(&h5::Values::from_bytes(&datatype, value)?)?;
         }
-
-        let limits = &self.limits;
-        let space =
-            Handle::new(h5!(H5Screate_simple(limits.len() as i32, self.shape.as_ptr(), limits.as_ptr()))?);
-        let (name, link) = (c_string(name)?, Handle::utf8_name(*hdf5::globals::H5P_LINK_CREATE)?);
-        let dataset =
-            h5!(H5Dcreate2(**parent, name.as_ptr(), datatype.id(), *space, *link, *properties, H5P_DEFAULT))?;
-        let dataset = Handle::new(dataset);
-        self.role.comment().map_or(Ok(()), |comment| dataset.set_comment(comment)).map(|()| dataset)
+        let space = Dataspace::with_limits(&self.shape, &self.limits)?;
+        let dataset = parent.create_dataset(name, Encoding::Utf8, &datatype, &space, &properties)?;
+        if let Some(comment) = self.role.comment() {
+            dataset.set_comment(comment)?;
+        }
+        Ok(dataset)
     }
 }

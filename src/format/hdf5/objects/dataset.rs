@@ -3,43 +3,36 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hdf5::dataset::FillValue;
-use hdf5::filters::Filter;
-use hdf5::{Dataspace, H5Type};
-use hdf5_sys::h5d::{H5Dread, H5Dset_extent, H5Dwrite, H5Dwrite_chunk};
-use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_fill_value};
+use h5::Hyperslab;
 
-use super::handle::{Handle, h5, stored_type};
-use crate::codec::{Codec, Plugin};
+use super::comment::role_of;
+use super::datatype::stored_type;
+use crate::codec::Codec;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::format::hdf5::vfd::backing_store::{ALREADY_WRITTEN, BackingStore};
+use crate::format::hdf5::vfd::BackingStore;
 use crate::model::definition::{Existing, Kind, Role};
 use crate::storage::Extent;
 
 pub(crate) struct Hdf5Dataset {
-    dataset: hdf5::Dataset,
+    dataset: h5::Dataset,
     role: Role,
     /// The dataset's shape, including the axis of steps if there is one.
     shape: Vec<u64>,
-    filtered: bool,
+    chunk: Option<Vec<u64>>,
+    /// The numbers of the dataset's filters.
+    filters: Vec<i32>,
     backing_store: Arc<BackingStore>,
 }
 
-fn wide(lengths: Vec<usize>) -> Vec<u64> {
-    lengths.into_iter().map(|length| length as u64).collect()
-}
-
 impl Hdf5Dataset {
-    pub(super) fn new(object: Handle, backing_store: Arc<BackingStore>) -> Result<Self> {
-        let role = Role::from_comment(&object.comment()?);
-        // SAFETY: the identifier is open, and is handed over.
-        let dataset = unsafe { hdf5::from_id::<hdf5::Dataset>(*object) }
-            .map_err(|_| Error::invalid("something that is not a dataset has this name; choose another"))?;
-        object.into_raw();
-        let shape = wide(dataset.shape());
+    pub(super) fn new(dataset: h5::Dataset, backing_store: Arc<BackingStore>) -> Result<Self> {
+        let shape = dataset.extent()?.unwrap_or_default().shape;
+        let role = role_of(&dataset)?;
         let role = if shape.is_empty() && role != Role::Quantization { Role::Fixed } else { role };
-        Ok(Self { shape, role, filtered: !dataset.filters().is_empty(), dataset, backing_store })
+        let properties = dataset.properties()?;
+        let filters = properties.filters()?.iter().map(|filter| filter.number).collect();
+        Ok(Self { dataset, role, shape, chunk: properties.chunk()?, filters, backing_store })
     }
 
     /// Returns the dataset's length along its first axis.
@@ -50,14 +43,15 @@ impl Hdf5Dataset {
     pub fn set_length(&mut self, length: u64) -> Result<()> {
         if length != self.length() {
             self.shape[0] = length;
-            h5!(H5Dset_extent(self.dataset.id(), self.shape.as_ptr()))?;
+            self.dataset.set_shape(&self.shape)?;
         }
         Ok(())
     }
 
     /// Makes the dataset long enough to include every chunk in its index.
     pub fn grow_to_index(&mut self) -> Result<()> {
-        let (rows, mut length) = (self.chunk_rows(), self.length());
+        let rows = self.chunk_rows();
+        let mut length = self.length();
         self.visit_chunks(|origin, _| length = length.max(origin[0] + rows))?;
         self.set_length(length)
     }
@@ -70,10 +64,13 @@ impl Hdf5Dataset {
         // HDF5 recompresses the chunks that it cuts through, and overwrites a chunk in place if the size
         // stays the same. A kill could tear that write, so HDF5 is given copies of those chunks
         // (copy-on-write).
-        let (kept, mut cut) = (length % self.chunk_rows(), Vec::new());
-        if self.filtered && kept > 0 {
+        let kept = length % self.chunk_rows();
+        let mut cut = Vec::new();
+        if !self.filters.is_empty() && kept > 0 {
             self.visit_chunks(|origin, extent| {
-                cut.extend((origin[0] == length - kept).then(|| (origin.to_vec(), extent)));
+                if origin[0] == length - kept {
+                    cut.push((origin.to_vec(), extent));
+                }
             })?;
         }
         for (origin, extent) in cut {
@@ -83,38 +80,18 @@ impl Hdf5Dataset {
     }
 
     fn chunk_rows(&self) -> u64 {
-        self.dataset.chunk().map_or(1, |chunk| chunk[0] as u64)
+        self.chunk.as_ref().map_or(1, |chunk| chunk[0])
     }
 
     /// Sets a scalar, or the last element of a dataset with one axis.
     pub fn write_last(&self, value: &[u8]) -> Result<()> {
-        let (datatype, mut space) = (self.dataset.dtype()?, self.dataset.space()?);
-        assert!(self.shape.len() <= 1 && value.len() == datatype.size());
-        if let [length] = self.shape[..] {
-            space = space.select(length as usize - 1)?;
-        }
-        let one = Dataspace::try_new(())?;
-        h5!(H5Dwrite(
-            self.dataset.id(),
-            datatype.id(),
-            one.id(),
-            space.id(),
-            H5P_DEFAULT,
-            value.as_ptr().cast()
-        ))
-        .map(drop)
+        let last = self.shape.first().map(|length| Hyperslab::block(&[length - 1], &[1]));
+        Ok(self.dataset.write(&h5::Values::from_bytes(&self.dataset.datatype()?, value)?, last.as_ref())?)
     }
 
     /// Reads `range` of a dataset with one axis.
-    pub fn read_series<T: H5Type + bytemuck::Pod>(&self, range: Range<u64>) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); (range.end - range.start) as usize];
-        if !values.is_empty() {
-            let space = self.dataset.space()?.select(range.start as usize..range.end as usize)?;
-            let (datatype, part) = (hdf5::Datatype::from_type::<T>()?, Dataspace::try_new(values.len())?);
-            let buffer = values.as_mut_ptr().cast();
-            h5!(H5Dread(self.dataset.id(), datatype.id(), part.id(), space.id(), H5P_DEFAULT, buffer))?;
-        }
-        Ok(values)
+    pub fn read_series<T: h5::Number>(&self, range: Range<u64>) -> Result<Vec<T>> {
+        Ok(self.dataset.read_numbers(Some(&Hyperslab::block(&[range.start], &[range.end - range.start])))?)
     }
 
     /// Describes a dataset that an earlier job made. Fails unless its elements are `dtype` and gpuwrite can
@@ -124,47 +101,33 @@ impl Hdf5Dataset {
             Error::invalid(format!("the file has a dataset of this name, {why}; choose another name"))
         };
         let kind = self.role.kind().ok_or_else(|| unfit("which gpuwrite writes by itself"))?;
-        let datatype = self.dataset.dtype()?;
+        let datatype = self.dataset.datatype()?;
         if datatype != stored_type(dtype)? {
             return Err(unfit(&format!("whose elements are not {dtype}")));
         }
-        let codec = match self.dataset.filters()[..] {
-            [] => Some(Codec::None),
-            [Filter::Shuffle, Filter::Deflate(_)] => Some(Codec::Deflate),
-            [Filter::Shuffle, Filter::User(number, _), Filter::Fletcher32] => {
-                Plugin::with_number(number).map(Plugin::codec)
-            }
-            _ => None,
-        };
-        let codec = codec.ok_or_else(|| unfit("with filters that gpuwrite does not write"))?;
-        let properties = self.dataset.dcpl()?;
-        let mut fill = vec![0; dtype.size()];
-        let has_fill_value = properties.fill_value_defined() == FillValue::UserDefined;
-        if has_fill_value {
-            h5!(H5Pget_fill_value(properties.id(), datatype.id(), fill.as_mut_ptr().cast()))?;
-        }
+        let codec = Codec::with_hdf5_filters(&self.filters)
+            .ok_or_else(|| unfit("with filters that gpuwrite does not write"))?;
+        let fill = self.dataset.properties()?.fill_value(&datatype)?.map(h5::Values::into_bytes);
         let first = usize::from(kind == Kind::Steps);
-        let chunk = self.dataset.chunk().map(|chunk| wide(chunk)[first..].to_vec());
+        let chunk = self.chunk.as_ref().map(|chunk| chunk[first..].to_vec());
         if chunk.is_none() && !self.shape.is_empty() && !self.shape.contains(&0) {
             return Err(unfit("which has no chunks"));
         }
-        Ok(Existing {
-            kind,
-            shape: self.shape[first..].to_vec(),
-            chunk,
-            codec,
-            fill: has_fill_value.then_some(fill),
-        })
+        Ok(Existing { kind, shape: self.shape[first..].to_vec(), chunk, codec, fill })
     }
 
     /// Returns whether any file space is allocated for the dataset's elements.
     pub fn has_values(&self) -> bool {
-        self.dataset.storage_size() > 0
+        self.dataset.stored_bytes() > 0
     }
 
     /// Calls `visit` with each stored chunk's first element and its extent in the file.
-    pub fn visit_chunks(&self, visit: impl FnMut(&[u64], Extent)) -> Result<()> {
-        super::visit_chunks(&self.dataset, visit)
+    pub fn visit_chunks(&self, mut visit: impl FnMut(&[u64], Extent)) -> Result<()> {
+        self.dataset.chunk_index()?.visit(|origin, chunk| {
+            visit(origin, Extent { address: chunk.address, size: chunk.size as u32 });
+            true
+        })?;
+        Ok(())
     }
 
     /// Indexes `extent` as the chunk that starts at `origin`, in the last step if the dataset has steps.
@@ -175,7 +138,7 @@ impl Hdf5Dataset {
         let mut address = self.offer(&origin, extent)?;
         // HDF5 keeps a chunk's old address if the chunk's size has not changed. A filtered chunk can be given
         // another size for a moment, but the bytes of an unfiltered chunk must be moved.
-        if address != extent.address && !self.filtered {
+        if address != extent.address && self.filters.is_empty() {
             self.backing_store.move_later(extent, address);
             return Ok(());
         }
@@ -189,22 +152,10 @@ impl Hdf5Dataset {
         Ok(())
     }
 
-    /// Has HDF5 "write" a chunk while the VFD offers `extent` as its file space. Returns the address that
-    /// HDF5 used.
+    /// Has HDF5 allocate a chunk while the VFD offers `extent` as its file space. Returns the address that HDF5
+    /// has used.
     fn offer(&self, origin: &[u64], extent: Extent) -> Result<u64> {
-        let (outcome, address) = self.backing_store.offering(extent, || {
-            // The VFD recognises this buffer by its address, and neither the VFD nor HDF5 reads it.
-            let buffer = std::ptr::from_ref(&ALREADY_WRITTEN).cast();
-            h5!(H5Dwrite_chunk(
-                self.dataset.id(),
-                H5P_DEFAULT,
-                0,
-                origin.as_ptr(),
-                extent.size as usize,
-                buffer
-            ))
-        });
-        self.backing_store.blame(outcome)?;
-        address.ok_or_else(|| Error::internal("HDF5 did not pass a chunk to the driver"))
+        let allocate = || self.dataset.allocate_chunk(origin, extent.size as usize);
+        self.backing_store.blame(self.backing_store.offering(extent, allocate).map_err(Error::from))
     }
 }

@@ -141,8 +141,33 @@ pub(crate) fn stored_type(dtype: DType) -> Result<hdf5::Datatype> {
     datatype(dtype, ["r", "i"])
 }
 
-impl From<h5::Error> for Error {
-    fn from(error: h5::Error) -> Self {
-        Self::io("use the file's HDF5 metadata", error)
+pub(crate) fn group_properties(class: hid_t) -> Result<Handle> {
+    use hdf5_sys::h5p::{H5Pset_link_creation_order, H5Pset_link_phase_change};
+    let properties = Handle::object_properties(class)?;
+    h5!(H5Pset_link_creation_order(*properties, H5P_CRT_ORDER_TRACKED | H5P_CRT_ORDER_INDEXED))?;
+    h5!(H5Pset_link_phase_change(*properties, MOST_IN_HEADER, MOST_IN_HEADER / 2))?;
+    Ok(properties)
+}
+
+pub(crate) fn set_filters(properties: hid_t, codec: crate::codec::Codec) -> Result<()> {
+    use hdf5_sys::h5p::H5Pset_filter;
+    for filter in codec.hdf5_filters() {
+        let (flags, values) = (u32::from(!filter.is_mandatory), filter.parameters);
+        h5!(H5Pset_filter(properties, filter.number, flags, values.len(), values.as_ptr()))?;
+    }
+    Ok(())
+}
+
+impl super::Hdf5File {
+    pub fn id(&self) -> hid_t {
+        self.root().raw_id()
+    }
+}
+
+impl crate::format::hdf5::read::Hdf5Source {
+    pub fn file(&self) -> Result<hdf5::File> {
+        let file = std::mem::ManuallyDrop::new(self.share_file()?);
+        // SAFETY: the identifier is open, and is handed over.
+        Ok(unsafe { hdf5::from_id(file.raw_id()) }?)
     }
 }

@@ -1,6 +1,8 @@
 //! Reads and changes the parts of an HDF5 file that the rounding rules depend on.
 
-use super::{Hdf5File, Object, attribute};
+use super::attribute;
+use super::creation::NewDataset;
+use super::file::{Hdf5File, Object};
 use crate::codec::Rounding;
 use crate::error::{Error, Result};
 use crate::model::attribute::Attribute;
@@ -22,11 +24,19 @@ impl Hdf5File {
         object: &str,
         is_wanted: fn(&str) -> bool,
     ) -> Result<Vec<(String, Attribute)>> {
-        if self.open_object(&format!("/{object}")).is_err() {
-            return Ok(Vec::new());
+        let mut found = Vec::new();
+        let Ok(opened) = self.root().open(object) else { return Ok(found) };
+        let unreadable =
+            |cause| Error::input(format!("cannot read the attributes of \"/{object}\": {cause}"));
+        for name in opened.attribute_names().map_err(unreadable)? {
+            if is_wanted(&String::from_utf8_lossy(&name))
+                && let Some(stored) = attribute::read(&opened, &name).map_err(unreadable)?
+                && let Ok(value) = stored.value
+            {
+                found.push((stored.name, value));
+            }
         }
-        crate::format::hdf5::read::Object::attributes_named(self.id(), object, is_wanted)
-            .map_err(|cause| Error::input(format!("cannot read the attributes of \"/{object}\": {cause}")))
+        Ok(found)
     }
 
     pub(crate) fn has_values(&self, dataset: &str) -> Result<bool> {
@@ -35,21 +45,21 @@ impl Hdf5File {
 
     /// Records `rounding` in the dataset's attributes, replacing the record of any other rounding.
     pub fn record_rounding(&self, dataset: &str, rounding: Rounding) -> Result<()> {
-        let object = self.open_object(dataset)?;
+        let object = self.root().open(dataset)?;
         for name in rounding.superseded() {
-            attribute::remove(&object, name)?;
+            object.remove_attribute(name)?;
         }
         rounding.attributes().iter().try_for_each(|(name, value)| self.set_attribute(dataset, name, value))
     }
 
     /// Creates the variable in which CF keeps the name of the rounding method.
     pub fn create_quantization(&self) -> Result<()> {
-        self.create_at(QUANTIZATION, &super::Layout::container())?;
+        self.create_at(QUANTIZATION, &NewDataset::container())?;
         Rounding::method().iter().try_for_each(|(name, value)| self.set_attribute(QUANTIZATION, name, value))
     }
 }
 
 /// Returns the rounding that `record_rounding` has recorded for `dataset`, if any.
-pub(crate) fn recorded(dataset: &hdf5::Location) -> Option<Rounding> {
-    Rounding::recorded(|name| dataset.attr(name).ok()?.read_raw::<f64>().ok()?.first().copied())
+pub(crate) fn recorded(dataset: &h5::Object) -> Option<Rounding> {
+    Rounding::recorded(|name| attribute::read_numbers::<f64>(dataset, name)?.first().copied())
 }

@@ -1,15 +1,18 @@
 //! Lists an HDF5 file for `info` and `verify`, and has HDF5 check all of its metadata on the way.
 
-use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::sync::Arc;
 
-use super::{ATTEMPTS, Hdf5Result, Hdf5Source, Index, Kind, Object, Stamp, heap_bytes_read_by, open_regular};
+use h5::{Kind, Target};
+
+use super::dataset::describe;
+use super::file::open_file;
+use super::heap_check::{check_attributes, check_values};
+use super::{ATTEMPTS, Hdf5Source, Stamp};
 use crate::codec::decode::Filter;
 use crate::error::Result;
-use crate::format::hdf5::objects::writer;
+use crate::format::hdf5::objects::comment::writer_of;
 use crate::format::hdf5::statistics;
+use crate::format::hdf5::vfd::reading::heap_bytes_read_by;
 use crate::format::reading::listing::{Fault, Inspect, ListedDataset, Listing, Purpose};
 use crate::format::reading::{StorageLayout, unreadable};
 use crate::layout::Selection;
@@ -86,40 +89,36 @@ impl Hdf5Source {
 
     /// Walks the file. HDF5 opens the file anew for this, so that it checks and counts what it had cached.
     fn list_objects(&self, purpose: Purpose, growing: bool) -> Result<Listing> {
-        let (root, recorded) = Object::open_file(&self.path, &self.file, growing)?;
+        let (root, recorded) = open_file(&self.path, &self.file, growing)?;
         let mut listing = Listing::new(purpose);
         listing.bytes = self.file.metadata().map_err(unreadable)?.len();
         if listing.bytes < recorded {
             let fault = format!("the file is truncated: it has {} of {recorded} bytes", listing.bytes);
             listing.faults.push(Fault { object: None, fault });
         }
-        listing.add_metadata(root.file_metadata_bytes().ok());
+        listing.add_metadata(root.shared_metadata_bytes().ok());
 
-        let (mut pending, mut seen) = (vec![Vec::new()], HashSet::new());
-        while let Some(path) = pending.pop() {
-            let name = if path.is_empty() { "/".into() } else { String::from_utf8_lossy(&path[1..]) };
-            let mut visit = || {
-                let object = root.open(&path)?;
-                let (kind, identity) = object.identify()?;
-                if !seen.insert(identity) {
-                    return Ok(());
-                }
-                if path.is_empty() {
-                    listing.writer = writer(&object.comment()?);
+        for step in root.walk(h5::Order::ByName) {
+            let is_root = step.path == b"/";
+            let name = if is_root { "/".into() } else { step.name() };
+            let visit = || {
+                let info = match step.target {
+                    Target::Object(info) => info,
+                    Target::Damaged(cause) | Target::Unlistable(cause) => return Err(cause),
+                    // Only a first hard link leads to data that is in this file and has not been listed.
+                    _ => return Ok(()),
+                };
+                let object = root.open(&step.path)?;
+                if is_root {
+                    listing.writer = writer_of(&object)?;
                 }
                 if listing.metadata_bytes.is_some() {
                     listing.add_metadata(object.metadata_bytes().ok());
                 }
-                match kind {
-                    Kind::Group => {
-                        // Only hard links lead to data in this file.
-                        let members = object.links(false)?.into_iter().rev().filter(|&(_, is_hard)| is_hard);
-                        pending.extend(members.map(|(name, _)| [&path[..], b"/", &name].concat()));
-                    }
-                    Kind::Dataset => add_dataset(&mut listing, &object, &name)?,
-                    Kind::Other => {}
+                if info.kind == Kind::Dataset {
+                    add_dataset(&mut listing, &object.to_dataset()?, &name)?;
                 }
-                object.check_attributes(|_| false).map_err(|cause| format!("in its attributes: {cause}"))
+                check_attributes(&object, |_| false).map_err(|cause| cause.at("in its attributes"))
             };
             if let Err(cause) = visit() {
                 listing.add_fault(&name, &format!("its metadata is damaged: {cause}"));
@@ -130,8 +129,8 @@ impl Hdf5Source {
 }
 
 /// Adds a dataset. If its chunk index is damaged, the chunks that come before the damage are kept.
-fn add_dataset(listing: &mut Listing, object: &Object, name: &str) -> Hdf5Result<()> {
-    let mut description = object.describe(name)?;
+fn add_dataset(listing: &mut Listing, object: &h5::Dataset, name: &str) -> h5::Result<()> {
+    let mut description = describe(object, name)?;
     // gpuwrite writes no Blosc in HDF5, so another program has added any dataset that has it.
     description.coding.ours = listing.writer.as_ref().is_some_and(|writer| writer.1 == 1)
         && !description.coding.filters.contains(&Filter::Blosc);
@@ -144,7 +143,7 @@ fn add_dataset(listing: &mut Listing, object: &Object, name: &str) -> Hdf5Result
         StorageLayout::Chunked => list_chunks(&mut dataset, object, listing.purpose),
         StorageLayout::External | StorageLayout::Virtual => Ok(()),
         StorageLayout::Compact | StorageLayout::Contiguous => {
-            let (size, address) = object.storage();
+            let size = object.stored_bytes();
             dataset.stored_bytes = size;
             if size > 0 {
                 dataset.covered_elements = Selection::whole(&dataset.shape).elements();
@@ -153,43 +152,27 @@ fn add_dataset(listing: &mut Listing, object: &Object, name: &str) -> Hdf5Result
                 // The values lie in the header, which has been counted.
                 listing.metadata_bytes = listing.metadata_bytes.map(|bytes| bytes.saturating_sub(size));
             }
-            if address.is_some_and(|address| address.saturating_add(size) > listing.bytes) {
+            if object.address().is_some_and(|address| address.saturating_add(size) > listing.bytes) {
                 listing.add_fault(name, "its values reach beyond the end of the file");
             }
             Ok(())
         }
     };
     let outcome = outcome.and_then(|()| {
-        if listing.purpose == Purpose::Verify { object.check_values(&dataset) } else { Ok(()) }
+        if listing.purpose == Purpose::Verify { check_values(object, &dataset) } else { Ok(()) }
     });
     listing.datasets.push(dataset);
     outcome
 }
 
-fn list_chunks(dataset: &mut ListedDataset, object: &Object, purpose: Purpose) -> Hdf5Result<()> {
-    let index = Index::new(object)?;
-    let listed = index.each(&mut |origin, entry| {
+fn list_chunks(dataset: &mut ListedDataset, object: &h5::Dataset, purpose: Purpose) -> h5::Result<()> {
+    let index = object.chunk_index()?;
+    let listed = index.visit(|origin, chunk| {
         match index.is_inside(origin) {
-            true => dataset.add_chunk(origin, 0, entry, purpose),
+            true => dataset.add_chunk(origin, 0, chunk.into(), purpose),
             false => dataset.chunks_beyond += 1,
         }
         true
     });
-    listed.map(drop).map_err(|cause| format!("in its chunk index: {cause}"))
-}
-
-impl Hdf5Source {
-    /// Works like `open`, but leaves the heading empty if it cannot be read. A listing reports the damage.
-    pub(crate) fn open_despite_damage(path: &Path) -> Result<Self> {
-        Self::open(path).or_else(|_| {
-            let (file, path) = (open_regular(path)?, std::path::absolute(path).map_err(unreadable)?);
-            Ok(Self {
-                heading: super::Heading { container: super::Container::Hdf5, writer: None, steps: None },
-                stored: Arc::new(super::StoredFile::open(path.clone(), file.clone())),
-                opening: Default::default(),
-                path,
-                file,
-            })
-        })
-    }
+    listed.map(drop).map_err(|cause| cause.at("in its chunk index"))
 }

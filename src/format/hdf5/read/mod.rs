@@ -1,48 +1,47 @@
 //! Reads HDF5 and netCDF-4 files. The HDF5 library reads the metadata, and tells us where the chunks are.
 //!
-//! `object` wraps HDF5's handles, `driver` is the VFD, and `stamp` notices changes to the file. `dataset`,
-//! `datatype`, `attributes`, `dimensions` and `index` describe what the file holds. `heap`,
-//! `variable_length` and `netcdf` look for faults, and `space` measures the metadata.
+//! This module has the reader itself, which opens the file again when `stamp` notices a change. `file` opens a
+//! file and finds its objects. `dataset`, `attributes` and `dimensions` describe those objects, and `index`
+//! finds the chunks that a read needs. `inspection` lists a whole file, `heap_check` looks for damage in values
+//! of variable length, and `netcdf` looks for what netCDF's library cannot open.
 
 mod attributes;
 mod dataset;
-mod datatype;
 mod dimensions;
-mod driver;
-pub(crate) mod heap;
+mod file;
+mod heap_check;
 mod index;
-pub(crate) mod inspection;
+mod inspection;
 mod netcdf;
-mod object;
-mod space;
 mod stamp;
-mod variable_length;
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use h5::Kind;
+
 use self::dimensions::ScaleNames;
-pub(crate) use self::driver::heap_bytes_read_by;
-pub(crate) use self::index::Index;
+pub(crate) use self::file::is_hdf5;
 use self::netcdf::{MemberPaths, NetcdfFault};
-pub(crate) use self::object::{Hdf5Result, Kind, Object, is_hdf5};
-pub(crate) use self::stamp::Stamp;
-use super::objects::writer;
+use self::stamp::Stamp;
+use super::objects::comment::writer_of;
+use super::objects::scale_attributes::is_bare_dimension;
 use super::statistics;
+pub(crate) use super::vfd::reading::open_regular;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
 use crate::format::reading::{
-    Container, Description, Entry, Found, Heading, Identity, Layout, Located, Member, Source,
-    StoredAttribute, unreadable,
+    ChunkLocation, Container, Description, Heading, Identity, Located, LocatedChunk, Member, Source,
+    StorageLayout, StoredAttribute, unreadable,
 };
 use crate::layout::Selection;
-use crate::storage::{StoredFile, fresh};
+use crate::storage::StoredFile;
 use crate::system::worker::lock;
 
 /// The most attempts at something that fails while the file keeps changing.
-pub(crate) const ATTEMPTS: usize = 20;
+const ATTEMPTS: usize = 20;
 
 pub(crate) struct Hdf5Source {
     heading: Heading,
@@ -57,37 +56,28 @@ struct Opening {
     stamp: Stamp,
     /// The number of committed steps. It is read first, so that every dataset has at least that many steps.
     steps: Option<u64>,
-    file: Object,
-    datasets: HashMap<String, Object>,
+    file: h5::File,
+    datasets: HashMap<String, h5::Dataset>,
     scales: ScaleNames,
     members: MemberPaths,
 }
 
-/// Opens the file that is at `path` now, whatever this host has cached.
-pub(crate) fn open_regular(path: &Path) -> Result<Arc<File>> {
-    let file = fresh::open(path).map_err(unreadable)?;
-    match file.metadata().map_err(unreadable)?.is_file() {
-        true => Ok(Arc::new(file)),
-        false => Err(unreadable("it is not a regular file")),
-    }
-}
-
-fn damaged(cause: String) -> Error {
+fn damaged(cause: h5::Error) -> Error {
     Error::input(format!("the file's metadata is damaged or cut short: {cause}"))
 }
 
 impl Opening {
-    fn dataset(&mut self, name: &str) -> Result<&Object> {
+    fn dataset(&mut self, name: &str) -> Result<&h5::Dataset> {
         if !self.datasets.contains_key(name) {
-            self.datasets.insert(name.to_owned(), self.file.open(name.as_bytes()).map_err(damaged)?);
+            self.datasets.insert(name.to_owned(), self.file.open_dataset(name).map_err(damaged)?);
         }
         Ok(&self.datasets[name])
     }
 
     /// Returns the open dataset. Fails if its shape no longer includes all of the shape in `dataset`.
-    fn unchanged(&mut self, dataset: &Description) -> Result<&Object> {
+    fn unchanged(&mut self, dataset: &Description) -> Result<&h5::Dataset> {
         let object = self.dataset(&dataset.name)?;
-        let shape = object.extent().map_err(damaged)?.map_or(vec![0], |(shape, _)| shape);
+        let shape = dataset::shape_of(object).map_err(damaged)?;
         match shape.len() == dataset.shape.len()
             && shape.iter().zip(&dataset.shape).all(|(now, then)| now >= then)
         {
@@ -101,18 +91,36 @@ impl Opening {
 
 impl Hdf5Source {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let (file, path) = (open_regular(path)?, std::path::absolute(path).map_err(unreadable)?);
-        let mut source = Self {
+        let mut source = Self::without_heading(path)?;
+        source.read_heading()?;
+        Ok(source)
+    }
+
+    /// Works like `open`, but leaves the heading empty if it cannot be read. A listing reports the damage.
+    pub(crate) fn open_despite_damage(path: &Path) -> Result<Self> {
+        let mut source = Self::without_heading(path)?;
+        let _ = source.read_heading();
+        Ok(source)
+    }
+
+    fn without_heading(path: &Path) -> Result<Self> {
+        let file = open_regular(path)?;
+        let path = std::path::absolute(path).map_err(unreadable)?;
+        Ok(Self {
             heading: Heading { container: Container::Hdf5, writer: None, steps: None },
             stored: Arc::new(StoredFile::open(path.clone(), file.clone())),
             opening: Mutex::new(None),
             path,
             file,
-        };
-        (source.heading.steps, source.heading.writer) = source.with(|Opening { steps, file, .. }| {
-            Ok((*steps, writer(&file.open(b"").and_then(|root| root.comment()).map_err(damaged)?)))
+        })
+    }
+
+    fn read_heading(&mut self) -> Result<()> {
+        self.heading = self.with(|opening| {
+            let writer = writer_of(&opening.file).map_err(damaged)?;
+            Ok(Heading { container: Container::Hdf5, writer, steps: opening.steps })
         })?;
-        Ok(source)
+        Ok(())
     }
 
     /// Runs `work` on the file as it was at the last read of values, or later. Listing a file makes many
@@ -143,8 +151,8 @@ impl Hdf5Source {
             let mut opening = match slot.take().filter(|opening| opening.stamp == stamp) {
                 Some(opening) => opening,
                 None => {
-                    let (file, _) = Object::open_file(&self.path, &self.file, false)?;
-                    let steps = file.committed_steps().map_err(damaged)?;
+                    let (file, _) = file::open_file(&self.path, &self.file, false)?;
+                    let steps = file::committed_steps(&file).map_err(damaged)?;
                     Opening {
                         stamp,
                         steps,
@@ -173,23 +181,17 @@ impl Hdf5Source {
         outcome
     }
 
-    /// Has HDF5 itself read the selected elements, little-endian and in C order.
-    pub fn read(&self, dataset: &Description, selection: &Selection) -> Result<Vec<u8>> {
-        let failed = |cause| Error::input(format!("HDF5 cannot read its values: {cause}"));
-        self.with_latest(|opening| opening.unchanged(dataset)?.read(selection).map_err(failed))
-    }
-
     /// Fails if any variable-length value of the object at `path` is damaged. The attributes that
     /// `is_skipped` picks are not checked.
     pub fn check_heap(&self, path: &str, is_skipped: impl Fn(&str) -> bool) -> Result<()> {
         self.with(|opening| {
-            let object = opening.file.open(path.as_bytes()).map_err(damaged)?;
-            let attributes = object.check_attributes(|name| is_skipped(&name.to_string_lossy()));
-            attributes.map_err(|cause| damaged(format!("in its attribute {cause}")))?;
-            if object.identify().map_err(damaged)?.0 == Kind::Dataset
-                && let Ok(dataset) = object.describe(path)
+            let object = opening.file.open(path).map_err(damaged)?;
+            heap_check::check_attributes(&object, &is_skipped)
+                .map_err(|cause| damaged(format!("in its attribute {cause}").into()))?;
+            if let Ok(dataset) = object.to_dataset()
+                && let Ok(description) = dataset::describe(&dataset, path)
             {
-                object.check_values(&dataset).map_err(damaged)?;
+                heap_check::check_values(&dataset, &description).map_err(damaged)?;
             }
             Ok(())
         })
@@ -197,22 +199,20 @@ impl Hdf5Source {
 
     /// Returns what keeps netCDF's library from opening the link at `path`, apart from names and types.
     pub fn netcdf_fault(&self, path: &str) -> Result<Option<NetcdfFault>> {
-        self.with(|opening| opening.file.netcdf_fault(path, &mut opening.members).map_err(damaged))
+        self.with(|opening| netcdf::fault_at(&opening.file, path, &mut opening.members).map_err(damaged))
     }
 
     /// Returns whether the object at `path` has the attribute `name`. Unlike the list of attributes, this
     /// also finds those that record dimensions.
     pub fn has_attribute(&self, path: &str, name: &str) -> Result<bool> {
-        let name = object::c_string(name.as_bytes()).map_err(Error::internal)?;
         self.with(|opening| {
-            let object = opening.file.open(path.as_bytes()).map_err(damaged)?;
-            Ok(object.open_attribute(&name).map_err(damaged)?.is_some())
+            opening.file.open(path).and_then(|object| object.has_attribute(name)).map_err(damaged)
         })
     }
 
-    /// Returns the `hdf5` crate's handle of the file.
-    pub fn file(&self) -> Result<hdf5::File> {
-        self.with(|opening| opening.file.as_file().map_err(damaged))
+    /// Returns HDF5's opening of the file, which does not follow later commits.
+    pub fn share_file(&self) -> Result<h5::File> {
+        self.with(|opening| opening.file.share().map_err(damaged))
     }
 }
 
@@ -223,25 +223,25 @@ impl Source for Hdf5Source {
 
     fn member(&self, path: &str) -> Result<Option<(Member, Identity)>> {
         self.with(|opening| {
-            let Some(object) = opening.file.find(path).map_err(damaged)? else { return Ok(None) };
-            Ok(match object.identify().map_err(damaged)? {
-                (Kind::Group, identity) => Some((Member::Group, identity)),
-                (Kind::Dataset, identity) if object.is_bare_dimension() => {
-                    Some((Member::Dimension, identity))
-                }
-                (Kind::Dataset, identity) => Some((Member::Dataset, identity)),
-                (Kind::Other, _) => None,
-            })
+            let Some(object) = file::find(&opening.file, path).map_err(damaged)? else { return Ok(None) };
+            let info = object.info().map_err(damaged)?;
+            let member = match info.kind {
+                Kind::Group => Member::Group,
+                Kind::Dataset if is_bare_dimension(&object) => Member::Dimension,
+                Kind::Dataset => Member::Dataset,
+                Kind::Datatype | Kind::Unknown => return Ok(None),
+            };
+            Ok(Some((member, (info.identity.file, info.identity.address.into()))))
         })
     }
 
     fn names(&self, group: &str) -> Result<Vec<String>> {
         let links = self.with(|opening| {
-            opening.file.open(group.as_bytes()).and_then(|group| group.links(true)).map_err(damaged)
+            opening.file.open(group).and_then(|group| group.links(h5::Order::AsCreated)).map_err(damaged)
         })?;
         let mut names = Vec::new();
-        for (name, _) in links {
-            match String::from_utf8(name) {
+        for link in links {
+            match String::from_utf8(link.name) {
                 Ok(name) => names.push(name),
                 Err(error) => log::warn!(
                     "{}: \"{}\" is not listed, since its name is not UTF-8",
@@ -255,15 +255,16 @@ impl Source for Hdf5Source {
 
     fn attributes(&self, path: &str) -> Result<Vec<StoredAttribute>> {
         self.with(|opening| {
-            opening.file.open(path.as_bytes()).and_then(|object| object.attributes()).map_err(damaged)
+            opening.file.open(path).and_then(|object| attributes::attributes_of(&object)).map_err(damaged)
         })
     }
 
     fn describe(&self, path: &str) -> Result<Description> {
         self.with(|opening| {
-            let file_of = |object: &Object| object.identify().map(|(_, (file, _))| file).map_err(damaged);
-            let (ours, object) = (file_of(&opening.file)?, opening.dataset(path)?);
-            let found = object.describe(path).map_err(damaged)?;
+            let file_of = |object: &h5::Object| object.info().map(|info| info.identity.file).map_err(damaged);
+            let ours = file_of(&opening.file)?;
+            let object = opening.dataset(path)?;
+            let found = dataset::describe(object, path).map_err(damaged)?;
             // The addresses that an external link leads to are in another file.
             Ok(Description { needs_library: found.needs_library || file_of(object)? != ours, ..found })
         })
@@ -272,7 +273,7 @@ impl Source for Hdf5Source {
     fn dimensions(&self, dataset: &Description) -> Result<Vec<Option<String>>> {
         let rank = dataset.shape.len();
         self.with(|opening| {
-            opening.file.dimensions(&dataset.name, rank, &mut opening.scales).map_err(damaged)
+            dimensions::axis_names(&opening.file, &dataset.name, rank, &mut opening.scales).map_err(damaged)
         })
     }
 
@@ -282,20 +283,17 @@ impl Source for Hdf5Source {
             self.heading.check_steps(dataset, || Ok(opening.steps))?;
             let stamp = opening.stamp;
             let object = opening.unchanged(dataset)?;
-            if dataset.layout == Layout::Chunked {
-                let found = Index::new(object).and_then(|index| match index.chunk == dataset.chunk {
-                    true => index.locate(&grid, wanted),
-                    false => Err("its chunks have changed their shape".into()),
-                });
+            if dataset.layout == StorageLayout::Chunked {
+                let found = object.chunk_index().and_then(|index| index::locate(&index, &grid, wanted));
                 return found.map(|chunks| (chunks, stamp)).map_err(|cause| {
                     Error::input(format!("its chunk index is damaged or cut short: {cause}"))
                 });
             }
-            let (size, address) = object.storage();
-            let is_stored = dataset.layout != Layout::Contiguous || size > 0;
-            let entry = Entry { address: address.unwrap_or(u64::MAX), size, mask: 0 };
+            let size = object.stored_bytes();
+            let is_stored = dataset.layout != StorageLayout::Contiguous || size > 0;
+            let entry = ChunkLocation { address: object.address().unwrap_or(u64::MAX), size, mask: 0 };
             let numbers = Selection::numbers_of(wanted, &grid).into_iter().filter(|_| is_stored);
-            Ok((numbers.map(|number| Found { number, file: 0, entry }).collect(), stamp))
+            Ok((numbers.map(|number| LocatedChunk { number, file: 0, entry }).collect(), stamp))
         })?;
         // A commit may have landed during the search. The pages of its chunks may then be cached from before
         // they were written, and renewing the stamp drops those.
@@ -305,7 +303,9 @@ impl Source for Hdf5Source {
 
     fn texts(&self, dataset: &Description, _: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>> {
         let failed = |cause| Error::input(format!("HDF5 cannot read its strings: {cause}"));
-        self.with_latest(|opening| opening.unchanged(dataset)?.texts(&dataset.shape).map_err(failed))
+        self.with_latest(|opening| {
+            dataset::read_texts(opening.unchanged(dataset)?, &dataset.shape).map_err(failed)
+        })
     }
 
     fn statistics(&self, dataset: &Description, _: &Located) -> Result<HashMap<u64, Statistics>> {
@@ -313,6 +313,13 @@ impl Source for Hdf5Source {
         let log = self.heading.writer.as_ref().and_then(|_| statistics::read(&self.file, true).ok());
         let per_step = dataset.cells()?.counts.iter().skip(1).product();
         Ok(log.and_then(|mut log| log.remove(&dataset.name)).unwrap_or_default().by_number(per_step))
+    }
+
+    fn read_with_library(&self, dataset: &Description, selection: &Selection) -> Result<Vec<u8>> {
+        let failed = |cause| Error::input(format!("HDF5 cannot read its values: {cause}"));
+        self.with_latest(|opening| {
+            dataset::read_numbers(opening.unchanged(dataset)?, selection).map_err(failed)
+        })
     }
 
     fn as_hdf5(&self) -> Option<&Self> {

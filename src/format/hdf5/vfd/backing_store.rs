@@ -5,17 +5,14 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::Mutex;
 
+use super::heap::Collection;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit::space::Space;
 use crate::format::hdf5::commit::{BTrees, Committer, CopyOnWrite, Superblock, Transaction, WriteOrder};
-use crate::format::hdf5::read::heap::Collection;
 use crate::format::hdf5::statistics;
 use crate::format::writing::Epoch;
 use crate::storage::{Disk, Extent, fresh};
 use crate::system::worker::{FirstFailure, lock};
-
-/// The buffer that is passed to `H5Dwrite_chunk` in place of the bytes that a rank writes itself.
-pub(crate) static ALREADY_WRITTEN: u8 = 0;
 
 pub(crate) struct BackingStore {
     file: File,
@@ -28,8 +25,8 @@ pub(crate) struct BackingStore {
 
 #[derive(Default)]
 struct State {
+    /// The answer to HDF5's next request for raw data of this size.
     offered: Option<Extent>,
-    used: Option<u64>,
     superblock: Option<Superblock>,
     /// The address below which writes are held back until their commit.
     settled: u64,
@@ -67,13 +64,11 @@ impl BackingStore {
     }
 
     /// Runs `call` with `extent` as the answer to HDF5's next request for raw data of its size.
-    /// Also returns the address at which HDF5 then wrote [`ALREADY_WRITTEN`].
-    pub(crate) fn offering<T>(&self, extent: Extent, call: impl FnOnce() -> T) -> (T, Option<u64>) {
+    pub(crate) fn offering<T>(&self, extent: Extent, call: impl FnOnce() -> T) -> T {
         lock(&self.state).offered = Some(extent);
         let outcome = call();
-        let mut state = lock(&self.state);
-        state.offered = None;
-        (outcome, state.used.take())
+        lock(&self.state).offered = None;
+        outcome
     }
 
     pub(super) fn allocate(&self, is_raw_data: bool, bytes: u64) -> u64 {
@@ -85,10 +80,6 @@ impl BackingStore {
             self.space.reserve(statistics::SLOT_BYTES, 1);
         }
         address
-    }
-
-    pub(super) fn note_chunk_address(&self, address: u64) {
-        lock(&self.state).used = Some(address);
     }
 
     /// Returns the end of the address space as HDF5 is told it, which is one byte past the real end. HDF5

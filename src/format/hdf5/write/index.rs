@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use super::notes::chunk_notes;
 use crate::codec::{Budget, Rounding, Statistics, Summary};
-use crate::conventions::vtkhdf::image::Field;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit::WriteOrder;
@@ -19,7 +18,7 @@ use crate::format::hdf5::vfd::BackingStore;
 use crate::format::writing::{DatasetRecord, Epoch, Metadata};
 use crate::layout::{Dims, Region};
 use crate::model::attribute::Attribute;
-use crate::model::definition::{Definition, Kind, Role, TIME};
+use crate::model::definition::{Definition, Field, Kind, Role, TIME};
 use crate::model::names::Axes;
 use crate::model::steps::{Arrays, CommitStage, Steps};
 use crate::storage::posix::check_close;
@@ -170,7 +169,7 @@ impl Metadata for Index {
 
     fn create_dataset(&mut self, definition: &Definition, _shard: Dims) -> Result<()> {
         let file = self.file.as_ref().ok_or_else(closed)?;
-        self.scales.make_way(file, &definition.name)?;
+        self.scales.remove_bare_dimension(file, &definition.name)?;
         self.datasets.insert(definition.name.clone(), file.create_dataset(definition)?);
         Ok(())
     }
@@ -253,8 +252,7 @@ impl Metadata for Index {
     }
 
     fn linkable_fields(&self) -> Result<Vec<Field>> {
-        let datasets = Vec::from_iter(self.inherited.iter().map(|(path, role)| (&path[..], *role)));
-        Field::find(self.file()?, &datasets)
+        self.file()?.fields(&self.inherited)
     }
 
     fn flush(&mut self) -> Result<()> {

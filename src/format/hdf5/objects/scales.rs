@@ -5,14 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use hdf5_sys::h5l::H5Ldelete;
-use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_attr_creation_order};
-
-use super::creation::Layout;
-use super::handle::{Handle, c_string, h5};
-use super::scale::{Reference, User};
-use super::{Hdf5File, scale};
-use crate::error::Result;
+use super::creation::NewDataset;
+use super::file::Hdf5File;
+use super::scale_attributes::{self as scale, Reference, User};
+use crate::error::{Error, Result};
 use crate::model::attribute::{OF_DIMENSIONS, OF_SCALES};
 use crate::model::definition::{Role, TIME, base_name};
 use crate::model::names::{Axes, Dimension, Length, Names};
@@ -27,8 +23,9 @@ pub(crate) struct Scales {
     /// Whether scales are written. A file without steps or named dimensions stays plain HDF5, for which
     /// netCDF invents dimensions.
     is_on: bool,
-    /// Whether the file is to stay plain HDF5 whatever is added to it.
-    is_given_up: bool,
+    /// Whether the file stays plain HDF5 whatever is added to it, because its own attributes have names that
+    /// dimensions need.
+    stays_plain: bool,
     /// The datasets' axes that have not been written yet.
     wanted: Vec<Axes>,
     /// The axes that have been written, by dataset. A coordinate is not attached to itself.
@@ -59,23 +56,7 @@ impl Hdf5File {
 
 impl Scales {
     pub fn turn_on(&mut self) {
-        self.is_on = !self.is_given_up;
-    }
-
-    /// Removes all scales and dimension attributes that have been written, and writes no more.
-    pub fn give_up(&mut self, file: &Hdf5File) -> Result<()> {
-        let old = std::mem::replace(self, Self { is_given_up: true, ..Self::default() });
-        if !old.is_on {
-            return Ok(());
-        }
-        old.attached.values().try_for_each(|(path, _)| scale::forget(&file.open_object(path)?, false))?;
-        for (path, scale) in old.scales.iter().filter(|(_, scale)| scale.reference.is_some()) {
-            match scale.is_coordinate {
-                true => scale::forget(&file.open_object(path)?, true)?,
-                false => unlink(file, path)?,
-            }
-        }
-        Ok(())
+        self.is_on = !self.stays_plain;
     }
 
     pub fn want(&mut self, axes: Vec<Axes>) {
@@ -85,11 +66,11 @@ impl Scales {
     }
 
     /// Removes the scale at `path`, if there is one, so that a coordinate can take its place.
-    pub fn make_way(&mut self, file: &Hdf5File, path: &str) -> Result<()> {
+    pub fn remove_bare_dimension(&mut self, file: &Hdf5File, path: &str) -> Result<()> {
         let Some(scale) = self.scales.get_mut(path).filter(|scale| !scale.is_coordinate) else {
             return Ok(());
         };
-        unlink(file, path)?;
+        file.root().unlink(path)?;
         scale.reference = None;
         self.orphans.extend(scale.users.iter().map(|user| user.0));
         Ok(())
@@ -99,7 +80,8 @@ impl Scales {
         if !self.is_on {
             return Ok(());
         }
-        let (mut seen, orphans) = (BTreeSet::new(), std::mem::take(&mut self.orphans));
+        let mut seen = BTreeSet::new();
+        let orphans = std::mem::take(&mut self.orphans);
         let again = orphans.iter().filter_map(|user| self.attached.get(user).cloned());
         // If a dataset has several entries, the last one counts.
         let mut wanted: Vec<Axes> = again.chain(std::mem::take(&mut self.wanted)).rev().collect();
@@ -108,10 +90,11 @@ impl Scales {
         let coordinates: BTreeSet<String> =
             wanted.iter().filter(|axes| is_coordinate(axes)).map(|axes| axes.0.clone()).collect();
         for axes in wanted.into_iter().filter(|axes| !axes.1.is_empty()) {
-            let scales = axes.1.iter().map(|axis| self.provide(file, axis, coordinates.contains(&axis.path)));
+            let scales =
+                axes.1.iter().map(|axis| self.ensure_scale(file, axis, coordinates.contains(&axis.path)));
             let (references, ids): (Vec<_>, Vec<_>) = scales.collect::<Result<_>>()?;
-            let dataset = file.open_object(&axes.0)?;
-            let user = scale::reference(*dataset)?;
+            let dataset = file.root().open(&axes.0)?;
+            let user = scale::reference(&dataset)?;
             if self.attached.get(&user) == Some(&axes) && !orphans.contains(&user) {
                 continue;
             }
@@ -128,7 +111,7 @@ impl Scales {
         for (path, changes) in std::mem::take(&mut self.stale) {
             let users = &self.scales[&path].users;
             if is_last || users.len() <= ALWAYS_LISTED || changes * 8 >= users.len() {
-                scale::list_users(&file.open_object(&path)?, users.iter().copied())?;
+                scale::list_users(&file.root().open(&path)?, users.iter().copied())?;
             } else {
                 self.stale.insert(path, changes);
             }
@@ -149,7 +132,12 @@ impl Scales {
     }
 
     /// Creates a dimension's scale, unless the scale exists. Returns its reference and its netCDF number.
-    fn provide(&mut self, file: &Hdf5File, of: &Dimension, is_coordinate: bool) -> Result<(Reference, i32)> {
+    fn ensure_scale(
+        &mut self,
+        file: &Hdf5File,
+        of: &Dimension,
+        is_coordinate: bool,
+    ) -> Result<(Reference, i32)> {
         let scale = self.scales.entry(of.path.clone()).or_default();
         if let (Some(reference), Some(id)) = (scale.reference, scale.id) {
             return Ok((reference, id));
@@ -157,24 +145,27 @@ impl Scales {
         if scale.reference.is_none() {
             let length = if let Length::Fixed(length) = of.length { Some(length) } else { None };
             if !is_coordinate {
-                file.create_at(&of.path, &Layout::dimension(length))?;
+                file.create_at(&of.path, &NewDataset::dimension(length))?;
             }
             let name = is_coordinate.then(|| of.name());
-            scale::declare(&file.open_object(&of.path)?, name, length.unwrap_or(0))?;
+            scale::declare(&file.root().open(&of.path)?, name, length.unwrap_or(0))?;
             scale.is_coordinate = is_coordinate;
             self.stale.insert(of.path.clone(), scale.users.len());
         }
-        let object = file.open_object(&of.path)?;
-        let (reference, id) = (scale::reference(*object)?, scale.id.unwrap_or(self.next_id));
-        (scale.reference, scale.id) = (Some(reference), Some(id));
+        let object = file.root().open(&of.path)?;
+        let reference = scale::reference(&object)?;
+        let id = scale.id.unwrap_or(self.next_id);
+        scale.reference = Some(reference);
+        scale.id = Some(id);
         self.next_id = self.next_id.max(id.saturating_add(1));
-        scale::set_id(&object, id).map(|()| (reference, id))
+        scale::set_id(&object, id)?;
+        Ok((reference, id))
     }
 
     /// Reads the scales of a file, and adds them and `datasets` to `names`. `names` must already hold every
     /// other name in the file.
     pub fn find(file: &Hdf5File, datasets: &[(&str, Role)], names: &mut Names) -> Result<Self> {
-        let found = datasets.iter().map(|&(path, role)| Found::read(file, path, role));
+        let found = datasets.iter().map(|&(path, role)| ExistingDataset::read(file, path, role));
         let mut found = found.collect::<Result<Vec<_>>>()?;
         // If several links lead to one scale, the link with the scale's own name is the dimension.
         found.sort_by_key(|one| {
@@ -188,14 +179,15 @@ impl Scales {
         let has_lists =
             found.iter().any(|one| one.has_list) && found.iter().all(|one| one.declared.is_none());
         let is_titled_time =
-            |one: &Found<'_>| one.has_title && one.path == TIME && one.lengths == [Length::Steps];
+            |one: &ExistingDataset<'_>| one.has_title && one.path == TIME && one.lengths == [Length::Steps];
         if has_lists || found.iter().any(is_titled_time) {
             found.iter().for_each(|one| names.add_dataset(one.path));
             names.do_without_dimensions();
-            return Ok(Self { is_given_up: true, ..Self::default() });
+            return Ok(Self { stays_plain: true, ..Self::default() });
         }
-        let (mut this, mut dimensions) = (Self::default(), HashMap::new());
-        for Found { path, reference, lengths, declared, .. } in &found {
+        let mut this = Self::default();
+        let mut dimensions = HashMap::new();
+        for ExistingDataset { path, reference, lengths, declared, .. } in &found {
             if declared.as_ref().is_none_or(|declared| declared.is_coordinate) {
                 names.add_dataset(path);
             }
@@ -213,10 +205,10 @@ impl Scales {
             if dataset.has_title {
                 names.forbid_coordinate(dataset.path);
             }
-            this.take_up(dataset, &dimensions, names);
+            this.record_existing(dataset, &dimensions, names);
         }
         // A job that died may have left a list of users incomplete. Only such lists stay marked as stale.
-        for Found { path, declared, .. } in &found {
+        for ExistingDataset { path, declared, .. } in &found {
             let users = this.scales.get(*path).map(|scale| scale.users.len());
             if users.zip(declared.as_ref()).is_none_or(|(users, declared)| users == declared.listed) {
                 this.stale.remove(*path);
@@ -227,7 +219,12 @@ impl Scales {
         Ok(this)
     }
 
-    fn take_up(&mut self, found: &Found<'_>, dimensions: &HashMap<Reference, Dimension>, names: &mut Names) {
+    fn record_existing(
+        &mut self,
+        found: &ExistingDataset<'_>,
+        dimensions: &HashMap<Reference, Dimension>,
+        names: &mut Names,
+    ) {
         let mut axes = Vec::new();
         for (axis, scales) in (0..).zip(&found.scales) {
             let scales: Vec<&Dimension> = scales.iter().filter_map(|scale| dimensions.get(scale)).collect();
@@ -254,17 +251,12 @@ impl Scales {
     }
 }
 
-fn unlink(file: &Hdf5File, path: &str) -> Result<()> {
-    let name = c_string(path)?;
-    h5!(H5Ldelete(file.id(), name.as_ptr(), H5P_DEFAULT)).map(drop)
-}
-
 fn is_coordinate((dataset, dimensions): &Axes) -> bool {
     matches!(&dimensions[..], [only] if only.path == *dataset)
 }
 
 /// A dataset that the file already has.
-struct Found<'p> {
+struct ExistingDataset<'p> {
     path: &'p str,
     reference: Reference,
     lengths: Vec<Length>,
@@ -278,35 +270,35 @@ struct Found<'p> {
     has_title: bool,
 }
 
-impl<'p> Found<'p> {
+impl<'p> ExistingDataset<'p> {
     fn read(file: &Hdf5File, path: &'p str, role: Role) -> Result<Self> {
-        // SAFETY: the identifier is open, and is handed over.
-        let dataset: hdf5::Dataset = unsafe { hdf5::from_id(Handle::into_raw(file.open_object(path)?)) }?;
+        let dataset = file.root().open_dataset(path)?;
         let declared = scale::declared(&dataset)?;
-        let mut lengths: Vec<Length> = dataset.shape().into_iter().map(|n| Length::Fixed(n as u64)).collect();
+        let h5::Extent { shape, limits } = dataset.extent()?.unwrap_or_default();
+        let can_grow = limits.contains(&h5::UNLIMITED);
+        let mut lengths: Vec<Length> = shape.into_iter().map(Length::Fixed).collect();
         if let Some(first) = lengths.first_mut() {
             *first = match role {
                 Role::Steps | Role::OffsetOrCount | Role::Time => Length::Steps,
                 Role::Particles => Length::Rows,
-                _ if declared.as_ref().is_some_and(|scale| !scale.is_coordinate)
-                    && dataset.is_resizable() =>
-                {
-                    Length::Rows
-                }
+                _ if can_grow && declared.as_ref().is_some_and(|scale| !scale.is_coordinate) => Length::Rows,
                 _ => *first,
             };
         }
-        let (properties, mut order) = (dataset.dcpl()?, 0);
-        h5!(H5Pget_attr_creation_order(properties.id(), &mut order))?;
+        let damaged = |cause| {
+            Error::input(format!(
+                "a dimension list in the global heap is damaged; restore the file ({cause})"
+            ))
+        };
         Ok(Self {
             path,
-            reference: scale::reference(dataset.id())?,
+            reference: scale::reference(&dataset)?,
             lengths,
-            scales: scale::attached(dataset.id())?,
-            has_title: declared.is_none() && scale::has_any(dataset.id(), &OF_SCALES)?,
+            scales: scale::attached(&dataset).map_err(Error::from).map_err(damaged)?,
+            has_title: declared.is_none() && scale::has_any(&dataset, &OF_SCALES)?,
             declared,
-            is_ours: order != 0,
-            has_list: scale::has_any(dataset.id(), &OF_DIMENSIONS)?,
+            is_ours: dataset.properties()?.tracks_attribute_order()?,
+            has_list: scale::has_any(&dataset, &OF_DIMENSIONS)?,
         })
     }
 }
