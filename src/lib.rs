@@ -55,10 +55,10 @@ pub use buffer::Block;
 pub use codec::{Codec, Effort, Rounding};
 #[cfg(feature = "mpi")]
 pub use comm::Mpi;
-pub use comm::{Group, SingleProcess};
+pub use comm::{Group, SingleProcess, check_launcher};
 pub use context::{Context, ContextOptions, Device};
 pub use dtype::{DType, Element, Number};
-pub use environment::{check_launcher, environment};
+pub use environment::environment;
 pub use error::{Error, ErrorKind, Result};
 pub use format::writing::{FileOptions, Io, Mode, Recovery};
 pub use layout::MAX_DIMS;

@@ -83,9 +83,7 @@ impl Write<'_> {
                 let views: Vec<View<'_>> = pieces.iter().map(|piece| piece.1).collect();
                 self.engine.encoder.download(&views, &mut outgoing[pieces[0].0])
             });
-            let more = comm.reduce_on_root(DOING, packed.map(|()| !later.is_empty()), |ranks| {
-                Ok(ranks.contains(&true))
-            })?;
+            let [more] = comm.any(DOING, packed.map(|()| [!later.is_empty()]))?;
             for (all, part) in received.iter_mut().zip(comm.exchange(outgoing)?) {
                 if all.is_empty() { *all = part } else { all.extend(part) }
             }

@@ -238,10 +238,8 @@ impl Write<'_> {
     /// Collective. Returns whether any rank has `more` to queue. If one has, or if any rank's budget is
     /// full, the queued batches are placed first.
     fn end_round(&mut self, arrays: &[Array<'_>], queued: Result<()>, more: bool) -> Result<bool> {
-        let mine = queued.map(|()| (more, !self.pipeline.has_room(self.engine, Load::default())));
-        let (more, is_full) = self.engine.comm.reduce_on_root(DOING, mine, |ranks| {
-            Ok((ranks.iter().any(|rank| rank.0), ranks.iter().any(|rank| rank.1)))
-        })?;
+        let mine = queued.map(|()| [more, !self.pipeline.has_room(self.engine, Load::default())]);
+        let [more, is_full] = self.engine.comm.any(DOING, mine)?;
         if more || is_full {
             self.pipeline.place(self.engine)?;
         } else {

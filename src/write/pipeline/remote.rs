@@ -139,8 +139,9 @@ impl Write<'_> {
             let count = chunks.by_ref().take(budget.batch_chunks(&format, 1)).sum();
             let now = rest.split_off(..count).unwrap_or_default();
             let decoded = decode(&format, now);
-            let mine = decoded.as_ref().map(|_| count > 0).map_err(Error::clone);
-            if !self.engine.comm.reduce_on_root(DOING, mine, |ranks| Ok(ranks.contains(&true)))? {
+            let mine = decoded.as_ref().map(|_| [count > 0]).map_err(Error::clone);
+            let [has_more] = self.engine.comm.any(DOING, mine)?;
+            if !has_more {
                 self.targets[dataset].was_written = true;
                 return Ok(());
             }

@@ -84,7 +84,7 @@ pub(crate) struct PayloadWriter {
 /// Open MPI locks the whole file for each write there, and would wait for ever for the job's own lock on it.
 fn is_on_nfs(comm: &Communicator, file: &File) -> Result<bool> {
     let mine = Caching::of(file) == Caching::ByDirectory;
-    comm.reduce_on_root("opening the file", Ok(mine), |ranks| Ok(ranks.contains(&true)))
+    comm.any("opening the file", Ok([mine])).map(|[any]| any)
 }
 
 impl PayloadWriter {
