@@ -7,11 +7,11 @@ use std::sync::{Arc, MutexGuard};
 use bytesize::ByteSize;
 
 use crate::buffer::Block;
-use crate::codec::{Budget, CpuEncoder, Encoder, GpuEncoder};
+use crate::codec::{Budget, Decoders};
+pub(crate) use crate::codec::{Processor, start_threads};
 use crate::comm::{Communicator, Group, Node};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
-use crate::read::Decoders;
 use crate::system::signals::{Catcher, Stop};
 use crate::system::worker::Worker;
 pub(crate) use crate::write::engine::Engine;
@@ -48,7 +48,7 @@ pub struct ContextOptions {
 
 impl Default for ContextOptions {
     fn default() -> Self {
-        Self { device: Device::Auto, memory: 2 << 30, catch_signals: false }
+        Self { device: Device::Auto, memory: Budget::DEFAULT.0, catch_signals: false }
     }
 }
 
@@ -76,42 +76,6 @@ pub struct Context {
     /// while another thread writes.
     decoders: Arc<Decoders>,
     engine: SharedEngine,
-}
-
-/// The GPU or the CPU threads that a rank computes on.
-#[derive(Clone)]
-pub(crate) enum Processor {
-    Gpu(Arc<Gpu>),
-    Cpu(Arc<rayon::ThreadPool>),
-}
-
-impl Processor {
-    pub fn gpu(&self) -> Option<&Gpu> {
-        match self {
-            Self::Gpu(gpu) => Some(gpu),
-            Self::Cpu(_) => None,
-        }
-    }
-
-    /// Returns an encoder for this processor, and a description of the processor. `why_not` is the reason
-    /// why a GPU that was wanted is not used.
-    fn encoder(&self, budget: Budget, why_not: Option<Error>) -> Result<(Box<dyn Encoder>, String)> {
-        Ok(match self {
-            Self::Gpu(gpu) => {
-                (Box::new(GpuEncoder::new(gpu.clone(), budget)?), format!("cuda ({})", gpu.context.name()?))
-            }
-            Self::Cpu(threads) => {
-                let why = why_not.map(|why| format!("; no GPU is used: {why}")).unwrap_or_default();
-                let description = format!("cpu (threads per rank: {}{why})", threads.current_num_threads());
-                (Box::new(CpuEncoder::new(threads.clone(), budget)), description)
-            }
-        })
-    }
-}
-
-pub(crate) fn start_threads(count: usize) -> Result<Arc<rayon::ThreadPool>> {
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(count).thread_name(|_| "gpuwrite-codec".into());
-    threads.build().map(Arc::new).map_err(|error| Error::io("start threads", error))
 }
 
 impl Context {
@@ -144,7 +108,7 @@ impl Context {
         };
         let (processor, encoder, device, background) = comm.all_succeed("starting", parts())?;
         log::debug!("rank {} compresses on {device}", comm.rank());
-        let decoders = Arc::new(Decoders::new(Some(processor.clone()), node.threads, budget));
+        let decoders = Arc::new(Decoders::on(Some(processor.clone()), node.threads, budget));
         let engine = SharedEngine::new(Engine {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             closing: Closing::default(),

@@ -61,17 +61,17 @@ pub use dtype::{DType, Element, Number};
 pub use environment::environment;
 pub use error::{Error, ErrorKind, Result};
 pub use format::writing::{FileOptions, Io, Mode, Recovery};
+pub use h5::ForkDelay;
 pub use layout::MAX_DIMS;
 pub use model::attribute::Attribute;
 pub use model::definition::{DatasetSpec, Kind};
-pub use model::rounding::{names_in, paths_meant};
+pub use model::rounding::{SPARED_VALUE_ATTRIBUTES, names_in, paths_meant, resolve_name};
 /// The MPI bindings that [`Mpi`] is built on.
 #[cfg(feature = "mpi")]
 pub use mpi;
 pub use open::recover;
 pub use read::{Destination, Reader};
 pub use report::{DatasetReport, Report, Seconds};
-pub use system::fork::ForkDelay;
 pub use system::signals::ignore_signal;
 pub use tools::{inspect, job};
 pub use write::file::*;

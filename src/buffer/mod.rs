@@ -11,7 +11,6 @@ mod cut;
 mod destination;
 pub(crate) mod field;
 mod host_copy;
-mod old_names;
 pub(crate) mod staging;
 mod streams;
 mod target;

@@ -82,11 +82,6 @@ pub(crate) trait Payload: Send {
         crate::cuda::do_without_cufile("the chunks are not on a GPU");
         false
     }
-
-    fn write_directly(&self, _file: &std::fs::File, _pieces: &[(Range<u64>, u64)]) -> bool {
-        crate::cuda::do_without_cufile("the chunks are not on a GPU");
-        false
-    }
 }
 
 /// A function that waits for a batch and returns it. The encoder may read the batch's sources until the

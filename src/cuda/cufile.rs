@@ -161,16 +161,6 @@ impl<'a> DirectFile<'a> {
         Ok(Self { library, context, file, _reopened: reopened, handle })
     }
 
-    /// TEMPORARY
-    pub unsafe fn read(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
-        self.read_into(address, buffer, range)
-    }
-
-    /// TEMPORARY
-    pub unsafe fn write(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
-        self.write_from(address, buffer, range)
-    }
-
     /// Fills `range` of `buffer` from `address`, and returns whether that has succeeded.
     pub fn read_into(&self, address: u64, buffer: &DeviceBuffer, range: Range<u64>) -> bool {
         // A file that is too short is damaged, which is left for the ordinary read to report.

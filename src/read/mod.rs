@@ -31,7 +31,6 @@ mod chunks;
 mod dataset;
 mod pipeline;
 mod reading;
-mod with_context;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -41,7 +40,7 @@ pub use self::chunks::StoredChunk;
 pub use self::dataset::DatasetInfo;
 pub use crate::buffer::Destination;
 use crate::codec::Budget;
-pub(crate) use crate::codec::Decoders;
+use crate::codec::Decoders;
 use crate::error::{Error, Result};
 use crate::model::definition::{TIME, object_path};
 

@@ -124,8 +124,4 @@ impl ByteSource for StoredFile {
         };
         self.with_open(read_all).unwrap_or(false)
     }
-
-    fn local(&self) -> &StoredFile {
-        self
-    }
 }

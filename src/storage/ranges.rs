@@ -24,16 +24,6 @@ pub(crate) trait ByteSource: std::fmt::Debug + Send + Sync {
     /// Reads `pieces` straight into `buffer`, which no work on the GPU should be using. Returns false if that
     /// is not possible, and the caller then has to read through the host.
     fn read_to_device(&self, buffer: &DeviceBuffer, pieces: &[DevicePiece], is_parallel: bool) -> bool;
-
-    /// TEMPORARY
-    fn local(&self) -> &super::StoredFile;
-}
-
-impl dyn ByteSource + '_ {
-    /// TEMPORARY
-    pub fn with_open<T>(&self, work: impl FnOnce(&std::fs::File) -> io::Result<T>) -> io::Result<T> {
-        self.local().with_open(work)
-    }
 }
 
 impl<T: ByteSource + ?Sized> ByteSource for Arc<T> {
@@ -43,10 +33,6 @@ impl<T: ByteSource + ?Sized> ByteSource for Arc<T> {
 
     fn read_to_device(&self, buffer: &DeviceBuffer, pieces: &[DevicePiece], is_parallel: bool) -> bool {
         T::read_to_device(self, buffer, pieces, is_parallel)
-    }
-
-    fn local(&self) -> &super::StoredFile {
-        T::local(self)
     }
 }
 

@@ -1,7 +1,6 @@
-//! The edge to the operating system: threads, signals, `fork`, and the raw calls of libc and Lustre.
+//! The edge to the operating system: threads, signals, and the raw calls of libc and Lustre.
 
 pub(crate) mod calls;
-pub(crate) mod fork;
 pub(crate) mod lustre;
 pub(crate) mod pool;
 pub(crate) mod profile;

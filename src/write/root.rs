@@ -129,7 +129,7 @@ impl Root {
         let (wanted, shard) = self.format.arrange(wanted, &Decomposition { blocks, rows, ranks }, budget);
         let record = self.catalog.plan(wanted, shard, budget, arrival)?;
         let format = record.definition.format;
-        if format.codec.plugin().is_some() && !is_prepared {
+        if format.codec.must_be_prepared() && !is_prepared {
             return Ok(Reply::Prepare(format.into()));
         }
 

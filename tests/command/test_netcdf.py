@@ -271,55 +271,34 @@ def test_another_link_to_a_coordinate_is_no_other_dimension(cpu_job):
     check_scales(file.path)
 
 
-CLAIMS = {
-    "a dataset": lambda file: add(file, "unnamed_7", FIXED, (2, 3)),
-    "steps": lambda file: add(file, "unnamed_7", STEPS, (7,)),
-    "a group": lambda file: add(file, "unnamed_p_rows/inner", FIXED, (4,)),
-    "an attribute of time": lambda file: file.set("time", "NAME", "mine"),
-    "an attribute of a dataset": lambda file: file.set("T", "DIMENSION_LIST", "mine"),
-}
+CLAIMS = [
+    lambda file: file.define("unnamed_7", FIXED, "f4", (2, 3), [2, 3]),
+    lambda file: file.define("unnamed_7", STEPS, "f4", (7,), [7]),
+    lambda file: file.define("unnamed_p_rows/inner", FIXED, "f4", (4,), [4]),
+    lambda file: file.set("time", "NAME", "mine"),
+    lambda file: file.set("T", "DIMENSION_LIST", "mine"),
+]
 
 
-def test_dimensions_that_nobody_asked_for_give_way_to_the_callers_names(cpu_job):
-    """Before the first commit, after it, and in a later job."""
-    scripts, files = [Script(2), Script(2), Script(2)], []
-    for claim, make in CLAIMS.items():
-        for when in range(3):
-            file = File(scripts[0], cpu_job.folder / f"{claim} {when}.h5", sync=False)
-            add(file, "T", STEPS, (7,))
-            add(file, "p", PARTICLES, (0,))
-            if when > 0:
-                file.append(flush=True)
-            if when == 2:
-                file = File(scripts[1], file.path, "append", file.close().now, sync=False)
-            make(file)
-            file.append()
-            file = File(scripts[2], file.path, "append", file.close().now, sync=False)
-            file.append()
-            files.append(file.close())
-    for script in scripts:
-        play(cpu_job, script)
-    for file in files:
-        with h5py.File(file.path) as found:
-            expected = {key.split("/")[0] for key in file.now.values if "@" not in key}
-            assert set(found) == expected, file.path
-            for key, value in file.now.values.items():
-                name, _, attribute = key.partition("@")
-                np.testing.assert_array_equal(
-                    found[name].attrs[attribute] if attribute else found[name], value
-                )
-            attributes = {f"{name}@{key}" for name in found for key in found[name].attrs}
-            assert attributes == {key for key in file.now.values if "@" in key}, file.path
+def test_the_names_that_dimensions_need_are_refused_and_the_dimensions_stay(cpu_job):
+    first = File(Script(2), cpu_job.output, sync=False)
+    add(first, "T", STEPS, (7,))
+    add(first, "p", PARTICLES, (0,))
+    first.append()
+    play(cpu_job, first.close().script)
+    before, script, lines = first.path.read_bytes(), Script(2), set()
+    for claim in CLAIMS:
+        file = File(script, first.path, "append", sync=False)
+        claim(file)
+        lines.add(file.first_line + 1)
+        file.close()
+    for log in play(cpu_job, script, may_fail=True):
+        assert {line for line, outcome in log.items() if outcome.status} == lines
+    assert first.path.read_bytes() == before
+    check_scales(first.path)
 
 
-def test_a_config_may_use_the_names_of_dimensions_unless_it_has_dims(cpu_job):
+def test_a_config_with_an_attribute_of_dimensions_is_refused_before_any_write(cpu_job):
     cpu_job.add("u", generate="turbulence", shape=[6, 5], steps=2, attrs={"REFERENCE_LIST": "Smith 1999"})
-    cpu_job.add("unnamed_5", np.arange(3))
-    cpu_job.write(2)
-    with h5py.File(cpu_job.output) as file:
-        assert set(file) == {"u", "time", "unnamed_5"}
-        assert file["u"].attrs["REFERENCE_LIST"] == "Smith 1999"
-        assert "DIMENSION_LIST" not in file["u"].attrs
-    cpu_job.output.unlink()
-    cpu_job.datasets[0]["dims"] = ["y", "x"]
     assert "set those instead" in cpu_job.fail(1)
+    assert not cpu_job.output.exists()

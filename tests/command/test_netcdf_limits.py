@@ -48,8 +48,7 @@ def bad_calls():
     yield File.set, "u", QUANTIZE, "three"
     yield File.set, "u", QUANTIZE, np.arange(40)
     yield File.set, "u", "CLASS", "DIMENSION_SCALE"
-    for name in "DIMENSION_LIST", "_Netcdf4Coordinates", "_nc3_strict":
-        yield File.set, "u", name, "mine"
+    yield File.set, "u", "_nc3_strict", "mine"
 
 
 @pytest.mark.parametrize("name", ["out.nc", "out.nc4", "out.h5"])

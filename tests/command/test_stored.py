@@ -117,3 +117,18 @@ def test_a_format_1_file_keeps_its_dimensions_grid_and_sparse_index_when_continu
     assert (dims["fields/T"], dims["y"], dims["ids"]) == (("time", "y", "x"), ("y",), ("unnamed_ids_rows",))
     times, image = image_at(path.with_name("out.h5.vtkhdf"))
     assert (len(times), image.GetOrigin(), image.GetSpacing()) == (4, (2, 1, 0), (0.25, 0.5, 1))
+
+
+def test_a_file_that_has_an_attribute_of_dimensions_as_its_own_is_continued(cpu_job):
+    """The stored file has two steps of `u`, and no dimensions, because of that attribute."""
+    shutil.copy(ROOT / "tests/data/format-1-without-dimensions.hdf5", cpu_job.output)
+    with h5py.File(cpu_job.output) as file:
+        before = file["u"][...]
+    cpu_job.tables["output"]["mode"] = "append"
+    cpu_job.add("u", generate="turbulence", shape=[6, 5], steps=2)
+    cpu_job.write(2)
+    with h5py.File(cpu_job.output) as file:
+        assert set(file) == {"u", "time"}
+        assert dict(file["u"].attrs) == {"REFERENCE_LIST": "Smith 1999"}
+        assert file["u"].shape == (4, 6, 5)
+        np.testing.assert_array_equal(file["u"][:2], before)

@@ -1,12 +1,11 @@
 //! Brings encoded bytes to the host through two pinned buffers: one fills while the other is written.
 
-use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::codec::Payload;
-use crate::cuda::{Context, DeviceBuffer, DirectFile, Event, PinnedBuffer, Stream};
+use crate::cuda::{Context, DeviceBuffer, Event, PinnedBuffer, Stream};
 use crate::error::Result;
 use crate::storage::{ByteSink, DevicePiece};
 use crate::system::pool::Lease;
@@ -132,13 +131,5 @@ impl Payload for DevicePayload {
 
     fn write_from_device(&self, file: &dyn ByteSink, pieces: &[(Range<u64>, u64)]) -> bool {
         file.write_from_device(&self.output, &self.on_device(pieces))
-    }
-
-    fn write_directly(&self, file: &File, pieces: &[(Range<u64>, u64)]) -> bool {
-        let Some(file) = DirectFile::new(self.output.context(), file) else { return false };
-        // SAFETY: a payload is made once its kernels have ended.
-        self.on_device(pieces)
-            .into_iter()
-            .all(|piece| unsafe { file.write(piece.address, &self.output, piece.in_buffer) })
     }
 }

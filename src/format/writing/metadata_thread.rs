@@ -9,10 +9,10 @@ use super::committer::Committer;
 use super::metadata::Metadata;
 use crate::error::{Error, Result};
 use crate::report::Seconds;
-use crate::system::fork::ForkDelay;
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
 use crate::system::worker::{FirstFailure, Worker, lock};
+use h5::ForkDelay;
 
 /// A handle to the thread. The thread ends and the file closes with the last handle.
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use crate::codec::Payload;
 use crate::error::{Error, Result};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
-use crate::storage::{Address, ByteSink, Io, PosixSink};
+use crate::storage::{Address, ByteSink, Io};
 use crate::system::profile::ProfileRange;
 use crate::system::worker::{FirstFailure, Marker, Worker, lock};
 
@@ -33,15 +33,15 @@ impl Progress {
         self.written.load(Ordering::Acquire)
     }
 
-    /// See [`Payload::write_directly`].
+    /// See [`Payload::write_from_device`].
     pub fn write_directly(
         &self,
         payload: &dyn Payload,
-        file: &PosixSink,
+        file: &dyn ByteSink,
         pieces: &[(Range<u64>, u64)],
     ) -> bool {
         let (started, _stage) = (Instant::now(), ProfileRange::begin("write from the GPU"));
-        let is_written = payload.write_directly(&file.file, pieces);
+        let is_written = payload.write_from_device(file, pieces);
         lock(&self.seconds).write += started.elapsed().as_secs_f64();
         is_written
     }
@@ -97,17 +97,10 @@ impl Queue {
     }
 
     /// Queues the writing of a payload, which has this many `bytes`, at `to`.
-    pub fn write(
-        &mut self,
-        mut payload: Box<dyn Payload>,
-        bytes: u64,
-        to: Address,
-        io: Io,
-        tmp: Arc<PosixSink>,
-    ) {
+    pub fn write(&mut self, mut payload: Box<dyn Payload>, bytes: u64, to: Address, io: Io) {
         payload.hand_to_background();
         self.submit(move |progress| {
-            if io == Io::CuFile && progress.write_directly(&*payload, &tmp, &[(0..bytes, to.offset)]) {
+            if io == Io::CuFile && progress.write_directly(&*payload, &*to.file, &[(0..bytes, to.offset)]) {
                 return Ok(());
             }
             to.file.will_write(to.offset, bytes);

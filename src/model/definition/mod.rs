@@ -13,7 +13,8 @@ pub(crate) use self::axes::{Geometry, base_name};
 pub(crate) use self::field::Field;
 pub(crate) use self::role::Role;
 use super::rounding::{Request, long_axis};
-use crate::codec::{Budget, ChunkFormat, Codec, Effort, Plugin, Rounding};
+use crate::buffer::BlockRules;
+use crate::codec::{Budget, ChunkFormat, Codec, Effort, Rounding};
 use crate::dtype::{Class, DType, Number, repeated};
 use crate::error::{Error, Result};
 use crate::layout::{
@@ -219,7 +220,7 @@ impl Definition {
         // Half a batch leaves room for the encoder's tables.
         let most = budget.batch() / 2;
         let total = volume(&shape) * element_bytes as u64;
-        let most = spec.codec.plugin().map_or(most, |plugin| plugin.automatic_limit(most, total));
+        let most = spec.codec.automatic_limit(most, total);
         let automatic = match spec.kind {
             Kind::Particles if shape.is_empty() || shape[1..].contains(&0) => {
                 return Err(Error::invalid(
@@ -349,6 +350,12 @@ impl Definition {
     }
 }
 
+impl<'d> From<&'d Definition> for BlockRules<'d> {
+    fn from(definition: &'d Definition) -> Self {
+        Self { dtype: definition.dtype, grid: &definition.grid, has_rows: definition.kind == Kind::Particles }
+    }
+}
+
 /// Fails if a chunk is too large for the file, the codec or the working memory. `otherwise` ends the error
 /// message, and says what else the caller can do.
 fn check_size(format: &ChunkFormat, kind: Kind, budget: Budget, otherwise: &str) -> Result<()> {
@@ -359,14 +366,16 @@ fn check_size(format: &ChunkFormat, kind: Kind, budget: Budget, otherwise: &str)
             otherwise.replacen(", or", ";", 1)
         )));
     }
-    if let Some(plugin) = format.codec.plugin().filter(|_| format.bytes() > Plugin::MOST_BYTES) {
+    if format.bytes() > format.codec.most_chunk_bytes() {
         return Err(Error::invalid(format!(
-            "chunks of {chunk:?} take {size}, and {plugin} takes less than 2 GiB{}",
+            "chunks of {chunk:?} take {size}, and {} takes less than {} GiB{}",
+            format.codec.name(),
+            format.codec.most_chunk_bytes().div_ceil(1 << 30),
             otherwise.replacen(", or", ";", 1)
         )));
     }
     // Any other chunk that is too large for the memory is written in sub-chunks.
-    let must_fit = kind == Kind::Particles || format.codec.plugin().is_some();
+    let must_fit = kind == Kind::Particles || !format.codec.joins_sub_chunks();
     if must_fit && format.least_memory() > budget.0 {
         let needed = format.least_memory().div_ceil(1 << 20);
         return Err(Error::invalid(format!(

@@ -2,11 +2,12 @@
 //! pieces. If the write leaves part of a stored chunk out, the owner does a read-modify-write.
 
 use super::{Array, Batch, Load, Write, part_of};
+use crate::buffer::View;
 use crate::codec::Source;
 use crate::comm::{from_bytes, to_bytes};
 use crate::error::{Error, Result};
 use crate::format::writing::Partial;
-use crate::layout::{BorderChunk, Piece, Region, View};
+use crate::layout::{BlockPiece, BorderChunk, Region};
 use crate::system::profile::ProfileRange;
 
 const DOING: &str = "exchanging the pieces of chunks";
@@ -130,7 +131,7 @@ impl Write<'_> {
         let mut batch = Batch::default();
         for (&(array, chunk), stored) in chunks.iter().zip(stored) {
             let Array { dataset, format, held, .. } = &arrays[array];
-            let mut view_of = |piece: &Piece| {
+            let mut view_of = |piece: &BlockPiece| {
                 if piece.rank == rank {
                     return part_of(&held[piece.block], &piece.region);
                 }
@@ -138,7 +139,8 @@ impl Write<'_> {
                 unread[piece.rank] = &unread[piece.rank][view.bytes()..];
                 view
             };
-            let place = |piece: &Piece| (piece.region.relative_to(&chunk.region.start).start, view_of(piece));
+            let place =
+                |piece: &BlockPiece| (piece.region.relative_to(&chunk.region.start).start, view_of(piece));
             let pieces = chunk.pieces.iter().map(place).collect();
             let before = stored.as_ref().map(|bytes| View::packed(bytes, format.shape, format.element_bytes));
             let cell = Region::from_bounds(chunk.cell.len(), |axis| (chunk.cell[axis], chunk.cell[axis] + 1));

@@ -32,10 +32,10 @@ use self::particles::Growth;
 pub(crate) use self::particles::Rows;
 pub(crate) use self::remote::compress;
 use super::convention::Unsettled;
-use crate::buffer::{Block, Streams};
+use crate::buffer::{Block, Streams, View};
 use crate::codec::{Budget, ChunkFormat, Source};
 use crate::error::Result;
-use crate::layout::{Dims, Grid, Order, Plan, Region, View};
+use crate::layout::{Dims, Grid, Order, Region, WritePlan};
 use crate::model::definition::{Definition, Kind};
 use crate::system::profile::ProfileRange;
 use crate::write::engine::Engine;
@@ -75,7 +75,7 @@ struct Array<'a> {
     format: ChunkFormat,
     grid: Grid,
     held: Vec<Held<'a>>,
-    plan: Rc<Plan>,
+    plan: Rc<WritePlan>,
     growth: Option<Growth>,
 }
 
@@ -173,11 +173,11 @@ impl Write<'_> {
                 let mut layout = layout.clone();
                 grid =
                     growth.insert(Growth::of(target, tail, &mut layout, rank, &mut held, &mut on_root)?).grid;
-                Rc::new(Plan::new(&grid, &layout, rank)?)
+                Rc::new(WritePlan::new(&grid, &layout, rank)?)
             } else if let Some(plan) = plans.get(&(index, grid.shape, grid.chunk)) {
                 Rc::clone(plan)
             } else {
-                let plan = Rc::new(Plan::new(&grid, layout, rank)?);
+                let plan = Rc::new(WritePlan::new(&grid, layout, rank)?);
                 Rc::clone(plans.entry((index, grid.shape, grid.chunk)).or_insert(plan))
             };
             Result::<_>::Ok(Array { dataset, format, grid, held, plan, growth })

@@ -2,8 +2,9 @@
 
 use super::layouts::Layout;
 use super::{Held, Target};
+use crate::buffer::View;
 use crate::error::{Error, Result};
-use crate::layout::{Grid, Region, View, checked_shape};
+use crate::layout::{Grid, Region, checked_shape};
 use crate::model::definition::MOST_CHUNKS;
 
 /// The rows that a dataset of particles has so far. All ranks have the same, except for the tail's bytes.

@@ -14,7 +14,7 @@ use crate::codec::cpu::HostPayload;
 use crate::codec::{Budget, ChunkFormat, Payload, Source, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
-use crate::layout::{Order, Plan, Region};
+use crate::layout::{Order, Region, WritePlan};
 use crate::model::definition::Definition;
 use crate::write::engine::Engine;
 
@@ -188,7 +188,7 @@ impl Write<'_> {
             ));
         }
         let definition = &self.targets[dataset].definition;
-        let plan = Plan::new(&definition.grid, &layout, comm.rank())
+        let plan = WritePlan::new(&definition.grid, &layout, comm.rank())
             .map_err(|error| error.in_dataset(&definition.name));
         comm.all_succeed(DOING, plan).map(|_| (dataset, blocks, layout))
     }

@@ -2,8 +2,9 @@
 //! either end of a write of particles.
 
 use super::{Array, DOING, Rows, Write, part_of};
+use crate::buffer::View;
 use crate::error::Result;
-use crate::layout::{Region, View};
+use crate::layout::Region;
 
 impl Write<'_> {
     /// Collective. Writes the scalars, and grows the datasets of particles.

@@ -174,7 +174,7 @@ impl PayloadWriter {
         }
         for Placed { payload, address, bytes } in all {
             let to = Address { file: self.sink.clone(), offset: address };
-            self.queue.write(payload, bytes, to, self.io, self.sink.clone());
+            self.queue.write(payload, bytes, to, self.io);
         }
     }
 

@@ -17,7 +17,7 @@ use crate::model::definition::{QUANTIZATION, Role};
 use crate::model::names::Names;
 use crate::model::steps::Timeline;
 use crate::storage::{Disk, FileOptions, Mode};
-use crate::system::fork::ForkDelay;
+use h5::ForkDelay;
 
 pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
     let _delay = ForkDelay::begin();

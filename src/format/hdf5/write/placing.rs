@@ -75,7 +75,7 @@ impl Allocator {
             for (definition, rows, cells, summaries, placed) in work {
                 let dataset = index.dataset(&definition.name)?;
                 for (number, extent) in placed {
-                    dataset.index_chunk(&definition.grid.origin(number), extent)?;
+                    dataset.index_chunk(&definition.grid.chunk_origin(number), extent)?;
                 }
                 index.note(chunk_notes(&definition, index.step(), rows, &cells, &summaries))?;
             }

@@ -95,7 +95,7 @@ impl Sharding {
 
     /// Returns a shard's coordinates in the grid of shards.
     pub fn cell(&self, shard: u64) -> impl Iterator<Item = u64> {
-        self.0.origin(shard).into_iter().zip(self.0.chunk).map(|(at, length)| at / length)
+        self.0.coords(shard).into_iter()
     }
 }
 

@@ -129,7 +129,7 @@ impl SubChunks {
                     && let Some(payload) = payloads.next()
                 {
                     let to = Address { file: sink.clone(), offset };
-                    queue.write(payload, list.bytes(), to, Io::Pwrite, sink.clone());
+                    queue.write(payload, list.bytes(), to, Io::Pwrite);
                 }
             }
         }
