@@ -28,11 +28,12 @@ enum Handle {
     /// A file that never changes, and is opened for each use. Such files are left closed because a store may
     /// have more than a process can hold open.
     Closed(Signs),
-    /// A file that may grow, and so is held open.
-    #[serde(skip)]
-    Open(Arc<File>),
     /// A file that another rank holds open.
     OpenElsewhere(Signs),
+    /// A file that may grow, and so is held open. This variant must stay last, since serde numbers the
+    /// variants after a skipped one differently when it writes and when it reads.
+    #[serde(skip)]
+    Open(Arc<File>),
 }
 
 /// What tells a file from a later file of the same name.
