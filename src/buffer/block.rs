@@ -33,7 +33,7 @@ pub struct Block<'a> {
     data: PhantomData<&'a [u8]>,
 }
 
-/// What a dataset requires of its blocks.
+/// The requirements that a dataset has of its blocks.
 pub(crate) struct BlockRules<'d> {
     pub dtype: DType,
     pub grid: &'d Grid,

@@ -69,8 +69,8 @@ impl<'a> Cut<'a> {
         parts.map(move |copy| Self { copy, ..self })
     }
 
-    /// Returns the cut in parts that each span at most `most` bytes of the chunk, with no gap over `gap`. Each
-    /// part comes after its span, from whose start its offsets count.
+    /// Returns the cut in parts that each span at most `most` bytes of the chunk, with no gap over `gap`.
+    /// Each part comes after its span, from whose start its offsets count.
     pub fn dense_parts(self, most: u64, gap: u64) -> impl Iterator<Item = (Range<u64>, Self)> {
         let size = self.element_bytes();
         let parts = self.copy.divide(move |part| match part.span(size) {
@@ -120,7 +120,8 @@ impl<'a> Cut<'a> {
         unsafe { by_size!(self.element_bytes, fill(pattern, copy)) }
     }
 
-    /// Calls `write` with the cut's elements, which must be on the host, if they are contiguous on both sides.
+    /// Calls `write` with the cut's elements, which must be on the host, if they are contiguous on both
+    /// sides.
     pub fn with_contiguous<T>(&self, write: impl FnOnce(&mut [u8]) -> T) -> Option<T> {
         let (bytes, []) = self.on_host().runs(self.element_bytes()) else { return None };
         // SAFETY: the cut is one run of this many bytes, which can be written.

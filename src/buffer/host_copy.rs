@@ -117,7 +117,7 @@ fn interleave<const N: usize>(planes: [&[u8]; N], to: &mut [[u8; N]]) {
 /// Sets a destination's elements to the first `N` bytes of `pattern`.
 ///
 /// # Safety
-/// As for [`scatter`].
+/// The conditions are those of [`scatter`].
 pub(super) unsafe fn fill<const N: usize>(pattern: &[u8; 16], cut: &StridedCopy) {
     let element: [u8; N] = std::array::from_fn(|byte| pattern[byte]);
     each_row(0, cut.to, &cut.axes, &mut |_, to, row| {

@@ -87,8 +87,8 @@ impl<'a> View<'a> {
         let last: Dims = self.shape.iter().map(|length| length - 1).collect();
         let array = &mut array[offset_of(at, &strides) as usize..];
         assert!(offset_of(&last, &strides) as usize + self.element_bytes <= array.len());
-        // SAFETY: the copy reads this view's elements. Its strides in the array are not negative, and its last
-        // element lies within the array, as just checked.
+        // SAFETY: the copy reads this view's elements. Its strides in the array are not negative, and its
+        // last element lies within the array, as just checked.
         unsafe { host_copy::copy(&self.copy_to(array.as_mut_ptr() as u64, &strides), self.element_bytes) }
     }
 

@@ -1,22 +1,20 @@
 //! The interface of a byte codec. The codec's module implements it, and no other code knows which codec it
 //! has.
 
-use std::io::BufRead;
 use std::ops::RangeInclusive;
 
+use super::decode::{ByteStream, Expected};
 use super::gpu::GpuCodec;
-use super::{Adler, Checked, Effort};
+use super::properties::Properties;
+use super::{Adler, Checked, Codec, Effort};
 use crate::error::Result;
 
 /// A function that compresses its first argument into its second, and returns the number of bytes written.
 /// It may keep tables from one call to the next.
 pub(super) type Compress = Box<dyn FnMut(&[u8], &mut [u8]) -> Result<usize>>;
 
-/// Bytes that are read, and perhaps decoded, a piece at a time.
-pub(crate) type ByteStream<'a> = Box<dyn BufRead + 'a>;
-
 pub(super) trait ByteCodec {
-    fn properties(&self) -> &'static super::properties::Properties;
+    fn properties(&self) -> &'static Properties;
 
     /// Returns the most bytes that the codec makes of this many elements, on the CPU or on the GPU.
     fn bound(&self, elements: u64, element_bytes: usize) -> u64;
@@ -53,14 +51,15 @@ pub(super) trait ByteCodec {
     fn gpu(&self) -> &'static dyn GpuCodec;
 }
 
-/// What is known of a stream that is verified.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Expected {
-    /// The size of the decoded stream, if it is known.
-    pub bytes: Option<u64>,
-    pub element_bytes: Option<u64>,
-    /// Whether gpuwrite has written the stream. Other writers may put anything in bits that decoders ignore.
-    pub ours: bool,
+impl Codec {
+    pub(crate) fn joiner(self) -> Option<&'static dyn Joiner> {
+        self.implementation().joiner()
+    }
+
+    /// Returns whether a chunk that is too large for the memory can be written in sub-chunks.
+    pub(crate) fn joins_sub_chunks(self) -> bool {
+        self.joiner().is_some()
+    }
 }
 
 /// Makes a codec's stream from parts: a head, the compressed parts in order, and a tail.

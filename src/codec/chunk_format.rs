@@ -6,7 +6,7 @@ use super::{Codec, Effort, Guard, Rounding};
 use crate::dtype::DType;
 use crate::layout::{Dims, volume};
 
-/// What all chunks of a dataset have in common.
+/// The settings that all chunks of a dataset have in common.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct ChunkFormat {
     pub shape: Dims,
@@ -20,7 +20,7 @@ pub(crate) struct ChunkFormat {
     pub effort: Effort,
     /// The rounding, if there is one that can change values of this type.
     pub rounding: Option<Rounding>,
-    /// What the rounding spares beyond the fill value.
+    /// The values that the rounding spares beyond the fill value.
     pub guard: Guard,
     pub statistics: bool,
 }

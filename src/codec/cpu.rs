@@ -66,8 +66,12 @@ impl Encoder for CpuEncoder {
         if !parts.iter().any(|part| part.format.is_numeric()) {
             summaries.clear();
         }
-        let payload =
-            Box::new(Slots { slots, capacities, sizes: sizes.clone(), transfer_bytes: self.transfer_bytes });
+        let payload = Box::new(SlotPayload {
+            slots,
+            capacities,
+            sizes: sizes.clone(),
+            transfer_bytes: self.transfer_bytes,
+        });
         Ok(Box::new(|| Ok(Encoded { sizes, summaries, payload, kernel_time: Duration::ZERO })))
     }
 
@@ -109,7 +113,7 @@ fn gather(format: &ChunkFormat, source: &Source<'_>, chunk: &mut [u8]) {
     }
 }
 
-/// What one thread keeps from one chunk to the next.
+/// The state that one thread keeps from one chunk to the next.
 #[derive(Default)]
 struct ChunkEncoder {
     /// The compressor of the last chunk, after its codec and effort.
@@ -165,7 +169,7 @@ pub(crate) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
     Decoder::elements_of(&FilterPipeline::of_encoder(format), stored, format.bytes())
 }
 
-struct Slots {
+struct SlotPayload {
     slots: Lease<Vec<u8>>,
     /// The length of each chunk's slot.
     capacities: Vec<usize>,
@@ -173,7 +177,7 @@ struct Slots {
     transfer_bytes: usize,
 }
 
-impl Payload for Slots {
+impl Payload for SlotPayload {
     fn hand_to_background(&mut self) {
         self.slots.hand_to_background();
     }

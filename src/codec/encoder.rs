@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::layout::{Dims, Grid, Region};
 use crate::storage::ByteSink;
 
-/// Where the elements of chunks are. Elements that a source does not give have the fill value.
+/// The place of some chunks' elements. Elements that a source does not give have the fill value.
 #[derive(Clone, Debug)]
 pub(crate) enum Source<'a> {
     /// A view that starts at a chunk's first element. It gives every chunk that it reaches into,

@@ -9,14 +9,14 @@ use crate::dtype::DType;
 /// The most values in a guard. The limit is low because the kernels compare every element with each value.
 const MOST_GUARDED: usize = 32;
 
-/// The values that rounding must spare, of two kinds. A *mark* is a missing value or a flag value, which
-/// rounding neither changes nor produces. A *fence* is a limit of the valid range: rounding takes no value
-/// from below a fence to it or above it, nor the other way.
+/// The values that rounding must spare, of two kinds. *Missing* values, which include flag values, are those
+/// that rounding neither changes nor produces. A *fence* is a limit of the valid range: rounding takes no
+/// value from below a fence to it or above it, nor the other way.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Guard {
-    /// The marks, and then the fences. Each is exact in the type that the kernels compute with.
+    /// The missing values, and then the fences. Each is exact in the type that the kernels compute with.
     values: ArrayVec<[f64; MOST_GUARDED]>,
-    marks: usize,
+    missing: usize,
 }
 
 /// Returns the element of `dtype` that is nearest to `number`, if the type can hold that number.
@@ -48,38 +48,38 @@ impl Guard {
     pub fn new(
         dtype: DType,
         fill: Option<&[u8]>,
-        marks: &[f64],
+        missing: &[f64],
         lows: &[f64],
         highs: &[f64],
     ) -> Option<Self> {
-        let mut marks = distinct(marks.iter().filter_map(|&mark| narrowed(dtype, mark)).collect());
+        let mut missing = distinct(missing.iter().filter_map(|&value| narrowed(dtype, value)).collect());
         if let Some(fill) = fill {
-            marks.retain(|&mark| real_numbers(dtype, fill).any(|part| part != mark));
+            missing.retain(|&value| real_numbers(dtype, fill).any(|part| part != value));
         }
         // Some readers compare in the attribute's type, and others in the dataset's.
         let in_both = |&limit: &f64| [limit, narrowed(dtype, limit).unwrap_or(limit)];
         let first_valid = lows.iter().flat_map(in_both);
         let first_invalid = highs.iter().flat_map(in_both).map(f64::next_up);
         let fences = distinct(first_valid.chain(first_invalid).map(|limit| fence_at(dtype, limit)).collect());
-        let values = ArrayVec::try_from(&[&marks[..], &fences].concat()[..]).ok()?;
-        Some(Self { values, marks: marks.len() })
+        let values = ArrayVec::try_from(&[&missing[..], &fences].concat()[..]).ok()?;
+        Some(Self { values, missing: missing.len() })
     }
 
     pub fn is_empty(&self) -> bool {
         self.values.is_empty()
     }
 
-    /// Returns the marks, followed by the fences.
+    /// Returns the missing values, followed by the fences.
     pub(super) fn values(&self) -> &[f64] {
         &self.values
     }
 
-    pub(super) fn marks(&self) -> &[f64] {
-        &self.values[..self.marks]
+    pub(super) fn missing(&self) -> &[f64] {
+        &self.values[..self.missing]
     }
 
     pub(super) fn fences(&self) -> &[f64] {
-        &self.values[self.marks..]
+        &self.values[self.missing..]
     }
 
     /// Returns whether rounding elements of `dtype` under this guard also spares all that `other` would
@@ -88,9 +88,9 @@ impl Guard {
         // Keeping bits changes no sign, and neither changes nor makes a zero.
         let keeps_signs = matches!(rounding, Rounding::KeepBits(_));
         let around_zero = [0.0, fence_at(dtype, 0f64.next_up())];
-        let has_mark = |mark: &f64| self.marks().contains(mark) || (keeps_signs && *mark == 0.0);
+        let has_missing = |value: &f64| self.missing().contains(value) || (keeps_signs && *value == 0.0);
         let has_fence =
             |fence: &f64| self.fences().contains(fence) || (keeps_signs && around_zero.contains(fence));
-        other.marks().iter().all(has_mark) && other.fences().iter().all(has_fence)
+        other.missing().iter().all(has_missing) && other.fences().iter().all(has_fence)
     }
 }

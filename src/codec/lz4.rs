@@ -10,7 +10,7 @@ use std::ops::{Range, RangeInclusive};
 use lz4_flex::block::{compress_into, decompress_into, get_maximum_output_size};
 
 use super::byte_codec::{ByteCodec, Compress};
-use super::gpu::{Content, GpuCodec, NvcompCodec};
+use super::gpu::{GpuCodec, NvcompCodec, StoredContent};
 use super::properties::{Hdf5Filter, InZarr, Properties};
 use super::stage::Shuffle;
 use super::{Checked, Effort};
@@ -124,7 +124,7 @@ fn decompress(stream: &[u8], most: u64, output: &mut Vec<u8>) -> Option<()> {
 }
 
 /// Finds the blocks for the GPU. `stored` must be the whole chunk.
-fn content(stored: &[u8], _: Range<u64>, bytes: u64) -> Option<Content> {
+fn content(stored: &[u8], _: Range<u64>, bytes: u64) -> Option<StoredContent> {
     let (_, blocks) = blocks(stored).filter(|&(total, _)| total == bytes)?;
-    blocks.collect::<Option<_>>().map(Content::Blocks)
+    blocks.collect::<Option<_>>().map(StoredContent::Blocks)
 }

@@ -1,12 +1,14 @@
 //! Encodes chunks to bytes and decodes them again, on the GPU or on the CPU. This module opens no files, and
 //! knows nothing of ranks.
 //!
-//! A chunk is rounded (`numbers`, `guard`), rearranged by a stage that sees its shape and type (`stage`),
-//! compressed by a byte codec, and perhaps followed by a checksum (`checksum`).
+//! A chunk is rounded and summed, rearranged by a `stage` that sees its shape and type, compressed by a byte
+//! codec, and perhaps followed by a `checksum`.
 //!
 //! - This file lists the codecs. `byte_codec` has the trait that `deflate`, `zstd`, `lz4` and `none`
 //!   implement, and `properties` answers what the rest of the library asks about a codec.
 //! - `chunk_format` describes a dataset's chunks, and `budget` divides the working memory.
+//! - `rounding`, `guard` and `statistics` say what is done to the numbers, and `numbers` has the kernels do
+//!   it.
 //! - `encoder` has the interface of the two encoders, which are `cpu` and `gpu`.
 //! - `decode` undoes filters on the CPU, and `gpu::decoder` on the GPU. `decoders` holds both for reads, and
 //!   `verifier` uses both to check chunks.
@@ -29,7 +31,9 @@ mod numbers;
 mod old_names;
 mod processor;
 mod properties;
+mod rounding;
 mod stage;
+mod statistics;
 mod verifier;
 mod zlib;
 mod zstd;
@@ -46,10 +50,10 @@ pub(crate) use self::decoders::{Decoders, Delivery};
 pub(crate) use self::encoder::{Encoder, Encoding, Part, Payload, Source};
 pub(crate) use self::gpu::GpuEncoder;
 pub(crate) use self::guard::Guard;
-pub use self::numbers::Rounding;
-pub(crate) use self::numbers::{Statistics, Summary, real_numbers};
-pub(crate) use self::old_names::Plugin;
 pub(crate) use self::processor::{Processor, start_threads};
+pub use self::rounding::Rounding;
+pub(crate) use self::rounding::real_numbers;
+pub(crate) use self::statistics::{Statistics, Summary};
 pub(crate) use self::verifier::{ChunkToVerify, Verifier};
 
 /// A result whose error says what is wrong with a chunk, in a clause such as "its checksum is wrong".

@@ -58,8 +58,8 @@ pub(crate) struct BloscForm {
     pub lengthening: Lengthening,
 }
 
-/// A change that makes a stream longer and leaves its meaning. Blosc needs one for a stream that is exactly as
-/// long as its block, which it would take for uncompressed bytes.
+/// A change that makes a stream longer and leaves its meaning. Blosc needs one for a stream that is exactly
+/// as long as its block, which it would take for uncompressed bytes.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Lengthening {
     /// The bytes that replace the stream's first `replaced` bytes.
@@ -139,15 +139,6 @@ impl Codec {
         self.properties().automatic_limit.map_or(most, |limit| limit(most, total))
     }
 
-    /// Returns whether a chunk that is too large for the memory can be written in sub-chunks.
-    pub(crate) fn joins_sub_chunks(self) -> bool {
-        self.joiner().is_some()
-    }
-
-    pub(crate) fn joiner(self) -> Option<&'static dyn super::Joiner> {
-        self.implementation().joiner()
-    }
-
     /// Returns the filter pipeline of an HDF5 dataset that has this codec.
     pub(crate) fn hdf5_filters(self) -> Vec<Hdf5Filter> {
         let fletcher32 = Hdf5Filter { number: HDF5_FLETCHER32, parameters: &[], is_mandatory: true };
@@ -192,26 +183,10 @@ impl Codec {
         }
     }
 
-    /// Returns the names of the Zarr codecs after `bytes`, where Blosc has the name of its compressor. Returns
-    /// `None` if Zarr cannot hold the codec.
-    fn zarr_names(self) -> Option<Vec<&'static str>> {
-        match &self.properties().zarr {
-            InZarr::Plain => Some(Vec::new()),
-            InZarr::Blosc(form) if form.has_crc32c => Some(vec![form.name, "crc32c"]),
-            InZarr::Blosc(form) => Some(vec![form.name]),
-            InZarr::Refused(_) => None,
-        }
-    }
-
-    /// Returns the codec that gpuwrite stores as these Zarr codecs, named as in `zarr_names`.
-    pub(crate) fn with_zarr_names(names: &[&str]) -> Option<Self> {
-        Self::find(|codec| codec.zarr_names().is_some_and(|ours| ours == names))
-    }
-
     /// Fails if Zarr cannot hold the codec's chunks.
     pub(crate) fn check_zarr(self) -> Result<()> {
         let InZarr::Refused(why) = self.properties().zarr else { return Ok(()) };
-        let others = Self::ALL.iter().filter(|codec| codec.zarr_names().is_some());
+        let others = Self::ALL.iter().filter(|codec| !matches!(codec.properties().zarr, InZarr::Refused(_)));
         let mut others: Vec<String> = others.map(|codec| format!("{:?}", codec.name())).collect();
         let last = others.pop().unwrap_or_default();
         Err(Error::invalid(format!(
@@ -231,6 +206,7 @@ impl Codec {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::codec::decode::Filter;
 
     #[test]
     fn each_name_and_pipeline_leads_back_to_its_codec() {
@@ -239,8 +215,9 @@ mod tests {
             assert_eq!(serde_json::to_value(codec).unwrap(), codec.name());
             let numbers: Vec<i32> = codec.hdf5_filters().iter().map(|filter| filter.number).collect();
             assert_eq!(Codec::with_hdf5_filters(&numbers), Some(codec));
-            let in_zarr = codec.zarr_names().and_then(|names| Codec::with_zarr_names(&names));
-            assert_eq!(in_zarr, codec.check_zarr().ok().map(|()| codec));
+            if let Some(form) = codec.blosc() {
+                assert_eq!(Filter::from_zarr(form.name), Some(Filter::Codec(codec)));
+            }
         }
     }
 }

@@ -53,8 +53,8 @@ impl Verifier {
         Ok(Self { local_rank, threads: start_threads(threads)?, gpu: OnceLock::new() })
     }
 
-    /// Returns for each chunk its fault, or else whether a checksum vouches for it. A chunk that is given as a
-    /// fault keeps that fault.
+    /// Returns for each chunk its fault, or else whether a checksum vouches for it. A chunk that is given as
+    /// a fault keeps that fault.
     pub fn verify(&self, chunks: &[Checked<ChunkToVerify<'_>>]) -> Result<Vec<Checked<bool>>> {
         let is_sound = self.on_gpu(chunks).unwrap_or_else(|why| {
             log::debug!("chunks are checked on the CPU: {why}");

@@ -78,7 +78,7 @@ pub(super) enum Framing {
 
 /// Why [`Inflater::advance`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
+pub(super) enum InflateStatus {
     /// A block has ended, `unused_bits` before the end of the input that has been used.
     Border {
         unused_bits: usize,
@@ -117,7 +117,7 @@ impl Inflater {
 
     /// Inflates up to the end of a block at most. Returns the numbers of bytes used and made, and why it
     /// stopped.
-    pub fn advance(&mut self, input: &[u8], output: &mut [u8]) -> (usize, usize, Stop) {
+    pub fn advance(&mut self, input: &[u8], output: &mut [u8]) -> (usize, usize, InflateStatus) {
         let stream = &mut *self.stream;
         let [offered, space] = [input.len(), output.len()].map(|bytes| bytes.min(1 << 30));
         (stream.next_in, stream.avail_in) = (input.as_ptr().cast_mut(), offered as c_uint);
@@ -128,13 +128,13 @@ impl Inflater {
         let (unused, is_last, at_border) =
             (stream.data_type & 63, stream.data_type & 64 != 0, stream.data_type & 128 != 0);
         let stop = match status {
-            zlib::Z_STREAM_END => Stop::End,
+            zlib::Z_STREAM_END => InflateStatus::End,
             zlib::Z_OK | zlib::Z_BUF_ERROR if at_border => {
-                Stop::Border { unused_bits: unused as usize, is_last }
+                InflateStatus::Border { unused_bits: unused as usize, is_last }
             }
-            zlib::Z_OK => Stop::Within,
-            zlib::Z_BUF_ERROR => Stop::Starved,
-            _ => Stop::Invalid,
+            zlib::Z_OK => InflateStatus::Within,
+            zlib::Z_BUF_ERROR => InflateStatus::Starved,
+            _ => InflateStatus::Invalid,
         };
         (offered - stream.avail_in as usize, space - stream.avail_out as usize, stop)
     }

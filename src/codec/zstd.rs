@@ -1,13 +1,13 @@
-//! Zstandard: <https://www.rfc-editor.org/rfc/rfc8878>. A chunk is one frame, as HDF5's filter 32015 takes it.
-//! The frame must state its content size, from which that plugin sizes its buffer.
+//! Zstandard: <https://www.rfc-editor.org/rfc/rfc8878>. A chunk is one frame, as HDF5's filter 32015 takes
+//! it. The frame must state its content size, from which that plugin sizes its buffer.
 
 use std::ops::{Range, RangeInclusive};
 
 use zstd::zstd_safe::get_frame_content_size;
 
-use super::byte_codec::{ByteCodec, ByteStream, Compress};
-use super::decode::{buffered, check_length, read_at_most, resize, to_fault};
-use super::gpu::{Content, GpuCodec, NvcompCodec};
+use super::byte_codec::{ByteCodec, Compress};
+use super::decode::{ByteStream, buffered, check_length, read_at_most, resize, to_fault};
+use super::gpu::{GpuCodec, NvcompCodec, StoredContent};
 use super::properties::{BloscForm, Hdf5Filter, InZarr, Lengthening, Properties};
 use super::stage::Shuffle;
 use super::{Checked, Effort};
@@ -95,8 +95,10 @@ impl ByteCodec for Zstd {
     }
 }
 
-/// With the default memory, nvCOMP is five times as fast on chunks of 64 KiB as on those of 1 MiB, for files a
-/// few percent larger. So chunks are larger only where that keeps the index short.
+/// Lowers the size limit for automatic chunks.
+///
+/// With the default memory, nvCOMP is five times as fast on chunks of 64 KiB as on those of 1 MiB, for files
+/// a few percent larger. So chunks are larger only where that keeps the index short.
 fn automatic_limit(most: u64, total: u64) -> u64 {
     bytes_for_a_short_index(total).max(64 << 10).min(NvcompCodec::automatic_limit(most, total))
 }
@@ -105,6 +107,6 @@ fn decompressing(input: ByteStream<'_>) -> Checked<ByteStream<'_>> {
     zstd::Decoder::with_buffer(input).map(buffered).map_err(to_fault)
 }
 
-fn content(head: &[u8], frame: Range<u64>, bytes: u64) -> Option<Content> {
-    (get_frame_content_size(head).ok()?? == bytes).then_some(Content::Frame(frame))
+fn content(head: &[u8], frame: Range<u64>, bytes: u64) -> Option<StoredContent> {
+    (get_frame_content_size(head).ok()?? == bytes).then_some(StoredContent::Frame(frame))
 }

@@ -5,13 +5,13 @@ use std::ffi::CString;
 use cudarc::driver::sys::{self, CUresult};
 use gpuwrite_kernels::FATBIN;
 
-use super::device::Device;
+use super::device::CudaDevice;
 use super::driver;
 use crate::error::{Error, Result};
 
 pub(crate) struct Context {
     raw: sys::CUcontext,
-    device: Device,
+    device: CudaDevice,
     module: sys::CUmodule,
     /// Whether we hold the device's primary context, rather than use one of the caller's making.
     retained: bool,
@@ -34,7 +34,7 @@ impl Context {
     /// Takes the thread's current context, or else the primary context of GPU `ordinal`.
     pub(super) fn open(ordinal: usize) -> Result<Self> {
         let current = current()?;
-        let mut device = Device::get(ordinal)?;
+        let mut device = CudaDevice::get(ordinal)?;
         let mut raw = current.unwrap_or(std::ptr::null_mut());
         let status = match current {
             // SAFETY: there is a current context, and the call writes its device.

@@ -33,9 +33,9 @@ pub(super) fn cannot_start() -> bool {
 
 /// A GPU, or a MIG slice of one. The driver checks the number in every call.
 #[derive(Clone, Copy)]
-pub(super) struct Device(pub CUdevice);
+pub(super) struct CudaDevice(pub CUdevice);
 
-impl Device {
+impl CudaDevice {
     pub fn get(ordinal: usize) -> Result<Self> {
         let mut device = 0;
         // SAFETY: the call writes one device.
@@ -109,7 +109,7 @@ impl Device {
 
 /// Returns the name, memory and compute capability of a GPU.
 pub(crate) fn describe(ordinal: usize) -> Result<String> {
-    Device::get(ordinal)?.describe()
+    CudaDevice::get(ordinal)?.describe()
 }
 
 /// Returns the major and minor number of the newest CUDA that the driver supports.

@@ -15,7 +15,7 @@ use libloading::Library;
 use super::device_error;
 use crate::error::{Error, Result};
 
-/// What a function of the driver returns. A newer driver may return a number that `CUresult` lacks.
+/// The result of a function of the driver. A newer driver may return a number that `CUresult` lacks.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
 #[must_use]

@@ -97,7 +97,7 @@ impl Stream {
     /// Makes later work on the caller's stream wait for what is queued on this one now.
     ///
     /// # Safety
-    /// As for `follow`.
+    /// The conditions are those of `follow`.
     pub unsafe fn lead(&self, stream: *mut c_void) -> Result<()> {
         let event = self.mark()?;
         // SAFETY: the caller vouches for its stream, and the event is live.

@@ -38,15 +38,15 @@ pub(crate) fn particle_chunks(shape: &[u64], element_bytes: usize, max_bytes: u6
     chunks_of(&endless, wanted_elements(shape, element_bytes, max_bytes.min(limit)))
 }
 
-fn chunks_of(shape: &[u64], mut room: u64) -> Dims {
+fn chunks_of(shape: &[u64], mut most: u64) -> Dims {
     let mut chunk: Dims = shape.iter().map(|_| 1).collect();
     for (axis, &length) in shape.iter().enumerate().rev() {
-        if length > room {
-            chunk[axis] = even_part(length, room);
+        if length > most {
+            chunk[axis] = even_part(length, most);
             break;
         }
         chunk[axis] = length.max(1);
-        room /= chunk[axis];
+        most /= chunk[axis];
     }
     chunk
 }

@@ -45,7 +45,8 @@ impl<Axes: Clone + DerefMut<Target = [u64]> + FromIterator<u64>> ChunkGrid<Axes>
         coords.iter().zip(&*self.counts).fold(0, |number, (at, count)| number * count + at)
     }
 
-    /// Returns the coordinates of the chunk with this number. Numbers beyond the grid continue its first axis.
+    /// Returns the coordinates of the chunk with this number. Numbers beyond the grid continue its first
+    /// axis.
     pub fn coords(&self, mut number: u64) -> Axes {
         let mut coords = self.counts.clone();
         if let Some((first, others)) = coords.split_first_mut() {

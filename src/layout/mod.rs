@@ -2,8 +2,8 @@
 //!
 //! `grid`, `region` and `selection` describe chunks, boxes and evenly spaced elements, and `strided` a copy
 //! between two arrays. `chunking` and `fitting` choose a chunk shape. `plan` shares out the chunks of a write
-//! among the ranks that hold its blocks, which it finds with `search`. `slab` shares out a dataset that is not
-//! yet divided.
+//! among the ranks that hold its blocks, which it finds with `search`. `slab` shares out a dataset that is
+//! not yet divided.
 
 mod chunking;
 mod fitting;

@@ -49,8 +49,8 @@ impl BorderChunk {
 /// One rank's share of a write. Every chunk that the write touches is in one rank's plan.
 #[derive(Debug)]
 pub(crate) struct WritePlan {
-    /// For each of this rank's blocks that is not empty, its index and the coordinates of the chunks that it
-    /// covers.
+    /// The index of each of this rank's blocks that is not empty, with the coordinates of the chunks that the
+    /// block covers.
     pub covered: Vec<(usize, Region)>,
     pub borders: Vec<BorderChunk>,
     /// Whether any rank has border chunks. All ranks agree on this.

@@ -44,7 +44,8 @@ impl Selection {
         Self(shape.iter().map(|&count| Run { start: 0, step: 1, count }).collect())
     }
 
-    /// Returns the selection for a caller's box, or an error if the box does not lie inside the shape `within`.
+    /// Returns the selection for a caller's box, or an error if the box does not lie inside the shape
+    /// `within`.
     pub fn inside(within: &[u64], offset: &[u64], shape: &[u64], every: Option<&[u64]>) -> Result<Self> {
         let ndim = within.len();
         if let Some(every) = every.filter(|every| every.len() != shape.len() || every.contains(&0)) {
@@ -80,8 +81,8 @@ impl Selection {
             .fold(1, |chunks, (run, &chunk)| chunks.saturating_mul(run.chunk_count(chunk)))
     }
 
-    /// Returns whether the selection has elements in the chunk at `coords`. If `coords` has only the first few
-    /// coordinates, any chunk that starts with them counts.
+    /// Returns whether the selection has elements in the chunk at `coords`. If `coords` has only the first
+    /// few coordinates, any chunk that starts with them counts.
     pub fn touches(&self, coords: &[u64], chunk: &[u64]) -> bool {
         self.0
             .iter()

@@ -32,7 +32,7 @@ pub(crate) fn offset_of(position: &[u64], strides: &[i64]) -> i64 {
     position.iter().zip(strides).map(|(&at, stride)| at as i64 * stride).sum()
 }
 
-/// What [`StridedCopy::divide`] does with a part.
+/// The choice that [`StridedCopy::divide`] asks for about each part.
 pub(crate) enum Fate {
     Keep,
     Drop,

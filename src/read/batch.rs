@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::DatasetInfo;
-use super::dataset::Place;
+use super::dataset::DecodedOn;
 use crate::buffer::Cut;
 use crate::codec::decode::{Failure, Fill, FilterPipeline, Pieces, Task};
 use crate::codec::{Decoders, Delivery};
@@ -161,11 +161,11 @@ impl<'b> ReadBatch<'b> {
         Ok(())
     }
 
-    fn place(&self, on_gpu: bool) -> Place {
+    fn place(&self, on_gpu: bool) -> DecodedOn {
         match self.delivery.memory {
-            Memory::Device if on_gpu => Place::Gpu,
-            Memory::Device => Place::CpuForGpu,
-            Memory::Host => Place::Cpu,
+            Memory::Device if on_gpu => DecodedOn::Gpu,
+            Memory::Device => DecodedOn::CpuForGpu,
+            Memory::Host => DecodedOn::Cpu,
         }
     }
 }

@@ -16,9 +16,9 @@ use crate::model::definition::{Kind, OFFSET_AND_COUNT, Role};
 
 /// A dataset of a [`Reader`]'s file. Clones are cheap.
 #[derive(Clone)]
-pub struct DatasetInfo(Arc<Details>);
+pub struct DatasetInfo(Arc<DatasetDetails>);
 
-struct Details {
+struct DatasetDetails {
     source: Arc<dyn Source>,
     path: std::path::PathBuf,
     stored: Description,
@@ -26,13 +26,13 @@ struct Details {
     shape: Vec<u64>,
     /// The rows of each step, in a dataset of particles.
     rows: Vec<Range<u64>>,
-    /// A bit for each [`Place`] that the log has named.
+    /// A bit for each [`DecodedOn`] that the log has named.
     logged: AtomicU8,
 }
 
 /// The place where chunks are decoded.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum DecodedOn {
     Gpu,
     CpuForGpu,
     Cpu,
@@ -56,7 +56,7 @@ impl DatasetInfo {
             _ => {}
         }
         let path = reader.path().to_owned();
-        Ok(Self(Arc::new(Details { source, path, stored, shape, rows, logged: AtomicU8::new(0) })))
+        Ok(Self(Arc::new(DatasetDetails { source, path, stored, shape, rows, logged: AtomicU8::new(0) })))
     }
 
     fn offset_or_count(reader: &Reader, path: &str, length: u64) -> Result<Vec<Range<u64>>> {
@@ -209,15 +209,15 @@ impl DatasetInfo {
     }
 
     /// Logs where the dataset's chunks are decoded, once for each place.
-    pub(super) fn note(&self, place: Place) {
+    pub(super) fn note(&self, place: DecodedOn) {
         let bit = 1 << place as u8;
         if self.0.logged.load(Ordering::Relaxed) & bit == 0
             && self.0.logged.fetch_or(bit, Ordering::Relaxed) & bit == 0
         {
             let (level, words) = match place {
-                Place::Gpu => (log::Level::Info, "on the GPU"),
-                Place::CpuForGpu => (log::Level::Info, "on the CPU, and then copied to the GPU"),
-                Place::Cpu => (log::Level::Debug, "on the CPU"),
+                DecodedOn::Gpu => (log::Level::Info, "on the GPU"),
+                DecodedOn::CpuForGpu => (log::Level::Info, "on the CPU, and then copied to the GPU"),
+                DecodedOn::Cpu => (log::Level::Debug, "on the CPU"),
             };
             log::log!(level, "{}: chunks of \"{}\" are decoded {words}", self.0.path.display(), self.name());
         }

@@ -58,7 +58,7 @@ use crate::system::worker::lock;
 /// An object's path may start with a slash, and the root's is empty.
 #[derive(Clone)]
 pub struct Reader {
-    file: Arc<Opened>,
+    file: Arc<OpenFile>,
     decoders: Arc<Decoders>,
     /// The ranks that take part in collective reads. Without them, every read is local.
     ranks: Option<Arc<dyn Ranks>>,
@@ -76,7 +76,7 @@ pub(crate) trait Ranks: Send + Sync {
     fn refuse(&self, error: Error) -> Error;
 }
 
-struct Opened {
+struct OpenFile {
     path: PathBuf,
     source: Arc<dyn Source>,
     writer: Option<String>,
@@ -99,7 +99,7 @@ impl Reader {
 
     /// Returns a reader like that of `from_source`, which shows only this many `steps`.
     pub(crate) fn new(path: &Path, source: Box<dyn Source>, steps: Option<u64>) -> Self {
-        let file = Opened {
+        let file = OpenFile {
             path: path.to_owned(),
             writer: source.heading().writer.as_ref().map(|(version, _)| format!("gpuwrite {version}")),
             source: source.into(),

@@ -18,13 +18,13 @@ use crate::layout::{Run, Selection, WideGrid};
 use crate::system::profile::ProfileRange;
 
 /// The destinations of one read, checked.
-pub(super) struct Request<'r> {
+pub(super) struct ReadRequest<'r> {
     reader: &'r Reader,
     /// The destinations, grouped so that each entry has one dataset and one kind of memory.
     groups: Vec<(&'r DatasetInfo, Vec<ReadTarget<'r>>)>,
 }
 
-impl<'r> Request<'r> {
+impl<'r> ReadRequest<'r> {
     pub fn new<'d: 'r>(
         reader: &'r Reader,
         reads: impl Iterator<Item = (&'d DatasetInfo, &'d Destination<'d>)>,
@@ -193,8 +193,8 @@ impl<'r> ReadPlan<'r> {
         target.cut(&part, from, &self.dataset.stored().order, step)
     }
 
-    /// Has the format's own library read `target`'s elements into host memory, a part at a time, and copies each part to
-    /// `target`.
+    /// Has the format's own library read `target`'s elements into host memory, a part at a time, and copies
+    /// each part to `target`.
     fn through_library<'b>(
         &'b self,
         reader: &Reader,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::pipeline::Request;
+use super::pipeline::ReadRequest;
 use super::{DatasetInfo, Destination, Reader};
 use crate::dtype::Element;
 use crate::error::{Error, Result};
@@ -29,14 +29,14 @@ impl Reader {
     /// Works like [`read_many`](Self::read_many), but on this rank alone.
     pub fn read_independent(&self, reads: &[(&DatasetInfo, Destination<'_>)]) -> Result<()> {
         let reads = reads.iter().map(|(dataset, destination)| (*dataset, destination));
-        self.placed(Request::new(self, reads).and_then(|request| request.run()))
+        self.placed(ReadRequest::new(self, reads).and_then(|request| request.run()))
     }
 
     fn read_together<'r>(
         &self,
         reads: impl Iterator<Item = (&'r DatasetInfo, &'r Destination<'r>)>,
     ) -> Result<()> {
-        let request = self.placed(Request::new(self, reads));
+        let request = self.placed(ReadRequest::new(self, reads));
         let Some(ranks) = &self.ranks else { return self.placed(request?.run()) };
         // No rank changes its memory if another's arguments are refused.
         ranks.start_call(DOING, request.as_ref().map(drop).map_err(Error::clone))?;

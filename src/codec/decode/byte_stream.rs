@@ -1,31 +1,33 @@
 //! Readers that carry a chunk's faults through `std::io`.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use crate::codec::Checksum;
-use crate::codec::byte_codec::ByteStream;
+
+/// Bytes that are read, and perhaps decoded, a piece at a time.
+pub(crate) type ByteStream<'a> = Box<dyn BufRead + 'a>;
 
 /// The number of bytes of its input that each filter buffers.
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// A fault that our own checks have found and worded, as opposed to a decompressor's error.
 #[derive(Debug)]
-struct Fault(String);
+struct WordedFault(String);
 
-impl std::fmt::Display for Fault {
+impl std::fmt::Display for WordedFault {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for WordedFault {}
 
 pub(super) fn to_error(fault: String) -> io::Error {
-    io::Error::other(Fault(fault))
+    io::Error::other(WordedFault(fault))
 }
 
 pub(crate) fn to_fault(error: io::Error) -> String {
-    match error.downcast::<Fault>() {
+    match error.downcast::<WordedFault>() {
         Ok(fault) => fault.0,
         Err(error) => format!("its stream is invalid or cut short, or its checksum is wrong ({error})"),
     }

@@ -9,7 +9,6 @@ use super::filter::{Filter, FilterPipeline};
 use super::inflate::inflate;
 use super::{blosc, check_length, resize};
 use crate::buffer::{Cut, Elements};
-use crate::codec::byte_codec::Expected;
 use crate::codec::stage::unshuffle;
 use crate::codec::zlib::Framing;
 use crate::codec::{Checked, Checksum, Codec, Effort};
@@ -45,6 +44,16 @@ impl ChunkSize {
             Self::AtMost(most) => 0..=most,
         }
     }
+}
+
+/// The facts against which a strict check holds a stream.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::codec) struct Expected {
+    /// The size of the decoded stream, if it is known.
+    pub bytes: Option<u64>,
+    pub element_bytes: Option<u64>,
+    /// Whether gpuwrite has written the stream. Other writers may put anything in bits that decoders ignore.
+    pub ours: bool,
 }
 
 /// The buffers with which one thread decodes chunks.
@@ -131,7 +140,8 @@ impl Decoder {
         let planes = pipeline.place_of_planes(mask).filter(|_| size.exact().is_some());
         let mut in_planes = planes.is_some();
         let mut has_checksum = false;
-        // The bytes so far are the first `length` of `stored` until a filter makes new ones, and then of `held`.
+        // The bytes so far are the first `length` of `stored` until a filter makes new ones, and then of
+        // `held`.
         let [held, spare] = &mut self.buffers;
         let mut is_held = false;
         let mut length = stored.len();
@@ -200,7 +210,7 @@ impl Decoder {
 impl Filter {
     /// Undoes this filter, and allocates little more than the greatest of `sizes`. If the result is a prefix
     /// of `input`, as it is for a checksum, this returns its length. Otherwise the result is in `output`.
-    pub(in crate::codec) fn undo(
+    pub(super) fn undo(
         &self,
         input: &[u8],
         sizes: &RangeInclusive<u64>,
@@ -244,8 +254,8 @@ impl Filter {
 }
 
 impl Codec {
-    /// Does the work of the codec's HDF5 plugin, which is the codec alone: compresses `input`, or decompresses
-    /// it if `is_reverse`.
+    /// Does the work of the codec's HDF5 plugin, which is the codec alone: compresses `input`, or
+    /// decompresses it if `is_reverse`.
     pub(crate) fn run_plugin(self, input: &[u8], is_reverse: bool) -> Option<Vec<u8>> {
         let mut output = Vec::new();
         if is_reverse {

@@ -94,7 +94,7 @@ impl fmt::Display for Filter {
     }
 }
 
-/// What all stored chunks of a dataset have in common. Each chunk has a *mask*, whose bit i says that filter
+/// The filters and the type of a dataset's chunks. Each chunk has a *mask*, whose bit i says that filter
 /// i was skipped.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct FilterPipeline {

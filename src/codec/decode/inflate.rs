@@ -5,11 +5,10 @@ use std::ops::RangeInclusive;
 
 use libdeflater::{DecompressionError, Decompressor};
 
-use super::byte_stream::{buffered, read_at_most, to_error};
+use super::byte_stream::{ByteStream, buffered, read_at_most, to_error};
 use super::{check_length, resize};
 use crate::codec::Checked;
-use crate::codec::byte_codec::ByteStream;
-use crate::codec::zlib::{Framing, Inflater, Stop};
+use crate::codec::zlib::{Framing, InflateStatus, Inflater};
 
 /// Inflates `stream` into `output`. libdeflate is used if `sizes` has just one size, which it needs to know.
 pub(in crate::codec) fn inflate(
@@ -50,14 +49,14 @@ impl Read for Inflated<'_> {
             let (used, made, stop) = self.inflater.advance(self.input.fill_buf()?, to);
             self.input.consume(used);
             match stop {
-                Stop::Invalid => {
+                InflateStatus::Invalid => {
                     return Err(to_error("its deflate stream is invalid, or its checksum is wrong".into()));
                 }
                 _ if made > 0 => return Ok(made),
-                Stop::Starved => return Err(to_error("its deflate stream is cut short".into())),
+                InflateStatus::Starved => return Err(to_error("its deflate stream is cut short".into())),
                 // The checksum of a later filter is checked at the end of the input.
-                Stop::End => return io::copy(&mut self.input, &mut io::sink()).map(|_| 0),
-                Stop::Border { .. } | Stop::Within => {}
+                InflateStatus::End => return io::copy(&mut self.input, &mut io::sink()).map(|_| 0),
+                InflateStatus::Border { .. } | InflateStatus::Within => {}
             }
         }
         Ok(0)

@@ -16,15 +16,14 @@ use std::ops::RangeInclusive;
 
 pub(crate) use self::blosc::head as blosc_head;
 pub(super) use self::blosc::read_head as read_blosc_head;
-pub(super) use self::byte_stream::{buffered, read_at_most, to_fault};
+pub(super) use self::byte_stream::{ByteStream, buffered, read_at_most, to_fault};
 pub(super) use self::cpu::CpuDecoder;
+pub(super) use self::decoder::Expected;
 pub(crate) use self::decoder::{ChunkSize, Decoder};
 pub(crate) use self::filter::{Filter, FilterPipeline};
 pub(super) use self::inflate::{inflate, inflating};
 pub(crate) use self::streaming::{DecodedBytes, Pieces};
 pub(crate) use super::Checked;
-#[allow(unused_imports)] // OLD NAME
-pub(crate) use super::old_names::undo_filter; // OLD NAME
 use crate::buffer::Cut;
 use crate::error::Error;
 use crate::storage::Stored;

@@ -2,14 +2,13 @@
 
 use std::io::{self, Cursor, Read};
 
-use super::byte_stream::{buffered, checking, read_at_most, to_error, to_fault};
+use super::byte_stream::{ByteStream, buffered, checking, read_at_most, to_error, to_fault};
 use super::decoder::ChunkSize;
 use super::filter::{Filter, FilterPipeline};
 use super::inflate::inflating;
 use super::{Task, blosc, check_length};
 use crate::buffer::Cut;
 use crate::codec::Checked;
-use crate::codec::byte_codec::ByteStream;
 use crate::codec::zlib::Framing;
 use crate::storage::Stored;
 

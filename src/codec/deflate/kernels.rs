@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::is_zlib_header;
 use crate::codec::ChunkFormat;
-use crate::codec::gpu::{Content, GpuCodec, Launch, Launched, Tables, WARPS, blocks, matching, segments};
+use crate::codec::gpu::{
+    GpuCodec, Launch, Launched, StoredContent, Tables, WARPS, blocks, matching, segments,
+};
 use crate::cuda::abi::{
     GW_AS_ZLIB, GW_BY_SEGMENTS, GW_SEGMENT_OVERHEAD, GW_STREAM_ALIGNMENT, GW_UNIT_BYTES, GwBatch, GwCode,
     GwSegment, GwSums,
@@ -26,13 +28,15 @@ impl GpuCodec for DeflateKernels {
         Ok(Launched { started: queue(launch.gpu, launch.tables, launch.batch)?, places: None })
     }
 
-    fn content(&self, head: &[u8], stream: Range<u64>, _: u64) -> Option<Content> {
+    fn content(&self, head: &[u8], stream: Range<u64>, _: u64) -> Option<StoredContent> {
         /// The start of our own streams: the zlib header, and the first of the empty blocks that follow it.
         const OURS: [u8; 6] = [0x78, 1, 2, 8, 0x20, 0x80];
         let is_zlib = is_zlib_header(*head.first_chunk()?);
         let is_ours = head.starts_with(&OURS) && stream.start.is_multiple_of(GW_STREAM_ALIGNMENT.into());
-        is_zlib
-            .then_some(Content::Deflate { stream, route: if is_ours { GW_BY_SEGMENTS } else { GW_AS_ZLIB } })
+        is_zlib.then_some(StoredContent::Deflate {
+            stream,
+            route: if is_ours { GW_BY_SEGMENTS } else { GW_AS_ZLIB },
+        })
     }
 }
 

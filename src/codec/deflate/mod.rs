@@ -1,5 +1,5 @@
-//! Deflate (<https://www.rfc-editor.org/rfc/rfc1951>) in a zlib stream (<https://www.rfc-editor.org/rfc/rfc1950>).
-//! docs/format.md specifies the streams that the GPU makes.
+//! Deflate (<https://www.rfc-editor.org/rfc/rfc1951>) in a zlib stream
+//! (<https://www.rfc-editor.org/rfc/rfc1950>). docs/format.md specifies the streams that the GPU makes.
 //!
 //! The CPU compresses with libdeflate, except for what `noise` leaves out. `kernels` launches the GPU's
 //! encoder, and `strict` is the check that `verify` makes.
@@ -12,8 +12,8 @@ use std::ops::RangeInclusive;
 
 use libdeflater::{CompressionLvl, Compressor};
 
-use super::byte_codec::{ByteCodec, ByteStream, Compress, Expected, Joiner};
-use super::decode::{inflate, inflating};
+use super::byte_codec::{ByteCodec, Compress, Joiner};
+use super::decode::{ByteStream, Expected, inflate, inflating};
 use super::gpu::GpuCodec;
 use super::properties::{BloscForm, Hdf5Filter, InZarr, Lengthening, Properties};
 use super::stage::Shuffle;

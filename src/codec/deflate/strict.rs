@@ -6,8 +6,8 @@ use libdeflater::Adler32;
 
 use super::is_zlib_header;
 use crate::codec::Checked;
-use crate::codec::byte_codec::Expected;
-use crate::codec::zlib::{Framing, Inflater, Stop};
+use crate::codec::decode::Expected;
+use crate::codec::zlib::{Framing, InflateStatus, Inflater};
 
 /// The size of the buffer through which inflated bytes pass, however many there are.
 const WINDOW_BYTES: usize = 256 << 10;
@@ -45,7 +45,7 @@ fn changed(what: &str) -> String {
 }
 
 /// The result of inflating a run of deflate blocks.
-struct Blocks {
+struct InflatedBlocks {
     bytes: u64,
     /// The bit after the last block.
     end: usize,
@@ -119,8 +119,8 @@ impl Checker<'_> {
     }
 
     /// Inflates up to the last block, or to a block that ends with `input`.
-    fn inflate(&mut self, input: &[u8], most: u64, adler: &mut Adler32) -> Checked<Blocks> {
-        let mut blocks = Blocks { bytes: 0, end: 0, has_last: false, stray: None };
+    fn inflate(&mut self, input: &[u8], most: u64, adler: &mut Adler32) -> Checked<InflatedBlocks> {
+        let mut blocks = InflatedBlocks { bytes: 0, end: 0, has_last: false, stray: None };
         let mut used = 0;
         self.inflater.reset();
         while !blocks.has_last && blocks.end < 8 * input.len() {
@@ -133,12 +133,14 @@ impl Checker<'_> {
             blocks.bytes += made as u64;
             match stop {
                 _ if blocks.bytes > most => return Err(format!("it decodes to more than {most} bytes")),
-                Stop::Border { unused_bits, is_last } => {
+                InflateStatus::Border { unused_bits, is_last } => {
                     (blocks.end, blocks.has_last) = (8 * used - unused_bits, is_last)
                 }
-                Stop::Within => {}
-                Stop::Starved => return Err("its deflate stream is cut short".into()),
-                Stop::Invalid | Stop::End => return Err("its deflate stream is invalid".into()),
+                InflateStatus::Within => {}
+                InflateStatus::Starved => return Err("its deflate stream is cut short".into()),
+                InflateStatus::Invalid | InflateStatus::End => {
+                    return Err("its deflate stream is invalid".into());
+                }
             }
         }
         Ok(blocks)

@@ -1,11 +1,12 @@
-//! The GPU's encoder. It queues a batch's kernels, and fetches the sizes and the summaries when they have run.
+//! The GPU's encoder. It queues a batch's kernels, and fetches the sizes and the summaries when they have
+//! run.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use super::staging::Staging;
 use super::tables::Tables;
-use super::transfer::{DevicePayload, Transfer};
+use super::transfer::{DevicePayload, Downloader};
 use super::{Launch, Launched, SUMMARY_BYTES, WARPS, nvcomp};
 use crate::buffer::View;
 use crate::codec::encoder::Encoded;
@@ -17,7 +18,7 @@ use crate::system::pool::Lease;
 
 pub(crate) struct GpuEncoder {
     gpu: Arc<Gpu>,
-    transfer: Arc<Mutex<Transfer>>,
+    transfer: Arc<Mutex<Downloader>>,
     budget: Budget,
     /// The working memory that a prepared codec takes in the place of batches that would be queued. The size
     /// is kept, so that every batch finds the same buffer.
@@ -25,7 +26,7 @@ pub(crate) struct GpuEncoder {
 }
 
 /// A batch whose kernels are queued. Dropping it waits for them, since they read the caller's array.
-struct Queued {
+struct QueuedBatch {
     gpu: Arc<Gpu>,
     /// See [`Launched::places`].
     places: Option<Vec<Range<u64>>>,
@@ -37,7 +38,7 @@ struct Queued {
     ended: Event,
 }
 
-impl Drop for Queued {
+impl Drop for QueuedBatch {
     fn drop(&mut self) {
         let _ = self.ended.wait_since(&self.started);
     }
@@ -46,11 +47,11 @@ impl Drop for Queued {
 impl GpuEncoder {
     pub fn new(gpu: Arc<Gpu>, budget: Budget) -> Result<Self> {
         gpu.set_budget(budget.0);
-        let transfer = Arc::new(Mutex::new(Transfer::new(&gpu.context, budget.transfer())?));
+        let transfer = Arc::new(Mutex::new(Downloader::new(&gpu.context, budget.transfer())?));
         Ok(Self { gpu, transfer, budget, workspace_bytes: 0 })
     }
 
-    fn queue(&self, parts: &[Part<'_>]) -> Result<(Queued, Lease<DeviceBuffer>)> {
+    fn queue(&self, parts: &[Part<'_>]) -> Result<(QueuedBatch, Lease<DeviceBuffer>)> {
         let gpu = &self.gpu;
         let space = |part: &Part<'_>| part.format.bound().next_multiple_of(16) * part.chunk_count() as u64;
         let output = gpu.take(parts.iter().map(space).sum())?;
@@ -85,7 +86,7 @@ impl GpuEncoder {
         }
         let ended = gpu.stream.mark()?;
         let (chunks, summary_bytes) = (chunks as usize, summary_bytes as usize);
-        Ok((Queued { gpu: gpu.clone(), places, chunks, results, summary_bytes, started, ended }, output))
+        Ok((QueuedBatch { gpu: gpu.clone(), places, chunks, results, summary_bytes, started, ended }, output))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::layout::{Dims, Order, Strides};
 #[derive(Default)]
 pub(super) struct Geometries {
     pub all: Vec<GwGeometry>,
-    /// What each geometry was made from: the chunk's shape, how much of the chunk is present, and its
+    /// The inputs of each geometry: the chunk's shape, how much of the chunk is present, and its
     /// strides.
     layouts: Vec<(Dims, Dims, Strides)>,
 }

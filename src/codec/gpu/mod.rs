@@ -1,8 +1,9 @@
 //! The GPU back end: the host's side of the kernels in `kernels/`.
 //!
 //! To encode a batch, `staging` makes its chunks readable on the device, and `tables` describes them to the
-//! kernels. Then the codec queues its kernels, through the trait in this file: its own, or those of `nvcomp` or
-//! `plain`. `encoder` runs these steps, and `transfer` brings the result to the host. `decoder` is for reading.
+//! kernels. Then the codec queues its kernels, through the trait in this file: its own, or those of `nvcomp`
+//! or `plain`. `encoder` runs these steps, and `transfer` brings the result to the host. `decoder` is for
+//! reading.
 
 mod decoder;
 mod encoder;
@@ -42,9 +43,9 @@ pub(super) trait GpuCodec {
     /// Queues the kernels that gather, round and encode a batch.
     fn queue(&self, launch: &Launch<'_>) -> Result<Launched>;
 
-    /// Returns what the GPU has to decode in the range `stream` of a stored chunk, to get `bytes` bytes. `head`
-    /// is the start of that range. `None` leaves the chunk to the CPU.
-    fn content(&self, _head: &[u8], _stream: Range<u64>, _bytes: u64) -> Option<Content> {
+    /// Returns what the GPU has to decode in the range `stream` of a stored chunk, to get `bytes` bytes.
+    /// `head` is the start of that range. `None` leaves the chunk to the CPU.
+    fn content(&self, _head: &[u8], _stream: Range<u64>, _bytes: u64) -> Option<StoredContent> {
         None
     }
 
@@ -53,7 +54,7 @@ pub(super) trait GpuCodec {
         None
     }
 
-    /// Returns the decoded size of our blocks, if the codec's content is [`Content::Blocks`].
+    /// Returns the decoded size of our blocks, if the codec's content is [`StoredContent::Blocks`].
     fn block_bytes(&self) -> Option<u64> {
         None
     }
@@ -81,7 +82,7 @@ pub(super) struct Launched {
 
 /// The streams that a stored chunk holds. The ranges are offsets in the stored chunk.
 #[derive(Debug)]
-pub(super) enum Content {
+pub(super) enum StoredContent {
     Plain,
     /// A stream for our own kernels.
     Deflate {
@@ -90,7 +91,8 @@ pub(super) enum Content {
     },
     /// One frame for nvCOMP.
     Frame(Range<u64>),
-    /// Blocks for nvCOMP, each with its decoded size. A block whose stored size equals that is not compressed.
+    /// Blocks for nvCOMP, each with its decoded size. A block whose stored size equals that is not
+    /// compressed.
     Blocks(Vec<(Range<u64>, u64)>),
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytesize::ByteSize;
 use nvcomp_sys::Nvcomp;
 
-use super::{Content, GpuCodec, Launch, Launched, WARPS, plain};
+use super::{GpuCodec, Launch, Launched, StoredContent, WARPS, plain};
 use crate::codec::{Budget, Checksum, ChunkFormat, Codec};
 use crate::cuda::abi::{
     GW_FAILED, GW_LZ4_BLOCK_BYTES, GW_SPAN_BYTES, GwBatch, GwFletcher, GwFrame, GwFraming, GwItems, GwSpan,
@@ -20,11 +20,11 @@ const COPIES: u64 = 3;
 pub(in crate::codec) struct NvcompCodec {
     pub compressor: fn(&Nvcomp) -> &nvcomp_sys::Compressor,
     pub decompressor: fn(&Nvcomp) -> &nvcomp_sys::Decompressor,
-    /// The size of the blocks that are compressed separately and framed as for LZ4. Without it, a chunk is one
-    /// frame.
+    /// The size of the blocks that are compressed separately and framed as for LZ4. Without it, a chunk is
+    /// one frame.
     pub block_bytes: Option<u64>,
     /// See [`GpuCodec::content`].
-    pub content: fn(&[u8], Range<u64>, u64) -> Option<Content>,
+    pub content: fn(&[u8], Range<u64>, u64) -> Option<StoredContent>,
 }
 
 impl GpuCodec for NvcompCodec {
@@ -34,8 +34,8 @@ impl GpuCodec for NvcompCodec {
     }
 
     /// Loads nvCOMP, and returns the size of a workspace for full batches, as far as the budget allows. For
-    /// zstd, most of the workspace depends on the size of the GPU and not of the input (1.05 GiB on an H100), so
-    /// it is no part of a chunk's footprint.
+    /// zstd, most of the workspace depends on the size of the GPU and not of the input (1.05 GiB on an H100),
+    /// so it is no part of a chunk's footprint.
     fn prepare(&self, gpu: &Gpu, budget: Budget, format: &ChunkFormat) -> Result<u64> {
         // The workspace may take this many eighths of the budget. With the pool's rounding, that leaves
         // enough for one batch and its staging.
@@ -75,7 +75,7 @@ impl GpuCodec for NvcompCodec {
         Ok(Launched { started, places: None })
     }
 
-    fn content(&self, head: &[u8], stream: Range<u64>, bytes: u64) -> Option<Content> {
+    fn content(&self, head: &[u8], stream: Range<u64>, bytes: u64) -> Option<StoredContent> {
         (self.content)(head, stream, bytes)
     }
 

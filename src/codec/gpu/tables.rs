@@ -25,7 +25,7 @@ pub(super) struct Readable<'a> {
 
 /// The properties that choose a chunk's kernels. Chunks of one class share their launches.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::codec) struct Class {
+pub(in crate::codec) struct KernelClass {
     /// The number of byte planes that one thread block encodes.
     pub planes: u32,
     pub is_numeric: bool,
@@ -33,7 +33,7 @@ pub(in crate::codec) struct Class {
     pub is_guarded: bool,
 }
 
-impl Class {
+impl KernelClass {
     /// Returns the suffix in the names of the kernels that round this class, if it is rounded.
     pub fn rounding_suffix(self) -> Option<&'static str> {
         self.is_rounded.then_some(if self.is_guarded { "_guarded" } else { "_rounded" })
@@ -48,11 +48,11 @@ pub(in crate::codec) struct Tables {
     pub matched: Vec<(usize, Distances)>,
     /// The values of the formats' guards, one after another.
     guards: Vec<f64>,
-    classes: Vec<Class>,
+    classes: Vec<KernelClass>,
     geometries: Geometries,
     pub segments: u32,
     /// The range of thread blocks for each class.
-    pub launches: Vec<(Class, Range<u32>)>,
+    pub launches: Vec<(KernelClass, Range<u32>)>,
 }
 
 fn blocks_per_chunk(format: &GwFormat) -> u32 {
@@ -67,7 +67,7 @@ impl Tables {
             let format = sources[0].format;
             tables.matched.extend(matching::distances(format).map(|found| (tables.formats.len(), found)));
             tables.formats.push(format.for_kernels());
-            tables.classes.push(Class {
+            tables.classes.push(KernelClass {
                 planes: (format.element_bytes as u32).min(GW_MAX_PLANES),
                 is_numeric: format.is_numeric(),
                 is_rounded: format.rounding.is_some(),
@@ -113,7 +113,7 @@ impl Tables {
     }
 
     fn number_blocks(&mut self) {
-        let mut of_class = BTreeMap::<Class, Vec<&mut [GwChunk]>>::new();
+        let mut of_class = BTreeMap::<KernelClass, Vec<&mut [GwChunk]>>::new();
         for chunks in self.chunks.chunk_by_mut(|a, b| a.format == b.format) {
             of_class.entry(self.classes[chunks[0].format as usize]).or_default().push(chunks);
         }

@@ -11,7 +11,7 @@ use crate::storage::{ByteSink, DevicePiece};
 use crate::system::pool::Lease;
 use crate::system::worker::lock;
 
-pub(super) struct Transfer {
+pub(super) struct Downloader {
     /// The stream for the copies. It is not the kernels' stream, so that copies overlap the next batch's
     /// encoding.
     stream: Stream,
@@ -26,7 +26,7 @@ struct Filling {
     ended: Event,
 }
 
-impl Transfer {
+impl Downloader {
     pub fn new(context: &Arc<Context>, buffer_bytes: usize) -> Result<Self> {
         let buffers = [PinnedBuffer::new(context, buffer_bytes)?, PinnedBuffer::new(context, buffer_bytes)?];
         Ok(Self { stream: Stream::new(context)?, buffers, buffer_bytes })
@@ -74,7 +74,7 @@ impl Transfer {
 pub(super) struct DevicePayload {
     output: Lease<DeviceBuffer>,
     ranges: Vec<Range<u64>>,
-    transfer: Arc<Mutex<Transfer>>,
+    transfer: Arc<Mutex<Downloader>>,
 }
 
 impl DevicePayload {
@@ -84,7 +84,7 @@ impl DevicePayload {
         output: Lease<DeviceBuffer>,
         sizes: &[u32],
         places: Option<&[Range<u64>]>,
-        transfer: Arc<Mutex<Transfer>>,
+        transfer: Arc<Mutex<Downloader>>,
     ) -> Self {
         let mut ranges: Vec<Range<u64>> = Vec::new();
         for (index, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {

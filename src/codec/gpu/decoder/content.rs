@@ -1,16 +1,16 @@
 //! Finds the compressed streams in a stored chunk. Whatever looks unusual is left to the CPU.
 
 use crate::codec::decode::{Filter, Task, read_blosc_head};
-use crate::codec::gpu::Content;
+use crate::codec::gpu::StoredContent;
 use crate::codec::{Checksum, Codec};
 use crate::cuda::abi::GW_AS_GZIP;
 
 /// The size of a chunk's head, which is enough for Blosc's header and then a stream's header.
 pub(super) const HEAD_BYTES: usize = 48;
 
-/// What the GPU has to do with a stored chunk.
+/// A stored chunk that the GPU can decode.
 pub(super) struct Recognised {
-    pub content: Content,
+    pub content: StoredContent,
     pub codec: Codec,
     /// Whether the content decodes to byte planes.
     pub in_planes: bool,
@@ -49,11 +49,11 @@ impl<'a> Form<'a> {
         };
         match self.compressor {
             None if size == task.bytes => {
-                Some(Recognised { content: Content::Plain, codec: Codec::None, in_planes })
+                Some(Recognised { content: StoredContent::Plain, codec: Codec::None, in_planes })
             }
             Some(Filter::Codec(codec)) => of_codec(*codec, 0, in_planes),
             Some(Filter::Gzip) if head.starts_with(&GZIP_WITHOUT_OPTIONS) => {
-                let content = Content::Deflate { stream: 0..size, route: GW_AS_GZIP };
+                let content = StoredContent::Deflate { stream: 0..size, route: GW_AS_GZIP };
                 Some(Recognised { content, codec: Codec::Deflate, in_planes })
             }
             Some(Filter::Blosc) => {

@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::content::{Form, Recognised};
-use super::route::{Route, read_head};
+use super::route::{DecodeRoute, read_head};
 use super::waves::{ALIGNMENT, PlacedTask, Wave};
 use crate::codec::Codec;
 use crate::codec::decode::{Checked, Decoder, Failure, Task, resize};
-use crate::codec::gpu::Content;
+use crate::codec::gpu::StoredContent;
 use crate::cuda::{DeviceBuffer, Event, Gpu};
 use crate::storage::{ByteSource, DevicePiece, Stored};
 
 /// The most bytes that one thread reads at a time.
 const PIECE: usize = 512 << 10;
 
-/// What a chunk holds, or `None` if the GPU declines the chunk.
+/// A chunk's content, or `None` if the GPU declines the chunk.
 type Loaded = Option<Recognised>;
 
-/// What the waves of one call share.
-pub(super) struct Call<'a> {
+/// The arguments that the waves of one call share.
+pub(super) struct DecodeCall<'a> {
     pub gpu: &'a Gpu,
     pub tasks: &'a [Task<'a>],
     /// Events on the caller's streams. Nothing is written to a destination before they have happened.
@@ -30,7 +30,7 @@ pub(super) struct Call<'a> {
     pub is_parallel: bool,
 }
 
-impl Call<'_> {
+impl DecodeCall<'_> {
     fn read(&self, stored: Stored<'_>, to: &mut [u8]) -> Checked {
         if !self.is_parallel || to.len() <= PIECE {
             return stored.read(to);
@@ -69,10 +69,12 @@ impl Call<'_> {
             pinned = rest;
         }
         let load = |buffers: &mut _, (member, to): (&PlacedTask, &mut [u8])| match wave.route {
-            Route::Cpu => match self.read_decoded(buffers, &self.tasks[member.task], to) {
-                Ok(()) => {
-                    Ok(Some(Recognised { content: Content::Plain, codec: Codec::None, in_planes: false }))
-                }
+            DecodeRoute::Cpu => match self.read_decoded(buffers, &self.tasks[member.task], to) {
+                Ok(()) => Ok(Some(Recognised {
+                    content: StoredContent::Plain,
+                    codec: Codec::None,
+                    in_planes: false,
+                })),
                 Err(fault) => Err(Failure::Chunk { task: member.task, fault }),
             },
             _ => Ok(self.read_stored(&self.tasks[member.task], to)),
@@ -93,7 +95,7 @@ impl Call<'_> {
         for member in &wave.members {
             let task = &self.tasks[member.task];
             let Stored::File { file, address, .. } = task.stored else { return None };
-            Form::of(task).filter(|form| form.checksum.is_none() && wave.route != Route::Cpu)?;
+            Form::of(task).filter(|form| form.checksum.is_none() && wave.route != DecodeRoute::Cpu)?;
             let of_file = files.entry(std::ptr::from_ref(file).cast()).or_insert((file, Vec::new()));
             of_file.1.push(DevicePiece { in_buffer: member.offset..member.offset + member.size, address });
         }

@@ -18,10 +18,10 @@ mod work;
 
 use std::sync::Arc;
 
-use self::load::Call;
-use self::route::Route;
+use self::load::DecodeCall;
+use self::route::DecodeRoute;
 use self::slot::{Slot, TaskOutcome};
-use self::waves::Limits;
+use self::waves::WaveLimits;
 use crate::buffer::{Cut, Streams};
 use crate::codec::Budget;
 use crate::codec::decode::{Failure, Fill, FilterPipeline, Task};
@@ -35,7 +35,7 @@ const LEAST_FOR_THREADS: u64 = 256 << 10;
 pub(in crate::codec) struct GpuDecoder {
     gpu: Arc<Gpu>,
     threads: Arc<rayon::ThreadPool>,
-    limits: Limits,
+    limits: WaveLimits,
     slots: Vec<Slot>,
 }
 
@@ -52,8 +52,8 @@ fn run_in<T: Send>(threads: &rayon::ThreadPool, work: impl FnOnce() -> T + Send)
 
 impl GpuDecoder {
     pub fn new(gpu: Arc<Gpu>, threads: Arc<rayon::ThreadPool>, budget: Budget) -> Result<Self> {
-        let limits = Limits::new(budget, threads.current_num_threads());
-        let slots = (0..Limits::SLOTS).map(|_| Slot::new(&gpu.context)).collect::<Result<_>>()?;
+        let limits = WaveLimits::new(budget, threads.current_num_threads());
+        let slots = (0..WaveLimits::SLOTS).map(|_| Slot::new(&gpu.context)).collect::<Result<_>>()?;
         Ok(Self { gpu, threads, limits, slots })
     }
 
@@ -77,7 +77,7 @@ impl GpuDecoder {
         let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
         self.pass(&callers, tasks, routes.into_iter().enumerate().collect(), direct, &mut outcomes)?;
         let declined = (0..tasks.len()).filter(|&task| outcomes[task] == TaskOutcome::Declined);
-        let declined = declined.map(|task| (task, Route::Cpu)).collect();
+        let declined = declined.map(|task| (task, DecodeRoute::Cpu)).collect();
         self.pass(&callers, tasks, declined, false, &mut outcomes)?;
         let count = |outcome| outcomes.iter().filter(|&&other| other == outcome).count();
         log::trace!(
@@ -95,7 +95,7 @@ impl GpuDecoder {
     pub fn check(&mut self, tasks: &[Task<'_>]) -> Result<Vec<bool>> {
         let tasks: Vec<Task<'_>> = tasks.iter().map(|task| Task { cuts: &[], ..*task }).collect();
         let routes = route::choose(&self.gpu, &self.limits, &tasks).into_iter().enumerate();
-        let ours = routes.filter(|&(_, route)| route == Route::Segments).collect();
+        let ours = routes.filter(|&(_, route)| route == DecodeRoute::Segments).collect();
         let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
         match self.pass(&[], &tasks, ours, false, &mut outcomes) {
             Err(Failure::Other(error)) => Err(error),
@@ -116,7 +116,7 @@ impl GpuDecoder {
                 Task { pipeline, stored, mask: 0, bytes: stored.size(), cuts }
             })
             .collect();
-        let routes = (0..tasks.len()).map(|task| (task, Route::Plain)).collect();
+        let routes = (0..tasks.len()).map(|task| (task, DecodeRoute::Plain)).collect();
         self.pass(callers, &tasks, routes, false, &mut vec![TaskOutcome::Declined; tasks.len()])
     }
 
@@ -125,7 +125,7 @@ impl GpuDecoder {
         &mut self,
         callers: &[Event],
         tasks: &[Task<'_>],
-        routes: Vec<(usize, Route)>,
+        routes: Vec<(usize, DecodeRoute)>,
         direct: bool,
         outcomes: &mut [TaskOutcome],
     ) -> Result<(), Failure> {
@@ -139,7 +139,7 @@ impl GpuDecoder {
         // Work on the GPU's main stream may still be using a buffer from the pool.
         let pool_is_free = self.gpu.stream.mark()?;
         let is_parallel = plan.waves.iter().map(|wave| wave.uploaded).sum::<u64>() >= LEAST_FOR_THREADS;
-        let call = Call { gpu: &self.gpu, tasks, callers, direct, is_parallel };
+        let call = DecodeCall { gpu: &self.gpu, tasks, callers, direct, is_parallel };
 
         let mut all_waves = || {
             for turn in 0..plan.waves.len() + plan.slots {

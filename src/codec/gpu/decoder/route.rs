@@ -1,16 +1,16 @@
 //! Chooses what decodes each chunk.
 
 use super::content::{Form, HEAD_BYTES};
-use super::waves::Limits;
+use super::waves::WaveLimits;
 use crate::codec::Codec;
 use crate::codec::decode::{Filter, Task};
-use crate::codec::gpu::Content;
+use crate::codec::gpu::StoredContent;
 use crate::cuda::abi::GW_BY_SEGMENTS;
 use crate::cuda::{Gpu, ItemSizes};
 use crate::storage::Stored;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Route {
+pub(super) enum DecodeRoute {
     /// The chunk is not compressed.
     Plain,
     /// Deflate that comes from our GPU encoder, judging by a sample chunk. It is decoded segment by segment.
@@ -40,7 +40,7 @@ pub(super) fn read_head(stored: Stored<'_>) -> Option<[u8; HEAD_BYTES]> {
     stored.part(0, size).read(&mut head[..size as usize]).ok().map(|()| head)
 }
 
-impl Route {
+impl DecodeRoute {
     /// Chooses a route by the head of one chunk. Every chunk is examined again once it has been read.
     fn of(gpu: &Gpu, task: &Task<'_>) -> Option<Self> {
         let form = Form::of(task)?;
@@ -54,15 +54,15 @@ impl Route {
         }
         let found = form.recognise(task, &read_head(task.stored)?)?;
         match found.content {
-            Content::Deflate { route: GW_BY_SEGMENTS, .. } => Some(Self::Segments),
-            Content::Deflate { .. } => Some(Self::Stream),
-            Content::Frame(_) => {
+            StoredContent::Deflate { route: GW_BY_SEGMENTS, .. } => Some(Self::Segments),
+            StoredContent::Deflate { .. } => Some(Self::Stream),
+            StoredContent::Frame(_) => {
                 let bytes = task.bytes as usize;
                 let sizes = ItemSizes { count: 1, largest: bytes, total: bytes };
                 let scratch = nvcomp(found.codec)?.scratch_bytes(gpu, &gpu.stream, sizes).ok()?;
                 Some(Self::Frame { codec: found.codec, scratch })
             }
-            Content::Plain | Content::Blocks(_) => None,
+            StoredContent::Plain | StoredContent::Blocks(_) => None,
         }
     }
 
@@ -84,19 +84,22 @@ impl Route {
     }
 }
 
-pub(super) fn choose(gpu: &Gpu, limits: &Limits, tasks: &[Task<'_>]) -> Vec<Route> {
+pub(super) fn choose(gpu: &Gpu, limits: &WaveLimits, tasks: &[Task<'_>]) -> Vec<DecodeRoute> {
     let mut routes = Vec::with_capacity(tasks.len());
     for alike in
         tasks.chunk_by(|a, b| std::ptr::eq(a.pipeline, b.pipeline) && (a.mask, a.bytes) == (b.mask, b.bytes))
     {
-        routes.extend(std::iter::repeat_n(Route::of(gpu, &alike[0]).unwrap_or(Route::Cpu), alike.len()));
+        routes.extend(std::iter::repeat_n(
+            DecodeRoute::of(gpu, &alike[0]).unwrap_or(DecodeRoute::Cpu),
+            alike.len(),
+        ));
     }
     let serial = || routes.iter().zip(tasks).filter(|(route, _)| route.is_serial());
     let streams: u64 = serial().map(|(route, task)| route.streams(task)).sum();
     for (route, task) in routes.iter_mut().zip(tasks).filter(|(route, _)| route.is_serial()) {
         let at_once = streams.min(limits.at_once(task, *route) * route.streams(task));
         if at_once < SLOWER_PER_STREAM * limits.threads {
-            *route = Route::Cpu;
+            *route = DecodeRoute::Cpu;
         }
     }
     routes

@@ -4,8 +4,8 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::load::Call;
-use super::route::Route;
+use super::load::DecodeCall;
+use super::route::DecodeRoute;
 use super::scatter::Scatters;
 use super::waves::{ALIGNMENT, Wave};
 use super::work::Work;
@@ -14,7 +14,7 @@ use crate::cuda::abi::{GW_BLOCK_THREADS, GW_BY_SEGMENTS, GW_REFUSED, GwInflation
 use crate::cuda::{Context, DeviceBuffer, Event, Gpu, ItemSizes, PinnedBuffer, Stream, argument};
 use crate::error::{Error, Result};
 
-/// What became of a task.
+/// The way in which a task was decoded, if it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TaskOutcome {
     Declined,
@@ -99,7 +99,7 @@ impl Slot {
     /// with `buffer` or with this slot.
     pub unsafe fn start(
         &mut self,
-        call: &Call<'_>,
+        call: &DecodeCall<'_>,
         wave: &Wave,
         buffer: &DeviceBuffer,
     ) -> Result<(), Failure> {
@@ -160,7 +160,7 @@ impl Slot {
     }
 
     /// # Safety
-    /// As for `scatter`.
+    /// The conditions are those of `scatter`.
     unsafe fn inflate(&self, inflation: GwInflation) -> Result<()> {
         let (streams, slices) = (u64::from(inflation.stream_count), u64::from(self.work.slices));
         let finders = if slices == 0 { 0 } else { streams.div_ceil(GW_BLOCK_THREADS.into()) };
@@ -176,11 +176,11 @@ impl Slot {
     /// queued, and the statuses stay as failures.
     ///
     /// # Safety
-    /// As for `scatter`, and the items must have passed their checksums.
+    /// The conditions are those of `scatter`, and the items must have passed their checksums.
     unsafe fn decompress(
         &self,
         gpu: &Gpu,
-        route: Route,
+        route: DecodeRoute,
         items: &GwItems,
         capacities_dev: u64,
         scratch: Range<u64>,
@@ -208,10 +208,10 @@ impl Slot {
         let results = &pinned.bytes()[self.results..];
         let word = |offset: usize| bytemuck::pod_read_unaligned::<u32>(&results[offset..][..4]);
         let usual = match wave.route {
-            Route::Plain => TaskOutcome::Copied,
-            Route::Segments | Route::Stream => TaskOutcome::AsStream,
-            Route::Frame { .. } | Route::Blocks { .. } => TaskOutcome::ByNvcomp,
-            Route::Cpu => TaskOutcome::ByCpu,
+            DecodeRoute::Plain => TaskOutcome::Copied,
+            DecodeRoute::Segments | DecodeRoute::Stream => TaskOutcome::AsStream,
+            DecodeRoute::Frame { .. } | DecodeRoute::Blocks { .. } => TaskOutcome::ByNvcomp,
+            DecodeRoute::Cpu => TaskOutcome::ByCpu,
         };
         work.taken.iter().for_each(|&task| outcomes[task] = usual);
         for (index, &task) in work.owners.iter().enumerate() {

@@ -1,6 +1,6 @@
 //! Divides a read into waves that fit the working memory.
 
-use super::route::Route;
+use super::route::DecodeRoute;
 use super::slot::Slot;
 use super::work;
 use crate::codec::Budget;
@@ -22,7 +22,7 @@ pub(super) struct PlacedTask {
 /// memory has `uploaded` bytes of chunks and then `tables`. On the device, the `decoded` chunks and the
 /// `scratch` space follow.
 pub(super) struct Wave {
-    pub route: Route,
+    pub route: DecodeRoute,
     pub members: Vec<PlacedTask>,
     pub uploaded: u64,
     pub tables: u64,
@@ -31,18 +31,18 @@ pub(super) struct Wave {
 }
 
 impl Wave {
-    fn new(route: Route) -> Self {
+    fn new(route: DecodeRoute) -> Self {
         Self { route, members: Vec::new(), uploaded: 0, tables: work::PADDING, decoded: 0, scratch: 0 }
     }
 
     /// Returns what a task adds to `uploaded`, `tables`, `decoded` and `scratch`.
-    fn shares(task: &Task<'_>, route: Route) -> [u64; 4] {
+    fn shares(task: &Task<'_>, route: DecodeRoute) -> [u64; 4] {
         let (uploaded, decoded, scratch) = match route {
-            Route::Cpu => (task.bytes, 0, 0),
-            Route::Plain => (task.stored.size(), 0, 0),
-            Route::Blocks { .. } => (task.stored.size(), task.bytes, 0),
-            Route::Frame { scratch, .. } => (task.stored.size(), task.bytes, scratch),
-            Route::Segments | Route::Stream => {
+            DecodeRoute::Cpu => (task.bytes, 0, 0),
+            DecodeRoute::Plain => (task.stored.size(), 0, 0),
+            DecodeRoute::Blocks { .. } => (task.stored.size(), task.bytes, 0),
+            DecodeRoute::Frame { scratch, .. } => (task.stored.size(), task.bytes, scratch),
+            DecodeRoute::Segments | DecodeRoute::Stream => {
                 (task.stored.size(), task.bytes, work::segments(task) * size_of::<GwSlice>() as u64)
             }
         };
@@ -67,14 +67,14 @@ pub(super) struct WavePlan {
     pub device_bytes: u64,
 }
 
-pub(super) struct Limits {
+pub(super) struct WaveLimits {
     /// The memory for all slots together, on the device and again on the host. The rest of the budget is left
     /// to writes and to the threads.
     memory: u64,
     pub threads: u64,
 }
 
-impl Limits {
+impl WaveLimits {
     pub const SLOTS: usize = 4;
     /// The bounds on the number of bytes that a wave aims to upload: enough to keep the threads busy, and few
     /// enough that little is left to do when the last wave has been read.
@@ -95,11 +95,11 @@ impl Limits {
     }
 
     /// Returns how many such tasks the memory holds.
-    pub fn at_once(&self, task: &Task<'_>, route: Route) -> u64 {
+    pub fn at_once(&self, task: &Task<'_>, route: DecodeRoute) -> u64 {
         self.memory / Wave::shares(task, route).iter().sum::<u64>()
     }
 
-    pub fn plan(&self, tasks: &[Task<'_>], mut routes: Vec<(usize, Route)>) -> WavePlan {
+    pub fn plan(&self, tasks: &[Task<'_>], mut routes: Vec<(usize, DecodeRoute)>) -> WavePlan {
         routes.sort_by_key(|&(_, route)| route);
         let total: u64 = routes.iter().map(|&(task, _)| tasks[task].stored.size()).sum();
         let upload = (total / 8).clamp(Self::UPLOAD.0, Self::UPLOAD.1);
@@ -108,7 +108,7 @@ impl Limits {
             let task = &tasks[index];
             let shares = Wave::shares(task, route);
             let wanted = match route {
-                Route::Cpu => self.threads,
+                DecodeRoute::Cpu => self.threads,
                 _ if route.is_serial() => (Self::STREAMS / Self::SLOTS as u64).div_ceil(route.streams(task)),
                 _ => 1,
             };
@@ -119,7 +119,7 @@ impl Limits {
                         || (wave.members.len() as u64) < wanted)
             };
             let mut wave = waves.pop_if(|wave| has_space(wave)).unwrap_or_else(|| Wave::new(route));
-            let size = if route == Route::Cpu { task.bytes } else { task.stored.size() };
+            let size = if route == DecodeRoute::Cpu { task.bytes } else { task.stored.size() };
             wave.members.push(PlacedTask { task: index, offset: wave.uploaded, size });
             let parts = [&mut wave.uploaded, &mut wave.tables, &mut wave.decoded, &mut wave.scratch];
             parts.into_iter().zip(shares).for_each(|(part, share)| *part += share);

@@ -1,11 +1,11 @@
 //! The tables that the kernels and nvCOMP get for a wave.
 
 use super::content::Recognised;
-use super::route::Route;
+use super::route::DecodeRoute;
 use super::scatter::{Decoded, Scatters};
 use super::waves::{ALIGNMENT, PlacedTask, Wave};
 use crate::codec::decode::Task;
-use crate::codec::gpu::{self, Content};
+use crate::codec::gpu::{self, StoredContent};
 use crate::cuda::abi::{GW_BY_SEGMENTS, GwStream};
 use crate::layout::{CopyAxis, StridedCopy};
 
@@ -20,12 +20,12 @@ pub(super) fn segments(task: &Task<'_>) -> u64 {
 }
 
 /// Returns the most bytes that a task adds to the tables.
-pub(super) fn table_bytes(task: &Task<'_>, route: Route) -> u64 {
+pub(super) fn table_bytes(task: &Task<'_>, route: DecodeRoute) -> u64 {
     let of_stream = match route {
-        Route::Plain | Route::Cpu => 0,
-        Route::Segments | Route::Stream => size_of::<GwStream>() as u64,
-        Route::Frame { .. } => ITEM_BYTES,
-        Route::Blocks { .. } => ITEM_BYTES.max(Scatters::BYTES_EACH),
+        DecodeRoute::Plain | DecodeRoute::Cpu => 0,
+        DecodeRoute::Segments | DecodeRoute::Stream => size_of::<GwStream>() as u64,
+        DecodeRoute::Frame { .. } => ITEM_BYTES,
+        DecodeRoute::Blocks { .. } => ITEM_BYTES.max(Scatters::BYTES_EACH),
     };
     of_stream * route.streams(task) + task.cuts.len() as u64 * Scatters::BYTES_EACH
 }
@@ -87,13 +87,13 @@ impl Work {
     ) -> Option<Decoded> {
         let input = base + member.offset;
         let element_bytes = task.pipeline.element_bytes as u64;
-        let swap = if wave.route == Route::Cpu { 0 } else { task.pipeline.swap as u64 };
+        let swap = if wave.route == DecodeRoute::Cpu { 0 } else { task.pipeline.swap as u64 };
         let mut decoded =
             Decoded { address: output, bytes: task.bytes, element_bytes, in_planes, swap, route_dev: 0 };
         let is_routed = wave.route.nvcomp_codec() == Some(codec);
         match (content, wave.route) {
-            (Content::Plain, _) => decoded.address = input,
-            (Content::Deflate { stream, route }, Route::Segments | Route::Stream) => {
+            (StoredContent::Plain, _) => decoded.address = input,
+            (StoredContent::Deflate { stream, route }, DecodeRoute::Segments | DecodeRoute::Stream) => {
                 let entry =
                     self.streams.len() * size_of::<GwStream>() + std::mem::offset_of!(GwStream, route);
                 decoded.route_dev = base + wave.uploaded + entry as u64;
@@ -110,10 +110,10 @@ impl Work {
                 });
                 self.slices += if route == GW_BY_SEGMENTS { segments(task) as u32 } else { 0 };
             }
-            (Content::Frame(frame), Route::Frame { .. }) if is_routed => {
+            (StoredContent::Frame(frame), DecodeRoute::Frame { .. }) if is_routed => {
                 self.add_item(member.task, input + frame.start, frame.end - frame.start, output, task.bytes);
             }
-            (Content::Blocks(blocks), Route::Blocks { .. })
+            (StoredContent::Blocks(blocks), DecodeRoute::Blocks { .. })
                 if is_routed && blocks.len() as u64 <= wave.route.streams(task) =>
             {
                 let mut to = output;
