@@ -1,10 +1,5 @@
 //! Facts about this build and this machine.
 
-mod launcher;
-
-pub use self::launcher::check_launcher;
-#[cfg(feature = "mpi")]
-pub(crate) use self::launcher::is_alone_in_job_step;
 use crate::cuda;
 use crate::cuda::Gpu;
 

@@ -198,6 +198,6 @@ def test_on_a_cray_the_gpu_transport_is_linked_and_mpicc_comes_first(machine):
 
 def test_the_manifest_pins_the_hdf5_whose_private_symbols_are_used():
     """A crate that depends on ours, and `cargo install` without --locked, never see the lock file."""
-    dependencies = tomllib.loads((ROOT / "Cargo.toml").read_text())["dependencies"]
+    dependencies = tomllib.loads((ROOT / "h5/Cargo.toml").read_text())["dependencies"]
     locked = re.search(r'name = "hdf5-metno-src"\nversion = "(.*)"', (ROOT / "Cargo.lock").read_text())[1]
     assert dependencies["hdf5-src"] == {"package": "hdf5-metno-src", "version": f"={locked}"}

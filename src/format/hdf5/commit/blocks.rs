@@ -81,7 +81,7 @@ impl Blocks {
         self.0.iter().map(|(&address, block)| (address, block.0, &block.1[..]))
     }
 
-    pub fn put_off(&mut self, address: u64, stage: WriteOrder) {
+    pub fn postpone(&mut self, address: u64, stage: WriteOrder) {
         self.0.entry(address).and_modify(|block| block.0 = stage);
     }
 

@@ -56,12 +56,13 @@ impl Sizes {
     fn of(header: &[u8]) -> Option<Self> {
         let (node, record) = (small_number(&header[6..10]), small_number(&header[10..12]));
         let width = |most: usize| most.checked_ilog2().map(|bits| bits as usize / 8 + 1);
-        let room = node.checked_sub(PREFIX + CHECKSUM)?;
-        let mut most_below = room.checked_div(record)?;
-        let (count, mut pointers) = (width(most_below)?, Vec::new());
+        let capacity = node.checked_sub(PREFIX + CHECKSUM)?;
+        let mut most_below = capacity.checked_div(record)?;
+        let count = width(most_below)?;
+        let mut pointers = Vec::new();
         for depth in 0..small_number(&header[12..14]) {
             let pointer = 8 + count + if depth > 0 { width(most_below)? } else { 0 };
-            let most = room.checked_sub(pointer)? / (record + pointer);
+            let most = capacity.checked_sub(pointer)? / (record + pointer);
             most_below = (most + 1).checked_mul(most_below)?.checked_add(most)?;
             pointers.push(pointer);
         }
@@ -85,7 +86,7 @@ pub(crate) struct BTrees {
 }
 
 /// The state of one commit's walk through a tree.
-struct Walk<'w> {
+struct TreeUpdate<'w> {
     disk: Disk<'w>,
     space: &'w Space,
     sizes: Sizes,
@@ -109,8 +110,11 @@ impl BTrees {
 
     /// Records the address of a block that HDF5 reads or writes, if the block is part of a B-tree of chunks.
     pub fn observe(&mut self, address: u64, block: &[u8]) {
-        self.parts.extend(part(block).map(|_| address));
-        self.headers.extend((part(block) == Some(Part::Header)).then_some(address));
+        let Some(part) = part(block) else { return };
+        self.parts.insert(address);
+        if part == Part::Header {
+            self.headers.insert(address);
+        }
     }
 
     /// Writes the B-tree nodes among `blocks` to new addresses, and replaces them in `blocks` with headers
@@ -133,8 +137,9 @@ impl BTrees {
                 changed.remove(&address);
                 let mut header = self.read(disk, address, HEADER_BYTES)?;
                 let sizes = Sizes::of(&header).ok_or_else(damaged)?;
-                let (depth, records) = (sizes.pointers.len(), small_number(&header[ROOT + 8..][..2]));
-                let mut walk = Walk { disk, space, sizes, changed: &mut changed, is_thorough };
+                let depth = sizes.pointers.len();
+                let records = small_number(&header[ROOT + 8..][..2]);
+                let mut walk = TreeUpdate { disk, space, sizes, changed: &mut changed, is_thorough };
                 self.repoint(&mut walk, &mut header[ROOT..], depth, records)?;
                 set_checksum(&mut header);
                 if header != disk.read(address, HEADER_BYTES)? {
@@ -158,7 +163,7 @@ impl BTrees {
     /// `pointer` with the address that readers use. `records` is the node's number of records.
     fn repoint(
         &mut self,
-        walk: &mut Walk<'_>,
+        walk: &mut TreeUpdate<'_>,
         pointer: &mut [u8],
         depth: usize,
         records: usize,
@@ -168,7 +173,8 @@ impl BTrees {
         if walk.changed.remove(&address) || walk.is_thorough && depth > 0 {
             let mut node = self.read(walk.disk, address, walk.sizes.node)?;
             if let Some(below) = depth.checked_sub(1) {
-                let (start, size) = (PREFIX + records * walk.sizes.record, walk.sizes.pointers[below]);
+                let start = PREFIX + records * walk.sizes.record;
+                let size = walk.sizes.pointers[below];
                 let end = start + (records + 1) * size;
                 let used = node.get_mut(..end + CHECKSUM).filter(|used| super::is_intact(used));
                 let used = used.ok_or_else(damaged)?;

@@ -46,7 +46,9 @@ struct Changed {
 impl CopyOnWrite {
     /// Records the root and the links to children, if any, in a block that HDF5 reads or writes.
     pub fn observe(&mut self, address: u64, block: &[u8]) {
-        self.roots.extend(trees::root_length(block).map(|length| (address, length)));
+        if let Some(length) = trees::root_length(block) {
+            self.roots.insert(address, length);
+        }
         self.parents.extend(trees::children(block, 0).iter().map(|child| (child.address, address)));
     }
 
@@ -58,7 +60,8 @@ impl CopyOnWrite {
     fn changed_trees(&self, blocks: &Blocks) -> BTreeMap<u64, Changed> {
         let mut changed = BTreeMap::<u64, Changed>::new();
         for (address, stage, bytes) in blocks.iter() {
-            let (is_header, may_tear) = (trees::is_header(bytes), address % PAGE + bytes.len() as u64 > PAGE);
+            let is_header = trees::is_header(bytes);
+            let may_tear = address % PAGE + bytes.len() as u64 > PAGE;
             // HDF5 writes each page of a data block separately, so the block is guessed to be the nearest one
             // that starts at or before this address. A wrong guess costs only a needless copy.
             let block = match is_header {
@@ -69,9 +72,12 @@ impl CopyOnWrite {
             };
             let Some(root) = block.and_then(|block| self.root_of(block)) else { continue };
             let tree = changed.entry(root).or_default();
-            tree.parts_of_header.extend(is_header.then_some(address));
+            if is_header {
+                tree.parts_of_header.push(address);
+            }
             tree.is_group |= trees::has_links(bytes);
-            (tree.stage, tree.may_tear) = (tree.stage.max(stage), tree.may_tear || may_tear);
+            tree.may_tear |= may_tear;
+            tree.stage = tree.stage.max(stage);
         }
         changed
     }
@@ -84,7 +90,7 @@ impl CopyOnWrite {
         space: &Space,
         blocks: &mut Blocks,
     ) -> Result<Vec<CopiedTree>> {
-        let mut copy_on_write = Vec::new();
+        let mut copied_trees = Vec::new();
         for (root, tree) in self.changed_trees(blocks) {
             if !tree.may_tear && !tree.is_group && tree.parts_of_header.len() < 2 {
                 continue;
@@ -92,11 +98,11 @@ impl CopyOnWrite {
             let restored = after(disk, blocks, root, self.roots[&root])?;
             let mut diverted = restored.clone();
             self.divert(disk, space, blocks, &mut diverted)?;
-            tree.parts_of_header.iter().for_each(|&part| blocks.put_off(part, tree.stage));
+            tree.parts_of_header.iter().for_each(|&part| blocks.postpone(part, tree.stage));
             blocks.remove(root);
-            copy_on_write.push(CopiedTree { stage: tree.stage, root, diverted, restored });
+            copied_trees.push(CopiedTree { stage: tree.stage, root, diverted, restored });
         }
-        Ok(copy_on_write)
+        Ok(copied_trees)
     }
 
     /// Points `parent` at copies of those children that change, or that have a descendant that changes.

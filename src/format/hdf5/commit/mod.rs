@@ -4,7 +4,7 @@
 //! - `blocks` holds back HDF5's writes, and `journal` is the write-ahead journal that a commit makes of them.
 //! - `copy_on_write` keeps readers off the trees of blocks that `trees` parses, while those are rewritten.
 //! - `btree` commits the B-trees of sparse datasets without changing a node in place.
-//! - `superblock` reads and makes HDF5's superblock, and `disk` does the reads, writes and syncs.
+//! - `superblock` reads and makes HDF5's superblock, and `space` allocates the file's addresses.
 
 mod blocks;
 mod btree;
@@ -51,25 +51,20 @@ impl Transaction {
         self.shrinks |= later.shrinks;
     }
 
-    fn into_journal(self, copy_on_write: &[CopiedTree]) -> Journal {
+    fn into_journal(self, copied_trees: &[CopiedTree]) -> Journal {
         let write = |(to, bytes)| Change::Write { to, bytes };
         let mut stages = <[Vec<Change>; 4]>::default();
         stages[0].extend(self.moves.into_iter().map(|(from, to)| Change::Copy { from, to }));
         for (number, (stage, blocks)) in stages.iter_mut().zip(self.blocks.into_stages()).enumerate() {
-            let copy_on_write =
-                || copy_on_write.iter().filter(|copied_tree| copied_tree.stage as usize == number);
+            let trees = || copied_trees.iter().filter(|tree| tree.stage as usize == number);
             // A block is allocated before the blocks that it points to, so writing by falling address writes
             // those first. The exception is a global heap of strings, which any later attribute may use.
             let (heaps, others): (Vec<_>, Vec<_>) =
                 blocks.into_iter().rev().partition(|block| block.1.starts_with(b"GCOL"));
             stage.extend(heaps.into_iter().map(write));
-            stage.extend(
-                copy_on_write().map(|copied_tree| write((copied_tree.root, copied_tree.diverted.clone()))),
-            );
+            stage.extend(trees().map(|tree| write((tree.root, tree.diverted.clone()))));
             stage.extend(others.into_iter().map(write));
-            stage.extend(
-                copy_on_write().map(|copied_tree| write((copied_tree.root, copied_tree.restored.clone()))),
-            );
+            stage.extend(trees().map(|tree| write((tree.root, tree.restored.clone()))));
         }
         if self.shrinks {
             stages.reverse();
@@ -100,8 +95,10 @@ pub(super) fn number_at(bytes: &[u8], at: usize) -> u64 {
 
 #[derive(Default)]
 pub(super) struct Committer {
-    /// The address and size of the space that every commit's journal is written to.
-    journal_area: (u64, u64),
+    /// The address of the file space that every commit's journal is written to.
+    journal_address: u64,
+    /// The size of that file space.
+    journal_capacity: u64,
 }
 
 impl Committer {
@@ -110,13 +107,13 @@ impl Committer {
     pub fn commit_unseen(
         disk: Disk<'_>,
         space: &Space,
-        top: Superblock,
+        superblock: Superblock,
         changes: Transaction,
     ) -> Result<u64> {
         changes.into_journal(&[]).apply(Disk { sync: false, ..disk })?;
         let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
         journal::clear(disk, end)?;
-        disk.write(0, &top.ending_at(end))?;
+        disk.write(0, &superblock.ending_at(end))?;
         disk.barrier().map(|()| end)
     }
 
@@ -126,23 +123,23 @@ impl Committer {
         &mut self,
         disk: Disk<'_>,
         space: &Space,
-        top: Superblock,
+        superblock: Superblock,
         mut changes: Transaction,
         copy_on_write: &mut CopyOnWrite,
     ) -> Result<u64> {
-        let copy_on_write = copy_on_write.prepare(disk, space, &mut changes.blocks)?;
-        let mut journal = changes.into_journal(&copy_on_write);
+        let copied_trees = copy_on_write.prepare(disk, space, &mut changes.blocks)?;
+        let mut journal = changes.into_journal(&copied_trees);
         journal.note_headers(disk)?;
         let record = journal.to_bytes()?;
         let length = record.len() as u64;
-        if length > self.journal_area.1 {
-            let size = length.max(2 * self.journal_area.1);
-            self.journal_area = (space.reserve(size, 1), size);
+        if length > self.journal_capacity {
+            self.journal_capacity = length.max(2 * self.journal_capacity);
+            self.journal_address = space.reserve(self.journal_capacity, 1);
         }
         let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
-        journal::store(disk, &record, self.journal_area.0, end)?;
+        journal::store(disk, &record, self.journal_address, end)?;
         disk.barrier()?;
-        disk.write(0, &top.ending_at(end))?;
+        disk.write(0, &superblock.ending_at(end))?;
         disk.barrier()?;
         journal.apply(disk)?;
         journal::clear(disk, end).map(|()| end)
@@ -178,7 +175,8 @@ pub(super) enum LastCommit {
 /// Finishes a file's last commit if that was cut short.
 pub(super) fn finish_last(disk: Disk<'_>) -> Result<(Superblock, LastCommit)> {
     let superblock = Superblock::read(disk)?;
-    let (end, length) = (superblock.end(), disk.length()?);
+    let end = superblock.end();
+    let length = disk.length()?;
     if length < end {
         return Err(Error::input(format!(
             "the file is cut short: it has {length} of {end} bytes; restore it, or copy it again"

@@ -50,7 +50,8 @@ fn messages_of(block: &[u8]) -> Option<std::ops::Range<usize>> {
 /// Returns the type of each message in a part of an object header, and the offset of the message's body.
 fn messages(block: &[u8]) -> impl Iterator<Item = (u8, usize)> {
     let range = messages_of(block).unwrap_or_default();
-    let (mut at, block) = (range.start, &block[..range.end.min(block.len())]);
+    let block = &block[..range.end.min(block.len())];
+    let mut at = range.start;
     std::iter::from_fn(move || {
         let &[kind, low, high, _, _, _, ..] = block.get(at..)? else { return None };
         let body = at + 6;
@@ -123,7 +124,8 @@ pub(super) fn children(block: &[u8], entry_size: u64) -> Vec<Child> {
         }
         Some(b"FAHD") if block.len() == 28 && number_at(block, 8) <= MOST_FIXED_ENTRIES => {
             let entries = number_at(block, 8);
-            let (pages, contents) = (pages(entries), entries * u64::from(block[6]));
+            let pages = pages(entries);
+            let contents = entries * u64::from(block[6]);
             Vec::from_iter(child(16, 14 + pages.div_ceil(8) + contents + checksums(pages), true))
         }
         _ => (messages(block).filter(|message| message.0 == CONTINUATION))

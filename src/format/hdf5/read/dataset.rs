@@ -2,13 +2,13 @@
 
 use h5::{Dataset, Hyperslab};
 
+use crate::codec::Codec;
 use crate::codec::decode::{Filter, FilterPipeline};
 use crate::format::hdf5::objects::comment::role_of;
 use crate::format::hdf5::objects::datatype::{Numbers, element_type};
 use crate::format::hdf5::objects::scale_attributes::is_bare_dimension;
 use crate::format::hdf5::objects::{filters, rounding};
 use crate::format::hdf5::vfd::reading::file_sought_by;
-use crate::format::reading::description::codec_of;
 use crate::format::reading::{Description, StorageLayout};
 use crate::layout::{Run, Selection};
 
@@ -61,7 +61,7 @@ pub(super) fn describe(dataset: &Dataset, name: &str) -> h5::Result<Description>
         chunk,
         shards: None,
         order: (0..shape.len()).rev().collect(),
-        codec: codec_of(filters.iter()),
+        codec: Codec::of_filters(filters.iter()),
         coding: FilterPipeline {
             filters,
             element_bytes: element.bytes.unwrap_or(0) as usize,

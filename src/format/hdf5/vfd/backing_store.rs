@@ -151,21 +151,21 @@ impl BackingStore {
 
     /// Removes what lies past the last commit. No rank may be writing.
     pub fn trim(&self) -> Result<()> {
-        self.give_up();
+        self.hold_back_all();
         self.refresh();
         self.disk(false).cut_to(lock(&self.state).size).map(drop)
     }
 
     /// Copies a chunk to new file space, which nothing points to. Returns the extent of the copy.
     pub(crate) fn duplicate(&self, chunk: Extent) -> Result<Extent> {
-        let (disk, address) = (self.disk(false), self.space.reserve(chunk.size.into(), 1));
-        disk.copy(chunk, address)?;
+        let address = self.space.reserve(chunk.size.into(), 1);
+        self.disk(false).copy(chunk, address)?;
         Ok(Extent { address, ..chunk })
     }
 
     /// Holds back everything that HDF5 writes from now on, for example while it closes the file. No commit
     /// will point to those writes, and a write past the file size limit would end the caller's process.
-    pub fn give_up(&self) {
+    pub fn hold_back_all(&self) {
         lock(&self.state).settled = u64::MAX;
     }
 
@@ -207,7 +207,7 @@ impl BackingStore {
         if !changes.moves.is_empty() {
             self.refresh();
         }
-        let top =
+        let superblock =
             state.superblock.ok_or_else(|| Error::internal("HDF5 made a superblock of another kind"))?;
         state.size = match is_seen {
             true if changes.is_empty() => state.size,
@@ -216,12 +216,12 @@ impl BackingStore {
                 state.committer.commit(
                     self.disk(sync),
                     &self.space,
-                    top,
+                    superblock,
                     changes,
                     &mut state.copy_on_write,
                 )?
             }
-            false => Committer::commit_unseen(self.disk(sync), &self.space, top, changes)?,
+            false => Committer::commit_unseen(self.disk(sync), &self.space, superblock, changes)?,
         };
         Ok(Some((epoch, state.size)))
     }

@@ -39,7 +39,7 @@ pub(crate) struct Index {
 
 impl Drop for Index {
     fn drop(&mut self) {
-        self.backing_store.give_up();
+        self.backing_store.hold_back_all();
     }
 }
 
