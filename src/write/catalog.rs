@@ -31,12 +31,6 @@ pub(crate) struct Catalog {
     sealed: u64,
 }
 
-/// TEMPORARY
-pub(crate) enum Container<'c> {
-    Hdf5(&'c crate::format::hdf5::objects::Hdf5File),
-    Zarr(&'c mut crate::format::zarr::write::Tree),
-}
-
 /// How a dataset comes into the catalog.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Arrival {
@@ -109,14 +103,9 @@ impl Catalog {
         });
     }
 
-    /// TEMPORARY
-    pub fn amend<T>(&self, edit: impl FnOnce(Container<'_>) -> Result<T>) -> Result<T> {
-        self.metadata.now(|committer| {
-            if let Ok(index) = committer.metadata_as::<crate::format::hdf5::write::index::Index>() {
-                return edit(Container::Hdf5(index.file()?));
-            }
-            edit(Container::Zarr(committer.metadata_as()?))
-        })
+    /// Lets `edit` change the metadata directly, once all earlier changes have been made.
+    pub fn amend<T>(&self, edit: impl FnOnce(&mut dyn Metadata) -> Result<T>) -> Result<T> {
+        self.metadata.now(|committer| edit(&mut *committer.metadata))
     }
 
     pub(super) fn for_writer(&mut self) -> OnRoot<'_> {

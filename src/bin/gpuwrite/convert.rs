@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use gpuwrite::job::ConvertOptions;
 use gpuwrite::{Codec, Device, Effort, Rounding};
@@ -25,8 +26,8 @@ pub struct Convert {
     abs_error: Option<f64>,
 
     /// The compression
-    #[arg(long, value_enum, ignore_case = true, default_value = "deflate")]
-    codec: CodecName,
+    #[arg(long, value_parser = codec_parser(), ignore_case = true, default_value = "deflate")]
+    codec: Codec,
 
     /// How hard deflate tries; high makes smaller files, several times more slowly
     #[arg(long, value_enum, ignore_case = true, default_value = "normal")]
@@ -56,14 +57,10 @@ pub struct Convert {
     pub(super) flags: super::Flags,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum CodecName {
-    #[value(aliases = ["gzip", "zlib"])]
-    Deflate,
-    #[value(alias = "zstandard")]
-    Zstd,
-    Lz4,
-    None,
+fn codec_parser() -> impl TypedValueParser<Value = Codec> {
+    let names = Codec::ALL.iter().map(|codec| PossibleValue::new(codec.name()).aliases(codec.aliases()));
+    PossibleValuesParser::new(names)
+        .try_map(|name| Codec::from_name(&name.to_lowercase()).ok_or("it is not a codec"))
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -84,12 +81,7 @@ impl Convert {
     pub fn settings(&self) -> ConvertOptions {
         let mut settings = ConvertOptions::default();
         settings.rounding = self.keep_bits.map(Rounding::KeepBits).or(self.abs_error.map(Rounding::AbsError));
-        settings.codec = match self.codec {
-            CodecName::Deflate => Codec::Deflate,
-            CodecName::Zstd => Codec::Zstd,
-            CodecName::Lz4 => Codec::Lz4,
-            CodecName::None => Codec::None,
-        };
+        settings.codec = self.codec;
         settings.effort = match self.effort {
             EffortName::Normal => Effort::Normal,
             EffortName::High => Effort::High,
@@ -99,8 +91,10 @@ impl Convert {
             DeviceName::Cuda => Device::Cuda,
             DeviceName::Cpu => Device::Cpu,
         };
-        (settings.overwrite, settings.skip_unsupported) = (self.overwrite, self.skip_unsupported);
-        (settings.exclude, settings.memory) = (self.exclude.clone(), self.memory.clone());
+        settings.overwrite = self.overwrite;
+        settings.skip_unsupported = self.skip_unsupported;
+        settings.exclude = self.exclude.clone();
+        settings.memory = self.memory.clone();
         settings
     }
 }

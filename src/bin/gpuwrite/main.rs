@@ -111,10 +111,8 @@ fn main() -> ExitCode {
     // With SIGXFSZ ignored, a file size limit fails a write, MPI's own too, instead of killing the process.
     // SIGUSR1 warns of the time limit: it is caught while the job writes, and must not kill the process
     // before or after that.
-    for signal in [libc::SIGXFSZ, libc::SIGUSR1] {
-        // SAFETY: ignoring a signal installs no handler.
-        unsafe { libc::signal(signal, libc::SIG_IGN) };
-    }
+    gpuwrite::ignore_signal(libc::SIGXFSZ);
+    gpuwrite::ignore_signal(libc::SIGUSR1);
     match arguments.command {
         Some(Command::Doctor) => conclude(doctor(&arguments).map(succeed), true),
         _ => launch(&arguments),
@@ -193,8 +191,10 @@ fn write(comm: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> 
     let flags = convert.map_or(&arguments.flags, |convert| &convert.flags);
     let console = Console::install(speaks && !flags.quiet);
     let mut options = JobOptions::default();
-    (options.continues, options.output) = (arguments.continues, arguments.output.clone());
-    (options.stripe_count, options.stripe_size) = (flags.stripe_count, flags.stripe_size.clone());
+    options.continues = arguments.continues;
+    options.output = arguments.output.clone();
+    options.stripe_count = flags.stripe_count;
+    options.stripe_size = flags.stripe_size.clone();
     options.catch_signals = true;
     let job = match convert {
         Some(convert) => Job::convert(comm, &convert.input, &convert.output, &convert.settings(), &options)?,

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::{DatasetRecord, Epoch};
 use crate::codec::{Budget, Rounding, Statistics, Summary};
 use crate::error::Result;
+use crate::format::copying::Importer;
 use crate::layout::Dims;
 use crate::model::attribute::Attribute;
 use crate::model::definition::Definition;
@@ -15,7 +16,7 @@ use crate::model::steps::Arrays;
 
 /// The metadata of an open output. Readers see no change before it is sealed in an epoch and committed.
 /// Callers have checked all names, and paths have no leading slash.
-pub(crate) trait Metadata: Arrays + Any + Send {
+pub(crate) trait Metadata: Arrays + Importer + Any + Send {
     /// Creates a group and the groups above it, unless they exist.
     fn create_group(&mut self, path: &str) -> Result<()>;
 

@@ -14,6 +14,7 @@ use super::queue::Queue;
 use crate::codec::Budget;
 use crate::comm::{Communicator, Node};
 use crate::error::Result;
+use crate::format::copying::ImportFormat;
 use crate::layout::{Dims, Region};
 use crate::model::definition::Definition;
 use crate::model::names::Names;
@@ -23,7 +24,7 @@ use crate::storage::target::Paths;
 use crate::storage::{FileOptions, Mode};
 
 /// A format that gpuwrite writes. [`crate::format::for_output`] chooses one by the output's name.
-pub(crate) trait OutputFormat: Sync {
+pub(crate) trait OutputFormat: ImportFormat + Sync {
     /// Returns where the output will be: at `path`, or at the target of its links. Fails if `mode` forbids
     /// writing there.
     fn check_target(&self, path: &Path, mode: Mode) -> Result<PathBuf>;

@@ -1,12 +1,13 @@
 //! The config keys that convert a whole file, and the options that replace them when there is no config.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::settings::{Common, Compression, Tuning, flag};
+use super::settings::{Common, Compression, DatasetSettings, flag, keys_of_contents};
 use super::table::{Table, Value};
-use super::{Config, DATASET, INPUT, dataset_name, parse_size, values};
+use super::{Config, INPUT, parse_size, values};
 use crate::codec::{Codec, Effort, Rounding};
 use crate::context::{ContextOptions, Device};
 use crate::error::{Error, Result};
@@ -19,8 +20,8 @@ pub(crate) struct Conversion {
     pub exclude: Vec<String>,
     pub skips_unsupported: bool,
     pub compression: Compression,
-    /// The settings of each `[[dataset]]`, with its name, which has no leading slash.
-    pub entries: Vec<(String, Tuning)>,
+    /// The settings of each `[[dataset]]`, by its name without a leading slash.
+    pub entries: BTreeMap<String, DatasetSettings>,
 }
 
 fn names(value: &Value<'_>) -> Result<Vec<String>> {
@@ -36,23 +37,16 @@ impl Conversion {
         base: &Path,
         common: &Common,
     ) -> Result<Self> {
-        const OVERRIDES: [&str; 3] = ["name", "chunks", "compression"];
-        let (input, mut entries) = (input.table(&INPUT)?, Vec::<(String, Tuning)>::new());
-        let mut seen = std::collections::HashSet::new();
+        let input = input.table(&INPUT)?;
+        let mut entries = BTreeMap::new();
         for table in datasets {
-            if let Some(value) =
-                DATASET.keys.iter().filter(|key| !OVERRIDES.contains(key)).find_map(|key| table.get(key))
-            {
+            if let Some(value) = keys_of_contents().find_map(|key| table.get(key)) {
                 return Err(value.place.error(format!(
                     "with an [input], a [[dataset]] only sets `chunks` and `compression`; remove `{}`",
                     value.key
                 )));
             }
-            let name = dataset_name(table)?.trim_start_matches('/').to_owned();
-            if !seen.insert(name.clone()) {
-                return Err(table.place.error(format!("\"{name}\" has settings already; give them once")));
-            }
-            entries.push((name, Tuning::parse(table)?));
+            DatasetSettings::add(table, &mut entries)?;
         }
         Ok(Self {
             input: values::path(&input.required("path")?, base)?,
@@ -65,7 +59,7 @@ impl Conversion {
 
     /// Returns whether the conversion may round any dataset.
     pub fn rounds(&self) -> bool {
-        let mut all = self.entries.iter().map(|entry| entry.1.compression).chain([self.compression]);
+        let mut all = self.entries.values().map(|entry| entry.compression).chain([self.compression]);
         all.any(|compression| compression.rounding.flatten().is_some())
     }
 }
@@ -110,7 +104,7 @@ impl ConvertOptions {
                 effort: Some(self.effort),
                 rounding: Some(self.rounding.map(Rounding::check).transpose()?),
             },
-            entries: Vec::new(),
+            entries: BTreeMap::new(),
         };
         let mode = if self.overwrite { Mode::Overwrite } else { Mode::Create };
         Ok(Config {

@@ -18,20 +18,20 @@ use toml::de::DeTable;
 pub(super) use self::conversion::Conversion;
 pub use self::conversion::ConvertOptions;
 use self::settings::Common;
+use self::settings::Compression;
+pub(super) use self::settings::DatasetSettings;
 pub use self::settings::Settings;
-pub(super) use self::settings::{Compression, Tuning};
 use self::table::{Place, Schema, Table, Value};
-pub(super) use self::values::{composed, parse_size};
-use super::job::input::Decoding;
-use crate::codec::{Codec, Effort};
+pub(super) use self::values::parse_size;
+use crate::codec::Effort;
 use crate::comm::Communicator;
 use crate::context::{ContextOptions, Device};
 use crate::dtype::{DType, Number};
 use crate::error::{Error, Result};
+use crate::format::copying::composed;
 use crate::format::writing::{FileOptions, Io, Mode};
 use crate::model::attribute::Attribute;
-use crate::model::resume::Resume;
-use crate::model::rounding::Verdict;
+use crate::model::steps::Resume;
 
 static TOP: Schema =
     Schema { title: "the top level", keys: &["input", "output", "run", "compression", "dataset"] };
@@ -81,15 +81,6 @@ const IOS: &[(&str, Io)] =
 const DEVICES: &[(&str, Device)] =
     &[("auto", Device::Auto), ("cuda", Device::Cuda), ("gpu", Device::Cuda), ("cpu", Device::Cpu)];
 const EFFORTS: &[(&str, Effort)] = &[("normal", Effort::Normal), ("high", Effort::High)];
-pub(super) const CODECS: &[(&str, Codec)] = &[
-    ("deflate", Codec::Deflate),
-    ("gzip", Codec::Deflate),
-    ("zlib", Codec::Deflate),
-    ("zstd", Codec::Zstd),
-    ("zstandard", Codec::Zstd),
-    ("lz4", Codec::Lz4),
-    ("none", Codec::None),
-];
 
 #[derive(Debug)]
 pub(crate) struct Config {
@@ -99,7 +90,7 @@ pub(crate) struct Config {
     pub resume: Option<Resume>,
     /// The number of steps of the datasets that have steps, or 0 if none has.
     pub steps: u64,
-    /// The datasets to write. A conversion has none until its input has been surveyed.
+    /// The datasets to write, until the job takes them out. A conversion has none.
     pub datasets: Vec<DatasetConfig>,
     pub conversion: Option<Conversion>,
 }
@@ -113,12 +104,8 @@ pub(crate) struct DatasetConfig {
     pub chunks: Option<Vec<u64>>,
     pub fill_value: Option<Number>,
     pub attributes: Vec<(String, Attribute)>,
-    /// The fill value and attributes that the dataset takes from its input. Checking the job sets this.
-    pub of_input: Decoding,
     /// The file-wide compression settings, and then the dataset's own.
     pub compression: [Compression; 2],
-    /// The verdict of the rule of rounding on this dataset. Checking the job sets this.
-    pub verdict: Option<Verdict>,
 }
 
 /// The names of a dataset's axes, and where they lie in space.
@@ -127,23 +114,6 @@ pub(crate) struct Axes {
     pub dims: Vec<String>,
     pub origin: Option<Vec<f64>>,
     pub spacing: Option<Vec<f64>>,
-}
-
-impl DatasetConfig {
-    pub fn new(name: String, origin: Origin) -> Self {
-        Self {
-            name,
-            origin,
-            steps: None,
-            axes: Axes::default(),
-            chunks: None,
-            fill_value: None,
-            attributes: Vec::new(),
-            of_input: Decoding::default(),
-            compression: Default::default(),
-            verdict: None,
-        }
-    }
 }
 
 /// Where a dataset's values come from.
@@ -179,7 +149,7 @@ fn dataset_tables<'t>(top: &Table<'t>) -> Result<Vec<Table<'t>>> {
 }
 
 fn dataset_name(table: &Table<'_>) -> Result<String> {
-    Ok(values::composed(table.required("name")?.text()?))
+    Ok(composed(table.required("name")?.text()?))
 }
 
 impl Config {
@@ -190,7 +160,7 @@ impl Config {
 
     /// Collective. Gives all ranks the paths as rank 0 finds them spelled. Other ranks must not look for the
     /// output before it exists, since their hosts would remember that it is missing.
-    pub fn agree_on_paths(&mut self, comm: &Communicator) -> Result<()> {
+    pub fn broadcast_paths(&mut self, comm: &Communicator) -> Result<()> {
         let mut paths = vec![&mut self.output];
         paths.extend(self.conversion.as_mut().map(|conversion| &mut conversion.input));
         for dataset in &mut self.datasets {
@@ -278,7 +248,9 @@ fn resume(output: &Table<'_>, mode: Mode) -> Result<Option<Resume>> {
 }
 
 fn dataset(table: &Table<'_>, base: &Path, common: &Common) -> Result<DatasetConfig> {
-    let (name, origin, tuning) = (dataset_name(table)?, origin(table, base)?, Tuning::parse(table)?);
+    let name = dataset_name(table)?;
+    let origin = origin(table, base)?;
+    let own = DatasetSettings::parse(table)?;
     if let (Origin::File(_), Some(steps)) = (&origin, table.get("steps")) {
         return Err(steps.place.error("`steps` goes with `generate`, not with `input`"));
     }
@@ -291,12 +263,10 @@ fn dataset(table: &Table<'_>, base: &Path, common: &Common) -> Result<DatasetCon
             origin: table.optional("origin", values::floats)?,
             spacing: table.optional("spacing", values::floats)?,
         },
-        chunks: tuning.chunks,
+        chunks: own.chunks,
         fill_value: table.optional("fill_value", values::number)?,
         attributes: table.optional("attrs", values::attributes)?.unwrap_or_default(),
-        of_input: Decoding::default(),
-        compression: [common.compression, tuning.compression],
-        verdict: None,
+        compression: [common.compression, own.compression],
     })
 }
 

@@ -1,18 +1,19 @@
 //! The config keys that say how to write, not what to write. A program that links gpuwrite can use them too.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use super::table::{Table, Value};
 use super::{
-    CODECS, COMPRESSION, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values,
+    COMPRESSION, DATASET, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values,
     with_top,
 };
 use crate::codec::{Codec, Effort, Rounding};
 use crate::comm::Communicator;
 use crate::context::{ContextOptions, Device};
 use crate::error::Result;
+use crate::format::copying::composed;
 use crate::format::writing::{FileOptions, Io};
 use crate::model::definition::DatasetSpec;
 use crate::storage::stripes::check as check_stripes;
@@ -33,7 +34,7 @@ pub(super) struct Common {
 
 /// The settings of one dataset.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tuning {
+pub(crate) struct DatasetSettings {
     pub chunks: Option<Vec<u64>>,
     pub compression: Compression,
 }
@@ -73,7 +74,7 @@ impl Compression {
             }
         };
         let effort = table.optional("effort", |value| value.choice(EFFORTS))?;
-        Ok(Self { codec: table.optional("codec", |value| value.choice(CODECS))?, effort, rounding })
+        Ok(Self { codec: table.optional("codec", |value| value.choice(&Codec::names()))?, effort, rounding })
     }
 
     /// Returns `spec` with a dataset's `own` settings. Where `own` sets nothing, `self`, which holds the
@@ -85,8 +86,13 @@ impl Compression {
             (Some(None), _) | (None, Some(None)) => spec = spec.rounding(None),
             (None, None) => {}
         }
-        let spec = own.effort.or(self.effort).into_iter().fold(spec, DatasetSpec::effort);
-        own.codec.or(self.codec).into_iter().fold(spec, DatasetSpec::codec)
+        if let Some(effort) = own.effort.or(self.effort) {
+            spec = spec.effort(effort);
+        }
+        if let Some(codec) = own.codec.or(self.codec) {
+            spec = spec.codec(codec);
+        }
+        spec
     }
 }
 
@@ -126,8 +132,11 @@ impl Common {
     }
 
     pub fn context(&self, given: ContextOptions) -> ContextOptions {
-        let (device, memory) = (self.device.unwrap_or(given.device), self.memory.unwrap_or(given.memory));
-        ContextOptions { device, memory, ..given }
+        ContextOptions {
+            device: self.device.unwrap_or(given.device),
+            memory: self.memory.unwrap_or(given.memory),
+            ..given
+        }
     }
 
     pub fn file(&self, given: FileOptions) -> FileOptions {
@@ -142,13 +151,27 @@ impl Common {
     }
 }
 
-impl Tuning {
+impl DatasetSettings {
     pub(super) fn parse(dataset: &Table<'_>) -> Result<Self> {
         Ok(Self {
             chunks: dataset.optional("chunks", values::lengths)?,
             compression: Compression::parse(dataset)?,
         })
     }
+
+    /// Adds the settings of a `[[dataset]]` to `all`, under its name without a leading slash.
+    pub(super) fn add(dataset: &Table<'_>, all: &mut BTreeMap<String, Self>) -> Result<()> {
+        let name = dataset_name(dataset)?;
+        match all.insert(name.trim_start_matches('/').to_owned(), Self::parse(dataset)?) {
+            Some(_) => Err(dataset.place.error(format!("\"{name}\" has settings already; give them once"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Returns the keys of a `[[dataset]]` that say what to write, and not how.
+pub(super) fn keys_of_contents() -> impl Iterator<Item = &'static str> {
+    DATASET.keys.iter().copied().filter(|key| !["name", "chunks", "compression"].contains(key))
 }
 
 /// A config for a program that links gpuwrite, so that its users can change compression and memory
@@ -161,7 +184,7 @@ impl Tuning {
 pub struct Settings {
     common: Common,
     /// The settings of each `[[dataset]]`, by its name without a leading slash.
-    datasets: HashMap<String, Tuning>,
+    datasets: BTreeMap<String, DatasetSettings>,
     /// The names that have matched no dataset so far. Only rank 0 tracks them.
     unmatched: Option<Arc<Unmatched>>,
 }
@@ -220,33 +243,21 @@ impl Settings {
 
     fn from_top(top: &Table<'_>) -> Result<(Self, Vec<&'static str>)> {
         const OF_OUTPUT: [&str; 4] = ["path", "mode", "resume_step", "resume_time"];
-        const OF_DATASET: [&str; 11] = [
-            "input",
-            "variable",
-            "generate",
-            "shape",
-            "dtype",
-            "steps",
-            "dims",
-            "origin",
-            "spacing",
-            "fill_value",
-            "attrs",
-        ];
-        let (output, tables) = (top.optional("output", |value| value.table(&OUTPUT))?, dataset_tables(top)?);
-        let ignored = (OF_OUTPUT
-            .into_iter()
-            .filter(|key| output.iter().any(|table| table.get(key).is_some())))
-        .chain(OF_DATASET.into_iter().filter(|key| tables.iter().any(|table| table.get(key).is_some())))
-        .chain(top.get("input").map(|_| "[input]"));
-        let mut datasets = HashMap::new();
-        for table in &tables {
-            let name = dataset_name(table)?;
-            if datasets.insert(name.trim_start_matches('/').to_owned(), Tuning::parse(table)?).is_some() {
-                return Err(table.place.error(format!("\"{name}\" has settings already; give them once")));
-            }
+        let output = top.optional("output", |value| value.table(&OUTPUT))?;
+        let tables = dataset_tables(top)?;
+        let mut ignored = Vec::new();
+        if let Some(output) = output {
+            ignored.extend(OF_OUTPUT.into_iter().filter(|key| output.get(key).is_some()));
         }
-        Ok((Self { common: Common::parse(top)?, datasets, unmatched: None }, ignored.collect()))
+        ignored.extend(keys_of_contents().filter(|key| tables.iter().any(|table| table.get(key).is_some())));
+        if top.get("input").is_some() {
+            ignored.push("[input]");
+        }
+        let mut datasets = BTreeMap::new();
+        for table in &tables {
+            DatasetSettings::add(table, &mut datasets)?;
+        }
+        Ok((Self { common: Common::parse(top)?, datasets, unmatched: None }, ignored))
     }
 
     /// Returns `options` with the config's `device` and `memory`.
@@ -262,14 +273,14 @@ impl Settings {
     /// Returns `spec` with the config's compression, and the chunks of any `[[dataset]]` of the same name.
     /// The config does not round a dataset that is [exact](DatasetSpec::exact), or that is in an exact file.
     pub fn dataset(&self, mut spec: DatasetSpec) -> DatasetSpec {
-        let name = values::composed(spec.name.trim_start_matches('/'));
-        let tuning = self.datasets.get(&name).cloned().unwrap_or_default();
+        let name = composed(spec.name.trim_start_matches('/'));
+        let own = self.datasets.get(&name).cloned().unwrap_or_default();
         if let Some(unmatched) = &self.unmatched {
             lock(&unmatched.names).remove(&name);
         }
-        if let Some(chunks) = tuning.chunks {
+        if let Some(chunks) = own.chunks {
             spec = spec.chunks(&chunks);
         }
-        self.common.compression.apply(tuning.compression, spec)
+        self.common.compression.apply(own.compression, spec)
     }
 }

@@ -36,9 +36,9 @@ impl<'t> Place<'t> {
         let line = format!("{before}{after}").replace(char::is_control, " ");
         let hint = misleading_character(&line).map(|hint| format!(" ({hint})")).unwrap_or_default();
         let indent = " ".repeat(before.chars().count());
-        let marks =
+        let carets =
             "^".repeat(after.char_indices().take_while(|(at, _)| *at < self.span.len()).count().max(1));
-        Error::invalid(format!("line {number}: {message}{hint}\n    {line}\n    {indent}{marks}"))
+        Error::invalid(format!("line {number}: {message}{hint}\n    {line}\n    {indent}{carets}"))
     }
 }
 

@@ -9,15 +9,10 @@ use unicode_normalization::UnicodeNormalization;
 use super::table::Value;
 use crate::dtype::{DType, Number};
 use crate::error::Result;
+use crate::format::copying::composed;
 use crate::layout::MAX_DIMS;
 use crate::model::attribute::Attribute;
 use crate::storage::fresh;
-
-/// Returns `name` with each accent joined to its letter (Unicode NFC), as netCDF stores names. macOS may
-/// split accents off.
-pub(crate) fn composed(name: &str) -> String {
-    name.nfc().collect()
-}
 
 /// Returns `path` as the file system spells it. A component that exists only with its accents joined, or only
 /// with them split, gets that spelling.

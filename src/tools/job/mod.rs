@@ -1,44 +1,35 @@
 //! Runs a config file: each rank loads its slab of each dataset, and all ranks write one file.
-//!
-//! `config` parses the config, and `checks`, `sameness` and `sparing` examine the job before anything is
-//! written. `input` reads files, `field` generates synthetic data, `load` brings either to the encoder, and
-//! `writer` is the loop that writes. `convert` converts a whole file, and `tune` tries codecs on a sample.
-//! `preview`, `summary` and `tune_result` hold what the command reports.
 
-pub(crate) mod checks;
-mod field;
-pub(crate) mod input;
-mod load;
+// `checks` examines the job before anything is written, and `writer` creates the datasets and steps. `preview`
+// and `summary` hold what the command reports.
+
+mod checks;
 mod preview;
-mod sameness;
-mod sparing;
 mod summary;
-mod tune;
-mod tune_result;
 mod writer;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use serde::Serialize;
 
-use self::input::Array;
 pub use self::preview::Preview;
+use self::summary::JobOutcome;
 pub use self::summary::Summary;
-pub use self::tune_result::Tuning;
-pub use self::writer::Progress;
-use self::writer::{JobOutcome, Writer};
+use self::writer::Writer;
 use super::config::Config;
 pub use super::config::{ConvertOptions, Settings};
 use super::convert::Converter;
+pub use super::copy_loop::Progress;
+use super::input::{JobDataset, sameness};
+use super::ranks::Ranks;
+pub use super::tune::Tuning;
 use crate::comm::{Communicator, Group};
-use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
+use crate::format;
 use crate::format::writing::{FileOptions, Mode};
 use crate::model::rounding::Verdict;
 use crate::storage::stripes::check as check_stripes;
-use crate::storage::target::check_target;
 use crate::write::file::File;
 
 /// The changes that the command's flags make to a config. Start from `default()`.
@@ -95,8 +86,7 @@ pub struct Job {
     comm: Box<Communicator<'static>>,
     config: Config,
     continues: bool,
-    /// The array that each dataset's source holds.
-    arrays: Vec<Array>,
+    datasets: Vec<JobDataset>,
     converter: Option<Converter>,
     started: Instant,
 }
@@ -117,7 +107,8 @@ impl Job {
         options: &JobOptions,
     ) -> Result<Self> {
         const DOING: &str = "reading the arguments";
-        let (started, comm): (_, Box<Communicator<'static>>) = (Instant::now(), Box::new(comm));
+        let started = Instant::now();
+        let comm: Box<Communicator<'static>> = Box::new(comm);
         let paths = [input.as_ref(), output.as_ref()];
         let arguments = (paths.map(|path| path.as_os_str().as_encoded_bytes()), settings, options);
         comm.if_same(DOING, Ok(arguments), || Ok(()))?;
@@ -138,7 +129,8 @@ impl Job {
     /// Reads a config as [`open`](Self::open) does, and tries each codec and several precisions on a sample
     /// of the config's data, on the config's device. The output is neither written nor looked at.
     pub fn tune(comm: impl Group + 'static, config: impl AsRef<Path>) -> Result<Tuning> {
-        Self::read(Box::new(comm), config.as_ref(), &JobOptions::default(), false)?.try_settings()
+        let job = Self::read(Box::new(comm), config.as_ref(), &JobOptions::default(), false)?;
+        super::tune::run(&Ranks::start(job.comm, &job.config.context)?, &job.datasets, &job.config.file)
     }
 
     fn read(
@@ -152,7 +144,7 @@ impl Job {
         comm.all_succeed(DOING, options.stripes())?;
         let parse = |text: String| {
             let mut config = comm.all_succeed(DOING, Config::parse(&text, path.parent().unwrap_or(path)))?;
-            config.agree_on_paths(&*comm)?;
+            config.broadcast_paths(&*comm)?;
             comm.all_succeed(DOING, options.apply(config))
         };
         let arguments = (path.as_os_str().as_encoded_bytes(), options);
@@ -174,75 +166,71 @@ impl Job {
         started: Instant,
     ) -> Result<Self> {
         sameness::check(&*comm, &config.inputs())?;
-        let checked = checks::check_datasets(&mut config, path, comm.rank() == 0);
-        let mut arrays = comm.all_succeed("reading the config", checked)?;
-        let shapes: Vec<_> = arrays.iter().map(|array| (array.shape, array.dtype)).collect();
+        let checked = checks::open_datasets(&mut config, path, comm.rank() == 0);
+        let mut datasets = comm.all_succeed("reading the config", checked)?;
+        let shapes: Vec<_> =
+            datasets.iter().map(|dataset| (dataset.array.shape, dataset.array.dtype)).collect();
         comm.if_same("opening the inputs", Ok(shapes), || {
             if !will_write {
                 return Ok(());
             }
-            check_target(&config.output, config.file.mode)
+            format::for_output(&config.output)?
+                .check_target(&config.output, config.file.mode)
                 .map(drop)
                 .map_err(|error| error.in_file(&config.output))
         })?;
         let verdicts: Vec<Verdict> =
-            comm.reduce_on_root("opening the inputs", Ok(()), |_| sparing::verdicts(&config, &arrays))?;
-        for (dataset, verdict) in config.datasets.iter_mut().zip(verdicts) {
-            dataset.verdict = Some(verdict);
+            comm.reduce_on_root("opening the inputs", Ok(()), |_| checks::verdicts(&config, &datasets))?;
+        for (dataset, verdict) in datasets.iter_mut().zip(verdicts) {
+            dataset.spec.rounding.verdict = Some(verdict);
         }
         let mut converter = None;
-        if let Some(conversion) = config.conversion.take() {
-            let planned = Converter::new(&*comm, &conversion, &mut config)?;
-            (converter, arrays) = (Some(planned.0), planned.1);
+        if let Some(conversion) = &config.conversion {
+            datasets = converter.insert(Converter::new(&*comm, conversion, &config)?).datasets()?;
         }
-        Ok(Self { comm, config, continues: options.continues, arrays, converter, started })
+        Ok(Self { comm, config, continues: options.continues, datasets, converter, started })
     }
 
     /// Returns what [`run`](Self::run) would do. This needs no GPU.
     pub fn preview(&self) -> Result<Preview> {
-        Preview::new(
-            &self.config,
-            &self.arrays,
-            self.comm.size(),
-            self.converter.as_ref().map(Converter::carried),
-        )
+        let carried = self.converter.as_ref().map(Converter::carried);
+        Preview::new(&self.config, &self.datasets, self.comm.size(), carried)
     }
 
     /// Writes the file, calling `on_progress` after each batch.
     pub fn run(self, mut on_progress: impl FnMut(Progress<'_>)) -> Result<Summary> {
-        let Self { comm, config, continues, arrays, converter, started } = self;
-        let (rank, ranks) = (comm.rank(), comm.size());
-        let context = Context::on(comm, &config.context)?;
-        let devices = {
-            let engine = context.engine();
-            let mine = (engine.processor.gpu().is_some(), engine.device.clone());
-            BTreeSet::from_iter(engine.comm.share("starting", Ok(mine))?)
-        };
-        if rank == 0 {
-            log::info!(
-                "writing {} with {}",
-                config.output.display(),
-                summary::describe_ranks(ranks, &devices)
-            );
+        let Self { comm, config, continues, datasets, converter, started } = self;
+        let ranks = Ranks::start(comm, &config.context)?;
+        if ranks.rank == 0 {
+            log::info!("writing {} with {ranks}", config.output.display());
         }
 
-        let mut file = File::create(&context, &config.output, &config.file)?;
-        let (report, outcome) = match converter {
-            Some(converter) => {
-                let (report, loading) = converter.run(&context, file, &mut on_progress)?;
-                (report, JobOutcome { loading, carried: Some(converter.carried()), ..JobOutcome::default() })
-            }
-            None => match Writer::new(&context, &mut file, &config, &arrays, &mut on_progress).run(continues)
-            {
-                Ok(outcome) => (file.close()?, outcome),
-                Err(error) => {
-                    // The first error is the one to report.
-                    let _ = file.discard();
-                    return Err(error.in_file(&config.output));
+        let mut file = File::create(&ranks.context, &config.output, &config.file)?;
+        let written =
+            match &converter {
+                Some(converter) => {
+                    converter.write(&ranks, &mut file, &datasets, &mut on_progress).map(|loading| {
+                        JobOutcome { loading, carried: Some(converter.carried()), ..Default::default() }
+                    })
                 }
-            },
+                None => Writer::new(&ranks, &mut file, &config, &datasets, &mut on_progress)
+                    .run(continues)
+                    .map_err(|error| error.in_file(&config.output)),
+            };
+        let outcome = match written {
+            Ok(outcome) => outcome,
+            Err(error) => {
+                // The first error is the one to report.
+                let _ = file.discard();
+                return Err(error);
+            }
         };
-        let times = context.engine().comm.share("finishing", Ok((outcome.loading, started.elapsed())))?;
-        Ok(Summary::new(&config, ranks, &devices, report, outcome, &times))
+        let mut report = file.close()?;
+        if let Some(converter) = &converter {
+            converter.count_stored_only(&mut report);
+        }
+        let times =
+            ranks.with_comm(|comm| comm.share("finishing", Ok((outcome.loading, started.elapsed()))))?;
+        Ok(Summary::new(&config.output, &datasets, &ranks, report, outcome, &times))
     }
 }

@@ -5,15 +5,15 @@ use std::fmt;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::input::Array;
 use crate::codec::{Codec, Rounding};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::format::zarr::is_zarr;
+use crate::format;
 use crate::layout::{Region, Slab};
 use crate::report::count;
-use crate::tools::config::{Config, Origin};
+use crate::tools::config::Config;
 use crate::tools::convert::Carried;
+use crate::tools::input::{JobDataset, as_encoded};
 
 /// A job's slabs, chunks and memory. It displays and serialises as the command's `--dry-run`.
 #[derive(Clone, Debug, Serialize)]
@@ -34,8 +34,9 @@ struct DatasetPreview {
     shape: Vec<u64>,
     dtype: DType,
     codec: Codec,
+    /// The filter pipeline that the output's format stores for the codec.
     #[serde(skip)]
-    is_zarr: bool,
+    filters: String,
     rounding: Option<Rounding>,
     /// The reason why the file-wide rounding leaves this dataset exact.
     not_rounded: Option<String>,
@@ -58,15 +59,16 @@ struct DatasetPreview {
 impl Preview {
     pub(super) fn new(
         config: &Config,
-        arrays: &[Array],
+        all: &[JobDataset],
         ranks: usize,
         carried: Option<Carried>,
     ) -> Result<Self> {
         let budget = config.context.budget()?;
         let mut datasets = Vec::new();
-        for (index, (array, dataset)) in arrays.iter().zip(&config.datasets).enumerate() {
-            let definition = dataset.definition(array, budget)?;
-            let encoded = definition.as_encoded(budget);
+        for (index, dataset) in all.iter().enumerate() {
+            let array = &dataset.array;
+            let definition = dataset.definition(budget)?;
+            let encoded = as_encoded(&definition, budget);
             let slabs: Vec<Slab> = (0..ranks)
                 .map(|rank| Slab::of_dataset(index, encoded.grid, array.order, rank, ranks))
                 .collect();
@@ -77,10 +79,15 @@ impl Preview {
                 shape: array.shape.to_vec(),
                 dtype: array.dtype,
                 codec: definition.format.codec,
-                is_zarr: is_zarr(&config.output),
+                filters: format::for_output(&config.output)?.describe_filters(definition.format.codec),
                 rounding: definition.format.rounding,
-                not_rounded: dataset.verdict.and_then(|verdict| verdict.spared).map(|why| why.to_string()),
-                synthetic: matches!(dataset.origin, Origin::Turbulence { .. }),
+                not_rounded: dataset
+                    .spec
+                    .rounding
+                    .verdict
+                    .and_then(|verdict| verdict.spared)
+                    .map(|why| why.to_string()),
+                synthetic: dataset.is_synthetic(),
                 steps: dataset.steps,
                 bytes_in: definition.bytes() * dataset.steps.unwrap_or(1),
                 chunks: definition.is_chunked().then(|| definition.grid.chunk.to_vec()),
@@ -113,7 +120,9 @@ impl fmt::Display for Preview {
             count(self.ranks as u64, "rank")
         )?;
         write!(f, "memory: at most {} a rank, on the GPU and on the host", ByteSize(self.memory))?;
-        self.carried.iter().try_for_each(|carried| write!(f, "\n{carried}"))?;
+        if let Some(carried) = &self.carried {
+            write!(f, "\n{carried}")?;
+        }
         self.datasets.iter().try_for_each(|dataset| write!(f, "\n\n{dataset}"))
     }
 }
@@ -135,16 +144,10 @@ impl fmt::Display for DatasetPreview {
         let Some(chunks) = &self.chunks else {
             return write!(f, "\n  chunks   none, for a scalar or an empty array");
         };
-        let codec = match self.codec.plugin() {
-            Some(plugin) if self.is_zarr => format!("blosc with shuffle + {plugin}, crc32c"),
-            None if self.is_zarr && self.codec == Codec::Deflate => "blosc with shuffle + deflate".into(),
-            Some(plugin) => format!("shuffle + {plugin} + fletcher32"),
-            None if self.codec == Codec::None => "not compressed".into(),
-            None => "shuffle + deflate".into(),
-        };
+        let filters = &self.filters;
         write!(
             f,
-            "\n  chunks   {} of {chunks:?}, {} each, {codec}",
+            "\n  chunks   {} of {chunks:?}, {} each, {filters}",
             self.chunk_count,
             ByteSize(self.chunk_bytes)
         )?;

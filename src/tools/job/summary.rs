@@ -1,16 +1,17 @@
 //! What a job reports when it has ended.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::writer::JobOutcome;
 use crate::report::{DatasetReport, Report, Seconds, count};
-use crate::tools::config::{Config, Origin};
 use crate::tools::convert::Carried;
+use crate::tools::input::JobDataset;
+use crate::tools::ranks::Ranks;
 
 /// What a job did. It displays as the command's closing summary, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]
@@ -51,15 +52,16 @@ struct DatasetSummary {
     synthetic: bool,
 }
 
-/// The different devices that the ranks compress on: whether each is a GPU, and its description.
-pub(super) type Devices = BTreeSet<(bool, String)>;
-
-fn join(devices: &Devices) -> String {
-    devices.iter().map(|device| &device.1[..]).collect::<Vec<_>>().join(" and ")
-}
-
-pub(super) fn describe_ranks(ranks: usize, devices: &Devices) -> String {
-    format!("{} on {}", count(ranks as u64, "rank"), join(devices))
+/// What one rank knows of a job that has written all it was to write, or has been stopped.
+#[derive(Default)]
+pub(super) struct JobOutcome {
+    pub loading: Duration,
+    /// The fixed datasets that the file had already.
+    pub kept: Vec<String>,
+    /// The advice on how to go on, if a signal has stopped the job.
+    pub stopped: Option<String>,
+    /// What the job did besides its transfers, if it was a conversion.
+    pub carried: Option<Carried>,
 }
 
 impl Summary {
@@ -71,9 +73,9 @@ impl Summary {
 
     /// Sums up a job. `times` has each rank's time in loading, and its total time.
     pub(super) fn new(
-        config: &Config,
-        ranks: usize,
-        devices: &Devices,
+        output: &Path,
+        datasets: &[JobDataset],
+        ranks: &Ranks,
         mut report: Report,
         outcome: JobOutcome,
         times: &[(Duration, Duration)],
@@ -84,8 +86,7 @@ impl Summary {
         let kept = HashSet::<&String>::from_iter(&outcome.kept);
         report.datasets.retain(|dataset| !kept.contains(&dataset.name));
         let bytes_in = report.datasets.iter().map(|dataset| dataset.bytes_in).sum();
-        let generated =
-            config.datasets.iter().filter(|dataset| matches!(dataset.origin, Origin::Turbulence { .. }));
+        let generated = datasets.iter().filter(|dataset| dataset.is_synthetic());
         let generated: HashSet<&str> =
             generated.map(|dataset| dataset.name.trim_start_matches('/')).collect();
         let datasets = report.datasets.into_iter().map(|report| DatasetSummary {
@@ -94,14 +95,10 @@ impl Summary {
             report,
         });
         Self {
-            output: config.output.display().to_string(),
-            ranks,
-            device: match devices.iter().filter(|device| device.0).count() {
-                0 => "cpu",
-                gpus if gpus == devices.len() => "cuda",
-                _ => "mixed",
-            },
-            device_detail: join(devices),
+            output: output.display().to_string(),
+            ranks: ranks.size,
+            device: ranks.device_kind(),
+            device_detail: ranks.describe_devices(),
             bytes_in,
             bytes_out: report.bytes_out,
             ratio: bytes_in as f64 / report.bytes_out as f64,
@@ -139,7 +136,9 @@ impl fmt::Display for Summary {
         if self.steps > 0 {
             write!(f, "\nsteps     {} in the file", self.steps)?;
         }
-        self.carried.iter().try_for_each(|carried| write!(f, "\n{carried}"))?;
+        if let Some(carried) = &self.carried {
+            write!(f, "\n{carried}")?;
+        }
         let width = self
             .datasets
             .iter()

@@ -9,12 +9,12 @@ use super::{File, Open};
 use crate::buffer::Block;
 use crate::comm::{check_same, digest};
 use crate::error::{Error, Result};
-use crate::format::writing::{Defined, Tally};
+use crate::format::writing::{Defined, Metadata, Tally};
 use crate::layout::{Dims, Grid};
 use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::report::DatasetReport;
-use crate::write::catalog::{Arrival, Container};
+use crate::write::catalog::Arrival;
 use crate::write::engine::Engine;
 use crate::write::pipeline::{Rows, Target, Write};
 use crate::write::root::{DatasetRequest, Reply};
@@ -166,7 +166,7 @@ impl File {
     /// learn of the change.
     pub(crate) fn amend<T: Serialize + DeserializeOwned>(
         &mut self,
-        edit: impl FnOnce(Container<'_>) -> Result<T>,
+        edit: impl FnOnce(&mut dyn Metadata) -> Result<T>,
     ) -> Result<T> {
         const DOING: &str = "copying metadata";
         self.state.run(&mut self.context.engine(), DOING, Ok(()), |file, engine| {

@@ -1,21 +1,20 @@
 //! Finds the other files in which an HDF5 file has values.
 
 use std::collections::BTreeSet;
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use hdf5_sys::h5p::{H5Pget_external, H5Pget_external_count, H5Pget_virtual_count, H5Pget_virtual_filename};
+use h5::{Kind, Layout, Target};
 
 use super::dataset::Original;
-use super::links::{Links, Target};
+use super::links::{Link, Links};
 use crate::error::Result;
-use crate::format::hdf5::objects::h5;
+use crate::format::copying::Omissions;
 use crate::storage::fresh;
-use crate::tools::convert::omissions::Omissions;
 
 fn path_in(bytes: &[u8]) -> PathBuf {
-    OsStr::from_bytes(CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_bytes()).into()
+    OsStr::from_bytes(bytes).into()
 }
 
 /// Returns the places where HDF5 looks for a file that `input` refers to as `name`.
@@ -40,58 +39,42 @@ fn is_missing(input: &Path, name: &Path) -> bool {
     !name.as_os_str().as_bytes().contains(&b'%') && places.iter().all(|place| fresh::metadata(place).is_err())
 }
 
-impl Original {
-    /// Returns the source files of a virtual dataset, or the files of external storage.
-    fn files(&self) -> Result<BTreeSet<PathBuf>> {
-        let (properties, mut name) = (*self.properties, vec![0u8; 4096]);
-        let (mut files, mut sources, room) = (BTreeSet::new(), 0, name.len() - 1);
-        if self.is_virtual() {
-            h5!(H5Pget_virtual_count(properties, &mut sources))?;
-        }
-        for source in 0..sources {
-            h5!(H5Pget_virtual_filename(properties, source, name.as_mut_ptr().cast(), room))?;
-            files.insert(path_in(&name));
-        }
-        for file in 0..h5!(H5Pget_external_count(properties))? as u32 {
-            h5!(H5Pget_external(properties, file, room, name.as_mut_ptr().cast(), &mut 0, &mut 0))?;
-            files.insert(path_in(&name));
-        }
-        files.remove(Path::new("."));
-        Ok(files)
+/// Returns the source files of a virtual dataset, or the files of a dataset's external storage. Also warns of
+/// such a dataset, or refuses it if a source is missing, for which HDF5 would give the fill value.
+fn files_of_dataset(links: &Links, link: &Link, omissions: &mut Omissions) -> Result<BTreeSet<PathBuf>> {
+    let original = Original::open(&links.file, &link.path)?;
+    let mut files = BTreeSet::from_iter(original.properties.source_files()?.iter().map(|name| path_in(name)));
+    files.remove(Path::new("."));
+    if original.layout == Layout::Virtual
+        && let Some(missing) = files.iter().find(|name| is_missing(&links.path, name))
+    {
+        let fault = format!(
+            "a virtual dataset whose source {} is missing; put that back, or set HDF5_VDS_PREFIX",
+            missing.display()
+        );
+        omissions.refuse(&link.name, fault);
+    } else if original.is_elsewhere() {
+        log::warn!(
+            "dataset \"{}\" is virtual or external; the output gets its values as they read now",
+            link.name
+        );
     }
+    Ok(files)
 }
 
-impl Links {
-    /// Returns every path at which the input may refer to another file, each with the name of the link that
-    /// leads there. Also warns of datasets whose values are elsewhere, and refuses those with a missing
-    /// source, for which HDF5 would give the fill value.
-    pub fn other_files(&self, input: &Path, omissions: &mut Omissions) -> Result<Vec<(&str, PathBuf)>> {
-        let mut all = Vec::new();
-        for link in &self.all {
-            let files = match &link.target {
-                Target::External { file, .. } => BTreeSet::from([path_in(file.as_bytes_with_nul())]),
-                Target::Dataset => {
-                    let original = Original::new(&link.open(self.file.id())?, None)?;
-                    let files = original.files()?;
-                    let is_missing = |name: &&PathBuf| original.is_virtual() && is_missing(input, name);
-                    if let Some(missing) = files.iter().find(is_missing) {
-                        let fault = format!(
-                            "a virtual dataset whose source {} is missing; put that back, or set HDF5_VDS_PREFIX",
-                            missing.display()
-                        );
-                        omissions.refuse(&link.name, fault);
-                    } else if original.is_elsewhere()? {
-                        log::warn!(
-                            "dataset \"{}\" is virtual or external; the output gets its values as they read now",
-                            link.name
-                        );
-                    }
-                    files
-                }
-                _ => continue,
-            };
-            all.extend(files.iter().flat_map(|name| places(input, name)).map(|file| (&link.name[..], file)));
-        }
-        Ok(all)
+/// Returns every path at which the input may refer to another file, each with the name of the link that leads
+/// there.
+pub(super) fn other_files(links: &Links, omissions: &mut Omissions) -> Result<Vec<(String, PathBuf)>> {
+    let mut all = Vec::new();
+    for link in &links.all {
+        let files = match &link.target {
+            Target::External { file, .. } => BTreeSet::from([path_in(file)]),
+            _ if link.kind() == Some(Kind::Dataset) => files_of_dataset(links, link, omissions)?,
+            _ => continue,
+        };
+        all.extend(
+            files.iter().flat_map(|name| places(&links.path, name)).map(|file| (link.name.clone(), file)),
+        );
     }
+    Ok(all)
 }

@@ -1,225 +1,215 @@
-//! Walks an HDF5 file's links, and finds each object once.
+//! Lists the links and objects of an HDF5 file that is converted.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use hdf5_sys::h5::{H5_index_t, H5_iter_order_t, herr_t};
-use hdf5_sys::h5g::H5Gget_create_plist;
-use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5l::{
-    H5L_info2_t, H5L_type_t, H5Lcreate_external, H5Lcreate_hard, H5Lcreate_soft, H5Lget_val, H5Literate2,
-    H5Lunpack_elink_val,
-};
-use hdf5_sys::h5o::{H5O_INFO_BASIC, H5O_info2_t, H5O_token_t, H5O_type_t, H5Oget_info3, H5Oopen};
-use hdf5_sys::h5p::{H5P_DEFAULT, H5Pget_link_creation_order, H5Pset_char_encoding};
-use hdf5_sys::h5t::H5T_cset_t;
+use h5::{Class, Encoding, Identity, Kind, Order, Target};
 
 use crate::error::{Error, Result};
-use crate::format::hdf5::objects::{Handle, h5};
-use crate::tools::convert::omissions::Omissions;
+use crate::format::copying::{Exporter, InputObject, LinkFault, Omissions, Survey, attribute_path};
+use crate::format::hdf5::objects::comment::writer;
+use crate::format::hdf5::read::Hdf5Source;
+use crate::model::definition::Role;
 
-/// The identity of an object: its file's number, and its token in that file.
-pub(super) type Identity = (u64, [u8; 16]);
+/// The names under which these parts of a file are refused or excluded.
+const USER_BLOCK: &str = "(user block)";
+const COMMENT: &str = "(comment)";
 
-pub(crate) struct Link {
+const NOT_UTF8: &str = "a name that is not UTF-8";
+
+pub(super) struct Link {
     /// The link's path from the root, as the file spells it.
-    pub(super) path: CString,
+    pub path: Vec<u8>,
     /// The path as text, without a leading slash.
     pub name: String,
+    pub encoding: Encoding,
     pub target: Target,
-    encoding: H5T_cset_t,
 }
 
-pub(crate) enum Target {
-    Group,
-    Dataset,
-    Datatype,
-    /// A further hard link to an object, with the index of the first link to that object.
-    Again(usize),
-    Soft(CString),
-    External {
-        file: CString,
-        object: CString,
-    },
-}
-
-/// The links of a file. A group's links keep their order, and come after the link to that group.
+/// The links of a file, starting with its root. A group's links keep their order, and come after the link to
+/// that group.
 pub(crate) struct Links {
-    pub(super) file: hdf5::File,
-    pub all: Vec<Link>,
+    pub(super) source: Arc<Hdf5Source>,
+    pub(super) path: PathBuf,
+    pub(super) file: h5::File,
+    pub(super) all: Vec<Link>,
     /// The index of the first link to each object.
-    pub(super) first: HashMap<Identity, usize>,
-}
-
-fn describe(object: hid_t) -> Result<(Identity, H5O_type_t)> {
-    // SAFETY: the structure is plain numbers, and 0 is a valid kind of object.
-    let mut info: H5O_info2_t = unsafe { std::mem::zeroed() };
-    h5!(H5Oget_info3(object, &mut info, H5O_INFO_BASIC))?;
-    // SAFETY: a token is 16 bytes.
-    Ok(((info.fileno, unsafe { std::mem::transmute::<H5O_token_t, [u8; 16]>(info.token) }), info.type_))
-}
-
-pub(super) fn identity(object: hid_t) -> Result<Identity> {
-    describe(object).map(|found| found.0)
-}
-
-/// Returns the order in which readers list links or attributes, given the flags of their creation order.
-pub(super) fn listing_order(flags: u32) -> H5_index_t {
-    if flags == 0 { H5_index_t::H5_INDEX_NAME } else { H5_index_t::H5_INDEX_CRT_ORDER }
-}
-
-/// Returns creation properties of `class` for a name in this `encoding`.
-pub(super) fn encoded_as(class: hid_t, encoding: H5T_cset_t) -> Result<Handle> {
-    let properties = Handle::properties(class)?;
-    h5!(H5Pset_char_encoding(*properties, encoding))?;
-    Ok(properties)
-}
-
-/// # Safety
-/// Only HDF5 may call this, with the list that `members` passes.
-unsafe extern "C" fn note(
-    _: hid_t,
-    name: *const c_char,
-    link: *const H5L_info2_t,
-    list: *mut c_void,
-) -> herr_t {
-    // SAFETY: HDF5 passes a C string, the link's information, and our own list.
-    unsafe { (*list.cast::<Vec<(CString, H5L_info2_t)>>()).push((CStr::from_ptr(name).to_owned(), *link)) };
-    0
-}
-
-fn members(group: &Handle) -> Result<Vec<(CString, H5L_info2_t)>> {
-    let (properties, mut flags) = (Handle::new(h5!(H5Gget_create_plist(**group))?), 0);
-    h5!(H5Pget_link_creation_order(*properties, &mut flags))?;
-    let mut found = Vec::new();
-    let (list, rising) = (std::ptr::from_mut(&mut found).cast(), H5_iter_order_t::H5_ITER_INC);
-    h5!(H5Literate2(**group, listing_order(flags), rising, std::ptr::null_mut(), Some(note), list))?;
-    Ok(found)
-}
-
-/// Returns the target of a link that is not hard, or `None` for a user-defined link.
-fn symbolic(group: &Handle, name: &CStr, kind: H5L_type_t) -> Result<Option<Target>> {
-    // The length of a link's value fits in 16 bits.
-    let mut value = vec![0u8; 1 << 16];
-    h5!(H5Lget_val(**group, name.as_ptr(), value.as_mut_ptr().cast(), value.len() - 1, H5P_DEFAULT))?;
-    let text = |from: usize| CStr::from_bytes_until_nul(&value[from..]).unwrap_or_default().to_owned();
-    Ok(match kind {
-        H5L_type_t::H5L_TYPE_SOFT => Some(Target::Soft(text(0))),
-        H5L_type_t::H5L_TYPE_EXTERNAL => {
-            let (mut file, mut object) = (std::ptr::null(), std::ptr::null());
-            h5!(H5Lunpack_elink_val(value.as_ptr().cast(), value.len(), &mut 0, &mut file, &mut object))?;
-            let [file, object] = [file, object].map(|start| text(start.addr() - value.as_ptr().addr()));
-            Some(Target::External { file, object })
-        }
-        _ => None,
-    })
+    first: HashMap<Identity, usize>,
 }
 
 impl Link {
-    pub(super) fn open(&self, file: hid_t) -> Result<Handle> {
-        h5!(H5Oopen(file, self.path.as_ptr(), H5P_DEFAULT)).map(Handle::new)
-    }
-
-    pub(super) fn properties(&self) -> Result<Handle> {
-        encoded_as(*hdf5::globals::H5P_LINK_CREATE, self.encoding)
-    }
-
-    pub fn is_object(&self) -> bool {
-        matches!(self.target, Target::Group | Target::Dataset | Target::Datatype)
+    /// Returns the kind of object that the link leads to, if it is the first hard link to that object.
+    pub fn kind(&self) -> Option<Kind> {
+        if let Target::Object(info) = &self.target { Some(info.kind) } else { None }
     }
 
     /// Returns whether the link's path is UTF-8, so that `name` spells it byte for byte.
-    pub fn is_utf8(&self) -> bool {
-        self.path.to_str().is_ok()
+    fn is_utf8(&self) -> bool {
+        str::from_utf8(&self.path).is_ok()
+    }
+
+    /// Returns the survey's description of the link's object, if there is one.
+    pub fn surveyed<'s>(&self, survey: &'s Survey) -> Option<&'s InputObject> {
+        survey.object(&self.name).filter(|_| self.is_utf8())
     }
 }
 
+/// Returns the names of an object's attributes, in the order in which readers list them.
+pub(super) fn attribute_names(object: &h5::Object) -> Result<Vec<Vec<u8>>> {
+    let mut names = object.attribute_names()?;
+    if !object.properties()?.tracks_attribute_order()? {
+        names.sort();
+    }
+    Ok(names)
+}
+
 impl Links {
-    pub fn walk(file: hdf5::File, omissions: &mut Omissions) -> Result<Self> {
-        let encoding = H5T_cset_t::H5T_CSET_ASCII;
-        let root = Link { path: c"/".into(), name: String::new(), target: Target::Group, encoding };
-        let first = HashMap::from([(identity(*root.open(file.id())?)?, 0)]);
-        let (mut links, mut next) = (Self { file, all: vec![root], first }, 0);
-        while let Some(link) = links.all.get(next) {
-            if matches!(link.target, Target::Group) {
-                let name = format!("/{}", link.name);
-                let in_group = |error| Error::input(format!("group \"{name}\": {error}"));
-                links.add_members(next, omissions).map_err(in_group)?;
+    /// Walks the file at `path`, apart from what the user excludes.
+    pub fn walk(source: Arc<Hdf5Source>, path: &Path, omissions: &mut Omissions) -> Result<Self> {
+        let file = source.share_file()?;
+        let mut all = Vec::new();
+        let mut first = HashMap::new();
+        let mut walk = file.walk(Order::AsCreated);
+        while let Some(visit) =
+            walk.next_except(|path| omissions.excludes(&String::from_utf8_lossy(&path[1..])))
+        {
+            let name = visit.name();
+            let damaged =
+                |group: &str, cause| Error::input(format!("group \"/{group}\": {}", Error::from(cause)));
+            match visit.target {
+                Target::Unlistable(cause) => return Err(damaged(&name, cause)),
+                Target::Damaged(cause) => {
+                    return Err(damaged(name.rsplit_once('/').unwrap_or_default().0, cause));
+                }
+                Target::UserDefined
+                | Target::Object(h5::ObjectInfo { kind: Kind::Unknown, .. })
+                | Target::Again(h5::ObjectInfo { kind: Kind::Unknown, .. }, _) => {
+                    omissions.refuse(&name, "a kind of link or object that is not known here");
+                }
+                target => {
+                    if let Target::Object(info) = &target {
+                        first.insert(info.identity, all.len());
+                    }
+                    all.push(Link { path: visit.path, name, encoding: visit.encoding, target });
+                }
             }
-            next += 1;
         }
-        Ok(links)
+        Ok(Self { source, path: path.to_owned(), file, all, first })
     }
 
-    fn add_members(&mut self, index: usize, omissions: &mut Omissions) -> Result<()> {
-        let group = self.all[index].open(self.file.id())?;
-        let parent = if index == 0 { Vec::new() } else { self.all[index].path.to_bytes().to_vec() };
-        for (member, facts) in members(&group)? {
-            let path = [&parent[..], b"/", member.to_bytes()].concat();
-            let name = String::from_utf8_lossy(&path[1..]).into_owned();
-            if omissions.excludes(&name) {
-                continue;
-            }
-            let target = match facts.type_ {
-                H5L_type_t::H5L_TYPE_HARD => self.object(&group, &member)?,
-                kind => symbolic(&group, &member, kind)?,
-            };
-            match target {
-                Some(target) => {
-                    let path = CString::new(path).map_err(Error::internal)?;
-                    self.all.push(Link { path, name, target, encoding: facts.cset });
-                }
-                None => omissions.refuse(&name, "a kind of link or object that is not known here"),
-            }
+    /// Returns the first hard link to each object.
+    pub(super) fn first_links(&self) -> impl Iterator<Item = &Link> {
+        self.all.iter().filter(|link| link.kind().is_some())
+    }
+
+    pub(super) fn first_link(&self, identity: Identity) -> Option<&Link> {
+        self.first.get(&identity).map(|&index| &self.all[index])
+    }
+
+    /// Returns the first link to the target of a reference in the input, if that target is carried over.
+    pub(super) fn follow(&self, reference: &[u8], omissions: &Omissions) -> Option<&Link> {
+        let link = self.first_link(self.file.dereference(reference).ok()?.info().ok()?.identity)?;
+        (!omissions.omits(&link.name)).then_some(link)
+    }
+
+    /// Refuses a comment that is not one of gpuwrite's records.
+    fn refuse_comment(&self, link: &Link, omissions: &mut Omissions) -> Result<()> {
+        let text = String::from_utf8_lossy(&self.file.open(&link.path)?.comment()?).into_owned();
+        if !text.is_empty() && writer(&text).is_none() && Role::from_comment(&text) == Role::Fixed {
+            let path = attribute_path(&link.name, COMMENT);
+            omissions.refuse(&path, "an HDF5 comment, which the output has no room for");
         }
         Ok(())
     }
 
-    /// Returns the target of a hard link. A new object is recorded under the index of the link that is added
-    /// next.
-    fn object(&mut self, group: &Handle, member: &CStr) -> Result<Option<Target>> {
-        let object = Handle::new(h5!(H5Oopen(**group, member.as_ptr(), H5P_DEFAULT))?);
-        let (identity, kind) = describe(*object)?;
-        let target = match (self.first.get(&identity), kind) {
-            (Some(&first), _) => return Ok(Some(Target::Again(first))),
-            (_, H5O_type_t::H5O_TYPE_GROUP) => Target::Group,
-            (_, H5O_type_t::H5O_TYPE_DATASET) => Target::Dataset,
-            (_, H5O_type_t::H5O_TYPE_NAMED_DATATYPE) => Target::Datatype,
-            _ => return Ok(None),
-        };
-        self.first.insert(identity, self.all.len());
-        Ok(Some(target))
-    }
-
-    /// Follows any links in `name` within the file, and returns the first name of the object that they lead
-    /// to.
-    pub fn first_name(&self, name: &str) -> Option<&str> {
-        let name = CString::new(name).ok()?;
-        let object = Handle::new(h5!(H5Oopen(self.file.id(), name.as_ptr(), H5P_DEFAULT)).ok()?);
-        Some(&self.all[*self.first.get(&identity(*object).ok()?)?].name)
-    }
-
-    /// Creates `link` in `output`, unless it is the first link to an object.
-    pub(super) fn recreate(&self, link: &Link, output: hid_t) -> Result<()> {
-        let (path, properties) = (link.path.as_ptr(), link.properties()?);
-        match &link.target {
-            Target::Again(first) => {
-                let first = self.all[*first].path.as_ptr();
-                h5!(H5Lcreate_hard(output, first, output, path, *properties, H5P_DEFAULT))
+    /// Refuses whatever only HDF5 can hold of a link. `format` is the name of the output's format.
+    fn refuse_untranslatable(&self, link: &Link, format: &str, omissions: &mut Omissions) -> Result<()> {
+        if link.kind().is_some() {
+            self.refuse_comment(link, omissions)?;
+            // The reader gives these attributes only in part.
+            let object = self.file.open(&link.path)?;
+            for name in attribute_names(&object)? {
+                let what = match str::from_utf8(&name) {
+                    Err(_) => NOT_UTF8,
+                    Ok(_) if has_labels(&object.open_attribute(&name)?.datatype()?)? => "an enum",
+                    Ok(_) => continue,
+                };
+                let path = attribute_path(&link.name, &String::from_utf8_lossy(&name));
+                omissions.refuse(&path, format!("{what}, which {format} cannot hold"));
             }
-            Target::Soft(to) => h5!(H5Lcreate_soft(to.as_ptr(), output, path, *properties, H5P_DEFAULT)),
-            Target::External { file, object } => {
-                h5!(H5Lcreate_external(
-                    file.as_ptr(),
-                    object.as_ptr(),
-                    output,
-                    path,
-                    *properties,
-                    H5P_DEFAULT
-                ))
-            }
-            _ => Ok(0),
         }
-        .map(drop)
+        let what = match &link.target {
+            Target::Again(_, first) => &format!("a second name of \"{}\"", String::from_utf8_lossy(first)),
+            Target::Soft(_) => "a soft link",
+            Target::External { .. } => "an external link",
+            _ if link.kind() == Some(Kind::Datatype) => "a named type",
+            _ if !link.is_utf8() => NOT_UTF8,
+            _ => return Ok(()),
+        };
+        omissions.refuse(&link.name, format!("{what}, which {format} cannot hold"));
+        Ok(())
+    }
+}
+
+/// Returns whether a type is an enumeration other than h5py's boolean.
+fn has_labels(datatype: &h5::Datatype) -> Result<bool> {
+    Ok(datatype.class() == Class::Enum && datatype.member_names()? != [&b"FALSE"[..], b"TRUE"])
+}
+
+impl Exporter for Links {
+    fn objects(&self, translated_to: Option<&str>, omissions: &mut Omissions) -> Result<Vec<InputObject>> {
+        if self.file.properties()?.user_block()? > 0 {
+            omissions.refuse(USER_BLOCK, "the bytes before HDF5's own, which the output has no room for");
+        }
+        match translated_to {
+            Some(format) => {
+                self.all.iter().try_for_each(|link| self.refuse_untranslatable(link, format, omissions))?
+            }
+            // An exact copy keeps all comments but the root's, in which gpuwrite records itself as the writer.
+            None => self.refuse_comment(&self.all[0], omissions)?,
+        }
+        let mut objects = Vec::new();
+        for link in self.all.iter().filter(|link| link.is_utf8() && !omissions.omits(&link.name)) {
+            if let Some(kind @ (Kind::Group | Kind::Dataset)) = link.kind() {
+                objects.push(InputObject::new(&link.name, kind == Kind::Group));
+            }
+        }
+        Ok(objects)
+    }
+
+    fn other_files(&self, survey: &mut Survey) -> Result<Vec<(String, PathBuf)>> {
+        super::elsewhere::other_files(self, &mut survey.omissions)
+    }
+
+    fn first_name(&self, name: &str) -> Option<&str> {
+        Some(&self.first_link(self.file.open(name).ok()?.info().ok()?.identity)?.name)
+    }
+
+    /// The reader lists a `CLASS` attribute unless that attribute marks a dimension scale.
+    fn is_scale(&self, object: &InputObject) -> bool {
+        self.file.open(&object.source).and_then(|found| found.has_attribute("CLASS")) == Ok(true)
+            && object.attributes.iter().all(|found| found.name() != "CLASS")
+    }
+
+    fn is_netcdf(&self, objects: &[InputObject]) -> bool {
+        self.file.has_attribute("_NCProperties") == Ok(true)
+            || objects.iter().any(|object| object.dimensions.iter().any(Option::is_some))
+    }
+
+    fn netcdf_faults(&self) -> Result<Vec<(&str, Option<LinkFault>)>> {
+        let fault = |link: &Link| -> Result<_> {
+            if !link.is_utf8() {
+                return Ok(Some(LinkFault { path: link.name.clone(), what: NOT_UTF8 }));
+            }
+            let Some(fault) = self.source.netcdf_fault(&link.name)? else { return Ok(None) };
+            // A second link to an object has no attributes of its own to leave out.
+            let path = match fault.attribute {
+                Some(attribute) if link.kind().is_some() => attribute_path(&link.name, attribute),
+                _ => link.name.clone(),
+            };
+            Ok(Some(LinkFault { path, what: fault.what }))
+        };
+        self.all[1..].iter().map(|link| Ok((&link.name[..], fault(link)?))).collect()
     }
 }

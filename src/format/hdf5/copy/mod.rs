@@ -1,20 +1,14 @@
-//! Calls HDF5 directly, on rank 0, for everything that the read and write pipelines cannot express.
+//! HDF5's part in a conversion. HDF5 itself does everything that the read and write pipelines cannot express.
 //!
-//! `links` walks the input, `survey` finds what cannot be carried over, and `elsewhere` finds the other files
-//! that the input uses. `copy` fills an HDF5 output from HDF5, and `making` fills one from Zarr. `dataset`,
-//! `element` and `values` handle datasets, types and values of any kind.
+//! For an input, `links` walks the file and lists its objects, and `elsewhere` finds the other files that it
+//! uses. For an output, `import` creates the objects of another format. From HDF5 to HDF5 the copy is exact:
+//! `refusals` finds what cannot be copied, `objects` copies the rest, and `dataset` handles values of any type.
 
 mod dataset;
-mod element;
 mod elsewhere;
+mod import;
 mod links;
-mod making;
 mod objects;
-mod survey;
-mod values;
+mod refusals;
 
-pub(crate) use self::links::{Links, Target};
-pub(crate) use self::making::{make_dataset, make_group, make_texts, set_table};
-
-/// The most axes that HDF5 allows.
-const MOST_AXES: usize = 32;
+pub(crate) use self::links::Links;

@@ -1,234 +1,223 @@
 //! From HDF5 to HDF5: recreates every object and link, and copies the attributes and the datasets that do not
-//! go through the pipeline.
+//! go through the pipelines.
 
 use std::collections::HashMap;
 
-use hdf5_sys::h5a::{H5Acreate2, H5Adelete, H5Awrite};
-use hdf5_sys::h5d::H5Dget_type;
-use hdf5_sys::h5g::H5Gcreate2;
-use hdf5_sys::h5i::hid_t;
-use hdf5_sys::h5o::H5Olink;
-use hdf5_sys::h5p::H5P_DEFAULT;
-use hdf5_sys::h5r::{H5R_type_t, H5Rcreate, H5Rget_region};
-use hdf5_sys::h5t::{H5Tcommit_anon, H5Tcommitted};
+use h5::{Creating, Dataspace, Datatype, Identity, Kind, Target, Values};
 
-use super::dataset::{Original, Storage, dataspace};
-use super::element::{Element, is_stored_as};
-use super::links::{Link, Links, Target, encoded_as, identity};
-use super::survey::{USERS, comment, kind_of};
-use super::values::{RawAttribute, Values, attribute_names};
-use crate::codec::Codec;
+use super::dataset::{Original, damaged, is_stored_as, transfer_space, twin};
+use super::links::{Link, Links, attribute_names};
+use super::refusals::USERS;
 use crate::error::{Error, Result};
-use crate::format::hdf5::objects::{Handle, group_properties, h5, stored_type};
-use crate::model::definition::Role;
-use crate::tools::convert::omissions::Omissions;
-use crate::tools::convert::survey::{Object, Survey};
-use crate::tools::convert::{ConversionPlan, Transfer};
+use crate::format::copying::{Survey, Transfer};
+use crate::format::hdf5::objects::comment::role_of;
+use crate::format::hdf5::objects::creation::{dataset_properties, object_properties};
+use crate::format::hdf5::objects::datatype::stored_type;
+use crate::model::definition::{OFFSET_AND_COUNT, Role, TIME};
 
-struct Copier<'c> {
+pub(super) struct Copier<'c> {
     links: &'c Links,
     survey: &'c Survey,
-    transfers: HashMap<&'c str, &'c Transfer>,
-    output: hid_t,
-    /// The output's named types, by the index of their link.
-    types: HashMap<usize, Handle>,
+    output: &'c h5::File,
+    /// The output's named types, by the identities of their originals.
+    types: HashMap<Identity, Datatype>,
 }
 
-impl Links {
-    fn kept(&self, omissions: &Omissions) -> impl Iterator<Item = (usize, &Link)> {
-        self.all.iter().enumerate().filter(move |(_, link)| {
-            let first = if let Target::Again(first) = link.target { &self.all[first] } else { link };
-            !omissions.omits(&link.name) && !omissions.omits(&first.name)
-        })
+fn changed() -> Error {
+    Error::input("the input changed while the job ran")
+}
+
+impl<'c> Copier<'c> {
+    pub fn new(links: &'c Links, survey: &'c Survey, output: &'c h5::File) -> Self {
+        Self { links, survey, output, types: HashMap::new() }
+    }
+
+    /// Returns the links that are not left out, starting with the root.
+    fn kept(&self) -> impl Iterator<Item = &'c Link> + use<'c> {
+        let omissions = &self.survey.omissions;
+        self.links.all.iter().filter(|link| !omissions.omits(&link.name))
     }
 
     /// Creates all of the output except the chunks of the transfers and the HDF5 comments.
-    pub(crate) fn copy(&self, survey: &Survey, plan: &ConversionPlan, output: hid_t) -> Result<()> {
-        let transfers = plan.by_name();
-        let mut copier = Copier { links: self, survey, transfers, output, types: HashMap::new() };
-        let root = self.all[0].open(output)?;
-        for (name, _) in attribute_names(*root, &Target::Group)? {
-            h5!(H5Adelete(*root, name.as_ptr()))?;
+    pub fn copy_objects(mut self) -> Result<()> {
+        for name in self.output.attribute_names()? {
+            self.output.remove_attribute(name)?;
         }
-        let named = |link: &Link, error: Error| error.in_dataset(&link.name);
-        for (index, link) in self.kept(&survey.omissions).skip(1) {
-            copier.create(index, link).map_err(|error| named(link, error))?;
+        // A dataset may come before the link to its named type.
+        for link in self.kept().filter(|link| link.kind() == Some(Kind::Datatype)) {
+            self.commit_type(link).map_err(|error| error.in_dataset(&link.name))?;
+        }
+        for link in self.kept().skip(1) {
+            self.create(link).map_err(|error| error.in_dataset(&link.name))?;
         }
         // All objects exist now, so every reference has its target.
-        for (_, link) in self.kept(&survey.omissions).filter(|(_, link)| link.is_object()) {
-            copier.fill(link).map_err(|error| named(link, error))?;
+        for link in self.kept().filter(|link| link.kind().is_some()) {
+            self.fill(link).map_err(|error| error.in_dataset(&link.name))?;
         }
         Ok(())
     }
 
     /// Copies the HDF5 comments. They come last, because they say which datasets have steps, and a conversion
     /// writes those datasets as if they had none.
-    #[allow(deprecated, reason = "HDF5 prefers attributes, but comments are part of its format")]
-    pub(crate) fn copy_comments(&self, survey: &Survey, output: hid_t) -> Result<()> {
-        use hdf5_sys::h5o::H5Oset_comment;
-        for (_, link) in self.kept(&survey.omissions).skip(1).filter(|(_, link)| link.is_object()) {
-            let text = comment(*link.open(self.file.id())?)?;
-            if !survey.keeps_role(&link.name, Role::from_comment(&text.to_string_lossy())) {
+    pub fn copy_comments(&self) -> Result<()> {
+        for link in self.kept().skip(1).filter(|link| link.kind().is_some()) {
+            let text = self.links.file.open(&link.path)?.comment()?;
+            if !self.keeps_role(&link.name, Role::from_comment(&String::from_utf8_lossy(&text))) {
                 log::warn!(
                     "dataset \"{}\" becomes a fixed one, since part of the record of its steps is left out",
                     link.name
                 );
             } else if !text.is_empty() {
-                let object = link.open(output)?;
-                h5!(H5Oset_comment(*object, text.as_ptr()))?;
+                self.output.open(&link.path)?.set_comment(text)?;
             }
         }
         Ok(())
     }
-}
 
-impl Copier<'_> {
-    fn named_type(&mut self, index: usize) -> Result<hid_t> {
-        if !self.types.contains_key(&index) {
-            let Element { datatype, .. } = Element::of(*self.links.all[index].open(self.links.file.id())?)?;
-            let properties = Handle::object_properties(*hdf5::globals::H5P_DATATYPE_CREATE)?;
-            h5!(H5Tcommit_anon(self.output, *datatype, *properties, H5P_DEFAULT))?;
-            self.types.insert(index, datatype);
-        }
-        Ok(*self.types[&index])
-    }
-
-    /// Returns the output's type for the input's type `source`, which `element` describes.
-    fn datatype(&mut self, source: hid_t, element: &Element) -> Result<hid_t> {
-        let is_named = h5!(H5Tcommitted(source))? > 0;
-        let index =
-            is_named.then(|| identity(source)).transpose()?.and_then(|found| self.links.first.get(&found));
-        match index.filter(|&&index| !self.survey.omissions.omits(&self.links.all[index].name)) {
-            Some(&index) => self.named_type(index),
-            None => Ok(*element.datatype),
-        }
-    }
-
-    fn create(&mut self, index: usize, link: &Link) -> Result<()> {
-        let (output, path, naming) = (self.output, link.path.as_ptr(), link.properties()?);
-        match link.target {
-            Target::Group => {
-                let properties = group_properties(*hdf5::globals::H5P_GROUP_CREATE)?;
-                h5!(H5Gcreate2(output, path, *naming, *properties, H5P_DEFAULT)).map(Handle::new).map(drop)
+    /// Returns whether the output has everything that gpuwrite's dataset `name` needs to keep its `role`.
+    fn keeps_role(&self, name: &str, role: Role) -> bool {
+        let has = |name: &str, role: Role| {
+            let dataset = self.survey.object(name).and_then(|object| object.dataset.as_ref());
+            !self.survey.omissions.omits(name) && dataset.is_some_and(|dataset| dataset.role == role)
+        };
+        let has_particles = |name: &str| {
+            has(name, Role::Particles)
+                && OFFSET_AND_COUNT.iter().all(|end| has(&format!("{name}{end}"), Role::OffsetOrCount))
+        };
+        match role {
+            Role::Fixed | Role::Quantization => true,
+            _ if !has(TIME, Role::Time) => false,
+            Role::Steps | Role::Time => true,
+            Role::Particles => has_particles(name),
+            Role::OffsetOrCount => {
+                OFFSET_AND_COUNT.iter().filter_map(|end| name.strip_suffix(end)).any(has_particles)
             }
-            Target::Datatype => {
-                let datatype = self.named_type(index)?;
-                h5!(H5Olink(datatype, output, path, *naming, H5P_DEFAULT)).map(drop)
-            }
-            Target::Dataset => self.create_dataset(link, &naming),
-            _ => self.links.recreate(link, output),
         }
     }
 
-    fn object(&self, link: &Link) -> Option<&Object> {
-        self.survey.object(&link.name).filter(|_| link.is_utf8())
+    fn commit_type(&mut self, link: &Link) -> Result<()> {
+        let original = self.links.file.open(&link.path)?;
+        let datatype = twin(&original.to_datatype()?)?;
+        datatype.commit(self.output, &object_properties(Creating::Datatype)?)?;
+        self.types.insert(original.info()?.identity, datatype);
+        Ok(())
     }
 
-    fn original(&self, link: &Link, object: &Handle) -> Result<Original> {
-        Original::new(
-            object,
-            self.object(link).and_then(|object| object.info.as_ref()).map(|info| info.shape()),
-        )
+    /// Returns the output's named type for the input's type `stored`, if there is one.
+    fn named_type(&self, stored: &Datatype) -> Result<Option<&Datatype>> {
+        Ok(stored.identity()?.and_then(|identity| self.types.get(&identity)))
+    }
+
+    fn create(&self, link: &Link) -> Result<()> {
+        let Link { path, encoding, target, .. } = link;
+        match target {
+            Target::Object(info) if info.kind == Kind::Group => {
+                self.output.create_group(path, *encoding, &object_properties(Creating::Group)?)?;
+            }
+            Target::Object(info) => match self.types.get(&info.identity) {
+                Some(datatype) => self.output.link_datatype(path, *encoding, datatype)?,
+                None => self.create_dataset(link)?,
+            },
+            Target::Again(_, first) => self.output.link_hard(path, *encoding, first)?,
+            Target::Soft(to) => self.output.link_soft(path, *encoding, to)?,
+            Target::External { file, object } => self.output.link_external(path, *encoding, file, object)?,
+            // `Links` holds none of these.
+            Target::UserDefined | Target::Damaged(_) | Target::Unlistable(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Opens a dataset of the input, without any steps that a killed job has left unfinished.
+    fn original(&self, link: &Link) -> Result<Original> {
+        let mut original = Original::open(&self.links.file, &link.path)?;
+        if let Some(committed) = link.surveyed(self.survey).and_then(|object| object.dataset.as_ref())
+            && committed.shape.len() == original.extent.shape.len()
+        {
+            original.extent.shape.clone_from(&committed.shape);
+        }
+        Ok(original)
     }
 
     fn transfer(&self, link: &Link) -> Option<&Transfer> {
-        self.transfers.get(&link.name[..]).copied().filter(|_| link.is_utf8())
+        link.surveyed(self.survey)?.transfer.as_ref()
     }
 
-    fn create_dataset(&mut self, link: &Link, naming: &Handle) -> Result<()> {
-        let object = link.open(self.links.file.id())?;
-        let (original, source) = (self.original(link, &object)?, Handle::new(h5!(H5Dget_type(*object))?));
-        let plain = match self.transfer(link) {
-            Some(transfer) if !is_stored_as(*source, transfer.dtype)? => Some(stored_type(transfer.dtype)?),
-            _ => None,
+    fn create_dataset(&self, link: &Link) -> Result<()> {
+        let original = self.original(link)?;
+        let stored = original.dataset.datatype()?;
+        let datatype = match self.transfer(link) {
+            Some(transfer) if !is_stored_as(&stored, transfer.dtype)? => stored_type(transfer.dtype)?,
+            _ => twin(&stored)?,
         };
-        let element = Element::of(plain.as_ref().map_or(*source, |plain| plain.id()))?;
-        let (datatype, fill) = (self.datatype(*source, &element)?, original.fill(&element)?);
-        let storage = match self.transfer(link) {
-            Some(transfer) => Storage {
-                datatype,
-                space: dataspace(&original.shape, &original.limits, transfer.sparse_chunks())?,
-                chunk: transfer.chunks.clone(),
-                is_compact: false,
-                codec: transfer.codec,
-                fill: None,
-            },
-            // A series stays uncompressed, since a later job appends to it in place.
-            None if original.shape.len() == 1 && is_series(&object)? => {
-                original.storage(datatype, &element, Codec::None)?
+        let (space, mut properties) = match self.transfer(link) {
+            Some(transfer) => (
+                transfer_space(transfer, &original.extent.limits)?,
+                dataset_properties(transfer.chunks.as_deref(), transfer.codec, false)?,
+            ),
+            None => {
+                // A series stays uncompressed, since a later job appends to it in place.
+                let is_series = original.extent.shape.len() == 1
+                    && matches!(role_of(&original.dataset)?, Role::Time | Role::OffsetOrCount | Role::Steps);
+                let codec = link.surveyed(self.survey).map(|object| object.codec).unwrap_or_default();
+                original.storage(&datatype, codec.compresses() && !is_series)?
             }
-            None => original.storage(
-                datatype,
-                &element,
-                self.object(link).map(|object| object.codec).unwrap_or_default(),
-            )?,
         };
-        let fill = fill.as_ref().map(|fill| (*element.datatype, fill.bytes()));
-        Storage { fill, ..storage }.create(self.output, &link.path, naming).map(drop)
+        if let Some(fill) = original.properties.fill_value(&datatype).map_err(damaged)? {
+            properties.set_fill_value(&fill)?;
+        }
+        let datatype = self.named_type(&stored)?.unwrap_or(&datatype);
+        self.output.create_dataset(&link.path, link.encoding, datatype, &space, &properties)?;
+        Ok(())
     }
 
     /// Makes the references in `values` lead into the output. Returns for each element whether all its
     /// references could be redirected.
-    fn redirect(&self, values: &mut Values<'_>) -> Result<Vec<bool>> {
+    fn redirect(&self, values: &mut Values) -> Result<Vec<bool>> {
         values.visit_references(|reference| {
             let Some(link) = self.links.follow(reference, &self.survey.omissions) else { return Ok(false) };
-            let (kind, bytes) = (kind_of(reference), reference.as_mut_ptr().cast());
-            let region = (kind == H5R_type_t::H5R_DATASET_REGION1)
-                .then(|| h5!(H5Rget_region(self.links.file.id(), kind, bytes)).map(Handle::new))
-                .transpose()?;
-            let space = region.as_deref().copied().unwrap_or(-1);
-            h5!(H5Rcreate(bytes, self.output, link.path.as_ptr(), kind, space)).map(|_| true)
+            self.output.redirect(reference, &self.links.file, &link.path)?;
+            Ok(true)
         })
     }
 
-    fn fill(&mut self, link: &Link) -> Result<()> {
-        let (from, to) = (link.open(self.links.file.id())?, link.open(self.output)?);
-        for found in attribute_names(*from, &link.target)? {
-            if !self.survey.omissions.omits_attribute(&link.name, &found.0.to_string_lossy()) {
-                self.copy_attribute(&RawAttribute::open(*from, found)?, *to)?;
+    /// Copies an object's attributes, and the values of a dataset that has no transfer.
+    fn fill(&self, link: &Link) -> Result<()> {
+        let from = self.links.file.open(&link.path)?;
+        let to = self.output.open(&link.path)?;
+        for name in attribute_names(&from)? {
+            if !self.survey.omissions.omits_attribute(&link.name, &String::from_utf8_lossy(&name)) {
+                self.copy_attribute(&from.open_attribute(&name)?, &to, &name)?;
             }
         }
-        if !matches!(link.target, Target::Dataset) || self.transfer(link).is_some() {
+        if link.kind() != Some(Kind::Dataset) || self.transfer(link).is_some() {
             return Ok(());
         }
-        let element = Element::of(*Handle::new(h5!(H5Dget_type(*from))?))?;
-        self.original(link, &from)?.visit(&element, |piece, mut values| {
+        let original = self.original(link)?;
+        let to = to.to_dataset()?;
+        original.visit(&twin(&original.dataset.datatype()?)?, |piece, mut values| {
             match self.redirect(&mut values)?.contains(&false) {
-                true => Err(Error::input("the input changed while the job ran")),
-                false => values.write(*to, piece),
+                true => Err(changed()),
+                false => Ok(to.write(&values, Some(piece))?),
             }
         })
     }
 
-    fn copy_attribute(&mut self, attribute: &RawAttribute, to: hid_t) -> Result<()> {
-        let element = Element::of(*attribute.datatype)?;
-        let mut values = attribute.read(&element)?;
+    fn copy_attribute(&self, attribute: &h5::Attribute, to: &h5::Object, name: &[u8]) -> Result<()> {
+        let stored = attribute.datatype()?;
+        let mut values = attribute.read(&twin(&stored)?).map_err(damaged)?;
+        let mut space = attribute.space()?;
         let is_kept = self.redirect(&mut values)?;
-        let (mut bytes, mut space, fewer) =
-            (values.bytes().to_vec(), *attribute.space, is_kept.contains(&false));
-        let shorter;
-        if fewer && attribute.name.to_bytes() == USERS.as_bytes() {
-            let users = values.bytes().chunks(element.size).zip(is_kept).filter(|user| user.1);
-            bytes = users.flat_map(|user| user.0).copied().collect();
-            if bytes.is_empty() {
+        if is_kept.contains(&false) {
+            if name != USERS {
+                return Err(changed());
+            }
+            values.retain(&is_kept)?;
+            if values.is_empty() {
                 return Ok(());
             }
-            shorter = Handle::dataspace(&[(bytes.len() / element.size) as u64])?;
-            space = *shorter;
-        } else if fewer {
-            return Err(Error::input("the input changed while the job ran"));
+            space = Dataspace::new(&[values.len() as u64])?;
         }
-        let (name, datatype) = (attribute.name.as_ptr(), self.datatype(*attribute.datatype, &element)?);
-        let naming = encoded_as(*hdf5::globals::H5P_ATTRIBUTE_CREATE, attribute.encoding)?;
-        let copy = Handle::new(h5!(H5Acreate2(to, name, datatype, space, *naming, H5P_DEFAULT))?);
-        if !bytes.is_empty() {
-            h5!(H5Awrite(*copy, *element.datatype, bytes.as_ptr().cast()))?;
-        }
-        Ok(())
+        let datatype = self.named_type(&stored)?.unwrap_or(values.datatype());
+        Ok(to.create_attribute(name, attribute.encoding()?, datatype, &space)?.write(&values)?)
     }
-}
-
-/// Returns whether gpuwrite has written `dataset` with one entry for each step.
-fn is_series(dataset: &Handle) -> Result<bool> {
-    Ok(matches!(Role::from_comment(&dataset.comment()?), Role::Time | Role::OffsetOrCount | Role::Steps))
 }

@@ -5,15 +5,15 @@ use std::path::Path;
 use unicode_normalization::UnicodeNormalization;
 
 use super::Array;
+use crate::buffer::staging::Slot;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::format::writing::Io;
 use crate::layout::{Order, checked_shape};
 use crate::model::attribute::{Attribute, FILL_VALUE};
-use crate::model::rounding::Labels;
-use crate::read::{Container, DatasetInfo, Destination, Member, Reader, StoredAttribute};
+use crate::read::{DatasetInfo, Member, Reader};
 
-pub(crate) struct Variable {
+pub(super) struct Variable {
     reader: Reader,
     dataset: DatasetInfo,
 }
@@ -25,7 +25,7 @@ fn no_such_variable(reader: &Reader, wanted: Option<&str>) -> Error {
     names.sort_by_cached_key(|name| wanted.map(|wanted| strsim::damerau_levenshtein(wanted, name)));
     let more = if names.len() > SHOWN { ", ..." } else { "" };
     names.truncate(SHOWN);
-    let what = if reader.container() == Container::Hdf5 { "an HDF5 file" } else { "a Zarr group" };
+    let what = reader.source().root_kind();
     let fault = wanted.map_or(format!("this is {what}, so the dataset needs a `variable`"), |name| {
         format!("there is no variable \"{name}\"")
     });
@@ -67,30 +67,17 @@ impl Variable {
             stored.iter().filter_map(|found| Some((found.name().to_owned(), found.value().ok()?.clone())));
         let mut attributes: Vec<_> = readable.collect();
         let is_listed = stored.iter().any(|found| found.name() == FILL_VALUE);
-        // In Zarr v2, xarray keeps `_FillValue` as the array's fill value. An array of xarray's is known by
-        // having names for all its axes.
-        if self.reader.container() == Container::Zarr2
-            && !is_listed
+        if !is_listed
             && !self.dataset.shape().is_empty()
-            && let Some((dtype, fill)) = self.dataset.dtype().zip(self.dataset.fill_value())
-            && self.dataset.dimensions()?.iter().all(Option::is_some)
+            && let Some(fill) = implied_fill_value(&self.reader, &self.dataset)?
         {
-            attributes.push((FILL_VALUE.to_owned(), Attribute::from_bytes(dtype, fill)));
+            attributes.push((FILL_VALUE.to_owned(), fill));
         }
         Ok(attributes)
     }
 
-    /// Returns the attributes that the rule of rounding reads.
-    pub fn labels(&self) -> Result<Labels> {
-        Ok(self.attributes()?.iter().map(|(name, value)| (&name[..], value)).collect())
-    }
-
-    pub fn read<'d>(
-        &self,
-        (context, io): (&Context, Io),
-        destinations: impl Iterator<Item = Destination<'d>>,
-    ) -> Result<()> {
-        let reads: Vec<_> = destinations.map(|destination| (&self.dataset, destination)).collect();
+    pub fn read(&self, context: &Context, io: Io, slots: &mut [Slot<'_>]) -> Result<()> {
+        let reads = Vec::from_iter(slots.iter_mut().map(|slot| (&self.dataset, slot.destination())));
         self.reader.with_context(context).with_io(io).read_independent(&reads).map_err(|error| {
             let fault = format!("variable \"/{}\": {}", self.dataset.name(), error.message());
             Error::new(error.kind(), fault).in_file(self.reader.path())
@@ -98,9 +85,11 @@ impl Variable {
     }
 }
 
-impl Labels {
-    /// Returns the labels among those attributes of a stored object that can be read.
-    pub(crate) fn of_stored(attributes: &[StoredAttribute]) -> Self {
-        attributes.iter().filter_map(|found| Some((found.name(), found.value().ok()?))).collect()
-    }
+/// Returns the `_FillValue` that the fill value of a dataset of numbers stands for, if the format has it so.
+/// That is xarray's convention, and an array of xarray's is known by having names for all its axes.
+pub(crate) fn implied_fill_value(reader: &Reader, dataset: &DatasetInfo) -> Result<Option<Attribute>> {
+    let Some((dtype, fill)) = dataset.dtype().zip(dataset.fill_value()) else { return Ok(None) };
+    let is_implied =
+        reader.source().implies_fill_value() && dataset.dimensions()?.iter().all(Option::is_some);
+    Ok(is_implied.then(|| Attribute::from_bytes(dtype, fill)))
 }

@@ -75,7 +75,7 @@ fn readers_of_copies(path: &Path, before: Option<Stamp>, ranks: &[Option<Stamp>]
 
 /// Checks that all ranks find the same contents under each of `inputs`. Collective: all ranks pass the same
 /// paths.
-pub(super) fn check(comm: &Communicator, inputs: &[&Path]) -> Result<()> {
+pub(crate) fn check(comm: &Communicator, inputs: &[&Path]) -> Result<()> {
     let stamps = || Vec::from_iter(inputs.iter().map(|path| stamp(path)));
     // Rank 0 looks before and after all other ranks, so that it notices a file that is growing.
     let before = if comm.rank() == 0 { stamps() } else { Vec::new() };

@@ -9,8 +9,7 @@ use npyz::{Endianness, NpyHeader, TypeChar};
 use super::{Array, unreadable};
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
-use crate::layout::view::offset_of;
-use crate::layout::{Order, Region, checked_shape, volume};
+use crate::layout::{Order, Region, checked_shape, offset_of, volume};
 
 /// Runs whose gap is smaller than this, a page, are read together. That costs the same I/O, and far fewer
 /// calls.
@@ -114,7 +113,8 @@ impl FlatInput {
         let (run, starts) = runs(array, region);
         let mut starts = starts.map(|start| self.start + start).peekable();
         let mut places = bytes.chunks_exact_mut(run as usize);
-        let (mut joined, mut buffer) = (Vec::new(), Vec::new());
+        let mut joined = Vec::new();
+        let mut buffer = Vec::new();
         while let Some(first) = starts.next() {
             let mut end = first + run;
             joined.clear();

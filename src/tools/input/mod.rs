@@ -1,24 +1,36 @@
-//! Input files: `.npy`, HDF5 and netCDF-4, Zarr, and raw. A rank reads only the boxes that it asks for.
+//! The sources of a job's values: `.npy`, HDF5 and netCDF-4, Zarr, raw files and the synthetic field. A rank
+//! reads only the boxes that it asks for.
 //!
 //! `flat` reads `.npy` and raw files, and `variable` the other formats. `decoding` picks the attributes that
-//! go to the output with the values.
+//! go to the output with the values, and `sameness` checks that all ranks have the same files. `dataset`
+//! joins a source to its settings, and `load` brings its boxes to the encoder.
 
+mod dataset;
 mod decoding;
 mod flat;
+mod load;
+pub(super) mod sameness;
 mod variable;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
-pub(crate) use self::decoding::Decoding;
+pub(super) use self::dataset::{JobDataset, as_encoded};
+use self::decoding::Decoding;
 use self::flat::FlatInput;
-pub(super) use self::variable::Variable;
+pub(super) use self::load::{Loader, Wanted};
+use self::variable::Variable;
+pub(super) use self::variable::implied_fill_value;
+use super::config::InputConfig;
+use crate::buffer::staging::Slot;
+use crate::context::Context;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::format::hdf5::read::is_hdf5;
-use crate::layout::{Dims, Order, Region};
-use crate::tools::config::InputConfig;
+use crate::format;
+use crate::format::writing::Io;
+use crate::layout::{Dims, Order};
+use crate::model::attribute::Attribute;
 
 /// The shape, type and memory order of the array that an input holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,10 +43,10 @@ pub(crate) struct Array {
 pub(super) struct Input {
     pub array: Array,
     path: PathBuf,
-    reader: Reader,
+    contents: Contents,
 }
 
-enum Reader {
+enum Contents {
     Flat(FlatInput),
     Variable(Variable),
 }
@@ -45,7 +57,7 @@ fn unreadable(cause: impl std::fmt::Display) -> Error {
 
 impl Input {
     pub fn open(config: &InputConfig) -> Result<Self> {
-        let (array, reader) = Self::recognise(config).map_err(|error| error.in_file(&config.path))?;
+        let (array, contents) = Self::recognise(config).map_err(|error| error.in_file(&config.path))?;
         if config.shape.as_ref().is_some_and(|shape| shape[..] != array.shape[..])
             || config.dtype.is_some_and(|dtype| dtype != array.dtype)
         {
@@ -55,14 +67,14 @@ impl Input {
             );
             return Err(Error::input(fault).in_file(&config.path));
         }
-        Ok(Self { array, path: config.path.clone(), reader })
+        Ok(Self { array, path: config.path.clone(), contents })
     }
 
     /// Opens the input in the format that its contents show, whatever its name.
-    fn recognise(config: &InputConfig) -> Result<(Array, Reader)> {
+    fn recognise(config: &InputConfig) -> Result<(Array, Contents)> {
         let variable = || {
             let (array, input) = Variable::open(&config.path, config.variable.as_deref())?;
-            Ok((array, Reader::Variable(input)))
+            Ok((array, Contents::Variable(input)))
         };
         match config.path.metadata().map_err(unreadable)? {
             found if found.is_dir() => return variable(),
@@ -73,10 +85,10 @@ impl Input {
         let mut magic = Vec::new();
         (&file).take(6).read_to_end(&mut magic).map_err(unreadable)?;
 
-        let flat = |(array, input)| (array, Reader::Flat(input));
+        let flat = |(array, input)| (array, Contents::Flat(input));
         Ok(match (&config.variable, &config.shape, config.dtype) {
             (None, ..) if magic == b"\x93NUMPY" => flat(FlatInput::npy(file)?),
-            _ if is_hdf5(&file) => variable()?,
+            _ if format::recognises(&file) => variable()?,
             (None, Some(shape), Some(dtype)) => flat(FlatInput::raw(file, shape, dtype)?),
             _ if magic.starts_with(b"CDF") => variable()?,
             _ if magic.starts_with(b"PK\x03\x04") => {
@@ -98,25 +110,23 @@ impl Input {
         })
     }
 
-    /// Returns the fill value and the attributes that say what the input's values mean, if it has any.
-    pub fn decoding(&self) -> Result<Decoding> {
-        let Some(variable) = self.variable() else { return Ok(Decoding::default()) };
-        let attributes = variable.attributes().map_err(|error| error.in_file(&self.path))?;
-        Ok(Decoding::new(self.array.dtype, &attributes))
+    /// Returns the attributes that can be read. A `.npy` or raw input has none.
+    pub fn attributes(&self) -> Result<Vec<(String, Attribute)>> {
+        match &self.contents {
+            Contents::Flat(_) => Ok(Vec::new()),
+            Contents::Variable(variable) => variable.attributes().map_err(|error| error.in_file(&self.path)),
+        }
     }
 
-    /// Returns the input's variable, or `None` for a `.npy` or raw input.
-    pub fn variable(&self) -> Option<&Variable> {
-        if let Reader::Variable(variable) = &self.reader { Some(variable) } else { None }
-    }
-
-    /// Fills `bytes` with the elements of `region`, little-endian and in the input's order. The input must be
-    /// `.npy` or raw.
-    pub fn read(&self, region: &Region, bytes: &mut [u8]) -> Result<()> {
-        assert_eq!(bytes.len() as u64, region.volume() * self.array.dtype.size() as u64);
-        let Reader::Flat(input) = &self.reader else {
-            return Err(Error::internal("a variable is read as bytes"));
-        };
-        input.read(&self.array, region, bytes).map_err(|error| error.in_file(&self.path))
+    /// Fills each slot with its box, little-endian and in the input's order.
+    fn read(&self, context: &Context, io: Io, slots: &mut [Slot<'_>]) -> Result<()> {
+        match &self.contents {
+            Contents::Flat(input) => slots.iter_mut().try_for_each(|slot| {
+                slot.fill_on_host(|region, bytes| {
+                    input.read(&self.array, region, bytes).map_err(|error| error.in_file(&self.path))
+                })
+            }),
+            Contents::Variable(variable) => variable.read(context, io, slots),
+        }
     }
 }
