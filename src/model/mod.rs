@@ -6,5 +6,6 @@ pub(crate) mod definition;
 pub(crate) mod names;
 pub(crate) mod rounding;
 pub(crate) mod steps;
+pub(crate) mod stored_attribute;
 /// TEMPORARY
 pub(crate) use steps as resume;
