@@ -1,6 +1,6 @@
 //! The description of a stored dataset, in any file format.
 
-use crate::codec::decode::{Filter, FilterPipeline};
+use crate::codec::decode::FilterPipeline;
 use crate::codec::{Codec, Rounding};
 use crate::dtype::{DType, repeated};
 use crate::error::{Error, Result};
@@ -64,18 +64,18 @@ impl Description {
     /// Returns the grid of chunks. Fails if chunk numbers, or offsets within a chunk, are so large that
     /// arithmetic on them could overflow.
     pub fn cells(&self) -> Result<WideGrid> {
-        let cells = WideGrid::new(&self.shape, &self.chunk);
+        let grid = WideGrid::new(&self.shape, &self.chunk);
         let element_bytes = self.element.bytes.unwrap_or(1).max(1);
         let fits = |lengths: &[u64], first: u64| {
             let product =
                 lengths.iter().try_fold(first, |product, &length| product.checked_mul(length.max(1)));
             product.is_some_and(|product| product <= 1 << 60)
         };
-        match fits(&cells.counts, 1)
+        match fits(&grid.counts, 1)
             && fits(&self.chunk, element_bytes)
             && self.shape.iter().all(|&n| n <= 1 << 60)
         {
-            true => Ok(cells),
+            true => Ok(grid),
             false => Err(Error::input(format!(
                 "shape {:?} in chunks of {:?} is over the limit of 2^60 chunks of 1 EiB",
                 self.shape, self.chunk
@@ -99,9 +99,4 @@ impl Description {
         };
         error.in_dataset(&self.name)
     }
-}
-
-/// Returns the codec of gpuwrite's that compresses as these filters do, if there is one.
-pub(crate) fn codec_of<'f>(filters: impl Iterator<Item = &'f Filter>) -> Option<Codec> {
-    Codec::of_filters(filters)
 }

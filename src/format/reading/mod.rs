@@ -22,7 +22,6 @@ pub(crate) use self::chunk_file::{ChunkFile, FileReference};
 pub(crate) use self::description::{Description, ElementType, StorageLayout};
 use self::listing::Inspect;
 pub(crate) use self::statistics::RecordedStatistics;
-pub(crate) use self::{ChunkLocation as Entry, LocatedChunk as Found, StorageLayout as Layout};
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
 use crate::layout::Selection;

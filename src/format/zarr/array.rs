@@ -29,6 +29,10 @@ pub(super) const SERIES_CHUNK: u64 = 1024;
 const FIELDS: &str = "zarr_format node_type shape data_type chunk_grid chunk_key_encoding fill_value codecs \
     attributes storage_transformers dimension_names";
 
+fn regular_grid(per_file: &[u64]) -> Value {
+    named("regular", json!({ "chunk_shape": per_file }))
+}
+
 /// Builds an array's metadata. `per_file` is the shape of the part of the array that one file holds.
 fn build(dtype: DType, shape: Vec<u64>, per_file: &[u64], fill: &[u8], codec: Value) -> Result<NodeMetadata> {
     fn typed<T: DeserializeOwned>(part: Value) -> Result<T> {
@@ -36,7 +40,7 @@ fn build(dtype: DType, shape: Vec<u64>, per_file: &[u64], fill: &[u8], codec: Va
     }
     let array = ArrayMetadataV3::new(
         shape,
-        typed(named("regular", json!({ "chunk_shape": per_file })))?,
+        typed(regular_grid(per_file))?,
         typed(dtype.to_string().into())?,
         typed(fill_value::fill_json(dtype, &fill[..dtype.size()]))?,
         vec![typed(codec)?],
@@ -68,6 +72,35 @@ pub(super) fn dataset(definition: &Definition, shard: Dims) -> Result<NodeMetada
     let per_file: Dims = shard.iter().zip(grid.chunk).map(|(chunks, length)| chunks * length).collect();
     let codec = codecs::sharding(format.codec, dtype.size(), &stored(1, &grid.chunk));
     build(dtype, stored(0, &shape), &stored(1, &per_file), &format.fill, codec)
+}
+
+/// Returns the fields that turn a node into an array of variable-length strings, or of single bytes if
+/// `is_char`. `is_compressed` says whether its chunks have been through [`strings::gzip`].
+pub(super) fn of_strings(
+    shape: &[u64],
+    chunk: &[u64],
+    is_char: bool,
+    fill: &str,
+    is_compressed: bool,
+) -> NodeMetadata {
+    let (data_type, codec) = match is_char {
+        true => (named("null_terminated_bytes", json!({ "length_bytes": 1 })), "bytes"),
+        false => ("string".into(), "vlen-utf8"),
+    };
+    let mut codecs = vec![named(codec, json!({}))];
+    if is_compressed {
+        codecs.push(named("gzip", json!({ "level": strings::GZIP_LEVEL })));
+    }
+    let array = [
+        ("node_type", "array".into()),
+        ("shape", shape.into()),
+        ("data_type", data_type),
+        ("chunk_grid", regular_grid(chunk)),
+        ("chunk_key_encoding", KeyEncoding::OURS.to_json()),
+        ("fill_value", strings::fill_json(fill, is_char)),
+        ("codecs", codecs.into()),
+    ];
+    array.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 /// Returns the element type, the description and the shard shape (in chunks) of an array that gpuwrite has

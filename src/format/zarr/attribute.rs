@@ -51,6 +51,15 @@ fn parse(name: &str, value: &Value, dtype: Option<DType>) -> StoredAttribute {
     }
 }
 
+/// Turns a flat list into lists within lists, of this `shape`.
+pub(super) fn nested(flat: Value, shape: &[u64]) -> Value {
+    let Value::Array(mut items) = flat else { return flat };
+    for &length in shape.iter().skip(1).rev() {
+        items = items.chunks(length.max(1) as usize).map(Value::from).collect();
+    }
+    items.into()
+}
+
 /// Appends the leaves of nested lists to `leaves`. Returns false if lists of one depth differ in length.
 fn flatten<'v>(value: &'v Value, shape: &[u64], leaves: &mut Vec<&'v Value>) -> bool {
     match (value.as_array(), shape.split_first()) {

@@ -1,10 +1,11 @@
-//! The names of data types: NumPy's codes in Zarr v2, and the names of Zarr v3.
+//! The names of data types, in both directions: NumPy's codes in Zarr v2, and the names of Zarr v3.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::json::name_and_settings;
+use super::json::{name_and_settings, named};
+use super::metadata::NodeMetadata;
 use crate::dtype::DType;
-use crate::format::reading::ElementType;
+use crate::format::reading::{Description, ElementType};
 
 /// The form in which strings are stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,4 +101,24 @@ fn numpy_code(data_type: &Value) -> Option<String> {
             format!("{}{}", &name[..1], dtype.size())
         }
     })
+}
+
+/// Splits the name of a NumPy time type into `datetime64` or `timedelta64`, and the unit between the
+/// brackets.
+pub(super) fn time_type(dataset: &Description) -> Option<(&str, &str)> {
+    dataset.element.name.strip_suffix(']')?.split_once('[').filter(|(kind, _)| kind.ends_with("64"))
+}
+
+/// Gives an array of booleans or times its real data type, which is that of `dataset`. gpuwrite writes such
+/// an array as integers.
+pub(super) fn retype(node: &mut NodeMetadata, dataset: &Description) {
+    if dataset.element.name == "bool" {
+        node.insert("data_type".into(), "bool".into());
+        node.insert("fill_value".into(), dataset.fill.as_deref().is_some_and(|fill| fill != [0]).into());
+    } else if let Some((kind, step)) = time_type(dataset) {
+        let unit = step.trim_start_matches(|letter: char| letter.is_ascii_digit());
+        let factor: u64 = step[..step.len() - unit.len()].parse().unwrap_or(1);
+        let configuration = json!({ "unit": unit, "scale_factor": factor });
+        node.insert("data_type".into(), named(&format!("numpy.{kind}"), configuration));
+    }
 }

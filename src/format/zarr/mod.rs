@@ -31,17 +31,16 @@ pub(crate) mod write;
 
 use std::path::Path;
 
-pub(crate) use self::attribute::attribute_json;
-pub(crate) use self::fill_value::{fill_attribute, parse_fill};
-pub(crate) use self::json::parse as parse_json;
 use self::keys::key;
-use self::write::sharding::MOST_CHUNK_BYTES;
 use crate::error::{Error, Result};
 use crate::format::reading::join as inside;
 use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT};
 
 /// The format version of Zarr stores. HDF5 files have a separate one.
 pub(crate) const FORMAT_VERSION: u32 = 1;
+
+/// The largest chunk size. One Blosc block cannot be much larger.
+const MOST_CHUNK_BYTES: u64 = 512 << 20;
 
 /// The name of the metadata file that every group and array has.
 const METADATA: &str = "zarr.json";

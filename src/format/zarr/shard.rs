@@ -152,7 +152,7 @@ pub(super) fn ending(contents: &ShardChunks, slots: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Error {
+fn read_failure(cause: impl std::fmt::Display) -> Error {
     Error::io("read a shard", cause)
 }
 
@@ -180,7 +180,7 @@ pub(super) fn fingerprint_of(file: &File, size: u64, slots: u64) -> Result<Optio
     let mut tail = vec![0; telling_bytes(slots).min(size) as usize];
     match file.read_exact_at(&mut tail, size - telling_bytes(slots).min(size)) {
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(None),
-        read => read.map_err(unreadable)?,
+        read => read.map_err(read_failure)?,
     }
     let index = tail.len().saturating_sub(index_bytes(slots) as usize);
     let has_statistics = tail[..index].ends_with(MARK);
@@ -189,7 +189,7 @@ pub(super) fn fingerprint_of(file: &File, size: u64, slots: u64) -> Result<Optio
 
 /// Reads a shard's index and statistics. An empty file stands for a shard with no chunks.
 pub(super) fn contents(file: &File, slots: u64) -> Result<ShardChunks> {
-    contents_of_size(file, file.metadata().map_err(unreadable)?.len(), slots)
+    contents_of_size(file, file.metadata().map_err(read_failure)?.len(), slots)
 }
 
 /// Reads the index and statistics of a shard whose file is known to have `length` bytes.
@@ -198,14 +198,14 @@ pub(super) fn contents_of_size(file: &File, length: u64, slots: u64) -> Result<S
         return Ok(ShardChunks::new());
     }
     let read_at = |address, to: &mut [u8]| file.read_exact_at(to, address).map_err(|error| error.to_string());
-    let index = IndexFormat::ours(0).read(&read_at, length, slots).map_err(unreadable)?;
+    let index = IndexFormat::ours(0).read(&read_at, length, slots).map_err(read_failure)?;
     let mut contents = ShardChunks::new();
     for (slot, [address, size]) in index.chunks() {
         let size = u32::try_from(size).ok().filter(|_| address.saturating_add(size) <= index.address);
-        let extent = Extent { address, size: size.ok_or_else(|| unreadable("its index is damaged"))? };
+        let extent = Extent { address, size: size.ok_or_else(|| read_failure("its index is damaged"))? };
         contents.insert(slot, ShardChunk { extent, statistics: None });
     }
-    for (slot, statistics) in index.statistics(&read_at).map_err(unreadable)?.by_slot {
+    for (slot, statistics) in index.statistics(&read_at).map_err(read_failure)?.by_slot {
         contents.entry(slot).and_modify(|chunk| chunk.statistics = Some(statistics));
     }
     Ok(contents)
@@ -213,7 +213,7 @@ pub(super) fn contents_of_size(file: &File, length: u64, slots: u64) -> Result<S
 
 pub(super) fn read_chunk(file: &File, extent: Extent) -> Result<Vec<u8>> {
     let mut bytes = vec![0; extent.size as usize];
-    file.read_exact_at(&mut bytes, extent.address).map_err(unreadable).map(|()| bytes)
+    file.read_exact_at(&mut bytes, extent.address).map_err(read_failure).map(|()| bytes)
 }
 
 /// Copies `chunks` from the file `from` to the end of the file `to`, and updates their addresses.

@@ -3,24 +3,23 @@
 
 use std::collections::{HashMap, HashSet};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use libdeflater::{CompressionLvl, Compressor};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::codec::{Codec, real_numbers};
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 use crate::format::copying::{
-    BOOL, CHAR, ImportFormat, Importer, InputObject, NOT_A_COORDINATE, SMALL, STRING, Survey, characters,
+    CHAR, ImportFormat, Importer, InputObject, NOT_A_COORDINATE, SMALL, Survey, characters,
 };
 use crate::format::reading::{Container, Description, StoredAttribute};
-use crate::format::zarr::attribute::attribute_json;
+use crate::format::zarr::attribute::{attribute_json, nested};
+use crate::format::zarr::data_type::{retype, time_type};
 use crate::format::zarr::fill_value::fill_attribute;
-use crate::format::zarr::json::{named, parse};
-use crate::format::zarr::keys::{KeyEncoding, key};
+use crate::format::zarr::json::parse;
+use crate::format::zarr::keys::key;
 use crate::format::zarr::metadata::{NodeMetadata, set_dimension_names};
 use crate::format::zarr::write::{Tree, Zarr};
+use crate::format::zarr::{array, strings};
 use crate::layout::{Dims, Region, checked_shape, volume};
 use crate::model::attribute::{Attribute, FILL_VALUE};
 use crate::model::names::UNNAMED;
@@ -28,7 +27,6 @@ use crate::model::rounding::groups_above;
 
 /// The approximate number of strings in one chunk.
 const CHUNK_STRINGS: u64 = 1 << 16;
-const GZIP_LEVEL: i32 = 4;
 
 impl ImportFormat for Zarr {
     fn name(&self) -> &'static str {
@@ -128,21 +126,6 @@ fn present_as_netcdf(survey: &mut Survey) {
     survey.objects.retain(|object| !is_bare(object));
 }
 
-/// Splits the name of a NumPy time type into `datetime64` or `timedelta64`, and the unit between the
-/// brackets.
-fn time_type(dataset: &Description) -> Option<(&str, &str)> {
-    dataset.element.name.strip_suffix(']')?.split_once('[').filter(|(kind, _)| kind.ends_with("64"))
-}
-
-/// Turns a flat list into lists within lists, of this `shape`.
-fn nested(flat: Value, shape: &[u64]) -> Value {
-    let Value::Array(mut items) = flat else { return flat };
-    for &length in shape.iter().skip(1).rev() {
-        items = items.chunks(length.max(1) as usize).map(Value::from).collect();
-    }
-    items.into()
-}
-
 /// Returns a `_FillValue` as xarray writes it in Zarr v3, where its form depends on the array's type.
 fn fill_json(value: &Attribute, object: &InputObject) -> Option<Value> {
     if let Some([text]) = value.texts() {
@@ -177,42 +160,7 @@ fn dimension_names(dimensions: &[Option<String>], shape: &[u64]) -> impl Iterato
     dimensions.iter().enumerate().map(name)
 }
 
-/// Gives an array of booleans or times its real data type, since the pipeline wrote it as integers.
-fn retype(node: &mut NodeMetadata, dataset: &Description) {
-    if dataset.element.name == BOOL {
-        node.insert("data_type".into(), BOOL.into());
-        node.insert("fill_value".into(), dataset.fill.as_deref().is_some_and(|fill| fill != [0]).into());
-    } else if let Some((kind, step)) = time_type(dataset) {
-        let unit = step.trim_start_matches(|letter: char| letter.is_ascii_digit());
-        let factor: u64 = step[..step.len() - unit.len()].parse().unwrap_or(1);
-        let configuration = json!({ "unit": unit, "scale_factor": factor });
-        node.insert("data_type".into(), named(&format!("numpy.{kind}"), configuration));
-    }
-}
-
-/// Encodes a chunk of `count` strings: first `texts`, and then empty ones.
-fn encode(texts: &[Vec<u8>], count: usize, is_char: bool) -> Result<Vec<u8>> {
-    if is_char {
-        return Ok(characters(texts).chain(std::iter::repeat(0)).take(count).collect());
-    }
-    let number =
-        |number| u32::try_from(number).map_err(|_| Error::input("its strings are too large for Zarr"));
-    let mut bytes = number(count)?.to_le_bytes().to_vec();
-    for text in texts.iter().chain(std::iter::repeat(&Vec::new())).take(count) {
-        bytes.extend(number(text.len())?.to_le_bytes().iter().chain(text));
-    }
-    Ok(bytes)
-}
-
-fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
-    let mut compressor = Compressor::new(CompressionLvl::new(GZIP_LEVEL).unwrap_or_default());
-    let mut stream = vec![0; compressor.gzip_compress_bound(bytes.len())];
-    let size = compressor.gzip_compress(bytes, &mut stream).map_err(Error::internal)?;
-    Ok(stream[..size].to_vec())
-}
-
-/// Writes an array of strings. Zarr's core has no strings, so this uses the extensions that zarr-python
-/// writes.
+/// Writes an array of strings, or of single bytes if `is_char`.
 fn put_strings(
     tree: &mut Tree,
     object: &InputObject,
@@ -230,27 +178,16 @@ fn put_strings(
         object.codec.compresses() && texts.iter().map(Vec::len).sum::<usize>() as u64 >= SMALL;
     for (index, texts) in texts.chunks(count).enumerate() {
         let coords = (0..shape.len()).map(|axis| if axis == 0 { index as u64 } else { 0 });
-        let bytes = encode(texts, count, is_char)?;
-        tree.put(&format!("{name}/{}", key(coords)), if is_compressed { gzip(&bytes)? } else { bytes });
+        let bytes = match is_char {
+            true => characters(texts).chain(std::iter::repeat(0)).take(count).collect(),
+            false => strings::join_variable(texts, count)?,
+        };
+        tree.put(
+            &format!("{name}/{}", key(coords)),
+            if is_compressed { strings::gzip(&bytes)? } else { bytes },
+        );
     }
-    let (data_type, codec) = match is_char {
-        true => (named("null_terminated_bytes", json!({ "length_bytes": 1 })), "bytes"),
-        false => (STRING.into(), "vlen-utf8"),
-    };
-    let mut codecs = vec![named(codec, json!({}))];
-    if is_compressed {
-        codecs.push(named("gzip", json!({ "level": GZIP_LEVEL })));
-    }
-    let array = [
-        ("node_type", "array".into()),
-        ("shape", shape[..].into()),
-        ("data_type", data_type),
-        ("chunk_grid", named("regular", json!({ "chunk_shape": chunk }))),
-        ("chunk_key_encoding", KeyEncoding::OURS.to_json()),
-        ("fill_value", if is_char { BASE64_STANDARD.encode(fill).into() } else { fill.into() }),
-        ("codecs", codecs.into()),
-    ];
-    tree.node(name).extend(array.map(|(key, value)| (key.to_owned(), value)));
+    tree.node(name).extend(array::of_strings(shape, &chunk, is_char, fill, is_compressed));
     Ok(())
 }
 

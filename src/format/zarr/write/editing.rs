@@ -3,13 +3,17 @@
 
 use std::ops::Range;
 
+use super::opening::unreadable;
+use super::rounding;
 use super::tree::Tree;
 use crate::codec::{Budget, Rounding};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::format::writing::{DatasetRecord, Epoch, Metadata};
+use crate::format::zarr::attribute::attribute_json;
 use crate::format::zarr::fill_value::fill_attribute;
-use crate::format::zarr::{array, inside, key, metadata};
+use crate::format::zarr::keys::KeyEncoding;
+use crate::format::zarr::{array, if_there, inside, key, metadata};
 use crate::layout::Dims;
 use crate::model::attribute::{Attribute, FILL_VALUE};
 use crate::model::definition::{Definition, Kind, QUANTIZATION, Role, TIME};
@@ -101,19 +105,25 @@ impl Metadata for Tree {
     }
 
     fn set_attribute(&mut self, object: &str, name: &str, value: &Attribute) -> Result<()> {
-        Tree::set_attribute(self, object, name, value);
+        metadata::attributes(self.node(object)).insert(name.to_owned(), attribute_json(value));
         Ok(())
     }
 
     fn record_rounding(&mut self, dataset: &str, rounding: Rounding) -> Result<()> {
-        Tree::record_rounding(self, dataset, rounding);
+        for name in rounding.superseded() {
+            metadata::attributes(self.node(dataset)).shift_remove(name);
+        }
+        for (name, value) in rounding.attributes() {
+            self.set_attribute(dataset, name, &Attribute { is_list: false, ..value })?;
+        }
+
         Ok(())
     }
 
     fn create_quantization(&mut self) -> Result<()> {
         self.add(QUANTIZATION, array::plain(DType::Int8, false, &[0])?, Role::Quantization, None);
         for (name, value) in Rounding::method() {
-            Tree::set_attribute(self, QUANTIZATION, name, &value);
+            self.set_attribute(QUANTIZATION, name, &value)?;
         }
         Ok(())
     }
@@ -127,11 +137,22 @@ impl Metadata for Tree {
         object: &str,
         is_wanted: fn(&str) -> bool,
     ) -> Result<Vec<(String, Attribute)>> {
-        Ok(Tree::attributes_named(self, object, is_wanted))
+        Ok(self.nodes.get(object).map_or(Vec::new(), |node| rounding::attributes_named(node, is_wanted)))
     }
 
     fn has_values(&self, dataset: &str) -> Result<bool> {
-        Tree::has_values(self, dataset)
+        let Some(files) =
+            if_there(self.output.root().join(dataset).read_dir()).map_err(unreadable(dataset))?
+        else {
+            return Ok(false);
+        };
+        for file in files {
+            let name = file.map_err(unreadable(dataset))?.file_name();
+            if name.to_str().and_then(|name| KeyEncoding::OURS.coords(name)).is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn seal(&mut self, epoch: Epoch, _shrinks: bool) {

@@ -8,11 +8,9 @@ use super::output::Output;
 use super::sealing::Changes;
 use super::series::Series;
 use crate::format::writing::Epoch;
-use crate::format::zarr::attribute::attribute_json;
 use crate::format::zarr::marker::Marker;
 use crate::format::zarr::metadata::NodeMetadata;
 use crate::format::zarr::{inside, metadata};
-use crate::model::attribute::Attribute;
 use crate::model::definition::Role;
 
 pub(crate) struct Tree {
@@ -64,10 +62,6 @@ impl Tree {
         self.changes.files.insert(path, Content::Shard { serial, size: None });
     }
 
-    pub fn set_attribute(&mut self, object: &str, name: &str, value: &Attribute) {
-        metadata::attributes(self.node(object)).insert(name.to_owned(), attribute_json(value));
-    }
-
     /// Adds an array of gpuwrite's. `series_fill` is its fill value, if it has one number for each step.
     pub(super) fn add(&mut self, name: &str, node: NodeMetadata, role: Role, series_fill: Option<&[u8]>) {
         *self.node(name) = node;
@@ -98,10 +92,5 @@ impl Tree {
         if let Some(series) = self.series_mut(name) {
             series.set_length(length);
         }
-    }
-
-    /// TEMPORARY
-    pub fn create_quantization(&mut self) -> crate::error::Result<()> {
-        crate::format::writing::Metadata::create_quantization(self)
     }
 }
