@@ -64,8 +64,9 @@ pub use format::writing::{FileOptions, Io, Mode, Recovery};
 pub use h5::ForkDelay;
 pub use layout::MAX_DIMS;
 pub use model::attribute::Attribute;
+pub use model::contents::{Contents, DatasetEntry};
 pub use model::definition::{DatasetSpec, Kind};
-pub use model::rounding::{SPARED_VALUE_ATTRIBUTES, names_in, paths_meant, resolve_name};
+pub use model::rounding::{SPARED_VALUE_ATTRIBUTES, names_in, resolve_name};
 /// The MPI bindings that [`Mpi`] is built on.
 #[cfg(feature = "mpi")]
 pub use mpi;

@@ -17,7 +17,7 @@ from ._assigning import MISSING, PACKING, TIME_UNITS, VALID, holds_dates, is_sam
 from ._attribute_values import FILL_VALUE
 from ._entry import Entry
 from ._file import File
-from ._gpuwrite import names_in, paths_meant
+from ._gpuwrite import names_in, resolve_name
 from ._spec import axis_names
 
 _NAMING_BOUNDS = ["bounds", "climatology"]
@@ -29,16 +29,11 @@ _DEFINING = {"units", "positive", "formula_terms"}
 AttributesByPath = Mapping[str, Mapping[str, Any]]
 
 
-def _resolve(name: str, user: str, objects: AttributesByPath) -> str | None:
-    """The path that `name` means in dataset `user`, if there is such an object."""
-    return next((path for path in paths_meant(user, name) if path in objects), None)
-
-
 def _named_by(user: str, keys: Iterable[str], objects: AttributesByPath) -> Iterator[str]:
     for key in keys:
         text = objects[user].get(key)
         for name in names_in(key, text) if isinstance(text, str) else []:
-            if path := _resolve(name, user, objects):
+            if path := resolve_name(user, name, objects):
                 yield path
 
 
@@ -64,7 +59,7 @@ def _still_used(file: File, old: AttributesByPath, replaced: set[str]) -> dict[s
     found: dict[str, str] = {}
     while users:
         user = users.pop()
-        axes = [_resolve(dim, user, old) for dim in file[user].dims if dim]
+        axes = [resolve_name(user, dim, old) for dim in file[user].dims if dim]
         for path in [*axes, *_named_by(user, old[user], old), owners.get(user)]:
             if path in replaced and path not in found:
                 found[path] = found.get(user, user)

@@ -13,17 +13,17 @@ from typing import Any, cast
 import numpy as np
 
 from . import _arrays
+from ._attribute_values import FILL_VALUE
+from ._gpuwrite import SPARED_VALUE_ATTRIBUTES
 from ._selection import Axis
 from ._spec import InternalOptions, Options, Spec, axis_names
 
 # CF's readers turn stored numbers into other values by these attributes.
 SCALING = ["scale_factor", "add_offset"]
 PACKING = [*SCALING, "_Unsigned"]
-MISSING = ["_FillValue", "missing_value"]
+MISSING = [FILL_VALUE, "missing_value"]
 VALID = ["valid_min", "valid_max", "valid_range"]
 TIME_UNITS = ["units", "calendar"]
-# Rounding spares the values that these attributes list.
-_OTHER_MARKS = ["MissingValue", "flag_values"]
 _CALENDAR_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 
 Dims = Sequence[str | None]
@@ -203,11 +203,13 @@ def described_by(data: Any, options: Options) -> tuple[Any, Options, dict[str, A
     data = _each_array(ordered, data, given_dims or own_dims)
     names = [*PACKING, "missing_value", *(TIME_UNITS if holds_dates(first.attrs) else [])]
     if options.get("keep_bits") is not None or options.get("abs_error") is not None:
-        # The valid range of an unpacked array is still one of packed numbers.
-        names += _OTHER_MARKS if first.encoding.keys() & PACKING else [*_OTHER_MARKS, *VALID]
+        names += [name for name in SPARED_VALUE_ATTRIBUTES if name != FILL_VALUE]
+        # The valid range of an array that xarray has unpacked is still a range of packed numbers.
+        if not first.encoding.keys() & PACKING:
+            names += VALID
     attributes = {name: first.attrs[name] for name in names if name in first.attrs}
     completed = cast(InternalOptions, {**options, "dims_of_data": own_dims})
-    fill = first.attrs.get("_FillValue")
+    fill = first.attrs.get(FILL_VALUE)
     if fill is not None and not is_same(fill, np.nan):
         completed.setdefault("fill_value", fill)
     return data, completed, attributes

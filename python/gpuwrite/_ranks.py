@@ -1,50 +1,28 @@
-"""An mpi4py communicator as the library's group of processes, so that the package links no MPI."""
+"""An mpi4py communicator as the library's communicator, so that the package links no MPI."""
 
+import array
 import contextlib
 import pickle
 import secrets
-import zlib
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from ._gpuwrite import Context
-from ._parting import CallLock, Watch
+from ._waiting import CallLock, Watch
 
 
-class Ranks:
-    """A duplicate of the caller's communicator. Its methods are collective."""
+class Communicator:
+    """The collectives of the library's trait `Group`, which the compiled part calls by name."""
 
     def __init__(self, comm: Any) -> None:
         from mpi4py import MPI
         from mpi4py.util import pkl5
 
-        if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
-            raise TypeError(f"comm must be an mpi4py intracommunicator, not {comm!r}")
-        self._mpi = MPI
-        self.check_thread()
-        Context.check_launcher(MPI.COMM_WORLD.Get_size())
-        self._comm = comm.Dup()
-        # It sends messages of any length, where MPI counts in 32 bits.
-        self._large = pkl5.Intracomm(self._comm)
+        self._mpi, self._comm = MPI, comm
+        # This wrapper sends messages of any length, although MPI counts in 32 bits.
+        self._large = pkl5.Intracomm(comm)
+        self._parts: list[Any] = []
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
-        self.call_lock = CallLock()
-        self._watch = Watch(self._comm, self._comm.bcast(secrets.randbits(64)), self.call_lock)
-
-    @property
-    def parting(self) -> BaseException | None:
-        """Why the ranks have given the file up, if they have. Each must then let go of it by itself."""
-        return self._watch.parting
-
-    def check_thread(self) -> None:
-        """Not collective. MPI would abort the job, or worse."""
-        mpi = self._mpi
-        if not mpi.Is_initialized() or mpi.Is_finalized():
-            raise RuntimeError("MPI is not running: use and close the file between MPI.Init and MPI.Finalize")
-        if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
-            raise RuntimeError("at this MPI thread level, only the thread that started MPI may use the file")
 
     def gather(self, mine: bytes) -> list[bytes]:
         is_short = len(mine) <= 2**30 // self.size
@@ -70,64 +48,76 @@ class Ranks:
             send.wait()
         return incoming
 
-    def union(self, mine: set[str]) -> set[str]:
-        return set(self._comm.allreduce(mine, self._mpi.BOR))
+    def all_reduce_min(self, mine: list[int]) -> list[int]:
+        values = array.array("q", mine)
+        self._wait(self._comm.Iallreduce(self._mpi.IN_PLACE, values, self._mpi.MIN), values)
+        return values.tolist()
 
-    def meet(
-        self, doing: str, failure: BaseException | None, *, closes: bool = False
-    ) -> BaseException | None:
-        """Starts a call. Returns this rank's failure, or else the lowest rank's, or that the calls differ.
+    def _wait(self, request: Any, buffer: object) -> None:
+        request.Wait()
 
-        If only some ranks make a call that `closes` the file, the file is given up.
-        """
-        if self.parting:
-            return failure or self.parting
-        code = zlib.crc32(doing.encode())
-        least = np.array([self.size if failure is None else self.rank, code, -code, not closes], np.int64)
-        self._watch.wait(self._comm.Iallreduce(self._mpi.IN_PLACE, least, self._mpi.MIN), least)
-        if self.parting:
-            return failure or self.parting
-        if (rank := int(least[0])) < self.size:
-            theirs = self._comm.bcast(None if failure is None else _pickled(failure), rank)
-            if failure is None:
-                failure = pickle.loads(theirs)
-                failure.add_note(f"This happened on rank {rank}.")
-        if least[1] != -least[2]:
-            message = f"not all ranks are {doing}; all must make the same calls in the same order"
-            failure = failure or ValueError(message)
-            if not least[3]:
-                failure.add_note("Some ranks have left the file, so what was not committed is given up.")
-                self._watch.give_up(failure)
-        return failure
-
-    @contextlib.contextmanager
-    def together(self, doing: str) -> Iterator[None]:
-        """Starts a collective call. If what it encloses fails on any rank, it fails on all."""
-        self.check_thread()
-        mine = None
-        try:
-            yield
-        except Exception as error:
-            mine = error
-        if failure := self.meet(doing, mine):
-            raise failure
-
-    def desert(self, reason: str) -> None:
-        """Not collective. Fails the other ranks' next call, which would wait for this rank for ever."""
-        with contextlib.suppress(RuntimeError):
-            self.check_thread()
-            if not self.parting:
-                self._watch.tell_all_to_give_up(f"rank {self.rank}: {reason}")
+    def split(self, color: int) -> "Communicator":
+        self._parts.append(self._comm.Split(color))
+        return Communicator(self._parts[-1])
 
     def free(self) -> None:
-        if not self.parting:
-            self._watch.close()
-            self._comm.Free()
+        """Frees the communicator and those that were split from it. The call is collective."""
+        for comm in [*self._parts, self._comm]:
+            comm.Free()
 
 
-def _pickled(failure: BaseException) -> bytes:
-    """An exception that other ranks can raise. They are not to exit because this one does."""
-    with contextlib.suppress(Exception):
-        if isinstance(failure, Exception) and isinstance(pickle.loads(pickle.dumps(failure)), Exception):
-            return pickle.dumps(failure)
-    return pickle.dumps(RuntimeError(repr(failure)))
+class Ranks(Communicator):
+    """A file's own duplicate of the caller's communicator.
+
+    The library starts every collective with an all-reduce. A rank therefore only has to watch that one, to
+    avoid waiting for ever for ranks that are in a call on another file, or that have forgotten this file.
+    """
+
+    def __init__(self, comm: Any) -> None:
+        from mpi4py import MPI
+
+        if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+            raise TypeError(f"comm must be an mpi4py intracommunicator, not {comm!r}")
+        self._mpi = MPI
+        self.check_thread()
+        Context.check_launcher(MPI.COMM_WORLD.Get_size())
+        super().__init__(comm.Dup())
+        self.call_lock = CallLock()
+        self.watch = Watch(self._comm, self._comm.bcast(secrets.randbits(64)), self.call_lock)
+
+    def check_thread(self) -> None:
+        """Fails if this thread may not call MPI now, where MPI itself would abort the job."""
+        mpi = self._mpi
+        if not mpi.Is_initialized() or mpi.Is_finalized():
+            raise RuntimeError("MPI is not running: use and close the file between MPI.Init and MPI.Finalize")
+        if mpi.Query_thread() < mpi.THREAD_SERIALIZED and not mpi.Is_thread_main():
+            raise RuntimeError("at this MPI thread level, only the thread that started MPI may use the file")
+
+    def all_reduce_min(self, mine: list[int]) -> list[int]:
+        self.watch.check()
+        return super().all_reduce_min(mine)
+
+    def _wait(self, request: Any, buffer: object) -> None:
+        self.watch.wait(request, buffer)
+
+    def pickled(self, failure: BaseException) -> bytes:
+        """Returns the exception that other ranks raise for this rank's `failure`. They are not to exit."""
+        theirs: Exception = RuntimeError(repr(failure))
+        with contextlib.suppress(Exception):
+            if isinstance(copy := pickle.loads(pickle.dumps(failure)), Exception):
+                theirs = copy
+        theirs.add_note(f"This happened on rank {self.rank}.")
+        return pickle.dumps(theirs)
+
+    def desert(self, reason: str) -> None:
+        """Makes the other ranks' next call fail. A finalizer may call this, since it waits for no rank."""
+        with contextlib.suppress(RuntimeError):
+            self.check_thread()
+            self.watch.check()
+            self.watch.tell_all_to_give_up(f"rank {self.rank}: {reason}")
+
+    def free(self) -> None:
+        # Once the file has been given up, not all ranks would join in.
+        if not self.watch.reason_to_give_up:
+            self.watch.close()
+            super().free()

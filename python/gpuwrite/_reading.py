@@ -4,6 +4,7 @@ import contextlib
 import os
 import pathlib
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from ._arrays import Shape
@@ -72,7 +73,7 @@ class Reading:
     def shape(self, path: str) -> Shape:
         return tuple(self.snapshot(path).info(path).shape)
 
-    def attributes(self, path: str) -> dict[str, Any]:
+    def attributes(self, path: str) -> Mapping[str, Any]:
         return self.snapshot().attributes(path)
 
     def steps(self) -> int:

@@ -148,9 +148,7 @@ class Snapshot:
 
     def spec(self, path: str) -> Spec:
         if path not in self._specs:
-            info = self.info(path)
-            is_bool = info.dtype == "int8" and str(self.attributes(path).get("dtype")) == "bool"
-            self._specs[path] = Spec.found(path, info, is_bool)
+            self._specs[path] = Spec.found(path, self.info(path).describe(), lambda: self.attributes(path))
         return self._specs[path]
 
     def attributes(self, path: str) -> dict[str, Any]:

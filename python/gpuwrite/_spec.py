@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, cast
 
 import numpy as np
@@ -10,11 +10,10 @@ from numpy.typing import DTypeLike
 
 from . import _arrays, _selection
 from ._arrays import Shape
-from ._gpuwrite import Info
+from ._gpuwrite import Description
 
 Codec = Literal["deflate", "gzip", "zlib", "none", "zstd", "zstandard", "lz4"]
 Effort = Literal["normal", "high"]
-_CODEC_ALIASES = {"gzip": "deflate", "zlib": "deflate", "zstandard": "zstd"}
 
 
 class Options(TypedDict, total=False):
@@ -93,7 +92,7 @@ class Spec:
     # the file they would claim names and lengths that other datasets may need.
     dims_of_data: tuple[str | None, ...] = ()
     fill_bytes: bytes | None = None
-    codec: str | None = "deflate"
+    codec: str = "deflate"
     effort: str = "normal"
     keep_bits: int | None = None
     abs_error: float | None = None
@@ -119,7 +118,6 @@ class Spec:
             )
         chunks, dims, fill = options.get("chunks"), options.get("dims"), options.get("fill_value")
         keep_bits, abs_error = options.get("keep_bits"), options.get("abs_error")
-        codec = str(options.get("codec", "deflate"))
         if chunks is False:
             raise ValueError("every dataset has chunks; leave `chunks` out to have them chosen")
         if keep_bits is not None and abs_error is not None:
@@ -136,7 +134,7 @@ class Spec:
             dims=axis_names(dims),
             dims_of_data=cast(InternalOptions, options).get("dims_of_data", ()),
             fill_bytes=None if fill is None else _element(fill, dtype),
-            codec=_CODEC_ALIASES.get(codec, codec),
+            codec=str(options.get("codec", "deflate")),
             effort=str(options.get("effort", "normal")),
             keep_bits=None if keep_bits is None else int(keep_bits),
             abs_error=None if abs_error is None else float(abs_error),
@@ -148,54 +146,27 @@ class Spec:
         )
 
     @classmethod
-    def found(cls, name: str, info: Info, is_marked_bool: bool) -> Self:
-        type_name, skipped = "bool" if is_marked_bool else info.type_name, int(info.kind == "steps")
+    def found(cls, name: str, stored: Description, attributes: Callable[[], Mapping[str, Any]]) -> Self:
+        """Returns the spec of a dataset in a file. `attributes` is called only if an int8 may be a bool."""
+        is_bool = stored.dtype == "int8" and str(attributes().get("dtype")) == "bool"
+        type_name = "bool" if is_bool else stored.type_name
         is_numpys = type_name.startswith(("bool", "datetime64", "timedelta64"))
-        dtype = type_name if is_numpys else {"string": "O", "char": "S1"}.get(type_name, info.dtype)
-        chunks, (keep_bits, abs_error) = info.chunks, info.rounding
+        dtype = type_name if is_numpys else {"string": "O", "char": "S1"}.get(type_name, stored.dtype)
         return cls(
             name=name,
-            shape=tuple(info.shape[skipped:]),
+            shape=tuple(stored.shape),
             dtype=np.dtype(dtype) if dtype else None,
-            stored_type=info.dtype or type_name,
-            kind=info.kind,
-            chunks=None if chunks is None else tuple(chunks[skipped:]),
-            dims=tuple(info.dimensions()[skipped:]),
-            fill_bytes=info.fill_value if info.dtype else None,
-            codec=info.codec,
-            keep_bits=keep_bits,
-            abs_error=abs_error,
+            stored_type=stored.dtype or type_name,
+            kind=stored.kind,
+            chunks=None if stored.chunks is None else tuple(stored.chunks),
+            dims=tuple(stored.dimensions),
+            fill_bytes=stored.fill_value,
         )
-
-    def continuing(self) -> Self:
-        """The request that finds this dataset in a file that is appended to."""
-        return dataclasses.replace(self, dims=None, fill_bytes=None, codec=self.codec or "deflate")
-
-    def check_continues(self, found: Self) -> None:
-        """Fails unless this request is for the dataset that a file has."""
-        skipped = int(self.kind == "particles")
-        same = {
-            "kind": self.kind == found.kind,
-            "type": self.dtype == found.dtype,
-            "shape": self.shape[skipped:] == found.shape[skipped:],
-            # Only the library knows whether a file-wide setting spares the dataset.
-            "rounding": self.is_file_wide or self.rounding == found.rounding,
-            "fill value": self.fill_bytes in (None, found.fill_bytes),
-        }
-        if others := [what for what, is_same in same.items() if not is_same]:
-            raise ValueError(f'the file has dataset "{self.name}" with another {others[0]}; give the same')
 
     def known_dtype(self) -> np.dtype[Any]:
         if self.dtype is None:
             raise TypeError(f'dataset "{self.name}" is of type {self.stored_type}; use h5py or zarr for it')
         return self.dtype
-
-    @property
-    def rounding(self) -> tuple[int | None, float | None]:
-        """`keep_bits`, unless the type has no more than those, and `abs_error`."""
-        dtype = self.known_dtype()
-        keeps_all = dtype.kind in "fc" and (self.keep_bits or 0) >= np.finfo(dtype).nmant
-        return None if keeps_all else self.keep_bits, self.abs_error
 
     @property
     def fill_value(self) -> Any:

@@ -1,4 +1,4 @@
-"""A file that is open for writing: the library's calls, and a record of what the file holds."""
+"""A file that is open for writing. The library knows what the file holds, and spreads errors to all ranks."""
 
 import contextlib
 import dataclasses
@@ -7,17 +7,16 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from . import _arrays, _assigning, _attribute_values, _devices, _selection
 from ._arrays import Shape, View
-from ._gpuwrite import Context, Handle, Writer
+from ._attribute_values import FILL_VALUE
+from ._gpuwrite import Context, Writer
 from ._in_flight import InFlight
 from ._ranks import Ranks
-from ._reading import Reading, join
+from ._reading import Reading
 from ._selection import Axis, Box
 from ._snapshot import Snapshot
 from ._spec import Spec
@@ -37,15 +36,34 @@ class Settings(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    """Values for a dataset. The view keeps their memory."""
+    """The values that a write gives to a dataset. The view keeps their memory alive."""
 
     path: str
     view: View
     boxes: list[Box]
 
 
+class _CurrentAttributes(Mapping[str, Any]):
+    """An object's attributes, each of which is fetched from the library when it is used."""
+
+    def __init__(self, writer: Writer, path: str) -> None:
+        self._writer, self._path = writer, path
+
+    def __getitem__(self, name: str) -> Any:
+        stored = self._writer.attribute(self._path, name) if isinstance(name, str) else None
+        if stored is None:
+            raise KeyError(name)
+        return _attribute_values.decode(*stored)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._writer.attribute_names(self._path))
+
+    def __len__(self) -> int:
+        return len(self._writer.attribute_names(self._path))
+
+
 def _close_forgotten(writer: Writer, path: str, process: int, ranks: Ranks | None) -> None:
-    """The program may have been cut short, so such a file never replaces another."""
+    """Ends a file that was never closed. The program may have been cut short, so no old file is replaced."""
     if process != os.getpid():
         return
     if ranks and ranks.size > 1:
@@ -61,7 +79,7 @@ def _close_forgotten(writer: Writer, path: str, process: int, ranks: Ranks | Non
 
 
 class Writing(Reading):
-    """With `comm`, whatever changes the file is collective."""
+    """A file that is open for writing. With `comm`, every call that changes the file is collective."""
 
     def __init__(self, path: str, mode: str, comm: Any, settings: Settings) -> None:
         super().__init__(path, None)
@@ -72,75 +90,66 @@ class Writing(Reading):
         )
         self.is_alone = self._ranks is None or self._ranks.size == 1
         self.rank = self._ranks.rank if self._ranks else 0
-        # Groups have no spec.
-        self._objects: dict[str, Spec | None] = {"": None}
-        self._attributes: dict[str, dict[str, Any]] = {}
-        self._handles: dict[str, Handle] = {}
-        # An earlier job's datasets that have been used before any `create_dataset` asked for them.
-        self._found: set[str] = set()
-        # An earlier job's datasets that go with the steps. They grow only once they are found.
-        self._stepped: list[str] = []
-        # The library's own datasets, which have an element for each step that has ended.
-        self._per_step_arrays: set[str] = set()
-        self._is_flushed = False
-        # The datasets that the step has changed, if one has begun.
-        self._in_step: set[str] | None = None
+        # A dataset's description never changes, so it is converted only once.
+        self._specs: dict[str, Spec] = {}
+        # Until its first commit, a file that replaces another is read under a temporary name.
+        self._readable_path = path
         self._in_flight = InFlight()
-        with contextlib.ExitStack() as undo:
+        try:
+            self._start_context(mode, settings)
+            self.writer = Writer(self.context, self.path, mode, settings)
+        except BaseException:
             if self._ranks:
-                undo.callback(self._ranks.free)
-            self._open(mode, settings, undo)
-            undo.pop_all()
+                self._ranks.free()
+            raise
         self._forgotten = weakref.finalize(
             self, _close_forgotten, self.writer, path, self._process, self._ranks
         )
 
-    def _open(self, mode: str, settings: Settings, undo: contextlib.ExitStack) -> None:
-        with self._together("opening"):
+    def _start_context(self, mode: str, settings: Settings) -> None:
+        try:
             # Another host may have cached the name, so only rank 0's view counts.
             if self.rank == 0:
                 Context.look_up(self.path)
                 os.stat(self.path if mode == "r+" else os.path.dirname(self.path))
             self.memory = _devices.bytes_of(settings.memory)
             _devices.check(settings.device)
+        except Exception as failure:
+            if self._ranks:
+                # The other ranks are starting their context, so this rank needs one to tell them.
+                with contextlib.suppress(Exception):
+                    _devices.start("cpu", None, self._ranks).refuse(self._ranks.pickled(failure))
+            raise
         if self._ranks:
             self.context = _devices.start(settings.device, self.memory, self._ranks)
         else:
             self.context = _devices.shared(settings.device, self.memory)
-        self.writer = Writer(self.context, self.path, mode, settings)
-        undo.callback(self.writer.let_go)
-        with self._together("opening"):
-            # All at once, since commits in the background would disturb a later look.
-            if self.writer.is_continued():
-                self._inherit(Snapshot(self.path, self.memory), "")
-
-    def _inherit(self, snapshot: Snapshot, group: str) -> None:
-        self._attributes[group] = dict(snapshot.attributes(group))
-        for name, is_dataset in snapshot.reader.members(group):
-            path = join(group, name)
-            self._objects[path] = snapshot.spec(path) if is_dataset else None
-            if is_dataset:
-                self._attributes[path] = dict(snapshot.attributes(path))
-                if (info := snapshot.info(path)).is_bookkeeping and info.shape:
-                    self._per_step_arrays.add(path)
-                elif info.kind != "fixed":
-                    self._stepped.append(path)
-            else:
-                self._inherit(snapshot, path)
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self.path} is open for writing, so it cannot be pickled; see gpuwrite.store")
 
-    def _together(self, doing: str) -> contextlib.AbstractContextManager[None]:
-        """Encloses the checks that this rank makes by itself before a collective call."""
-        self.check_open()
-        return self._ranks.together(doing) if self._ranks else contextlib.nullcontext()
-
     def check_open(self) -> None:
-        # A thread of the parent may have held the lock at the fork, so this comes before taking that.
+        # A thread of the parent may have held the lock at the fork, so this check comes before any locking.
         if self._process != os.getpid():
             raise ValueError("a forked process cannot write its parent's file")
         super().check_open()
+
+    def _check_usable(self) -> None:
+        """Fails if this thread cannot take part in a collective call."""
+        self.check_open()
+        if self._ranks:
+            self._ranks.check_thread()
+
+    @contextlib.contextmanager
+    def _checking(self) -> Iterator[None]:
+        """Encloses this rank's own checks before a call. If they fail, the other ranks' call fails too."""
+        self._check_usable()
+        try:
+            yield
+        except Exception as failure:
+            if self._ranks and not self.is_alone:
+                self.writer.refuse(self._ranks.pickled(failure))
+            raise
 
     def undisturbed(self) -> contextlib.AbstractContextManager[object]:
         self.check_open()
@@ -148,33 +157,32 @@ class Writing(Reading):
 
     def is_dataset(self, path: str) -> bool | None:
         self.check_open()
-        return self._objects[path] is not None if path in self._objects else None
+        return self.writer.is_dataset(path)
 
     def members(self, group: str) -> list[str]:
-        parts = (path.rpartition("/") for path in self.paths())
-        return [name for parent, _, name in parts if parent == group]
+        self.check_open()
+        return self.writer.members(group)
 
     def paths(self) -> list[str]:
         self.check_open()
-        return [path for path in list(self._objects) if path]
+        return self.writer.paths()
 
     def spec(self, path: str) -> Spec:
         self.check_open()
-        if (spec := self._objects.get(path)) is None:
-            raise KeyError(f'{self.path} has no dataset "{path}"')
-        return spec
+        if path not in self._specs:
+            if (description := self.writer.describe(path)) is None:
+                raise KeyError(f'{self.path} has no dataset "{path}"')
+            self._specs[path] = Spec.found(path, description, lambda: self.attributes(path))
+        return self._specs[path]
 
     def shape(self, path: str) -> Shape:
-        spec = self.spec(path)
-        if path in self._per_step_arrays:
-            return (self.steps(),)
-        if spec.kind == "steps":
-            return (self.steps() + (self._in_step is not None), *spec.shape)
-        return super().shape(path) if spec.kind == "particles" else spec.shape
-
-    def attributes(self, path: str) -> dict[str, Any]:
         self.check_open()
-        return self._attributes.setdefault(path, {})
+        shape = self.writer.shape(path)
+        return super().shape(path) if shape is None else tuple(shape)
+
+    def attributes(self, path: str) -> Mapping[str, Any]:
+        self.check_open()
+        return _CurrentAttributes(self.writer, path)
 
     def steps(self) -> int:
         return self.writer.steps()
@@ -182,98 +190,58 @@ class Writing(Reading):
     def snapshot(self, dataset: str | None = None) -> Snapshot:
         with self.undisturbed():
             self.check_open()
-            if dataset in (self._in_step or ()):
+            if dataset is not None and self.writer.is_changed_in_step(dataset):
                 raise ValueError(f'this step has changed "{dataset}", which can be read when it has ended')
-            if not self._is_flushed:
+            if self.writer.has_unflushed_changes():
                 if not self.is_alone:
                     raise ValueError("all ranks must call flush() before any reads what they have written")
-                self._snapshot = Snapshot(self.writer.flush_for_reading(), self.memory)
-                self._is_flushed = True
+                self._snapshot = None
+                self._readable_path = self.writer.flush_for_reading()
                 self._in_flight.clear()
-            self._snapshot = self._snapshot or Snapshot(self.path, self.memory)
+            self._snapshot = self._snapshot or Snapshot(self._readable_path, self.memory)
             return self._snapshot
-
-    def note_change(self, paths: Iterable[str] = ()) -> None:
-        with self._lock:
-            self._is_flushed, self._snapshot = False, None
-            if self._in_step is not None:
-                self._in_step.update(paths)
-
-    def _add_groups(self, path: str) -> None:
-        parts = path.split("/")
-        for depth in range(1, len(parts) + 1):
-            self._objects.setdefault("/".join(parts[:depth]), None)
-
-    def _add_per_step_array(self, path: str, dtype: str) -> None:
-        if path not in self._objects:
-            self._objects[path] = Spec(path, (0,), np.dtype(dtype), dtype, dims=("time",))
-            self._per_step_arrays.add(path)
 
     def add_group(self, path: str) -> None:
         with self._lock:
-            with self._together("adding a group"):
-                if path in self._objects:
+            with self._checking():
+                if self.is_dataset(path) is not None:
                     raise ValueError(f'{self.path} has "{path}" already')
             self.writer.create_group(path)
-            self._add_groups(path)
-            self.note_change()
 
     def define(self, make: Callable[[], Spec]) -> str:
+        """Adds or finds the dataset that `make` describes, and returns its path."""
         with self._lock:
-            with self._together("defining a dataset"):
+            with self._checking():
                 spec = make()
                 Writer.check(spec)
-                is_unclaimed = spec.name in self._found or spec.name not in self._handles
-                if (
-                    is_unclaimed
-                    and spec.name not in self._per_step_arrays
-                    and (old := self._objects.get(spec.name))
-                ):
-                    spec.check_continues(old)
-            if spec.name in self._found:
-                self._found.remove(spec.name)
-                return spec.name
-            self._handles[spec.name], chunks = self.writer.define(spec)
-            self._add_groups(spec.name)
-            if self._objects[spec.name] is None:
-                has_chunks = spec.kind != "fixed" or (spec.shape and 0 not in spec.shape)
-                chosen = tuple(chunks) if has_chunks else None
-                self._objects[spec.name] = dataclasses.replace(spec, chunks=chosen, blocks=())
-                if spec.fill_bytes is not None:
-                    self.attributes(spec.name)[_attribute_values.FILL_VALUE] = spec.fill_value
-            if spec.kind == "particles":
-                self._add_per_step_array(f"{spec.name}_offset", "int64")
-                self._add_per_step_array(f"{spec.name}_count", "int64")
-            if spec.kind != "fixed":
-                self._add_per_step_array("time", "float64")
-            self.note_change([spec.name])
+                old = self.spec(spec.name) if self.is_dataset(spec.name) else None
+                # The library compares all else, but takes a bool for an int8.
+                if old and old.stored_type == spec.stored_type and old.dtype != spec.dtype:
+                    raise ValueError(f'the file has dataset "{spec.name}" with another type; give the same')
+            self.writer.define(spec)
             if spec.known_dtype().kind == "b":
                 self.set_attribute(spec.name, "dtype", "bool")
+            if old is None:
+                created = self.spec(spec.name)
+                self._specs[spec.name] = dataclasses.replace(
+                    created, dtype=spec.dtype, dims_of_data=spec.dims_of_data
+                )
             return spec.name
-
-    def handle(self, path: str) -> Handle:
-        with self._lock:
-            if path not in self._handles:
-                self._handles[path], _ = self.writer.define(self.spec(path).continuing())
-                self._found.add(path)
-            return self._handles[path]
 
     def set_attribute(self, path: str, name: str, value: Any) -> None:
         with self._lock:
-            with self._together("setting an attribute"):
+            with self._checking():
                 values, shape = _attribute_values.encode(name, value)
             self.writer.set_attribute(f"/{path}", name, values, bool(shape))
-            self.attributes(path)[name] = _attribute_values.decode(name, values, shape)
-            self.note_change()
 
     def select(self, path: str, key: Any) -> list[Axis]:
-        """What an index selects for writing, without the axis of steps."""
+        """Returns what an index selects for writing, without the axis of steps."""
         spec = self.spec(path)
         if key is None or spec.kind == "particles":
             raise ValueError("particles are written with append(), and other datasets with an index")
         if spec.kind == "fixed":
             return _selection.select(key, spec.shape)
-        if self._in_step is None:
+        if not self.writer.is_in_step():
             raise ValueError(f'dataset "{path}" is written within a step: use `with file.step(time)`')
         step, *axes = _selection.select(key, self.shape(path))
         if step != self.steps():
@@ -283,11 +251,11 @@ class Writing(Reading):
         return axes
 
     def prepare(self, path: str, key: Any, array: Any) -> Prepared:
-        """With a `key` of None, `array` has rows to add to particles."""
+        """Checks one array of a write. If `key` is None, `array` has rows to add to particles."""
         spec, attributes = self.spec(path), self.attributes(path)
         axes = None if key is None and spec.kind == "particles" else self.select(path, key)
         array = _assigning.as_stored(array, spec, attributes, axes)
-        view = _arrays.source(array, spec.known_dtype(), attributes.get(_attribute_values.FILL_VALUE))
+        view = _arrays.source(array, spec.known_dtype(), attributes.get(FILL_VALUE))
         if axes is None:
             if not view.shape or view.shape[1:] != spec.shape[1:]:
                 raise ValueError(
@@ -298,16 +266,11 @@ class Writing(Reading):
         return Prepared(path, view, _selection.boxes(axes, view, with_steps=False, most=_MOST_BLOCKS))
 
     def write(self, preparing: Iterator[Prepared], wait: bool = True) -> None:
-        """`preparing` is lazy, so that its faults are raised on all ranks."""
+        """Writes the arrays. `preparing` is lazy, so that its errors are raised on all ranks."""
         with self._lock:
-            with self._together("writing"):
+            with self._checking():
                 parts = list(preparing)
-            paths = {part.path for part in parts}
-            # Each rank lists only what it holds, but all must find an earlier job's datasets together.
-            paths = self._ranks.union(paths) if self._ranks else paths
-            handles = {path: self.handle(path) for path in sorted(paths)}
-            self.writer.write([(handles[part.path], box) for part in parts for box in part.boxes], wait)
-            self.note_change(paths)
+            self.writer.write([(part.path, part.boxes) for part in parts], wait)
             if wait:
                 self._in_flight.clear()
             else:
@@ -315,72 +278,66 @@ class Writing(Reading):
 
     def begin_step(self, time: float) -> int:
         with self._lock:
-            with self._together("beginning a step"):
+            with self._checking():
                 time = float(time)
-            while self._stepped:
-                self.handle(self._stepped.pop())
             self.writer.begin_step(time)
-            self._in_step = set()
-            self._add_per_step_array("time", "float64")
             return self.steps()
 
     def end_step(self) -> None:
         with self._lock:
-            with self._together("ending a step"):
-                pass
+            self._check_usable()
             self.writer.end_step()
-            self._in_step = None
             self._in_flight.clear()
-            self.note_change()
 
     def resume(self, step: int | None, after_time: float | None) -> None:
         with self._lock:
-            with self._together("resuming"):
+            with self._checking():
                 if (step is None) == (after_time is None) or (step or 0) < 0:
                     raise ValueError("give either a step, counted from 0, or after_time")
             if step is not None:
                 self.writer.resume_at_step(step)
             elif after_time is not None:
                 self.writer.resume_after_time(after_time)
-            self.note_change()
 
     def flush(self) -> None:
         with self._lock:
-            with self._together("flushing"):
-                pass
+            self._check_usable()
             self.writer.flush()
-            self._is_flushed, self._snapshot = True, None
+            self._snapshot = None
+            self._readable_path = self.path
             self._in_flight.clear()
 
     def close(self, failure: BaseException | None = None, *, keep: bool = True) -> None:
-        """With the `failure` that this rank is leaving with, or without `keep`, the file is discarded."""
+        """Closes the file. It is discarded if this rank leaves with a `failure`, or if `keep` is False."""
         if self._process != os.getpid():
             return
         with self._lock:
-            if self._ranks and not self.is_closed:
-                self._ranks.check_thread()
-            if not self._forgotten.detach():
+            if self.is_closed or not self._forgotten.alive:
                 return
+            self._check_usable()
+            self.writer.check_idle()
+            self._forgotten.detach()
             super().close()
-            keep = keep and failure is None
-            doing = "closing" if keep else "discarding"
-            anyones = self._ranks.meet(doing, failure, closes=True) if self._ranks else failure
             try:
-                if self._ranks and self._ranks.parting:
-                    self.writer.let_go()
+                if failure is not None and self._ranks:
+                    self.writer.abandon(self._ranks.pickled(failure))
+                elif failure is None and keep:
+                    self.writer.close()
                 else:
-                    (self.writer.close if keep else self.writer.discard)()
+                    self.writer.discard()
+                if self._ranks:
+                    self._ranks.watch.check()
             except Exception as error:
-                if anyones is None:
+                if failure is None:
                     raise
-                anyones.add_note(f"On closing: {error}")
+                failure.add_note(f"On closing: {error}")
             finally:
                 self._in_flight.clear()
                 del self.context
                 if self._ranks:
+                    if self.writer.is_given_up():
+                        self._ranks.watch.give_up("some ranks have left the file")
                     self._ranks.free()
-            if anyones is not None and failure is None:
-                raise anyones
 
 
 def writable(access: Reading) -> Writing:

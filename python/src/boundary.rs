@@ -22,9 +22,31 @@ pub fn call<T: Send>(py: Python<'_>, work: impl FnOnce() -> gpuwrite::Result<T> 
         .map_err(exception)
 }
 
+/// Returns the error that carries a `pickled` exception to the other ranks.
+pub fn refusal(pickled: Vec<u8>) -> Error {
+    invalid("Python has raised an exception").with_payload(Some(pickled))
+}
+
+/// Returns the exception that another rank has given to [`refusal`], if `error` carries one.
+fn unpickled(error: &Error) -> Option<PyErr> {
+    let pickled = error.payload()?;
+    Python::attach(|py| {
+        let raised = py.import("pickle").ok()?.call_method1("loads", (pickled,)).ok()?;
+        if error.kind() == ErrorKind::Communication {
+            let note = "Some ranks have left the file, so what was not committed is given up.";
+            raised.call_method1("add_note", (note,)).ok()?;
+        }
+        Some(PyErr::from_value(raised))
+    })
+}
+
 pub fn exception(error: Error) -> PyErr {
+    if let Some(raised) = unpickled(&error) {
+        return raised;
+    }
     let message = error.to_string();
     match error.kind() {
+        _ if error.is_disagreement() => PyValueError::new_err(message),
         ErrorKind::Invalid => PyValueError::new_err(message),
         // Given an error number, Python picks the subclass, such as `PermissionError`.
         ErrorKind::Input | ErrorKind::Io => match error_number(&message) {

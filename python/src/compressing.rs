@@ -8,7 +8,7 @@ use pyo3::types::PyBytes;
 use crate::boundary::{call, exception};
 use crate::context::Context;
 use crate::values::Elements;
-use crate::writing::{Handle, Writer};
+use crate::writing::{Writer, handles};
 
 #[pyclass(frozen, module = "gpuwrite._gpuwrite")]
 pub struct Recipe(gpuwrite::Recipe);
@@ -22,8 +22,11 @@ impl Recipe {
 
     /// Returns a dataset's recipe, as the bytes that `new` takes.
     #[staticmethod]
-    fn describe(py: Python<'_>, writer: &Writer, dataset: &Handle) -> PyResult<Vec<u8>> {
-        writer.with(py, |file| Ok(file.recipe(dataset.0)?.to_bytes()))
+    fn describe(py: Python<'_>, writer: &Writer, path: &str) -> PyResult<Vec<u8>> {
+        writer.with(py, |file| {
+            let dataset = handles(file, &[path])?[0];
+            Ok(file.recipe(dataset)?.to_bytes())
+        })
     }
 
     fn compress<'py>(
@@ -37,11 +40,12 @@ impl Recipe {
     }
 
     #[staticmethod]
-    fn deliver(py: Python<'_>, writer: &Writer, dataset: &Handle, parts: Vec<PyBackedBytes>) -> PyResult<()> {
+    fn deliver(py: Python<'_>, writer: &Writer, path: &str, parts: Vec<PyBackedBytes>) -> PyResult<()> {
         writer.with(py, |file| {
             let parts =
                 parts.into_iter().map(Compressed::from_bytes).collect::<gpuwrite::Result<Vec<_>>>()?;
-            file.write_compressed(dataset.0, &parts)
+            let dataset = handles(file, &[path])?[0];
+            file.write_compressed(dataset, &parts)
         })
     }
 }

@@ -1,10 +1,11 @@
 //! A context, for one process or for the ranks of a Python object.
 
 use gpuwrite::{ContextOptions, Device, Error, ErrorKind, Group, Result, SingleProcess};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
-use crate::boundary::{Unforked, call};
+use crate::boundary::{Unforked, call, refusal};
 
 #[pyclass(frozen, module = "gpuwrite._gpuwrite")]
 pub struct Context(pub Unforked<gpuwrite::Context>);
@@ -40,9 +41,14 @@ impl Context {
     fn device(&self, py: Python<'_>) -> PyResult<String> {
         call(py, || Ok(self.0.get()?.device()))
     }
+
+    /// Makes the other ranks' opening of a file raise the `pickled` exception.
+    fn refuse(&self, py: Python<'_>, pickled: Vec<u8>) -> PyResult<()> {
+        call(py, || self.0.get().map(|context| drop(context.refuse(refusal(pickled)))))
+    }
 }
 
-/// The `Ranks` of `_ranks.py`.
+/// A `Communicator` of `_ranks.py`.
 struct Ranks {
     object: Py<PyAny>,
     rank: usize,
@@ -57,8 +63,18 @@ impl Ranks {
 
     fn ask<T>(&self, question: impl FnOnce(&Bound<'_, PyAny>) -> PyResult<T>) -> Result<T> {
         Python::attach(|py| {
-            let answer = question(self.object.bind(py));
-            answer.map_err(|error| Error::new(ErrorKind::Communication, format!("mpi4py: {error}")))
+            let ranks = self.object.bind(py);
+            // A signal may have come while the library was working. If its handler raised an exception inside
+            // the collective, this rank would leave the others waiting.
+            if let (Err(interruption), Ok(lock)) = (py.check_signals(), ranks.getattr("call_lock")) {
+                _ = lock.setattr("interruption", interruption);
+            }
+            question(ranks).map_err(|error| {
+                let is_given_up = error.get_type(py).is(py.get_type::<PyRuntimeError>());
+                let message =
+                    if is_given_up { error.value(py).to_string() } else { format!("mpi4py: {error}") };
+                Error::new(ErrorKind::Communication, message)
+            })
         })
     }
 }
@@ -90,5 +106,18 @@ impl Group for Ranks {
 
     fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
         self.ask(|ranks| messages(ranks.call_method1("exchange", (outgoing,))?))
+    }
+
+    fn all_reduce_min(&self, values: &mut [i64]) -> Result<()> {
+        let least: Vec<i64> =
+            self.ask(|ranks| ranks.call_method1("all_reduce_min", (&*values,))?.extract())?;
+        values.copy_from_slice(&least);
+        Ok(())
+    }
+
+    fn split(&self, color: u16) -> Result<Option<Box<dyn Group>>> {
+        let part =
+            self.ask(|ranks| Self::new(ranks.py(), ranks.call_method1("split", (color,))?.unbind()))?;
+        Ok(Some(Box::new(part)))
     }
 }

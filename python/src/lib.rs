@@ -4,6 +4,7 @@
 mod boundary;
 mod compressing;
 mod context;
+mod description;
 mod naming;
 mod reading;
 mod values;
@@ -18,11 +19,12 @@ fn _gpuwrite(module: &Bound<'_, PyModule>) -> PyResult<()> {
     boundary::start_log();
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(naming::names_in, module)?)?;
-    module.add_function(wrap_pyfunction!(naming::paths_meant, module)?)?;
+    module.add_function(wrap_pyfunction!(naming::resolve_name, module)?)?;
+    module.add("SPARED_VALUE_ATTRIBUTES", gpuwrite::SPARED_VALUE_ATTRIBUTES)?;
     module.add_class::<context::Context>()?;
     module.add_class::<compressing::Recipe>()?;
     module.add_class::<reading::Reader>()?;
     module.add_class::<reading::Info>()?;
-    module.add_class::<writing::Writer>()?;
-    module.add_class::<writing::Handle>()
+    module.add_class::<description::Description>()?;
+    module.add_class::<writing::Writer>()
 }

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use gpuwrite::read::{Container, DatasetInfo, Member, StoredAttribute, StoredChunk};
-use gpuwrite::{ForkDelay, Rounding};
-use pyo3::IntoPyObjectExt;
+use gpuwrite::ForkDelay;
+use gpuwrite::read::{Container, DatasetInfo, Member, StoredChunk};
 use pyo3::prelude::*;
 
 use crate::boundary;
 use crate::context::Context;
-use crate::values::{CODECS, Elements, KINDS};
+use crate::description::{Description, describe_attribute};
+use crate::values::Elements;
 
 /// Runs `work` without the GIL, and holds back forks meanwhile. A child goes on to use its parent's
 /// readers, and so needs their locks to be free.
@@ -37,28 +37,8 @@ impl Info {
     }
 
     #[getter]
-    fn type_name(&self) -> &str {
-        self.0.type_name()
-    }
-
-    #[getter]
     fn chunks(&self) -> Option<&[u64]> {
         self.0.chunks()
-    }
-
-    #[getter]
-    fn codec(&self) -> Option<&str> {
-        self.0.codec().and_then(|codec| CODECS.name(codec))
-    }
-
-    #[getter]
-    fn kind(&self) -> Option<&str> {
-        KINDS.name(self.0.kind())
-    }
-
-    #[getter]
-    fn is_bookkeeping(&self) -> bool {
-        self.0.is_bookkeeping()
     }
 
     #[getter]
@@ -66,38 +46,13 @@ impl Info {
         self.0.unlimited()
     }
 
-    #[getter]
-    fn fill_value(&self) -> Option<&[u8]> {
-        self.0.fill_value()
-    }
-
-    /// Returns the rounding as the pair of `keep_bits` and `abs_error`.
-    #[getter]
-    fn rounding(&self) -> (Option<u32>, Option<f64>) {
-        match self.0.rounding() {
-            Some(Rounding::KeepBits(bits)) => (Some(bits), None),
-            Some(Rounding::AbsError(error)) => (None, Some(error)),
-            _ => (None, None),
-        }
-    }
-
     fn dimensions(&self, py: Python<'_>) -> PyResult<Vec<Option<String>>> {
         call(py, || self.0.dimensions())
     }
-}
 
-/// Returns a tuple of an attribute's name, its values (or the reason why there are none), its shape and any
-/// JSON.
-fn describe<'py>(py: Python<'py>, stored: &StoredAttribute) -> PyResult<Bound<'py, PyAny>> {
-    let values = match stored.value() {
-        Err(why) => why.to_string().into_bound_py_any(py),
-        Ok(value) => match (value.texts(), value.numbers()) {
-            (Some(texts), _) => texts.into_bound_py_any(py),
-            (_, Some((dtype, bytes))) => (dtype.to_string(), bytes).into_bound_py_any(py),
-            _ => value.flags().into_bound_py_any(py),
-        },
-    };
-    (stored.name(), values?, stored.shape(), stored.json()).into_bound_py_any(py)
+    fn describe(&self, py: Python<'_>) -> PyResult<Description> {
+        call(py, || Description::of_read(&self.0))
+    }
 }
 
 /// Returns true for a dataset and false for a group. A netCDF dimension without a variable is neither.
@@ -171,7 +126,8 @@ impl Reader {
     }
 
     fn attributes<'py>(&self, py: Python<'py>, object: &str) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        call(py, || self.reader.attributes(object))?.iter().map(|stored| describe(py, stored)).collect()
+        let attributes = call(py, || self.reader.attributes(object))?;
+        attributes.iter().map(|stored| describe_attribute(py, stored)).collect()
     }
 
     fn read(&self, py: Python<'_>, blocks: Vec<(Py<Info>, Elements)>) -> PyResult<()> {

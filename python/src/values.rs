@@ -57,10 +57,12 @@ pub struct Names<T: 'static>(&'static str, &'static [(&'static str, T)]);
 pub const KINDS: Names<Kind> =
     Names("kind", &[("fixed", Kind::Fixed), ("steps", Kind::Steps), ("particles", Kind::Particles)]);
 
-pub const CODECS: Names<Codec> = Names(
-    "codec",
-    &[("deflate", Codec::Deflate), ("none", Codec::None), ("zstd", Codec::Zstd), ("lz4", Codec::Lz4)],
-);
+pub fn codec_named(name: &str) -> Result<Codec> {
+    Codec::from_name(name).ok_or_else(|| {
+        let names: Vec<&str> = Codec::ALL.iter().map(|codec| codec.name()).collect();
+        invalid(format!("codec must be one of {names:?}, not {name:?}"))
+    })
+}
 
 pub const EFFORTS: Names<Effort> = Names("effort", &[("normal", Effort::Normal), ("high", Effort::High)]);
 

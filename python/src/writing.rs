@@ -1,15 +1,21 @@
 //! A file that is being written.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use gpuwrite::{DType, Dataset, DatasetSpec, File, FileOptions, Mode, Number, Result, Rounding};
+use gpuwrite::{
+    Contents, DType, Dataset, DatasetEntry, DatasetSpec, ErrorKind, File, FileOptions, Kind, Mode, Number,
+    Result, Rounding,
+};
 use pyo3::prelude::*;
 
-use crate::boundary::{Unforked, call, exception, invalid, lock};
+use crate::boundary::{Unforked, call, exception, invalid, lock, refusal};
 use crate::context::Context;
-use crate::values::{CODECS, EFFORTS, Elements, KINDS, Values};
+use crate::description::{Description, describe_attribute};
+use crate::values::{EFFORTS, Elements, KINDS, Values, codec_named};
 
 /// The `Spec` of `_spec.py`, which that module has checked.
 #[derive(FromPyObject)]
@@ -37,7 +43,7 @@ impl Spec {
         let dtype: DType = self.stored_type.parse()?;
         let mut spec = DatasetSpec::new(&self.name, &self.shape, dtype)
             .kind(KINDS.parse(&self.kind)?)
-            .codec(CODECS.parse(&self.codec)?)
+            .codec(codec_named(&self.codec)?)
             .effort(EFFORTS.parse(&self.effort)?)
             .exact(self.exact);
         let rounding = self.keep_bits.map(Rounding::KeepBits).or(self.abs_error.map(Rounding::AbsError));
@@ -72,26 +78,85 @@ struct Settings {
 }
 
 #[pyclass(frozen, module = "gpuwrite._gpuwrite")]
-pub struct Handle(pub Dataset);
+pub struct Writer {
+    file: Unforked<Mutex<Option<File>>>,
+    /// Whether the close has found that the ranks can no longer communicate about the file.
+    is_given_up: AtomicBool,
+}
 
-#[pyclass(frozen, module = "gpuwrite._gpuwrite")]
-pub struct Writer(Unforked<Mutex<Option<File>>>);
+thread_local! {
+    /// The address of the writer whose lock this thread holds. Under MPI a call runs Python code, and so may
+    /// run a signal handler that uses the same file.
+    static LOCKED: Cell<usize> = const { Cell::new(0) };
+}
 
 fn closed() -> gpuwrite::Error {
     invalid("the file is closed")
 }
 
+/// Collective. Returns the handles of this rank's datasets, and first opens any that an earlier job has left.
+pub fn handles(file: &mut File, paths: &[&str]) -> Result<Vec<Dataset>> {
+    if file.contents().unopened().next().is_some() {
+        file.open_datasets(paths)?;
+    }
+    let unwritable = |path| invalid(format!("dataset \"{path}\" cannot be written"));
+    let found: Result<_> =
+        paths.iter().map(|path| file.dataset(path).ok_or_else(|| unwritable(path))).collect();
+    found.map_err(|error| file.refuse(error))
+}
+
 impl Writer {
+    fn check_not_locked(&self) -> Result<()> {
+        if LOCKED.get() == std::ptr::from_ref(self).addr() {
+            return Err(invalid("a signal handler cannot use a file while a call on that file is under way"));
+        }
+        Ok(())
+    }
+
+    fn locked<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut Option<File>) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        /// Restores `LOCKED`, also after a panic.
+        struct Outer(usize);
+        impl Drop for Outer {
+            fn drop(&mut self) {
+                LOCKED.set(self.0);
+            }
+        }
+        call(py, || {
+            self.check_not_locked()?;
+            let _outer = Outer(LOCKED.replace(std::ptr::from_ref(self).addr()));
+            work(&mut lock(self.file.get()?))
+        })
+    }
+
     pub fn with<T: Send>(
         &self,
         py: Python<'_>,
         work: impl FnOnce(&mut File) -> Result<T> + Send,
     ) -> PyResult<T> {
-        call(py, || work(lock(self.0.get()?).as_mut().ok_or_else(closed)?))
+        self.locked(py, |file| work(file.as_mut().ok_or_else(closed)?))
+    }
+
+    /// Answers a question about the file's contents. The GIL is released only if the file is busy, since
+    /// getting it back can take far longer than the answer.
+    fn ask<T: Send>(&self, py: Python<'_>, question: impl FnOnce(&Contents) -> T + Send) -> PyResult<T> {
+        if let Ok(file) = self.file.get().map_err(exception)?.try_lock()
+            && let Some(file) = &*file
+        {
+            return Ok(question(file.contents()));
+        }
+        self.with(py, |file| Ok(question(file.contents())))
     }
 
     fn end(&self, py: Python<'_>, close: impl FnOnce(File) -> Result<()> + Send) -> PyResult<()> {
-        call(py, || close(lock(self.0.get()?).take().ok_or_else(closed)?))
+        self.locked(py, |file| close(file.take().ok_or_else(closed)?).inspect_err(|error| self.note(error)))
+    }
+
+    fn note(&self, on_closing: &gpuwrite::Error) {
+        self.is_given_up.store(on_closing.kind() == ErrorKind::Communication, Ordering::Relaxed);
     }
 }
 
@@ -116,8 +181,14 @@ impl Writer {
             "x" => Mode::Create,
             _ => Mode::Append,
         };
-        let file = call(py, || File::create(context.0.get()?, path, &options))?;
-        Ok(Self(Unforked::new(Mutex::new(Some(file)))))
+        let file = call(py, || {
+            let mut file = File::create(context.0.get()?, path, &options)?;
+            if file.is_continued() {
+                file.load_contents()?;
+            }
+            Ok(file)
+        })?;
+        Ok(Self { file: Unforked::new(Mutex::new(Some(file))), is_given_up: AtomicBool::new(false) })
     }
 
     /// Fails if `define` would refuse `spec` on this rank alone.
@@ -126,12 +197,21 @@ impl Writer {
         spec.build().map(drop).map_err(exception)
     }
 
-    /// Defines a dataset, and returns its handle and its chunk shape.
-    fn define(&self, py: Python<'_>, spec: Spec) -> PyResult<(Handle, Vec<u64>)> {
+    /// Fails if this thread is inside a call on the file.
+    fn check_idle(&self) -> PyResult<()> {
+        self.check_not_locked().map_err(exception)
+    }
+
+    /// Makes the call that the other ranks are making raise the `pickled` exception.
+    fn refuse(&self, py: Python<'_>, pickled: Vec<u8>) -> PyResult<()> {
         self.with(py, |file| {
-            let dataset = file.create_dataset(&spec.build()?)?;
-            Ok((Handle(dataset), file.chunks(dataset)))
+            file.refuse(refusal(pickled));
+            Ok(())
         })
+    }
+
+    fn define(&self, py: Python<'_>, spec: Spec) -> PyResult<()> {
+        self.with(py, |file| file.create_dataset(&spec.build()?).map(drop))
     }
 
     fn create_group(&self, py: Python<'_>, path: &str) -> PyResult<()> {
@@ -149,15 +229,29 @@ impl Writer {
         self.with(py, |file| file.set_attribute(object, name, values.attribute(is_list)?))
     }
 
-    fn write(&self, py: Python<'_>, blocks: Vec<(Py<Handle>, Elements)>, wait: bool) -> PyResult<()> {
+    /// Writes `arrays`, each of which is the path of a dataset and this rank's boxes of it.
+    fn write(&self, py: Python<'_>, arrays: Vec<(String, Vec<Elements>)>, wait: bool) -> PyResult<()> {
         self.with(py, |file| {
-            let blocks: Vec<_> = blocks.iter().map(|(to, elements)| (to.get().0, elements.block())).collect();
+            let paths = Vec::from_iter(arrays.iter().map(|array| array.0.as_str()));
+            let mut blocks = Vec::new();
+            for (dataset, (_, boxes)) in handles(file, &paths)?.into_iter().zip(&arrays) {
+                blocks.extend(boxes.iter().map(|elements| (dataset, elements.block())));
+            }
             if wait { file.write_batch(&blocks) } else { file.write_batch_async(&blocks) }
         })
     }
 
     fn begin_step(&self, py: Python<'_>, time: f64) -> PyResult<()> {
-        self.with(py, |file| file.begin_step(time))
+        self.with(py, |file| {
+            // A program need not define an earlier job's datasets again, so they are opened for it.
+            let contents = file.contents();
+            let grows = |path: &&str| contents.dataset(path).map(DatasetEntry::kind) != Some(Kind::Fixed);
+            let growing = Vec::from_iter(contents.unopened().filter(grows).map(str::to_owned));
+            if !growing.is_empty() {
+                file.open_datasets(&Vec::from_iter(growing.iter().map(String::as_str)))?;
+            }
+            file.begin_step(time)
+        })
     }
 
     fn end_step(&self, py: Python<'_>) -> PyResult<()> {
@@ -172,10 +266,6 @@ impl Writer {
         self.with(py, |file| file.resume_after_time(time))
     }
 
-    fn steps(&self, py: Python<'_>) -> PyResult<u64> {
-        self.with(py, |file| Ok(file.state().steps))
-    }
-
     fn flush(&self, py: Python<'_>) -> PyResult<()> {
         self.with(py, File::flush)
     }
@@ -186,10 +276,6 @@ impl Writer {
 
     fn would_replace(&self, py: Python<'_>) -> PyResult<bool> {
         self.with(py, |file| Ok(file.would_replace()))
-    }
-
-    fn is_continued(&self, py: Python<'_>) -> PyResult<bool> {
-        self.with(py, |file| Ok(file.is_continued()))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
@@ -204,8 +290,74 @@ impl Writer {
         self.end(py, File::discard)
     }
 
+    /// Discards the file, and makes the other ranks raise the `pickled` exception. Fails only if something
+    /// else goes wrong as well.
+    fn abandon(&self, py: Python<'_>, pickled: Vec<u8>) -> PyResult<()> {
+        self.end(py, |file| {
+            let error = file.abandon(refusal(pickled));
+            self.note(&error);
+            if error.payload().is_some() { Ok(()) } else { Err(error) }
+        })
+    }
+
+    fn is_given_up(&self) -> bool {
+        self.is_given_up.load(Ordering::Relaxed)
+    }
+
     /// Discards the file on this rank, with no collective.
     fn let_go(&self, py: Python<'_>) -> PyResult<()> {
-        call(py, || self.0.get().map(|file| *lock(file) = None))
+        self.locked(py, |file| {
+            *file = None;
+            Ok(())
+        })
+    }
+
+    // The remaining methods ask what the file holds. `Contents` describes them.
+
+    fn is_dataset(&self, py: Python<'_>, path: &str) -> PyResult<Option<bool>> {
+        self.ask(py, |contents| contents.contains(path).then(|| contents.dataset(path).is_some()))
+    }
+
+    fn members(&self, py: Python<'_>, group: &str) -> PyResult<Vec<String>> {
+        self.ask(py, |contents| contents.members(group).map(str::to_owned).collect())
+    }
+
+    fn paths(&self, py: Python<'_>) -> PyResult<Vec<String>> {
+        self.ask(py, |contents| contents.paths().map(str::to_owned).collect())
+    }
+
+    fn describe(&self, py: Python<'_>, path: &str) -> PyResult<Option<Description>> {
+        self.ask(py, |contents| contents.dataset(path).map(Description::of_written))
+    }
+
+    fn shape(&self, py: Python<'_>, path: &str) -> PyResult<Option<Vec<u64>>> {
+        self.ask(py, |contents| contents.shape(path))
+    }
+
+    fn attribute<'py>(&self, py: Python<'py>, path: &str, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let found = self.ask(py, |contents| contents.attribute(path, name).cloned())?;
+        found.map(|stored| describe_attribute(py, &stored)).transpose()
+    }
+
+    fn attribute_names(&self, py: Python<'_>, path: &str) -> PyResult<Vec<String>> {
+        self.ask(py, |contents| {
+            contents.attributes(path).iter().map(|stored| stored.name().to_owned()).collect()
+        })
+    }
+
+    fn steps(&self, py: Python<'_>) -> PyResult<u64> {
+        self.ask(py, Contents::steps)
+    }
+
+    fn is_in_step(&self, py: Python<'_>) -> PyResult<bool> {
+        self.ask(py, Contents::is_in_step)
+    }
+
+    fn is_changed_in_step(&self, py: Python<'_>, path: &str) -> PyResult<bool> {
+        self.ask(py, |contents| contents.is_changed_in_step(path))
+    }
+
+    fn has_unflushed_changes(&self, py: Python<'_>) -> PyResult<bool> {
+        self.ask(py, Contents::has_unflushed_changes)
     }
 }

@@ -6,8 +6,17 @@ import pytest
 import gpuwrite
 
 
+@pytest.mark.parametrize("name", ["DIMENSION_LIST", "REFERENCE_LIST"])
+def test_an_attribute_that_only_dimensions_write_is_refused(tmp_path, name):
+    with gpuwrite.File(tmp_path / "a.h5", "w") as file:
+        dataset = file.create_dataset("x", (4,), "f4")
+        with pytest.raises(ValueError, match="written from the datasets' dims"):
+            dataset.attrs[name] = "mine"
+        assert name not in dataset.attrs
+
+
 @pytest.mark.parametrize("reopens", [False, True])
-@pytest.mark.parametrize("name", ["NAME", "CLASS", "DIMENSION_LIST", "REFERENCE_LIST"])
+@pytest.mark.parametrize("name", ["NAME", "CLASS"])
 def test_a_dimension_that_would_replace_an_attribute_is_refused(tmp_path, name, reopens):
     file = gpuwrite.File(tmp_path / "a.h5", "w")
     file.create_dataset("x", (4,), "f4").attrs[name] = "mine"

@@ -2,6 +2,7 @@
 //! This module is pure: it knows no files, ranks or GPUs.
 
 pub(crate) mod attribute;
+pub(crate) mod contents;
 pub(crate) mod definition;
 pub(crate) mod names;
 pub(crate) mod rounding;

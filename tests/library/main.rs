@@ -23,6 +23,7 @@ mod backend;
 mod batches;
 mod closing;
 mod compressed;
+mod contents;
 mod decoding;
 mod decompositions;
 mod foreign;

@@ -118,13 +118,13 @@ class Sink:
     """Takes the blocks of one dask array, in the process that has the file."""
 
     def __init__(self, writing: Writing, path: str, offset: Shape, array: da.Array) -> None:
-        self._writing, self._path, self._handle = writing, path, writing.handle(path)
+        self._writing, self._path = writing, path
         spec = writing.spec(path)
         edges = [
             list(itertools.accumulate(n, initial=at)) for n, at in zip(array.chunks, offset, strict=True)
         ]
         self.cutter = Cutter(
-            recipe=Recipe.describe(writing.writer, self._handle),
+            recipe=Recipe.describe(writing.writer, path),
             dtype=spec.known_dtype(),
             fill=writing.attributes(path).get(_attribute_values.FILL_VALUE),
             memory=writing.memory,
@@ -172,8 +172,7 @@ class Sink:
         if ready:
             with self._writing.undisturbed():
                 if not self._is_stopped:
-                    Recipe.deliver(self._writing.writer, self._handle, ready)
-                    self._writing.note_change([self._path])
+                    Recipe.deliver(self._writing.writer, self._path, ready)
 
     def _take(self, tile: Tile) -> list[bytes]:
         pieces = self._waiting.pop(tile)

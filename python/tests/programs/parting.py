@@ -77,6 +77,16 @@ with pytest.raises(SystemExit if strays else RuntimeError), replacing("a.h5") as
     file.attrs["third"] = 3
 comm.Barrier()
 
+# A signal handler that uses the file during a call gets an error, and does not wait for its own thread.
+signal.signal(signal.SIGALRM, lambda *_: file.close())
+with pytest.raises(ValueError, match="signal handler"), replacing("a.h5") as file:
+    if strays:
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+    else:
+        time.sleep(0.6)
+    file.attrs["first"] = 1
+comm.Barrier()
+
 # A rank that is only late is waited for, also by threads that use two files in opposite orders.
 with replacing("late.h5") as first, replacing("late.zarr") as second, ThreadPoolExecutor(2) as threads:
     time.sleep(1.3 * strays)

@@ -18,6 +18,16 @@ whole = np.arange(9 * 50, dtype="f4").reshape(9, 50)
 edges = np.cumsum([0, *{1: [9], 3: [4, 0, 5], 4: [3, 4, 0, 2]}[comm.size]])
 rows = np.s_[edges[rank] : edges[rank + 1]]
 
+
+class OwnError(Exception):
+    pass
+
+
+class Unconvertible:
+    def __array__(self, dtype=None, copy=None):
+        raise OwnError(7)
+
+
 for suffix in ["h5", "zarr"]:
     with gpuwrite.File(f"out.{suffix}", "w", comm=comm, sync=False) as file:
         file.create_dataset("cut", whole.shape, chunks=(5, 20))[rows] = whole[rows]
@@ -40,6 +50,10 @@ for suffix in ["h5", "zarr"]:
         with pytest.raises(ValueError, match="cannot hold"):
             file.create_dataset("bad", data=[300], dtype="i1")
         assert "bad" not in file
+        with pytest.raises(OwnError) as raised:
+            file.write({"cut": Unconvertible()} if rank == last else {})
+        assert raised.value.args == (7,)
+        assert rank == last or raised.value.__notes__ == [f"This happened on rank {last}."]
         if last:
             with pytest.raises(ValueError, match="different arguments"):
                 file.create_dataset("bad", 4 + rank)
@@ -54,6 +68,16 @@ for suffix in ["h5", "zarr"]:
     # Only one rank has anything for the datasets of the earlier job.
     with gpuwrite.File(f"out.{suffix}", "a", comm=comm, sync=False) as file, file.step(1.5):
         file.write({"u": -whole, "p": [7]} if rank == last else {})
+        assert file["given"].attrs["units"] == "K" and file["u"].shape == (2, *whole.shape)
+        file.flush()
+        with pytest.raises(ValueError, match="this step has changed"):
+            file["u"][0]
+
+    # One rank raises while the others discard the file.
+    with pytest.raises(KeyError, match="one rank"), gpuwrite.File(f"out.{suffix}", "a", comm=comm) as file:
+        if rank == last:
+            raise KeyError("one rank")
+        file.discard()
 
     for others_go_on in [True, False]:
         with (
@@ -67,6 +91,16 @@ for suffix in ["h5", "zarr"]:
 
 with pytest.raises((OSError, ValueError)):
     gpuwrite.File("out2.h5" if rank < last else "absent/out2.h5", "w", comm=comm)
+with pytest.raises(ValueError, match="memory is a number"):
+    gpuwrite.File("out2.h5", "w", comm=comm, memory=None if rank < last else "much")
+
+# The library splits a communicator only if it spans several hosts.
+own = gpuwrite._ranks.Ranks(comm)
+part = own.split(rank % 2)
+assert part.rank == rank // 2
+assert part.all_reduce_min([rank, -(2**63), -part.rank]) == [rank % 2, -(2**63), 1 - part.size]
+own.free()
+
 half = comm.Split(rank % 2)
 with gpuwrite.File(f"half{rank % 2}.h5", "w", comm=half, sync=False) as file:
     file.create_dataset("ranks", half.size, "i4")[half.rank] = rank

@@ -22,7 +22,7 @@ pub(crate) use self::labels::Labels;
 pub use self::labels::{SPARED_VALUE_ATTRIBUTES, names_in};
 pub(crate) use self::record::{correction, is_correction, is_record};
 pub(crate) use self::references::{References, candidates, group_of, groups_above};
-pub use self::references::{paths_meant, resolve_name};
+pub use self::references::resolve_name;
 pub(crate) use self::trend::Trend;
 use crate::codec::{Guard, Rounding};
 use crate::dtype::{Class, DType};

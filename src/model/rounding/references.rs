@@ -22,13 +22,6 @@ pub fn resolve_name(dataset: &str, name: &str, exists: impl Fn(&str) -> bool) ->
     References::resolve(&group_of(dataset, false), name, exists)
 }
 
-/// Returns the paths that a dimension or an attribute of `dataset` may mean by `name`, the nearest first.
-///
-/// Paths have no leading slash. By section 2.7 of the CF conventions, the first that exists is meant.
-pub fn paths_meant(dataset: &str, name: &str) -> Vec<String> {
-    candidates(&group_of(dataset, false), name)
-}
-
 /// Returns the paths that `name` may mean in `group`, the nearest first.
 pub(crate) fn candidates(group: &str, name: &str) -> Vec<String> {
     if !name.contains('/') {

@@ -13,8 +13,8 @@ impl File {
     /// write would, and is collective. No values are at hand to show that a dataset with one axis is not
     /// monotonic, so a file-wide setting leaves such a dataset exact unless part of it is written first.
     pub fn recipe(&mut self, dataset: Dataset) -> Result<Recipe> {
-        let engine = &mut *self.context.engine();
-        let definition = self.state.find(engine, dataset)?;
+        let engine = &mut *self.engine.lock();
+        let definition = self.state.find(dataset)?;
         if definition.kind == Kind::Particles || definition.grid.ndim() == 0 {
             let message =
                 "scalars and particles cannot be compressed apart from the file; write them directly";
@@ -24,7 +24,7 @@ impl File {
             const DOING: &str = "taking a recipe";
             self.state.run(engine, DOING, Ok(()), |file, engine| {
                 engine.comm.if_same(DOING, Ok(dataset.index), || Ok(()))?;
-                file.is_unsealed |= file.step_time.is_none();
+                file.note_unsealed();
                 file.pipeline.settle_rounding(engine, &mut file.datasets, &[dataset.index], Ok(vec![None]))
             })?;
         }
@@ -40,10 +40,12 @@ impl File {
     /// together and compressed here, so give all pieces of one chunk in one call if you can.
     pub fn write_compressed(&mut self, dataset: Dataset, blocks: &[Compressed]) -> Result<()> {
         self.attempt("writing compressed blocks", |file, engine| {
-            file.is_unsealed |= file.step_time.is_none();
-            let mine = file.writable(engine, dataset).map(|dataset| (dataset, blocks));
+            file.note_unsealed();
+            let mine = file.writable(dataset).map(|dataset| (dataset, blocks));
             Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
-                .run_compressed(mine)
+                .run_compressed(mine)?;
+            file.contents.note_written(dataset.index);
+            Ok(())
         })
     }
 }

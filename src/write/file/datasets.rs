@@ -66,7 +66,7 @@ impl Target {
     }
 }
 
-const DEFINING: &str = "defining a dataset";
+pub(super) const DEFINING: &str = "defining a dataset";
 
 impl File {
     /// Adds a dataset. Until they are written, its elements have the fill value.
@@ -75,8 +75,13 @@ impl File {
     /// existing dataset must have the same kind, type, shape and rounding, and keeps its chunks and codec.
     /// A dataset that a file-wide rounding has spared stays exact.
     pub fn create_dataset(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
-        self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
-            file.define(engine, spec, Arrival::Defined).map_err(|error| error.in_dataset(&spec.name))
+        self.state.run(&mut self.engine.lock(), DEFINING, Ok(()), |file, engine| {
+            let dataset = match file.check_inherited(engine, spec)? {
+                Some(opened) => opened,
+                None => file.define(engine, spec, Arrival::Defined).map_err(|e| e.in_dataset(&spec.name))?,
+            };
+            file.contents.claim(dataset.index);
+            Ok(dataset)
         })
     }
 
@@ -84,10 +89,12 @@ impl File {
     pub fn create_group(&mut self, path: &str) -> Result<()> {
         const DOING: &str = "making a group";
         self.attempt(DOING, |file, engine| {
-            file.is_unsealed |= file.step_time.is_none();
+            file.note_unsealed();
             engine.comm.if_same(DOING, object_path(path), || {
                 file.pipeline.store.on_root()?.catalog.create_group(object_path(path)?)
-            })
+            })?;
+            file.contents.add_object(&object_path(path)?);
+            Ok(())
         })
     }
 
@@ -100,11 +107,13 @@ impl File {
         const DOING: &str = "setting an attribute";
         let value = value.into();
         self.attempt(DOING, |file, engine| {
-            file.is_unsealed |= file.step_time.is_none();
+            file.note_unsealed();
             let arguments = value.check(name).and(object_path(object)).map(|path| (path, name, &value));
             engine.comm.if_same(DOING, arguments, || {
                 file.pipeline.store.on_root()?.set_attribute(&object_path(object)?, name, &value)
-            })
+            })?;
+            file.contents.set_attribute(&object_path(object)?, name, value);
+            Ok(())
         })
     }
 
@@ -169,8 +178,8 @@ impl File {
         edit: impl FnOnce(&mut dyn Metadata) -> Result<T>,
     ) -> Result<T> {
         const DOING: &str = "copying metadata";
-        self.state.run(&mut self.context.engine(), DOING, Ok(()), |file, engine| {
-            file.is_unsealed |= file.step_time.is_none();
+        self.state.run(&mut self.engine.lock(), DOING, Ok(()), |file, engine| {
+            file.note_unsealed();
             file.pipeline.settle(engine)?;
             engine.comm.reduce_on_root(DOING, Ok(()), |_| file.pipeline.store.on_root()?.catalog.amend(edit))
         })
@@ -179,7 +188,7 @@ impl File {
     /// Collective. Opens a fixed dataset for writing, without giving it attributes or dimensions. In HDF5,
     /// [`amend`](Self::amend) must have made the dataset, with the chunks and the codec of `spec`.
     pub(crate) fn adopt(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
-        self.state.run(&mut self.context.engine(), DEFINING, Ok(()), |file, engine| {
+        self.state.run(&mut self.engine.lock(), DEFINING, Ok(()), |file, engine| {
             file.define(engine, spec, Arrival::Adopted).map_err(|error| error.in_dataset(&spec.name))
         })
     }
@@ -219,7 +228,7 @@ impl File {
     /// Collective. Returns, for each dataset in `wanted`, whether an earlier job has left a dataset of that
     /// name. Fails if the name of any other dataset in `wanted` is not free.
     pub(crate) fn inherits(&mut self, wanted: &[Definition]) -> Result<Vec<bool>> {
-        let engine = self.context.engine();
+        let engine = self.engine.lock();
         engine
             .comm
             .reduce_on_root(DEFINING, Ok(()), |_| self.state.pipeline.store.on_root()?.catalog.survey(wanted))
@@ -227,12 +236,39 @@ impl File {
 }
 
 impl Open {
-    fn define(&mut self, engine: &mut Engine, spec: &DatasetSpec, arrival: Arrival) -> Result<Dataset> {
-        let mut spec = Cow::Borrowed(spec);
-        if self.exact {
-            spec.to_mut().rounding.is_exact = true;
+    pub(super) fn handle(&self, index: usize) -> Dataset {
+        Dataset { file: (self.context, self.id), index }
+    }
+
+    /// Returns `spec`, which insists on exact values if the whole file does.
+    fn in_this_file<'s>(&self, spec: &'s DatasetSpec) -> Cow<'s, DatasetSpec> {
+        if self.exact { Cow::Owned(spec.clone().exact(true)) } else { Cow::Borrowed(spec) }
+    }
+
+    /// Collective. If the contents list an earlier job's dataset that `spec` asks for, this checks that the
+    /// two agree. Returns the dataset's handle if it has been opened already.
+    fn check_inherited(&self, engine: &Engine, spec: &DatasetSpec) -> Result<Option<Dataset>> {
+        // Ranks that have different names must still make the same collectives.
+        if !self.contents.has_inherited() {
+            return Ok(None);
         }
-        let spec = &*spec;
+        let path = spec.name.strip_prefix('/').unwrap_or(&spec.name);
+        let found = self.contents.dataset(path).filter(|found| found.is_unclaimed);
+        let checked = found.map_or(Ok(()), |found| {
+            let wanted = Definition::new(&self.in_this_file(spec), &[], engine.budget);
+            found.check_is(spec, &wanted.map_err(|error| error.in_dataset(&spec.name))?)
+        });
+        engine.comm.if_same(DEFINING, checked.map(|()| spec), || Ok(()))?;
+        Ok(found.and_then(|found| found.handle).map(|index| self.handle(index)))
+    }
+
+    pub(super) fn define(
+        &mut self,
+        engine: &mut Engine,
+        spec: &DatasetSpec,
+        arrival: Arrival,
+    ) -> Result<Dataset> {
+        let spec = &*self.in_this_file(spec);
         let request = DatasetRequest {
             spec,
             arrival,
@@ -240,7 +276,7 @@ impl Open {
             ranks: engine.comm.size(),
             budget: engine.budget,
         };
-        self.is_unsealed |= self.step_time.is_none();
+        self.note_unsealed();
         let mut is_prepared = false;
         let (defined, unsettled) = loop {
             let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
@@ -263,22 +299,23 @@ impl Open {
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let rows = Rows::stored(rows.unwrap_or(0));
         let mut target = Target { definition, large, unsettled, was_written, rows, inherited: 0 };
-        target.inherited = target.length(self.steps.count);
+        target.inherited = target.length(self.contents.steps.count);
+        self.contents.define(&target.definition, &target.stored_chunk());
         self.datasets.push(target);
-        Ok(Dataset { file: (engine.id, self.id), index })
+        Ok(self.handle(index))
     }
 
-    pub(super) fn find(&self, engine: &Engine, dataset: Dataset) -> Result<&Definition> {
-        if dataset.file != (engine.id, self.id) {
+    pub(super) fn find(&self, dataset: Dataset) -> Result<&Definition> {
+        if dataset.file != (self.context, self.id) {
             return Err(Error::invalid("the dataset belongs to another file"));
         }
         Ok(&self.datasets[dataset.index].definition)
     }
 
     /// Returns the index of `dataset`, or an error if it cannot be written now.
-    pub(super) fn writable(&self, engine: &Engine, dataset: Dataset) -> Result<usize> {
-        let definition = self.find(engine, dataset)?;
-        if definition.kind != Kind::Fixed && self.step_time.is_none() {
+    pub(super) fn writable(&self, dataset: Dataset) -> Result<usize> {
+        let definition = self.find(dataset)?;
+        if definition.kind != Kind::Fixed && !self.contents.is_in_step() {
             let outside = Error::invalid("this dataset is written within a step; begin one first");
             return Err(outside.in_dataset(&definition.name));
         }
@@ -293,11 +330,16 @@ impl Open {
         only: Option<Dataset>,
         blocking: bool,
     ) -> Result<()> {
-        self.is_unsealed |= self.step_time.is_none();
-        let only = only.map(|dataset| self.writable(engine, dataset)).transpose();
-        let blocks = blocks.map(|(dataset, block)| Ok((self.writable(engine, dataset)?, block)));
-        let (mine, only) = (only.clone().and_then(|_| blocks.collect()), only.unwrap_or_default());
+        self.note_unsealed();
+        let only = only.map(|dataset| self.writable(dataset)).transpose();
+        let blocks = blocks.map(|(dataset, block)| Ok((self.writable(dataset)?, block)));
+        let mine: Result<Vec<_>> = only.clone().and_then(|_| blocks.collect());
+        let written = Vec::from_iter(mine.iter().flatten().map(|block| block.0));
         let write = Write { engine, pipeline: &mut self.pipeline, targets: &mut self.datasets, blocking };
-        write.run(mine, only)
+        write.run(mine, only.unwrap_or_default())?;
+        for dataset in written {
+            self.contents.note_written(dataset);
+        }
+        Ok(())
     }
 }

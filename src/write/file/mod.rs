@@ -1,29 +1,27 @@
 //! A file that the ranks write together: [`File`] and its calls.
 //!
 //! `datasets` defines and writes datasets, `compressed` writes blocks that other processes have compressed,
-//! `steps` begins, ends and drops steps, and `closing` closes the file. `call_start` has the collective
-//! that starts each of these calls.
+//! `steps` begins, ends and drops steps, `contents` says what the file holds, and `closing` closes the file.
 
-mod call_start;
 mod closing;
 mod compressed;
+mod contents;
 mod datasets;
 mod steps;
 
 use std::path::Path;
 
-pub(crate) use self::call_start::Partings;
-pub(crate) use self::closing::Closing;
 pub use self::datasets::Dataset;
 pub use self::steps::State;
 use super::commit::Store;
+pub(crate) use super::engine::{Closing, Partings};
 use super::engine::{Engine, SharedEngine};
 pub use super::pipeline::{Compressed, Recipe};
 use super::pipeline::{Pipeline, Target};
 use super::root::Conventions;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::writing::FileOptions;
-use crate::model::steps::Steps;
+use crate::model::contents::Contents;
 pub use crate::storage::fresh::look_up;
 
 /// An HDF5 file being written, or a Zarr v3 store if its name ends in `.zarr`.
@@ -39,20 +37,20 @@ pub use crate::storage::fresh::look_up;
 /// the file.
 pub struct File {
     state: Open,
-    context: SharedEngine,
+    engine: SharedEngine,
 }
 
 struct Open {
     /// The file's number within its context, which is the same on all ranks.
     id: u64,
+    /// The number of the context in this process.
+    context: u64,
     pipeline: Pipeline,
     datasets: Vec<Target>,
     statistics: bool,
     /// Whether the program has asked for exact values in the whole file.
     exact: bool,
-    steps: Steps,
-    /// The time of the step that has begun and not ended, if there is one.
-    step_time: Option<f64>,
+    contents: Contents,
     /// Whether anything has been done between steps that is not yet part of a sealed epoch.
     is_unsealed: bool,
     /// The error that has left the file unfit for anything but closing.
@@ -64,14 +62,14 @@ struct Open {
 impl File {
     /// Collective. Opens a file that follows these `conventions`. See [`File::create`].
     pub(crate) fn open(
-        context: &SharedEngine,
+        shared: &SharedEngine,
         path: &Path,
         options: &FileOptions,
         conventions: Conventions,
     ) -> Result<Self> {
-        let engine = &mut *context.engine();
+        let engine = &mut *shared.lock();
         engine.start_call("opening a file", Ok(()), None)?;
-        engine.make_way_for(path)?;
+        engine.finish_close_of(path)?;
         let (store, steps) = Store::open(
             &*engine.comm,
             path,
@@ -84,24 +82,24 @@ impl File {
         engine.files_opened += 1;
         let state = Open {
             id: engine.files_opened,
+            context: engine.id,
             pipeline: Pipeline::new(store),
             datasets: Vec::new(),
             statistics: options.statistics,
             exact: options.exact,
-            steps,
-            step_time: None,
+            contents: Contents::new(steps),
             is_unsealed: true,
             failure: None,
             refusal: None,
         };
-        Ok(Self { state, context: context.clone() })
+        Ok(Self { state, engine: shared.clone() })
     }
 
     /// Takes part in whatever call the other ranks are making on this file, and makes that call fail. A
     /// front end calls this when one rank's arguments are invalid. Returns the error that all ranks get.
     pub fn refuse(&mut self, error: Error) -> Error {
-        let met = self.state.run(&mut self.context.engine(), "refusing", Err(error.clone()), |_, _| Ok(()));
-        met.err().unwrap_or(error)
+        let outcome = self.state.run(&mut self.engine.lock(), "refusing", Err(error.clone()), |_, _| Ok(()));
+        outcome.err().unwrap_or(error)
     }
 
     /// Runs a collective call, and then returns the error of any other file whose background close has
@@ -111,13 +109,18 @@ impl File {
         doing: &str,
         call: impl FnOnce(&mut Open, &mut Engine) -> Result<()>,
     ) -> Result<()> {
-        let engine = &mut *self.context.engine();
+        let engine = &mut *self.engine.lock();
         self.state.run(engine, doing, Ok(()), call)?;
         engine.closing.take_failure()
     }
 }
 
 impl Open {
+    /// Records that a call is about to change the file. Within a step, the end of the step seals the change.
+    fn note_unsealed(&mut self) {
+        self.is_unsealed |= !self.contents.is_in_step();
+    }
+
     /// Runs a collective call, unless an earlier call has left the file unusable. The collective that
     /// starts the call also starts any commit that is due, and reports failures of background work.
     fn run<T>(

@@ -35,7 +35,8 @@ impl File {
     pub fn begin_step(&mut self, time: f64) -> Result<()> {
         const DOING: &str = "beginning a step";
         self.attempt(DOING, |file, engine| {
-            let begun = file.steps.begun(time).and_then(|begun| file.check_chunk_counts().map(|()| begun));
+            let begun =
+                file.contents.steps.begun(time).and_then(|begun| file.check_chunk_counts().map(|()| begun));
             // Earlier changes are sealed now, so that a flush within the step can commit them.
             if std::mem::take(&mut file.is_unsealed) {
                 file.pipeline.complete(engine)?;
@@ -44,11 +45,12 @@ impl File {
             engine
                 .comm
                 .if_same(DOING, begun.clone(), || file.pipeline.store.on_root()?.catalog.begin_step(time))?;
-            if let Some(last) = file.steps.last_time.filter(|&last| time <= last && engine.comm.rank() == 0) {
+            if let Some(last) =
+                file.contents.steps.last_time.filter(|&last| time <= last && engine.comm.rank() == 0)
+            {
                 log::warn!("time {time} is not after the last step's, {last}; resuming drops later steps");
             }
-            file.steps = begun?;
-            file.step_time = Some(time);
+            file.contents.set_steps(begun?);
             Ok(())
         })
     }
@@ -56,12 +58,11 @@ impl File {
     /// Ends the step. Whatever the step has not written reads as the fill value, or as no particles.
     pub fn end_step(&mut self) -> Result<()> {
         self.attempt("ending a step", |file, engine| {
-            let ended = file.steps.ended()?;
+            let ended = file.contents.steps.ended()?;
             file.pipeline.complete(engine)?;
             file.pipeline.store.seal_step();
             file.refusal = None;
-            file.steps = ended;
-            file.step_time = None;
+            file.contents.set_steps(ended);
             for dataset in &mut file.datasets {
                 dataset.was_written &= dataset.definition.kind != Kind::Steps;
             }
@@ -75,10 +76,10 @@ impl File {
     /// Returns the state that the last call found. Not collective.
     pub fn state(&self) -> State {
         State {
-            steps: self.state.steps.count,
+            steps: self.state.contents.steps.count,
             committed_steps: self.state.pipeline.store.committed.steps,
-            time: self.state.steps.last_time,
-            stop_requested: self.context.engine().stop != Stop::No,
+            time: self.state.contents.steps.last_time,
+            stop_requested: self.engine.lock().stop != Stop::No,
         }
     }
 
@@ -93,18 +94,22 @@ impl File {
     pub fn flush(&mut self) -> Result<()> {
         self.attempt("flushing", |file, engine| {
             file.seal_before_step(engine)?;
-            file.refusal.take_if(|_| file.step_time.is_none());
+            file.refusal.take_if(|_| !file.contents.is_in_step());
             file.pipeline.store.release();
-            file.pipeline.store.commit_all(&*engine.comm)
+            file.pipeline.store.commit_all(&*engine.comm)?;
+            file.contents.note_flushed();
+            Ok(())
         })
     }
 
     /// Flushes, so that the program can read what it has written. An old file is not replaced until the
     /// program asks for a commit. Returns the path to read, which is valid until that commit.
     pub fn flush_for_reading(&mut self) -> Result<PathBuf> {
-        self.state.run(&mut self.context.engine(), "flushing to read", Ok(()), |file, engine| {
+        self.state.run(&mut self.engine.lock(), "flushing to read", Ok(()), |file, engine| {
             file.seal_before_step(engine)?;
-            file.pipeline.store.commit_privately(&*engine.comm)
+            let path = file.pipeline.store.commit_privately(&*engine.comm)?;
+            file.contents.note_flushed();
+            Ok(path)
         })
     }
 
@@ -129,7 +134,7 @@ impl Open {
     /// Places all queued batches, and seals an epoch unless a step has begun. Whatever came before such a
     /// step was sealed when the step began.
     fn seal_before_step(&mut self, engine: &Engine) -> Result<()> {
-        if self.step_time.is_some() {
+        if self.contents.is_in_step() {
             return self.pipeline.settle(engine);
         }
         self.pipeline.complete(engine)?;
@@ -141,7 +146,9 @@ impl Open {
     /// Fails if another step would give any dataset too many chunks.
     fn check_chunk_counts(&self) -> Result<()> {
         let mut stepped = self.datasets.iter().map(|d| &d.definition).filter(|d| d.kind == Kind::Steps);
-        match stepped.find(|d| d.grid.chunk_count().saturating_mul(self.steps.count + 1) > MOST_CHUNKS) {
+        match stepped
+            .find(|d| d.grid.chunk_count().saturating_mul(self.contents.steps.count + 1) > MOST_CHUNKS)
+        {
             Some(full) => {
                 let message =
                     format!("another step would give it over {MOST_CHUNKS} chunks; go on in a new file");
@@ -153,7 +160,7 @@ impl Open {
 
     fn drop_steps(&mut self, engine: &Engine, resume: Resume) -> Result<()> {
         // The request is checked first, so that a call that is refused commits nothing.
-        let checked = self.steps.check_resume(resume).map(|()| resume);
+        let checked = self.contents.steps.check_resume(resume).map(|()| resume);
         engine.comm.if_same("resuming", checked, || Ok(()))?;
         if self.pipeline.store.would_replace() {
             // There are no steps to drop yet, and the program has not asked to replace the old file.
@@ -161,7 +168,7 @@ impl Open {
         }
         self.pipeline.complete(engine)?;
         let (steps, rows) = self.pipeline.store.resume(&*engine.comm, resume)?;
-        self.steps = steps;
+        self.contents.set_steps(steps);
         for (dataset, rows) in self.datasets.iter_mut().zip(rows) {
             dataset.rows = Rows::stored(rows);
             dataset.inherited = dataset.inherited.min(dataset.length(steps.count));

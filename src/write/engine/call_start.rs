@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Engine;
 use crate::comm::{different_calls, first_error};
-use crate::context::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::system::signals::{Catcher, Stop};
 use crate::write::commit::{Standing, Store, Written};
@@ -57,11 +57,11 @@ impl Partings {
         of_file.or(self.context.as_ref()).cloned().map_or(Ok(()), Err)
     }
 
-    pub(super) fn any(&self) -> Option<Error> {
+    pub fn any(&self) -> Option<Error> {
         self.files.values().next().cloned()
     }
 
-    pub(super) fn is_about_other_files(&self, file: u64, error: &Error) -> bool {
+    pub fn is_about_other_files(&self, file: u64, error: &Error) -> bool {
         self.check(Some(file)).is_ok() && self.files.values().any(|parting| parting == error)
     }
 
@@ -70,26 +70,22 @@ impl Partings {
     }
 }
 
-/// Returns the reason why the ranks cannot make their calls, if there is one.
-fn find_fault(calls: &[Call]) -> Option<Error> {
-    let other_call = || {
-        let rank = calls.iter().position(|call| call.doing != calls[0].doing)?;
-        Some(different_calls(&calls[0].doing, rank, &calls[rank].doing))
-    };
-    let other_file = || {
-        let rank = calls.iter().position(|call| call.file != calls[0].file)?;
-        Some(Error::disagreement(format!(
-            "ranks 0 and {rank} are using different files; all must make the same calls in the same order"
-        )))
-    };
-    first_error(calls.iter().map(|call| call.refusal.clone()).collect())
-        .or_else(other_call)
-        .or_else(other_file)
+/// Returns the error for ranks that are not all making the same call on the same file.
+fn find_mismatch(calls: &[Call]) -> Option<Error> {
+    if let Some(rank) = calls.iter().position(|call| call.doing != calls[0].doing) {
+        return Some(different_calls(&calls[0].doing, rank, &calls[rank].doing));
+    }
+    let rank = calls.iter().position(|call| call.file != calls[0].file)?;
+    Some(Error::disagreement(format!(
+        "ranks 0 and {rank} are using different files; all must make the same calls in the same order"
+    )))
 }
 
 /// Does rank 0's part of the collective. `stores` are the files whose progress the calls report.
 fn answer(calls: Vec<Call>, stores: &mut [&mut Store]) -> Result<Answer> {
-    if let Some(fault) = find_fault(&calls) {
+    let refusal = first_error(calls.iter().map(|call| call.refusal.clone()).collect());
+    if let Some(mismatch) = find_mismatch(&calls) {
+        let fault = refusal.unwrap_or(mismatch);
         let files =
             Vec::from_iter(calls.iter().filter(|call| call.ends == Ends::File).filter_map(|call| call.file));
         let context = calls.iter().any(|call| call.ends == Ends::Context);
@@ -98,9 +94,11 @@ fn answer(calls: Vec<Call>, stores: &mut [&mut Store]) -> Result<Answer> {
         }
         let left = if context { "gpuwrite" } else { "the file" };
         let message = format!("{fault}. Some ranks have left {left}, so what was not committed is given up");
-        let error = Error::disagreement(message).with_kind(ErrorKind::Communication);
+        let payload = fault.payload().map(<[u8]>::to_vec);
+        let error = Error::disagreement(message).with_kind(ErrorKind::Communication).with_payload(payload);
         return Ok(Answer::Parted { error, files, context });
     }
+    refusal.map_or(Ok(()), Err)?;
     let stop = calls.iter().map(|call| call.stop).max().unwrap_or_default();
     let mut ranks = Vec::from_iter(calls.into_iter().map(|call| call.written.into_iter()));
     let advance =
@@ -114,7 +112,7 @@ impl Engine {
     ///
     /// Fails if `arguments` is an error on any rank, if background work for `own` has failed, or if the
     /// ranks are not all `doing` the same.
-    pub(crate) fn start_call(
+    pub fn start_call(
         &mut self,
         doing: &str,
         arguments: Result<()>,
@@ -125,7 +123,7 @@ impl Engine {
 
     /// Works like `start_call`, for a call that may end a file or the context. If only some ranks end it,
     /// that is recorded in `partings`.
-    pub(crate) fn start_last_call(
+    pub fn start_last_call(
         &mut self,
         ends: Ends,
         doing: &str,

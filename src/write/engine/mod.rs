@@ -1,9 +1,16 @@
 //! What all files that a rank writes through one context share: the communicator, the encoder and the
 //! background thread.
+//!
+//! `call_start` has the collective that starts every call, and `closing` finishes the closes that run in the
+//! background.
+
+mod call_start;
+mod closing;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::file::{Closing, Partings};
+pub(crate) use self::call_start::{Ends, Partings};
+pub(crate) use self::closing::Closing;
 use crate::codec::{Budget, Encoder};
 use crate::comm::{Communicator, Node};
 use crate::context::Processor;
@@ -20,6 +27,11 @@ impl SharedEngine {
     }
 
     /// Locks the engine for the length of one call.
+    pub fn lock(&self) -> MutexGuard<'_, Engine> {
+        lock(&self.0)
+    }
+
+    /// TEMPORARY
     pub fn engine(&self) -> MutexGuard<'_, Engine> {
         lock(&self.0)
     }

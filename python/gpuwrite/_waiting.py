@@ -1,8 +1,11 @@
-"""Finds ranks that wait for each other in calls on different files, and makes those calls fail.
+"""Waits for the other ranks, but not for ever.
 
-Each file has a communicator of its own, so that threads can use different files at once. A rank that has
-waited a while in a call tells the next rank which calls its thread has made on its other files. If the next
-rank is in a call that the first has not made, neither can go on. It then tells all to give up both files.
+The library finds ranks that make different calls on one communicator. But each file has a communicator of
+its own, so that threads can use different files at once, and only this module sees more than one of them.
+
+A rank that has waited a while tells the next rank how many all-reduces its thread has joined on its other
+files. If the next rank waits in one that the first has not joined, neither can go on. The next rank then
+tells all ranks to give up both files.
 """
 
 import threading
@@ -22,7 +25,7 @@ _lock = threading.RLock()
 
 
 class _Waiting(NamedTuple):
-    """The sender waits in its `call`th call on this file. Its thread has made so many calls on its others."""
+    """The sender waits in its `call`th all-reduce on this file. `others` counts those on its other files."""
 
     call: int
     others: dict[int, int]
@@ -34,8 +37,11 @@ class _Parted(NamedTuple):
 
 
 class CallLock:
-    """Is held for each call on a file. A rank cannot leave a call that it has joined, so an exception that a
-    signal handler raises while it waits for the others is kept here, and raised when the call has ended."""
+    """The lock that is held for each call on a file.
+
+    A rank cannot leave a call that it has joined. If a signal handler raises an exception during the call,
+    the exception is therefore kept in `interruption`, and raised when the call has ended.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -67,7 +73,7 @@ class Watch:
         self._previous_rank: _Waiting | None = None
         self._has_heard_all = False
         # Why the ranks have given the file up, if they have.
-        self.parting: BaseException | None = None
+        self.reason_to_give_up: str | None = None
         with _lock:
             _open_files[number] = self
 
@@ -82,14 +88,19 @@ class Watch:
                 self._previous_rank = notice
             elif isinstance(notice, _Parted):
                 for file in filter(None, map(_open_files.get, notice.files)):
-                    file.give_up(RuntimeError(notice.reason))
+                    file.give_up(notice.reason)
             else:
                 self._has_heard_all = True
 
-    def give_up(self, reason: BaseException) -> None:
-        """No rank makes another collective call on the file."""
+    def check(self) -> None:
+        """Fails if the file has been given up."""
+        if self.reason_to_give_up:
+            raise RuntimeError(self.reason_to_give_up)
+
+    def give_up(self, reason: str) -> None:
+        """Makes every later collective on the file fail on this rank."""
         with _lock:
-            self.parting = self.parting or reason
+            self.reason_to_give_up = self.reason_to_give_up or reason
             _open_files.pop(self._number, None)
             _unfinished.extend(self._sends)
 
@@ -99,10 +110,10 @@ class Watch:
             for file in (self, *others):
                 for rank in set(range(file._comm.size)) - {file._comm.rank}:
                     file._send(notice, rank)
-                file.give_up(RuntimeError(reason))
+                file.give_up(reason)
 
     def _blocks(self, other: "Watch") -> bool:
-        """Whether the previous rank waits for us on the `other` file, and so cannot join this call."""
+        """Returns whether the previous rank waits for this one on the `other` file, and so cannot come."""
         theirs = other._previous_rank
         if theirs is None or theirs.call <= other._calls:
             return False
@@ -116,8 +127,8 @@ class Watch:
             )
         for file in (self, *others):
             file._receive()
-        blocked = [file for file in others if not file.parting and self._blocks(file)]
-        if blocked and not self.parting:
+        blocked = [file for file in others if not file.reason_to_give_up and self._blocks(file)]
+        if blocked and not self.reason_to_give_up:
             reason = (
                 "the ranks are in calls on different files, perhaps since one has raised an exception. All "
                 "must make the same calls in the same order, so what was not committed is given up"
@@ -125,7 +136,7 @@ class Watch:
             self.tell_all_to_give_up(reason, *blocked)
 
     def wait(self, request: Any, buffer: object) -> None:
-        """Waits for the collective that starts a call and fills `buffer`, or until the file is given up."""
+        """Waits for the all-reduce that fills `buffer`. Fails if the file is given up meanwhile."""
         with _lock:
             self._calls += 1
             self._thread = threading.get_ident()
@@ -137,8 +148,9 @@ class Watch:
                 self._poll(request)
             except BaseException:
                 self.tell_all_to_give_up("a rank was interrupted twice while it waited for the others")
-        if self.parting:
+        if self.reason_to_give_up:
             _unfinished.append((request, buffer))
+        self.check()
 
     def _poll(self, request: Any) -> None:
         deadline, is_first_look = time.monotonic() + _PATIENCE_SECONDS, True
@@ -147,13 +159,13 @@ class Watch:
                 continue
             with _lock:
                 self._look_for_deadlock(is_first_look)
-            if self.parting:
+            if self.reason_to_give_up:
                 return
             is_first_look = False
             time.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
-        """Collective. Takes in all notices, since MPI could deliver a leftover to a later communicator."""
+        """Receives all notices, which MPI could deliver to a later communicator. The call is collective."""
         with _lock:
             _open_files.pop(self._number, None)
         self._send(None, self._comm.rank + 1)
