@@ -77,7 +77,16 @@ fn read_objects(path: &Path) -> Result<Vec<Inherited>> {
             Member::Dataset => Some(describe(&*source, &path).map_err(|error| error.in_dataset(&path))?),
             Member::Dimension => return Ok(()),
         };
-        let attributes = source.attributes(&path)?;
+        let attributes = source
+            .attributes(&path)?
+            .into_iter()
+            .map(|found| crate::model::stored_attribute::StoredAttribute {
+                name: found.name,
+                value: found.value,
+                shape: found.shape,
+                json: found.json,
+            })
+            .collect();
         objects.push(Inherited { path, dataset, attributes });
         Ok(())
     };
