@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use rayon::prelude::*;
 
-use super::staging::{BoxLayout, DevicePlace, Slot};
+use super::staging::{BoxLayout, BoxSlot, DevicePlace};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GW_FIELD_RUN, GW_WAVES, GwField, GwWave};
 use crate::cuda::argument;
 use crate::dtype::DType;
@@ -76,9 +76,9 @@ impl Turbulence {
         field
     }
 
-    /// Generates a slot's box in C order: by a kernel that is queued on the slot's GPU, or else on the current
-    /// thread pool.
-    pub fn fill(&self, slot: &mut Slot<'_>) -> Result<()> {
+    /// Generates a slot's box in C order: by a kernel that is queued on the slot's GPU, or else on the
+    /// current thread pool.
+    pub fn fill(&self, slot: &mut BoxSlot<'_>) -> Result<()> {
         let BoxLayout { region, dtype, .. } = slot.layout;
         if region.is_empty() {
             return Ok(());

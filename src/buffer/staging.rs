@@ -12,7 +12,7 @@ use crate::layout::{Order, Region};
 use crate::system::pool::Lease;
 
 /// The owner of the memory. It holds the boxes that were loaded last.
-pub(crate) struct Staging {
+pub(crate) struct BoxBuffer {
     gpu: Option<Arc<Gpu>>,
     /// The host buffer. Its `u128` elements give it the alignment that the encoder prefers.
     host: Vec<u128>,
@@ -28,7 +28,7 @@ pub(crate) struct BoxLayout {
 }
 
 /// The memory for one box.
-pub(crate) struct Slot<'s> {
+pub(crate) struct BoxSlot<'s> {
     pub(super) layout: BoxLayout,
     /// The box's bytes on the host. With a GPU, they only serve for uploads.
     pub(super) host: &'s mut [u8],
@@ -54,17 +54,18 @@ impl BoxLayout {
     }
 }
 
-impl Staging {
+impl BoxBuffer {
     pub fn new(gpu: Option<Arc<Gpu>>) -> Self {
         Self { gpu, host: Vec::new(), device: None }
     }
 
-    /// Makes a slot for each of `boxes`, has `fill` put the elements there, and waits until they have arrived.
+    /// Makes a slot for each of `boxes`, has `fill` put the elements there, and waits until they have
+    /// arrived.
     pub fn load(
         &mut self,
         boxes: &[BoxLayout],
-        fill: impl FnOnce(&mut [Slot<'_>]) -> Result<()>,
-    ) -> Result<Vec<Slot<'_>>> {
+        fill: impl FnOnce(&mut [BoxSlot<'_>]) -> Result<()>,
+    ) -> Result<Vec<BoxSlot<'_>>> {
         let total: usize = boxes.iter().map(BoxLayout::padded_bytes).sum();
         let gpu = self.gpu.as_deref().filter(|_| total > 0);
         // Each old buffer goes before the new one comes, so that the two never take memory at once.
@@ -92,7 +93,7 @@ impl Staging {
                 offset,
                 address: buffer.span(offset, layout.bytes()),
             });
-            slots.push(Slot { layout, host: &mut padded[..layout.bytes()], device });
+            slots.push(BoxSlot { layout, host: &mut padded[..layout.bytes()], device });
             offset += layout.padded_bytes() as u64;
         }
         fill(&mut slots)?;
@@ -103,7 +104,7 @@ impl Staging {
     }
 }
 
-impl Slot<'_> {
+impl BoxSlot<'_> {
     /// Has `fill` write the box's bytes on the host, and uploads them if the slot is on a GPU.
     pub fn fill_on_host(&mut self, fill: impl FnOnce(&Region, &mut [u8]) -> Result<()>) -> Result<()> {
         fill(&self.layout.region, self.host)?;

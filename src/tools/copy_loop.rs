@@ -1,12 +1,13 @@
 //! The loop that loads and writes, for jobs and conversions alike.
 //!
-//! In each *round*, every rank loads some of its boxes straight into the memory that its encoder works in, and
-//! then all ranks write together. The file's background thread stores a round while the next one is loaded.
+//! In each *round*, every rank loads some of its boxes straight into the memory that its encoder works in,
+//! and then all ranks write together. The file's background thread stores a round while the next one is
+//! loaded.
 
 use std::time::{Duration, Instant};
 
 use super::input::{Loader, Wanted};
-use super::ranks::Ranks;
+use super::ranks::JobRanks;
 use crate::codec::Budget;
 use crate::error::{Error, Result};
 use crate::write::file::{Dataset, File};
@@ -24,7 +25,7 @@ pub struct Progress<'a> {
 }
 
 /// A box that this rank is to load and write.
-pub(super) struct Piece {
+pub(super) struct Assignment {
     pub wanted: Wanted,
     pub handle: Dataset,
     /// The most bytes that a round may have once this box has joined it.
@@ -32,7 +33,7 @@ pub(super) struct Piece {
 }
 
 pub(super) struct CopyLoop<'j> {
-    ranks: &'j Ranks,
+    ranks: &'j JobRanks,
     loader: Loader<'j>,
     on_progress: &'j mut dyn FnMut(Progress<'_>),
     done: u64,
@@ -43,39 +44,44 @@ pub(super) struct CopyLoop<'j> {
 }
 
 impl<'j> CopyLoop<'j> {
-    pub fn new(ranks: &'j Ranks, loader: Loader<'j>, on_progress: &'j mut dyn FnMut(Progress<'_>)) -> Self {
+    pub fn new(
+        ranks: &'j JobRanks,
+        loader: Loader<'j>,
+        on_progress: &'j mut dyn FnMut(Progress<'_>),
+    ) -> Self {
         Self { ranks, loader, on_progress, done: 0, total: 0, loading: Duration::ZERO }
     }
 
-    /// Collective. Writes all ranks' `pieces`, with the values that their sources have at `step`. After
+    /// Collective. Writes all ranks' `assignments`, with the values that their sources have at `step`. After
     /// SIGTERM, `on_sigterm` gets the name of the dataset in hand before each round, and may end the loop.
     pub fn run(
         &mut self,
         file: &mut File,
-        pieces: impl Iterator<Item = Piece>,
+        assignments: impl Iterator<Item = Assignment>,
         step: u64,
         on_sigterm: impl Fn(&str) -> Result<()>,
     ) -> Result<()> {
         let datasets = self.loader.datasets;
         let most_boxes = Budget::most_chunks(self.ranks.size);
-        let mut pieces = pieces.peekable();
+        let mut assignments = assignments.peekable();
         loop {
             let started = Instant::now();
             let mut bytes = 0;
             let mut boxes = Vec::new();
             let mut handles = Vec::new();
-            while let Some(piece) = pieces.next_if(|next| {
+            while let Some(assignment) = assignments.next_if(|next| {
                 bytes == 0
                     || bytes + next.wanted.bytes(datasets) <= next.round_bytes && boxes.len() < most_boxes
             }) {
-                bytes += piece.wanted.bytes(datasets);
-                boxes.push(piece.wanted);
-                handles.push(piece.handle);
+                bytes += assignment.wanted.bytes(datasets);
+                boxes.push(assignment.wanted);
+                handles.push(assignment.handle);
             }
             let slots = self.loader.load(&boxes, step);
             self.loading += started.elapsed();
 
-            // The ranks learn whether all have loaded, how many bytes, and the last dataset that any has reached.
+            // The ranks learn whether all have loaded, how many bytes, and the last dataset that any has
+            // reached.
             let mine =
                 slots.as_ref().map(|_| (bytes, boxes.last().map(|last| last.dataset))).map_err(Error::clone);
             let (bytes, last): (u64, Option<usize>) = self.ranks.with_comm(|comm| {

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::report::count;
 use crate::system::signals::Stop;
 
-pub(super) struct Ranks {
+pub(super) struct JobRanks {
     pub context: Context,
     /// This rank's number.
     pub rank: usize,
@@ -22,7 +22,7 @@ pub(super) struct Ranks {
     devices: BTreeSet<(bool, String)>,
 }
 
-impl Ranks {
+impl JobRanks {
     /// Collective. Makes a context for the ranks of `comm`.
     pub fn start(comm: Box<Communicator<'static>>, options: &ContextOptions) -> Result<Self> {
         let context = Context::on(comm, options)?;
@@ -67,7 +67,7 @@ impl Ranks {
     }
 }
 
-impl fmt::Display for Ranks {
+impl fmt::Display for JobRanks {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} on {}", count(self.size as u64, "rank"), self.describe_devices())
     }

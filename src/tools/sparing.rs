@@ -1,4 +1,5 @@
-//! Applies [the rule of rounding](crate::model::rounding) to a whole config or input before anything is written.
+//! Applies [the rule of rounding](crate::model::rounding) to a whole config or input before anything is
+//! written.
 //!
 //! A tool defines a dataset only when it is about to write it, so the file would learn too late that a later
 //! dataset names an earlier one as a coordinate. A dry run needs the answer too.

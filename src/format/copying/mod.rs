@@ -1,9 +1,9 @@
 //! What `convert` needs of a format. docs/convert.md says what becomes of each thing in a file.
 //!
-//! Everything here runs on rank 0. The input's [`Exporter`] lists the objects for a [`Survey`] (`survey`). The
-//! output's [`ImportFormat`] says what it cannot hold, and those things become [`Omissions`] (`omissions`).
-//! Each large array of numbers gets a [`Transfer`] (`transfer`), and goes through the read and write
-//! pipelines. The open output's [`Importer`] creates all the rest.
+//! Everything here runs on rank 0. The input's [`Exporter`] lists the objects for a [`Survey`] (`survey`).
+//! The output's [`ImportFormat`] says what it cannot hold, and those things become [`Omissions`]
+//! (`omissions`). Each large array of numbers gets a [`Transfer`] (`transfer`), and goes through the read and
+//! write pipelines. The open output's [`Importer`] creates all the rest.
 //!
 //! Objects are usually *translated*: only what the survey describes reaches the output. Between two files of
 //! one format, an [`ExactCopy`] can also keep what the survey cannot describe, such as links and references.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::settings::{Common, Compression, DatasetSettings, flag, keys_of_contents};
-use super::table::{Table, Value};
+use super::table::{ConfigValue, Table};
 use super::{Config, INPUT, parse_size, values};
 use crate::codec::{Codec, Effort, Rounding};
 use crate::context::{ContextOptions, Device};
@@ -24,7 +24,7 @@ pub(crate) struct Conversion {
     pub entries: BTreeMap<String, DatasetSettings>,
 }
 
-fn names(value: &Value<'_>) -> Result<Vec<String>> {
+fn names(value: &ConfigValue<'_>) -> Result<Vec<String>> {
     let items = value.items();
     let items = items.as_deref().unwrap_or(std::slice::from_ref(value));
     items.iter().map(|item| item.text().map(str::to_owned)).collect()
@@ -32,7 +32,7 @@ fn names(value: &Value<'_>) -> Result<Vec<String>> {
 
 impl Conversion {
     pub(super) fn parse(
-        input: &Value<'_>,
+        input: &ConfigValue<'_>,
         datasets: &[Table<'_>],
         base: &Path,
         common: &Common,

@@ -21,7 +21,7 @@ use self::settings::Common;
 use self::settings::Compression;
 pub(super) use self::settings::DatasetSettings;
 pub use self::settings::Settings;
-use self::table::{Place, Schema, Table, Value};
+use self::table::{ConfigValue, Place, Schema, Table};
 pub(super) use self::values::parse_size;
 use crate::codec::Effort;
 use crate::comm::Communicator;
@@ -100,7 +100,7 @@ pub(crate) struct DatasetConfig {
     pub name: String,
     pub origin: Origin,
     pub steps: Option<u64>,
-    pub axes: Axes,
+    pub axes: AxesConfig,
     pub chunks: Option<Vec<u64>>,
     pub fill_value: Option<Number>,
     pub attributes: Vec<(String, Attribute)>,
@@ -110,7 +110,7 @@ pub(crate) struct DatasetConfig {
 
 /// The names of a dataset's axes, and where they lie in space.
 #[derive(Debug, Default)]
-pub(crate) struct Axes {
+pub(crate) struct AxesConfig {
     pub dims: Vec<String>,
     pub origin: Option<Vec<f64>>,
     pub spacing: Option<Vec<f64>>,
@@ -227,7 +227,7 @@ impl Config {
     }
 }
 
-fn whole_number(value: &Value<'_>, least: u64) -> Result<u64> {
+fn whole_number(value: &ConfigValue<'_>, least: u64) -> Result<u64> {
     let number = value.integer().and_then(|n| u32::try_from(n).ok()).map(u64::from).filter(|&n| n >= least);
     number.ok_or_else(|| value.must_be(&format!("a whole number from {least} to {}", u32::MAX)))
 }
@@ -258,7 +258,7 @@ fn dataset(table: &Table<'_>, base: &Path, common: &Common) -> Result<DatasetCon
         name,
         origin,
         steps: table.optional("steps", |value| whole_number(value, 1))?,
-        axes: Axes {
+        axes: AxesConfig {
             dims: table.optional("dims", values::dims)?.unwrap_or_default(),
             origin: table.optional("origin", values::floats)?,
             spacing: table.optional("spacing", values::floats)?,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use super::table::{Table, Value};
+use super::table::{ConfigValue, Table};
 use super::{
     COMPRESSION, DATASET, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values,
     with_top,
@@ -55,7 +55,7 @@ impl Compression {
             return Err(value.must_be("a table, such as { codec = \"deflate\" }"));
         }
         let table = value.table(&COMPRESSION)?;
-        let checked = |value: &Value<'_>, rounding: Option<Rounding>, what: &str| {
+        let checked = |value: &ConfigValue<'_>, rounding: Option<Rounding>, what: &str| {
             let rounding = rounding.ok_or_else(|| value.must_be(what))?;
             rounding.check().map(Some).map_err(|error| value.place.error(error))
         };
@@ -96,7 +96,7 @@ impl Compression {
     }
 }
 
-pub(super) fn flag(value: &Value<'_>) -> Result<bool> {
+pub(super) fn flag(value: &ConfigValue<'_>) -> Result<bool> {
     let spelled = || value.choice(&[("true", true), ("false", false)]).ok();
     value.raw.as_bool().or_else(spelled).ok_or_else(|| value.must_be("true or false"))
 }
@@ -112,7 +112,7 @@ impl Common {
             })?;
         }
         if let Some(output) = top.optional("output", |value| value.table(&OUTPUT))? {
-            let check = |value: &Value<'_>, stripe_count, stripe_size| {
+            let check = |value: &ConfigValue<'_>, stripe_count, stripe_size| {
                 check_stripes(&FileOptions { stripe_count, stripe_size, ..FileOptions::default() })
                     .map_err(|error| value.place.error(error))
             };

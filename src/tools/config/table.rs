@@ -97,31 +97,31 @@ impl<'t> Table<'t> {
             .error(format!("unknown key `{name}` in {}; {advice}", schema.title)))
     }
 
-    pub fn get(&self, key: &'static str) -> Option<Value<'t>> {
-        self.entries.get(key).map(|value| Value::new(self.place.text, key, value))
+    pub fn get(&self, key: &'static str) -> Option<ConfigValue<'t>> {
+        self.entries.get(key).map(|value| ConfigValue::new(self.place.text, key, value))
     }
 
     /// Reads a key that may be left out.
     pub fn optional<T>(
         &self,
         key: &'static str,
-        read: impl FnOnce(&Value<'t>) -> Result<T>,
+        read: impl FnOnce(&ConfigValue<'t>) -> Result<T>,
     ) -> Result<Option<T>> {
         self.get(key).as_ref().map(read).transpose()
     }
 
-    pub fn required(&self, key: &'static str) -> Result<Value<'t>> {
+    pub fn required(&self, key: &'static str) -> Result<ConfigValue<'t>> {
         self.get(key).ok_or_else(|| self.place.error(format!("{} needs `{key}`", self.schema.title)))
     }
 }
 
-pub(super) struct Value<'t> {
+pub(super) struct ConfigValue<'t> {
     pub key: &'t str,
     pub raw: &'t DeValue<'t>,
     pub place: Place<'t>,
 }
 
-impl<'t> Value<'t> {
+impl<'t> ConfigValue<'t> {
     fn new(text: &'t str, key: &'t str, value: &'t Spanned<DeValue<'t>>) -> Self {
         Self { key, raw: value.get_ref(), place: Place::new(text, value.span()) }
     }

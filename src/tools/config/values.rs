@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use unicode_normalization::UnicodeNormalization;
 
-use super::table::Value;
+use super::table::ConfigValue;
 use crate::dtype::{DType, Number};
 use crate::error::Result;
 use crate::format::copying::composed;
@@ -32,7 +32,7 @@ pub(super) fn respelled(path: &Path) -> PathBuf {
 }
 
 /// Parses a path. A relative path counts from `base`, the config's directory.
-pub(super) fn path(value: &Value<'_>, base: &Path) -> Result<PathBuf> {
+pub(super) fn path(value: &ConfigValue<'_>, base: &Path) -> Result<PathBuf> {
     match value.text()? {
         "" => Err(value.must_be("the path of a file")),
         text if text.contains(char::is_control) => {
@@ -45,9 +45,9 @@ pub(super) fn path(value: &Value<'_>, base: &Path) -> Result<PathBuf> {
     }
 }
 
-pub(super) fn lengths(value: &Value<'_>) -> Result<Vec<u64>> {
+pub(super) fn lengths(value: &ConfigValue<'_>) -> Result<Vec<u64>> {
     const WHAT: &str = "a list of whole numbers that are not negative, such as [64, 64, 64]";
-    let length = |item: &Value<'_>| {
+    let length = |item: &ConfigValue<'_>| {
         item.integer().and_then(|n| u64::try_from(n).ok()).ok_or_else(|| item.must_be(WHAT))
     };
     if let Some(axes) = value.raw.as_array().map(|axes| axes.len()).filter(|&axes| axes > MAX_DIMS) {
@@ -56,18 +56,18 @@ pub(super) fn lengths(value: &Value<'_>) -> Result<Vec<u64>> {
     value.items().ok_or_else(|| value.must_be(WHAT))?.iter().map(length).collect()
 }
 
-pub(super) fn dims(value: &Value<'_>) -> Result<Vec<String>> {
+pub(super) fn dims(value: &ConfigValue<'_>) -> Result<Vec<String>> {
     let names =
         value.items().ok_or_else(|| value.must_be("a list of names, such as [\"z\", \"y\", \"x\"]"))?;
     names.iter().map(|name| name.text().map(composed)).collect()
 }
 
-pub(super) fn floats(value: &Value<'_>) -> Result<Vec<f64>> {
-    let numbers = value.items().and_then(|items| items.iter().map(Value::float).collect());
+pub(super) fn floats(value: &ConfigValue<'_>) -> Result<Vec<f64>> {
+    let numbers = value.items().and_then(|items| items.iter().map(ConfigValue::float).collect());
     numbers.ok_or_else(|| value.must_be("a list of numbers, the slowest axis first, such as [0.5, 0.1, 0.1]"))
 }
 
-pub(super) fn dtype(value: &Value<'_>) -> Result<DType> {
+pub(super) fn dtype(value: &ConfigValue<'_>) -> Result<DType> {
     let name = value.text()?.trim();
     if name.starts_with('>') {
         return Err(value.must_be("little-endian; save big-endian values as .npy, and leave `dtype` out"));
@@ -97,17 +97,17 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
 
 const A_SIZE: &str = "a size, such as \"2 GiB\" or \"512 MiB\"";
 
-pub(super) fn size(value: &Value<'_>) -> Result<u64> {
+pub(super) fn size(value: &ConfigValue<'_>) -> Result<u64> {
     let bytes = || value.integer().and_then(|bytes| u64::try_from(bytes).ok()).ok_or(A_SIZE);
     value.raw.as_str().map_or_else(bytes, parse_size).map_err(|what| value.must_be(what))
 }
 
-fn whole(value: &Value<'_>) -> Option<Number> {
+fn whole(value: &ConfigValue<'_>) -> Option<Number> {
     let n = value.integer()?;
     i64::try_from(n).map(Number::from).or(u64::try_from(n).map(Number::from)).ok()
 }
 
-pub(super) fn number(value: &Value<'_>) -> Result<Number> {
+pub(super) fn number(value: &ConfigValue<'_>) -> Result<Number> {
     let complex = || match &value.items()?[..] {
         [re, im] => Some([re.float()?, im.float()?].into()),
         _ => None,
@@ -119,17 +119,17 @@ pub(super) fn number(value: &Value<'_>) -> Result<Number> {
 }
 
 /// Parses an attribute's value. Integers become int64, floats become float64, and dates become text.
-fn attribute(value: &Value<'_>) -> Result<Attribute> {
-    fn all<'t, T>(items: &[Value<'t>], read: impl Fn(&Value<'t>) -> Option<T>) -> Option<Vec<T>> {
+fn attribute(value: &ConfigValue<'_>) -> Result<Attribute> {
+    fn all<'t, T>(items: &[ConfigValue<'t>], read: impl Fn(&ConfigValue<'t>) -> Option<T>) -> Option<Vec<T>> {
         items.iter().map(read).collect()
     }
     let list = value.items();
     let items = list.as_deref().unwrap_or(std::slice::from_ref(value));
-    let text = |item: &Value<'_>| {
+    let text = |item: &ConfigValue<'_>| {
         item.raw.as_str().map(str::to_owned).or(item.raw.as_datetime().map(ToString::to_string))
     };
     let exact_float =
-        |item: &Value<'_>| item.float().filter(|&x| item.integer().is_none_or(|n| x as i128 == n));
+        |item: &ConfigValue<'_>| item.float().filter(|&x| item.integer().is_none_or(|n| x as i128 == n));
 
     let attribute = (all(items, |item| i64::try_from(item.integer()?).ok())
         .map(|values| Attribute::from(&values[..])))
@@ -146,10 +146,10 @@ fn attribute(value: &Value<'_>) -> Result<Attribute> {
     Ok(Attribute { is_list: list.is_some(), ..attribute })
 }
 
-pub(super) fn attributes(value: &Value<'_>) -> Result<Vec<(String, Attribute)>> {
+pub(super) fn attributes(value: &ConfigValue<'_>) -> Result<Vec<(String, Attribute)>> {
     let entries = value.entries().ok_or_else(|| value.must_be("a table, such as { units = \"K\" }"))?;
     let mut names = HashSet::new();
-    let named = |entry: &Value<'_>| match composed(entry.key) {
+    let named = |entry: &ConfigValue<'_>| match composed(entry.key) {
         name if names.insert(name.clone()) => Ok((name, attribute(entry)?)),
         name => Err(entry.place.error(format!("there are two attributes named {name:?}"))),
     };

@@ -240,8 +240,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Sets the transfer's rounding, or returns why the dataset is spared. `own` is the setting in the dataset's
-    /// `[[dataset]]`.
+    /// Sets the transfer's rounding, or returns why the dataset is spared. `own` is the setting in the
+    /// dataset's `[[dataset]]`.
     fn choose_rounding(
         &self,
         transfer: &mut Transfer,

@@ -5,8 +5,8 @@
 //! Nothing is committed before the close, so the output gets its name only when it is whole.
 //!
 //! `planner` surveys the input, `choices` plans the transfers, and `translation` and `netcdf` find what the
-//! output cannot hold. `shares` divides the transfers among the ranks. All that depends on a format is behind the
-//! traits of [`crate::format::copying`].
+//! output cannot hold. `shares` divides the transfers among the ranks. All that depends on a format is behind
+//! the traits of [`crate::format::copying`].
 
 mod choices;
 mod netcdf;
@@ -24,9 +24,9 @@ use serde::{Deserialize, Serialize};
 use self::planner::Planner;
 use super::config::{Config, Conversion, InputConfig, Origin};
 use super::copy_loop::{CopyLoop, Progress};
-use super::input::{Array, JobDataset, Loader};
+use super::input::{ArrayLayout, JobDataset, Loader};
 use super::paths::{is_replaced, is_within};
-use super::ranks::Ranks;
+use super::ranks::JobRanks;
 use crate::codec::Rounding;
 use crate::comm::{Communicator, SingleProcess};
 use crate::context::{Context, ContextOptions, Device};
@@ -230,7 +230,7 @@ impl Converter {
                     shape: None,
                     dtype: None,
                 }),
-                array: Array { shape, dtype: transfer.dtype, order: Order::C },
+                array: ArrayLayout { shape, dtype: transfer.dtype, order: Order::C },
                 spec: transfer.spec(),
                 steps: None,
                 attributes: Vec::new(),
@@ -244,7 +244,7 @@ impl Converter {
     /// result of [`Self::datasets`].
     pub fn write(
         &self,
-        ranks: &Ranks,
+        ranks: &JobRanks,
         file: &mut File,
         datasets: &[JobDataset],
         on_progress: &mut dyn FnMut(Progress<'_>),
@@ -266,14 +266,14 @@ impl Converter {
 
         let reader = Reader::open(&ranks.context, &self.input)?;
         let mut inputs = Vec::new();
-        let mut pieces = Vec::new();
+        let mut assignments = Vec::new();
         let mut share_out = || {
             for (index, (transfer, &handle)) in self.transfers.iter().zip(&handles).enumerate() {
                 let input = reader.dataset(&transfer.source)?;
-                pieces.extend(shares::pieces(ranks, index, transfer, &input, file, handle)?);
+                assignments.extend(shares::assignments(ranks, index, transfer, &input, file, handle)?);
                 inputs.push(input);
             }
-            Ok(pieces.iter().map(|piece| piece.wanted.bytes(datasets)).sum::<u64>())
+            Ok(assignments.iter().map(|assignment| assignment.wanted.bytes(datasets)).sum::<u64>())
         };
         let mine = share_out();
         let total = ranks.with_comm(|comm| comm.reduce_on_root(DOING, mine, |all| Ok(all.iter().sum())))?;
@@ -282,7 +282,7 @@ impl Converter {
         copy_loop.total = total;
         let terminated =
             || Error::new(ErrorKind::Io, "SIGTERM came before it was whole, so nothing is written");
-        copy_loop.run(file, pieces.into_iter(), 0, |_| Err(terminated()))?;
+        copy_loop.run(file, assignments.into_iter(), 0, |_| Err(terminated()))?;
 
         // The ranks hear of a signal when a call on the file starts, so one more call follows the last bytes.
         file.wait_for_writes()?;

@@ -7,24 +7,25 @@ use crate::format::copying::Transfer;
 use crate::layout::{Grid, Region, Slab, checked_shape, volume};
 use crate::model::definition::Definition;
 use crate::read::DatasetInfo;
-use crate::tools::copy_loop::Piece;
+use crate::tools::copy_loop::Assignment;
 use crate::tools::input::Wanted;
-use crate::tools::ranks::Ranks;
+use crate::tools::ranks::JobRanks;
 use crate::write::file::{Dataset, File};
 
 /// The bytes that a rank reads in one round, while its previous round goes to the file. More would only delay
 /// the first write.
 const ROUND_BYTES: u64 = 64 << 20;
 
-/// Returns this rank's pieces of the transfer with this `index`, which goes from `input` to `handle` in `file`.
-pub(super) fn pieces(
-    ranks: &Ranks,
+/// Returns this rank's boxes of the transfer with this `index`, which goes from `input` to `handle` in
+/// `file`.
+pub(super) fn assignments(
+    ranks: &JobRanks,
     index: usize,
     transfer: &Transfer,
     input: &DatasetInfo,
     file: &File,
     handle: Dataset,
-) -> Result<Vec<Piece>> {
+) -> Result<Vec<Assignment>> {
     // A job may have added steps since the survey, but nothing else may differ.
     let holds = |region: &Region| Region::inside(input.shape(), &region.start, &region.shape).is_ok();
     if input.dtype() != Some(transfer.dtype) || !transfer.stored.iter().all(holds) {
@@ -42,7 +43,9 @@ pub(super) fn pieces(
     let rows = share(chunk_numbers(&grid, &transfer.stored), (ranks.rank + index) % ranks.size, ranks.size);
     let boxes = rows.into_iter().flat_map(|row| Slab::of_chunks(grid, row).boxes(most_chunks));
     let boxes = boxes.filter_map(|region| region.intersection(&whole));
-    Ok(boxes.map(|region| Piece { wanted: Wanted { dataset: index, region }, handle, round_bytes }).collect())
+    Ok(boxes
+        .map(|region| Assignment { wanted: Wanted { dataset: index, region }, handle, round_bytes })
+        .collect())
 }
 
 /// Returns the numbers of the chunks that `boxes` reach into, as ranges in rising order.

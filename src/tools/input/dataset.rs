@@ -1,6 +1,6 @@
 //! A dataset of a job, once the shape and type of its source are known.
 
-use super::{Array, Decoding, Input};
+use super::{ArrayLayout, Decoding, Input};
 use crate::codec::Budget;
 use crate::error::Result;
 use crate::layout::{Order, checked_shape};
@@ -11,7 +11,7 @@ use crate::tools::config::{DatasetConfig, Origin};
 pub(crate) struct JobDataset {
     pub name: String,
     pub origin: Origin,
-    pub array: Array,
+    pub array: ArrayLayout,
     pub spec: DatasetSpec,
     pub steps: Option<u64>,
     /// The attributes that the config gives the dataset.
@@ -29,8 +29,11 @@ impl JobDataset {
                 (input.array, Decoding::new(input.array.dtype, &input.attributes()?))
             }
             Origin::Turbulence { shape, dtype } => {
-                let array =
-                    Array { shape: checked_shape(shape, dtype.size())?, dtype: *dtype, order: Order::C };
+                let array = ArrayLayout {
+                    shape: checked_shape(shape, dtype.size())?,
+                    dtype: *dtype,
+                    order: Order::C,
+                };
                 (array, Decoding::default())
             }
         };
@@ -50,7 +53,7 @@ impl JobDataset {
     }
 }
 
-fn spec(config: &DatasetConfig, array: &Array) -> DatasetSpec {
+fn spec(config: &DatasetConfig, array: &ArrayLayout) -> DatasetSpec {
     let kind = if config.steps.is_some() { Kind::Steps } else { Kind::Fixed };
     let dims = Vec::from_iter(config.axes.dims.iter().map(String::as_str));
     let spec = DatasetSpec::new(&config.name, &array.shape, array.dtype).kind(kind).dims(&dims);

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use npyz::{Endianness, NpyHeader, TypeChar};
 
-use super::{Array, unreadable};
+use super::{ArrayLayout, unreadable};
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 use crate::layout::{Order, Region, checked_shape, offset_of, volume};
@@ -61,7 +61,7 @@ fn read_header(mut file: &File) -> Result<(NpyHeader, u64)> {
 }
 
 impl FlatInput {
-    pub fn npy(file: File) -> Result<(Array, Self)> {
+    pub fn npy(file: File) -> Result<(ArrayLayout, Self)> {
         let (header, start) = read_header(&file)?;
         let npyz::DType::Plain(code) = header.dtype() else { return Err(unsupported("records")) };
         let class = match code.type_char() {
@@ -74,7 +74,7 @@ impl FlatInput {
         let dtype = class.and_then(|class| DType::of(class, code.size_field() as usize));
         let dtype = dtype.ok_or_else(|| unsupported(format!("values of type {code}")))?;
         let order = if header.order() == npyz::Order::C { Order::C } else { Order::Fortran };
-        let array = Array { shape: checked_shape(header.shape(), dtype.size())?, dtype, order };
+        let array = ArrayLayout { shape: checked_shape(header.shape(), dtype.size())?, dtype, order };
 
         let input = Self { file, start, big_endian: code.endianness() == Endianness::Big };
         input.check_size(
@@ -85,8 +85,8 @@ impl FlatInput {
         Ok((array, input))
     }
 
-    pub fn raw(file: File, shape: &[u64], dtype: DType) -> Result<(Array, Self)> {
-        let array = Array { shape: checked_shape(shape, dtype.size())?, dtype, order: Order::C };
+    pub fn raw(file: File, shape: &[u64], dtype: DType) -> Result<(ArrayLayout, Self)> {
+        let array = ArrayLayout { shape: checked_shape(shape, dtype.size())?, dtype, order: Order::C };
         let input = Self { file, start: 0, big_endian: false };
         input.check_size(
             &array,
@@ -96,7 +96,7 @@ impl FlatInput {
         Ok((array, input))
     }
 
-    fn check_size(&self, array: &Array, if_short: &str, if_long: &str) -> Result<()> {
+    fn check_size(&self, array: &ArrayLayout, if_short: &str, if_long: &str) -> Result<()> {
         let found = self.file.metadata().map_err(unreadable)?.len().saturating_sub(self.start);
         let expected = volume(&array.shape) * array.dtype.size() as u64;
         if found == expected {
@@ -109,7 +109,7 @@ impl FlatInput {
         )))
     }
 
-    pub fn read(&self, array: &Array, region: &Region, bytes: &mut [u8]) -> Result<()> {
+    pub fn read(&self, array: &ArrayLayout, region: &Region, bytes: &mut [u8]) -> Result<()> {
         let (run, starts) = runs(array, region);
         let mut starts = starts.map(|start| self.start + start).peekable();
         let mut places = bytes.chunks_exact_mut(run as usize);
@@ -149,7 +149,7 @@ impl FlatInput {
 
 /// Returns the contiguous runs of the array's bytes that make up `region`: their common length, and the
 /// offset of each.
-fn runs(array: &Array, region: &Region) -> (u64, impl Iterator<Item = u64>) {
+fn runs(array: &ArrayLayout, region: &Region) -> (u64, impl Iterator<Item = u64>) {
     // With its axes reversed, a Fortran array is a C array.
     let slowest_first =
         |values: &[u64]| array.order.axes(values.len()).rev().map(|axis| values[axis]).collect();

@@ -2,7 +2,7 @@
 
 use super::{Input, JobDataset};
 use crate::buffer::field::Turbulence;
-use crate::buffer::staging::{BoxLayout, Slot, Staging};
+use crate::buffer::staging::{BoxBuffer, BoxLayout, BoxSlot};
 use crate::codec::Processor;
 use crate::error::{Error, Result};
 use crate::format::writing::Io;
@@ -10,7 +10,7 @@ use crate::layout::Region;
 use crate::read::{DatasetInfo, Reader};
 use crate::system::profile::ProfileRange;
 use crate::tools::config::Origin;
-use crate::tools::ranks::Ranks;
+use crate::tools::ranks::JobRanks;
 
 /// A box to load.
 #[derive(Clone, Copy)]
@@ -29,10 +29,10 @@ impl Wanted {
 /// The loader of a job's boxes. It holds the boxes that were loaded last.
 pub(crate) struct Loader<'j> {
     pub datasets: &'j [JobDataset],
-    ranks: &'j Ranks,
+    ranks: &'j JobRanks,
     /// The I/O method by which an input's stored chunks reach a GPU.
     io: Io,
-    staging: Staging,
+    staging: BoxBuffer,
     /// The input that was used last, with its dataset's index. Only one is kept, since a job may have more
     /// inputs than a process can hold open.
     open: Option<(usize, Input)>,
@@ -41,9 +41,9 @@ pub(crate) struct Loader<'j> {
 }
 
 impl<'j> Loader<'j> {
-    pub fn new(ranks: &'j Ranks, datasets: &'j [JobDataset], io: Io) -> Self {
+    pub fn new(ranks: &'j JobRanks, datasets: &'j [JobDataset], io: Io) -> Self {
         let gpu = if let Processor::Gpu(gpu) = &ranks.processor { Some(gpu.clone()) } else { None };
-        Self { datasets, ranks, io, staging: Staging::new(gpu), open: None, whole_file: None }
+        Self { datasets, ranks, io, staging: BoxBuffer::new(gpu), open: None, whole_file: None }
     }
 
     /// Takes all datasets from one open file, so that a single read can load boxes of many datasets.
@@ -52,7 +52,7 @@ impl<'j> Loader<'j> {
     }
 
     /// Loads `boxes`, and returns a slot for each. Only a generated field depends on `step`.
-    pub fn load(&mut self, boxes: &[Wanted], step: u64) -> Result<Vec<Slot<'_>>> {
+    pub fn load(&mut self, boxes: &[Wanted], step: u64) -> Result<Vec<BoxSlot<'_>>> {
         let _range = ProfileRange::begin("load");
         let layouts = Vec::from_iter(boxes.iter().map(|wanted| {
             let array = &self.datasets[wanted.dataset].array;
@@ -61,8 +61,9 @@ impl<'j> Loader<'j> {
         self.staging.load(&layouts, |mut slots| {
             if let Some((reader, infos)) = &self.whole_file {
                 let infos = boxes.iter().map(|wanted| &infos[wanted.dataset]);
-                return reader
-                    .read_independent(&Vec::from_iter(infos.zip(slots.iter_mut().map(Slot::destination))));
+                return reader.read_independent(&Vec::from_iter(
+                    infos.zip(slots.iter_mut().map(BoxSlot::destination)),
+                ));
             }
             for run in boxes.chunk_by(|a, b| a.dataset == b.dataset) {
                 let index = run[0].dataset;
@@ -90,7 +91,7 @@ impl<'j> Loader<'j> {
     }
 }
 
-fn generate(field: &Turbulence, ranks: &Ranks, slots: &mut [Slot<'_>]) -> Result<()> {
+fn generate(field: &Turbulence, ranks: &JobRanks, slots: &mut [BoxSlot<'_>]) -> Result<()> {
     let mut fill = || slots.iter_mut().try_for_each(|slot| field.fill(slot));
     match &ranks.processor {
         Processor::Cpu(threads) => threads.install(fill),

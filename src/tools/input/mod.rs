@@ -23,7 +23,7 @@ pub(super) use self::load::{Loader, Wanted};
 use self::variable::Variable;
 pub(super) use self::variable::implied_fill_value;
 use super::config::InputConfig;
-use crate::buffer::staging::Slot;
+use crate::buffer::staging::BoxSlot;
 use crate::context::Context;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -34,19 +34,19 @@ use crate::model::attribute::Attribute;
 
 /// The shape, type and memory order of the array that an input holds.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Array {
+pub(crate) struct ArrayLayout {
     pub shape: Dims,
     pub dtype: DType,
     pub order: Order,
 }
 
 pub(super) struct Input {
-    pub array: Array,
+    pub array: ArrayLayout,
     path: PathBuf,
-    contents: Contents,
+    contents: OpenInput,
 }
 
-enum Contents {
+enum OpenInput {
     Flat(FlatInput),
     Variable(Variable),
 }
@@ -71,10 +71,10 @@ impl Input {
     }
 
     /// Opens the input in the format that its contents show, whatever its name.
-    fn recognise(config: &InputConfig) -> Result<(Array, Contents)> {
+    fn recognise(config: &InputConfig) -> Result<(ArrayLayout, OpenInput)> {
         let variable = || {
             let (array, input) = Variable::open(&config.path, config.variable.as_deref())?;
-            Ok((array, Contents::Variable(input)))
+            Ok((array, OpenInput::Variable(input)))
         };
         match config.path.metadata().map_err(unreadable)? {
             found if found.is_dir() => return variable(),
@@ -85,7 +85,7 @@ impl Input {
         let mut magic = Vec::new();
         (&file).take(6).read_to_end(&mut magic).map_err(unreadable)?;
 
-        let flat = |(array, input)| (array, Contents::Flat(input));
+        let flat = |(array, input)| (array, OpenInput::Flat(input));
         Ok(match (&config.variable, &config.shape, config.dtype) {
             (None, ..) if magic == b"\x93NUMPY" => flat(FlatInput::npy(file)?),
             _ if format::recognises(&file) => variable()?,
@@ -113,20 +113,20 @@ impl Input {
     /// Returns the attributes that can be read. A `.npy` or raw input has none.
     pub fn attributes(&self) -> Result<Vec<(String, Attribute)>> {
         match &self.contents {
-            Contents::Flat(_) => Ok(Vec::new()),
-            Contents::Variable(variable) => variable.attributes().map_err(|error| error.in_file(&self.path)),
+            OpenInput::Flat(_) => Ok(Vec::new()),
+            OpenInput::Variable(variable) => variable.attributes().map_err(|error| error.in_file(&self.path)),
         }
     }
 
     /// Fills each slot with its box, little-endian and in the input's order.
-    fn read(&self, context: &Context, io: Io, slots: &mut [Slot<'_>]) -> Result<()> {
+    fn read(&self, context: &Context, io: Io, slots: &mut [BoxSlot<'_>]) -> Result<()> {
         match &self.contents {
-            Contents::Flat(input) => slots.iter_mut().try_for_each(|slot| {
+            OpenInput::Flat(input) => slots.iter_mut().try_for_each(|slot| {
                 slot.fill_on_host(|region, bytes| {
                     input.read(&self.array, region, bytes).map_err(|error| error.in_file(&self.path))
                 })
             }),
-            Contents::Variable(variable) => variable.read(context, io, slots),
+            OpenInput::Variable(variable) => variable.read(context, io, slots),
         }
     }
 }

@@ -20,7 +20,7 @@ const DOING: &str = "comparing the inputs";
 /// The identity of the file that a rank finds under a path. It has no device number, since hosts number their
 /// devices differently.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct Stamp {
+struct FileIdentity {
     inode: u64,
     bytes: u64,
     modified: (i64, i64),
@@ -28,10 +28,13 @@ struct Stamp {
 
 /// Returns the stamp of a file or directory, and makes the host forget what it has cached of that path. A
 /// failure gives `None` here, and is reported later, when the input is opened.
-fn stamp(path: &Path) -> Option<Stamp> {
+fn stamp(path: &Path) -> Option<FileIdentity> {
     let found = fresh::open(path).and_then(|file| fresh::metadata_of(&file)).ok()?;
-    let stamp =
-        Stamp { inode: found.ino(), bytes: found.len(), modified: (found.mtime(), found.mtime_nsec()) };
+    let stamp = FileIdentity {
+        inode: found.ino(),
+        bytes: found.len(),
+        modified: (found.mtime(), found.mtime_nsec()),
+    };
     (found.is_file() || found.is_dir()).then_some(stamp)
 }
 
@@ -64,8 +67,14 @@ fn add_contents(mut sum: u32, path: &Path, ancestors: &mut Vec<u64>) -> io::Resu
 
 /// Picks, on rank 0, one rank to read each different copy of an input. Picks none if all ranks have the same
 /// file.
-fn readers_of_copies(path: &Path, before: Option<Stamp>, ranks: &[Option<Stamp>]) -> Vec<usize> {
-    let Some(stamps) = ranks.iter().copied().collect::<Option<Vec<Stamp>>>() else { return Vec::new() };
+fn readers_of_copies(
+    path: &Path,
+    before: Option<FileIdentity>,
+    ranks: &[Option<FileIdentity>],
+) -> Vec<usize> {
+    let Some(stamps) = ranks.iter().copied().collect::<Option<Vec<FileIdentity>>>() else {
+        return Vec::new();
+    };
     let mut seen = HashSet::new();
     let readers: Vec<usize> = (0..stamps.len()).filter(|&rank| seen.insert(stamps[rank])).collect();
     // Ranks see different sizes and times of a file to which a job is appending.

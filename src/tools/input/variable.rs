@@ -4,8 +4,8 @@ use std::path::Path;
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::Array;
-use crate::buffer::staging::Slot;
+use super::ArrayLayout;
+use crate::buffer::staging::BoxSlot;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::format::writing::Io;
@@ -38,7 +38,7 @@ fn no_such_variable(reader: &Reader, wanted: Option<&str>) -> Error {
 impl Variable {
     /// Opens the variable `name` in the file or store at `path`. A store that is itself an array needs no
     /// `name`.
-    pub fn open(path: &Path, name: Option<&str>) -> Result<(Array, Self)> {
+    pub fn open(path: &Path, name: Option<&str>) -> Result<(ArrayLayout, Self)> {
         let reader = Reader::without_context(path)?;
         // An accent may be joined to its letter in the config and split from it in the file, or the reverse.
         let given = name.unwrap_or_default();
@@ -56,7 +56,8 @@ impl Variable {
             .check_readable()
             .and_then(|()| dataset.number_type())
             .map_err(|error| refused(error.message()))?;
-        let array = Array { shape: checked_shape(dataset.shape(), dtype.size())?, dtype, order: Order::C };
+        let array =
+            ArrayLayout { shape: checked_shape(dataset.shape(), dtype.size())?, dtype, order: Order::C };
         Ok((array, Self { reader, dataset }))
     }
 
@@ -76,7 +77,7 @@ impl Variable {
         Ok(attributes)
     }
 
-    pub fn read(&self, context: &Context, io: Io, slots: &mut [Slot<'_>]) -> Result<()> {
+    pub fn read(&self, context: &Context, io: Io, slots: &mut [BoxSlot<'_>]) -> Result<()> {
         let reads = Vec::from_iter(slots.iter_mut().map(|slot| (&self.dataset, slot.destination())));
         self.reader.with_context(context).with_io(io).read_independent(&reads).map_err(|error| {
             let fault = format!("variable \"/{}\": {}", self.dataset.name(), error.message());

@@ -13,10 +13,11 @@ use crate::model::rounding::{Labels, Subject, Verdict, group_of};
 use crate::tools::config::{Config, DatasetConfig, Origin};
 use crate::tools::input::{Input, JobDataset, Loader, Wanted};
 use crate::tools::paths::is_replaced;
-use crate::tools::ranks::Ranks;
+use crate::tools::ranks::JobRanks;
 use crate::tools::sparing;
 
-/// Takes the datasets out of `config`, opens their sources, and checks them. `path` is the path of the config.
+/// Takes the datasets out of `config`, opens their sources, and checks them. `path` is the path of the
+/// config.
 ///
 /// Only rank 0 compares the inputs with the output: any other host would remember that the output is missing.
 pub(super) fn open_datasets(
@@ -98,7 +99,7 @@ pub(super) fn verdicts(config: &Config, datasets: &[JobDataset]) -> Result<Vec<V
         let read = |axis, range| {
             let ranks = match &on_cpu {
                 Some(ranks) => ranks,
-                None => &*on_cpu.insert(Ranks::start(Box::new(SingleProcess), &options)?),
+                None => &*on_cpu.insert(JobRanks::start(Box::new(SingleProcess), &options)?),
             };
             let wanted = Wanted { dataset: index, region: Region::whole(array.shape).along(axis, range) };
             let mut loader = Loader::new(ranks, datasets, Default::default());

@@ -1,7 +1,7 @@
 //! Runs a config file: each rank loads its slab of each dataset, and all ranks write one file.
 
-// `checks` examines the job before anything is written, and `writer` creates the datasets and steps. `preview`
-// and `summary` hold what the command reports.
+// `checks` examines the job before anything is written, and `writer` creates the datasets and steps.
+// `preview` and `summary` hold what the command reports.
 
 mod checks;
 mod preview;
@@ -22,7 +22,7 @@ pub use super::config::{ConvertOptions, Settings};
 use super::convert::Converter;
 pub use super::copy_loop::Progress;
 use super::input::{JobDataset, sameness};
-use super::ranks::Ranks;
+use super::ranks::JobRanks;
 pub use super::tune::Tuning;
 use crate::comm::{Communicator, Group};
 use crate::error::{Error, ErrorKind, Result};
@@ -130,7 +130,7 @@ impl Job {
     /// of the config's data, on the config's device. The output is neither written nor looked at.
     pub fn tune(comm: impl Group + 'static, config: impl AsRef<Path>) -> Result<Tuning> {
         let job = Self::read(Box::new(comm), config.as_ref(), &JobOptions::default(), false)?;
-        super::tune::run(&Ranks::start(job.comm, &job.config.context)?, &job.datasets, &job.config.file)
+        super::tune::run(&JobRanks::start(job.comm, &job.config.context)?, &job.datasets, &job.config.file)
     }
 
     fn read(
@@ -200,7 +200,7 @@ impl Job {
     /// Writes the file, calling `on_progress` after each batch.
     pub fn run(self, mut on_progress: impl FnMut(Progress<'_>)) -> Result<Summary> {
         let Self { comm, config, continues, datasets, converter, started } = self;
-        let ranks = Ranks::start(comm, &config.context)?;
+        let ranks = JobRanks::start(comm, &config.context)?;
         if ranks.rank == 0 {
             log::info!("writing {} with {ranks}", config.output.display());
         }

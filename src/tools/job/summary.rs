@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::report::{DatasetReport, Report, Seconds, count};
 use crate::tools::convert::Carried;
 use crate::tools::input::JobDataset;
-use crate::tools::ranks::Ranks;
+use crate::tools::ranks::JobRanks;
 
 /// What a job did. It displays as the command's closing summary, and serialises as its `--json`.
 #[derive(Clone, Debug, Serialize)]
@@ -30,7 +30,7 @@ pub struct Summary {
     /// If a signal stopped the job, a text that says how far it came and how to go on.
     advice: Option<String>,
     seconds: JobSeconds,
-    datasets: Vec<DatasetSummary>,
+    datasets: Vec<WrittenDataset>,
     #[serde(flatten)]
     carried: Option<Carried>,
 }
@@ -44,7 +44,7 @@ struct JobSeconds {
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct DatasetSummary {
+struct WrittenDataset {
     #[serde(flatten)]
     report: DatasetReport,
     /// The compression ratio, or `None` if no chunk is stored.
@@ -75,7 +75,7 @@ impl Summary {
     pub(super) fn new(
         output: &Path,
         datasets: &[JobDataset],
-        ranks: &Ranks,
+        ranks: &JobRanks,
         mut report: Report,
         outcome: JobOutcome,
         times: &[(Duration, Duration)],
@@ -89,7 +89,7 @@ impl Summary {
         let generated = datasets.iter().filter(|dataset| dataset.is_synthetic());
         let generated: HashSet<&str> =
             generated.map(|dataset| dataset.name.trim_start_matches('/')).collect();
-        let datasets = report.datasets.into_iter().map(|report| DatasetSummary {
+        let datasets = report.datasets.into_iter().map(|report| WrittenDataset {
             ratio: (report.bytes_out > 0).then(|| report.bytes_in as f64 / report.bytes_out as f64),
             synthetic: generated.contains(&report.name[..]),
             report,
@@ -146,7 +146,7 @@ impl fmt::Display for Summary {
             .max()
             .unwrap_or(0)
             .min(60);
-        for DatasetSummary { report, ratio, synthetic } in &self.datasets {
+        for WrittenDataset { report, ratio, synthetic } in &self.datasets {
             let ratio = ratio.map_or("no chunks stored".into(), |ratio| format!("ratio {ratio:.2}"));
             let error = report
                 .rounding

@@ -1,7 +1,7 @@
 //! Tries codecs and precisions on a sample of a job's data.
 //!
-//! This file chooses the samples and the settings, `sample` encodes and measures, and `results` holds what the
-//! command reports.
+//! This file chooses the samples and the settings, `sample` encodes and measures, and `results` holds what
+//! the command reports.
 
 mod results;
 mod sample;
@@ -13,8 +13,8 @@ pub use self::results::Tuning;
 use self::results::{DatasetTrials, Trial, Unavailable};
 use self::sample::Sample;
 use super::input::{JobDataset, Loader, Wanted, as_encoded};
-use super::ranks::Ranks;
-use crate::buffer::staging::Slot;
+use super::ranks::JobRanks;
+use crate::buffer::staging::BoxSlot;
 use crate::codec::{ChunkFormat, Codec, Effort, Rounding};
 use crate::error::Result;
 use crate::format::writing::FileOptions;
@@ -28,7 +28,7 @@ const FEWEST_CHUNKS: u64 = 4;
 
 /// Returns the bytes to sample from all datasets together, and the most from one dataset. A GPU needs a
 /// larger sample to show its speed.
-fn sample_limits(ranks: &Ranks) -> (u64, u64) {
+fn sample_limits(ranks: &JobRanks) -> (u64, u64) {
     if ranks.device_kind() == "cuda" { (1 << 30, 256 << 20) } else { (64 << 20, 16 << 20) }
 }
 
@@ -61,7 +61,7 @@ fn choose(datasets: &[JobDataset], definitions: &[Definition], mut bytes: u64) -
 }
 
 /// Collective. Tries the settings on the largest of `datasets`. `file` has the job's options for its output.
-pub(super) fn run(ranks: &Ranks, datasets: &[JobDataset], file: &FileOptions) -> Result<Tuning> {
+pub(super) fn run(ranks: &JobRanks, datasets: &[JobDataset], file: &FileOptions) -> Result<Tuning> {
     let definitions =
         datasets.iter().map(|dataset| Ok(as_encoded(&dataset.definition(ranks.budget)?, ranks.budget)));
     let definitions: Vec<Definition> =
@@ -85,7 +85,7 @@ pub(super) fn run(ranks: &Ranks, datasets: &[JobDataset], file: &FileOptions) ->
 
 /// The trials of one dataset, which has `index` among the job's datasets.
 struct Tuner<'j> {
-    ranks: &'j Ranks,
+    ranks: &'j JobRanks,
     file: &'j FileOptions,
     index: usize,
     dataset: &'j JobDataset,
@@ -123,7 +123,7 @@ impl Tuner<'_> {
             spread(count.min(grid.chunk_count()), grid.chunk_count()).map(chunk).collect();
         let steps = self.dataset.steps;
         let slots = loader.load(&boxes, steps.unwrap_or(0) / 2)?;
-        let sample = Sample::new(self.ranks, self.definition, slots.iter().map(Slot::block))?;
+        let sample = Sample::new(self.ranks, self.definition, slots.iter().map(BoxSlot::block))?;
 
         let roundings = sample.roundings(configured)?;
         let mut trials = Vec::new();

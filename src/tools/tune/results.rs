@@ -90,7 +90,8 @@ impl fmt::Display for Tuning {
 
 impl fmt::Display for DatasetTrials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (sample, all) = (ByteSize(self.sample_bytes), ByteSize(self.bytes_in));
+        let sample = ByteSize(self.sample_bytes);
+        let all = ByteSize(self.bytes_in);
         writeln!(f, "{}: {} {:?}, a sample of {sample} of {all}", self.name, self.dtype, self.shape)?;
         write!(f, "     ratio        speed  largest error  to paste into its [[dataset]]")?;
         for trial in &self.trials {

@@ -7,7 +7,7 @@ use crate::codec::{ChunkFormat, Codec, Part, Rounding, Source, Statistics, Summa
 use crate::dtype::Class;
 use crate::error::Result;
 use crate::model::definition::Definition;
-use crate::tools::ranks::Ranks;
+use crate::tools::ranks::JobRanks;
 
 const KEEP_BITS: [u32; 7] = [32, 23, 16, 12, 10, 7, 4];
 /// The absolute errors to try, as powers of ten below the values' standard deviation.
@@ -15,7 +15,7 @@ const DIGITS: [i32; 3] = [3, 2, 1];
 
 /// Some chunks of a dataset, in the memory of the device that compresses them.
 pub(super) struct Sample<'a> {
-    ranks: &'a Ranks,
+    ranks: &'a JobRanks,
     chunks: Vec<View<'a>>,
 }
 
@@ -33,7 +33,7 @@ impl Measurement {
 
 impl<'a> Sample<'a> {
     pub fn new(
-        ranks: &'a Ranks,
+        ranks: &'a JobRanks,
         definition: &Definition,
         blocks: impl Iterator<Item = Block<'a>>,
     ) -> Result<Self> {

@@ -1,4 +1,5 @@
-//! Reads the datasets that do not go through the pipelines, and chooses how each dataset is stored in the output.
+//! Reads the datasets that do not go through the pipelines, and chooses how each dataset is stored in the
+//! output.
 
 use h5::{Class, Dataspace, Datatype, Extent, Hyperslab, Layout, Properties, Values};
 

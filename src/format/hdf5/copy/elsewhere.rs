@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use h5::{Kind, Layout, Target};
 
 use super::dataset::Original;
-use super::links::{Link, Links};
+use super::links::{InputLink, Links};
 use crate::error::Result;
 use crate::format::copying::Omissions;
 use crate::storage::fresh;
@@ -41,7 +41,7 @@ fn is_missing(input: &Path, name: &Path) -> bool {
 
 /// Returns the source files of a virtual dataset, or the files of a dataset's external storage. Also warns of
 /// such a dataset, or refuses it if a source is missing, for which HDF5 would give the fill value.
-fn files_of_dataset(links: &Links, link: &Link, omissions: &mut Omissions) -> Result<BTreeSet<PathBuf>> {
+fn files_of_dataset(links: &Links, link: &InputLink, omissions: &mut Omissions) -> Result<BTreeSet<PathBuf>> {
     let original = Original::open(&links.file, &link.path)?;
     let mut files = BTreeSet::from_iter(original.properties.source_files()?.iter().map(|name| path_in(name)));
     files.remove(Path::new("."));

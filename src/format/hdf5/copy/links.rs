@@ -18,7 +18,7 @@ const COMMENT: &str = "(comment)";
 
 const NOT_UTF8: &str = "a name that is not UTF-8";
 
-pub(super) struct Link {
+pub(super) struct InputLink {
     /// The link's path from the root, as the file spells it.
     pub path: Vec<u8>,
     /// The path as text, without a leading slash.
@@ -33,12 +33,12 @@ pub(crate) struct Links {
     pub(super) source: Arc<Hdf5Source>,
     pub(super) path: PathBuf,
     pub(super) file: h5::File,
-    pub(super) all: Vec<Link>,
+    pub(super) all: Vec<InputLink>,
     /// The index of the first link to each object.
     first: HashMap<Identity, usize>,
 }
 
-impl Link {
+impl InputLink {
     /// Returns the kind of object that the link leads to, if it is the first hard link to that object.
     pub fn kind(&self) -> Option<Kind> {
         if let Target::Object(info) = &self.target { Some(info.kind) } else { None }
@@ -91,7 +91,7 @@ impl Links {
                     if let Target::Object(info) = &target {
                         first.insert(info.identity, all.len());
                     }
-                    all.push(Link { path: visit.path, name, encoding: visit.encoding, target });
+                    all.push(InputLink { path: visit.path, name, encoding: visit.encoding, target });
                 }
             }
         }
@@ -99,22 +99,22 @@ impl Links {
     }
 
     /// Returns the first hard link to each object.
-    pub(super) fn first_links(&self) -> impl Iterator<Item = &Link> {
+    pub(super) fn first_links(&self) -> impl Iterator<Item = &InputLink> {
         self.all.iter().filter(|link| link.kind().is_some())
     }
 
-    pub(super) fn first_link(&self, identity: Identity) -> Option<&Link> {
+    pub(super) fn first_link(&self, identity: Identity) -> Option<&InputLink> {
         self.first.get(&identity).map(|&index| &self.all[index])
     }
 
     /// Returns the first link to the target of a reference in the input, if that target is carried over.
-    pub(super) fn follow(&self, reference: &[u8], omissions: &Omissions) -> Option<&Link> {
+    pub(super) fn follow(&self, reference: &[u8], omissions: &Omissions) -> Option<&InputLink> {
         let link = self.first_link(self.file.dereference(reference).ok()?.info().ok()?.identity)?;
         (!omissions.omits(&link.name)).then_some(link)
     }
 
     /// Refuses a comment that is not one of gpuwrite's records.
-    fn refuse_comment(&self, link: &Link, omissions: &mut Omissions) -> Result<()> {
+    fn refuse_comment(&self, link: &InputLink, omissions: &mut Omissions) -> Result<()> {
         let text = String::from_utf8_lossy(&self.file.open(&link.path)?.comment()?).into_owned();
         if !text.is_empty() && writer(&text).is_none() && Role::from_comment(&text) == Role::Fixed {
             let path = attribute_path(&link.name, COMMENT);
@@ -124,7 +124,7 @@ impl Links {
     }
 
     /// Refuses whatever only HDF5 can hold of a link. `format` is the name of the output's format.
-    fn refuse_untranslatable(&self, link: &Link, format: &str, omissions: &mut Omissions) -> Result<()> {
+    fn refuse_untranslatable(&self, link: &InputLink, format: &str, omissions: &mut Omissions) -> Result<()> {
         if link.kind().is_some() {
             self.refuse_comment(link, omissions)?;
             // The reader gives these attributes only in part.
@@ -166,7 +166,8 @@ impl Exporter for Links {
             Some(format) => {
                 self.all.iter().try_for_each(|link| self.refuse_untranslatable(link, format, omissions))?
             }
-            // An exact copy keeps all comments but the root's, in which gpuwrite records itself as the writer.
+            // An exact copy keeps all comments but the root's, in which gpuwrite records itself as the
+            // writer.
             None => self.refuse_comment(&self.all[0], omissions)?,
         }
         let mut objects = Vec::new();
@@ -198,7 +199,7 @@ impl Exporter for Links {
     }
 
     fn netcdf_faults(&self) -> Result<Vec<(&str, Option<LinkFault>)>> {
-        let fault = |link: &Link| -> Result<_> {
+        let fault = |link: &InputLink| -> Result<_> {
             if !link.is_utf8() {
                 return Ok(Some(LinkFault { path: link.name.clone(), what: NOT_UTF8 }));
             }

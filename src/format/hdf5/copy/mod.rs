@@ -2,7 +2,8 @@
 //!
 //! For an input, `links` walks the file and lists its objects, and `elsewhere` finds the other files that it
 //! uses. For an output, `import` creates the objects of another format. From HDF5 to HDF5 the copy is exact:
-//! `refusals` finds what cannot be copied, `objects` copies the rest, and `dataset` handles values of any type.
+//! `refusals` finds what cannot be copied, `objects` copies the rest, and `dataset` handles values of any
+//! type.
 
 mod dataset;
 mod elsewhere;

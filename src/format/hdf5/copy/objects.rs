@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use h5::{Creating, Dataspace, Datatype, Identity, Kind, Target, Values};
 
 use super::dataset::{Original, damaged, is_stored_as, transfer_space, twin};
-use super::links::{Link, Links, attribute_names};
-use super::refusals::USERS;
+use super::links::{InputLink, Links, attribute_names};
 use crate::error::{Error, Result};
 use crate::format::copying::{Survey, Transfer};
 use crate::format::hdf5::objects::comment::role_of;
 use crate::format::hdf5::objects::creation::{dataset_properties, object_properties};
 use crate::format::hdf5::objects::datatype::stored_type;
+use crate::model::attribute::REFERENCE_LIST;
 use crate::model::definition::{OFFSET_AND_COUNT, Role, TIME};
 
 pub(super) struct Copier<'c> {
@@ -33,7 +33,7 @@ impl<'c> Copier<'c> {
     }
 
     /// Returns the links that are not left out, starting with the root.
-    fn kept(&self) -> impl Iterator<Item = &'c Link> + use<'c> {
+    fn kept(&self) -> impl Iterator<Item = &'c InputLink> + use<'c> {
         let omissions = &self.survey.omissions;
         self.links.all.iter().filter(|link| !omissions.omits(&link.name))
     }
@@ -95,7 +95,7 @@ impl<'c> Copier<'c> {
         }
     }
 
-    fn commit_type(&mut self, link: &Link) -> Result<()> {
+    fn commit_type(&mut self, link: &InputLink) -> Result<()> {
         let original = self.links.file.open(&link.path)?;
         let datatype = twin(&original.to_datatype()?)?;
         datatype.commit(self.output, &object_properties(Creating::Datatype)?)?;
@@ -108,8 +108,8 @@ impl<'c> Copier<'c> {
         Ok(stored.identity()?.and_then(|identity| self.types.get(&identity)))
     }
 
-    fn create(&self, link: &Link) -> Result<()> {
-        let Link { path, encoding, target, .. } = link;
+    fn create(&self, link: &InputLink) -> Result<()> {
+        let InputLink { path, encoding, target, .. } = link;
         match target {
             Target::Object(info) if info.kind == Kind::Group => {
                 self.output.create_group(path, *encoding, &object_properties(Creating::Group)?)?;
@@ -128,7 +128,7 @@ impl<'c> Copier<'c> {
     }
 
     /// Opens a dataset of the input, without any steps that a killed job has left unfinished.
-    fn original(&self, link: &Link) -> Result<Original> {
+    fn original(&self, link: &InputLink) -> Result<Original> {
         let mut original = Original::open(&self.links.file, &link.path)?;
         if let Some(committed) = link.surveyed(self.survey).and_then(|object| object.dataset.as_ref())
             && committed.shape.len() == original.extent.shape.len()
@@ -138,11 +138,11 @@ impl<'c> Copier<'c> {
         Ok(original)
     }
 
-    fn transfer(&self, link: &Link) -> Option<&Transfer> {
+    fn transfer(&self, link: &InputLink) -> Option<&Transfer> {
         link.surveyed(self.survey)?.transfer.as_ref()
     }
 
-    fn create_dataset(&self, link: &Link) -> Result<()> {
+    fn create_dataset(&self, link: &InputLink) -> Result<()> {
         let original = self.original(link)?;
         let stored = original.dataset.datatype()?;
         let datatype = match self.transfer(link) {
@@ -181,7 +181,7 @@ impl<'c> Copier<'c> {
     }
 
     /// Copies an object's attributes, and the values of a dataset that has no transfer.
-    fn fill(&self, link: &Link) -> Result<()> {
+    fn fill(&self, link: &InputLink) -> Result<()> {
         let from = self.links.file.open(&link.path)?;
         let to = self.output.open(&link.path)?;
         for name in attribute_names(&from)? {
@@ -208,7 +208,8 @@ impl<'c> Copier<'c> {
         let mut space = attribute.space()?;
         let is_kept = self.redirect(&mut values)?;
         if is_kept.contains(&false) {
-            if name != USERS {
+            // A dimension scale merely loses the users that are left out.
+            if name != REFERENCE_LIST.as_bytes() {
                 return Err(changed());
             }
             values.retain(&is_kept)?;

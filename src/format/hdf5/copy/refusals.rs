@@ -3,15 +3,11 @@
 use h5::{Class, Kind, Target, Values};
 
 use super::dataset::{Original, damaged, is_stored_as, twin};
-use super::links::{Link, Links, attribute_names};
+use super::links::{InputLink, Links, attribute_names};
 use crate::dtype::DType;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::copying::{ExactCopy, Omissions, Survey, attribute_path};
-use crate::model::attribute::{DIMENSION_IDS, DIMENSION_LIST};
-
-/// The attribute in which a dimension scale lists the datasets that use it. Deleting such a dataset leaves a
-/// stale entry in the list.
-pub(super) const USERS: &[u8] = b"REFERENCE_LIST";
+use crate::model::attribute::{DIMENSION_IDS, DIMENSION_LIST, REFERENCE_LIST};
 
 /// Turns an error of kind `Invalid` into a refusal of `name`.
 fn judge(name: &str, outcome: Result<()>, omissions: &mut Omissions) -> Result<()> {
@@ -50,7 +46,8 @@ impl ExactCopy for Links {
         for link in self.first_links() {
             self.refuse_attributes(link, omissions)?;
         }
-        // If a dataset loses its dimension scales, netCDF would look in vain for the dimensions of these numbers.
+        // If a dataset loses its dimension scales, netCDF would look in vain for the dimensions of these
+        // numbers.
         for object in objects.iter() {
             if omissions.omits_attribute(&object.source, DIMENSION_LIST)
                 && self.file.open(&object.source)?.has_attribute(DIMENSION_IDS)?
@@ -93,7 +90,7 @@ impl Links {
 
     /// Checks that an object's type and filters can be copied. Returns whether the object is a copied dataset
     /// with references.
-    fn check_object(&self, link: &Link, survey: &Survey) -> Result<bool> {
+    fn check_object(&self, link: &InputLink, survey: &Survey) -> Result<bool> {
         match link.kind() {
             Some(Kind::Datatype) => twin(&self.file.open(&link.path)?.to_datatype()?).map(|_| false),
             Some(Kind::Dataset) if link.surveyed(survey).is_none_or(|object| object.transfer.is_none()) => {
@@ -105,7 +102,7 @@ impl Links {
         }
     }
 
-    fn check_referring(&self, link: &Link, omissions: &Omissions) -> Result<()> {
+    fn check_referring(&self, link: &InputLink, omissions: &Omissions) -> Result<()> {
         let original = Original::open(&self.file, &link.path)?;
         let datatype = twin(&original.dataset.datatype()?)?;
         if let Some(mut fill) = original.properties.fill_value(&datatype).map_err(damaged)?
@@ -124,7 +121,7 @@ impl Links {
         }
     }
 
-    fn refuse_attributes(&self, link: &Link, omissions: &mut Omissions) -> Result<()> {
+    fn refuse_attributes(&self, link: &InputLink, omissions: &mut Omissions) -> Result<()> {
         let object = self.file.open(&link.path)?;
         for name in attribute_names(&object)? {
             let path = attribute_path(&link.name, &String::from_utf8_lossy(&name));
@@ -134,7 +131,12 @@ impl Links {
             let check = || {
                 let attribute = object.open_attribute(&name)?;
                 let values = attribute.read(&twin(&attribute.datatype()?)?).map_err(damaged)?;
-                if name == USERS { Ok(()) } else { self.check_references(values, omissions) }
+                // A dimension scale keeps a stale entry in the list of its users when one of them is deleted.
+                if name == REFERENCE_LIST.as_bytes() {
+                    Ok(())
+                } else {
+                    self.check_references(values, omissions)
+                }
             };
             judge(&path, check(), omissions)?;
         }

@@ -88,8 +88,8 @@ impl Exporter for ZarrExporter {
         let json: Value = serde_json::from_str(attribute.json()?).ok()?;
         let convert = |item: &Value| {
             let bytes = parse_fill(dtype, item)?;
-            // The conversion must be exact, since the type of a packed variable's range says whether that range
-            // applies to the packed values.
+            // The conversion must be exact, since the type of a packed variable's range says whether that
+            // range applies to the packed values.
             (attribute_json(&Attribute::from_bytes(dtype, &bytes)) == *item).then_some(bytes)
         };
         let items = json.as_array().map_or(std::slice::from_ref(&json), Vec::as_slice);
