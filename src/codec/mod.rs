@@ -28,7 +28,6 @@ mod guard;
 mod lz4;
 mod none;
 mod numbers;
-mod old_names;
 mod processor;
 mod properties;
 mod rounding;

@@ -8,7 +8,6 @@
 mod chunking;
 mod fitting;
 mod grid;
-mod old_names;
 mod plan;
 mod region;
 mod search;
@@ -19,7 +18,6 @@ mod strided;
 pub(crate) use chunking::{automatic_chunks, bytes_for_a_short_index, particle_chunks};
 pub(crate) use fitting::fitted_chunks;
 pub(crate) use grid::{Grid, WideGrid};
-pub(crate) use old_names::*;
 pub(crate) use plan::{BlockPiece, BorderChunk, WritePlan};
 pub(crate) use region::Region;
 pub(crate) use selection::{Run, Selection};

@@ -206,11 +206,6 @@ impl Reader {
         &self.file.source
     }
 
-    /// Returns the `hdf5` crate's handle of the file, or None for a Zarr store.
-    pub(crate) fn hdf5(&self) -> Result<Option<hdf5::File>> {
-        self.placed(self.file.source.as_hdf5().map(|source| source.file()).transpose())
-    }
-
     /// Returns `path` without its leading slash, if `suits` accepts the object there. `what` names the
     /// wanted kind of object in the error.
     fn find(&self, path: &str, what: &str, suits: impl Fn(Member) -> bool) -> Result<String> {

@@ -203,7 +203,7 @@ fn row(label: String, figures: Option<Figures>) -> Vec<String> {
 /// Returns the range of each recorded chunk. If the dataset has steps, `grid` is the grid of one step.
 fn chunk_ranges(role: Role, recorded: &RecordedStatistics, grid: &Grid, committed: u64) -> Vec<ChunkRange> {
     let range = |step: Option<u64>, number: u64, found: Statistics| {
-        let origin = if grid.ndim() == 0 { Dims::default() } else { grid.origin(number) };
+        let origin = if grid.ndim() == 0 { Dims::default() } else { grid.chunk_origin(number) };
         let region = Region { start: origin, shape: grid.chunk }.intersection(&Region::whole(grid.shape));
         let bound = found.elements() > region.map_or(0, |region| region.volume());
         let Figures { min, max, .. } = found.into();
