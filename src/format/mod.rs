@@ -6,8 +6,11 @@ pub(crate) mod reading;
 pub(crate) mod writing;
 pub(crate) mod zarr;
 
+use std::any::Any;
 use std::path::Path;
+use std::sync::Arc;
 
+use self::copying::{Exporter, Omissions};
 use self::reading::{Source, unreadable};
 use self::writing::OutputFormat;
 use crate::error::{Error, Result};
@@ -59,4 +62,16 @@ fn open_with(path: &Path, open_hdf5: fn(&Path) -> Result<hdf5::read::Hdf5Source>
         true => Ok(Box::new(zarr::read::ZarrSource::open(path)?)),
         false => Ok(Box::new(open_hdf5(path)?)),
     }
+}
+
+/// Returns the exporter of `source`, which is the open file at `path`.
+pub(crate) fn exporter(
+    source: Arc<dyn Source>,
+    path: &Path,
+    omissions: &mut Omissions,
+) -> Result<Arc<dyn Exporter>> {
+    Ok(match (source.clone() as Arc<dyn Any + Send + Sync>).downcast() {
+        Ok(file) => Arc::new(hdf5::copy::Links::walk(file, path, omissions)?),
+        Err(_) => Arc::new(zarr::copy::ZarrExporter { source, path: path.to_owned() }),
+    })
 }

@@ -8,5 +8,3 @@ pub(crate) mod names;
 pub(crate) mod rounding;
 pub(crate) mod steps;
 pub(crate) mod stored_attribute;
-/// TEMPORARY
-pub(crate) use steps as resume;

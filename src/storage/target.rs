@@ -125,8 +125,3 @@ pub(crate) fn remove_leftover(path: &Path) -> io::Result<()> {
     fresh::look_up_name(path);
     fs::remove_file(path)
 }
-
-/// TEMPORARY
-pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
-    crate::format::for_output(path)?.check_target(path, mode)
-}

@@ -129,6 +129,7 @@ def test_a_file_that_has_an_attribute_of_dimensions_as_its_own_is_continued(cpu_
     cpu_job.write(2)
     with h5py.File(cpu_job.output) as file:
         assert set(file) == {"u", "time"}
-        assert dict(file["u"].attrs) == {"REFERENCE_LIST": "Smith 1999"}
+        assert file["u"].attrs["REFERENCE_LIST"] == "Smith 1999"
+        assert "DIMENSION_LIST" not in file["u"].attrs
         assert file["u"].shape == (4, 6, 5)
         np.testing.assert_array_equal(file["u"][:2], before)

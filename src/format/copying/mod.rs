@@ -147,17 +147,3 @@ pub(crate) trait Importer {
     /// Does the work that has to wait until the file has adopted the datasets of the transfers.
     fn complete_import(&mut self, survey: &Survey) -> Result<()>;
 }
-
-/// TEMPORARY: Returns the exporter of `source`, which is the open file at `path`.
-pub(crate) fn exporter(
-    source: std::sync::Arc<dyn super::reading::Source>,
-    path: &std::path::Path,
-    omissions: &mut Omissions,
-) -> Result<std::sync::Arc<dyn Exporter>> {
-    use super::{hdf5, zarr};
-    use std::sync::Arc;
-    Ok(match (source.clone() as Arc<dyn Any + Send + Sync>).downcast() {
-        Ok(file) => Arc::new(hdf5::copy::Links::walk(file, path, omissions)?),
-        Err(_) => Arc::new(zarr::copy::ZarrExporter { source, path: path.to_owned() }),
-    })
-}

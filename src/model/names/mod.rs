@@ -3,13 +3,11 @@
 //! `dimensions` gives every axis a dimension by netCDF's rules.
 
 mod dimensions;
-/// TEMPORARY
-pub(crate) use crate::conventions::netcdf;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::dimensions::{Axes, Dimension, Length, UNNAMED};
-use super::attribute::{Attribute, OF_DIMENSIONS, OF_SCALES};
+use super::attribute::{OF_DIMENSIONS, OF_SCALES};
 use super::definition::{Definition, Kind, QUANTIZATION, TIME, base_name};
 use crate::codec::Rounding;
 use crate::error::{Error, Result};
@@ -43,11 +41,6 @@ fn quantization_clash(by: &str) -> String {
 }
 
 impl Names {
-    /// TEMPORARY
-    pub fn set_file_name(&mut self, _: &std::path::Path) {}
-    /// TEMPORARY
-    pub fn drop_dimensions_if_in_the_way(&mut self, _: &str, _: Option<&str>) {}
-
     /// Returns the parts of `path` that the file does not have yet.
     pub fn new_parts<'p>(&self, path: &'p str) -> impl Iterator<Item = &'p str> {
         let is_new =
@@ -176,11 +169,6 @@ impl Names {
                 "attribute {name:?} of a coordinate is netCDF's own; choose another name"
             )));
         }
-        Ok(())
-    }
-
-    /// TEMPORARY
-    pub fn check_attribute_value(&self, _: &str, _: &Attribute) -> Result<()> {
         Ok(())
     }
 

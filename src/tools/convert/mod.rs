@@ -98,7 +98,7 @@ fn plan(conversion: &Conversion, config: &Config) -> Result<(Survey, Carried)> {
     let on_cpu = ContextOptions { device: Device::Cpu, ..ContextOptions::default() };
     let reader = &Reader::open_independent(&Context::new(SingleProcess, &on_cpu)?, input)?;
     let mut omissions = Omissions::new(&conversion.exclude);
-    let exporter = format::copying::exporter(reader.source().clone(), input, &mut omissions)?;
+    let exporter = format::exporter(reader.source().clone(), input, &mut omissions)?;
     let of_texts = reader.clone();
     let mut survey = Survey {
         input: exporter.clone(),
