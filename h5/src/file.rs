@@ -149,10 +149,3 @@ impl File {
         self.0.handle.close()
     }
 }
-
-impl File {
-    #[doc(hidden)]
-    pub fn raw_id(&self) -> i64 {
-        self.id()
-    }
-}

@@ -17,16 +17,10 @@ pub(crate) mod datatype;
 mod fields;
 mod file;
 pub(super) mod filters;
-mod handle;
-mod origins;
 pub(super) mod rounding;
 pub(super) mod scale_attributes;
 mod scales;
 
-pub(crate) use self::comment::writer;
-pub(crate) use self::creation::allow_for_sparse;
 pub(crate) use self::dataset::Hdf5Dataset;
 pub(crate) use self::file::{Hdf5File, Object};
-pub(crate) use self::handle::{Handle, c_string, datatype, group_properties, h5, set_filters, stored_type};
-pub(crate) use self::origins::visit_chunks;
 pub(crate) use self::scales::Scales;

@@ -202,14 +202,6 @@ impl Hdf5Source {
         self.with(|opening| netcdf::fault_at(&opening.file, path, &mut opening.members).map_err(damaged))
     }
 
-    /// Returns whether the object at `path` has the attribute `name`. Unlike the list of attributes, this
-    /// also finds those that record dimensions.
-    pub fn has_attribute(&self, path: &str, name: &str) -> Result<bool> {
-        self.with(|opening| {
-            opening.file.open(path).and_then(|object| object.has_attribute(name)).map_err(damaged)
-        })
-    }
-
     /// Returns HDF5's opening of the file, which does not follow later commits.
     pub fn share_file(&self) -> Result<h5::File> {
         self.with(|opening| opening.file.share().map_err(damaged))
@@ -320,9 +312,5 @@ impl Source for Hdf5Source {
         self.with_latest(|opening| {
             dataset::read_numbers(opening.unchanged(dataset)?, selection).map_err(failed)
         })
-    }
-
-    fn as_hdf5(&self) -> Option<&Self> {
-        Some(self)
     }
 }
