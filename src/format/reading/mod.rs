@@ -172,10 +172,6 @@ pub(crate) trait Source: Inspect + Any + Send + Sync {
     fn read_with_library(&self, _: &Description, _: &Selection) -> Result<Vec<u8>> {
         Err(Error::internal("this format has no library"))
     }
-
-    fn as_hdf5(&self) -> Option<&super::hdf5::read::Hdf5Source> {
-        None
-    }
 }
 
 pub(crate) fn unreadable(cause: impl std::fmt::Display) -> Error {

@@ -106,7 +106,7 @@ pub(super) fn of_strings(
 /// Returns the element type, the description and the shard shape (in chunks) of an array that gpuwrite has
 /// made, in order to continue it. Returns `None` if another program has changed how the array is stored.
 pub(super) fn describe(node: &NodeMetadata, kind: Kind) -> Option<(DType, Existing, Dims)> {
-    let array = Array::parse("", node, true).ok().filter(|array| array.keys == KeyEncoding::OURS)?;
+    let array = ParsedArray::parse("", node, true).ok().filter(|array| array.keys == KeyEncoding::OURS)?;
     let dtype = array.number_type()?;
     let stored = array.description;
     let rank = stored.shape.len();
@@ -133,7 +133,7 @@ pub(super) fn describe(node: &NodeMetadata, kind: Kind) -> Option<(DType, Existi
 
 /// An array's parsed metadata.
 #[derive(Clone, Debug)]
-pub(super) struct Array {
+pub(super) struct ParsedArray {
     pub description: Description,
     pub keys: KeyEncoding,
     /// How each shard's index is stored, if the array has shards.
@@ -159,7 +159,7 @@ fn check_extensions(node: &NodeMetadata) -> Parsed<()> {
     }
 }
 
-impl Array {
+impl ParsedArray {
     /// Parses the metadata of the array at `path`. `is_marked` says whether gpuwrite has made the array.
     pub fn parse(path: &str, node: &NodeMetadata, is_marked: bool) -> Parsed<Self> {
         let field = |name| metadata::field(node, name);

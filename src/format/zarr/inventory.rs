@@ -11,7 +11,7 @@ use std::path::Path;
 
 use super::checksum::{checked, with_checksum};
 use super::inside;
-use super::store::{Directory, Store};
+use super::store::{Directory, KeyValueStore};
 use crate::error::{Error, Result};
 
 const PREFIX: &str = "gpuwrite.shards.";
@@ -55,7 +55,7 @@ impl Page {
     }
 
     /// Works like `read`, for the array at `path` in any store.
-    pub(super) fn read_in(store: &dyn Store, path: &str, page: u64) -> Result<Self> {
+    pub(super) fn read_in(store: &dyn KeyValueStore, path: &str, page: u64) -> Result<Self> {
         let name = page_name(page);
         let bytes = store.read(&inside(path, &name));
         let Some(bytes) = bytes.map_err(|error| Error::io(&format!("read {name}"), error))? else {

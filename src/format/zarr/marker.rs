@@ -6,12 +6,12 @@
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::store::Store;
+use super::store::KeyValueStore;
 use super::{FORMAT_VERSION, inside};
 use crate::model::definition::Role;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Marker {
+pub(super) struct ArrayMarker {
     /// The version of the store's format.
     pub format: u32,
     /// The program that made the array, such as `gpuwrite 0.1.0`.
@@ -25,7 +25,7 @@ fn role_or_fixed<'d, D: Deserializer<'d>>(json: D) -> Result<Role, D::Error> {
     Ok(serde_json::from_value(Value::deserialize(json)?).unwrap_or(Role::Fixed))
 }
 
-impl Marker {
+impl ArrayMarker {
     pub const FILE_NAME: &str = "gpuwrite.json";
 
     /// Returns the contents of the file that marks a new array.
@@ -35,7 +35,7 @@ impl Marker {
     }
 
     /// Returns the marker of the array at `path`, or `None` if gpuwrite has not made that array.
-    pub fn read(store: &dyn Store, path: &str) -> Option<Self> {
+    pub fn read(store: &dyn KeyValueStore, path: &str) -> Option<Self> {
         serde_json::from_slice(&store.read(&inside(path, Self::FILE_NAME)).ok()??).ok()
     }
 }

@@ -25,7 +25,7 @@ pub(super) type Entries = Box<dyn Iterator<Item = io::Result<String>>>;
 pub(super) type NumberedFile = (u64, Arc<dyn ChunkFile>);
 
 /// Finds and lists the files of a store, as they are now, whichever host has changed them.
-pub(super) trait Store: Send + Sync {
+pub(super) trait KeyValueStore: Send + Sync {
     /// Returns how messages name the file at `key`.
     fn location(&self, key: &str) -> String;
 
@@ -89,7 +89,7 @@ fn look_up(path: &Path) -> io::Result<Option<Metadata>> {
     if_there(path.metadata())
 }
 
-impl Store for Directory {
+impl KeyValueStore for Directory {
     fn location(&self, key: &str) -> String {
         self.path(key).display().to_string()
     }

@@ -86,13 +86,14 @@ fn run(comm: &Communicator, path: &Path) -> Result<Findings> {
     let (expectations, rounds): (Vec<Expectation>, usize) =
         comm.if_same(DOING, Ok(path.as_os_str().as_encoded_bytes()), || {
             let (source, listing) = super::list(path, Purpose::Verify)?;
-            let tally = tally.insert(Tally::new(source, listing));
+            let tally = tally.insert(VerdictTally::new(source, listing));
             Ok((tally.expectations.clone(), tally.chunks().div_ceil(ROUND_CHUNKS)))
         })?;
     let verifier = comm.all_succeed(DOING, Verifier::new(node.local_rank, node.threads))?;
 
     for round in 0..rounds {
-        let chunks = |tally: &Tally| round * ROUND_CHUNKS..tally.chunks().min((round + 1) * ROUND_CHUNKS);
+        let chunks =
+            |tally: &VerdictTally| round * ROUND_CHUNKS..tally.chunks().min((round + 1) * ROUND_CHUNKS);
         let shares = match &tally {
             Some(tally) => tally.share(chunks(tally), comm.size()),
             None => Ok(vec![Vec::new(); comm.size()]),
@@ -115,7 +116,7 @@ fn run(comm: &Communicator, path: &Path) -> Result<Findings> {
 }
 
 /// Rank 0's record of the verdicts. It numbers the chunks of all datasets in one sequence.
-struct Tally {
+struct VerdictTally {
     source: Box<dyn Source>,
     listing: Listing,
     expectations: Vec<Expectation>,
@@ -125,7 +126,7 @@ struct Tally {
     findings: Findings,
 }
 
-impl Tally {
+impl VerdictTally {
     fn new(source: Box<dyn Source>, listing: Listing) -> Self {
         let datasets = &listing.datasets;
         let ends = datasets.iter().scan(0, |end, dataset| {

@@ -3,7 +3,7 @@
 use std::io;
 
 use crate::format::zarr::keys::KeyEncoding;
-use crate::format::zarr::store::{NumberedFile, Store};
+use crate::format::zarr::store::{KeyValueStore, NumberedFile};
 use crate::format::zarr::{if_there, inside};
 use crate::layout::{Selection, WideGrid};
 
@@ -12,7 +12,7 @@ const LISTED_PER_LOOKUP: u64 = 8;
 
 /// The files of one array that a read needs.
 pub(super) struct WantedFiles<'w> {
-    pub store: &'w dyn Store,
+    pub store: &'w dyn KeyValueStore,
     /// The array's path.
     pub path: &'w str,
     pub keys: KeyEncoding,

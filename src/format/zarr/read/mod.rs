@@ -19,10 +19,10 @@ use serde_json::{Map, Value};
 use self::files::WantedFiles;
 use self::inventory::Inventory;
 use self::shards::Shards;
-use super::array::Array;
-use super::marker::Marker;
+use super::array::ParsedArray;
+use super::marker::ArrayMarker;
 use super::metadata::{self, NodeMetadata};
-use super::store::{Directory, Store, map_requests};
+use super::store::{Directory, KeyValueStore, map_requests};
 use super::{METADATA, attribute, inside, json};
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
@@ -36,7 +36,7 @@ use crate::system::worker::lock;
 
 pub(crate) struct ZarrSource {
     heading: Heading,
-    store: Box<dyn Store>,
+    store: Box<dyn KeyValueStore>,
     /// In a store that gpuwrite wrote, the consolidated metadata of everything below the root as of the
     /// last commit. Another program may leave this copy out of date, so it is used only to say which of
     /// gpuwrite's arrays exist, and how long they are.
@@ -51,18 +51,22 @@ struct OpenNode {
     /// The identity of the node's directory.
     identity: Identity,
     /// The parsed array, or the reason why it cannot be read. A group has None.
-    array: Option<Result<Array, String>>,
+    array: Option<Result<ParsedArray, String>>,
     inventory: Inventory,
 }
 
-fn read_json(store: &dyn Store, key: &str) -> Result<Option<NodeMetadata>> {
+fn read_json(store: &dyn KeyValueStore, key: &str) -> Result<Option<NodeMetadata>> {
     let failed = |cause: String| Error::input(format!("cannot read {}: {cause}", store.location(key)));
     let Some(text) = store.read(key).map_err(|error| failed(error.to_string()))? else { return Ok(None) };
     json::parse(&text).map(Some).map_err(|error| failed(format!("it is not a JSON object: {error}")))
 }
 
 /// Reads the metadata of the node at `path`, if there is a node.
-fn read_metadata(store: &dyn Store, path: &str, container: Container) -> Result<Option<NodeMetadata>> {
+fn read_metadata(
+    store: &dyn KeyValueStore,
+    path: &str,
+    container: Container,
+) -> Result<Option<NodeMetadata>> {
     let read = |name| read_json(store, &inside(path, name));
     if container == Container::Zarr3 {
         return read(METADATA);
@@ -79,7 +83,8 @@ fn read_metadata(store: &dyn Store, path: &str, container: Container) -> Result<
 
 impl ZarrSource {
     pub fn open(path: &Path) -> Result<Self> {
-        let store: Box<dyn Store> = Box::new(Directory(std::path::absolute(path).map_err(unreadable)?));
+        let store: Box<dyn KeyValueStore> =
+            Box::new(Directory(std::path::absolute(path).map_err(unreadable)?));
         let container = if store.contains(METADATA) { Container::Zarr3 } else { Container::Zarr2 };
         let not_zarr = || {
             unreadable("it is not a regular file, nor a Zarr store, which has zarr.json, .zgroup or .zarray")
@@ -92,14 +97,14 @@ impl ZarrSource {
         let first_array = copies.iter().flatten().find(|(_, copy)| copy["node_type"] == "array");
         let marker = [TIME, first_array.map_or("", |(path, _)| path)].into_iter().find_map(|path| {
             store.refresh(path);
-            Marker::read(&*store, path)
+            ArrayMarker::read(&*store, path)
         });
         let writer =
             marker.map(|marker| (marker.writer.trim_start_matches("gpuwrite ").to_owned(), marker.format));
         let committed = copies.filter(|_| writer.is_some());
         let heading = Heading { container, writer, steps: None };
         let mut source = Self { heading, store, committed, nodes: Mutex::default() };
-        source.remember("", root, identity, Marker::read(&*source.store, ""));
+        source.remember("", root, identity, ArrayMarker::read(&*source.store, ""));
         if source.committed.is_some()
             && let Some(node) = source.node(TIME)?
             && let Some(Ok(time)) = &node.array
@@ -125,7 +130,7 @@ impl ZarrSource {
             };
         };
         let mut node = read_metadata(&*self.store, path, self.heading.container)?;
-        let marker = Marker::read(&*self.store, path);
+        let marker = ArrayMarker::read(&*self.store, path);
         if self.committed.is_some()
             && let Some(marker) = &marker
         {
@@ -144,11 +149,11 @@ impl ZarrSource {
         path: &str,
         metadata: NodeMetadata,
         identity: Identity,
-        marker: Option<Marker>,
+        marker: Option<ArrayMarker>,
     ) -> Arc<OpenNode> {
         let mut array =
-            (!metadata::is_group(&metadata)).then(|| Array::parse(path, &metadata, marker.is_some()));
-        if let Some(Ok(Array { description, .. })) = &mut array
+            (!metadata::is_group(&metadata)).then(|| ParsedArray::parse(path, &metadata, marker.is_some()));
+        if let Some(Ok(ParsedArray { description, .. })) = &mut array
             && let Some(marker) = marker
         {
             description.coding.ours = marker.format == 1;
@@ -165,7 +170,7 @@ impl ZarrSource {
 }
 
 impl OpenNode {
-    fn array(&self) -> Result<&Array> {
+    fn array(&self) -> Result<&ParsedArray> {
         let array = self.array.as_ref().ok_or_else(|| Error::internal("a group is taken for an array"))?;
         array.as_ref().map_err(|fault| Error::input(format!("its metadata cannot be used: {fault}")))
     }
@@ -195,7 +200,7 @@ impl Source for ZarrSource {
 
     fn attributes(&self, path: &str) -> Result<Vec<StoredAttribute>> {
         let node = self.existing(path)?;
-        Ok(attribute::parse_all(&node.metadata, node.array().ok().and_then(Array::number_type)))
+        Ok(attribute::parse_all(&node.metadata, node.array().ok().and_then(ParsedArray::number_type)))
     }
 
     fn describe(&self, path: &str) -> Result<Description> {

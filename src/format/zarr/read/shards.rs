@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::codec::Statistics;
 use crate::codec::decode::Checked;
 use crate::format::reading::{ChunkFile, ChunkLocation, Located};
-use crate::format::zarr::array::Array;
+use crate::format::zarr::array::ParsedArray;
 use crate::format::zarr::shard::{IndexFormat, ShardIndex};
 use crate::layout::{Selection, WideGrid};
 use crate::storage::Stored;
@@ -27,7 +27,7 @@ fn read_at(file: &dyn ChunkFile) -> impl Fn(u64, &mut [u8]) -> Checked {
 
 impl<'s> Shards<'s> {
     /// Returns the array's shards, if it has shards.
-    pub fn of(array: &'s Array, chunks: &'s WideGrid) -> Option<Self> {
+    pub fn of(array: &'s ParsedArray, chunks: &'s WideGrid) -> Option<Self> {
         let shape = array.description.shards.as_ref()?;
         let across = shape.iter().zip(&chunks.chunk).map(|(shard, chunk)| shard / chunk).collect();
         Some(Self { index: array.index.as_ref()?, shape, chunks, across })

@@ -3,7 +3,7 @@
 use crate::codec::decode::{Checked, Decoder, resize};
 use crate::error::{Error, Result};
 use crate::format::reading::{Description, Located};
-use crate::format::zarr::array::Array;
+use crate::format::zarr::array::ParsedArray;
 use crate::format::zarr::data_type::TextEncoding;
 use crate::format::zarr::strings;
 use crate::layout::{Selection, WideGrid};
@@ -32,7 +32,7 @@ fn read_chunk(description: &Description, stored: Stored<'_>, form: TextEncoding)
 }
 
 /// Reads all strings of the array, in C order. `located` must have all of the array's stored chunks.
-pub(super) fn read_all(array: &Array, located: &Located) -> Result<Vec<Vec<u8>>> {
+pub(super) fn read_all(array: &ParsedArray, located: &Located) -> Result<Vec<Vec<u8>>> {
     let description = &array.description;
     let grid = description.cells()?;
     let form = array.text.ok_or_else(|| Error::internal("it has no strings"))?;

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::format::writing::{DatasetRecord, Epoch, FileOptions, Mode, Opened, Recovery};
 use crate::format::zarr::array::{self, SERIES_CHUNK};
 use crate::format::zarr::keys::coords_of;
-use crate::format::zarr::marker::Marker;
+use crate::format::zarr::marker::ArrayMarker;
 use crate::format::zarr::metadata::NodeMetadata;
 use crate::format::zarr::store::Directory;
 use crate::format::zarr::{
@@ -145,7 +145,8 @@ impl Tree {
         if !is_group {
             // An array behind a link may have the steps of another store, so it is not treated as ours.
             if !directory.is_symlink()
-                && let Some(Marker { format, writer, role }) = Marker::read(&Directory(directory), "")
+                && let Some(ArrayMarker { format, writer, role }) =
+                    ArrayMarker::read(&Directory(directory), "")
             {
                 if format > FORMAT_VERSION {
                     let message = format!(

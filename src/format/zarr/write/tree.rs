@@ -8,7 +8,7 @@ use super::output::Output;
 use super::sealing::Changes;
 use super::series::Series;
 use crate::format::writing::Epoch;
-use crate::format::zarr::marker::Marker;
+use crate::format::zarr::marker::ArrayMarker;
 use crate::format::zarr::metadata::NodeMetadata;
 use crate::format::zarr::{inside, metadata};
 use crate::model::definition::Role;
@@ -65,7 +65,7 @@ impl Tree {
     /// Adds an array of gpuwrite's. `series_fill` is its fill value, if it has one number for each step.
     pub(super) fn add(&mut self, name: &str, node: NodeMetadata, role: Role, series_fill: Option<&[u8]>) {
         *self.node(name) = node;
-        self.put(&inside(name, Marker::FILE_NAME), Marker::encode(role));
+        self.put(&inside(name, ArrayMarker::FILE_NAME), ArrayMarker::encode(role));
         let series = series_fill.map(|fill| Series { fill: fill.to_vec(), values: Vec::new() });
         self.members.insert(name.to_owned(), OwnArray { role, series });
     }
