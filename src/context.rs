@@ -15,8 +15,8 @@ use crate::error::{Error, Result};
 use crate::system::signals::{Catcher, Stop};
 use crate::system::worker::Worker;
 pub(crate) use crate::write::engine::Engine;
-use crate::write::engine::SharedEngine;
-use crate::write::file::{Closing, Compressed, Partings, Recipe};
+use crate::write::engine::{Closing, Partings, SharedEngine};
+use crate::write::file::{Compressed, Recipe};
 use crate::write::pipeline::compress;
 
 /// The kind of processor that compresses chunks.
@@ -175,7 +175,7 @@ impl Context {
     }
 
     pub(crate) fn engine(&self) -> MutexGuard<'_, Engine> {
-        self.engine.engine()
+        self.engine.lock()
     }
 
     pub(crate) fn decoders(&self) -> &Arc<Decoders> {

@@ -38,7 +38,7 @@ impl Reader {
         let path = path.as_ref();
         let engine = &mut *context.engine();
         engine.start_call(DOING, Ok(()), None)?;
-        engine.make_way_for(path)?;
+        engine.finish_close_of(path)?;
         let open = || crate::format::open(path).map_err(|error| error.in_file(path));
         // Rank 0 goes first, so that the others find all that it has seen.
         let mut first = None;

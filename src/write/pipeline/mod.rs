@@ -86,8 +86,9 @@ fn part_of<'a>((region, view): &Held<'a>, part: &Region) -> View<'a> {
 
 impl Write<'_> {
     /// Runs the write. `mine` has this rank's blocks, each with the index of its dataset, or the error in
-    /// this rank's arguments. If `only` names a dataset, all ranks must name the same one.
-    pub fn run(mut self, mine: Result<Vec<(usize, &Block<'_>)>>, only: Option<usize>) -> Result<()> {
+    /// this rank's arguments. If `only` names a dataset, all ranks must name the same one. Returns
+    /// the datasets that any rank has written.
+    pub fn run(mut self, mine: Result<Vec<(usize, &Block<'_>)>>, only: Option<usize>) -> Result<Vec<usize>> {
         let planning = ProfileRange::begin("plan");
         let resolved = mine.and_then(|mine| self.resolve(&mine));
         let regions = |held: &Vec<Held<'_>>| held.iter().map(|block| block.0).collect();
@@ -126,9 +127,11 @@ impl Write<'_> {
         }
         arrays.iter().for_each(|array| self.targets[array.dataset].was_written = true);
         if self.blocking {
-            return self.pipeline.settle(self.engine);
+            self.pipeline.settle(self.engine)?;
+        } else {
+            self.engine.comm.all_succeed(DOING, streams.release(self.engine.processor.gpu()))?;
         }
-        self.engine.comm.all_succeed(DOING, streams.release(self.engine.processor.gpu()))
+        Ok(arrays.iter().map(|array| array.dataset).collect())
     }
 
     /// Collective. Gets ready for new chunks of these datasets.
