@@ -10,7 +10,8 @@ impl File {
     /// Commits everything, waits for the commit, and closes the file. A step that has begun and not ended
     /// is dropped, and that is an error. In that case a file that has had no commit replaces no old file.
     pub fn close(self) -> Result<Report> {
-        let (mut file, engine) = (self.state, &mut *self.engine.lock());
+        let mut file = self.state;
+        let engine = &mut *self.engine.lock();
         let started = file.start_close(engine, "closing the file", Ok(()))?;
         let sealed = started.and_then(|()| file.seal_last(engine));
         let Open { pipeline, datasets, contents: Contents { steps, .. }, .. } = file;
@@ -43,7 +44,8 @@ impl File {
     /// If the close fails, one of those calls returns the error, which names this file. A call on another
     /// file has then still done its own work, and that file is usable.
     pub fn close_async(self) -> Result<()> {
-        let (mut file, engine) = (self.state, &mut *self.engine.lock());
+        let mut file = self.state;
+        let engine = &mut *self.engine.lock();
         let started = file.start_close(engine, "closing the file in the background", Ok(()))?;
         if let Err(error) = started.and_then(|()| file.seal_last(engine)) {
             let _ = file.pipeline.store.finish(&*engine.comm, Seconds::default());
@@ -60,13 +62,14 @@ impl File {
     }
 
     /// Works like [`discard`](Self::discard), for a rank that leaves the file because of an error of its own.
-    /// All ranks get that error, whichever call they are making on the file. Returns the error that all get.
+    /// The call that the other ranks are making on the file fails too. Returns the error that all ranks get.
     pub fn abandon(self, error: Error) -> Error {
         self.discard_after(Err(error.clone())).err().unwrap_or(error)
     }
 
     fn discard_after(self, own: Result<()>) -> Result<()> {
-        let (mut file, engine) = (self.state, &mut *self.engine.lock());
+        let mut file = self.state;
+        let engine = &mut *self.engine.lock();
         let own = own.map_err(|error| error.with_kind(ErrorKind::Invalid));
         let started = file.start_close(engine, "discarding the file", own)?;
         file.pipeline.discard();

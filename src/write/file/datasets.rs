@@ -38,8 +38,10 @@ impl Target {
     }
 
     pub(super) fn report(&self, steps: u64, stored: Tally) -> DatasetReport {
-        let (definition, length) = (&self.definition, self.length(steps));
-        let (grid, own) = (Grid::new(definition.grid.shape, self.stored_chunk()), length - self.inherited);
+        let definition = &self.definition;
+        let grid = Grid::new(definition.grid.shape, self.stored_chunk());
+        let length = self.length(steps);
+        let own = length - self.inherited;
         let (shape, chunk, bytes_in) = match definition.kind {
             Kind::Fixed => (grid.shape.to_vec(), grid.chunk.to_vec(), definition.bytes()),
             Kind::Steps => {

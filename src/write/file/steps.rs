@@ -35,8 +35,8 @@ impl File {
     pub fn begin_step(&mut self, time: f64) -> Result<()> {
         const DOING: &str = "beginning a step";
         self.attempt(DOING, |file, engine| {
-            let begun =
-                file.contents.steps.begun(time).and_then(|begun| file.check_chunk_counts().map(|()| begun));
+            let before = file.contents.steps;
+            let begun = before.begun(time).and_then(|begun| file.check_chunk_counts().map(|()| begun));
             // Earlier changes are sealed now, so that a flush within the step can commit them.
             if std::mem::take(&mut file.is_unsealed) {
                 file.pipeline.complete(engine)?;
@@ -45,9 +45,7 @@ impl File {
             engine
                 .comm
                 .if_same(DOING, begun.clone(), || file.pipeline.store.on_root()?.catalog.begin_step(time))?;
-            if let Some(last) =
-                file.contents.steps.last_time.filter(|&last| time <= last && engine.comm.rank() == 0)
-            {
+            if let Some(last) = before.last_time && time <= last && engine.comm.rank() == 0 {
                 log::warn!("time {time} is not after the last step's, {last}; resuming drops later steps");
             }
             file.contents.set_steps(begun?);
@@ -94,7 +92,9 @@ impl File {
     pub fn flush(&mut self) -> Result<()> {
         self.attempt("flushing", |file, engine| {
             file.seal_before_step(engine)?;
-            file.refusal.take_if(|_| !file.contents.is_in_step());
+            if !file.contents.is_in_step() {
+                file.refusal = None;
+            }
             file.pipeline.store.release();
             file.pipeline.store.commit_all(&*engine.comm)?;
             file.contents.note_flushed();
