@@ -39,7 +39,7 @@ pub fn check_launcher(world_size: usize) -> Result<()> {
 ///
 /// `MPI_Init` would take such a process for one of the step's ranks, and then abort or wait for the others.
 #[cfg(feature = "mpi")]
-pub(crate) fn is_alone_in_job_step() -> bool {
+pub(super) fn is_alone_in_job_step() -> bool {
     // If srun offers a process manager, the shell may be a wrapper script that starts one real rank.
     const PROCESS_MANAGERS: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "PALS_APID", "I_MPI_PMI_LIBRARY"];
     let may_be_rank = PROCESS_MANAGERS.into_iter().any(is_set);

@@ -7,7 +7,7 @@
 
 mod collectives;
 mod faults;
-pub(crate) mod launcher;
+mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
 #[cfg(feature = "mpi")]

@@ -58,11 +58,6 @@ impl Engine {
         self.closing.take_failure()
     }
 
-    /// TEMPORARY
-    pub fn make_way_for(&mut self, path: &Path) -> Result<()> {
-        self.finish_close_of(path)
-    }
-
     /// Collective. Finishes all closes, as the last call on the context.
     pub fn leave(&mut self) -> Result<()> {
         let started = self.start_last_call(Ends::Context, "leaving gpuwrite", Ok(()), None);

@@ -30,11 +30,6 @@ impl SharedEngine {
     pub fn lock(&self) -> MutexGuard<'_, Engine> {
         lock(&self.0)
     }
-
-    /// TEMPORARY
-    pub fn engine(&self) -> MutexGuard<'_, Engine> {
-        lock(&self.0)
-    }
 }
 
 pub(crate) struct Engine {

@@ -335,11 +335,9 @@ impl Open {
         self.note_unsealed();
         let only = only.map(|dataset| self.writable(dataset)).transpose();
         let blocks = blocks.map(|(dataset, block)| Ok((self.writable(dataset)?, block)));
-        let mine: Result<Vec<_>> = only.clone().and_then(|_| blocks.collect());
-        let written = Vec::from_iter(mine.iter().flatten().map(|block| block.0));
+        let mine = only.clone().and_then(|_| blocks.collect());
         let write = Write { engine, pipeline: &mut self.pipeline, targets: &mut self.datasets, blocking };
-        write.run(mine, only.unwrap_or_default())?;
-        for dataset in written {
+        for dataset in write.run(mine, only.unwrap_or_default())? {
             self.contents.note_written(dataset);
         }
         Ok(())

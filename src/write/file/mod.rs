@@ -14,7 +14,6 @@ use std::path::Path;
 pub use self::datasets::Dataset;
 pub use self::steps::State;
 use super::commit::Store;
-pub(crate) use super::engine::{Closing, Partings};
 use super::engine::{Engine, SharedEngine};
 pub use super::pipeline::{Compressed, Recipe};
 use super::pipeline::{Pipeline, Target};

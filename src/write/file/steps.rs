@@ -45,7 +45,10 @@ impl File {
             engine
                 .comm
                 .if_same(DOING, begun.clone(), || file.pipeline.store.on_root()?.catalog.begin_step(time))?;
-            if let Some(last) = before.last_time && time <= last && engine.comm.rank() == 0 {
+            if let Some(last) = before.last_time
+                && time <= last
+                && engine.comm.rank() == 0
+            {
                 log::warn!("time {time} is not after the last step's, {last}; resuming drops later steps");
             }
             file.contents.set_steps(begun?);
