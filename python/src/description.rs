@@ -1,6 +1,6 @@
 //! The descriptions of datasets and attributes, which are alike for files that are read and written.
 
-use gpuwrite::read::DatasetInfo;
+use gpuwrite::read::{DatasetInfo, StoredAttribute};
 use gpuwrite::{DatasetEntry, Kind, Result};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -43,11 +43,8 @@ impl Description {
 
 /// Returns a tuple of an attribute's name, its values (or the reason why there are none), its shape and any
 /// JSON.
-pub fn describe_attribute<'py>(
-    py: Python<'py>,
-    (name, value, shape, json): (&str, Result<&gpuwrite::Attribute>, &[u64], Option<&str>),
-) -> PyResult<Bound<'py, PyAny>> {
-    let values = match value {
+pub fn describe_attribute<'py>(py: Python<'py>, stored: &StoredAttribute) -> PyResult<Bound<'py, PyAny>> {
+    let values = match stored.value() {
         Err(why) => why.to_string().into_bound_py_any(py),
         Ok(value) => match (value.texts(), value.numbers()) {
             (Some(texts), _) => texts.into_bound_py_any(py),
@@ -55,5 +52,5 @@ pub fn describe_attribute<'py>(
             _ => value.flags().into_bound_py_any(py),
         },
     };
-    (name, values?, shape, json).into_bound_py_any(py)
+    (stored.name(), values?, stored.shape(), stored.json()).into_bound_py_any(py)
 }

@@ -127,12 +127,7 @@ impl Reader {
 
     fn attributes<'py>(&self, py: Python<'py>, object: &str) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let attributes = call(py, || self.reader.attributes(object))?;
-        attributes
-            .iter()
-            .map(|stored| {
-                describe_attribute(py, (stored.name(), stored.value(), stored.shape(), stored.json()))
-            })
-            .collect()
+        attributes.iter().map(|stored| describe_attribute(py, stored)).collect()
     }
 
     fn read(&self, py: Python<'_>, blocks: Vec<(Py<Info>, Elements)>) -> PyResult<()> {

@@ -336,11 +336,7 @@ impl Writer {
 
     fn attribute<'py>(&self, py: Python<'py>, path: &str, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
         let found = self.ask(py, |contents| contents.attribute(path, name).cloned())?;
-        found
-            .map(|stored| {
-                describe_attribute(py, (stored.name(), stored.value(), stored.shape(), stored.json()))
-            })
-            .transpose()
+        found.map(|stored| describe_attribute(py, &stored)).transpose()
     }
 
     fn attribute_names(&self, py: Python<'_>, path: &str) -> PyResult<Vec<String>> {

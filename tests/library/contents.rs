@@ -1,10 +1,11 @@
 //! What a file that is being written says that it holds.
 
-use gpuwrite::{Block, DType, DatasetSpec, Error, ErrorKind, File, FileOptions, Kind, Mode, Reader};
+use gpuwrite::{
+    Block, DType, DatasetSpec, Destination, Error, ErrorKind, File, FileOptions, Kind, Mode, Reader,
+};
 
 use crate::backend::Backend;
 use crate::ranks::on_ranks;
-use crate::reading;
 
 fn appending() -> FileOptions {
     let mut options = FileOptions::default();
@@ -80,8 +81,13 @@ fn every_rank_knows_the_objects_and_steps_of_this_job_and_of_earlier_ones() {
             assert_eq!(file.create_dataset(&field()).unwrap_err().kind(), ErrorKind::Invalid);
             assert_eq!(file.load_contents().unwrap_err().kind(), ErrorKind::Invalid);
             file.close().unwrap();
+
+            let reader = Reader::open(&context, &path).unwrap();
+            let mut values = [0u8; 4];
+            let whole = Destination::new(&mut values, &[0, 0], &[2, 2]);
+            reader.read(&reader.dataset("g/u").unwrap(), &[whole]).unwrap();
+            assert_eq!(values, [9, 9, 1, 2]);
         });
-        assert_eq!(reading::values(&path, "g/u"), [9, 9, 1, 2]);
     }
 }
 

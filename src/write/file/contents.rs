@@ -77,16 +77,7 @@ fn read_objects(path: &Path) -> Result<Vec<Inherited>> {
             Member::Dataset => Some(describe(&*source, &path).map_err(|error| error.in_dataset(&path))?),
             Member::Dimension => return Ok(()),
         };
-        let attributes = source
-            .attributes(&path)?
-            .into_iter()
-            .map(|found| crate::model::stored_attribute::StoredAttribute {
-                name: found.name,
-                value: found.value,
-                shape: found.shape,
-                json: found.json,
-            })
-            .collect();
+        let attributes = source.attributes(&path)?;
         objects.push(Inherited { path, dataset, attributes });
         Ok(())
     };
