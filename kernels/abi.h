@@ -53,12 +53,12 @@ typedef struct {
     int32_t precision;
     uint16_t has_fill;   /* whether the fill value marks missing data, and is not just the default 0 */
     uint16_t summarised; /* whether statistics are wanted; complex numbers never have them */
-    /* The guard, an array double[marks + fences] that only rounded formats have. The marks are missing values
-     * and flag values, which rounding neither changes nor produces. The fences are limits of the valid range,
-     * across which rounding moves no number. Unless the numbers are doubles, each entry is exact as a
+    /* The guard, an array double[missing_values + fences] that only rounded formats have. Rounding neither
+     * changes nor produces the missing values, which include flag values. The fences are limits of the valid
+     * range, across which rounding moves no number. Unless the numbers are doubles, each entry is exact as a
      * float. */
     uint64_t guard_dev;
-    uint32_t marks;
+    uint32_t missing_values;
     uint32_t fences;
 } GwFormat;
 

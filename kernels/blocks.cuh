@@ -127,7 +127,7 @@ constexpr u32 LEAVE = 64;
 // The decoded form of a code in the alphabet of literals and lengths. From the lowest bit up, the fields are
 // the code's length (4 bits), the number of extra bits (3), a flag for anything but a literal (1), and either
 // the literal or the match's least length minus 3.
-struct Meaning {
+struct Symbol {
     static constexpr u32 SPECIAL = 0x80, ENDS = 7, INVALID = 6;
     u32 bits;
 

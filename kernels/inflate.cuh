@@ -39,7 +39,7 @@ struct Token {
     u32 bytes, cell;
 };
 
-GW_DEVICE u32 literal_entry(u32 symbol, u32 length) { return Meaning::of(symbol, length); }
+GW_DEVICE u32 literal_entry(u32 symbol, u32 length) { return Symbol::of(symbol, length); }
 GW_DEVICE u32 distance_entry(u32 symbol, u32 length) { return symbol << 4 | length; }
 
 // Returns a table's entry for the code that `stream` starts with, or 0 if there is no such code.
@@ -53,20 +53,20 @@ GW_DEVICE u32 look_up(const u16* table, const Code& canonical, u32 stream, Entry
 
 GW_DEVICE Token next_token(const InflateShared& shared, BitReader& reader) {
     u32 stream = reader.peek();
-    const Meaning meaning = {
+    const Symbol decoded = {
         look_up<LITERAL_TABLE_BITS>(shared.literal_table, shared.codes.literals, stream, literal_entry)};
-    if (meaning.bits == 0) return {0, Meaning::INVALID};
-    const bool stops = meaning.extra_bits() >= Meaning::INVALID;
-    reader.skip(meaning.code_bits() + (stops ? 0 : meaning.extra_bits()));
-    if (meaning.is_literal()) return {1, LITERAL_CELL | meaning.literal()};
-    if (stops) return {0, meaning.extra_bits()};
-    const u32 bytes = meaning.match_length(stream);
+    if (decoded.bits == 0) return {0, Symbol::INVALID};
+    const bool stops = decoded.extra_bits() >= Symbol::INVALID;
+    reader.skip(decoded.code_bits() + (stops ? 0 : decoded.extra_bits()));
+    if (decoded.is_literal()) return {1, LITERAL_CELL | decoded.literal()};
+    if (stops) return {0, decoded.extra_bits()};
+    const u32 bytes = decoded.match_length(stream);
 
     stream = reader.peek();
     const u32 entry =
         look_up<DISTANCE_TABLE_BITS>(shared.distance_table, shared.codes.distances, stream, distance_entry);
     const u32 symbol = entry >> 4, bits = entry & 15, extra = max(symbol / 2, 1u) - 1;
-    if (entry == 0 || symbol >= DISTANCE_SYMBOLS) return {0, Meaning::INVALID};
+    if (entry == 0 || symbol >= DISTANCE_SYMBOLS) return {0, Symbol::INVALID};
     reader.skip(bits + extra);
     return {bytes,
             1 + (symbol < 2 ? symbol : (2 + symbol % 2) << extra) + (stream >> bits & low_bits(extra))};
@@ -84,7 +84,7 @@ class Inflater {
     InflateShared& shared;
     const Input input;
     u8* const output;
-    const u32 room;
+    const u32 capacity;
     u32 position, written = 0;
 
     // Turns the `count` cells that start at byte `written` into bytes of the output. Returns false if a
@@ -174,11 +174,11 @@ class Inflater {
                     for (bytes = stop = 0; stop == 0 && reader.position < end;) {
                         const Token token = next_token(shared, reader);
                         bytes += token.bytes;
-                        stop = reader.position > input.end ? Meaning::INVALID
+                        stop = reader.position > input.end ? Symbol::INVALID
                                : token.bytes == 0          ? token.cell
                                                            : 0;
                     }
-                    shared.exits[threadIdx.x] = stop == Meaning::INVALID ? 0 : reader.position;
+                    shared.exits[threadIdx.x] = stop == Symbol::INVALID ? 0 : reader.position;
                 }
                 const u32 stopped = __ballot_sync(ALL, stop != 0);
                 if (lane_id() == 0) shared.stopped[threadIdx.x / 32] = stopped;
@@ -196,7 +196,7 @@ class Inflater {
             position = shared.exits[min(first_stopped, THREADS - 1)];
             if (threadIdx.x > first_stopped) bytes = 0;
             const u32 at = shared.scan.before(bytes), total = shared.scan.total();
-            if (position == 0 || total > room - written) return false;
+            if (position == 0 || total > capacity - written) return false;
             if (!write_round({input, entry}, at, at + bytes, total)) return false;
             if (first_stopped < THREADS) return true;
         }
@@ -205,7 +205,7 @@ class Inflater {
     __device__ __forceinline__ bool take_stored() {
         position = (position + 7) / 8 * 8 + 32;
         const u32 lengths = input.at(position - 32), bytes = lengths & 0xffff;
-        if (lengths >> 16 != (bytes ^ 0xffff) || position + 8 * bytes > input.end || bytes > room - written)
+        if (lengths >> 16 != (bytes ^ 0xffff) || position + 8 * bytes > input.end || bytes > capacity - written)
             return false;
         const u8* from = reinterpret_cast<const u8*>(input.words) + position / 8;
         constexpr u32 IN_FLIGHT = 16;
@@ -239,32 +239,32 @@ class Inflater {
 
     __device__ __forceinline__ bool has_checksum(bool is_gzip) {
         const u32 trailer = (position + 7) / 8 * 8;
-        if (written != room || trailer + (is_gzip ? 64 : 32) > input.end) return false;
+        if (written != capacity || trailer + (is_gzip ? 64 : 32) > input.end) return false;
         if (threadIdx.x == 0) shared.sums[0] = shared.sums[1] = 0;
         __syncthreads();
         if (is_gzip) {
-            atomicXor(&shared.sums[0], crc_share(output, room, shared.crc_table));
+            atomicXor(&shared.sums[0], crc_share(output, capacity, shared.crc_table));
             __syncthreads();
             // Another gzip member may follow. The stream is then refused, and the CPU decodes it.
-            return input.at(trailer) == shared.sums[0] && input.at(trailer + 32) == room &&
+            return input.at(trailer) == shared.sums[0] && input.at(trailer + 32) == capacity &&
                    trailer + 64 == input.end;
         }
-        adler_share(output, 0, room).add_to(shared.sums[0], shared.sums[1]);
+        adler_share(output, 0, capacity).add_to(shared.sums[0], shared.sums[1]);
         __syncthreads();
-        return input.at(trailer) == stored_adler(shared.sums[0], shared.sums[1], room);
+        return input.at(trailer) == stored_adler(shared.sums[0], shared.sums[1], capacity);
     }
 
 public:
     __device__ __forceinline__ Inflater(InflateShared& shared, Input input, u32 position, u8* output,
-                                        u32 room)
-        : shared(shared), input(input), output(output), room(room), position(position) {}
+                                        u32 capacity)
+        : shared(shared), input(input), output(output), capacity(capacity), position(position) {}
 
     // Decodes one deflate block, and returns the bit at which it ends. Returns 0 unless the block is dynamic,
     // valid and not the last, and fills the output exactly.
     __device__ __forceinline__ u32 take_one_block() {
         if ((input.at(position) & 7) != DYNAMIC_BLOCK << 1) return 0;
         position = shared.codes.take_dynamic(input, position + BLOCK_HEAD_BITS);
-        return position != 0 && take_coded() && written == room ? position : 0;
+        return position != 0 && take_coded() && written == capacity ? position : 0;
     }
 
     // Decodes the stream, and returns whether it is valid, fills the output exactly and has the right

@@ -54,7 +54,7 @@ void round_all_guarded(const GwFormat& format, char* numbers, size_t bytes, GwSu
 
 template <class F>
 void round_as(const GwFormat& format, char* numbers, size_t bytes, GwSummary& summary) {
-    (format.marks + format.fences > 0 ? round_all_guarded<F> : round_all<F>)(format, numbers, bytes, summary);
+    (format.missing_values + format.fences > 0 ? round_all_guarded<F> : round_all<F>)(format, numbers, bytes, summary);
 }
 
 template <int SIZE>

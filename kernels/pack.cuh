@@ -136,18 +136,18 @@ GW_DEVICE void begin_segment(uint4* output, u32 bytes, u32 header_bits, u32 elem
                 __ldg(reinterpret_cast<const uint4*>(code.table) + unit + lane);
 }
 
-// Writes one plane of some rows uncompressed. Unless `all` is set, only rows that start within `room` bytes
+// Writes one plane of some rows uncompressed. Unless `all` is set, only rows that start within `capacity` bytes
 // are written.
 template <int W>
 GW_DEVICE void store_rows(u32* output, const u32 (&rows)[ROWS_PER_LOAD<W>][W], u32 plane, bool all,
-                          int room) {
+                          int capacity) {
     if (all) {
 #pragma unroll
         for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++) __stcs(output + i * ROW / 4, rows[i][plane]);
     } else {
 #pragma unroll
         for (u32 i = 0; i < ROWS_PER_LOAD<W>; i++)
-            if (int(i * ROW) < room) output[i * ROW / 4] = rows[i][plane];
+            if (int(i * ROW) < capacity) output[i * ROW / 4] = rows[i][plane];
     }
 }
 

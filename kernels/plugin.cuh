@@ -68,13 +68,13 @@ GW_DEVICE void size_frames(const GwFraming& framing) {
 GW_DEVICE void place_frames(const GwFraming& framing) {
     __shared__ u32 warp_bytes[WARPS];
     const u32* sizes = array_at<const u32>(framing.sizes_dev);
-    const auto room = [&](u32 chunk) { return is_stored(sizes[chunk]) ? sizes[chunk] : 0; };
+    const auto space = [&](u32 chunk) { return is_stored(sizes[chunk]) ? sizes[chunk] : 0; };
     const u32 each = (framing.chunk_count + GW_BLOCK_THREADS - 1) / GW_BLOCK_THREADS;
     const u32 first = threadIdx.x * each, end = min(first + each, framing.chunk_count);
     const u32 warp = warp_id();
 
     u32 bytes = 0;
-    for (u32 chunk = first; chunk < end; chunk++) bytes += room(chunk);
+    for (u32 chunk = first; chunk < end; chunk++) bytes += space(chunk);
     const u32 through = warp_scan(bytes);
     if (lane_id() == 31) warp_bytes[warp] = through;
     __syncthreads();
@@ -83,7 +83,7 @@ GW_DEVICE void place_frames(const GwFraming& framing) {
     for (u32 earlier = 0; earlier < warp; earlier++) offset += warp_bytes[earlier];
     for (u32 chunk = first; chunk < end; chunk++) {
         array_at<GwFrame>(framing.frames_dev)[chunk].offset = offset;
-        offset += room(chunk);
+        offset += space(chunk);
     }
 }
 

@@ -146,15 +146,15 @@ GW_SHARED_FUNCTION void round_guarded(const GwFormat& format, typename F::Bits f
     });
     const double* guard = reinterpret_cast<const double*>(format.guard_dev);
 #pragma unroll 1
-    for (uint32_t k = 0; k < format.marks; k++) {
-        const auto mark = typename F::Value(guard[k]);
+    for (uint32_t k = 0; k < format.missing_values; k++) {
+        const auto missing = typename F::Value(guard[k]);
 #pragma unroll
         for (int i = 0; i < N; i++)
-            after[i] = (F::value(before[i]) == mark) | (F::value(after[i]) == mark) ? before[i] : after[i];
+            after[i] = (F::value(before[i]) == missing) | (F::value(after[i]) == missing) ? before[i] : after[i];
     }
 #pragma unroll 1
     for (uint32_t k = 0; k < format.fences; k++) {
-        const auto fence = typename F::Value(guard[format.marks + k]);
+        const auto fence = typename F::Value(guard[format.missing_values + k]);
 #pragma unroll
         for (int i = 0; i < N; i++)
             after[i] = (F::value(before[i]) < fence) != (F::value(after[i]) < fence) ? before[i] : after[i];

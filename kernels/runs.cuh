@@ -67,9 +67,9 @@ struct Run {
     bool is_run;
 
     __device__ __forceinline__ Run(u32 symbol, u32 code_bits, u32 stream) {
-        const Meaning meaning = {Meaning::of(symbol, code_bits)};
-        const u32 extra_bits = symbol == END_OF_BLOCK ? 0 : meaning.extra_bits();
-        bytes = meaning.match_length(stream), bits = extra_bits + DISTANCE_BITS;
+        const Symbol token = {Symbol::of(symbol, code_bits)};
+        const u32 extra_bits = symbol == END_OF_BLOCK ? 0 : token.extra_bits();
+        bytes = token.match_length(stream), bits = extra_bits + DISTANCE_BITS;
         is_run = symbol != END_OF_BLOCK && (stream >> (code_bits + extra_bits) & 1) == 0;
     }
 

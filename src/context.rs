@@ -7,8 +7,7 @@ use std::sync::{Arc, MutexGuard};
 use bytesize::ByteSize;
 
 use crate::buffer::Block;
-use crate::codec::{Budget, Decoders};
-pub(crate) use crate::codec::{Processor, start_threads};
+use crate::codec::{Budget, Decoders, Processor, start_threads};
 use crate::comm::{Communicator, Group, Node};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
@@ -108,7 +107,7 @@ impl Context {
         };
         let (processor, encoder, device, background) = comm.all_succeed("starting", parts())?;
         log::debug!("rank {} compresses on {device}", comm.rank());
-        let decoders = Arc::new(Decoders::on(Some(processor.clone()), node.threads, budget));
+        let decoders = Arc::new(Decoders::new(Some(processor.clone()), node.threads, budget));
         let engine = SharedEngine::new(Engine {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             closing: Closing::default(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::format::writing::Recovery;
-use crate::read::{Ranks, Reader};
+use crate::read::{Reader, ReadingRanks};
 use crate::storage::FileOptions;
 use crate::write::file::File;
 use crate::{conventions, write};
@@ -63,7 +63,7 @@ impl Reader {
     }
 }
 
-impl Ranks for Context {
+impl ReadingRanks for Context {
     fn start_call(&self, doing: &'static str, mine: Result<()>) -> Result<()> {
         self.engine().start_call(doing, mine, None).map(drop)
     }

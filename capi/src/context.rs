@@ -75,7 +75,7 @@ unsafe fn group_of(comm: MPI_Comm) -> Result<Mpi> {
 
 /// Collective. Gives all ranks the first error in any rank's arguments. The context would do that, but does
 /// not exist yet.
-fn agree<T>(group: &Mpi, mine: Result<T>) -> Result<T> {
+fn all_succeed<T>(group: &Mpi, mine: Result<T>) -> Result<T> {
     let fault =
         mine.as_ref().err().map(|error| format!("rank {}: {error}", group.rank())).unwrap_or_default();
     let first = group.gather(fault.as_bytes())?.into_iter().find(|fault| !fault.is_empty());
@@ -116,7 +116,7 @@ pub unsafe extern "C" fn gpuwrite_init(
         // SAFETY: the header has the caller vouch for all three arguments.
         let (slot, given, group) =
             unsafe { (handle_slot(context, "context"), read_options(options), group_of(comm)?) };
-        let (slot, (options, config)) = agree(&group, slot.and_then(|slot| Ok((slot, given?))))?;
+        let (slot, (options, config)) = all_succeed(&group, slot.and_then(|slot| Ok((slot, given?))))?;
         let settings = Settings::read(&group, config)?;
         let context = Context::new(group, &settings.context(options))?;
         let device = c_string(&context.device());

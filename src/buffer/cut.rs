@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::host_copy::{self, Elements};
+use super::host_copy;
+use super::host_copy::Elements;
 use crate::cuda::Memory;
 use crate::layout::{CopyAxis, Fate, StridedCopy};
 

@@ -9,7 +9,7 @@ use super::byte_codec::Compress;
 use super::decode::{Decoder, FilterPipeline};
 use super::encoder::Encoded;
 use super::{
-    Budget, Checksum, ChunkFormat, Codec, Effort, Encoder, Encoding, Part, Payload, Source, Summary,
+    Budget, Checksum, ChunkFormat, ChunkSource, Codec, Effort, Encoder, Encoding, Part, Payload, Summary,
 };
 use crate::buffer::View;
 use crate::error::{Error, Result};
@@ -52,7 +52,7 @@ impl Encoder for CpuEncoder {
             jobs.map_init(ChunkEncoder::default, |encoder, (slot, (format, source))| {
                 let chunk = &mut slot[..format.bytes() as usize];
                 gather(format, source, chunk);
-                let is_whole = matches!(source, Source::Direct(view) if view.shape() == format.shape);
+                let is_whole = matches!(source, ChunkSource::Direct(view) if view.shape() == format.shape);
                 let summary = format.process(chunk, !is_whole);
                 let size = if holds_only(chunk, &format.fill) {
                     0
@@ -76,7 +76,7 @@ impl Encoder for CpuEncoder {
     }
 
     /// Returns false: a batch is finished as soon as it is started, so nothing is gained by queueing it.
-    fn has_room(&self, _: u64) -> bool {
+    fn has_capacity(&self, _: u64) -> bool {
         false
     }
 
@@ -97,10 +97,10 @@ pub(crate) fn holds_only(chunk: &[u8], pattern: &[u8; 16]) -> bool {
     whole.iter().all(|bytes| bytes == pattern) && pattern.starts_with(rest)
 }
 
-fn gather(format: &ChunkFormat, source: &Source<'_>, chunk: &mut [u8]) {
+fn gather(format: &ChunkFormat, source: &ChunkSource<'_>, chunk: &mut [u8]) {
     let (base, pieces) = match source {
-        Source::Direct(view) => (Some(view), &[][..]),
-        Source::Pieces { before, pieces } => (before.as_ref(), &pieces[..]),
+        ChunkSource::Direct(view) => (Some(view), &[][..]),
+        ChunkSource::Pieces { before, pieces } => (before.as_ref(), &pieces[..]),
     };
     if base.is_none_or(|view| view.shape() != format.shape) {
         fill(chunk, &format.fill);

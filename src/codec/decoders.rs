@@ -9,7 +9,7 @@ use crate::buffer::Streams;
 use crate::cuda;
 use crate::cuda::{Gpu, Memory};
 use crate::error::{Error, Result};
-use crate::system::worker::lock;
+use crate::system::lock;
 
 pub(crate) struct Decoders {
     processor: Option<Processor>,
@@ -31,7 +31,7 @@ pub(crate) struct Delivery<'w> {
 impl Decoders {
     /// Sets up the decoders. They share the threads of a CPU `processor`, and otherwise start
     /// `thread_count` threads of their own.
-    pub fn on(processor: Option<Processor>, thread_count: usize, budget: Budget) -> Self {
+    pub fn new(processor: Option<Processor>, thread_count: usize, budget: Budget) -> Self {
         Self { processor, thread_count, budget, host: OnceLock::new(), device: Mutex::new(None) }
     }
 

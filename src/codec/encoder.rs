@@ -11,7 +11,7 @@ use crate::storage::ByteSink;
 
 /// The place of some chunks' elements. Elements that a source does not give have the fill value.
 #[derive(Clone, Debug)]
-pub(crate) enum Source<'a> {
+pub(crate) enum ChunkSource<'a> {
     /// A view that starts at a chunk's first element. It gives every chunk that it reaches into,
     /// in C order.
     Direct(View<'a>),
@@ -22,16 +22,16 @@ pub(crate) enum Source<'a> {
 
 impl ChunkFormat {
     /// Splits `sources` so that each chunk has a source of its own.
-    pub(super) fn one_by_one<'a>(&self, sources: &[Source<'a>]) -> Vec<Source<'a>> {
+    pub(super) fn one_by_one<'a>(&self, sources: &[ChunkSource<'a>]) -> Vec<ChunkSource<'a>> {
         let mut chunks = Vec::new();
         for source in sources {
-            let Source::Direct(view) = source else {
+            let ChunkSource::Direct(view) = source else {
                 chunks.push(source.clone());
                 continue;
             };
             let grid = Grid::new(view.shape(), self.shape);
             for coords in Region::whole(grid.counts).points() {
-                chunks.push(Source::Direct(view.part(&grid.chunk_region(&coords))));
+                chunks.push(ChunkSource::Direct(view.part(&grid.chunk_region(&coords))));
             }
         }
         chunks
@@ -41,14 +41,14 @@ impl ChunkFormat {
 /// A batch's chunks of one dataset. All parts of a batch have the same codec.
 pub(crate) struct Part<'a> {
     pub format: ChunkFormat,
-    pub sources: Vec<Source<'a>>,
+    pub sources: Vec<ChunkSource<'a>>,
 }
 
 impl Part<'_> {
     pub(super) fn chunk_count(&self) -> usize {
-        let count = |source: &Source<'_>| match source {
-            Source::Direct(view) => Grid::new(view.shape(), self.format.shape).chunk_count() as usize,
-            Source::Pieces { .. } => 1,
+        let count = |source: &ChunkSource<'_>| match source {
+            ChunkSource::Direct(view) => Grid::new(view.shape(), self.format.shape).chunk_count() as usize,
+            ChunkSource::Pieces { .. } => 1,
         };
         self.sources.iter().map(count).sum()
     }
@@ -104,7 +104,7 @@ pub(crate) trait Encoder: Send {
     fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding>;
 
     /// Returns whether batches of this footprint can be started beside the unfinished ones.
-    fn has_room(&self, footprint: u64) -> bool;
+    fn has_capacity(&self, footprint: u64) -> bool;
 
     /// Appends the elements of each view to `bytes`, in C order.
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()>;

@@ -46,7 +46,7 @@ pub(crate) use self::checksum::{Adler, Checksum};
 pub(crate) use self::chunk_format::ChunkFormat;
 pub(crate) use self::cpu::{CpuEncoder, decode, encode_fill};
 pub(crate) use self::decoders::{Decoders, Delivery};
-pub(crate) use self::encoder::{Encoder, Encoding, Part, Payload, Source};
+pub(crate) use self::encoder::{ChunkSource, Encoder, Encoding, Part, Payload};
 pub(crate) use self::gpu::GpuEncoder;
 pub(crate) use self::guard::Guard;
 pub(crate) use self::processor::{Processor, start_threads};

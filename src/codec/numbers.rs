@@ -71,7 +71,7 @@ impl ChunkFormat {
             has_fill: self.has_fill_value.into(),
             summarised: self.statistics.into(),
             guard_dev: 0,
-            marks: count(self.guard.missing()),
+            missing_values: count(self.guard.missing()),
             fences: count(self.guard.fences()),
         }
     }

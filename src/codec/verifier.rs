@@ -106,6 +106,6 @@ impl Verifier {
         let gpu = Gpu::open(self.local_rank)?;
         gpu.set_budget(GPU_MEMORY);
         let threads = self.threads.current_num_threads();
-        Ok(Decoders::on(Some(Processor::Gpu(Arc::new(gpu))), threads, Budget(GPU_MEMORY)))
+        Ok(Decoders::new(Some(Processor::Gpu(Arc::new(gpu))), threads, Budget(GPU_MEMORY)))
     }
 }

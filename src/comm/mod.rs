@@ -1,6 +1,6 @@
 //! The communicator: the processes that write a file together, and the collectives among them.
 //!
-//! This file has the trait that a transport implements. `mpi` and `mpi_file` implement it with MPI, and
+//! This file has the trait that a transport implements. `mpi` implements it with MPI, and
 //! `single` for one process. The library calls the typed collectives of `collectives`, which give all ranks
 //! the same result or the same error. `faults` has the wording of those errors. `node` finds the ranks that
 //! share a machine, and `launcher` checks that the right launcher has started them.
@@ -10,8 +10,6 @@ mod faults;
 mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
-#[cfg(feature = "mpi")]
-mod mpi_file;
 mod node;
 mod single;
 #[cfg(test)]

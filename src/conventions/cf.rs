@@ -11,11 +11,12 @@ use crate::codec::{Guard, Rounding};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::model::attribute::Attribute;
-use crate::model::definition::{DatasetSpec, Definition, base_name};
+use crate::model::definition::{DatasetSpec, Definition};
+use crate::model::paths::base_name;
 use crate::model::rounding::{
     Choice, Labels, References, Request, Spared, Subject, correction, group_of, is_correction, is_record,
 };
-use crate::write::{Catalog, Convention, NewDataset, Unsettled};
+use crate::write::{Catalog, Convention, DefinedDataset, Unsettled};
 
 /// The state that rank 0 keeps to apply the rule of rounding.
 #[derive(Default)]
@@ -58,8 +59,8 @@ impl Convention for Cf {
         Ok(())
     }
 
-    fn dataset_defined(&mut self, file: &mut Catalog, dataset: &NewDataset<'_>) -> Option<Unsettled> {
-        let &NewDataset { definition, is_inherited, needs_quantization } = dataset;
+    fn dataset_defined(&mut self, file: &mut Catalog, dataset: &DefinedDataset<'_>) -> Option<Unsettled> {
+        let &DefinedDataset { definition, is_inherited, needs_quantization } = dataset;
         if let Some(rounding) = definition.format.rounding.filter(|_| !is_inherited) {
             let name = definition.name.clone();
             file.later(move |metadata| {

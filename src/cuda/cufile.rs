@@ -19,7 +19,7 @@ const VARIABLE: &str = "GPUWRITE_CUFILE";
 const FIRST_WITHOUT_O_DIRECT: c_int = 1070;
 
 #[repr(C)]
-struct Status {
+struct CufileStatus {
     of_cufile: c_int,
     of_cuda: c_int,
 }
@@ -34,14 +34,14 @@ struct Descriptor {
 
 /// The type of `cuFileRead` and `cuFileWrite`. They take the handle, the buffer, the number of bytes, the
 /// offset in the file, and the offset in the buffer.
-type Transfer = unsafe extern "C" fn(*mut c_void, *mut c_void, usize, i64, i64) -> isize;
+type ReadOrWrite = unsafe extern "C" fn(*mut c_void, *mut c_void, usize, i64, i64) -> isize;
 
 struct Library {
-    open_driver: unsafe extern "C" fn() -> Status,
-    register: unsafe extern "C" fn(*mut *mut c_void, *mut Descriptor) -> Status,
+    open_driver: unsafe extern "C" fn() -> CufileStatus,
+    register: unsafe extern "C" fn(*mut *mut c_void, *mut Descriptor) -> CufileStatus,
     deregister: unsafe extern "C" fn(*mut c_void),
-    read: Transfer,
-    write: Transfer,
+    read: ReadOrWrite,
+    write: ReadOrWrite,
     version: Option<c_int>,
     path: PathBuf,
 }
@@ -58,7 +58,8 @@ impl Library {
         // stay valid, and their types have been the same since its first version.
         unsafe {
             let library = Box::leak(Box::new(libloading::Library::new(path)?));
-            let get_version = library.get::<unsafe extern "C" fn(*mut c_int) -> Status>("cuFileGetVersion");
+            let get_version =
+                library.get::<unsafe extern "C" fn(*mut c_int) -> CufileStatus>("cuFileGetVersion");
             let mut version = 0;
             Ok(Self {
                 open_driver: *library.get("cuFileDriverOpen")?,
@@ -73,7 +74,7 @@ impl Library {
     }
 }
 
-impl Status {
+impl CufileStatus {
     /// Turns a failure into a message, in which `action` completes "cuFile cannot ...".
     fn check(self, action: &str) -> Result<(), String> {
         match self.of_cufile {
@@ -177,7 +178,7 @@ impl<'a> DirectFile<'a> {
     /// Returns whether all bytes were moved.
     fn transfer(
         &self,
-        function: Transfer,
+        function: ReadOrWrite,
         verb: &str,
         mut address: u64,
         buffer: &DeviceBuffer,

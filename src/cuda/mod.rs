@@ -24,8 +24,8 @@ pub(crate) use self::memory::{DeviceBuffer, PinnedBuffer};
 pub(crate) use self::nvcomp::{Compressor, Decompressor, ItemSizes, describe_nvcomp};
 pub(crate) use self::stream::{Event, Stream, argument};
 use crate::error::{Error, ErrorKind, Result};
+use crate::system::lock;
 use crate::system::pool::{Lease, Pool};
-use crate::system::worker::lock;
 
 /// The structures that the kernels take.
 #[allow(dead_code, non_upper_case_globals, clippy::undocumented_unsafe_blocks, reason = "generated")]

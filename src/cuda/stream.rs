@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUstream_flags};
 use super::abi::GW_BLOCK_THREADS;
 use super::{Context, DeviceBuffer, driver};
 use crate::error::{Error, Result};
-use crate::system::worker::lock;
+use crate::system::lock;
 
 /// An upload of up to this many bytes is made from a copy, so that the host need not wait for it.
 const LARGEST_KEPT_UPLOAD: usize = 1 << 20;

@@ -20,7 +20,7 @@ pub(crate) struct BlockPiece {
 pub(crate) struct BorderChunk {
     pub number: u64,
     /// The chunk's coordinates in the grid.
-    pub cell: Dims,
+    pub coords: Dims,
     pub region: Region,
     pub pieces: Vec<BlockPiece>,
 }
@@ -106,7 +106,7 @@ fn border(grid: &Grid, coords: &Dims, blocks: &[&BlockPiece]) -> BorderChunk {
         |block: &&BlockPiece| Some(BlockPiece { region: block.region.intersection(&region)?, ..**block });
     BorderChunk {
         number: grid.number(coords),
-        cell: *coords,
+        coords: *coords,
         region,
         pieces: blocks.iter().filter_map(piece).collect(),
     }

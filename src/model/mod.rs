@@ -5,6 +5,7 @@ pub(crate) mod attribute;
 pub(crate) mod contents;
 pub(crate) mod definition;
 pub(crate) mod names;
+pub(crate) mod paths;
 pub(crate) mod rounding;
 pub(crate) mod steps;
 pub(crate) mod stored_attribute;

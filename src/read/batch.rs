@@ -79,7 +79,7 @@ impl<'b> ReadBatch<'b> {
         bytes: u64,
         cuts: &[Cut<'b>],
     ) -> Result<()> {
-        let pipeline = &chunk.dataset.stored().coding;
+        let pipeline = &chunk.dataset.stored().pipeline;
         match stored {
             Stored::File { .. } if pipeline.applied(mask).next().is_none() => {
                 let most = RUN_BYTES.min(self.largest);
@@ -143,7 +143,7 @@ impl<'b> ReadBatch<'b> {
         }
         let _range = ProfileRange::begin("decode");
         let tasks = self.tasks.iter().map(|&QueuedTask { chunk, stored, mask, bytes, ref cuts }| Task {
-            pipeline: &chunk.dataset.stored().coding,
+            pipeline: &chunk.dataset.stored().pipeline,
             stored,
             mask,
             bytes,

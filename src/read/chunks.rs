@@ -88,7 +88,7 @@ impl Reader {
         let (source, stored) = (dataset.source_in(self)?, dataset.stored());
         let located = source.locate(stored, &[part], self.decoders.threads()?)?.whole()?;
         let statistics = if with_statistics { source.statistics(stored, &located)? } else { HashMap::new() };
-        let grid = stored.cells()?;
+        let grid = stored.grid()?;
         let describe = |found: &LocatedChunk| {
             let offset = grid.chunk_origin(found.number);
             let lengths = dataset.shape().iter().zip(&offset).zip(&grid.chunk);

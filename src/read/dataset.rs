@@ -155,7 +155,7 @@ impl DatasetInfo {
 
     /// Fails if the dataset's description already shows that its values cannot be read.
     pub(crate) fn check_readable(&self) -> Result<()> {
-        let lacking = self.0.stored.coding.lacking(0).filter(|_| !self.0.stored.needs_library);
+        let lacking = self.0.stored.pipeline.lacking(0).filter(|_| !self.0.stored.needs_library);
         self.number_type()?;
         self.placed(lacking.map_or(Ok(()), |(_, filter)| Err(lacks(filter))))
     }

@@ -39,15 +39,15 @@ use std::sync::{Arc, Mutex};
 pub use self::chunks::StoredChunk;
 pub use self::dataset::DatasetInfo;
 pub use crate::buffer::Destination;
-use crate::codec::Budget;
-use crate::codec::Decoders;
+use crate::codec::{Budget, Decoders};
 use crate::error::{Error, Result};
-use crate::model::definition::{TIME, object_path};
+use crate::model::definition::TIME;
+use crate::model::paths::object_path;
 
 pub use crate::format::reading::{Container, Member, StoredAttribute};
 use crate::format::reading::{Source, join};
 use crate::format::writing::Io;
-use crate::system::worker::lock;
+use crate::system::lock;
 
 /// An HDF5 or netCDF-4 file, or a Zarr store, that is open for reading.
 ///
@@ -61,13 +61,13 @@ pub struct Reader {
     file: Arc<OpenFile>,
     decoders: Arc<Decoders>,
     /// The ranks that take part in collective reads. Without them, every read is local.
-    ranks: Option<Arc<dyn Ranks>>,
+    ranks: Option<Arc<dyn ReadingRanks>>,
     io: Io,
 }
 
 /// The collective calls that a read makes on the ranks of its context. `doing` names the call in errors, and
 /// each call fails on all ranks if `mine` is an error on any.
-pub(crate) trait Ranks: Send + Sync {
+pub(crate) trait ReadingRanks: Send + Sync {
     fn start_call(&self, doing: &'static str, mine: Result<()>) -> Result<()>;
 
     fn all_succeed(&self, doing: &'static str, mine: Result<()>) -> Result<()>;
@@ -106,12 +106,12 @@ impl Reader {
             steps: steps.unwrap_or(0),
             datasets: Mutex::default(),
         };
-        let decoders = Arc::new(Decoders::on(None, 1, Budget::DEFAULT));
+        let decoders = Arc::new(Decoders::new(None, 1, Budget::DEFAULT));
         Self { file: Arc::new(file), decoders, ranks: None, io: Io::default() }
     }
 
     /// Returns a reader of the same open file that reads together with `ranks`, through `decoders`.
-    pub(crate) fn with_ranks(&self, ranks: Arc<dyn Ranks>, decoders: Arc<Decoders>) -> Self {
+    pub(crate) fn with_ranks(&self, ranks: Arc<dyn ReadingRanks>, decoders: Arc<Decoders>) -> Self {
         Self { decoders, ranks: Some(ranks), ..self.clone() }
     }
 

@@ -92,7 +92,7 @@ impl<'r> ReadPlan<'r> {
             true => Located::default(),
             false => reader.file.source.locate(stored, &wanted, threads)?.whole()?,
         };
-        Ok(Self { dataset, targets, grid: stored.cells()?, located })
+        Ok(Self { dataset, targets, grid: stored.grid()?, located })
     }
 
     fn queue<'b>(&'b self, reader: &Reader, batch: &mut ReadBatch<'b>) -> Result<()> {
@@ -111,17 +111,20 @@ impl<'r> ReadPlan<'r> {
         pairs.sort_unstable();
 
         let bytes = stored.bytes_of(&stored.chunk).unwrap_or(0);
-        let strides = strides_of(&stored.chunk, &stored.order, stored.coding.element_bytes);
+        let strides = strides_of(&stored.chunk, &stored.order, stored.pipeline.element_bytes);
         let mut cuts = Vec::new();
         for pairs in pairs.chunk_by(|a, b| a.0 == b.0) {
             let found = &self.located.chunks[pairs[0].0];
             let coords = self.grid.coords(found.number);
             let mask = found.entry.mask;
-            if let Some((_, filter)) = stored.coding.lacking(mask) {
+            if let Some((_, filter)) = stored.pipeline.lacking(mask) {
                 return self.dataset.placed(Err(lacks(filter)));
             }
             let chunk = ChunkName { dataset: self.dataset, grid: &self.grid, number: found.number };
-            stored.coding.check_size(mask, found.entry.size, bytes).map_err(|fault| chunk.damaged(&fault))?;
+            stored
+                .pipeline
+                .check_size(mask, found.entry.size, bytes)
+                .map_err(|fault| chunk.damaged(&fault))?;
             cuts.clear();
             cuts.extend(pairs.iter().map(|pair| self.cut(&self.targets[pair.1], &coords, &strides)));
             batch.add(chunk, self.located.stored(found), mask, bytes, &cuts)?;

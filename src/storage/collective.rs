@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::{ByteSink, Disk};
 use crate::comm::CollectiveFile;
 use crate::error::Result;
-use crate::system::worker::lock;
+use crate::system::lock;
 
 /// The number of bytes that are read back and compared at a time after a collective write.
 const COMPARED: usize = 4 << 20;
@@ -14,18 +14,18 @@ const COMPARED: usize = 4 << 20;
 /// A file that the ranks write in step. Every rank makes the same number of writes, on the thread that may
 /// call MPI.
 pub(crate) struct CollectiveSink {
-    state: Mutex<State>,
+    state: Mutex<Turns>,
     /// The same file, as this rank has opened it by itself.
     own: Arc<File>,
 }
 
-struct State {
+struct Turns {
     file: Box<dyn CollectiveFile>,
     /// The number of collective writes that this rank still has to take part in.
     calls_left: u64,
 }
 
-impl State {
+impl Turns {
     fn take_part(&mut self, address: u64, bytes: &[u8]) {
         self.calls_left -= 1;
         if let Err(error) = self.file.write_at(address, bytes) {
@@ -36,7 +36,7 @@ impl State {
 
 impl CollectiveSink {
     pub fn new(file: Box<dyn CollectiveFile>, own: Arc<File>) -> Self {
-        Self { state: Mutex::new(State { file, calls_left: 0 }), own }
+        Self { state: Mutex::new(Turns { file, calls_left: 0 }), own }
     }
 
     /// Collective. Runs `write`, which may write to this sink up to `calls` times. A rank that has finished

@@ -25,12 +25,12 @@ const LISTENING: Duration = Duration::from_millis(2500);
 
 /// An open handle that holds the lock on the output. While the handle is open, no other file can get the
 /// output's inode number.
-pub(crate) struct Guard {
+pub(crate) struct OutputGuard {
     file: File,
     pub inode: u64,
 }
 
-impl Guard {
+impl OutputGuard {
     fn open(path: &Path) -> Result<Self> {
         let open = || {
             let file = fresh::open(path)?;
@@ -90,7 +90,7 @@ impl Guard {
 }
 
 /// Releases the locks explicitly. Closing is not enough, because a forked process may share the descriptor.
-impl Drop for Guard {
+impl Drop for OutputGuard {
     fn drop(&mut self) {
         let _ = flock(&self.file, FlockOperation::Unlock);
         let _ = set_record_lock(&self.file, libc::F_UNLCK, OUR_BYTE);

@@ -21,7 +21,8 @@ use super::{fresh, lease};
 use crate::comm::{Communicator, host_id};
 use crate::error::{Error, ErrorKind, Result};
 use crate::system::calls::{LockCommand, record_lock};
-use crate::system::worker::{Ticker, lock};
+use crate::system::lock;
+use crate::system::worker::Ticker;
 
 /// Rank 0 locks the whole file and the other ranks only its first byte, so a rank can tell whether it
 /// sees rank 0's lock.

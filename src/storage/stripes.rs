@@ -34,9 +34,9 @@ struct Striping {
 }
 
 /// The value of `lustre.lov`: a `lov_user_md` or a `lov_comp_md_v1` of Lustre's `lustre_user.h`.
-struct Layout(Vec<u8>);
+struct LustreLayout(Vec<u8>);
 
-impl Layout {
+impl LustreLayout {
     /// Returns the layout of `path`, or None if `path` is missing or is not on Lustre.
     fn of_path(path: &Path) -> Option<Self> {
         lustre::layout_of_path(path).map(Self)
@@ -83,7 +83,7 @@ impl Layout {
 /// layout, so it does not count as an existing output.
 pub(crate) fn is_placeholder(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| found.is_file() && found.len() == 0)
-        && Layout::of_path(path).is_some()
+        && LustreLayout::of_path(path).is_some()
 }
 
 /// Creates the file `path`, which must not exist, and opens it for reading and writing.
@@ -91,10 +91,10 @@ pub(crate) fn is_placeholder(path: &Path) -> bool {
 /// The file will later be renamed to `target`. Any part of the layout that `options` do not set is taken from
 /// the file that is at `target` now, or else from the folder.
 pub(crate) fn create_file(path: &Path, target: &Path, options: &FileOptions) -> io::Result<File> {
-    let replaced = Layout::of_path(target);
+    let replaced = LustreLayout::of_path(target);
     if options.stripe_count.is_some() || options.stripe_size.is_some() {
         // Lustre would take a missing value from the file system's default, and not from the folder's.
-        let model = replaced.or_else(|| Layout::of_path(path.parent()?));
+        let model = replaced.or_else(|| LustreLayout::of_path(path.parent()?));
         let inherited = model.and_then(|layout| layout.striping()).unwrap_or_default();
         let wanted = Striping {
             size: options.stripe_size.unwrap_or(inherited.size),
@@ -115,7 +115,7 @@ pub(crate) fn create_file(path: &Path, target: &Path, options: &FileOptions) -> 
     File::options().read(true).write(true).create_new(true).open(path)
 }
 
-fn create_with_layout(path: &Path, layout: &Layout) -> io::Result<File> {
+fn create_with_layout(path: &Path, layout: &LustreLayout) -> io::Result<File> {
     // Unlike `open`, `mknod` leaves the file without a layout.
     mknodat(CWD, path, FileType::RegularFile, NEW_FILE_MODE.into(), 0)?;
     if let Err(why) = lustre::set_layout(path, &layout.0) {
@@ -129,12 +129,12 @@ fn create_with_layout(path: &Path, layout: &Layout) -> io::Result<File> {
 
 /// Makes new files in `folder` get the layout that they would get in `model`.
 pub(super) fn copy_default(model: &Path, folder: &Path) -> io::Result<()> {
-    Layout::of_path(model).map_or(Ok(()), |layout| lustre::set_layout(folder, &layout.0))
+    LustreLayout::of_path(model).map_or(Ok(()), |layout| lustre::set_layout(folder, &layout.0))
 }
 
 /// Returns the stripe size, to which large writes should be aligned so that no two ranks write to one stripe.
 pub(crate) fn size(file: &File, options: &FileOptions) -> Option<u64> {
     // On Lustre, `st_blksize` does not follow the stripe size.
-    let striping = lustre::layout_of_file(file).map(Layout).and_then(|layout| layout.striping());
+    let striping = lustre::layout_of_file(file).map(LustreLayout).and_then(|layout| layout.striping());
     striping.map(|striping| striping.size).filter(|&size| size > 0).or(options.stripe_size)
 }

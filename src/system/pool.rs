@@ -3,17 +3,17 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
-use super::worker::lock;
+use super::lock;
 use crate::error::Result;
 
 /// Lends buffers and keeps them for reuse, so that a steady series of writes allocates nothing.
 /// When the budget is spent, taking one waits until the background thread gives one back.
 pub(crate) struct Pool<B> {
-    state: Mutex<State<B>>,
+    state: Mutex<Buffers<B>>,
     returned: Condvar,
 }
 
-struct State<B> {
+struct Buffers<B> {
     budget: u64,
     /// The total size of all buffers, idle or lent.
     allocated: u64,
@@ -30,7 +30,7 @@ pub(crate) struct Lease<B> {
 
 impl<B> Pool<B> {
     pub fn new(budget: u64) -> Arc<Self> {
-        let state = State { budget, allocated: 0, idle: Vec::new(), in_background: Vec::new() };
+        let state = Buffers { budget, allocated: 0, idle: Vec::new(), in_background: Vec::new() };
         Arc::new(Self { state: Mutex::new(state), returned: Condvar::new() })
     }
 

@@ -6,15 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use super::lock;
 use super::signals::HeldBack;
 use crate::error::{Error, Result};
 
-type Job = Box<dyn FnOnce() + Send>;
-
-/// Locks a mutex whether or not a thread panicked with it: that panic is reported as an error.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+type QueuedJob = Box<dyn FnOnce() + Send>;
 
 /// The first error among some jobs. Its clones share the error.
 #[derive(Clone, Default)]
@@ -43,13 +39,13 @@ impl Marker {
 }
 
 pub(crate) struct Worker {
-    jobs: Option<Sender<Job>>,
+    jobs: Option<Sender<QueuedJob>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Worker {
     pub fn start(name: &str) -> Result<Self> {
-        let (jobs, queue) = channel::<Job>();
+        let (jobs, queue) = channel::<QueuedJob>();
         let thread = spawn(name, move || queue.into_iter().for_each(|job| job()))?;
         Ok(Self { jobs: Some(jobs), thread: Some(thread) })
     }
@@ -76,7 +72,7 @@ impl Worker {
         Marker(ended)
     }
 
-    fn send(&self, job: Job) {
+    fn send(&self, job: QueuedJob) {
         // No job lets a panic out, so the thread receives until `drop`.
         let _ = self.jobs.as_ref().map(|jobs| jobs.send(job));
     }

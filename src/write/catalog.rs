@@ -33,7 +33,7 @@ pub(crate) struct Catalog {
 
 /// How a dataset comes into the catalog.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Arrival {
+pub(crate) enum Admission {
     /// The dataset is created, or is continued if an earlier job has left it.
     Defined,
     /// The dataset gets nothing but its chunks, because a conversion provides its other metadata.
@@ -140,9 +140,9 @@ impl Catalog {
         wanted: Definition,
         shard: Dims,
         budget: Budget,
-        arrival: Arrival,
+        admission: Admission,
     ) -> Result<DatasetRecord> {
-        if arrival == Arrival::Defined && self.inherits(&wanted.name) {
+        if admission == Admission::Defined && self.inherits(&wanted.name) {
             return self.now(|metadata| metadata.continue_dataset(&wanted, budget));
         }
         self.namespace.format.check_definition(&wanted)?;
@@ -155,13 +155,13 @@ impl Catalog {
         &mut self,
         record: DatasetRecord,
         budget: Budget,
-        arrival: Arrival,
+        admission: Admission,
     ) -> Result<(Defined, bool)> {
         let definition = record.definition.clone();
         let shard = record.shard;
         let mut rows = None;
         let mut needs_quantization = false;
-        if arrival == Arrival::Adopted {
+        if admission == Admission::Adopted {
             self.later(move |metadata| metadata.adopt_dataset(&definition, shard));
         } else if self.inherits(&definition.name) {
             self.names_mut().continue_definition(&definition)?;

@@ -31,7 +31,7 @@ pub(crate) trait Convention: Send {
 
     /// Runs when the dataset that was planned last has been defined. Returns `Some` if the convention has to
     /// hear of the dataset's [first write](Self::first_write).
-    fn dataset_defined(&mut self, _file: &mut Catalog, _dataset: &NewDataset<'_>) -> Option<Unsettled> {
+    fn dataset_defined(&mut self, _file: &mut Catalog, _dataset: &DefinedDataset<'_>) -> Option<Unsettled> {
         None
     }
 
@@ -65,7 +65,7 @@ pub(crate) trait Convention: Send {
 }
 
 /// A dataset that this job has just defined.
-pub(crate) struct NewDataset<'d> {
+pub(crate) struct DefinedDataset<'d> {
     pub definition: &'d Definition,
     /// Whether an earlier job has created the dataset.
     pub is_inherited: bool,

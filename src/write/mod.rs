@@ -16,6 +16,6 @@ pub(crate) mod pipeline;
 mod root;
 
 pub(crate) use self::catalog::Catalog;
-pub(crate) use self::convention::{Convention, NewDataset, Unsettled};
+pub(crate) use self::convention::{Convention, DefinedDataset, Unsettled};
 pub(crate) use self::namespace::{Addition, Limits, Namespace};
 pub(crate) use self::root::{Conventions, recover};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Arrival, Catalog};
-use super::convention::{Convention, NewDataset, Settled, Unsettled};
+use super::catalog::{Admission, Catalog};
+use super::convention::{Convention, DefinedDataset, Settled, Unsettled};
 use super::namespace::Namespace;
 use crate::codec::{Budget, ChunkFormat};
 use crate::comm::Node;
@@ -117,24 +117,24 @@ impl Root {
         blocks: &[Region],
         is_prepared: bool,
     ) -> Result<Reply> {
-        let &DatasetRequest { spec, arrival, statistics, ranks, budget } = request;
+        let &DatasetRequest { spec, admission, statistics, ranks, budget } = request;
         let mut wanted = Definition::new(spec, blocks, budget)?;
         wanted.format.statistics &= statistics;
         // A conversion has settled and recorded the rounding of what it adopts.
-        let conventions = if arrival == Arrival::Adopted { &mut [] } else { &mut self.conventions[..] };
+        let conventions = if admission == Admission::Adopted { &mut [] } else { &mut self.conventions[..] };
         for convention in &mut *conventions {
             convention.plan_dataset(&self.catalog, spec, &mut wanted)?;
         }
         let rows = spec.shape.first().copied().unwrap_or(0);
         let (wanted, shard) = self.format.arrange(wanted, &Decomposition { blocks, rows, ranks }, budget);
-        let record = self.catalog.plan(wanted, shard, budget, arrival)?;
+        let record = self.catalog.plan(wanted, shard, budget, admission)?;
         let format = record.definition.format;
         if format.codec.must_be_prepared() && !is_prepared {
             return Ok(Reply::Prepare(format.into()));
         }
 
-        let (defined, needs_quantization) = self.catalog.add(record, budget, arrival)?;
-        let dataset = NewDataset {
+        let (defined, needs_quantization) = self.catalog.add(record, budget, admission)?;
+        let dataset = DefinedDataset {
             definition: &defined.definition,
             is_inherited: defined.rows.is_some(),
             needs_quantization,
@@ -182,7 +182,7 @@ impl Root {
 /// A request for a dataset, with the facts about the file and the job that its definition depends on.
 pub(super) struct DatasetRequest<'r> {
     pub spec: &'r DatasetSpec,
-    pub arrival: Arrival,
+    pub admission: Admission,
     /// Whether the file keeps statistics.
     pub statistics: bool,
     pub ranks: usize,

@@ -9,7 +9,7 @@ use super::decoder::Decoder;
 use super::{Checked, Failure, Fill, Task, resize};
 use crate::codec::Budget;
 use crate::storage::Stored;
-use crate::system::worker::lock;
+use crate::system::lock;
 
 /// The most copies of a chunk in memory: its stored form, and up to two more while its filters are undone.
 const COPIES: u64 = 3;

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use super::is_zlib_header;
+use super::{is_zlib_header, matching};
 use crate::codec::ChunkFormat;
-use crate::codec::gpu::{
-    GpuCodec, Launch, Launched, StoredContent, Tables, WARPS, blocks, matching, segments,
-};
+use crate::codec::gpu::{GpuCodec, Launch, Launched, StoredContent, Tables, WARPS, blocks, segments};
 use crate::cuda::abi::{
     GW_AS_ZLIB, GW_BY_SEGMENTS, GW_SEGMENT_OVERHEAD, GW_STREAM_ALIGNMENT, GW_UNIT_BYTES, GwBatch, GwCode,
     GwSegment, GwSums,
@@ -64,7 +62,8 @@ fn queue(gpu: &Gpu, tables: &Tables, mut batch: GwBatch) -> Result<Event> {
     let parts = scratch_parts(chunks, tables.blocks().into(), tables.segments.into());
     let scratch = gpu.take(matching::lay_out(tables, 0).1 + parts.iter().sum::<u64>())?;
     let (matchings, mut next) = matching::lay_out(tables, scratch.address());
-    let matchings = (!tables.matched.is_empty()).then(|| gpu.upload(&matchings)).transpose()?;
+    let matchings =
+        matchings.iter().any(|entry| entry.scratch_dev != 0).then(|| gpu.upload(&matchings)).transpose()?;
     [batch.codes_dev, batch.offsets_dev, batch.sums_dev, batch.segments_dev, batch.adlers_dev] =
         parts.map(|bytes| {
             next += bytes;

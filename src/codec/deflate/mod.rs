@@ -5,6 +5,7 @@
 //! encoder, and `strict` is the check that `verify` makes.
 
 mod kernels;
+mod matching;
 mod noise;
 mod strict;
 

@@ -116,7 +116,7 @@ impl Encoder for GpuEncoder {
         }))
     }
 
-    fn has_room(&self, footprint: u64) -> bool {
+    fn has_capacity(&self, footprint: u64) -> bool {
         self.gpu.held() + self.workspace_bytes + footprint <= self.budget.0 / Budget::BATCHES * Budget::QUEUED
     }
 

@@ -8,7 +8,6 @@
 mod decoder;
 mod encoder;
 mod geometry;
-pub(super) mod matching;
 mod nvcomp;
 pub(super) mod plain;
 mod staging;

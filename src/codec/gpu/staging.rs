@@ -3,7 +3,7 @@
 use super::geometry::is_aligned;
 use super::tables::Readable;
 use crate::buffer::View;
-use crate::codec::{ChunkFormat, Part, Source};
+use crate::codec::{ChunkFormat, ChunkSource, Part};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{DeviceBuffer, Gpu, Memory, argument};
 use crate::error::Result;
@@ -16,10 +16,10 @@ pub(super) struct Staging<'g> {
     buffers: Vec<Lease<DeviceBuffer>>,
 }
 
-fn views_of<'s, 'a>(source: &'s mut Source<'a>) -> impl Iterator<Item = &'s mut View<'a>> {
+fn views_of<'s, 'a>(source: &'s mut ChunkSource<'a>) -> impl Iterator<Item = &'s mut View<'a>> {
     let (base, pieces) = match source {
-        Source::Direct(view) => (Some(view), &mut [][..]),
-        Source::Pieces { before, pieces } => (before.as_mut(), &mut pieces[..]),
+        ChunkSource::Direct(view) => (Some(view), &mut [][..]),
+        ChunkSource::Pieces { before, pieces } => (before.as_mut(), &mut pieces[..]),
     };
     base.into_iter().chain(pieces.iter_mut().map(|piece| &mut piece.1))
 }
@@ -87,7 +87,7 @@ impl<'g> Staging<'g> {
     /// Returns the chunks as views that the encoder can read. Chunks that have no such view are uploaded or
     /// assembled first.
     pub fn make_readable<'a>(&mut self, parts: &'a [Part<'a>]) -> Result<Vec<Readable<'a>>> {
-        let mut sources: Vec<(&ChunkFormat, Source<'a>)> = Vec::with_capacity(parts.len());
+        let mut sources: Vec<(&ChunkFormat, ChunkSource<'a>)> = Vec::with_capacity(parts.len());
         for part in parts {
             sources.extend(part.sources.iter().map(|source| (&part.format, source.clone())));
         }
@@ -96,7 +96,7 @@ impl<'g> Staging<'g> {
         let (mut readable, mut loose) = (Vec::with_capacity(sources.len()), Vec::new());
         for (format, source) in sources {
             match source {
-                Source::Direct(view) if is_aligned(&view) => {
+                ChunkSource::Direct(view) if is_aligned(&view) => {
                     readable.push(Readable { format, view, is_assembled: false });
                 }
                 _ => {
@@ -116,7 +116,7 @@ impl<'g> Staging<'g> {
 
     /// Assembles each source in `loose` as one chunk on the device. That chunk becomes the view of the entry
     /// in `readable` whose index comes with the source.
-    fn assemble(&mut self, loose: &[(usize, Source<'_>)], readable: &mut [Readable<'_>]) -> Result<()> {
+    fn assemble(&mut self, loose: &[(usize, ChunkSource<'_>)], readable: &mut [Readable<'_>]) -> Result<()> {
         let formats: Vec<&ChunkFormat> = loose.iter().map(|chunk| readable[chunk.0].format).collect();
         let buffer = self.gpu.take(formats.iter().map(|format| format.bytes().next_multiple_of(16)).sum())?;
         let fill_values = self.gpu.upload(&formats.iter().map(|format| format.fill).collect::<Vec<_>>())?;
@@ -130,8 +130,8 @@ impl<'g> Staging<'g> {
                 view.bytes() as u64
             };
             let (given, before) = match source {
-                Source::Direct(view) => (place(&[], view), None),
-                Source::Pieces { before, pieces } => {
+                ChunkSource::Direct(view) => (place(&[], view), None),
+                ChunkSource::Pieces { before, pieces } => {
                     (pieces.iter().map(|(at, view)| place(at, view)).sum(), *before)
                 }
             };

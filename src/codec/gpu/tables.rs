@@ -5,8 +5,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::geometry::Geometries;
-use super::matching;
-use super::matching::Distances;
 use crate::buffer::View;
 use crate::codec::ChunkFormat;
 use crate::cuda::abi::{GW_MAX_PLANES, GwBatch, GwChunk, GwFormat};
@@ -44,8 +42,8 @@ impl KernelClass {
 pub(in crate::codec) struct Tables {
     pub chunks: Vec<GwChunk>,
     pub formats: Vec<GwFormat>,
-    /// The index and the match distances of each format that has high effort.
-    pub matched: Vec<(usize, Distances)>,
+    /// The same formats, as the library describes them.
+    pub descriptions: Vec<ChunkFormat>,
     /// The values of the formats' guards, one after another.
     guards: Vec<f64>,
     classes: Vec<KernelClass>,
@@ -65,7 +63,7 @@ impl Tables {
         let mut tables = Self::default();
         for sources in sources.chunk_by(|a, b| std::ptr::eq(a.format, b.format)) {
             let format = sources[0].format;
-            tables.matched.extend(matching::distances(format).map(|found| (tables.formats.len(), found)));
+            tables.descriptions.push(*format);
             tables.formats.push(format.for_kernels());
             tables.classes.push(KernelClass {
                 planes: (format.element_bytes as u32).min(GW_MAX_PLANES),
@@ -148,7 +146,7 @@ impl Tables {
             let mut address = guards.address();
             for format in &mut self.formats {
                 format.guard_dev = address;
-                address += u64::from(format.marks + format.fences) * size_of::<f64>() as u64;
+                address += u64::from(format.missing_values + format.fences) * size_of::<f64>() as u64;
             }
         }
         let mut buffers =

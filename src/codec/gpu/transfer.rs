@@ -8,8 +8,8 @@ use crate::codec::Payload;
 use crate::cuda::{Context, DeviceBuffer, Event, PinnedBuffer, Stream};
 use crate::error::Result;
 use crate::storage::{ByteSink, DevicePiece};
+use crate::system::lock;
 use crate::system::pool::Lease;
-use crate::system::worker::lock;
 
 pub(super) struct Downloader {
     /// The stream for the copies. It is not the kernels' stream, so that copies overlap the next batch's

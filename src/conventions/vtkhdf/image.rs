@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use h5::{Creating, Dataspace, Datatype, Encoding, Hyperslab, Number, Object, Padding, Properties, Values};
 
 use crate::dtype::{Class, DType};
-use crate::model::definition::{Field, Geometry, TIME, base_name};
+use crate::model::definition::{Field, Geometry, TIME};
+use crate::model::paths::base_name;
 
 fn group(parent: &Object, name: &str) -> h5::Result<Object> {
     parent.create_group(name, Encoding::Ascii, &Properties::new(Creating::Group)?)

@@ -13,8 +13,8 @@ use crate::error::{Error, Result};
 use crate::format::writing::{CommitHook, Epoch, Metadata};
 use crate::model::definition::Field;
 use crate::storage::target::remove_leftover;
-use crate::system::worker::lock;
-use crate::write::{Catalog, Convention, NewDataset, Unsettled};
+use crate::system::lock;
+use crate::write::{Catalog, Convention, DefinedDataset, Unsettled};
 
 /// Records each dataset's origin and spacing, and keeps the files for ParaView up to date.
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl Convention for Vtkhdf {
         Ok(())
     }
 
-    fn dataset_defined(&mut self, file: &mut Catalog, dataset: &NewDataset<'_>) -> Option<Unsettled> {
+    fn dataset_defined(&mut self, file: &mut Catalog, dataset: &DefinedDataset<'_>) -> Option<Unsettled> {
         let field = Field::of(dataset.definition)?;
         let attributes = dataset.definition.geometry.as_ref()?.attributes();
         let epoch = file.next_epoch();

@@ -11,13 +11,13 @@ use tempfile::TempPath;
 
 use crate::error::{Error, Result};
 use crate::format::writing::{FileOptions, Mode};
-use crate::storage::guard::Guard;
+use crate::storage::guard::OutputGuard;
 use crate::storage::lock::Lock;
 use crate::storage::posix::sync_directory;
 use crate::storage::target::{Paths, beside, exists, follow_links, remove_leftover};
 use crate::storage::{fresh, inheritance, stripes, target};
 
-pub(crate) struct Output {
+pub(crate) struct OutputFile {
     /// The temporary path of a new file, until the file is renamed to `target`.
     temporary: Option<PathBuf>,
     /// The path of the file in which the sub-chunks of large chunks wait, if there are any.
@@ -27,7 +27,7 @@ pub(crate) struct Output {
     /// Whether the file is new, and another file had its name when the job started.
     pub replaces: bool,
     /// The guard on the file that this job writes, once the file is open.
-    guard: Option<Guard>,
+    guard: Option<OutputGuard>,
     pub lock: Arc<Lock>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) fn check_target(path: &Path, mode: Mode) -> Result<PathBuf> {
     }
 }
 
-impl Output {
+impl OutputFile {
     /// Locks the path for this job, and removes any unfinished file that a dead job has left.
     pub fn claim(path: &Path, mode: Mode) -> Result<Self> {
         let (target, lock) = target::lock(path, mode, check_target)?;
@@ -56,7 +56,7 @@ impl Output {
         let is_placeholder = stripes::is_placeholder(&target);
         let replaces = mode == Mode::Overwrite && !is_placeholder && target.exists();
         if replaces && let Ok(old) = File::open(&target) {
-            Guard::of_file(&target, &old)?;
+            OutputGuard::of_file(&target, &old)?;
         }
         let sub_chunks = beside(&target, "portions");
         let _ = remove_leftover(&beside(&target, "partial"));
@@ -74,7 +74,7 @@ impl Output {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(|error| Error::io("open the file", error))?,
         };
-        self.guard.insert(Guard::of_file(&self.target, &file)?).listen()?;
+        self.guard.insert(OutputGuard::of_file(&self.target, &file)?).listen()?;
         fresh::refresh(&file);
         Ok(Some(file))
     }
@@ -93,7 +93,7 @@ impl Output {
             let _ = file.set_permissions(PermissionsExt::from_mode(old.permissions().mode() | 0o600));
             target::keep_owner(&old, &file)?;
         }
-        self.guard = Some(Guard::of_file(&path, &file)?);
+        self.guard = Some(OutputGuard::of_file(&path, &file)?);
         Ok(file)
     }
 
@@ -121,7 +121,7 @@ impl Output {
         self.lock.check()
     }
 
-    /// See [`Guard::beat`].
+    /// See [`OutputGuard::beat`].
     pub fn beat(&self) {
         self.guard.as_ref().inspect(|guard| guard.beat());
     }
@@ -156,7 +156,7 @@ impl Output {
 }
 
 /// Removes the unfinished files before the lock is released, unless another job has taken the lock over.
-impl Drop for Output {
+impl Drop for OutputFile {
     fn drop(&mut self) {
         if !self.lock.is_taken_over() {
             for unfinished in self.temporary.iter().chain([&self.sub_chunks]) {

@@ -9,15 +9,14 @@ use std::fs::File;
 
 use serde::{Deserialize, Serialize};
 
-use super::commit::{is_intact, number_at, set_checksum};
+use super::commit::{SLOT_BYTES, is_intact, number_at, set_checksum};
 use super::vfd::BackingStore;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
 use crate::format::reading::RecordedStatistics;
 use crate::storage::Disk;
 
-/// The size of the slot, which holds `MARK`, a record's address and length, four zero bytes and a checksum.
-pub(super) const SLOT_BYTES: u64 = 32;
+/// The address of the slot, which holds `MARK`, a record's address and length, four zero bytes and a checksum.
 const SLOT: u64 = 48;
 const MARK: &[u8; 8] = b"GPUWSTA1";
 

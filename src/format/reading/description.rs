@@ -41,7 +41,7 @@ pub(crate) struct Description {
     pub shards: Option<Vec<u64>>,
     /// The axes of a decoded chunk, the fastest first.
     pub order: Vec<usize>,
-    pub coding: FilterPipeline,
+    pub pipeline: FilterPipeline,
     /// The compression, if it is one that gpuwrite writes.
     pub codec: Option<Codec>,
     /// Whether only HDF5 itself can read the values.
@@ -63,7 +63,7 @@ impl Description {
 
     /// Returns the grid of chunks. Fails if chunk numbers, or offsets within a chunk, are so large that
     /// arithmetic on them could overflow.
-    pub fn cells(&self) -> Result<WideGrid> {
+    pub fn grid(&self) -> Result<WideGrid> {
         let grid = WideGrid::new(&self.shape, &self.chunk);
         let element_bytes = self.element.bytes.unwrap_or(1).max(1);
         let fits = |lengths: &[u64], first: u64| {

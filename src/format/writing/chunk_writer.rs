@@ -26,9 +26,8 @@ pub(crate) struct Defined {
 /// The chunks of one rank's batch, in the order of their bytes.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ChunkList {
-    /// Each dataset's index, with boxes of cells. A cell is a chunk's coordinates in the grid of chunks, and
-    /// each box is traversed in C order.
-    pub cells: Vec<(usize, Vec<Region>)>,
+    /// Each dataset's index, with boxes of coordinates in its grid of chunks. Each box is traversed in C order.
+    pub chunk_boxes: Vec<(usize, Vec<Region>)>,
     /// The stored size of each chunk in bytes, or 0 for a chunk that holds only the fill value.
     pub sizes: Vec<u32>,
     /// The summary of each chunk, or an empty list if no summaries were made.
@@ -38,9 +37,11 @@ pub(crate) struct ChunkList {
 impl ChunkList {
     /// Returns each chunk's dataset index and chunk coordinates.
     pub fn chunks(&self) -> impl Iterator<Item = (usize, Dims)> {
-        let boxes =
-            self.cells.iter().flat_map(|(dataset, boxes)| boxes.iter().map(|cells| (*dataset, *cells)));
-        boxes.flat_map(|(dataset, cells)| cells.points().map(move |cell| (dataset, cell)))
+        let boxes = self
+            .chunk_boxes
+            .iter()
+            .flat_map(|(dataset, boxes)| boxes.iter().map(|chunk_boxes| (*dataset, *chunk_boxes)));
+        boxes.flat_map(|(dataset, chunk_boxes)| chunk_boxes.points().map(move |coords| (dataset, coords)))
     }
 
     pub fn bytes(&self) -> u64 {
@@ -49,7 +50,7 @@ impl ChunkList {
 }
 
 /// A list of encoded chunks, and their bytes.
-pub(crate) type Batch = (ChunkList, Box<dyn Payload>);
+pub(crate) type EncodedBatch = (ChunkList, Box<dyn Payload>);
 
 /// The ranks that write together: their communicator, host layout and memory budget.
 pub(crate) struct Ranks<'r> {
@@ -75,7 +76,7 @@ impl<'r> Ranks<'r> {
 /// A chunk of which a write gives only a part.
 pub(crate) struct Partial {
     pub dataset: usize,
-    pub cell: Dims,
+    pub coords: Dims,
     pub number: u64,
     pub format: ChunkFormat,
 }
@@ -95,7 +96,7 @@ pub(crate) trait ChunkWriter: Send {
 
     /// Allocates file space for each rank's batches, and starts to write them. Fails on all ranks if any rank
     /// has failed.
-    fn place(&mut self, ranks: Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()>;
+    fn place(&mut self, ranks: Ranks<'_>, batches: Result<Vec<EncodedBatch>>) -> Result<()>;
 
     /// Returns the present elements of each `wanted` chunk, or None for a chunk that is not stored. All ranks
     /// get the outer error, but only this rank gets the inner one.

@@ -9,8 +9,7 @@ use crate::error::Result;
 use crate::format::copying::Importer;
 use crate::layout::Dims;
 use crate::model::attribute::Attribute;
-use crate::model::definition::Definition;
-use crate::model::definition::Field;
+use crate::model::definition::{Definition, Field};
 use crate::model::names::Axes;
 use crate::model::steps::Arrays;
 

@@ -9,9 +9,10 @@ use super::committer::Committer;
 use super::metadata::Metadata;
 use crate::error::{Error, Result};
 use crate::report::Seconds;
+use crate::system::lock;
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
-use crate::system::worker::{FirstFailure, Worker, lock};
+use crate::system::worker::{FirstFailure, Worker};
 use h5::ForkDelay;
 
 /// A handle to the thread. The thread ends and the file closes with the last handle.
@@ -19,11 +20,11 @@ use h5::ForkDelay;
 pub(crate) struct MetadataThread {
     // Fields are dropped in order: the thread ends before the file closes.
     thread: Arc<Worker>,
-    shared: Arc<Shared>,
+    shared: Arc<ThreadState>,
     outcome: FirstFailure,
 }
 
-struct Shared {
+struct ThreadState {
     /// The file's metadata, which is taken out of the `Option` only to be dropped.
     metadata: Mutex<Option<Committer>>,
     /// The last epoch whose bytes all ranks have written.
@@ -37,7 +38,7 @@ struct Shared {
     next_check: Mutex<Instant>,
 }
 
-impl Shared {
+impl ThreadState {
     fn run<T>(&self, job: impl FnOnce(&mut Committer) -> Result<T>) -> Result<T> {
         let _delay = ForkDelay::begin();
         let mut committer = lock(&self.metadata);
@@ -48,7 +49,7 @@ impl Shared {
 }
 
 /// Closing the file calls HDF5, which a fork must not interrupt.
-impl Drop for Shared {
+impl Drop for ThreadState {
     fn drop(&mut self) {
         let _delay = ForkDelay::begin();
         *lock(&self.metadata) = None;
@@ -58,7 +59,7 @@ impl Drop for Shared {
 impl MetadataThread {
     /// Starts the thread for a file that has this number of `steps` and this `size`.
     pub fn start(metadata: Committer, steps: u64, size: u64) -> Result<Self> {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ThreadState {
             metadata: Mutex::new(Some(metadata)),
             due: Mutex::new(0),
             committed: Mutex::new((Epoch { number: 0, steps }, size)),

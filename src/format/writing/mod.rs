@@ -18,7 +18,7 @@ mod records;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::chunk_writer::{Batch, ChunkList, ChunkWriter, Defined, OnRoot, Partial, Ranks};
+pub(crate) use self::chunk_writer::{ChunkList, ChunkWriter, Defined, EncodedBatch, OnRoot, Partial, Ranks};
 pub(crate) use self::committer::{CommitHook, Committer};
 pub(crate) use self::metadata::Metadata;
 pub(crate) use self::metadata_thread::MetadataThread;

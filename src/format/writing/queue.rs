@@ -11,18 +11,19 @@ use crate::error::{Error, Result};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
 use crate::storage::{Address, ByteSink, Io};
+use crate::system::lock;
 use crate::system::profile::ProfileRange;
-use crate::system::worker::{FirstFailure, Marker, Worker, lock};
+use crate::system::worker::{FirstFailure, Marker, Worker};
 
 /// The state that a queue's jobs share. It holds the output's lock for as long as anything can still be
 /// written.
-pub(crate) struct Progress {
+pub(crate) struct WriteProgress {
     pub lock: Arc<Lock>,
     pub seconds: Mutex<Seconds>,
     written: AtomicU64,
 }
 
-impl Progress {
+impl WriteProgress {
     /// Records that this rank's bytes are safe up to epoch `number`.
     pub fn set_written(&self, number: u64) {
         self.written.store(number, Ordering::Release);
@@ -67,7 +68,7 @@ impl Progress {
 
 /// One rank's background jobs for one file. The first failure is kept, and every later `check` returns it.
 pub(crate) struct Queue {
-    pub(crate) progress: Arc<Progress>,
+    pub(crate) progress: Arc<WriteProgress>,
     background: Arc<Worker>,
     /// The marker after this file's last job. Jobs of other files may follow it on the same thread.
     last_job: Option<Marker>,
@@ -78,7 +79,7 @@ pub(crate) struct Queue {
 impl Queue {
     pub(crate) fn new(job_lock: Arc<Lock>, background: Arc<Worker>) -> Self {
         let progress =
-            Arc::new(Progress { lock: job_lock, seconds: Mutex::default(), written: AtomicU64::new(0) });
+            Arc::new(WriteProgress { lock: job_lock, seconds: Mutex::default(), written: AtomicU64::new(0) });
         Self {
             progress,
             background,
@@ -88,7 +89,7 @@ impl Queue {
         }
     }
 
-    pub(crate) fn submit(&mut self, job: impl FnOnce(&Progress) -> Result<()> + Send + 'static) {
+    pub(crate) fn submit(&mut self, job: impl FnOnce(&WriteProgress) -> Result<()> + Send + 'static) {
         let progress = self.progress.clone();
         self.background.submit(&self.outcome, move || {
             progress.lock.check_before_writing().and_then(|()| job(&progress))

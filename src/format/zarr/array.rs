@@ -6,13 +6,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use zarrs_metadata::v3::ArrayMetadataV3;
 
-use super::codecs::{self, CodecChain};
+use super::codecs::CodecChain;
 use super::data_type::{DataType, TextEncoding};
 use super::json::{Parsed, chunk_shape, list, name_and_settings, named};
 use super::keys::KeyEncoding;
-use super::metadata::{self, NodeMetadata};
+use super::metadata::NodeMetadata;
 use super::shard::IndexFormat;
-use super::{fill_value, strings};
+use super::{codecs, fill_value, metadata, strings};
 use crate::codec::decode::FilterPipeline;
 use crate::codec::{Codec, Rounding};
 use crate::dtype::DType;
@@ -110,7 +110,7 @@ pub(super) fn describe(node: &NodeMetadata, kind: Kind) -> Option<(DType, Existi
     let dtype = array.number_type()?;
     let stored = array.description;
     let rank = stored.shape.len();
-    let codec = stored.codec.filter(|&codec| codecs::are_ours(codec, &stored.coding))?;
+    let codec = stored.codec.filter(|&codec| codecs::are_ours(codec, &stored.pipeline))?;
     if !stored.order.iter().copied().eq((0..rank).rev()) || metadata::field(node, "fill_value").is_null() {
         return None;
     }
@@ -120,7 +120,7 @@ pub(super) fn describe(node: &NodeMetadata, kind: Kind) -> Option<(DType, Existi
     let mut existing = Existing { kind, shape, chunk: None, codec, fill: stored.fill };
     let Some((per_file, index)) = stored.shards.zip(array.index) else {
         let is_plain =
-            rank == first && stored.coding.filters.is_empty() && stored.chunk == [SERIES_CHUNK][..first];
+            rank == first && stored.pipeline.filters.is_empty() && stored.chunk == [SERIES_CHUNK][..first];
         return is_plain.then_some((dtype, existing, Dims::new()));
     };
     if rank == first || !index.is_ours() || per_file[..first].iter().any(|&steps| steps != 1) {
@@ -212,7 +212,7 @@ impl ParsedArray {
             chunk: chunk.unwrap_or(per_file),
             order: chain.axes.into_iter().rev().collect(),
             codec: Codec::of_filters(chain.compressors.iter()),
-            coding: FilterPipeline {
+            pipeline: FilterPipeline {
                 filters: chain.filters,
                 element_bytes: element.bytes.unwrap_or(0) as usize,
                 swap: if is_big_endian && number_bytes > 1 { number_bytes } else { 0 },

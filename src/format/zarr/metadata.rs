@@ -98,5 +98,3 @@ pub(super) fn take_consolidated(group: &mut NodeMetadata) -> Option<Map<String, 
         _ => None,
     }
 }
-
-pub(super) use super::array::SERIES_CHUNK;

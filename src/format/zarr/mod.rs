@@ -32,8 +32,8 @@ pub(crate) mod write;
 use std::path::Path;
 
 use self::keys::key;
+use super::reading::join as inside;
 use crate::error::{Error, Result};
-use crate::format::reading::join as inside;
 use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT};
 
 /// The format version of Zarr stores. HDF5 files have a separate one.

@@ -237,5 +237,3 @@ pub(super) fn carry_over(mut from: &File, mut to: &File, chunks: &mut ShardChunk
     };
     copy().map_err(|error| Error::io("keep the rest of a shard that is written in part", error))
 }
-
-pub(super) use self::ShardChunk as Stored;

@@ -3,18 +3,15 @@
 use serde::{Deserialize, Serialize};
 use unicode_normalization::is_nfc;
 
-use super::{DatasetSpec, Kind, TIME, object_path};
+use super::{DatasetSpec, Kind, TIME};
 use crate::dtype::Class;
 use crate::error::{Error, Result};
 use crate::model::attribute::Attribute;
+use crate::model::paths::base_name;
+use crate::model::paths::object_path;
 
 /// netCDF's limit on the bytes of a name, less one that some of its versions get wrong.
 const LONGEST_NAME: usize = 255;
-
-/// Returns the last component of a path.
-pub(crate) fn base_name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
-}
 
 /// Evenly spaced points along a dataset's first axes, the slowest first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,9 +9,10 @@ mod sub_chunks;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::axes::{Geometry, base_name};
+pub(crate) use self::axes::Geometry;
 pub(crate) use self::field::Field;
 pub(crate) use self::role::Role;
+pub(crate) use super::paths::object_path;
 use super::rounding::{Request, long_axis};
 use crate::buffer::BlockRules;
 use crate::codec::{Budget, ChunkFormat, Codec, Effort, Rounding};
@@ -27,9 +28,6 @@ pub(crate) const TIME: &str = "time";
 /// The suffixes that, after the name of a dataset of particles, name its offset and count arrays. These
 /// hold each step's first row and each step's number of rows.
 pub(crate) const OFFSET_AND_COUNT: [&str; 2] = ["_offset", "_count"];
-
-/// The dataset in which CF's conventions name the method of rounding.
-pub(crate) const QUANTIZATION: &str = "quantization_info";
 
 /// The most chunks that HDF5 can index in a dataset that grows.
 pub(crate) const MOST_CHUNKS: u64 = u32::MAX as u64;
@@ -393,17 +391,4 @@ fn fit_chunks(chunk: &[u64], shape: &[u64]) -> Result<Dims> {
         )));
     }
     Ok(chunk.iter().zip(shape).map(|(&chunk, &length)| chunk.min(length.max(1))).collect())
-}
-
-/// Checks the path of a group or a dataset, and returns it without its leading slash. The root's path is
-/// empty.
-pub(crate) fn object_path(name: &str) -> Result<String> {
-    let path = name.strip_prefix('/').unwrap_or(name);
-    let is_bad = |part: &str| ["", ".", ".."].contains(&part) || part.contains('\0') || part.len() > 32_768;
-    if !path.is_empty() && path.split('/').any(is_bad) {
-        return Err(Error::invalid(format!(
-            "{name:?} is not a name: each part between slashes must have 1 to 32768 bytes, no NUL, and not be . or .."
-        )));
-    }
-    Ok(path.to_owned())
 }

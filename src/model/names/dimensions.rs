@@ -8,7 +8,8 @@ use std::fmt;
 
 use super::{Names, parents};
 use crate::error::{Error, Result};
-use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, TIME, base_name};
+use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, TIME};
+use crate::model::paths::base_name;
 
 /// The prefix of the name of a dimension that the caller has not named.
 pub(crate) const UNNAMED: &str = "unnamed_";

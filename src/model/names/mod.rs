@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use self::dimensions::{Axes, Dimension, Length, UNNAMED};
 use super::attribute::{OF_DIMENSIONS, OF_SCALES};
-use super::definition::{Definition, Kind, QUANTIZATION, TIME, base_name};
+use super::definition::{Definition, Kind, TIME};
+use super::paths::{QUANTIZATION, base_name};
 use crate::codec::Rounding;
 use crate::error::{Error, Result};
 

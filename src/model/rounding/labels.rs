@@ -130,7 +130,7 @@ impl Labels {
     }
 
     /// Returns the missing values and the flag values.
-    pub fn marks(&self) -> Vec<f64> {
+    pub fn spared_values(&self) -> Vec<f64> {
         SPARED_VALUE_ATTRIBUTES.iter().flat_map(|name| self.numbers(name)).collect()
     }
 
@@ -140,7 +140,7 @@ impl Labels {
         let [mut lows, mut highs, range] = LIMITS.map(|name| self.numbers(name));
         lows.extend(range.first());
         highs.extend(range.last());
-        Guard::new(dtype, fill, &self.marks(), &lows, &highs)
+        Guard::new(dtype, fill, &self.spared_values(), &lows, &highs)
     }
 
     /// Returns the rounding that the attributes record, in the form that gpuwrite writes.

@@ -1,6 +1,6 @@
 //! Recognises axes that have no labels by their names.
 
-use crate::model::definition::base_name;
+use crate::model::paths::base_name;
 
 /// Words for a time or a place, as the common models and instruments spell them. Single letters are left out,
 /// since `t` and `z` are as often a temperature and a geopotential; such axes are known by being monotonic.

@@ -2,7 +2,7 @@
 
 use crate::codec::Rounding;
 use crate::model::attribute::Attribute;
-use crate::model::definition::QUANTIZATION;
+use crate::model::paths::QUANTIZATION;
 
 /// This attribute names the dataset that has the method, as section 8.4 of the CF conventions asks.
 const CONTAINER: &str = "quantization";

@@ -17,10 +17,9 @@ use toml::de::DeTable;
 
 pub(super) use self::conversion::Conversion;
 pub use self::conversion::ConvertOptions;
-use self::settings::Common;
-use self::settings::Compression;
 pub(super) use self::settings::DatasetSettings;
 pub use self::settings::Settings;
+use self::settings::{Common, Compression};
 use self::table::{ConfigValue, Place, Schema, Table};
 pub(super) use self::values::parse_size;
 use crate::codec::Effort;

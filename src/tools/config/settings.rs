@@ -17,7 +17,7 @@ use crate::format::copying::composed;
 use crate::format::writing::{FileOptions, Io};
 use crate::model::definition::DatasetSpec;
 use crate::storage::stripes::check as check_stripes;
-use crate::system::worker::lock;
+use crate::system::lock;
 
 /// The settings that apply to all datasets.
 #[derive(Clone, Debug, Default)]

@@ -12,11 +12,13 @@ use crate::format::copying::{
 };
 use crate::layout::{Region, automatic_chunks, checked_shape, volume};
 use crate::model::attribute::{Attribute, FILL_VALUE};
-use crate::model::definition::{Definition, Kind, base_name, object_path};
+use crate::model::definition::{Definition, Kind};
+use crate::model::paths::{base_name, object_path};
 use crate::model::rounding::{Labels, Spared, Subject, group_of, is_coordinate};
 use crate::read::{DatasetInfo, Destination};
 use crate::tools::config::DatasetSettings;
-use crate::tools::sparing::{self, NamedIn};
+use crate::tools::sparing;
+use crate::tools::sparing::NamedIn;
 
 /// The input's chunks are kept if their size lies between `SMALLEST_CHUNK` and `LARGEST_CHUNK`. Smaller
 /// chunks are joined, up to `JOINED_CHUNK`.
@@ -209,7 +211,9 @@ impl Planner<'_> {
         }
         // Some formats always have a fill value. A fill value of 0 that is not also a missing value must not
         // keep other values from being rounded to 0.
-        transfer.fill.take_if(|fill| fill.iter().all(|&byte| byte == 0) && !labels.marks().contains(&0.0));
+        transfer
+            .fill
+            .take_if(|fill| fill.iter().all(|&byte| byte == 0) && !labels.spared_values().contains(&0.0));
         let shape = info.shape().get(usize::from(info.kind() == Kind::Steps)..).unwrap_or_default();
         let subject = Subject { path: &object.name, shape, dtype, labels: &labels, is_named };
         if let Some(reason) =

@@ -3,7 +3,7 @@
 use crate::conventions::netcdf;
 use crate::error::{Error, Result};
 use crate::format::copying::{InputObject, Survey, attribute_path};
-use crate::model::definition::base_name;
+use crate::model::paths::base_name;
 use crate::read::StoredAttribute;
 
 fn refusal(what: &str) -> Error {

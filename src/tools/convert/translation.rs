@@ -4,7 +4,7 @@ use super::planner::Planner;
 use crate::error::{Error, Result};
 use crate::format::copying::{BOOL, CHAR, InputObject, STRING, Survey, attribute_path};
 use crate::layout::{MAX_DIMS, checked_shape};
-use crate::model::definition::object_path;
+use crate::model::paths::object_path;
 
 impl Planner<'_> {
     pub(super) fn refuse_untranslatable(&self, survey: &mut Survey) {

@@ -43,7 +43,7 @@ impl Expectation {
         // A record with pointers is taken to be under 4 KiB, and a chunk of strings under 1 GiB.
         let guess = dataset.chunk.iter().fold(4096, |bytes: u64, &length| bytes.saturating_mul(length));
         let most = bytes.unwrap_or(if dataset.points_to_heap { guess } else { 1 << 30 });
-        Self { pipeline: dataset.coding.clone(), bytes, most, points_to_heap: dataset.points_to_heap }
+        Self { pipeline: dataset.pipeline.clone(), bytes, most, points_to_heap: dataset.points_to_heap }
     }
 
     pub fn check_size(&self, size: u64, mask: u32) -> Checked {

@@ -142,7 +142,7 @@ impl FileInfo {
 
 impl DatasetSummary {
     fn new(dataset: &ListedDataset, steps: Option<u64>, committed: u64) -> Self {
-        let filters = &dataset.coding.filters;
+        let filters = &dataset.pipeline.filters;
         let codec = filters.iter().rfind(|filter| filter.compresses());
         let bytes = if dataset.is_null { Some(0) } else { dataset.bytes_of(&dataset.shape) };
         let covered_bytes = dataset.bytes_of(&[dataset.covered_elements]);

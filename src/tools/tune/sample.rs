@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::buffer::{Block, Streams, View};
-use crate::codec::{ChunkFormat, Codec, Part, Rounding, Source, Statistics, Summary};
+use crate::codec::{ChunkFormat, ChunkSource, Codec, Part, Rounding, Statistics, Summary};
 use crate::dtype::Class;
 use crate::error::Result;
 use crate::model::definition::Definition;
@@ -51,7 +51,7 @@ impl<'a> Sample<'a> {
 
     /// Encodes the sample and brings the result to the host, as a write does, but writes no file.
     pub fn encode(&self, format: ChunkFormat) -> Result<Measurement> {
-        let part = Part { format, sources: self.chunks.iter().copied().map(Source::Direct).collect() };
+        let part = Part { format, sources: self.chunks.iter().copied().map(ChunkSource::Direct).collect() };
         self.ranks.with_encoder(|encoder| {
             encoder.prepare(&format)?;
             let started = Instant::now();

@@ -15,7 +15,9 @@ use crate::comm::{Communicator, Node, first_error};
 use crate::error::{Error, Result};
 use crate::format;
 use crate::format::writing::queue::Queue;
-use crate::format::writing::{Batch, ChunkWriter, Epoch, FileOptions, Partial, Ranks, Tally, WriterSetup};
+use crate::format::writing::{
+    ChunkWriter, EncodedBatch, Epoch, FileOptions, Partial, Ranks, Tally, WriterSetup,
+};
 use crate::model::steps::{Resume, Steps};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
@@ -122,7 +124,7 @@ impl Store {
     }
 
     /// See [`ChunkWriter::place`].
-    pub fn place(&mut self, comm: &Communicator, batches: Result<Vec<Batch>>) -> Result<()> {
+    pub fn place(&mut self, comm: &Communicator, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
         let root = self.root.as_mut().map(|root| root.catalog.for_writer());
         let ranks = Ranks { comm, node: self.node, budget: self.budget, root };
         self.writer.place(ranks, batches)
@@ -224,7 +226,7 @@ impl Store {
 
     /// Seals the job's final epoch. A step that has not ended is dropped, and in that case `commit_all` must
     /// have been called just before.
-    pub fn seal_last(&mut self, _temporary: bool) {
+    pub fn seal_last(&mut self) {
         self.seal(true, Catalog::seal_last);
     }
 

@@ -16,10 +16,11 @@ use std::time::{Duration, Instant};
 use crate::comm::{Communicator, Node};
 use crate::error::Result;
 use crate::format::writing::MetadataThread;
-use crate::format::writing::queue::{Progress, Queue};
+use crate::format::writing::queue::{Queue, WriteProgress};
 use crate::storage::lock::Lock;
 use crate::storage::{fresh, lease};
-use crate::system::worker::{FirstFailure, Ticker, lock};
+use crate::system::lock;
+use crate::system::worker::{FirstFailure, Ticker};
 
 const TICK: Duration = Duration::from_millis(500);
 /// When a file is dropped with no collective close, rank 0 waits this long for the others' receipts.
@@ -70,10 +71,10 @@ impl Slots {
     }
 }
 
-struct Shared {
+struct ReceiptState {
     slots: Slots,
     rank: usize,
-    progress: Arc<Progress>,
+    progress: Arc<WriteProgress>,
     outcome: FirstFailure,
     /// The last epoch that the program has asked to commit.
     wanted: AtomicU64,
@@ -84,7 +85,7 @@ struct Shared {
     metadata: Option<MetadataThread>,
 }
 
-impl Shared {
+impl ReceiptState {
     fn own(&self) -> Receipt {
         // A failure is recorded after the last epoch that it leaves whole, so it is read first.
         let has_failed = self.outcome.check().is_err();
@@ -136,7 +137,7 @@ impl Shared {
 
 /// Keeps one rank's part in a file's commits going between calls.
 pub(super) struct AutoCommit {
-    shared: Arc<Shared>,
+    shared: Arc<ReceiptState>,
     ticker: Option<Ticker>,
 }
 
@@ -150,7 +151,7 @@ impl AutoCommit {
     ) -> Result<Self> {
         let entries = if metadata.is_some() { comm.size() } else { 1 };
         let stride = node.alignment.max(Slots::BYTES as u64);
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(ReceiptState {
             slots: Slots { lock: queue.progress.lock.clone(), secret, stride },
             rank: comm.rank(),
             progress: queue.progress.clone(),

@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use self::call_start::{Ends, Partings};
 pub(crate) use self::closing::Closing;
-use crate::codec::{Budget, Encoder};
+use crate::codec::{Budget, Encoder, Processor};
 use crate::comm::{Communicator, Node};
-use crate::context::Processor;
+use crate::system::lock;
 use crate::system::signals::{Catcher, Stop};
-use crate::system::worker::{Worker, lock};
+use crate::system::worker::Worker;
 
 /// A handle to an [`Engine`], which the context and each of its files hold.
 #[derive(Clone)]

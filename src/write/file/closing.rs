@@ -132,7 +132,7 @@ impl Open {
             self.pipeline.complete(engine)?;
             let store = &mut self.pipeline.store;
             if !self.contents.is_in_step() {
-                store.seal_last(false);
+                store.seal_last();
                 return Ok(());
             }
             if store.would_replace() {
@@ -141,7 +141,7 @@ impl Open {
                 ));
             }
             store.commit_all(&*engine.comm)?;
-            store.seal_last(true);
+            store.seal_last();
             Err(Error::invalid(format!(
                 "step {} had not ended, so the file is closed without it",
                 self.contents.steps.count

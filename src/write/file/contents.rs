@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::format::reading::{Member, Source, StorageLayout};
 use crate::model::contents::{Contents, DatasetEntry, Inherited};
 use crate::model::definition::Role;
-use crate::write::catalog::Arrival;
+use crate::write::catalog::Admission;
 
 impl File {
     /// Returns what the file holds, which is the same on all ranks. Not collective. In a file that is being
@@ -53,7 +53,8 @@ impl File {
             })?;
             for path in all {
                 if let Some(spec) = request(&file.contents, &path) {
-                    file.define(engine, &spec, Arrival::Defined).map_err(|error| error.in_dataset(&path))?;
+                    file.define(engine, &spec, Admission::Defined)
+                        .map_err(|error| error.in_dataset(&path))?;
                 }
             }
             Ok(())

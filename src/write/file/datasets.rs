@@ -14,7 +14,7 @@ use crate::layout::{Dims, Grid};
 use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::report::DatasetReport;
-use crate::write::catalog::Arrival;
+use crate::write::catalog::Admission;
 use crate::write::engine::Engine;
 use crate::write::pipeline::{Rows, Target, Write};
 use crate::write::root::{DatasetRequest, Reply};
@@ -80,7 +80,9 @@ impl File {
         self.state.run(&mut self.engine.lock(), DEFINING, Ok(()), |file, engine| {
             let dataset = match file.check_inherited(engine, spec)? {
                 Some(opened) => opened,
-                None => file.define(engine, spec, Arrival::Defined).map_err(|e| e.in_dataset(&spec.name))?,
+                None => {
+                    file.define(engine, spec, Admission::Defined).map_err(|e| e.in_dataset(&spec.name))?
+                }
             };
             file.contents.claim(dataset.index);
             Ok(dataset)
@@ -191,7 +193,7 @@ impl File {
     /// [`amend`](Self::amend) must have made the dataset, with the chunks and the codec of `spec`.
     pub(crate) fn adopt(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.engine.lock(), DEFINING, Ok(()), |file, engine| {
-            file.define(engine, spec, Arrival::Adopted).map_err(|error| error.in_dataset(&spec.name))
+            file.define(engine, spec, Admission::Adopted).map_err(|error| error.in_dataset(&spec.name))
         })
     }
 
@@ -268,12 +270,12 @@ impl Open {
         &mut self,
         engine: &mut Engine,
         spec: &DatasetSpec,
-        arrival: Arrival,
+        admission: Admission,
     ) -> Result<Dataset> {
         let spec = &*self.in_this_file(spec);
         let request = DatasetRequest {
             spec,
-            arrival,
+            admission,
             statistics: self.statistics,
             ranks: engine.comm.size(),
             budget: engine.budget,

@@ -1,6 +1,6 @@
 //! Sorting chunks into batches.
 
-use crate::codec::{ChunkFormat, Part, Source};
+use crate::codec::{ChunkFormat, ChunkSource, Part};
 use crate::layout::Region;
 
 /// The chunks that a rank encodes with one sequence of launches. They may belong to any datasets that have
@@ -9,7 +9,7 @@ use crate::layout::Region;
 pub(super) struct Batch<'a> {
     /// For each entry of `parts`, the index of its dataset, and a box of chunk coordinates (cells) for each
     /// of its sources.
-    pub cells: Vec<(usize, Vec<Region>)>,
+    pub chunk_boxes: Vec<(usize, Vec<Region>)>,
     pub parts: Vec<Part<'a>>,
     pub load: Load,
 }
@@ -23,7 +23,7 @@ pub(super) struct Load {
 
 impl Load {
     /// Returns how many more chunks fit within `limit`. An empty batch takes at least one.
-    pub fn room(self, format: &ChunkFormat, limit: Self) -> u64 {
+    pub fn capacity(self, format: &ChunkFormat, limit: Self) -> u64 {
         let by_memory = limit.footprint.saturating_sub(self.footprint) / format.footprint();
         by_memory.min(limit.chunks.saturating_sub(self.chunks)).max((self.chunks == 0).into())
     }
@@ -35,20 +35,26 @@ impl Load {
 }
 
 impl<'a> Batch<'a> {
-    pub fn room(&self, format: &ChunkFormat, limit: Load) -> u64 {
+    pub fn capacity(&self, format: &ChunkFormat, limit: Load) -> u64 {
         let suits = self.parts.first().is_none_or(|part| part.format.codec == format.codec);
-        if suits { self.load.room(format, limit) } else { 0 }
+        if suits { self.load.capacity(format, limit) } else { 0 }
     }
 
-    pub fn add(&mut self, dataset: usize, format: &ChunkFormat, cells: Region, source: Source<'a>) {
-        self.load.add(format, cells.volume());
-        match self.cells.last_mut().zip(self.parts.last_mut()) {
+    pub fn add(
+        &mut self,
+        dataset: usize,
+        format: &ChunkFormat,
+        chunk_boxes: Region,
+        source: ChunkSource<'a>,
+    ) {
+        self.load.add(format, chunk_boxes.volume());
+        match self.chunk_boxes.last_mut().zip(self.parts.last_mut()) {
             Some(((last, boxes), part)) if *last == dataset => {
-                boxes.push(cells);
+                boxes.push(chunk_boxes);
                 part.sources.push(source);
             }
             _ => {
-                self.cells.push((dataset, vec![cells]));
+                self.chunk_boxes.push((dataset, vec![chunk_boxes]));
                 self.parts.push(Part { format: *format, sources: vec![source] });
             }
         }

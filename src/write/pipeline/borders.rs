@@ -3,7 +3,7 @@
 
 use super::{Array, Batch, Load, Write, part_of};
 use crate::buffer::View;
-use crate::codec::Source;
+use crate::codec::ChunkSource;
 use crate::comm::{from_bytes, to_bytes};
 use crate::error::{Error, Result};
 use crate::format::writing::Partial;
@@ -20,7 +20,7 @@ fn fitting(arrays: &[Array<'_>], chunks: &[Border<'_>], limit: Load) -> usize {
     let mut load = Load::default();
     let fits = |(array, _): &&Border<'_>| {
         let format = &arrays[*array].format;
-        let fits = format.codec == arrays[chunks[0].0].format.codec && load.room(format, limit) > 0;
+        let fits = format.codec == arrays[chunks[0].0].format.codec && load.capacity(format, limit) > 0;
         load.add(format, 1);
         fits
     };
@@ -110,7 +110,7 @@ impl Write<'_> {
         };
         let partial = |&(array, chunk): &Border<'_>| {
             let Array { dataset, format, .. } = arrays[array];
-            Partial { dataset, cell: chunk.cell, number: chunk.number, format }
+            Partial { dataset, coords: chunk.coords, number: chunk.number, format }
         };
         let wanted: Vec<Partial> = chunks.iter().filter(|chunk| is_wanted(chunk)).map(partial).collect();
         let found = self.pipeline.store.read_back(&*self.engine.comm, &wanted)?.map(Vec::into_iter);
@@ -143,8 +143,9 @@ impl Write<'_> {
                 |piece: &BlockPiece| (piece.region.relative_to(&chunk.region.start).start, view_of(piece));
             let pieces = chunk.pieces.iter().map(place).collect();
             let before = stored.as_ref().map(|bytes| View::packed(bytes, format.shape, format.element_bytes));
-            let cell = Region::from_bounds(chunk.cell.len(), |axis| (chunk.cell[axis], chunk.cell[axis] + 1));
-            batch.add(*dataset, format, cell, Source::Pieces { before, pieces });
+            let coords =
+                Region::from_bounds(chunk.coords.len(), |axis| (chunk.coords[axis], chunk.coords[axis] + 1));
+            batch.add(*dataset, format, coords, ChunkSource::Pieces { before, pieces });
         }
         batch
     }

@@ -96,8 +96,8 @@ pub(crate) fn piece_format(format: &ChunkFormat, shape: Dims) -> ChunkFormat {
 pub(crate) fn pieces(grid: &Grid, block: &Region) -> Vec<Region> {
     let (touched, covered) = (grid.touched(block), grid.covered(block));
     let cut = (touched != covered && !block.is_empty()).then(|| touched.points()).into_iter().flatten();
-    cut.filter(|cell| !covered.contains(cell))
-        .filter_map(|cell| grid.chunk_region(&cell).intersection(block))
+    cut.filter(|coords| !covered.contains(coords))
+        .filter_map(|coords| grid.chunk_region(&coords).intersection(block))
         .collect()
 }
 

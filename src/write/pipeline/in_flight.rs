@@ -15,7 +15,7 @@ use crate::write::engine::Engine;
 
 /// A batch whose kernels are queued.
 struct Queued {
-    cells: Vec<(usize, Vec<Region>)>,
+    chunk_boxes: Vec<(usize, Vec<Region>)>,
     finish: Encoding,
 }
 
@@ -45,9 +45,9 @@ impl Pipeline {
 
     /// Returns whether `load` can be queued too, within the budget and within the number of chunks that
     /// rank 0 places at once.
-    pub(super) fn has_room(&self, engine: &Engine, load: Load) -> bool {
+    pub(super) fn has_capacity(&self, engine: &Engine, load: Load) -> bool {
         self.queued_chunks + load.chunks <= Budget::QUEUED * Budget::most_chunks(engine.comm.size()) as u64
-            && engine.encoder.has_room(load.footprint)
+            && engine.encoder.has_capacity(load.footprint)
     }
 
     /// Starts to encode a batch, and does not wait for a GPU.
@@ -57,7 +57,7 @@ impl Pipeline {
             let finish = engine.encoder.start(&batch.parts)?;
             self.seconds.compress += started.elapsed().as_secs_f64();
             self.queued_chunks += batch.load.chunks;
-            self.queued.push(Queued { cells: batch.cells, finish });
+            self.queued.push(Queued { chunk_boxes: batch.chunk_boxes, finish });
         }
         Ok(())
     }
@@ -74,10 +74,13 @@ impl Pipeline {
         // The collective write of the previous round overlaps with this round's kernels.
         self.store.writer.write_waiting();
         let (started, waiting) = (Instant::now(), ProfileRange::begin("wait for kernels"));
-        let batches = std::mem::take(&mut self.queued).into_iter().map(|Queued { cells, finish }| {
+        let batches = std::mem::take(&mut self.queued).into_iter().map(|Queued { chunk_boxes, finish }| {
             let encoded = finish()?;
             self.seconds.kernels += encoded.kernel_time.as_secs_f64();
-            Ok((ChunkList { cells, sizes: encoded.sizes, summaries: encoded.summaries }, encoded.payload))
+            Ok((
+                ChunkList { chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries },
+                encoded.payload,
+            ))
         });
         let batches = batches.collect();
         self.discard();

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::layout::Region;
 
 /// Each rank's blocks of one dataset.
-pub(super) type Layout = Vec<Vec<Region>>;
+pub(super) type BlockLayout = Vec<Vec<Region>>;
 
 /// A value for each dataset, in which equal values are stored once. Most variables of a simulation have the
 /// same decomposition, so each distinct list of blocks is sent only once.
@@ -40,7 +40,7 @@ pub(super) fn share(
     comm: &Communicator,
     call: (Option<usize>, bool),
     mine: Result<Distinct<Vec<Region>>>,
-) -> Result<Distinct<Layout>> {
+) -> Result<Distinct<BlockLayout>> {
     comm.reduce_on_root(DOING, mine.map(|mine| (call, mine)), |ranks| {
         if let Some(rank) = ranks.iter().position(|rank| rank.0 != call) {
             return Err(Error::disagreement(format!(

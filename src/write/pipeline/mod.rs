@@ -27,18 +27,18 @@ use std::rc::Rc;
 use self::batch::{Batch, Load};
 pub use self::compressed::{Compressed, Recipe};
 pub(crate) use self::in_flight::Pipeline;
-use self::layouts::{Distinct, Layout};
+use self::layouts::{BlockLayout, Distinct};
 use self::particles::Growth;
 pub(crate) use self::particles::Rows;
 pub(crate) use self::remote::compress;
 use super::convention::Unsettled;
+use super::engine::Engine;
 use crate::buffer::{Block, Streams, View};
-use crate::codec::{Budget, ChunkFormat, Source};
+use crate::codec::{Budget, ChunkFormat, ChunkSource};
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Order, Region, WritePlan};
 use crate::model::definition::{Definition, Kind};
 use crate::system::profile::ProfileRange;
-use crate::write::engine::Engine;
 
 const DOING: &str = "writing";
 
@@ -163,7 +163,7 @@ impl Write<'_> {
     fn plan<'a>(
         &self,
         mut held: BTreeMap<usize, Vec<Held<'a>>>,
-        layouts: &Distinct<Layout>,
+        layouts: &Distinct<BlockLayout>,
         tails: &'a [Option<Vec<u8>>],
     ) -> Result<Vec<Array<'a>>> {
         let (rank, mut plans) = (self.engine.comm.rank(), HashMap::new());
@@ -208,14 +208,14 @@ impl Write<'_> {
         {
             let limit =
                 Load { footprint: limit.footprint.min(self.engine.encoder.ample_batch(format)), ..limit };
-            for &(block, cells) in &plan.covered {
+            for &(block, chunk_boxes) in &plan.covered {
                 let mut taken = 0;
-                while taken < cells.volume() {
-                    match batch.room(format, limit).min(cells.volume() - taken) {
+                while taken < chunk_boxes.volume() {
+                    match batch.capacity(format, limit).min(chunk_boxes.volume() - taken) {
                         0 => batches.push(std::mem::take(&mut batch)),
-                        room => {
-                            let part = cells.stretch(taken, room, Order::C);
-                            let source = Source::Direct(part_of(&held[block], &grid.elements_in(&part)));
+                        capacity => {
+                            let part = chunk_boxes.stretch(taken, capacity, Order::C);
+                            let source = ChunkSource::Direct(part_of(&held[block], &grid.elements_in(&part)));
                             batch.add(*dataset, format, part, source);
                             taken += part.volume();
                         }
@@ -227,8 +227,9 @@ impl Write<'_> {
         loop {
             let mut queued = Ok(());
             while queued.is_ok()
-                && let Some(batch) = batches
-                    .next_if(|next| self.pipeline.is_idle() || self.pipeline.has_room(self.engine, next.load))
+                && let Some(batch) = batches.next_if(|next| {
+                    self.pipeline.is_idle() || self.pipeline.has_capacity(self.engine, next.load)
+                })
             {
                 queued = self.pipeline.queue(self.engine, batch);
             }
@@ -241,7 +242,7 @@ impl Write<'_> {
     /// Collective. Returns whether any rank has `more` to queue. If one has, or if any rank's budget is
     /// full, the queued batches are placed first.
     fn end_round(&mut self, arrays: &[Array<'_>], queued: Result<()>, more: bool) -> Result<bool> {
-        let mine = queued.map(|()| [more, !self.pipeline.has_room(self.engine, Load::default())]);
+        let mine = queued.map(|()| [more, !self.pipeline.has_capacity(self.engine, Load::default())]);
         let [more, is_full] = self.engine.comm.any(DOING, mine)?;
         if more || is_full {
             self.pipeline.place(self.engine)?;

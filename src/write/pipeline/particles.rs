@@ -1,6 +1,6 @@
 //! Appending rows of particles. New rows follow those of earlier writes, in the order of the ranks.
 
-use super::layouts::Layout;
+use super::layouts::BlockLayout;
 use super::{Held, Target};
 use crate::buffer::View;
 use crate::error::{Error, Result};
@@ -35,15 +35,15 @@ pub(super) struct Growth {
 
 impl Growth {
     /// Moves the blocks of `layout`, and this rank's `held`, to their rows in the dataset, and adds the old
-    /// `tail` as a block of rank 0. `room` is the number of bytes that may still be sent to rank 0. The new
+    /// `tail` as a block of rank 0. `allowance` is the number of bytes that may still be sent to rank 0. The new
     /// head and tail are subtracted from it, and are left out if they do not fit.
     pub fn of<'a>(
         target: &Target,
         tail: Option<&'a [u8]>,
-        layout: &mut Layout,
+        layout: &mut BlockLayout,
         rank: usize,
         held: &mut Vec<Held<'a>>,
-        room: &mut u64,
+        allowance: &mut u64,
     ) -> Result<Self> {
         let (before, mut end) = (target.rows.count, target.rows.count);
         for region in layout.iter_mut().flatten() {
@@ -72,7 +72,10 @@ impl Growth {
             }
         }
         let mut suits_root = |region: &Region| {
-            room.checked_sub(region.volume() * element_bytes as u64).map(|left| *room = left).is_some()
+            allowance
+                .checked_sub(region.volume() * element_bytes as u64)
+                .map(|left| *allowance = left)
+                .is_some()
         };
         let head = rows(before, before.next_multiple_of(grid.chunk[0]).min(end));
         let knows_tail = tail.is_some() || last_chunk(end).start[0] >= before;

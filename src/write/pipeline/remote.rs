@@ -7,11 +7,11 @@ use rayon::prelude::*;
 
 use super::batch::{Batch, Load};
 use super::compressed::{Compressed, Manifest, fingerprint, piece_format, pieces};
-use super::layouts::Layout;
+use super::layouts::BlockLayout;
 use super::{DOING, Write, part_of};
 use crate::buffer::{Block, Streams};
 use crate::codec::cpu::HostPayload;
-use crate::codec::{Budget, ChunkFormat, Payload, Source, cpu};
+use crate::codec::{Budget, ChunkFormat, ChunkSource, Payload, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
 use crate::layout::{Order, Region, WritePlan};
@@ -32,7 +32,8 @@ pub(crate) fn compress(
         (Vec::new(), Load { chunks: Budget::most_chunks(1) as u64, footprint: engine.budget.batch() });
     let mut encode = |batch: Batch<'_>| {
         let encoded = engine.encoder.start(&batch.parts)?()?;
-        let list = ChunkList { cells: batch.cells, sizes: encoded.sizes, summaries: encoded.summaries };
+        let list =
+            ChunkList { chunk_boxes: batch.chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries };
         // This also reserves space for the manifest, so that the bytes need not move again.
         bytes.reserve(list.bytes() as usize + 128 * list.sizes.len() + 4096);
         let drained = encoded.payload.drain(&mut |part| {
@@ -45,23 +46,28 @@ pub(crate) fn compress(
     let (covered, mut whole, mut taken) = (grid.covered(&held.0), Vec::new(), 0);
     while !held.0.is_empty() && taken < covered.volume() {
         let mut batch = Batch::default();
-        let cells = covered.stretch(taken, batch.room(format, limit), Order::C);
-        batch.add(0, format, cells, Source::Direct(part_of(&held, &grid.elements_in(&cells))));
+        let chunk_boxes = covered.stretch(taken, batch.capacity(format, limit), Order::C);
+        batch.add(
+            0,
+            format,
+            chunk_boxes,
+            ChunkSource::Direct(part_of(&held, &grid.elements_in(&chunk_boxes))),
+        );
         whole.push(encode(batch)?);
-        taken += cells.volume();
+        taken += chunk_boxes.volume();
     }
     let (mut sizes, mut rest) = (Vec::new(), pieces(grid, &held.0).into_iter().enumerate().peekable());
     while rest.peek().is_some() {
         let mut batch = Batch::default();
         while let Some((number, piece)) =
-            rest.next_if(|next| batch.room(&piece_format(format, next.1.shape), limit) > 0)
+            rest.next_if(|next| batch.capacity(&piece_format(format, next.1.shape), limit) > 0)
         {
             let one = Region::from_bounds(grid.ndim(), |_| (0, 1));
             batch.add(
                 number,
                 &piece_format(format, piece.shape),
                 one,
-                Source::Direct(part_of(&held, &piece)),
+                ChunkSource::Direct(part_of(&held, &piece)),
             );
         }
         sizes.extend(encode(batch)?.sizes);
@@ -117,9 +123,9 @@ impl Write<'_> {
                 end += bytes as usize;
                 end - bytes as usize..end
             };
-            for ChunkList { cells, sizes, summaries } in &block.manifest.whole {
-                let cells = cells.iter().map(|(_, boxes)| (dataset, boxes.clone())).collect();
-                let list = ChunkList { cells, sizes: sizes.clone(), summaries: summaries.clone() };
+            for ChunkList { chunk_boxes, sizes, summaries } in &block.manifest.whole {
+                let chunk_boxes = chunk_boxes.iter().map(|(_, boxes)| (dataset, boxes.clone())).collect();
+                let list = ChunkList { chunk_boxes, sizes: sizes.clone(), summaries: summaries.clone() };
                 let payload = HostPayload::new(block.bytes.clone(), Some(next(list.bytes())), budget);
                 batches.push((list, Box::new(payload) as Box<dyn Payload>));
             }
@@ -161,7 +167,7 @@ impl Write<'_> {
     fn check_compressed<'c>(
         &self,
         mine: Result<(usize, &'c [Compressed])>,
-    ) -> Result<(usize, Vec<&'c Compressed>, Layout)> {
+    ) -> Result<(usize, Vec<&'c Compressed>, BlockLayout)> {
         let mine = mine.and_then(|(dataset, blocks)| {
             let (definition, mut seen) = (&self.targets[dataset].definition, HashSet::new());
             let wanted = fingerprint(definition)?;

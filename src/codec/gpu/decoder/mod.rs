@@ -5,7 +5,8 @@
 //! declines, for damage or any other reason, is decoded by the CPU in a second pass, so the CPU words every
 //! fault.
 //!
-//! `route` chooses what decodes each chunk, and `waves` plans the waves. `slot` runs one wave, for which
+//! `route` has the ways to decode a chunk, and `waves` chooses among them and plans the waves.
+//! `slot` runs one wave, for which
 //! `load` reads the chunks, `content` looks into them, and `work` and `scatter` build the tables.
 
 mod content;
@@ -73,7 +74,7 @@ impl GpuDecoder {
     ) -> Result<Vec<bool>, Failure> {
         let callers = streams.mark(&self.gpu)?;
         self.fill(&callers, fills)?;
-        let routes = route::choose(&self.gpu, &self.limits, tasks);
+        let routes = waves::choose(&self.gpu, &self.limits, tasks);
         let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
         self.pass(&callers, tasks, routes.into_iter().enumerate().collect(), direct, &mut outcomes)?;
         let declined = (0..tasks.len()).filter(|&task| outcomes[task] == TaskOutcome::Declined);
@@ -94,7 +95,7 @@ impl GpuDecoder {
     /// False does not mean that a chunk is damaged. The tasks' cuts are ignored.
     pub fn check(&mut self, tasks: &[Task<'_>]) -> Result<Vec<bool>> {
         let tasks: Vec<Task<'_>> = tasks.iter().map(|task| Task { cuts: &[], ..*task }).collect();
-        let routes = route::choose(&self.gpu, &self.limits, &tasks).into_iter().enumerate();
+        let routes = waves::choose(&self.gpu, &self.limits, &tasks).into_iter().enumerate();
         let ours = routes.filter(|&(_, route)| route == DecodeRoute::Segments).collect();
         let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
         match self.pass(&[], &tasks, ours, false, &mut outcomes) {
@@ -133,7 +134,7 @@ impl GpuDecoder {
         if plan.waves.is_empty() {
             return Ok(());
         }
-        self.limits.trim(&mut self.slots, &plan);
+        slot::trim(&mut self.slots, &plan, self.limits.memory);
         let slots = &mut self.slots[..plan.slots];
         let buffers = slots.iter().map(|_| self.gpu.take(plan.device_bytes)).collect::<Result<Vec<_>>>()?;
         // Work on the GPU's main stream may still be using a buffer from the pool.

@@ -1,7 +1,6 @@
-//! Chooses what decodes each chunk.
+//! The ways in which a chunk can be decoded, and which of them suits a chunk.
 
 use super::content::{Form, HEAD_BYTES};
-use super::waves::WaveLimits;
 use crate::codec::Codec;
 use crate::codec::decode::{Filter, Task};
 use crate::codec::gpu::StoredContent;
@@ -30,10 +29,6 @@ pub(super) enum DecodeRoute {
     Cpu,
 }
 
-/// Roughly how many times as long as a CPU thread the GPU takes over one stream that it cannot divide. The
-/// GPU makes up for that by decoding hundreds at once.
-const SLOWER_PER_STREAM: u64 = 4;
-
 /// Returns the first bytes of a chunk, with zeros after its end.
 pub(super) fn read_head(stored: Stored<'_>) -> Option<[u8; HEAD_BYTES]> {
     let (mut head, size) = ([0; HEAD_BYTES], stored.size().min(HEAD_BYTES as u64));
@@ -42,7 +37,7 @@ pub(super) fn read_head(stored: Stored<'_>) -> Option<[u8; HEAD_BYTES]> {
 
 impl DecodeRoute {
     /// Chooses a route by the head of one chunk. Every chunk is examined again once it has been read.
-    fn of(gpu: &Gpu, task: &Task<'_>) -> Option<Self> {
+    pub fn of(gpu: &Gpu, task: &Task<'_>) -> Option<Self> {
         let form = Form::of(task)?;
         let Some(filter) = form.compressor else { return Some(Self::Plain) };
         // nvCOMP may do anything on damaged input.
@@ -82,25 +77,4 @@ impl DecodeRoute {
     pub fn is_serial(self) -> bool {
         self == Self::Stream || self.nvcomp_codec().is_some()
     }
-}
-
-pub(super) fn choose(gpu: &Gpu, limits: &WaveLimits, tasks: &[Task<'_>]) -> Vec<DecodeRoute> {
-    let mut routes = Vec::with_capacity(tasks.len());
-    for alike in
-        tasks.chunk_by(|a, b| std::ptr::eq(a.pipeline, b.pipeline) && (a.mask, a.bytes) == (b.mask, b.bytes))
-    {
-        routes.extend(std::iter::repeat_n(
-            DecodeRoute::of(gpu, &alike[0]).unwrap_or(DecodeRoute::Cpu),
-            alike.len(),
-        ));
-    }
-    let serial = || routes.iter().zip(tasks).filter(|(route, _)| route.is_serial());
-    let streams: u64 = serial().map(|(route, task)| route.streams(task)).sum();
-    for (route, task) in routes.iter_mut().zip(tasks).filter(|(route, _)| route.is_serial()) {
-        let at_once = streams.min(limits.at_once(task, *route) * route.streams(task));
-        if at_once < SLOWER_PER_STREAM * limits.threads {
-            *route = DecodeRoute::Cpu;
-        }
-    }
-    routes
 }

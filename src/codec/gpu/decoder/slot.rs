@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::load::DecodeCall;
 use super::route::DecodeRoute;
 use super::scatter::Scatters;
-use super::waves::{ALIGNMENT, Wave};
+use super::waves::{ALIGNMENT, Wave, WavePlan};
 use super::work::Work;
 use crate::codec::decode::Failure;
 use crate::cuda::abi::{GW_BLOCK_THREADS, GW_BY_SEGMENTS, GW_REFUSED, GwInflation, GwItems, GwStream};
@@ -235,5 +235,16 @@ impl Slot {
     /// After a failure, waits for whatever is still running.
     pub fn abandon(&self) {
         let _ = self.stream.synchronize();
+    }
+}
+
+/// Frees pinned memory if there would be more than `memory` once the slots have grown to suit `plan`.
+pub(super) fn trim(slots: &mut [Slot], plan: &WavePlan, memory: u64) {
+    let needed = |index| if index < plan.slots { plan.host_bytes } else { 0 };
+    let grown = slots.iter().enumerate().map(|(index, slot)| slot.pinned_bytes().max(needed(index)));
+    if grown.sum::<u64>() > memory {
+        let excess =
+            slots.iter_mut().enumerate().filter(|(index, slot)| slot.pinned_bytes() > needed(*index));
+        excess.for_each(|(_, slot)| slot.free());
     }
 }

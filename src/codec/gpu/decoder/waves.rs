@@ -1,14 +1,19 @@
 //! Divides a read into waves that fit the working memory.
 
 use super::route::DecodeRoute;
-use super::slot::Slot;
-use super::work;
-use crate::codec::Budget;
+use super::scatter::Scatters;
 use crate::codec::decode::Task;
-use crate::cuda::abi::{GW_MOST_STREAM_BYTES, GwSlice};
+use crate::codec::{Budget, gpu};
+use crate::cuda::Gpu;
+use crate::cuda::abi::{GW_MOST_STREAM_BYTES, GwSlice, GwStream};
 
 /// The alignment of every part of a wave's memory.
 pub(super) const ALIGNMENT: u64 = 16;
+
+/// The most bytes that aligning a wave's tables can add.
+const PADDING: u64 = 16 * ALIGNMENT;
+/// The bytes that one item takes in nvCOMP's six arrays.
+const ITEM_BYTES: u64 = 6 * size_of::<u64>() as u64;
 
 /// A task's place in its wave.
 pub(super) struct PlacedTask {
@@ -32,7 +37,7 @@ pub(super) struct Wave {
 
 impl Wave {
     fn new(route: DecodeRoute) -> Self {
-        Self { route, members: Vec::new(), uploaded: 0, tables: work::PADDING, decoded: 0, scratch: 0 }
+        Self { route, members: Vec::new(), uploaded: 0, tables: PADDING, decoded: 0, scratch: 0 }
     }
 
     /// Returns what a task adds to `uploaded`, `tables`, `decoded` and `scratch`.
@@ -43,11 +48,10 @@ impl Wave {
             DecodeRoute::Blocks { .. } => (task.stored.size(), task.bytes, 0),
             DecodeRoute::Frame { scratch, .. } => (task.stored.size(), task.bytes, scratch),
             DecodeRoute::Segments | DecodeRoute::Stream => {
-                (task.stored.size(), task.bytes, work::segments(task) * size_of::<GwSlice>() as u64)
+                (task.stored.size(), task.bytes, segments(task) * size_of::<GwSlice>() as u64)
             }
         };
-        [uploaded, work::table_bytes(task, route), decoded, scratch]
-            .map(|bytes| bytes.next_multiple_of(ALIGNMENT))
+        [uploaded, table_bytes(task, route), decoded, scratch].map(|bytes| bytes.next_multiple_of(ALIGNMENT))
     }
 
     fn host_bytes(&self) -> u64 {
@@ -70,7 +74,7 @@ pub(super) struct WavePlan {
 pub(super) struct WaveLimits {
     /// The memory for all slots together, on the device and again on the host. The rest of the budget is left
     /// to writes and to the threads.
-    memory: u64,
+    pub memory: u64,
     pub threads: u64,
 }
 
@@ -135,15 +139,46 @@ impl WaveLimits {
         let slots = ((self.memory / device_bytes) as usize).clamp(1, Self::SLOTS).min(waves.len());
         WavePlan { waves, slots, host_bytes, device_bytes }
     }
+}
 
-    /// Frees pinned memory if there would be too much once the slots have grown to suit `plan`.
-    pub fn trim(&self, slots: &mut [Slot], plan: &WavePlan) {
-        let needed = |index| if index < plan.slots { plan.host_bytes } else { 0 };
-        let grown = slots.iter().enumerate().map(|(index, slot)| slot.pinned_bytes().max(needed(index)));
-        if grown.sum::<u64>() > self.memory {
-            let excess =
-                slots.iter_mut().enumerate().filter(|(index, slot)| slot.pinned_bytes() > needed(*index));
-            excess.for_each(|(_, slot)| slot.free());
+/// Roughly how many times as long as a CPU thread the GPU takes over one stream that it cannot divide. The
+/// GPU makes up for that by decoding hundreds at once.
+const SLOWER_PER_STREAM: u64 = 4;
+
+/// Chooses the route of each task.
+pub(super) fn choose(gpu: &Gpu, limits: &WaveLimits, tasks: &[Task<'_>]) -> Vec<DecodeRoute> {
+    let mut routes = Vec::with_capacity(tasks.len());
+    for alike in
+        tasks.chunk_by(|a, b| std::ptr::eq(a.pipeline, b.pipeline) && (a.mask, a.bytes) == (b.mask, b.bytes))
+    {
+        routes.extend(std::iter::repeat_n(
+            DecodeRoute::of(gpu, &alike[0]).unwrap_or(DecodeRoute::Cpu),
+            alike.len(),
+        ));
+    }
+    let serial = || routes.iter().zip(tasks).filter(|(route, _)| route.is_serial());
+    let streams: u64 = serial().map(|(route, task)| route.streams(task)).sum();
+    for (route, task) in routes.iter_mut().zip(tasks).filter(|(route, _)| route.is_serial()) {
+        let at_once = streams.min(limits.at_once(task, *route) * route.streams(task));
+        if at_once < SLOWER_PER_STREAM * limits.threads {
+            *route = DecodeRoute::Cpu;
         }
     }
+    routes
+}
+
+/// Returns the number of segments that a chunk has, if our GPU encoder made it.
+pub(super) fn segments(task: &Task<'_>) -> u64 {
+    gpu::segments(task.bytes / task.pipeline.element_bytes as u64, task.pipeline.element_bytes)
+}
+
+/// Returns the most bytes that a task adds to the tables.
+fn table_bytes(task: &Task<'_>, route: DecodeRoute) -> u64 {
+    let of_stream = match route {
+        DecodeRoute::Plain | DecodeRoute::Cpu => 0,
+        DecodeRoute::Segments | DecodeRoute::Stream => size_of::<GwStream>() as u64,
+        DecodeRoute::Frame { .. } => ITEM_BYTES,
+        DecodeRoute::Blocks { .. } => ITEM_BYTES.max(Scatters::BYTES_EACH),
+    };
+    of_stream * route.streams(task) + task.cuts.len() as u64 * Scatters::BYTES_EACH
 }

@@ -3,32 +3,11 @@
 use super::content::Recognised;
 use super::route::DecodeRoute;
 use super::scatter::{Decoded, Scatters};
-use super::waves::{ALIGNMENT, PlacedTask, Wave};
+use super::waves::{ALIGNMENT, PlacedTask, Wave, segments};
 use crate::codec::decode::Task;
-use crate::codec::gpu::{self, StoredContent};
+use crate::codec::gpu::StoredContent;
 use crate::cuda::abi::{GW_BY_SEGMENTS, GwStream};
 use crate::layout::{CopyAxis, StridedCopy};
-
-/// The most bytes that aligning a wave's tables can add.
-pub(super) const PADDING: u64 = 16 * ALIGNMENT;
-/// The bytes that one item takes in nvCOMP's six arrays.
-const ITEM_BYTES: u64 = 6 * size_of::<u64>() as u64;
-
-/// Returns the number of segments that a chunk has, if our GPU encoder made it.
-pub(super) fn segments(task: &Task<'_>) -> u64 {
-    gpu::segments(task.bytes / task.pipeline.element_bytes as u64, task.pipeline.element_bytes)
-}
-
-/// Returns the most bytes that a task adds to the tables.
-pub(super) fn table_bytes(task: &Task<'_>, route: DecodeRoute) -> u64 {
-    let of_stream = match route {
-        DecodeRoute::Plain | DecodeRoute::Cpu => 0,
-        DecodeRoute::Segments | DecodeRoute::Stream => size_of::<GwStream>() as u64,
-        DecodeRoute::Frame { .. } => ITEM_BYTES,
-        DecodeRoute::Blocks { .. } => ITEM_BYTES.max(Scatters::BYTES_EACH),
-    };
-    of_stream * route.streams(task) + task.cuts.len() as u64 * Scatters::BYTES_EACH
-}
 
 /// nvCOMP's inputs.
 #[derive(Default)]

@@ -22,18 +22,18 @@ const PREFIX: usize = 6;
 const CHECKSUM: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum TreePart {
     Header,
     Branch,
     Leaf,
 }
 
 /// Returns which part of a chunk index `block` is, if any. The B-trees of types 10 and 11 index chunks.
-fn part(block: &[u8]) -> Option<Part> {
+fn part(block: &[u8]) -> Option<TreePart> {
     match block {
-        [b'B', b'T', b'H', b'D', 0, 10 | 11, ..] if block.len() == HEADER_BYTES => Some(Part::Header),
-        [b'B', b'T', b'I', b'N', 0, 10 | 11, ..] => Some(Part::Branch),
-        [b'B', b'T', b'L', b'F', 0, 10 | 11, ..] => Some(Part::Leaf),
+        [b'B', b'T', b'H', b'D', 0, 10 | 11, ..] if block.len() == HEADER_BYTES => Some(TreePart::Header),
+        [b'B', b'T', b'I', b'N', 0, 10 | 11, ..] => Some(TreePart::Branch),
+        [b'B', b'T', b'L', b'F', 0, 10 | 11, ..] => Some(TreePart::Leaf),
         _ => None,
     }
 }
@@ -100,7 +100,7 @@ impl BTrees {
     /// Returns whether a commit must see `block` even if it is new, because it may point to nodes that have
     /// moved.
     pub fn points_to_nodes(block: &[u8]) -> bool {
-        matches!(part(block), Some(Part::Header | Part::Branch))
+        matches!(part(block), Some(TreePart::Header | TreePart::Branch))
     }
 
     /// Patches `buffer`, which was read at `address`, so that it holds what HDF5 wrote there.
@@ -112,7 +112,7 @@ impl BTrees {
     pub fn observe(&mut self, address: u64, block: &[u8]) {
         let Some(part) = part(block) else { return };
         self.parts.insert(address);
-        if part == Part::Header {
+        if part == TreePart::Header {
             self.headers.insert(address);
         }
     }

@@ -27,6 +27,9 @@ use crate::storage::{Disk, Extent};
 /// The size of a page. A kill can cut a write short, but only where the write crosses a page boundary.
 pub(super) const PAGE: u64 = 4096;
 
+/// The size of the slot after the superblock, which points to the log of statistics.
+pub(super) const SLOT_BYTES: u64 = 32;
+
 /// The in-place changes that take a file from one consistent state to the next. Whatever is new in the next
 /// state has been written already, at addresses that nothing points to yet.
 #[derive(Default)]
@@ -94,14 +97,14 @@ pub(super) fn number_at(bytes: &[u8], at: usize) -> u64 {
 }
 
 #[derive(Default)]
-pub(super) struct Committer {
+pub(super) struct TransactionWriter {
     /// The address of the file space that every commit's journal is written to.
     journal_address: u64,
     /// The size of that file space.
     journal_capacity: u64,
 }
 
-impl Committer {
+impl TransactionWriter {
     /// Commits to a file that no reader can see yet, so that the order of writes does not matter. Returns the
     /// file's size.
     pub fn commit_unseen(

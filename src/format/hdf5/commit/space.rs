@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use super::PAGE;
-use crate::system::worker::lock;
+use crate::system::lock;
 
 /// The allocator of a file's addresses. It has a mutex of its own, so indexing never holds up the ranks.
 #[derive(Default)]

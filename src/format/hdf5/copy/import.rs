@@ -21,8 +21,9 @@ use crate::format::hdf5::write::Hdf5;
 use crate::format::hdf5::write::index::Index;
 use crate::format::reading::{Description, StoredAttribute};
 use crate::model::attribute::{Attribute, FILL_VALUE};
-use crate::model::definition::{Kind, base_name};
+use crate::model::definition::Kind;
 use crate::model::names::{Axes, Length, Names, UNNAMED};
+use crate::model::paths::base_name;
 use crate::model::rounding::groups_above;
 
 /// Returns the links of an input that is an HDF5 file too.

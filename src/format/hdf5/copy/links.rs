@@ -13,12 +13,10 @@ use crate::format::hdf5::read::Hdf5Source;
 use crate::model::definition::Role;
 
 /// The names under which these parts of a file are refused or excluded.
-const USER_BLOCK: &str = "(user block)";
+pub(super) const NOT_UTF8: &str = "a name that is not UTF-8";
 const COMMENT: &str = "(comment)";
 
-const NOT_UTF8: &str = "a name that is not UTF-8";
-
-pub(super) struct InputLink {
+pub(crate) struct InputLink {
     /// The link's path from the root, as the file spells it.
     pub path: Vec<u8>,
     /// The path as text, without a leading slash.
@@ -45,7 +43,7 @@ impl InputLink {
     }
 
     /// Returns whether the link's path is UTF-8, so that `name` spells it byte for byte.
-    fn is_utf8(&self) -> bool {
+    pub(crate) fn is_utf8(&self) -> bool {
         str::from_utf8(&self.path).is_ok()
     }
 
@@ -114,7 +112,7 @@ impl Links {
     }
 
     /// Refuses a comment that is not one of gpuwrite's records.
-    fn refuse_comment(&self, link: &InputLink, omissions: &mut Omissions) -> Result<()> {
+    pub(crate) fn refuse_comment(&self, link: &InputLink, omissions: &mut Omissions) -> Result<()> {
         let text = String::from_utf8_lossy(&self.file.open(&link.path)?.comment()?).into_owned();
         if !text.is_empty() && writer(&text).is_none() && Role::from_comment(&text) == Role::Fixed {
             let path = attribute_path(&link.name, COMMENT);
@@ -124,7 +122,12 @@ impl Links {
     }
 
     /// Refuses whatever only HDF5 can hold of a link. `format` is the name of the output's format.
-    fn refuse_untranslatable(&self, link: &InputLink, format: &str, omissions: &mut Omissions) -> Result<()> {
+    pub(crate) fn refuse_untranslatable(
+        &self,
+        link: &InputLink,
+        format: &str,
+        omissions: &mut Omissions,
+    ) -> Result<()> {
         if link.kind().is_some() {
             self.refuse_comment(link, omissions)?;
             // The reader gives these attributes only in part.
@@ -155,62 +158,4 @@ impl Links {
 /// Returns whether a type is an enumeration other than h5py's boolean.
 fn has_labels(datatype: &h5::Datatype) -> Result<bool> {
     Ok(datatype.class() == Class::Enum && datatype.member_names()? != [&b"FALSE"[..], b"TRUE"])
-}
-
-impl Exporter for Links {
-    fn objects(&self, translated_to: Option<&str>, omissions: &mut Omissions) -> Result<Vec<InputObject>> {
-        if self.file.properties()?.user_block()? > 0 {
-            omissions.refuse(USER_BLOCK, "the bytes before HDF5's own, which the output has no room for");
-        }
-        match translated_to {
-            Some(format) => {
-                self.all.iter().try_for_each(|link| self.refuse_untranslatable(link, format, omissions))?
-            }
-            // An exact copy keeps all comments but the root's, in which gpuwrite records itself as the
-            // writer.
-            None => self.refuse_comment(&self.all[0], omissions)?,
-        }
-        let mut objects = Vec::new();
-        for link in self.all.iter().filter(|link| link.is_utf8() && !omissions.omits(&link.name)) {
-            if let Some(kind @ (Kind::Group | Kind::Dataset)) = link.kind() {
-                objects.push(InputObject::new(&link.name, kind == Kind::Group));
-            }
-        }
-        Ok(objects)
-    }
-
-    fn other_files(&self, survey: &mut Survey) -> Result<Vec<(String, PathBuf)>> {
-        super::elsewhere::other_files(self, &mut survey.omissions)
-    }
-
-    fn first_name(&self, name: &str) -> Option<&str> {
-        Some(&self.first_link(self.file.open(name).ok()?.info().ok()?.identity)?.name)
-    }
-
-    /// The reader lists a `CLASS` attribute unless that attribute marks a dimension scale.
-    fn is_scale(&self, object: &InputObject) -> bool {
-        self.file.open(&object.source).and_then(|found| found.has_attribute("CLASS")) == Ok(true)
-            && object.attributes.iter().all(|found| found.name() != "CLASS")
-    }
-
-    fn is_netcdf(&self, objects: &[InputObject]) -> bool {
-        self.file.has_attribute("_NCProperties") == Ok(true)
-            || objects.iter().any(|object| object.dimensions.iter().any(Option::is_some))
-    }
-
-    fn netcdf_faults(&self) -> Result<Vec<(&str, Option<LinkFault>)>> {
-        let fault = |link: &InputLink| -> Result<_> {
-            if !link.is_utf8() {
-                return Ok(Some(LinkFault { path: link.name.clone(), what: NOT_UTF8 }));
-            }
-            let Some(fault) = self.source.netcdf_fault(&link.name)? else { return Ok(None) };
-            // A second link to an object has no attributes of its own to leave out.
-            let path = match fault.attribute {
-                Some(attribute) if link.kind().is_some() => attribute_path(&link.name, attribute),
-                _ => link.name.clone(),
-            };
-            Ok(Some(LinkFault { path, what: fault.what }))
-        };
-        self.all[1..].iter().map(|link| Ok((&link.name[..], fault(link)?))).collect()
-    }
 }

@@ -7,6 +7,7 @@
 
 mod dataset;
 mod elsewhere;
+mod exporter;
 mod import;
 mod links;
 mod objects;

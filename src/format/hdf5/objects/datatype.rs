@@ -2,7 +2,8 @@
 
 use h5::{Class, Datatype, Member};
 
-use crate::dtype::{self, DType};
+use crate::dtype;
+use crate::dtype::DType;
 use crate::format::reading::ElementType;
 
 /// Returns the HDF5 type of `dtype`. A complex number is a compound whose members are named `part_names`.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use h5::{Creating, Encoding, Kind, Target};
 
-use super::comment::{self, FORMAT_VERSION};
+use super::comment::FORMAT_VERSION;
 use super::creation::{NewDataset, object_properties};
 use super::dataset::Hdf5Dataset;
-use super::{attribute, filters};
+use super::{attribute, comment, filters};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::hdf5::vfd::{BackingStore, WritingDriver};

@@ -6,7 +6,7 @@ use super::file::{Hdf5File, Object};
 use crate::codec::Rounding;
 use crate::error::{Error, Result};
 use crate::model::attribute::Attribute;
-use crate::model::definition::QUANTIZATION;
+use crate::model::paths::QUANTIZATION;
 
 impl Hdf5File {
     /// Returns the paths of all groups and datasets, including the root. Paths that are not UTF-8 are left

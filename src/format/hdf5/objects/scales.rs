@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::creation::NewDataset;
 use super::file::Hdf5File;
-use super::scale_attributes::{self as scale, Reference, User};
+use super::scale_attributes as scale;
+use super::scale_attributes::{Reference, User};
 use crate::error::{Error, Result};
 use crate::model::attribute::{OF_DIMENSIONS, OF_SCALES};
-use crate::model::definition::{Role, TIME, base_name};
+use crate::model::definition::{Role, TIME};
 use crate::model::names::{Axes, Dimension, Length, Names};
+use crate::model::paths::base_name;
 
 /// The longest list of users that is always kept up to date. A longer list is written again only when an
 /// eighth of it has changed, and when the file is closed. netCDF's readers rely on each dataset's own

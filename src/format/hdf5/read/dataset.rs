@@ -62,7 +62,7 @@ pub(super) fn describe(dataset: &Dataset, name: &str) -> h5::Result<Description>
         shards: None,
         order: (0..shape.len()).rev().collect(),
         codec: Codec::of_filters(filters.iter()),
-        coding: FilterPipeline {
+        pipeline: FilterPipeline {
             filters,
             element_bytes: element.bytes.unwrap_or(0) as usize,
             swap: numbers.as_ref().map_or(0, |numbers| numbers.swap),

@@ -7,7 +7,7 @@ use h5::{Kind, Object, Target};
 use super::attributes::DIMENSION_LABELS;
 use super::file::{groups_above, members};
 use crate::format::hdf5::objects::{attribute, scale_attributes as scale};
-use crate::model::definition::base_name;
+use crate::model::paths::base_name;
 
 /// The names of objects, by file number and then by address. Without this cache, HDF5 would search the
 /// whole file for the name of each dimension scale.

@@ -52,7 +52,7 @@ pub(super) fn check_attributes(object: &Object, is_skipped: impl Fn(&str) -> boo
 /// Reads all stored values of a dataset, if they lie in the heap and HDF5 has the filters for them.
 pub(super) fn check_values(dataset: &Dataset, description: &Description) -> h5::Result<()> {
     let Description { shape, chunk, element, layout, .. } = description;
-    let lacks_filter = description.coding.filters.iter().any(|filter| matches!(filter, Filter::Lacking(_)));
+    let lacks_filter = description.pipeline.filters.iter().any(|filter| matches!(filter, Filter::Lacking(_)));
     if element.bytes.is_some() || lacks_filter {
         return Ok(());
     }

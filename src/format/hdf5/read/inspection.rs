@@ -132,8 +132,8 @@ impl Hdf5Source {
 fn add_dataset(listing: &mut Listing, object: &h5::Dataset, name: &str) -> h5::Result<()> {
     let mut description = describe(object, name)?;
     // gpuwrite writes no Blosc in HDF5, so another program has added any dataset that has it.
-    description.coding.ours = listing.writer.as_ref().is_some_and(|writer| writer.1 == 1)
-        && !description.coding.filters.contains(&Filter::Blosc);
+    description.pipeline.ours = listing.writer.as_ref().is_some_and(|writer| writer.1 == 1)
+        && !description.pipeline.filters.contains(&Filter::Blosc);
     if description.is_bare_dimension && listing.writer.is_some() {
         return Ok(());
     }

@@ -38,7 +38,7 @@ use crate::format::reading::{
 };
 use crate::layout::Selection;
 use crate::storage::StoredFile;
-use crate::system::worker::lock;
+use crate::system::lock;
 
 /// The most attempts at something that fails while the file keeps changing.
 const ATTEMPTS: usize = 20;
@@ -270,7 +270,7 @@ impl Source for Hdf5Source {
     }
 
     fn locate(&self, dataset: &Description, wanted: &[&Selection], _: &rayon::ThreadPool) -> Result<Located> {
-        let grid = dataset.cells()?;
+        let grid = dataset.grid()?;
         let (chunks, stamp) = self.with_latest(|opening| {
             self.heading.check_steps(dataset, || Ok(opening.steps))?;
             let stamp = opening.stamp;
@@ -303,7 +303,7 @@ impl Source for Hdf5Source {
     fn statistics(&self, dataset: &Description, _: &Located) -> Result<HashMap<u64, Statistics>> {
         // No value depends on the log, so a damaged one only means that nothing is known.
         let log = self.heading.writer.as_ref().and_then(|_| statistics::read(&self.file, true).ok());
-        let per_step = dataset.cells()?.counts.iter().skip(1).product();
+        let per_step = dataset.grid()?.counts.iter().skip(1).product();
         Ok(log.and_then(|mut log| log.remove(&dataset.name)).unwrap_or_default().by_number(per_step))
     }
 

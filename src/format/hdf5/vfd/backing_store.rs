@@ -8,23 +8,25 @@ use std::sync::Mutex;
 use super::heap::Collection;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit::space::Space;
-use crate::format::hdf5::commit::{BTrees, Committer, CopyOnWrite, Superblock, Transaction, WriteOrder};
-use crate::format::hdf5::statistics;
+use crate::format::hdf5::commit::{
+    BTrees, CopyOnWrite, SLOT_BYTES, Superblock, Transaction, TransactionWriter, WriteOrder,
+};
 use crate::format::writing::Epoch;
 use crate::storage::{Disk, Extent, fresh};
-use crate::system::worker::{FirstFailure, lock};
+use crate::system::lock;
+use crate::system::worker::FirstFailure;
 
 pub(crate) struct BackingStore {
     file: File,
     pub space: Space,
-    state: Mutex<State>,
+    state: Mutex<HeldWrites>,
     /// The first read or write that has failed. HDF5 cannot close a file cleanly after a failed write, so
     /// HDF5 is never told of a failure.
     outcome: FirstFailure,
 }
 
 #[derive(Default)]
-struct State {
+struct HeldWrites {
     /// The answer to HDF5's next request for raw data of this size.
     offered: Option<Extent>,
     superblock: Option<Superblock>,
@@ -37,14 +39,14 @@ struct State {
     sealed: VecDeque<(Epoch, Transaction)>,
     copy_on_write: CopyOnWrite,
     btrees: BTrees,
-    committer: Committer,
+    committer: TransactionWriter,
 }
 
 impl BackingStore {
     /// Wraps `file`. `superblock` is that of an existing HDF5 file, or `None` for a new one.
     pub fn new(file: File, superblock: Option<Superblock>) -> Self {
         let size = superblock.map_or(0, |found| found.end());
-        let state = State { superblock, settled: size, size, ..State::default() };
+        let state = HeldWrites { superblock, settled: size, size, ..HeldWrites::default() };
         Self { file, space: Space::default(), state: Mutex::new(state), outcome: FirstFailure::default() }
     }
 
@@ -77,7 +79,7 @@ impl BackingStore {
         let address = offered.map_or_else(|| self.space.reserve_block(bytes), |extent| extent.address);
         // The block at address 0 is the superblock, and the slot that points to the statistics follows it.
         if address == 0 {
-            self.space.reserve(statistics::SLOT_BYTES, 1);
+            self.space.reserve(SLOT_BYTES, 1);
         }
         address
     }
@@ -221,7 +223,7 @@ impl BackingStore {
                     &mut state.copy_on_write,
                 )?
             }
-            false => Committer::commit_unseen(self.disk(sync), &self.space, superblock, changes)?,
+            false => TransactionWriter::commit_unseen(self.disk(sync), &self.space, superblock, changes)?,
         };
         Ok(Some((epoch, state.size)))
     }

@@ -13,23 +13,23 @@ use super::sub_chunks::SubChunks;
 use crate::codec::{Payload, decode};
 use crate::comm::Communicator;
 use crate::error::{Error, Result};
-use crate::format::writing::chunk_writer::{Batch, ChunkWriter, Partial, Ranks};
-use crate::format::writing::queue::{Progress, Queue};
+use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, Ranks};
+use crate::format::writing::queue::{Queue, WriteProgress};
 use crate::format::writing::{ChunkList, Defined, Io, WriterSetup};
 use crate::layout::Region;
 use crate::storage::fresh::Caching;
 use crate::storage::posix::check_close;
 use crate::storage::same_file::not_shared;
 use crate::storage::{Address, CollectiveSink, Disk, Extent, PosixSink, fresh, same_file};
+use crate::system::lock;
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
-use crate::system::worker::lock;
 
 /// The longest time for which syncs are put off. When epochs queue up, one sync serves many of them.
 const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
 
 /// The state that the writer shares with the background thread.
-struct Shared {
+struct SyncState {
     file: Arc<File>,
     /// The number of the last epoch that is queued.
     queued: AtomicU64,
@@ -52,8 +52,8 @@ struct Placed {
     bytes: u64,
 }
 
-impl Shared {
-    fn sync(&self, progress: &Progress) -> Result<()> {
+impl SyncState {
+    fn sync(&self, progress: &WriteProgress) -> Result<()> {
         let (started, _stage) = (Instant::now(), ProfileRange::begin("sync"));
         self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
         lock(&progress.seconds).sync += started.elapsed().as_secs_f64();
@@ -62,12 +62,12 @@ impl Shared {
     }
 }
 
-pub(crate) struct PayloadWriter {
+pub(crate) struct FileWriter {
     queue: Queue,
     /// The file-space allocator, which only rank 0 has.
     allocator: Option<Allocator>,
     sub_chunks: SubChunks,
-    shared: Arc<Shared>,
+    shared: Arc<SyncState>,
     /// The file's paths before and after its first commit, if this host can have stale caches of the file.
     cached_at: Option<[PathBuf; 2]>,
     sink: Arc<PosixSink>,
@@ -87,7 +87,7 @@ fn is_on_nfs(comm: &Communicator, file: &File) -> Result<bool> {
     comm.any("opening the file", Ok([mine])).map(|[any]| any)
 }
 
-impl PayloadWriter {
+impl FileWriter {
     /// Collective. Opens the file on every rank, and proves that all ranks have the same file.
     pub fn open(comm: &Communicator, setup: WriterSetup<'_>) -> Result<Self> {
         let WriterSetup { node, paths, queue, options, metadata, .. } = setup;
@@ -105,7 +105,7 @@ impl PayloadWriter {
         };
         let collective = collective.map(|collective| CollectiveSink::new(collective, file.clone()));
         let sink = Arc::new(PosixSink { file: file.clone(), will_sync: options.sync });
-        let shared = Shared { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
+        let shared = SyncState { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
         Ok(Self {
             allocator: allocator?,
             sink,
@@ -120,10 +120,10 @@ impl PayloadWriter {
         })
     }
 
-    fn place_whole(&mut self, ranks: &mut Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
+    fn place_whole(&mut self, ranks: &mut Ranks<'_>, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
         let (Ranks { comm, node, budget, .. }, mut payloads) = (&*ranks, Vec::new());
         let (comm, page, transfer) = (*comm, node.alignment, budget.transfer() as u64);
-        let list = |(list, payload): Batch| {
+        let list = |(list, payload): EncodedBatch| {
             payloads.push((payload, list.bytes()));
             list
         };
@@ -197,7 +197,7 @@ impl PayloadWriter {
     }
 }
 
-impl ChunkWriter for PayloadWriter {
+impl ChunkWriter for FileWriter {
     fn queue(&mut self) -> &mut Queue {
         &mut self.queue
     }
@@ -210,7 +210,7 @@ impl ChunkWriter for PayloadWriter {
         self.sub_chunks.note_written(dataset, layout);
     }
 
-    fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
+    fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
         let batches = self.sub_chunks.divert(&ranks, &mut self.queue, batches);
         self.place_whole(&mut ranks, batches)
     }

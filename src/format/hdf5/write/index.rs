@@ -12,7 +12,7 @@ use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit::WriteOrder;
 use crate::format::hdf5::objects::{Hdf5Dataset, Hdf5File, Scales};
-use crate::format::hdf5::output::Output;
+use crate::format::hdf5::output::OutputFile;
 use crate::format::hdf5::statistics::{Log, Note};
 use crate::format::hdf5::vfd::BackingStore;
 use crate::format::writing::{DatasetRecord, Epoch, Metadata};
@@ -29,7 +29,7 @@ pub(crate) struct Index {
     datasets: BTreeMap<String, Hdf5Dataset>,
     file: Option<Hdf5File>,
     pub(super) backing_store: Arc<BackingStore>,
-    pub(super) output: Output,
+    pub(super) output: OutputFile,
     log: Log,
     pub(super) scales: Scales,
     /// The datasets that an earlier job has left, with their roles.
@@ -52,7 +52,7 @@ impl Index {
         file: Hdf5File,
         log: Log,
         backing_store: Arc<BackingStore>,
-        output: Output,
+        output: OutputFile,
         sync: bool,
     ) -> Self {
         Self {

@@ -14,7 +14,7 @@ mod sub_chunks;
 
 use std::path::{Path, PathBuf};
 
-use self::chunk_writer::PayloadWriter;
+use self::chunk_writer::FileWriter;
 use crate::comm::Communicator;
 use crate::error::Result;
 use crate::format::writing::{ChunkWriter, Opened, OutputFormat, Recovery, WriterSetup};
@@ -45,6 +45,6 @@ impl OutputFormat for Hdf5 {
     }
 
     fn open_writer(&self, comm: &Communicator, setup: WriterSetup<'_>) -> Result<Box<dyn ChunkWriter>> {
-        Ok(Box::new(PayloadWriter::open(comm, setup)?))
+        Ok(Box::new(FileWriter::open(comm, setup)?))
     }
 }

@@ -7,21 +7,23 @@ use std::sync::Arc;
 
 use super::index::Index;
 use crate::error::{Error, Result};
-use crate::format::hdf5::commit::{self, LastCommit};
+use crate::format::hdf5::commit;
+use crate::format::hdf5::commit::LastCommit;
 use crate::format::hdf5::objects::{Hdf5File, Object, Scales};
-use crate::format::hdf5::output::Output;
+use crate::format::hdf5::output::OutputFile;
 use crate::format::hdf5::statistics::Log;
 use crate::format::hdf5::vfd::BackingStore;
 use crate::format::writing::{Epoch, Metadata, Opened, Recovery};
-use crate::model::definition::{QUANTIZATION, Role};
+use crate::model::definition::Role;
 use crate::model::names::Names;
+use crate::model::paths::QUANTIZATION;
 use crate::model::steps::Timeline;
 use crate::storage::{Disk, FileOptions, Mode};
 use h5::ForkDelay;
 
 pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
     let _delay = ForkDelay::begin();
-    let mut output = Output::claim(path, options.mode)?;
+    let mut output = OutputFile::claim(path, options.mode)?;
     if options.mode == Mode::Append
         && let Some(file) = output.open_existing()?
     {
@@ -37,7 +39,7 @@ pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
 
 pub(super) fn recover(path: &Path) -> Result<(Opened, Recovery)> {
     let _delay = ForkDelay::begin();
-    let mut output = Output::claim(path, Mode::Append)?;
+    let mut output = OutputFile::claim(path, Mode::Append)?;
     let missing =
         || Error::input("there is no such file; a job that dies before its first commit leaves none");
     let file = output.open_existing()?.ok_or_else(missing)?;
@@ -57,7 +59,7 @@ fn opened(index: Index, timeline: Timeline, names: Names) -> Opened {
 }
 
 /// Finishes any interrupted commit, removes what was never committed, and loads the existing `file`.
-fn take_up(output: Output, file: File, sync: bool) -> Result<(Opened, Recovery)> {
+fn take_up(output: OutputFile, file: File, sync: bool) -> Result<(Opened, Recovery)> {
     let (superblock, last) = commit::finish_last(Disk { file: &file, sync })?;
     let backing_store = Arc::new(BackingStore::new(file, Some(superblock)));
     let file = backing_store.blame(Hdf5File::open(&backing_store))?;

@@ -60,24 +60,30 @@ impl Allocator {
     fn index_batch(&self, root: &mut OnRoot<'_>, chunks: &ChunkList, mut address: u64) -> Result<()> {
         let mut sizes = &chunks.sizes[..];
         let mut summaries = &chunks.summaries[..];
-        let mut work = Vec::with_capacity(chunks.cells.len());
-        for (dataset, cells) in &chunks.cells {
-            let count = cells.iter().map(Region::volume).sum::<u64>() as usize;
+        let mut work = Vec::with_capacity(chunks.chunk_boxes.len());
+        for (dataset, chunk_boxes) in &chunks.chunk_boxes {
+            let count = chunk_boxes.iter().map(Region::volume).sum::<u64>() as usize;
             let record = &mut root.datasets[*dataset];
             let sizes = sizes.split_off(..count).unwrap_or_default();
-            let placed = enter(record, &self.backing_store, cells, sizes, &mut address)?;
+            let placed = enter(record, &self.backing_store, chunk_boxes, sizes, &mut address)?;
             let summaries = summaries.split_off(..count).unwrap_or_default().to_vec();
             record.note_errors(&summaries);
-            work.push((record.definition.clone(), record.rows.clone(), cells.clone(), summaries, placed));
+            work.push((
+                record.definition.clone(),
+                record.rows.clone(),
+                chunk_boxes.clone(),
+                summaries,
+                placed,
+            ));
         }
         root.metadata.later(move |committer| {
             let index = committer.metadata_as::<Index>()?;
-            for (definition, rows, cells, summaries, placed) in work {
+            for (definition, rows, chunk_boxes, summaries, placed) in work {
                 let dataset = index.dataset(&definition.name)?;
                 for (number, extent) in placed {
                     dataset.index_chunk(&definition.grid.chunk_origin(number), extent)?;
                 }
-                index.note(chunk_notes(&definition, index.step(), rows, &cells, &summaries))?;
+                index.note(chunk_notes(&definition, index.step(), rows, &chunk_boxes, &summaries))?;
             }
             Ok(())
         });
@@ -85,18 +91,18 @@ impl Allocator {
     }
 }
 
-/// Records one dataset's chunks, which lie from `address` on, and advances `address` past them. `cells` holds
+/// Records one dataset's chunks, which lie from `address` on, and advances `address` past them. `chunk_boxes` holds
 /// their chunk coordinates. Returns the chunks' numbers and extents.
 fn enter(
     DatasetRecord { definition, stored, .. }: &mut DatasetRecord,
     backing_store: &BackingStore,
-    cells: &[Region],
+    chunk_boxes: &[Region],
     sizes: &[u32],
     address: &mut u64,
 ) -> Result<Vec<(u64, Extent)>> {
     let (mut placed, mut emptied) = (Vec::with_capacity(sizes.len()), Vec::new());
-    for (cell, &size) in cells.iter().flat_map(|cells| cells.points()).zip(sizes) {
-        let number = definition.grid.number(&cell);
+    for (coords, &size) in chunk_boxes.iter().flat_map(|chunk_boxes| chunk_boxes.points()).zip(sizes) {
+        let number = definition.grid.number(&coords);
         if size > 0 {
             placed.push((number, Extent { address: *address, size }));
             *address += u64::from(size);

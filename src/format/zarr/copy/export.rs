@@ -13,7 +13,7 @@ use crate::format::reading::{Member, Source, StoredAttribute, join, unreadable};
 use crate::format::zarr::attribute::attribute_json;
 use crate::format::zarr::fill_value::parse_fill;
 use crate::model::attribute::Attribute;
-use crate::model::definition::object_path;
+use crate::model::paths::object_path;
 use crate::model::rounding::groups_above;
 
 /// The attributes to which the CF conventions give the type of their variable.

@@ -53,7 +53,7 @@ impl ZarrSource {
     fn list_array(&self, path: &str, threads: &rayon::ThreadPool, listing: &mut Listing) -> Result<()> {
         let mut dataset = ListedDataset::new(self.describe(path)?);
         let located = self.locate(&dataset, &[&Selection::whole(&dataset.shape)], threads)?;
-        let grid = dataset.cells()?;
+        let grid = dataset.grid()?;
         for chunk in &located.chunks {
             dataset.add_chunk(&grid.chunk_origin(chunk.number), chunk.file, chunk.entry, listing.purpose);
         }
@@ -61,7 +61,7 @@ impl ZarrSource {
             let mut known = HashMap::new();
             if let Some(shards) = Shards::of(self.existing(path)?.array()?, &grid) {
                 listing.add_metadata(Some(shards.index_bytes().saturating_mul(located.files.len() as u64)));
-                if dataset.coding.ours {
+                if dataset.pipeline.ours {
                     let stored_bytes;
                     (known, stored_bytes) = shards.statistics(&located);
                     listing.add_metadata(Some(stored_bytes));

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use super::files::WantedFiles;
 use crate::error::Result;
 use crate::format::reading::unreadable;
-use crate::format::zarr::inside;
-use crate::format::zarr::inventory::{self, PAGE_LENGTH, Page};
+use crate::format::zarr::inventory::{PAGE_LENGTH, Page};
 use crate::format::zarr::store::NumberedFile;
-use crate::system::worker::lock;
+use crate::format::zarr::{inside, inventory};
+use crate::system::lock;
 
 /// Beyond this many pages, listing the directory is likely to be quicker than asking for each.
 const MOST_ASKED_FOR: u64 = 64;

@@ -21,9 +21,9 @@ use self::inventory::Inventory;
 use self::shards::Shards;
 use super::array::ParsedArray;
 use super::marker::ArrayMarker;
-use super::metadata::{self, NodeMetadata};
+use super::metadata::NodeMetadata;
 use super::store::{Directory, KeyValueStore, map_requests};
-use super::{METADATA, attribute, inside, json};
+use super::{METADATA, attribute, inside, json, metadata};
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
 use crate::format::reading::{
@@ -32,7 +32,7 @@ use crate::format::reading::{
 };
 use crate::layout::{Selection, WideGrid};
 use crate::model::definition::{Role, TIME};
-use crate::system::worker::lock;
+use crate::system::lock;
 
 pub(crate) struct ZarrSource {
     heading: Heading,
@@ -156,7 +156,7 @@ impl ZarrSource {
         if let Some(Ok(ParsedArray { description, .. })) = &mut array
             && let Some(marker) = marker
         {
-            description.coding.ours = marker.format == 1;
+            description.pipeline.ours = marker.format == 1;
             // An array that is opened by itself has no `time` beside it.
             description.role = if self.committed.is_some() { marker.role } else { Role::Fixed };
         }
@@ -220,7 +220,7 @@ impl Source for ZarrSource {
         threads: &rayon::ThreadPool,
     ) -> Result<Located> {
         let node = self.existing(&dataset.name)?;
-        let chunk_grid = dataset.cells()?;
+        let chunk_grid = dataset.grid()?;
         let array = node.array()?;
         let grid = &WideGrid::new(&dataset.shape, dataset.shards.as_ref().unwrap_or(&dataset.chunk));
         let wanted =
@@ -231,7 +231,7 @@ impl Source for ZarrSource {
             return Err(Error::input("it has been removed or replaced since the store was opened"));
         }
         let mut located = Located::default();
-        if dataset.coding.ours {
+        if dataset.pipeline.ours {
             located.faults = node.inventory.faults(&wanted, &present)?;
         }
         self.heading.check_steps(dataset, || {
@@ -271,8 +271,8 @@ impl Source for ZarrSource {
     }
 
     fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>> {
-        Ok(match Shards::of(self.existing(&dataset.name)?.array()?, &dataset.cells()?) {
-            Some(shards) if dataset.coding.ours => shards.statistics(located).0,
+        Ok(match Shards::of(self.existing(&dataset.name)?.array()?, &dataset.grid()?) {
+            Some(shards) if dataset.pipeline.ours => shards.statistics(located).0,
             _ => HashMap::new(),
         })
     }

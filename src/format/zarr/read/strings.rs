@@ -17,7 +17,7 @@ fn read_chunk(description: &Description, stored: Stored<'_>, form: TextEncoding)
     resize(&mut bytes, Some(stored.size()).filter(|&size| size <= MOST_BYTES).ok_or("it has over 1 GiB")?)?;
     stored.read(&mut bytes)?;
     let mut decoder = Decoder::default();
-    let bytes = decoder.decode_unsized(&description.coding, &bytes, MOST_BYTES)?;
+    let bytes = decoder.decode_unsized(&description.pipeline, &bytes, MOST_BYTES)?;
     let strings = match description.element.bytes {
         None => strings::split_variable(bytes, Selection::whole(&description.chunk).elements()),
         Some(size) => (description.bytes_of(&description.chunk) == Some(bytes.len() as u64))
@@ -34,7 +34,7 @@ fn read_chunk(description: &Description, stored: Stored<'_>, form: TextEncoding)
 /// Reads all strings of the array, in C order. `located` must have all of the array's stored chunks.
 pub(super) fn read_all(array: &ParsedArray, located: &Located) -> Result<Vec<Vec<u8>>> {
     let description = &array.description;
-    let grid = description.cells()?;
+    let grid = description.grid()?;
     let form = array.text.ok_or_else(|| Error::internal("it has no strings"))?;
     let elements = WideGrid::new(&description.shape, &vec![1; description.shape.len()]);
     let mut texts = vec![description.fill.clone().unwrap_or_default(); elements.chunk_count() as usize];

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::open_shards::{Directories, OpenShards};
 use crate::codec::{Payload, Statistics};
 use crate::error::{Error, Result};
-use crate::format::writing::queue::Progress;
+use crate::format::writing::queue::WriteProgress;
 use crate::format::zarr::framing::Frame;
-use crate::format::zarr::shard::Stored;
+use crate::format::zarr::shard::ShardChunk;
 use crate::storage::{ByteSink, Extent, PosixSink};
 
 const MOST_OPEN: usize = 32;
@@ -63,7 +63,7 @@ impl<'d> Appender<'d> {
             if size > 0 {
                 let frame = Frame::new(&open.format, size);
                 stored =
-                    Some(Stored { extent: Extent { address: open.end, size: frame.size() }, statistics });
+                    Some(ShardChunk { extent: Extent { address: open.end, size: frame.size() }, statistics });
                 let address = open.end;
                 open.end += u64::from(frame.size());
                 pending.push_back(Pending { serial, address, frame, size: size as usize });
@@ -116,7 +116,7 @@ impl<'d> Appender<'d> {
     }
 
     /// Writes all the bytes straight from the GPU, in place of `write`. Returns whether that was possible.
-    pub fn write_directly(&mut self, progress: &Progress, payload: &dyn Payload) -> Result<bool> {
+    pub fn write_directly(&mut self, progress: &WriteProgress, payload: &dyn Payload) -> Result<bool> {
         if self.pending.iter().any(|chunk| chunk.frame.has_checksum) {
             return Ok(false);
         }

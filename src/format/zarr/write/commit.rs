@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::output::Output;
+use super::output::OutputStore;
 use super::rollback::Rollback;
 use crate::error::{Error, Result};
 use crate::format::zarr::checksum::{checked, with_checksum};
@@ -42,7 +42,7 @@ pub(super) enum Content {
 /// The files of a commit by stage, each with its path in the store.
 pub(super) type Files = BTreeMap<MoveOrder, Vec<(String, Content)>>;
 
-/// One rename from the staging directory into the store. This is a stored format, as is `Journal`.
+/// One rename from the staging directory into the store. This is a stored format, as is `MoveJournal`.
 #[derive(Serialize, Deserialize)]
 struct Move {
     /// The name of the staged file. An empty staged file means that the file at `to` is to be removed.
@@ -54,14 +54,14 @@ struct Move {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Journal {
+struct MoveJournal {
     /// The checksums of the root's metadata before and after the commit. They tell whether the journal still
     /// belongs to the store.
     roots: [u32; 2],
     stages: Vec<Vec<Move>>,
 }
 
-fn root_checksum(output: &Output) -> Result<u32> {
+fn root_checksum(output: &OutputStore) -> Result<u32> {
     let root = if_there(fresh::read(&output.root().join(METADATA)));
     Ok(crc32c::crc32c(&root.map_err(|error| Error::io("read the store", error))?.unwrap_or_default()))
 }
@@ -91,8 +91,14 @@ pub(super) fn sync_together(paths: &[PathBuf], sync: fn(&Path) -> Result<()>) ->
 
 /// Commits `files` as epoch `number`. Returns the number of bytes by which the store has grown. A commit that
 /// fails is rolled back.
-pub(super) fn commit(output: &Output, number: u64, files: Files, backwards: bool, sync: bool) -> Result<i64> {
-    let mut journal = Journal { roots: [root_checksum(output)?; 2], stages: Vec::new() };
+pub(super) fn commit(
+    output: &OutputStore,
+    number: u64,
+    files: Files,
+    backwards: bool,
+    sync: bool,
+) -> Result<i64> {
+    let mut journal = MoveJournal { roots: [root_checksum(output)?; 2], stages: Vec::new() };
     let mut written = Vec::new();
     for (stage, files) in files {
         let mut moves = Vec::with_capacity(files.len());
@@ -138,7 +144,7 @@ pub(super) fn commit(output: &Output, number: u64, files: Files, backwards: bool
 
 /// Rolls back a failed commit. The journal stays until everything is undone, so a kill during the rollback
 /// leaves a commit that can be finished.
-fn roll_back(output: &Output, rollback: Rollback, sync: bool) -> Result<()> {
+fn roll_back(output: &OutputStore, rollback: Rollback, sync: bool) -> Result<()> {
     let failed = |error| Error::io("undo a commit", error);
     let changed = rollback.run().map_err(failed)?;
     if sync {
@@ -148,7 +154,7 @@ fn roll_back(output: &Output, rollback: Rollback, sync: bool) -> Result<()> {
     if sync { sync_directory(&output.staging) } else { Ok(()) }
 }
 
-fn write_journal(output: &Output, journal: &Journal, sync: bool) -> Result<()> {
+fn write_journal(output: &OutputStore, journal: &MoveJournal, sync: bool) -> Result<()> {
     let bytes = with_checksum(postcard::to_stdvec(journal).map_err(Error::internal)?);
     if sync {
         sync_directory(&output.staging)?;
@@ -159,7 +165,7 @@ fn write_journal(output: &Output, journal: &Journal, sync: bool) -> Result<()> {
     if sync { sync_file(&output.journal()).and_then(|()| sync_directory(&output.staging)) } else { Ok(()) }
 }
 
-fn apply(output: &Output, journal: &Journal, rollback: &mut Rollback, sync: bool) -> Result<i64> {
+fn apply(output: &OutputStore, journal: &MoveJournal, rollback: &mut Rollback, sync: bool) -> Result<i64> {
     let (root, caching, mut growth) = (output.root(), output.caching, 0);
     for moves in &journal.stages {
         let mut directories = BTreeSet::new();
@@ -207,12 +213,12 @@ fn create_directories(root: &Path, directory: &Path, rollback: &mut Rollback) ->
 }
 
 /// Finishes an interrupted commit from its journal. Returns whether there was such a commit.
-pub(super) fn finish_last(output: &Output, sync: bool) -> Result<bool> {
+pub(super) fn finish_last(output: &OutputStore, sync: bool) -> Result<bool> {
     let bytes =
         if_there(fresh::read(&output.journal())).map_err(|error| Error::io("read the journal", error))?;
     // Nothing is moved before the journal is complete, so an incomplete journal can be ignored.
     let journal =
-        bytes.as_deref().and_then(checked).and_then(|bytes| postcard::from_bytes::<Journal>(bytes).ok());
+        bytes.as_deref().and_then(checked).and_then(|bytes| postcard::from_bytes::<MoveJournal>(bytes).ok());
     match journal {
         Some(journal) if journal.roots.contains(&root_checksum(output)?) => {
             apply(output, &journal, &mut Rollback::disabled(), sync).map(|_| true)

@@ -16,8 +16,9 @@ use crate::format::zarr::keys::KeyEncoding;
 use crate::format::zarr::{array, if_there, inside, key, metadata};
 use crate::layout::Dims;
 use crate::model::attribute::{Attribute, FILL_VALUE};
-use crate::model::definition::{Definition, Kind, QUANTIZATION, Role, TIME};
+use crate::model::definition::{Definition, Kind, Role, TIME};
 use crate::model::names::Axes;
+use crate::model::paths::QUANTIZATION;
 use crate::model::steps::{Arrays, Steps};
 
 impl Arrays for Tree {

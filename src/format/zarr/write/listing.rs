@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::Tree;
 use super::commit::{Content, Files, MoveOrder, sync_file};
+use super::tree::Pages;
 use crate::error::{Error, Result};
 use crate::format::zarr::inventory::{PAGE_LENGTH, Page};
 use crate::format::zarr::keys::coords_of;
@@ -15,9 +16,6 @@ use crate::storage::posix::{close, sync_directory};
 
 /// The name under which a shortened page is staged.
 const UNLISTED: &str = "unlisted";
-
-/// The shards that each page lists, by the page's array and number.
-pub(super) type Pages = BTreeMap<(String, u64), BTreeSet<Vec<u64>>>;
 
 impl Tree {
     /// Sorts a commit's files into their stages, and adds the inventory pages that those files change.

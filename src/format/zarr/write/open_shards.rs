@@ -77,7 +77,7 @@ impl Directories {
 }
 
 /// A shard that is accepting chunks. The chunks are appended to its file in the order of their arrival.
-pub(super) struct Open {
+pub(super) struct OpenShard {
     pub dataset: usize,
     pub format: ChunkFormat,
     pub slots: u64,
@@ -94,7 +94,7 @@ pub(super) struct Open {
 #[derive(Default)]
 pub(super) struct OpenShards {
     /// The open shards, by serial.
-    pub open: BTreeMap<u64, Open>,
+    pub open: BTreeMap<u64, OpenShard>,
     /// The last version that this rank has made of each shard that a later epoch can write again, by path. A
     /// version with no chunks is left out.
     finished: HashMap<String, Finished>,
@@ -105,12 +105,12 @@ pub(super) struct OpenShards {
 }
 
 impl OpenShards {
-    pub fn shard(&mut self, serial: u64) -> Result<&mut Open> {
+    pub fn shard(&mut self, serial: u64) -> Result<&mut OpenShard> {
         self.open.get_mut(&serial).ok_or_else(|| Error::internal("a shard is not open"))
     }
 
     /// Opens the earlier version of a shard, if it has one.
-    fn open_earlier(&self, at: &Directories, open: &Open) -> Result<Option<(File, ShardChunks)>> {
+    fn open_earlier(&self, at: &Directories, open: &OpenShard) -> Result<Option<(File, ShardChunks)>> {
         let Some(path) = &open.lasting_path else { return Ok(None) };
         let expected = match open.earlier {
             Earlier::None => None,
@@ -164,7 +164,7 @@ impl OpenShards {
 fn finish(
     at: &Directories,
     serial: u64,
-    open: &Open,
+    open: &OpenShard,
     earlier: Option<(File, ShardChunks)>,
     change: &mut TallyChange,
 ) -> Result<Option<Finished>> {

@@ -4,25 +4,25 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File};
 use std::path::Path;
 
-use super::output::Output;
-use super::sealing::Changes;
+use super::output::OutputStore;
 use super::series::Series;
-use super::tree::OwnArray;
+use super::tree::{Changes, OwnArray};
 use super::{Tree, commit};
 use crate::codec::Budget;
 use crate::error::{Error, Result};
 use crate::format::writing::{DatasetRecord, Epoch, FileOptions, Mode, Opened, Recovery};
-use crate::format::zarr::array::{self, SERIES_CHUNK};
+use crate::format::zarr::array::SERIES_CHUNK;
 use crate::format::zarr::keys::coords_of;
 use crate::format::zarr::marker::ArrayMarker;
 use crate::format::zarr::metadata::NodeMetadata;
 use crate::format::zarr::store::Directory;
 use crate::format::zarr::{
-    FORMAT_VERSION, METADATA, if_there, inside, inventory, json, key, metadata, shard,
+    FORMAT_VERSION, METADATA, array, if_there, inside, inventory, json, key, metadata, shard,
 };
 use crate::layout::volume;
-use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, QUANTIZATION, Role};
+use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, Role};
 use crate::model::names::{Length, Names};
+use crate::model::paths::QUANTIZATION;
 use crate::model::steps::Timeline;
 use crate::storage::fresh;
 
@@ -34,7 +34,7 @@ pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
     if options.stripe_count.is_some() || options.stripe_size.is_some() {
         log::warn!("a Zarr store's files keep their directory's striping, since no two ranks share one");
     }
-    let mut tree = Tree::new(Output::claim(path, options.mode)?, options.sync);
+    let mut tree = Tree::new(OutputStore::claim(path, options.mode)?, options.sync);
     if tree.output.is_seen {
         return tree.take_up().map(|(opened, _)| opened);
     }
@@ -51,7 +51,7 @@ pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
 }
 
 pub(super) fn recover(path: &Path) -> Result<(Opened, Recovery)> {
-    let mut output = Output::claim(path, Mode::Append)?;
+    let mut output = OutputStore::claim(path, Mode::Append)?;
     if !output.is_seen {
         output.clear()?;
         return Err(Error::input(
@@ -62,7 +62,7 @@ pub(super) fn recover(path: &Path) -> Result<(Opened, Recovery)> {
 }
 
 impl Tree {
-    fn new(output: Output, sync: bool) -> Self {
+    fn new(output: OutputStore, sync: bool) -> Self {
         Self {
             output,
             sync,

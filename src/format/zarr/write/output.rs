@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::format::writing::Mode;
 use crate::format::zarr::{METADATA, if_there};
 use crate::storage::fresh::Caching;
-use crate::storage::guard::Guard;
+use crate::storage::guard::OutputGuard;
 use crate::storage::lock::Lock;
 use crate::storage::posix::sync_directory;
 use crate::storage::target::{Paths, beside, exists, follow_links};
@@ -24,7 +24,7 @@ const NEW: &str = "new";
 const OLD: &str = "old";
 const JOURNAL: &str = "journal";
 
-pub(super) struct Output {
+pub(super) struct OutputStore {
     target: PathBuf,
     pub staging: PathBuf,
     /// Whether readers can find the store.
@@ -34,7 +34,7 @@ pub(super) struct Output {
     pub replaces: bool,
     pub caching: Caching,
     /// The guard on the store that this job writes, or `None` until that store exists.
-    guard: Option<Guard>,
+    guard: Option<OutputGuard>,
     pub lock: Arc<Lock>,
 }
 
@@ -99,7 +99,7 @@ fn is_half_replaced(staging: &Path, target: &Path) -> bool {
         && !fresh::exists(target)
 }
 
-impl Output {
+impl OutputStore {
     /// Locks the store's path for this job. Files that a dead job has left stay until `clear` is called.
     pub fn claim(path: &Path, mode: Mode) -> Result<Self> {
         let (target, lock) = target::lock(path, mode, check_target)?;
@@ -109,7 +109,7 @@ impl Output {
                 .map_err(|error| Error::io("put the old store back", error))?;
         }
         check_target(path, mode)?;
-        let old = is_taken(&target)?.then(|| Guard::of_directory(&target)).transpose()?;
+        let old = is_taken(&target)?.then(|| OutputGuard::of_directory(&target)).transpose()?;
         let is_seen = mode == Mode::Append && old.is_some();
         Ok(Self {
             caching: Caching::at(target.parent().unwrap_or(&target)),
@@ -138,7 +138,7 @@ impl Output {
         create(&self.staging)?;
         if !self.is_seen {
             create(&self.root())?;
-            self.guard = Some(Guard::of_directory(&self.root())?);
+            self.guard = Some(OutputGuard::of_directory(&self.root())?);
         }
         Ok(left.unwrap_or(0))
     }
@@ -203,7 +203,7 @@ impl Output {
 
 /// Removes the staging directory, unless the next job needs it to finish a commit or another job has taken
 /// over the lock.
-impl Drop for Output {
+impl Drop for OutputStore {
     fn drop(&mut self) {
         let is_needed = fresh::exists(&self.journal()) || is_half_replaced(&self.staging, &self.target);
         if !is_needed && !self.lock.is_taken_over() {

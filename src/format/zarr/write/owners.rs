@@ -42,7 +42,7 @@ pub(super) struct Version {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Assignment {
+pub(super) struct ShardAssignment {
     /// The version of each shard that any rank has claimed, and whether this assignment has opened it.
     pub versions: BTreeMap<ShardId, (Version, bool)>,
     /// For each batch, the number of exchanges that it takes for the chunks to reach their owners.
@@ -75,7 +75,7 @@ impl Owners {
         ranks: &[Vec<Claims>],
         most: u64,
         find: impl Fn(ShardId) -> Result<Earlier>,
-    ) -> Result<Assignment> {
+    ) -> Result<ShardAssignment> {
         let mut holders = BTreeMap::<ShardId, BTreeMap<usize, u64>>::new();
         for (rank, batches) in ranks.iter().enumerate() {
             for (shard, claim) in batches.iter().flatten() {
@@ -100,7 +100,7 @@ impl Owners {
             arriving.into_values().max().map_or(0, |bytes| bytes.div_ceil(most).max(1))
         };
         let exchanges = (0..ranks.iter().map(Vec::len).max().unwrap_or(0)).map(exchanges).collect();
-        Ok(Assignment { versions, exchanges })
+        Ok(ShardAssignment { versions, exchanges })
     }
 
     /// Opens a new version of a shard. A shard without an owner goes to the rank that has most of its chunks,

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-enum TallyChange {
+enum Undo {
     Directory(PathBuf),
     Move {
         from: PathBuf,
@@ -24,7 +24,7 @@ enum TallyChange {
 pub(super) struct Rollback {
     /// The staging directory and the commit's number, or `None` if rollback is disabled.
     place: Option<(PathBuf, u64)>,
-    changes: Vec<TallyChange>,
+    changes: Vec<Undo>,
 }
 
 impl Rollback {
@@ -40,7 +40,7 @@ impl Rollback {
 
     /// Records a new directory. Call this after creating the directory.
     pub fn note_directory(&mut self, path: &Path) {
-        self.changes.push(TallyChange::Directory(path.to_owned()));
+        self.changes.push(Undo::Directory(path.to_owned()));
     }
 
     /// Records a move, and keeps a hard link to the file that it replaces. Call this before the move.
@@ -50,13 +50,13 @@ impl Rollback {
             let second_name = staging.join(format!("{commit}-old-{}", self.changes.len()));
             fs::hard_link(to, &second_name).map(|()| second_name)
         });
-        self.changes.push(TallyChange::Move { from: from.to_owned(), to: to.to_owned(), old, is_removal });
+        self.changes.push(Undo::Move { from: from.to_owned(), to: to.to_owned(), old, is_removal });
     }
 
     /// Removes the links to the replaced files, once the commit has succeeded.
     pub fn forget(self) {
         for change in self.changes {
-            if let TallyChange::Move { old: Some(Ok(second_name)), .. } = change {
+            if let Undo::Move { old: Some(Ok(second_name)), .. } = change {
                 let _ = fs::remove_file(second_name);
             }
         }
@@ -66,14 +66,14 @@ impl Rollback {
     pub fn run(self) -> io::Result<BTreeSet<PathBuf>> {
         let mut changed = BTreeSet::new();
         for change in self.changes.into_iter().rev() {
-            let (TallyChange::Directory(path) | TallyChange::Move { to: path, .. }) = &change;
+            let (Undo::Directory(path) | Undo::Move { to: path, .. }) = &change;
             changed.remove(path);
             changed.extend(path.parent().map(Path::to_owned));
             match change {
-                TallyChange::Directory(path) => fs::remove_dir(path)?,
+                Undo::Directory(path) => fs::remove_dir(path)?,
                 // This is the move that failed, so there is nothing to undo.
-                TallyChange::Move { from, to, old, .. } if from.exists() && to.exists() == old.is_some() => {}
-                TallyChange::Move { from, to, old, is_removal } => {
+                Undo::Move { from, to, old, .. } if from.exists() && to.exists() == old.is_some() => {}
+                Undo::Move { from, to, old, is_removal } => {
                     let old = old.transpose()?;
                     match (is_removal, &old) {
                         (true, _) => drop(File::create(&from)?),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::commit::{Content, MoveOrder};
+use super::tree::Changes;
 use super::{Tree, commit};
 use crate::error::{Error, Result};
 use crate::format::writing::Epoch;
@@ -11,16 +12,6 @@ use crate::format::zarr::{METADATA, inside, metadata};
 use crate::model::definition::Role;
 use crate::storage::fresh;
 use crate::storage::target::remove_leftover;
-
-#[derive(Default)]
-pub(super) struct Changes {
-    nodes: BTreeMap<String, NodeMetadata>,
-    pub files: BTreeMap<String, Content>,
-    /// Whether the epoch drops committed steps.
-    pub drops_steps: bool,
-    /// Whether any chunks may be left beyond the arrays' shapes.
-    pub has_garbage: bool,
-}
 
 impl Tree {
     pub(super) fn seal_epoch(&mut self, epoch: Epoch) {

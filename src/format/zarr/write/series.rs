@@ -1,7 +1,7 @@
 //! A series: an array with one number for each step, which rank 0 keeps whole in memory.
 
+use crate::format::zarr::array::SERIES_CHUNK;
 use crate::format::zarr::key;
-use crate::format::zarr::metadata::SERIES_CHUNK;
 
 pub(super) struct Series {
     pub fill: Vec<u8>,

@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::codec::Budget;
+use crate::format::zarr::MOST_CHUNK_BYTES;
 use crate::layout::{Dims, Grid, Region, volume};
 use crate::model::definition::{Definition, Kind};
 
 const MIB: u64 = 1 << 20;
-
-/// The largest chunk size. One Blosc block cannot be much larger.
-pub(crate) const MOST_CHUNK_BYTES: u64 = 512 * MIB;
 
 /// The size below which a shard is not worth a rank of its own.
 const SMALL_BYTES: u64 = 4 * MIB;
@@ -35,12 +33,12 @@ pub(crate) fn choose_shards(definition: &Definition, blocks: &[Region], rows: u6
     let bytes = (chunks.saturating_mul(chunk_bytes) / 1024).clamp(256 * MIB, 4096 * MIB);
     let most = (bytes / chunk_bytes).clamp(1, if chunks > DENSE_CHUNKS { SPARSE_SLOTS } else { MOST_SLOTS });
     let share = chunks.div_ceil(ranks as u64).max(small);
-    let mut room = if blocks.is_empty() { share.div_ceil(share.div_ceil(most)) } else { most };
+    let mut slots_left = if blocks.is_empty() { share.div_ceil(share.div_ceil(most)) } else { most };
 
     let mut shard: Dims = grid.counts;
     for axis in (0..grid.ndim()).rev() {
-        shard[axis] = along(&grid, axis, blocks, room);
-        room /= shard[axis];
+        shard[axis] = along(&grid, axis, blocks, slots_left);
+        slots_left /= shard[axis];
     }
     for axis in (0..grid.ndim()).rev() {
         let others = volume(&shard) / shard[axis];
@@ -61,17 +59,17 @@ pub(crate) fn shard_large_chunks(wanted: Definition, shard: Dims, budget: Budget
     (sub_chunks, shard)
 }
 
-/// Returns a shard's length in chunks along `axis`. The length is at most `room` and, if possible, makes
+/// Returns a shard's length in chunks along `axis`. The length is at most `slots_left` and, if possible, makes
 /// shards end where blocks do.
-fn along(grid: &Grid, axis: usize, blocks: &[Region], room: u64) -> u64 {
+fn along(grid: &Grid, axis: usize, blocks: &[Region], slots_left: u64) -> u64 {
     let (count, chunk) = (grid.counts[axis].max(1), grid.chunk[axis]);
     let ends = blocks.iter().filter(|block| !block.is_empty()).flat_map(|b| [b.start[axis], b.end(axis)]);
     let cuts: BTreeSet<u64> =
         ends.map(|at| (at + chunk / 2) / chunk).filter(|&cut| cut > 0 && cut < count).collect();
     let span = count.div_ceil(cuts.len() as u64 + 1);
-    let even = span.div_ceil(span.div_ceil(room));
+    let even = span.div_ceil(span.div_ceil(slots_left));
     let fits = |length: &u64| cuts.iter().all(|cut| cut % length == 0);
-    (even.div_ceil(4)..=span.min(room)).rev().find(fits).filter(|_| !cuts.is_empty()).unwrap_or(even)
+    (even.div_ceil(4)..=span.min(slots_left)).rev().find(fits).filter(|_| !cuts.is_empty()).unwrap_or(even)
 }
 
 /// The shards of one step, as a grid whose *elements* are chunks.
@@ -87,14 +85,14 @@ impl Sharding {
         volume(&self.0.chunk)
     }
 
-    /// Returns the shard number and the slot of the chunk at the chunk coordinates `cell`.
-    pub fn find(&self, cell: &[u64]) -> (u64, u64) {
-        let slot = cell.iter().zip(&self.0.chunk).fold(0, |slot, (at, length)| slot * length + at % length);
-        (self.0.number_at(cell), slot)
+    /// Returns the shard number and the slot of the chunk at the chunk coordinates `coords`.
+    pub fn find(&self, coords: &[u64]) -> (u64, u64) {
+        let slot = coords.iter().zip(&self.0.chunk).fold(0, |slot, (at, length)| slot * length + at % length);
+        (self.0.number_at(coords), slot)
     }
 
     /// Returns a shard's coordinates in the grid of shards.
-    pub fn cell(&self, shard: u64) -> impl Iterator<Item = u64> {
+    pub fn coords(&self, shard: u64) -> impl Iterator<Item = u64> {
         self.0.coords(shard).into_iter()
     }
 }

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::commit::Content;
-use super::listing::Pages;
-use super::output::Output;
-use super::sealing::Changes;
+use super::output::OutputStore;
 use super::series::Series;
 use crate::format::writing::Epoch;
 use crate::format::zarr::marker::ArrayMarker;
@@ -14,7 +12,7 @@ use crate::format::zarr::{inside, metadata};
 use crate::model::definition::Role;
 
 pub(crate) struct Tree {
-    pub(super) output: Output,
+    pub(super) output: OutputStore,
     pub(super) sync: bool,
     /// The metadata of every group and array, by path, with all of this job's changes.
     pub(super) nodes: BTreeMap<String, NodeMetadata>,
@@ -93,4 +91,17 @@ impl Tree {
             series.set_length(length);
         }
     }
+}
+
+/// The shards that each page lists, by the page's array and number.
+pub(super) type Pages = BTreeMap<(String, u64), BTreeSet<Vec<u64>>>;
+
+#[derive(Default)]
+pub(super) struct Changes {
+    pub nodes: BTreeMap<String, NodeMetadata>,
+    pub files: BTreeMap<String, Content>,
+    /// Whether the epoch drops committed steps.
+    pub drops_steps: bool,
+    /// Whether any chunks may be left beyond the arrays' shapes.
+    pub has_garbage: bool,
 }

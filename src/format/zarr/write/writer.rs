@@ -9,8 +9,8 @@ use std::time::Instant;
 
 use super::appending::{Appender, Arrival};
 use super::commit::{sync_file, sync_together};
-use super::open_shards::{Directories, Open, OpenShards};
-use super::owners::{Assignment, Claims, Earlier, Owners, ShardId};
+use super::open_shards::{Directories, OpenShard, OpenShards};
+use super::owners::{Claims, Earlier, Owners, ShardAssignment, ShardId};
 use super::shard_messages::{Outgoing, ShardMessage};
 use super::sharding::Sharding;
 use super::tree::Tree;
@@ -18,18 +18,16 @@ use crate::codec::Payload;
 use crate::codec::cpu::HostPayload;
 use crate::comm::{Communicator, from_bytes, to_bytes};
 use crate::error::{Error, Result};
-use crate::format::writing::Defined;
-use crate::format::writing::TallyChange;
-use crate::format::writing::chunk_writer::{Batch, ChunkWriter, Partial, Ranks};
+use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, Ranks};
 use crate::format::writing::queue::Queue;
-use crate::format::writing::{ChunkList, Io, WriterSetup};
+use crate::format::writing::{ChunkList, Defined, Io, TallyChange, WriterSetup};
 use crate::format::zarr::{framing, if_there, inside, key};
 use crate::model::definition::{Definition, Kind};
 use crate::storage::fresh;
 use crate::storage::fresh::Caching;
 use crate::storage::same_file::not_shared;
+use crate::system::lock;
 use crate::system::profile::ProfileRange;
-use crate::system::worker::lock;
 
 const DOING: &str = "placing chunks";
 
@@ -39,21 +37,21 @@ pub(crate) struct ShardWriter {
     open_shards: Arc<Mutex<OpenShards>>,
     /// The assignment of shards to ranks. Only rank 0 uses it.
     owners: Owners,
-    datasets: Vec<Array>,
+    datasets: Vec<ShardedArray>,
     /// The step that is being written.
     step: u64,
     io: Io,
     sync: bool,
 }
 
-struct Array {
+struct ShardedArray {
     definition: Definition,
     sharding: Sharding,
     /// Whether the store may have shards of this array that no rank knows of.
     may_be_stored: bool,
 }
 
-impl Array {
+impl ShardedArray {
     /// Returns whether a later epoch can write to the same shards.
     fn lasts(&self) -> bool {
         self.definition.kind != Kind::Steps
@@ -62,7 +60,7 @@ impl Array {
     /// Returns a shard's path in the store.
     fn path(&self, step: u64, shard: u64) -> String {
         let step = (!self.lasts()).then_some(step);
-        inside(&self.definition.name, &key(step.into_iter().chain(self.sharding.cell(shard))))
+        inside(&self.definition.name, &key(step.into_iter().chain(self.sharding.coords(shard))))
     }
 }
 
@@ -94,7 +92,7 @@ impl ShardWriter {
 
     /// Has rank 0 find owners for the claimed shards, and opens the shards that this rank owns. The call is
     /// collective.
-    fn assign(&mut self, ranks: &mut Ranks<'_>, mine: Result<Vec<Claims>>) -> Result<Assignment> {
+    fn assign(&mut self, ranks: &mut Ranks<'_>, mine: Result<Vec<Claims>>) -> Result<ShardAssignment> {
         let (comm, most) = (ranks.comm, ranks.budget.batch() / 2);
         let assignment = comm.reduce_on_root(DOING, self.queue.check().and(mine), |claims| {
             // Rank 0 alone changes the store, so what it finds there stays true.
@@ -126,7 +124,7 @@ impl ShardWriter {
         for (&shard, &(version, is_new)) in &assignment.versions {
             if is_new && version.owner == comm.rank() {
                 let array = &self.datasets[shard.0];
-                let open = Open {
+                let open = OpenShard {
                     dataset: shard.0,
                     format: array.definition.format,
                     slots: array.sharding.slots(),
@@ -149,11 +147,12 @@ impl ShardWriter {
     /// Returns a batch's chunks, each with its shard. The serials are not known yet, and are left as 0.
     fn arrivals(&self, list: &ChunkList) -> Vec<(ShardId, Arrival)> {
         let (mut arrivals, mut summaries) = (Vec::with_capacity(list.sizes.len()), list.summaries.iter());
-        for ((dataset, cell), &size) in list.chunks().zip(&list.sizes) {
-            let Array { definition: Definition { grid, format, .. }, sharding, .. } = &self.datasets[dataset];
-            let ((shard, slot), summary) = (sharding.find(&cell), summaries.next());
+        for ((dataset, coords), &size) in list.chunks().zip(&list.sizes) {
+            let ShardedArray { definition: Definition { grid, format, .. }, sharding, .. } =
+                &self.datasets[dataset];
+            let ((shard, slot), summary) = (sharding.find(&coords), summaries.next());
             let statistics = summary.filter(|_| format.statistics).map(|summary| {
-                summary.statistics.filled_to(grid.chunk_region(&cell).volume(), format.has_fill_value)
+                summary.statistics.filled_to(grid.chunk_region(&coords).volume(), format.has_fill_value)
             });
             let error = summary.map_or(0.0, |summary| summary.error);
             arrivals.push(((dataset, shard), Arrival { serial: 0, slot, size, statistics, error }));
@@ -233,7 +232,11 @@ impl ChunkWriter for ShardWriter {
 
     fn define(&mut self, _: usize, Defined { definition, shard, rows, .. }: &Defined) {
         let sharding = Sharding::new(&definition.grid, *shard);
-        self.datasets.push(Array { definition: definition.clone(), sharding, may_be_stored: rows.is_some() });
+        self.datasets.push(ShardedArray {
+            definition: definition.clone(),
+            sharding,
+            may_be_stored: rows.is_some(),
+        });
     }
 
     fn grow(&mut self, dataset: usize, rows: u64) {
@@ -241,8 +244,8 @@ impl ChunkWriter for ShardWriter {
         *grid = grid.with_length(rows);
     }
 
-    fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<Batch>>) -> Result<()> {
-        let located = |(list, payload): Batch| (self.arrivals(&list), payload);
+    fn place(&mut self, mut ranks: Ranks<'_>, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
+        let located = |(list, payload): EncodedBatch| (self.arrivals(&list), payload);
         let batches: Result<Vec<_>> = batches.map(|batches| batches.into_iter().map(located).collect());
         let claims = |(arrivals, _): &(Vec<(ShardId, Arrival)>, _)| {
             let mut claims = Claims::new();
@@ -253,7 +256,7 @@ impl ChunkWriter for ShardWriter {
             claims
         };
         let mine = batches.as_ref().map(|batches| batches.iter().map(claims).collect()).map_err(Error::clone);
-        let Assignment { versions, exchanges } = self.assign(&mut ranks, mine)?;
+        let ShardAssignment { versions, exchanges } = self.assign(&mut ranks, mine)?;
         let mut batches = batches?.into_iter().map(|(arrivals, payload)| {
             let addressed = |(shard, chunk)| {
                 let (version, _) = versions[&shard];
@@ -283,7 +286,7 @@ impl ChunkWriter for ShardWriter {
         wanted: &[Partial],
     ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
         let find = |chunk: &Partial| {
-            let (shard, slot) = self.datasets[chunk.dataset].sharding.find(&chunk.cell);
+            let (shard, slot) = self.datasets[chunk.dataset].sharding.find(&chunk.coords);
             ((chunk.dataset, shard), slot)
         };
         let (comm, places) = (ranks.comm, wanted.iter().map(find).collect::<Vec<_>>());

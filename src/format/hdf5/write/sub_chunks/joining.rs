@@ -17,7 +17,7 @@ use crate::codec::decode::{DecodedBytes, FilterPipeline};
 use crate::codec::{Adler, Budget, ChunkFormat, Joiner, Payload, Statistics, Summary, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
-use crate::format::writing::chunk_writer::Batch;
+use crate::format::writing::chunk_writer::EncodedBatch;
 use crate::layout::{Dims, Region, offset_of, volume};
 use crate::storage::{Extent, fresh};
 
@@ -60,7 +60,7 @@ impl SubChunks {
         stored: Option<(&File, Extent)>,
         budget: Budget,
         threads: usize,
-    ) -> Result<Batch> {
+    ) -> Result<EncodedBatch> {
         let (large, sub_chunks) = (&self.datasets[&dataset], self.file.as_deref());
         let (format, grid) = (&large.format, &large.chunks);
         let region = Region { start: grid.chunk_origin(number), shape: grid.chunk };
@@ -111,10 +111,10 @@ impl SubChunks {
                     "it has grown to 4 GiB, which HDF5 cannot hold; use smaller chunks",
                 )
             })?;
-        let cells =
+        let chunk_boxes =
             vec![(dataset, vec![Region::from_bounds(coords.len(), |axis| (coords[axis], coords[axis] + 1))])];
         let summaries = vec![Summary { statistics, error: large.error }];
-        Ok((ChunkList { cells, sizes: vec![size], summaries }, Box::new(spill)))
+        Ok((ChunkList { chunk_boxes, sizes: vec![size], summaries }, Box::new(spill)))
     }
 
     fn unpack(&self, format: &ChunkFormat, region: &Region, output: &File, extent: Extent) -> Result<Before> {

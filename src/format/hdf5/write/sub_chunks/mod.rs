@@ -16,7 +16,7 @@ use rustix::fs::FallocateFlags;
 use crate::codec::{ChunkFormat, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
-use crate::format::writing::chunk_writer::{Batch, Partial, Ranks};
+use crate::format::writing::chunk_writer::{EncodedBatch, Partial, Ranks};
 use crate::format::writing::queue::Queue;
 use crate::layout::{Dims, Grid, Region};
 use crate::model::definition::Definition;
@@ -102,8 +102,8 @@ impl SubChunks {
         &mut self,
         ranks: &Ranks<'_>,
         queue: &mut Queue,
-        batches: Result<Vec<Batch>>,
-    ) -> Result<Vec<Batch>> {
+        batches: Result<Vec<EncodedBatch>>,
+    ) -> Result<Vec<EncodedBatch>> {
         if self.is_idle() {
             return batches;
         }
@@ -112,7 +112,7 @@ impl SubChunks {
         let mine = batches.map(|batches| {
             let mut lists = Vec::new();
             for (list, payload) in batches {
-                if list.cells.iter().any(|part| self.has(part.0)) {
+                if list.chunk_boxes.iter().any(|part| self.has(part.0)) {
                     lists.push(list);
                     payloads.push(payload);
                 } else {
@@ -141,11 +141,13 @@ impl SubChunks {
     fn enter(&mut self, list: &ChunkList, alignment: u64) -> u64 {
         let start = self.end.next_multiple_of(alignment);
         self.end = start;
-        for (index, ((dataset, cell), &size)) in list.chunks().zip(&list.sizes).enumerate() {
+        for (index, ((dataset, coords), &size)) in list.chunks().zip(&list.sizes).enumerate() {
             let Some(large) = self.datasets.get_mut(&dataset) else { continue };
             match size {
-                0 => large.stored.remove(&large.sub_chunks.number(&cell)),
-                _ => large.stored.insert(large.sub_chunks.number(&cell), Extent { address: self.end, size }),
+                0 => large.stored.remove(&large.sub_chunks.number(&coords)),
+                _ => {
+                    large.stored.insert(large.sub_chunks.number(&coords), Extent { address: self.end, size })
+                }
             };
             large.error = list.summaries.get(index).map_or(0.0, |summary| summary.error).max(large.error);
             self.end += u64::from(size);
@@ -180,8 +182,8 @@ impl SubChunks {
     pub fn touched(&self) -> Vec<(usize, u64)> {
         let mut all = BTreeSet::new();
         for (&dataset, Large { chunks, written, .. }) in &self.datasets {
-            let cells = written.iter().flat_map(|block| chunks.touched(block).points());
-            all.extend(cells.map(|cell| (dataset, chunks.number(&cell))));
+            let chunk_boxes = written.iter().flat_map(|block| chunks.touched(block).points());
+            all.extend(chunk_boxes.map(|coords| (dataset, chunks.number(&coords))));
         }
         all.into_iter().collect()
     }

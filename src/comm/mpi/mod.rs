@@ -2,6 +2,8 @@
 //!
 //! This module calls MPI's C interface, because rsmpi's wrappers drop the return codes.
 
+mod file;
+
 use std::cell::OnceCell;
 use std::ffi::c_int;
 use std::path::Path;
@@ -10,8 +12,8 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::Communicator;
 use mpi::{Threading, ffi};
 
+use self::file::MpiFile;
 use super::launcher::{check_launcher, is_alone_in_job_step};
-use super::mpi_file::MpiFile;
 use super::{CollectiveFile, Group};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -46,7 +48,7 @@ pub struct Mpi {
 unsafe impl Send for Mpi {}
 
 /// Fails unless this thread may call MPI now.
-pub(super) fn check_thread() -> Result<()> {
+fn check_thread() -> Result<()> {
     if !mpi::environment::is_initialized() || mpi::environment::is_finalized() {
         return Err(Error::new(
             ErrorKind::Communication,
@@ -66,7 +68,7 @@ pub(super) fn check_thread() -> Result<()> {
 }
 
 /// Returns MPI's description of a return code, unless the code means success.
-pub(super) fn failure(code: c_int) -> Option<String> {
+fn failure(code: c_int) -> Option<String> {
     if code == ffi::MPI_SUCCESS as c_int {
         return None;
     }
@@ -236,7 +238,7 @@ impl Mpi {
 
 /// Returns `bytes`, at a real address if it is empty. An empty slice may have address 1, which Open MPI takes
 /// for `MPI_IN_PLACE`.
-pub(super) fn with_an_address(bytes: &[u8]) -> &[u8] {
+fn with_an_address(bytes: &[u8]) -> &[u8] {
     static SOMEWHERE: [u8; 1] = [0];
     if bytes.is_empty() { &SOMEWHERE[..0] } else { bytes }
 }

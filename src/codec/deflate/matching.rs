@@ -1,15 +1,15 @@
 //! What high effort adds to the deflate encoder: the match distances to try, and scratch space for segments.
 
-use super::tables::Tables;
+use crate::codec::gpu::Tables;
 use crate::codec::{ChunkFormat, Effort};
 use crate::cuda::abi::{GW_DISTANCES, GW_SEGMENT_BYTES, GW_UNIT_BYTES, GwFormat, GwMatching};
 
-pub(in crate::codec) type Distances = [u32; GW_DISTANCES as usize];
+type Distances = [u32; GW_DISTANCES as usize];
 
 /// Returns the distances to an element's nearest neighbours in a chunk, the most promising first. Returns
 /// `None` at normal effort.
-pub(in crate::codec) fn distances(format: &ChunkFormat) -> Option<Distances> {
-    if format.effort != Effort::High {
+pub(super) fn distances(format: &ChunkFormat) -> Option<Distances> {
+    if format.effort != Effort::High || !format.codec.has_effort() {
         return None;
     }
     let lengths = format.shape.iter().skip(1).rev().filter(|length| **length > 1);
@@ -32,23 +32,20 @@ pub(in crate::codec) fn distances(format: &ChunkFormat) -> Option<Distances> {
 }
 
 /// Returns the scratch space that one chunk needs, which is the whole units of each plane.
-pub(in crate::codec) fn scratch_bytes(format: &GwFormat) -> u64 {
+pub(super) fn scratch_bytes(format: &GwFormat) -> u64 {
     u64::from(format.chunk_elements / GW_UNIT_BYTES * GW_UNIT_BYTES) * u64::from(format.element_bytes)
 }
 
 /// Returns an entry for each format, with scratch space from `address` on, and the end of that space.
-pub(in crate::codec) fn lay_out(tables: &Tables, mut address: u64) -> (Vec<GwMatching>, u64) {
+pub(super) fn lay_out(tables: &Tables, mut address: u64) -> (Vec<GwMatching>, u64) {
     let mut entries = vec![GwMatching::default(); tables.formats.len()];
-    for (index, distances) in &tables.matched {
+    for (index, format) in tables.descriptions.iter().enumerate() {
+        let Some(distances) = distances(format) else { continue };
         let before = |format: usize| tables.chunks.partition_point(|chunk| (chunk.format as usize) < format);
-        let chunks = before(*index)..before(index + 1);
-        entries[*index] = GwMatching {
-            scratch_dev: address,
-            first_chunk: chunks.start as u32,
-            unused: 0,
-            distances: *distances,
-        };
-        address += chunks.len() as u64 * scratch_bytes(&tables.formats[*index]);
+        let chunks = before(index)..before(index + 1);
+        entries[index] =
+            GwMatching { scratch_dev: address, first_chunk: chunks.start as u32, unused: 0, distances };
+        address += chunks.len() as u64 * scratch_bytes(&tables.formats[index]);
     }
     (entries, address)
 }

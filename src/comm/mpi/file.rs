@@ -7,8 +7,8 @@ use std::path::Path;
 
 use mpi::ffi;
 
-use super::CollectiveFile;
-use super::mpi::{check_thread, failure, with_an_address};
+use super::{check_thread, failure, with_an_address};
+use crate::comm::CollectiveFile;
 use crate::error::{Error, Result};
 
 /// A file that is open for MPI-IO. Closing is collective, so dropping an `MpiFile` leaves the file to
