@@ -1,46 +1,17 @@
-//! Compiles the parts of the kernels that also run on the host, and generates bindings for `kernels/abi.h`.
+//! Links the command as the site's MPI wrapper would, and tells the tests whether this build has kernels.
 
 #[path = "build/mpi_link.rs"]
 mod mpi_link;
 
 use std::env;
-use std::path::{Path, PathBuf};
 
 fn main() {
-    let out = PathBuf::from(env::var("OUT_DIR").expect("Cargo sets OUT_DIR"));
-    println!("cargo::rerun-if-changed=kernels");
+    println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(cuda_kernels)");
-
-    generate_bindings(&out);
-    cc::Build::new()
-        .cpp(true)
-        .cpp_link_stdlib(None)
-        .std("c++17")
-        .opt_level(3)
-        .flag("-ffp-contract=off")
-        .flag("-Wno-unknown-pragmas")
-        .flag("-fno-exceptions")
-        .files(["kernels/field_host.cpp", "kernels/numbers_host.cpp"])
-        .compile("gw_host");
-
     if env::var_os("DEP_GPUWRITE_KERNELS_BUILT").is_some() {
         println!("cargo::rustc-cfg=cuda_kernels");
     }
-
     if env::var_os("CARGO_FEATURE_MPI").is_some() {
         mpi_link::link_as_the_wrapper_does();
     }
-}
-
-fn generate_bindings(out: &Path) {
-    bindgen::builder()
-        .header("kernels/abi.h")
-        .allowlist_item("G[wW].*")
-        .prepend_enum_name(false)
-        .derive_default(true)
-        .generate_comments(false)
-        .generate()
-        .unwrap_or_else(|error| panic!("cannot generate the kernels' bindings: {error}"))
-        .write_to_file(out.join("kernel_abi.rs"))
-        .expect("OUT_DIR is writable");
 }

@@ -22,7 +22,7 @@ if [ ! -d "$CARGO_TARGET_DIR/release" ]; then
 fi
 scripts/setup.sh
 # Optimising our own code again would take longer than these tests do.
-cargo build --release --locked --workspace --config=profile.release.package.gpuwrite{,-capi,-python}.opt-level=0
+cargo build --release --locked --workspace --config=profile.release.package.gpuwrite{,-core,-tools,-h5,-capi,-python}.opt-level=0
 
 "$CARGO_TARGET_DIR/release/gpuwrite" doctor | grep MPICH ||
     { echo "the build in $CARGO_TARGET_DIR does not use MPICH" >&2; exit 1; }

@@ -28,51 +28,15 @@
 //! [`job`] runs a config file, as the `gpuwrite` command does. The library prints nothing; it reports
 //! through the `log` crate.
 
-#[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
-compile_error!("gpuwrite needs 64-bit little-endian Linux");
+#![forbid(unsafe_code)]
 
-mod buffer;
-mod codec;
-mod comm;
-mod context;
-mod conventions;
-mod cuda;
-mod dtype;
-mod environment;
-mod error;
-mod format;
-mod layout;
-mod model;
-mod open;
-pub mod read;
-mod report;
-mod storage;
-mod system;
-mod tools;
-mod write;
-
-pub use buffer::Block;
-pub use codec::{Codec, Effort, Rounding};
+pub use gpuwrite_core::{
+    Attribute, Block, Codec, Compressed, Contents, Context, ContextOptions, DType, Dataset, DatasetEntry,
+    DatasetReport, DatasetSpec, Destination, Device, Effort, Element, Error, ErrorKind, File, FileOptions,
+    ForkDelay, Group, Io, Kind, MAX_DIMS, Mode, Number, Reader, Recipe, Recovery, Report, Result, Rounding,
+    SPARED_VALUE_ATTRIBUTES, Seconds, SingleProcess, State, check_launcher, environment, ignore_signal,
+    look_up, names_in, read, recover, resolve_name,
+};
 #[cfg(feature = "mpi")]
-pub use comm::Mpi;
-pub use comm::{Group, SingleProcess, check_launcher};
-pub use context::{Context, ContextOptions, Device};
-pub use dtype::{DType, Element, Number};
-pub use environment::environment;
-pub use error::{Error, ErrorKind, Result};
-pub use format::writing::{FileOptions, Io, Mode, Recovery};
-pub use h5::ForkDelay;
-pub use layout::MAX_DIMS;
-pub use model::attribute::Attribute;
-pub use model::contents::{Contents, DatasetEntry};
-pub use model::definition::{DatasetSpec, Kind};
-pub use model::rounding::{SPARED_VALUE_ATTRIBUTES, names_in, resolve_name};
-/// The MPI bindings that [`Mpi`] is built on.
-#[cfg(feature = "mpi")]
-pub use mpi;
-pub use open::recover;
-pub use read::{Destination, Reader};
-pub use report::{DatasetReport, Report, Seconds};
-pub use system::signals::ignore_signal;
-pub use tools::{inspect, job};
-pub use write::file::*;
+pub use gpuwrite_core::{Mpi, mpi};
+pub use gpuwrite_tools::{inspect, job};

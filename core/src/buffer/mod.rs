@@ -1,0 +1,27 @@
+//! The caller's memory. Raw addresses enter the library here, and are checked once. The types that carry them
+//! are then valid by construction, so the pipelines and the codecs use them in safe code.
+//!
+//! For a write, a `block` is checked to give a `view`. For a read, a `destination` is checked to give a
+//! `target`, of which each chunk fills a `cut`. `streams` orders our work with the caller's, and `host_copy`
+//! moves the bytes on the host. `staging` owns the host or GPU memory into which the tools load boxes, and
+//! `field` generates the synthetic field there.
+
+mod block;
+mod cut;
+mod destination;
+pub mod field;
+mod host_copy;
+pub mod staging;
+mod streams;
+mod target;
+mod view;
+
+pub use self::block::Block;
+pub(crate) use self::block::BlockRules;
+pub(crate) use self::cut::Cut;
+pub use self::destination::Destination;
+pub(crate) use self::destination::Window;
+pub(crate) use self::host_copy::Elements;
+pub use self::streams::Streams;
+pub(crate) use self::target::{ReadTarget, strides_of};
+pub use self::view::View;

@@ -1,0 +1,101 @@
+//! Strided boxes of elements that can be read, in host or device memory.
+
+use std::marker::PhantomData;
+
+use super::host_copy;
+use crate::cuda::Memory;
+use crate::layout::{CopyAxis, Dims, Order, Region, StridedCopy, Strides, offset_of, volume};
+
+/// A strided box of elements. Each constructor ensures that every element can be read for as long as `'a`.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a> {
+    address: u64,
+    shape: Dims,
+    strides: Strides,
+    element_bytes: usize,
+    memory: Memory,
+    source: PhantomData<&'a [u8]>,
+}
+
+impl<'a> View<'a> {
+    /// # Safety
+    /// Every element must be readable in `memory`, and not written, for as long as `'a`.
+    pub unsafe fn new(
+        address: u64,
+        shape: Dims,
+        strides: Strides,
+        element_bytes: usize,
+        memory: Memory,
+    ) -> Self {
+        Self { address, shape, strides, element_bytes, memory, source: PhantomData }
+    }
+
+    /// Makes a view of an array in C order at the start of `bytes`.
+    pub fn packed(bytes: &'a [u8], shape: Dims, element_bytes: usize) -> Self {
+        assert!(volume(&shape) * element_bytes as u64 <= bytes.len() as u64);
+        let strides = Order::C.strides(&shape, element_bytes);
+        // SAFETY: the slice holds every element, as just checked.
+        unsafe { Self::new(bytes.as_ptr() as u64, shape, strides, element_bytes, Memory::Host) }
+    }
+
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn shape(&self) -> Dims {
+        self.shape
+    }
+
+    pub fn strides(&self) -> Strides {
+        self.strides
+    }
+
+    pub fn element_bytes(&self) -> usize {
+        self.element_bytes
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    /// Returns the size of the view's elements, without any gaps between them.
+    pub fn bytes(&self) -> usize {
+        volume(&self.shape) as usize * self.element_bytes
+    }
+
+    pub fn part(&self, region: &Region) -> Self {
+        assert!((0..self.shape.len()).all(|axis| region.end(axis) <= self.shape[axis]));
+        let address = self.address.wrapping_add_signed(offset_of(&region.start, &self.strides));
+        Self { address, shape: region.shape, ..*self }
+    }
+
+    /// Describes the copy of this view to an array with `strides` at `address`.
+    pub fn copy_to(&self, address: u64, strides: &[i64]) -> StridedCopy {
+        let axis =
+            |axis: usize| CopyAxis { length: self.shape[axis], from: self.strides[axis], to: strides[axis] };
+        StridedCopy::new(self.address, address, Order::C.axes(self.shape.len()).map(axis))
+    }
+
+    /// Copies this view, which must be in host memory, to position `at` of `array`, which has `shape` in C
+    /// order. An empty `at` stands for the array's first element.
+    pub fn copy_into(&self, array: &mut [u8], shape: &[u64], at: &[u64]) {
+        if self.bytes() == 0 {
+            return;
+        }
+        assert_eq!(self.memory, Memory::Host);
+        let strides = Order::C.strides(shape, self.element_bytes);
+        let last: Dims = self.shape.iter().map(|length| length - 1).collect();
+        let array = &mut array[offset_of(at, &strides) as usize..];
+        assert!(offset_of(&last, &strides) as usize + self.element_bytes <= array.len());
+        // SAFETY: the copy reads this view's elements. Its strides in the array are not negative, and its
+        // last element lies within the array, as just checked.
+        unsafe { host_copy::copy(&self.copy_to(array.as_mut_ptr() as u64, &strides), self.element_bytes) }
+    }
+
+    /// Appends the elements of this view, which must be in host memory, to `bytes` in C order.
+    pub fn append_to(&self, bytes: &mut Vec<u8>) {
+        let start = bytes.len();
+        bytes.resize(start + self.bytes(), 0);
+        self.copy_into(&mut bytes[start..], &self.shape, &[]);
+    }
+}

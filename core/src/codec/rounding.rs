@@ -1,0 +1,92 @@
+//! The errors that a user may accept for a smaller file. `kernels/round.h` does the rounding.
+
+use serde::{Deserialize, Serialize};
+
+use crate::dtype::{Class, DType};
+use crate::error::{Error, Result};
+
+/// An error that is accepted for a smaller file, which any reader still opens.
+///
+/// It applies to floats, and to each part of a complex number. The bound holds for every value:
+/// one that rounding would push past it stays as it is. NaN, infinities, zeros and the fill value
+/// are kept bit for bit, and nothing else becomes one of them, except that small values become 0.
+/// The same goes for the values in a dataset's attributes `missing_value` and `flag_values`, and no
+/// value crosses its `valid_min`, `valid_max` or `valid_range`. Set those before the first write.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rounding {
+    /// Keeps this many bits of the mantissa, from 1 to 52, rounding to the nearest and ties to even.
+    /// The error is at most 2^-(N+1) of the value.
+    KeepBits(u32),
+    /// Keeps every value within this much, by rounding to a multiple of a power of two.
+    AbsError(f64),
+}
+
+/// Formats the rounding as a config writes it.
+impl std::fmt::Display for Rounding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::KeepBits(bits) => write!(f, "keep_bits = {bits}"),
+            Self::AbsError(error) => write!(f, "abs_error = {error:?}"),
+        }
+    }
+}
+
+fn mantissa_bits(dtype: DType) -> u32 {
+    match dtype.part().size() {
+        2 => 10,
+        4 => 23,
+        _ => 52,
+    }
+}
+
+impl Rounding {
+    #[doc(hidden)]
+    pub fn check(self) -> Result<Self> {
+        match self {
+            Self::KeepBits(1..=52) => Ok(self),
+            Self::KeepBits(bits) => Err(Error::invalid(format!(
+                "keep_bits is {bits}, but must be from 1 to 52; leave it out to keep every bit"
+            ))),
+            Self::AbsError(error) if error > 0.0 && error.is_finite() => Ok(self),
+            Self::AbsError(error) => Err(Error::invalid(format!(
+                "abs_error is {error}, but must be finite and above 0; leave it out to keep every bit"
+            ))),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn applies_to(dtype: DType) -> bool {
+        matches!(dtype.class(), Class::Float | Class::Complex)
+    }
+
+    /// Checks that the rounding suits `dtype`. Returns `None` if the type has no more bits than are to be
+    /// kept.
+    #[doc(hidden)]
+    pub fn for_type(self, dtype: DType) -> Result<Option<Self>> {
+        match self.check()? {
+            _ if !Self::applies_to(dtype) => Err(Error::invalid(format!(
+                "{dtype} is always stored exactly; remove this dataset's keep_bits or abs_error"
+            ))),
+            Self::KeepBits(bits) if bits >= mantissa_bits(dtype) => Ok(None),
+            _ => Ok(Some(self)),
+        }
+    }
+}
+
+/// Returns the numbers in `bytes`, which are elements of `dtype`. A complex element gives its two parts.
+pub(crate) fn real_numbers(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = f64> {
+    bytes.chunks_exact(dtype.part().size()).map(move |bytes| match (dtype.class(), bytes.len()) {
+        (Class::Float | Class::Complex, 2) => {
+            half::f16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f64()
+        }
+        (Class::Float | Class::Complex, 4) => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+        (Class::Float | Class::Complex, _) => bytemuck::pod_read_unaligned(bytes),
+        (class, size) => {
+            let mut wide = [if class == Class::Signed && bytes[size - 1] > 127 { 255 } else { 0 }; 16];
+            wide[..size].copy_from_slice(bytes);
+            i128::from_le_bytes(wide) as f64
+        }
+    })
+}

@@ -1,0 +1,41 @@
+//! The statistics that gpuwrite has recorded of a dataset, in any file format.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::codec::Statistics;
+
+/// The recorded statistics of one dataset. They do not cover chunks that were never written.
+#[derive(Default)]
+pub struct RecordedStatistics {
+    /// Each step's statistics, for a dataset with steps or particles. Steps after the file's last committed
+    /// step may be among them.
+    pub steps: BTreeMap<u64, Statistics>,
+    /// The statistics of each step's chunks by chunk number, if the caller asked for them.
+    pub step_chunks: BTreeMap<u64, BTreeMap<u64, Statistics>>,
+    /// The statistics by chunk number, for a fixed dataset or a dataset of particles.
+    pub chunks: BTreeMap<u64, Statistics>,
+    /// Whether a chunk that is not in `chunks` may have been written.
+    pub has_gaps: bool,
+}
+
+impl RecordedStatistics {
+    /// Adds a step, given the statistics of all of its stored chunks.
+    pub fn add_step(&mut self, step: u64, chunks: BTreeMap<u64, Statistics>, keep_chunks: bool) {
+        self.steps.insert(step, chunks.values().copied().fold(Statistics::default(), Statistics::and));
+        if keep_chunks {
+            self.step_chunks.insert(step, chunks);
+        }
+    }
+
+    /// Returns the statistics by chunk number, in a grid that includes the axis of steps. Each step has
+    /// `per_step` chunks.
+    pub fn by_number(self, per_step: u64) -> HashMap<u64, Statistics> {
+        let mut all = HashMap::from_iter(self.chunks);
+        for (step, chunks) in self.step_chunks {
+            for (number, statistics) in chunks {
+                all.insert(step.wrapping_mul(per_step).wrapping_add(number), statistics);
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,36 @@
+//! What writing has in common in every format.
+//!
+//! A format implements three traits. [`OutputFormat`] says what the format can hold, and opens an output.
+//! [`ChunkWriter`] stores each rank's encoded chunks, through the rank's background `queue`. [`Metadata`]
+//! changes and commits the metadata, on rank 0 alone.
+//!
+//! An *epoch* is a state of the file that rank 0 has sealed. It is committed once every rank has reported that
+//! its bytes for that epoch are in the file. `committer` does the sealing and committing, on the
+//! `metadata_thread`. `records` has what rank 0 remembers of each dataset's chunks.
+
+pub(crate) mod chunk_writer;
+mod committer;
+mod metadata;
+mod metadata_thread;
+mod output_format;
+pub(crate) mod queue;
+mod records;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::chunk_writer::{ChunkList, ChunkWriter, Defined, EncodedBatch, OnRoot, Partial, Ranks};
+pub(crate) use self::committer::{CommitHook, Committer};
+pub(crate) use self::metadata::Metadata;
+pub(crate) use self::metadata_thread::MetadataThread;
+pub use self::output_format::OutputFormat;
+pub use self::output_format::Recovery;
+pub(crate) use self::output_format::{Decomposition, Opened, WriterSetup};
+pub(crate) use self::records::{DatasetRecord, Tally, TallyChange};
+pub use crate::storage::{FileOptions, Io, Mode};
+
+/// A state of the file that can be committed. A job numbers its epochs from 1.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Epoch {
+    pub number: u64,
+    pub steps: u64,
+}

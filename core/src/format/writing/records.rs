@@ -1,0 +1,105 @@
+//! The record that rank 0 keeps of each dataset's stored chunks.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::codec::Summary;
+use crate::layout::Dims;
+use crate::model::definition::{Definition, Kind};
+use crate::storage::Extent;
+
+pub struct DatasetRecord {
+    pub definition: Definition,
+    /// The extents of the chunks that can still be written again, by chunk number, in a format where
+    /// rank 0 hands out addresses. HDF5 could be asked instead, but only once the metadata thread has caught
+    /// up, and HDF5 finds a chunk's address by walking the whole index.
+    pub stored: HashMap<u64, Extent>,
+    /// The tally of the chunks that this job has stored and that have left `stored`. Its `error` covers all
+    /// chunks, including those in `stored`.
+    pub finished: Tally,
+    /// The rows of the last write, in a dataset of particles.
+    pub rows: std::ops::Range<u64>,
+    /// The shape of a shard, counted in chunks.
+    pub shard: Dims,
+}
+
+/// The number, total size and rounding error of some stored chunks.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub chunks: u64,
+    pub bytes: u64,
+    /// The largest change that rounding has made to a value.
+    pub error: f64,
+}
+
+impl Tally {
+    pub(crate) fn with(self, extent: &Extent) -> Self {
+        Self { chunks: self.chunks + 1, bytes: self.bytes + u64::from(extent.size), ..self }
+    }
+}
+
+/// The tallies of the chunks that have been stored and of those that have been removed.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct TallyChange {
+    pub added: Tally,
+    pub removed: Tally,
+}
+
+impl TallyChange {
+    pub(crate) fn and(self, other: Self) -> Self {
+        let sum = |a: Tally, b: Tally| Tally {
+            chunks: a.chunks + b.chunks,
+            bytes: a.bytes + b.bytes,
+            error: a.error.max(b.error),
+        };
+        Self { added: sum(self.added, other.added), removed: sum(self.removed, other.removed) }
+    }
+
+    /// Returns the added chunks less the removed ones. The result stops at 0, because chunks of particles
+    /// that an earlier job stored can be removed without having been counted.
+    pub(crate) fn net(self) -> Tally {
+        let Self { added, removed } = self;
+        Tally {
+            chunks: added.chunks.saturating_sub(removed.chunks),
+            bytes: added.bytes.saturating_sub(removed.bytes),
+            ..added
+        }
+    }
+}
+
+impl DatasetRecord {
+    pub fn new(definition: Definition, rows: u64) -> Self {
+        Self {
+            definition,
+            stored: HashMap::new(),
+            finished: Tally::default(),
+            rows: rows..rows,
+            shard: Dims::new(),
+        }
+    }
+
+    /// Forgets the chunks that no later step can touch.
+    pub fn end_step(&mut self) {
+        let grid = &self.definition.grid;
+        let first_kept = match self.definition.kind {
+            Kind::Fixed => return,
+            Kind::Steps => u64::MAX,
+            Kind::Particles => self.rows.end / grid.chunk[0] * grid.counts[1..].iter().product::<u64>(),
+        };
+        for (_, extent) in self.stored.extract_if(|&number, _| number < first_kept) {
+            self.finished = self.finished.with(&extent);
+        }
+    }
+
+    /// Returns the tally of the chunks that this job has stored or found.
+    pub fn tally(&self) -> Tally {
+        self.stored.values().fold(self.finished, Tally::with)
+    }
+
+    /// Takes note of the largest change that rounding has made in some chunks.
+    pub fn note_errors(&mut self, summaries: &[Summary]) {
+        self.finished.error =
+            summaries.iter().map(|summary| summary.error).fold(self.finished.error, f64::max);
+    }
+}

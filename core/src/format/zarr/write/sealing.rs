@@ -1,0 +1,94 @@
+//! Seals a store's epochs, and collects the files that commit them.
+
+use std::collections::BTreeSet;
+
+use super::commit::{Content, MoveOrder};
+use super::tree::Changes;
+use super::{Tree, commit};
+use crate::error::{Error, Result};
+use crate::format::writing::Epoch;
+use crate::format::zarr::metadata::NodeMetadata;
+use crate::format::zarr::{METADATA, inside, metadata};
+use crate::model::definition::Role;
+use crate::storage::fresh;
+use crate::storage::target::remove_leftover;
+
+impl Tree {
+    pub(super) fn seal_epoch(&mut self, epoch: Epoch) {
+        if epoch.steps > std::mem::replace(&mut self.sealed_steps, epoch.steps) {
+            for (name, member) in &self.members {
+                if let Some(series) = &member.series {
+                    let (key, bytes) = series.chunk(epoch.steps - 1);
+                    self.changes.files.insert(inside(name, &key), Content::Bytes(bytes));
+                }
+            }
+        }
+        let mut changes = std::mem::take(&mut self.changes);
+        let changed = std::mem::take(&mut self.changed).into_iter();
+        changes.nodes =
+            changed.filter_map(|path| Some((path.clone(), self.nodes.get(&path)?.clone()))).collect();
+        self.sealed.push_back((epoch, changes));
+    }
+
+    /// Commits the sealed epochs up to `number`. Returns the last epoch that this call has committed, if any,
+    /// and the number of bytes by which this job has grown the store.
+    pub(super) fn commit_epochs(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {
+        let (mut last, mut all) = (None, Changes::default());
+        let due = self.sealed.partition_point(|(epoch, _)| epoch.number <= number);
+        for (epoch, changes) in self.sealed.drain(..due) {
+            for (path, content) in changes.files {
+                if let Some(Content::Shard { serial: overtaken, .. }) = all.files.insert(path, content) {
+                    let _ = remove_leftover(&self.output.staging.join(overtaken.to_string()));
+                }
+            }
+            all.nodes.extend(changes.nodes);
+            all.drops_steps |= changes.drops_steps;
+            all.has_garbage |= changes.has_garbage;
+            last = Some(epoch);
+        }
+        let Some(last) = last else { return Ok(None) };
+        let text = |node: &NodeMetadata| metadata::text(node).map(Content::Bytes);
+        let arrays = all.files.keys().filter_map(|path| Some(path.rsplit_once('/')?.0));
+        self.check_in_place(arrays.chain(all.nodes.keys().map(String::as_str)).collect())?;
+        let mut files = self.with_inventories(all.files)?;
+        let changes_root = !all.nodes.is_empty();
+        for (path, node) in all.nodes {
+            let stage = match self.members.get(&path).map(|member| member.role) {
+                Some(Role::OffsetOrCount) => MoveOrder::OffsetsAndCounts,
+                Some(Role::Time) => MoveOrder::Time,
+                _ => MoveOrder::Shapes,
+            };
+            if !path.is_empty() {
+                files.entry(stage).or_default().push((inside(&path, METADATA), text(&node)?));
+            }
+            self.committed.insert(path, node);
+        }
+        if changes_root {
+            files.insert(
+                MoveOrder::Root,
+                vec![(METADATA.into(), text(&metadata::consolidated(&self.committed))?)],
+            );
+        }
+        if files.values().any(|files| !files.is_empty()) {
+            self.growth += commit::commit(&self.output, last.number, files, all.drops_steps, self.sync)?;
+        }
+        if all.has_garbage {
+            self.pages.clear();
+            self.removed += self.collect_garbage()?;
+        }
+        Ok(Some((last, self.growth.max(0) as u64)))
+    }
+
+    /// Fails if any of `nodes` that has been committed is gone. A commit would otherwise
+    /// rebuild only part of what is missing.
+    fn check_in_place(&self, nodes: BTreeSet<&str>) -> Result<()> {
+        for node in nodes.into_iter().filter(|node| self.committed.contains_key(*node)) {
+            if !fresh::exists(&self.output.root().join(node).join(METADATA)) {
+                let cause =
+                    format!("\"{node}\" has been moved or deleted; leave the store alone until it is closed");
+                return Err(Error::io("commit", cause));
+            }
+        }
+        Ok(())
+    }
+}

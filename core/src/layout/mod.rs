@@ -1,0 +1,82 @@
+//! Shapes, the chunk grid, and which rank owns which chunk. This module is pure: it has no CUDA, MPI or I/O.
+//!
+//! `grid`, `region` and `selection` describe chunks, boxes and evenly spaced elements, and `strided` a copy
+//! between two arrays. `chunking` and `fitting` choose a chunk shape. `plan` shares out the chunks of a write
+//! among the ranks that hold its blocks, which it finds with `search`. `slab` shares out a dataset that is
+//! not yet divided.
+
+mod chunking;
+mod fitting;
+mod grid;
+mod plan;
+mod region;
+mod search;
+mod selection;
+mod slab;
+mod strided;
+
+pub use chunking::automatic_chunks;
+pub(crate) use chunking::{bytes_for_a_short_index, particle_chunks};
+pub(crate) use fitting::fitted_chunks;
+pub use grid::Grid;
+pub(crate) use grid::WideGrid;
+pub(crate) use plan::{BlockPiece, BorderChunk, WritePlan};
+pub use region::Region;
+pub(crate) use selection::{Run, Selection};
+pub use slab::Slab;
+pub use strided::offset_of;
+pub(crate) use strided::{CopyAxis, Fate, StridedCopy};
+
+use crate::error::{Error, Result};
+
+/// The most dimensions that a dataset can have.
+pub const MAX_DIMS: usize = 8;
+
+/// A shape or a position, the slowest axis first.
+pub type Dims = tinyvec::ArrayVec<[u64; MAX_DIMS]>;
+
+/// The distance in bytes between neighbours along each axis.
+pub(crate) type Strides = tinyvec::ArrayVec<[i64; MAX_DIMS]>;
+
+/// How an array without gaps lies in memory or in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// The last axis varies fastest.
+    C,
+    /// The first axis varies fastest.
+    Fortran,
+}
+
+impl Order {
+    /// Returns the axes, the fastest first.
+    pub fn axes(self, ndim: usize) -> impl DoubleEndedIterator<Item = usize> + Clone {
+        (0..ndim).map(move |i| if self == Self::C { ndim - 1 - i } else { i })
+    }
+
+    pub fn strides(self, shape: &[u64], element_bytes: usize) -> Strides {
+        let mut strides: Strides = shape.iter().map(|_| 0).collect();
+        let mut stride = element_bytes as i64;
+        for axis in self.axes(shape.len()) {
+            strides[axis] = stride;
+            stride *= shape[axis] as i64;
+        }
+        strides
+    }
+}
+
+/// Converts a caller's shape, and fails if it has too many axes, or so many bytes that arithmetic on its size
+/// could overflow.
+pub fn checked_shape(shape: &[u64], element_bytes: usize) -> Result<Dims> {
+    let dims = Dims::try_from(shape).map_err(|_| {
+        Error::invalid(format!("a shape of {} dimensions is over the limit of {MAX_DIMS}", shape.len()))
+    })?;
+    let bytes = shape.iter().try_fold(element_bytes as u64, |bytes, &n| bytes.checked_mul(n.max(1)));
+    match bytes {
+        Some(bytes) if bytes <= 1 << 60 => Ok(dims),
+        _ => Err(Error::invalid(format!("shape {shape:?} is over the limit of 1 EiB"))),
+    }
+}
+
+pub fn volume(shape: &[u64]) -> u64 {
+    shape.iter().product()
+}

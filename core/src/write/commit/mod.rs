@@ -1,0 +1,313 @@
+//! The file as all ranks write it together. This module decides when epochs are sealed and committed.
+
+mod receipts;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use self::receipts::AutoCommit;
+use super::catalog::Catalog;
+use super::root::{Announcement, Conventions, Root};
+use crate::codec::Budget;
+use crate::comm::{Communicator, Node, first_error};
+use crate::error::{Error, Result};
+use crate::format;
+use crate::format::writing::queue::Queue;
+use crate::format::writing::{
+    ChunkWriter, EncodedBatch, Epoch, FileOptions, Partial, Ranks, Tally, WriterSetup,
+};
+use crate::model::steps::{Resume, Steps};
+use crate::report::Seconds;
+use crate::storage::lock::Lock;
+use crate::storage::stripes;
+use crate::system::worker::Worker;
+
+/// One rank's handle to an open output. Every method is collective, unless its comment says otherwise.
+pub struct Store {
+    pub path: PathBuf,
+    // Fields are dropped in order: the last commit needs the writer's queue and the catalog.
+    auto_commit: AutoCommit,
+    pub writer: Box<dyn ChunkWriter>,
+    /// Rank 0's side of the file, which the other ranks lack.
+    pub root: Option<Root>,
+    /// The number of the last epoch that has been sealed.
+    sealed: u64,
+    /// The last epoch that this rank has reported as written, in a collective that is under way.
+    reported: u64,
+    /// The number of steps that have ended.
+    steps: u64,
+    /// The temporary path of a new file that will replace an old one, until the program asks for a commit.
+    private_path: Option<PathBuf>,
+    /// Whether the job's final epoch has been sealed.
+    is_closing: bool,
+    /// Whether the file existed already, and is being appended to.
+    pub is_continued: bool,
+    node: Node,
+    budget: Budget,
+    /// The last committed epoch, as of the last collective in which rank 0 reported it.
+    pub committed: Epoch,
+}
+
+/// What a rank tells rank 0: the last epoch whose bytes it has written, and any failure.
+#[derive(Serialize, Deserialize)]
+pub struct Written(u64, Option<Error>);
+
+/// What rank 0 answers: the last epoch that is committed, and any rank's failure.
+#[derive(Serialize, Deserialize)]
+pub struct Standing(Epoch, Option<Error>);
+
+/// What a job has done to a file that is now closed.
+#[derive(Serialize, Deserialize)]
+pub struct Totals {
+    pub bytes: u64,
+    /// The tally of each dataset's stored chunks.
+    pub stored: Vec<Tally>,
+    pub seconds: Seconds,
+}
+
+impl Store {
+    pub fn open(
+        comm: &Communicator,
+        path: &Path,
+        options: &FileOptions,
+        conventions: Conventions,
+        background: Arc<Worker>,
+        (node, budget): (Node, Budget),
+    ) -> Result<(Self, Steps)> {
+        let mut root = None;
+        let arguments = stripes::check(options.stripe_count, options.stripe_size)
+            .map(|()| (path.as_os_str().as_encoded_bytes(), options));
+        let opened: Announcement = comm.if_same("opening a file", arguments, || {
+            let (opened_root, job_lock, opened) = Root::open(path, options, node, conventions)?;
+            root = Some((opened_root, job_lock));
+            Ok(opened)
+        })?;
+        let (root, job_lock) = root.unzip();
+        let queue = Queue::new(Lock::share(comm, job_lock, opened.ticket)?, background);
+        let metadata = root.as_ref().map(|root| &root.catalog.metadata);
+        let auto_commit = AutoCommit::start(comm, node, opened.secret, &queue, metadata.cloned());
+        let auto_commit = comm.all_succeed("opening the file", auto_commit)?;
+        let steps = opened.steps.count;
+        let private_path = opened.replaces.then(|| opened.paths.at_first.clone().into());
+        let options = FileOptions { sync: opened.sync, ..options.clone() };
+        let setup = WriterSetup { node, paths: opened.paths, queue, options: &options, steps, metadata };
+        let writer = format::for_output(path)?.open_writer(comm, setup)?;
+        let store = Self {
+            path: path.to_owned(),
+            auto_commit,
+            writer,
+            root,
+            sealed: 0,
+            reported: 0,
+            steps,
+            private_path,
+            is_closing: false,
+            is_continued: opened.is_continued,
+            node,
+            budget,
+            committed: Epoch { number: 0, steps },
+        };
+        Ok((store, opened.steps))
+    }
+
+    /// Returns whether the next commit would replace a file that was there before. This call is not
+    /// collective.
+    pub fn would_replace(&self) -> bool {
+        self.private_path.is_some()
+    }
+
+    /// Returns whether all that the program has asked to commit is known to be committed. This call is not
+    /// collective.
+    pub fn is_all_wanted_committed(&self) -> bool {
+        self.committed.number >= self.auto_commit.wanted()
+    }
+
+    /// See [`ChunkWriter::place`].
+    pub fn place(&mut self, comm: &Communicator, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
+        let root = self.root.as_mut().map(|root| root.catalog.for_writer());
+        let ranks = Ranks { comm, node: self.node, budget: self.budget, root };
+        self.writer.place(ranks, batches)
+    }
+
+    /// See [`ChunkWriter::read_back`].
+    pub fn read_back(
+        &mut self,
+        comm: &Communicator,
+        wanted: &[Partial],
+    ) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        let root = self.root.as_mut().map(|root| root.catalog.for_writer());
+        let ranks = Ranks { comm, node: self.node, budget: self.budget, root };
+        self.writer.read_back(ranks, wanted)
+    }
+
+    /// See [`ChunkWriter::join_sub_chunks`].
+    pub fn join_sub_chunks(&mut self, comm: &Communicator) -> Result<()> {
+        let root = self.root.as_mut().map(|root| root.catalog.for_writer());
+        let ranks = Ranks { comm, node: self.node, budget: self.budget, root };
+        self.writer.join_sub_chunks(ranks)
+    }
+
+    /// Returns rank 0's side of the file. Only rank 0 may call this.
+    pub fn on_root(&mut self) -> Result<&mut Root> {
+        self.root.as_mut().ok_or_else(|| Error::internal("only rank 0 has the catalog"))
+    }
+
+    /// Returns the catalog on rank 0, and None on the other ranks.
+    pub fn catalog(&mut self) -> Option<&mut Catalog> {
+        self.root.as_mut().map(|root| &mut root.catalog)
+    }
+
+    /// Returns the number of sealed epochs that are not known to be committed.
+    pub fn backlog(&self) -> u64 {
+        self.sealed - self.committed.number
+    }
+
+    fn end_epoch(&mut self) {
+        self.sealed += 1;
+        self.writer.seal(self.steps);
+    }
+
+    fn seal(&mut self, is_last: bool, on_root: impl FnOnce(&mut Catalog, u64)) {
+        self.end_epoch();
+        // Once the epoch is marked, another thread may start its commit, so rank 0 seals it first.
+        if let Some(root) = &mut self.root {
+            on_root(&mut root.catalog, self.sealed);
+        }
+        self.mark(is_last);
+    }
+
+    /// Asks for all sealed epochs to be committed, as soon as every rank has written them.
+    fn mark(&mut self, is_last: bool) {
+        self.writer.mark(self.sealed, is_last);
+        self.auto_commit.want(self.sealed);
+        self.private_path = None;
+        self.is_closing = is_last;
+    }
+
+    /// Commits all that is sealed, but replaces no old file. Returns where the file can be read.
+    pub fn commit_privately(&mut self, comm: &Communicator) -> Result<PathBuf> {
+        let private_path = self.private_path.take();
+        if let Some(root) = self.root.as_ref().filter(|_| private_path.is_some()) {
+            root.catalog.metadata.keep_private(self.sealed);
+        }
+        self.mark(false);
+        self.private_path = private_path;
+        self.commit_all(comm)?;
+        Ok(self.private_path.as_ref().unwrap_or(&self.path).clone())
+    }
+
+    pub fn seal_step(&mut self) {
+        self.steps += 1;
+        self.seal(false, Catalog::seal_step);
+    }
+
+    fn seal_changes(&mut self) {
+        self.seal(false, Catalog::seal_changes);
+    }
+
+    /// Seals the changes so far as an epoch, which is committed only with the next epoch, or after `release`.
+    /// So a new file does not replace an old one before it has a step.
+    pub fn seal_and_hold(&mut self) {
+        self.end_epoch();
+        if let Some(root) = &mut self.root {
+            root.catalog.seal_changes(self.sealed);
+        }
+    }
+
+    pub fn release(&mut self) {
+        // After a private commit, nothing is left to commit, so no commit would give the file its name.
+        if let Some(root) = self.root.as_ref().filter(|_| self.would_replace() && self.backlog() == 0) {
+            let committed = self.committed;
+            root.catalog.metadata.later(move |committer| committer.publish(committed));
+        }
+        self.mark(false);
+    }
+
+    /// Seals the job's final epoch. A step that has not ended is dropped, and in that case `commit_all` must
+    /// have been called just before.
+    pub fn seal_last(&mut self) {
+        self.seal(true, Catalog::seal_last);
+    }
+
+    /// Returns this rank's report to rank 0. This call is not collective.
+    pub fn written(&mut self) -> Written {
+        // The failure is read before the epoch, because a failure is recorded after the last epoch that it
+        // leaves whole.
+        let on_root = |root: &Root| root.catalog.metadata.check();
+        let failure = self.writer.queue().check().and(self.root.as_ref().map_or(Ok(()), on_root));
+        self.reported = self.writer.queue().progress.written();
+        Written(self.reported, failure.err())
+    }
+
+    /// Starts to commit the epochs that all `ranks` have written, and waits for the commit if `wait` is set.
+    /// Only rank 0 may call this.
+    pub fn advance(&mut self, ranks: Vec<Written>, wait: bool) -> Result<Standing> {
+        let due = self.auto_commit.note_heard(ranks.iter().map(|rank| rank.0));
+        let last = self.is_closing.then_some(self.sealed);
+        let catalog = &self.on_root()?.catalog;
+        // Once the final epoch has been committed, the user may move the file.
+        if last != Some(catalog.metadata.committed().0.number) {
+            catalog.metadata.check_output();
+        }
+        catalog.metadata.commit(due);
+        if wait {
+            catalog.metadata.wait();
+        }
+        let mut failures: Vec<Option<Error>> = ranks.into_iter().map(|rank| rank.1).collect();
+        failures[0] = failures[0].take().or(catalog.metadata.check().err());
+        Ok(Standing(catalog.metadata.committed().0, first_error(failures)))
+    }
+
+    pub fn accept(&mut self, Standing(committed, failure): Standing) -> Result<()> {
+        self.committed = committed;
+        self.auto_commit.note_told(self.reported);
+        failure.map_or(Ok(()), |error| Err(error.in_file(&self.path)))
+    }
+
+    /// Waits until every rank's bytes are in the file, and commits every epoch that it can.
+    pub fn commit_all(&mut self, comm: &Communicator) -> Result<()> {
+        self.writer.write_waiting();
+        self.writer.queue().wait();
+        let standing =
+            comm.reduce_on_root("committing", Ok(self.written()), |ranks| self.advance(ranks, true))?;
+        self.accept(standing)
+    }
+
+    /// Drops steps, and commits that change. Returns the steps that are left, and each dataset's remaining
+    /// rows of particles.
+    pub fn resume(&mut self, comm: &Communicator, resume: Resume) -> Result<(Steps, Vec<u64>)> {
+        self.seal_changes();
+        self.commit_all(comm)?;
+        let number = self.sealed + 1;
+        let left = comm.if_same("resuming", Ok(resume), || self.on_root()?.catalog.resume(number, resume))?;
+        self.steps = left.0.count;
+        self.seal(false, |_, _| {});
+        self.commit_all(comm)?;
+        self.writer.note_resumed();
+        Ok(left)
+    }
+
+    /// Commits every epoch that it can, and releases the file. On return, another job can open the file.
+    pub fn finish(mut self, comm: &Communicator, seconds: Seconds) -> Result<Totals> {
+        self.writer.close_collective();
+        let committed = self.commit_all(comm);
+        let Self { auto_commit, mut writer, root, .. } = self;
+        auto_commit.stop();
+        let mine = (seconds.max(writer.queue().seconds()), writer.changes());
+        let job_lock = root.is_some().then(|| writer.queue().progress.lock.clone());
+        drop(writer);
+        let totals = comm.reduce_on_root("closing the file", Ok(mine), |ranks| {
+            let catalog = root.ok_or_else(|| Error::internal("rank 0 has no catalog"))?.catalog;
+            catalog.metadata.remove_uncommitted();
+            job_lock.inspect(|job_lock| job_lock.note_all_done());
+            Ok(Totals {
+                bytes: catalog.bytes_added(),
+                stored: catalog.stored(ranks.iter().flat_map(|rank| rank.1.iter().copied())),
+                seconds: ranks.iter().map(|rank| rank.0).fold(catalog.metadata.seconds(), Seconds::max),
+            })
+        });
+        committed.and(totals)
+    }
+}

@@ -1,0 +1,282 @@
+//! The config keys that say how to write, not what to write. A program that links gpuwrite can use them too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use super::table::{ConfigValue, Table};
+use super::{
+    COMPRESSION, DATASET, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values,
+    with_top,
+};
+use gpuwrite_core::codec::{Codec, Effort, Rounding};
+use gpuwrite_core::comm::Communicator;
+use gpuwrite_core::context::{ContextOptions, Device};
+use gpuwrite_core::error::Result;
+use gpuwrite_core::format::copying::composed;
+use gpuwrite_core::format::writing::{FileOptions, Io};
+use gpuwrite_core::model::definition::DatasetSpec;
+use gpuwrite_core::storage::stripes::check as check_stripes;
+use gpuwrite_core::system::lock;
+
+/// The settings that apply to all datasets.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Common {
+    device: Option<Device>,
+    memory: Option<u64>,
+    io: Option<Io>,
+    sync: Option<bool>,
+    stripe_count: Option<i32>,
+    stripe_size: Option<u64>,
+    statistics: Option<bool>,
+    pub compression: Compression,
+}
+
+/// The settings of one dataset.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DatasetSettings {
+    pub chunks: Option<Vec<u64>>,
+    pub compression: Compression,
+}
+
+/// The `compression` of the top level or of a dataset.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Compression {
+    pub codec: Option<Codec>,
+    pub effort: Option<Effort>,
+    /// `Some(None)` asks for exact values.
+    pub rounding: Option<Option<Rounding>>,
+}
+
+impl Compression {
+    fn parse(parent: &Table<'_>) -> Result<Self> {
+        let Some(value) = parent.get("compression") else { return Ok(Self::default()) };
+        if value.raw.is_str() {
+            return Err(value.must_be("a table, such as { codec = \"deflate\" }"));
+        }
+        let table = value.table(&COMPRESSION)?;
+        let checked = |value: &ConfigValue<'_>, rounding: Option<Rounding>, what: &str| {
+            let rounding = rounding.ok_or_else(|| value.must_be(what))?;
+            rounding.check().map(Some).map_err(|error| value.place.error(error))
+        };
+        let rounding = match (table.get("keep_bits"), table.get("abs_error")) {
+            (None, None) => None,
+            (Some(_), Some(error)) => {
+                return Err(error.place.error("give `keep_bits` or `abs_error`, not both"));
+            }
+            (Some(bits), _) if bits.choice(&[("all", ())]).is_ok() => Some(None),
+            (Some(bits), _) => {
+                let number = bits.integer().and_then(|n| u32::try_from(n).ok()).map(Rounding::KeepBits);
+                Some(checked(&bits, number, "a whole number from 1 to 52 without quotes, or \"all\"")?)
+            }
+            (_, Some(error)) => {
+                Some(checked(&error, error.float().map(Rounding::AbsError), "a number without quotes")?)
+            }
+        };
+        let effort = table.optional("effort", |value| value.choice(EFFORTS))?;
+        Ok(Self { codec: table.optional("codec", |value| value.choice(&Codec::names()))?, effort, rounding })
+    }
+
+    /// Returns `spec` with a dataset's `own` settings. Where `own` sets nothing, `self`, which holds the
+    /// file-wide settings, applies.
+    pub fn apply(self, own: Self, mut spec: DatasetSpec) -> DatasetSpec {
+        match (own.rounding, self.rounding) {
+            (Some(Some(rounding)), _) => spec.rounding.by_config_entry = Some(rounding),
+            (None, Some(Some(rounding))) => spec = spec.file_wide_rounding(rounding),
+            (Some(None), _) | (None, Some(None)) => spec = spec.rounding(None),
+            (None, None) => {}
+        }
+        if let Some(effort) = own.effort.or(self.effort) {
+            spec = spec.effort(effort);
+        }
+        if let Some(codec) = own.codec.or(self.codec) {
+            spec = spec.codec(codec);
+        }
+        spec
+    }
+}
+
+pub(super) fn flag(value: &ConfigValue<'_>) -> Result<bool> {
+    let spelled = || value.choice(&[("true", true), ("false", false)]).ok();
+    value.raw.as_bool().or_else(spelled).ok_or_else(|| value.must_be("true or false"))
+}
+
+impl Common {
+    pub fn parse(top: &Table<'_>) -> Result<Self> {
+        let mut common = Self { compression: Compression::parse(top)?, ..Self::default() };
+        if let Some(run) = top.optional("run", |value| value.table(&RUN))? {
+            common.device = run.optional("device", |value| value.choice(DEVICES))?;
+            common.memory = run.optional("memory", |value| {
+                let mut options = ContextOptions::default();
+                options.memory = values::size(value)?;
+                options.budget().map(|budget| budget.0).map_err(|error| value.place.error(error))
+            })?;
+        }
+        if let Some(output) = top.optional("output", |value| value.table(&OUTPUT))? {
+            let check = |value: &ConfigValue<'_>, stripe_count, stripe_size| {
+                check_stripes(stripe_count, stripe_size).map_err(|error| value.place.error(error))
+            };
+            common.io = output.optional("io", |value| value.choice(IOS))?;
+            common.sync = output.optional("sync", flag)?;
+            common.statistics = output.optional("statistics", flag)?;
+            common.stripe_count = output.optional("stripe_count", |value| {
+                let count = value.integer().and_then(|n| i32::try_from(n).ok()).unwrap_or(0);
+                check(value, Some(count), None).map(|()| count)
+            })?;
+            common.stripe_size = output.optional("stripe_size", |value| {
+                let size = values::size(value)?;
+                check(value, None, Some(size)).map(|()| size)
+            })?;
+        }
+        Ok(common)
+    }
+
+    pub fn context(&self, mut given: ContextOptions) -> ContextOptions {
+        given.device = self.device.unwrap_or(given.device);
+        given.memory = self.memory.unwrap_or(given.memory);
+        given
+    }
+
+    pub fn file(&self, mut given: FileOptions) -> FileOptions {
+        given.io = self.io.unwrap_or(given.io);
+        given.sync = self.sync.unwrap_or(given.sync);
+        given.statistics = self.statistics.unwrap_or(given.statistics);
+        given.stripe_count = self.stripe_count.or(given.stripe_count);
+        given.stripe_size = self.stripe_size.or(given.stripe_size);
+        given
+    }
+}
+
+impl DatasetSettings {
+    pub(super) fn parse(dataset: &Table<'_>) -> Result<Self> {
+        Ok(Self {
+            chunks: dataset.optional("chunks", values::lengths)?,
+            compression: Compression::parse(dataset)?,
+        })
+    }
+
+    /// Adds the settings of a `[[dataset]]` to `all`, under its name without a leading slash.
+    pub(super) fn add(dataset: &Table<'_>, all: &mut BTreeMap<String, Self>) -> Result<()> {
+        let name = dataset_name(dataset)?;
+        match all.insert(name.trim_start_matches('/').to_owned(), Self::parse(dataset)?) {
+            Some(_) => Err(dataset.place.error(format!("\"{name}\" has settings already; give them once"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Returns the keys of a `[[dataset]]` that say what to write, and not how.
+pub(super) fn keys_of_contents() -> impl Iterator<Item = &'static str> {
+    DATASET.keys.iter().copied().filter(|key| !["name", "chunks", "compression"].contains(key))
+}
+
+/// A config for a program that links gpuwrite, so that its users can change compression and memory
+/// without recompiling. What the config sets wins over what the program passes through it.
+///
+/// Such a config has the same keys as the command's, and all are optional. The program decides what to write,
+/// so the keys that say that are ignored, with a warning. A `[[dataset]]` that has matched no dataset is
+/// reported with a warning when the last clone is dropped.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    common: Common,
+    /// The settings of each `[[dataset]]`, by its name without a leading slash.
+    datasets: BTreeMap<String, DatasetSettings>,
+    /// The names that have matched no dataset so far. Only rank 0 tracks them.
+    unmatched: Option<Arc<Unmatched>>,
+}
+
+/// The names in a config's `[[dataset]]` tables that the program has not defined so far. A program may define
+/// a dataset as late as its last file, so the names are reported only when the program drops its settings.
+#[derive(Debug)]
+struct Unmatched {
+    config: String,
+    names: Mutex<BTreeSet<String>>,
+}
+
+impl Drop for Unmatched {
+    fn drop(&mut self) {
+        for name in lock(&self.names).iter() {
+            log::warn!(
+                "{}: the program has defined no dataset \"{name}\", so that [[dataset]] has had no effect; \
+                 check its name, which includes its groups",
+                self.config
+            );
+        }
+    }
+}
+
+impl Settings {
+    /// Reads a config. Collective: rank 0 reads its `path`, or without one the file that the environment
+    /// variable `GPUWRITE_CONFIG` names. With neither, nothing is set.
+    pub fn read(comm: &Communicator, path: Option<&Path>) -> Result<Self> {
+        const DOING: &str = "reading the config";
+        let found: Option<(String, String)> = comm.reduce_on_root(DOING, Ok(()), |_| {
+            let named = std::env::var_os("GPUWRITE_CONFIG").filter(|name| !name.is_empty());
+            let Some(path) = path.or(named.as_deref().map(Path::new)) else { return Ok(None) };
+            Ok(Some((path.display().to_string(), text::read(path).map_err(|error| error.in_file(path))?)))
+        })?;
+        let Some((path, text)) = found else { return Ok(Self::default()) };
+        let (mut settings, ignored) =
+            with_top(&text, Self::from_top).map_err(|error| error.in_file(path.as_ref()))?;
+        if comm.rank() != 0 {
+            return Ok(settings);
+        }
+        if let Some(Some(rounding)) = settings.common.compression.rounding {
+            log::warn!(
+                "{path}: {rounding} rounds the floats of all files that the program has not marked exact"
+            );
+        }
+        if !ignored.is_empty() {
+            log::warn!(
+                "{path}: the program decides what it writes, so these are ignored: {}",
+                ignored.join(", ")
+            );
+        }
+        let names = Mutex::new(settings.datasets.keys().cloned().collect());
+        settings.unmatched = Some(Arc::new(Unmatched { config: path, names }));
+        Ok(settings)
+    }
+
+    fn from_top(top: &Table<'_>) -> Result<(Self, Vec<&'static str>)> {
+        const OF_OUTPUT: [&str; 4] = ["path", "mode", "resume_step", "resume_time"];
+        let output = top.optional("output", |value| value.table(&OUTPUT))?;
+        let tables = dataset_tables(top)?;
+        let mut ignored = Vec::new();
+        if let Some(output) = output {
+            ignored.extend(OF_OUTPUT.into_iter().filter(|key| output.get(key).is_some()));
+        }
+        ignored.extend(keys_of_contents().filter(|key| tables.iter().any(|table| table.get(key).is_some())));
+        if top.get("input").is_some() {
+            ignored.push("[input]");
+        }
+        let mut datasets = BTreeMap::new();
+        for table in &tables {
+            DatasetSettings::add(table, &mut datasets)?;
+        }
+        Ok((Self { common: Common::parse(top)?, datasets, unmatched: None }, ignored))
+    }
+
+    /// Returns `options` with the config's `device` and `memory`.
+    pub fn context(&self, options: ContextOptions) -> ContextOptions {
+        self.common.context(options)
+    }
+
+    /// Returns `options` with the config's `io`, `sync`, `statistics` and stripes.
+    pub fn file(&self, options: FileOptions) -> FileOptions {
+        self.common.file(options)
+    }
+
+    /// Returns `spec` with the config's compression, and the chunks of any `[[dataset]]` of the same name.
+    /// The config does not round a dataset that is [exact](DatasetSpec::exact), or that is in an exact file.
+    pub fn dataset(&self, mut spec: DatasetSpec) -> DatasetSpec {
+        let name = composed(spec.name.trim_start_matches('/'));
+        let own = self.datasets.get(&name).cloned().unwrap_or_default();
+        if let Some(unmatched) = &self.unmatched {
+            lock(&unmatched.names).remove(&name);
+        }
+        if let Some(chunks) = own.chunks {
+            spec = spec.chunks(&chunks);
+        }
+        self.common.compression.apply(own.compression, spec)
+    }
+}

@@ -1,0 +1,60 @@
+//! One rank's part of `verify`.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::expectation::{ChunkVerdict, Expectation, Gap};
+use gpuwrite_core::codec::{Checked, ChunkToVerify, Verifier};
+use gpuwrite_core::error::Result;
+use gpuwrite_core::format::reading::{ChunkFile, ChunkLocation, FileReference, unreadable};
+use gpuwrite_core::storage::{REPLACED, Stored};
+
+/// The chunks that a rank checks.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Share {
+    files: Vec<FileReference>,
+    /// The chunks, each with its dataset's index in the listing, and its file's index in `files`.
+    chunks: Vec<(usize, usize, ChunkLocation)>,
+    /// The file of the chunk that rank 0 has added last.
+    #[serde(skip)]
+    last_file: Option<Arc<dyn ChunkFile>>,
+}
+
+impl Share {
+    pub fn add(&mut self, dataset: usize, file: &Arc<dyn ChunkFile>, location: ChunkLocation) -> Result<()> {
+        if !self.last_file.as_ref().is_some_and(|last| Arc::ptr_eq(last, file)) {
+            self.files.push(file.reference().map_err(unreadable)?);
+            self.last_file = Some(file.clone());
+        }
+        self.chunks.push((dataset, self.files.len() - 1, location));
+        Ok(())
+    }
+
+    /// Returns the verdict on each chunk. `expectations` has one entry for each dataset of the listing.
+    pub fn check(&self, expectations: &[Expectation], verifier: &Verifier) -> Result<Vec<ChunkVerdict>> {
+        // A rank opens the files only after the listing, so that a network file system shows every listed chunk.
+        let open = |file: &FileReference| file.open().map(|file| (file.size(), file));
+        let files: Vec<_> =
+            verifier.threads.install(|| self.files.par_iter().map(open).collect::<Result<_>>())?;
+        let located = self.chunks.iter().map(|&(dataset, file, ChunkLocation { address, size, mask })| {
+            let expected = &expectations[dataset];
+            expected.check_size(size, mask)?;
+            let (length, file) = &files[file];
+            if address.saturating_add(size) > *length {
+                return Err("it reaches beyond the end of the file".into());
+            }
+            let stored = Stored::File { file: &**file, address, size };
+            Ok(ChunkToVerify { pipeline: &expected.pipeline, stored, mask, size: expected.size() })
+        });
+        let chunks: Vec<Checked<ChunkToVerify<'_>>> = located.collect();
+        let outcomes = verifier.verify(&chunks)?.into_iter().zip(&self.chunks);
+        let verdicts = outcomes.map(|(outcome, (dataset, _, location))| match outcome {
+            Ok(has_checksum) => expectations[*dataset].verdict(has_checksum, location.mask),
+            Err(fault) if fault.ends_with(REPLACED) => ChunkVerdict::Unchecked(Gap::Replaced),
+            Err(fault) => ChunkVerdict::Damaged(fault),
+        });
+        Ok(verdicts.collect())
+    }
+}
