@@ -4,6 +4,7 @@ use std::ptr::null_mut;
 
 use cudarc::driver::{CudaSlice, result};
 use gpuwrite::Codec;
+use gpuwrite_core::cuda::abi;
 use nvcomp_sys::{Nullable, NvcCompress, NvcDecompress, NvcOptions, NvcScratchBytes, Nvcomp};
 
 use self::abi::{
@@ -11,11 +12,6 @@ use self::abi::{
 };
 use crate::common::{Array, MIB, Result, shuffled};
 use crate::{Bench, address};
-
-#[allow(dead_code, non_upper_case_globals, clippy::undocumented_unsafe_blocks, reason = "generated")]
-mod abi {
-    include!(concat!(env!("OUT_DIR"), "/kernel_abi.rs"));
-}
 
 pub const COLUMNS: [&str; 5] =
     ["Ours", "nvCOMP, our chunks", "nvCOMP, our segments", "nvCOMP, its own 64 KiB", "Ours over its best"];

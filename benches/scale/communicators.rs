@@ -10,7 +10,7 @@ use gpuwrite::{Error, ErrorKind, Group, Result};
 #[derive(Default)]
 pub struct Costs {
     /// The CPU time between a gather and its answer, for which all other ranks wait.
-    pub deciding: Duration,
+    pub allocating: Duration,
     pub collectives: u64,
     pub gathered: usize,
     pub broadcast: usize,
@@ -60,7 +60,7 @@ impl<G: Group> Group for Timed<G> {
 
     fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
         self.count(|costs| {
-            costs.deciding += self.waiting_since.take().map_or(Duration::ZERO, |then| cpu_time() - then);
+            costs.allocating += self.waiting_since.take().map_or(Duration::ZERO, |then| cpu_time() - then);
             costs.broadcast += bytes.len();
         });
         self.comm.broadcast(bytes)

@@ -32,7 +32,10 @@ def imports(crate):
         if parts[-1] != "tests":
             files[parts[:-1] if parts[-1] in ("mod", "lib") else parts] = path
     assert len(files) > 20
-    texts = {module: re.sub(r"//.*", "", path.read_text().split("#[cfg(test)]\nmod tests {")[0]) for module, path in files.items()}
+    texts = {
+        module: re.sub(r"//.*", "", path.read_text().split("#[cfg(test)]\nmod tests {")[0])
+        for module, path in files.items()
+    }
 
     def absolute(module, path):
         found = () if path[0] == "crate" else module
@@ -44,13 +47,19 @@ def imports(crate):
         for tree in re.findall(r"\buse ((?:crate|super|self)::[^;]*);", texts[module]):
             yield from (absolute(module, path) for path in expand(tree))
         rest = re.sub(r"\buse [^;]*;|pub\(in [\w:]*\)", "", texts[module])
-        yield from (absolute(module, path.split("::")) for path in re.findall(r"\b(?:crate|super)(?:::\w+)+", rest))
+        yield from (
+            absolute(module, path.split("::")) for path in re.findall(r"\b(?:crate|super)(?:::\w+)+", rest)
+        )
 
     def home(path):
         """Returns the module that defines an item, which its parent may only export."""
         module = next(path[:depth] for depth in range(len(path), -1, -1) if path[:depth] in files)
         for other in named(module) if len(path) > len(module) else ():
-            if other[-1] == path[len(module)] and other[: len(module)] == module and len(other) > len(module) + 1:
+            if (
+                other[-1] == path[len(module)]
+                and other[: len(module)] == module
+                and len(other) > len(module) + 1
+            ):
                 return home(other)
         return module
 

@@ -29,7 +29,7 @@ use crate::system::pool::{Lease, Pool};
 
 /// The structures that the kernels take.
 #[allow(dead_code, non_upper_case_globals, clippy::undocumented_unsafe_blocks, reason = "generated")]
-pub(crate) mod abi {
+pub mod abi {
     include!(concat!(env!("OUT_DIR"), "/kernel_abi.rs"));
 }
 
