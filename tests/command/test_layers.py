@@ -9,10 +9,26 @@ import pytest
 from launching import ROOT
 
 # Each module of the library may use only those after it.
-LAYERS = (
-    "open context conventions write read environment format report model codec buffer storage comm cuda "
-    "layout dtype system error"
-).split()
+LAYERS = [
+    "open",
+    "context",
+    "conventions",
+    "write",
+    "read",
+    "environment",
+    "format",
+    "report",
+    "model",
+    "codec",
+    "buffer",
+    "storage",
+    "comm",
+    "cuda",
+    "layout",
+    "dtype",
+    "system",
+    "error",
+]
 
 
 def expand(tree):
