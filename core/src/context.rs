@@ -87,7 +87,7 @@ impl Context {
     #[doc(hidden)]
     pub fn on(comm: Box<Communicator<'static>>, options: &ContextOptions) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let catcher = options.catch_signals.then(Catcher::new);
+        let catcher = options.catch_signals.then(Catcher::install);
         let node = Node::survey(&*comm)?;
         let (gpu, why_not) = match options.device {
             Device::Cpu => (Ok(None), None),

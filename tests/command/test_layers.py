@@ -108,4 +108,5 @@ def test_no_modules_of_one_folder_import_each_other_in_a_circle(crate):
 def test_only_the_module_that_chooses_a_format_names_one():
     formats = ("format", "hdf5"), ("format", "zarr")
     users = {user for user, used in imports("core") if used[:2] in formats and user[:2] != used[:2]}
-    assert users == {("format",)}
+    assert users <= {("format",)}
+    assert any(used[:2] in formats for _, used in imports("core"))

@@ -81,9 +81,12 @@ fn compress(bytes: &[u8], stream: &mut [u8]) -> Result<usize> {
     Ok(size)
 }
 
-/// Returns the decoded size that a stream states, and its blocks. Each block is its range in the stream and
-/// its decoded size, or `None` where the stream is invalid.
-fn blocks(stream: &[u8]) -> Option<(u64, impl Iterator<Item = Option<(Range<u64>, u64)>>)> {
+/// A block's range in its stream, and its decoded size.
+type Block = (Range<u64>, u64);
+
+/// Returns the decoded size that a stream states, and its blocks. A block is `None` where the stream is
+/// invalid.
+fn blocks(stream: &[u8]) -> Option<(u64, impl Iterator<Item = Option<Block>>)> {
     let (&total, rest) = stream.split_first_chunk()?;
     let (&block_bytes, mut rest) = rest.split_first_chunk()?;
     let total = u64::from_be_bytes(total);

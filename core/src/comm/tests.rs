@@ -4,11 +4,15 @@ use std::sync::{Arc, Barrier, Mutex};
 
 use super::*;
 
+/// The name of the collective that a rank is in, and its message to each rank.
+type Post = (&'static str, Vec<Vec<u8>>);
+/// A collective that takes what the ranks are doing, and this rank's outcome.
+type Agreement<'c> = &'c dyn Fn(&str, Result<()>) -> Result<()>;
+
 /// The state that the threads of one communicator share.
 struct Board {
     barrier: Barrier,
-    /// For each rank, the name of the collective that it is in, and its message to each rank.
-    posts: Mutex<Vec<(&'static str, Vec<Vec<u8>>)>>,
+    posts: Mutex<Vec<Post>>,
     /// The board of each color, during a split.
     parts: Mutex<std::collections::HashMap<u16, Arc<Board>>>,
 }
@@ -128,7 +132,7 @@ fn check_faults(comm: &Communicator) {
         let error = outcome.unwrap_err().to_string();
         assert!(error.starts_with(words), "{error}");
     };
-    let collectives: [&dyn Fn(&str, Result<()>) -> Result<()>; 3] = [
+    let collectives: [Agreement<'_>; 3] = [
         &|doing, mine| comm.all_succeed(doing, mine),
         &|doing, mine| comm.if_same(doing, mine, || Ok(())),
         &|doing, mine| comm.reduce_on_root(doing, mine, |_| Ok(())),

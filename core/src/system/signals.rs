@@ -35,7 +35,7 @@ extern "C" fn note(signal: c_int) {
 pub struct Catcher(());
 
 impl Catcher {
-    pub fn new() -> Self {
+    pub fn install() -> Self {
         let mut catchers = lock(&CATCHERS);
         if catchers.0 == 0 {
             CAUGHT.store(0, Ordering::Relaxed);
