@@ -6,6 +6,7 @@
 
 #include "decode.h"
 #include "plugin.h"
+#include "predictor_format.h"
 
 #define GW_MAX_DIMS 8
 /* The number of threads in a thread block, for every kernel. */
@@ -38,7 +39,8 @@ enum GwNumber { GW_UNSIGNED, GW_SIGNED, GW_FLOAT };
 enum GwRounding {
     GW_EXACT,
     GW_KEEP_BITS,  /* keeps `precision` bits of the mantissa, which must be fewer than the type has */
-    GW_TO_MULTIPLE /* rounds to a multiple of 2^precision */
+    GW_TO_MULTIPLE, /* rounds to a multiple of 2^precision */
+    GW_TO_LATTICE   /* rounds float32 or float64 to the lattice that `precision` names; see lattice.h */
 };
 
 /* The settings that all chunks of one dataset share. */

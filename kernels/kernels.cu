@@ -28,6 +28,7 @@
 //   strip     32 bytes of one plane of a piece: what a lane takes
 //   unit      16 bytes of the output
 //   quad      4 consecutive elements: what a lane loads at a time
+#define GW_KERNELS
 #include "copy.cuh"
 #include "field.h"
 #include "match.cuh"
