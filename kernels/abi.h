@@ -6,7 +6,7 @@
 
 #include "decode.h"
 #include "plugin.h"
-#include "predictor_format.h"
+#include "predictor_abi.h"
 
 #define GW_MAX_DIMS 8
 /* The number of threads in a thread block, for every kernel. */

@@ -8,6 +8,9 @@ namespace gw {
 // A warp takes one piece of 1024 elements at a time. A round is one piece for each warp of the thread block.
 constexpr u32 PIECE = 1024;
 constexpr u32 ROUND = PIECE * WARPS;
+// A piece is 8 rows of 32 quads. A lane loads one quad of each row, so that loads coalesce.
+constexpr u32 PIECE_ROWS = 8;
+constexpr u32 ROW = PIECE / PIECE_ROWS;
 
 template <int W>
 struct ElementOf;
@@ -75,6 +78,10 @@ GW_DEVICE u32 blocks_per_chunk(const GwFormat& format) {
     return format.tiles_per_chunk * (format.element_bytes > GW_MAX_PLANES ? 2 : 1);
 }
 
+GW_DEVICE u32 chunk_of_block(const GwBatch& batch, u32 block) {
+    return batch.owners_dev ? array_at<const u32>(batch.owners_dev)[block] : block / batch.blocks_per_chunk;
+}
+
 // The work of one thread block: up to GW_SEGMENT_BYTES elements of W planes, which make W segments.
 template <int W>
 class Tile {
@@ -95,7 +102,7 @@ public:
     u64 fill;
 
     __device__ __forceinline__ Tile(const GwBatch& batch, u32 block) {
-        chunk = batch.owners_dev ? array_at<const u32>(batch.owners_dev)[block] : block / batch.blocks_per_chunk;
+        chunk = chunk_of_block(batch, block);
         const GwChunk source = array_at<const GwChunk>(batch.chunks_dev)[chunk];
         format = array_at<const GwFormat>(batch.formats_dev) + source.format;
         geometry = array_at<const GwGeometry>(batch.geometries_dev) + source.geometry;
@@ -115,6 +122,10 @@ public:
     __device__ __forceinline__ u32 segment(u32 plane) const {
         return first_segment + plane * format->tiles_per_chunk;
     }
+
+    // The predictor's streams are chunks of bytes whose lengths the host does not know, so each has as many
+    // thread blocks as it could need.
+    __device__ __forceinline__ bool is_beyond_chunk() const { return W == 1 && first >= format->chunk_elements; }
 
     // Returns the number of elements in the piece that starts at `start`.
     __device__ __forceinline__ u32 piece_elements(u32 start) const {
@@ -136,6 +147,28 @@ public:
             }
         } else {
             load_strided(quads, first + start, spacing);
+        }
+    }
+
+    // Works like `load`, from any element `start` of the chunk on. An index that has wrapped round below 0
+    // counts as past the end.
+    template <int N>
+    __device__ __forceinline__ void load_strided(Quad<W> (&quads)[N], u32 start, u32 spacing) const {
+        u64 address[N];
+        const u32 found = locate(address, start, spacing, 4);
+        const int64_t stride = geometry->axes[0].stride;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            quads[i] = {};
+            if (!(found >> i & 1)) {
+                // The quad crosses the end of a row or the array's edge.
+#pragma unroll 1
+                for (u32 e = 0; e < 4; e++) quads[i].push(load_element(start + i * spacing + e));
+            } else if (stride == W && address[i] % Quad<W>::ALIGNMENT == 0) {
+                quads[i].load_aligned(address[i]);
+            } else {
+                quads[i].load_each(address[i], stride);
+            }
         }
     }
 
@@ -163,31 +196,11 @@ private:
             for (int i = 0; i < N; i++) {
                 // The slowest axis takes what is left, so an index past the chunk is not found.
                 const u32 at = d + 1 < ndim ? take_coordinate(index[i], axis) : index[i];
-                if (at + run > axis.present) found &= ~(1u << i);
+                if (at >= axis.present - min(run - 1, axis.present)) found &= ~(1u << i);
                 address[i] += at * axis.stride;
             }
         }
         return found;
-    }
-
-    template <int N>
-    __device__ __forceinline__ void load_strided(Quad<W> (&quads)[N], u32 start, u32 spacing) const {
-        u64 address[N];
-        const u32 found = locate(address, start, spacing, 4);
-        const int64_t stride = geometry->axes[0].stride;
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            quads[i] = {};
-            if (!(found >> i & 1)) {
-                // The quad crosses the end of a row or the array's edge.
-#pragma unroll 1
-                for (u32 e = 0; e < 4; e++) quads[i].push(load_element(start + i * spacing + e));
-            } else if (stride == W && address[i] % Quad<W>::ALIGNMENT == 0) {
-                quads[i].load_aligned(address[i]);
-            } else {
-                quads[i].load_each(address[i], stride);
-            }
-        }
     }
 
     __device__ __forceinline__ Element load_element(u32 index) const {

@@ -12,12 +12,27 @@
 //   gw_match          gather > numbers > shuffle > parse > code > bits, to scratch     (match.cuh)
 //   gw_copy_matched   copies the segments from scratch to the output                   (match.cuh)
 //
+// The predictor's kernels come before the deflate encoder's, which then take the chunks' streams as bytes.
+//
+//   gw_choose_W         each chunk's method, differences and symbols, from samples     (choose.cuh)
+//   gw_predict_W        gather > codes > differences > symbols and escapes             (predict.cuh)
+//   gw_lay_out_streams  each chunk's streams, as chunks for the deflate encoder        (streams.cuh)
+//   gw_gather_escapes   moves the escapes to their byte planes                         (streams.cuh)
+//   gw_size_predicted   each chunk's size, with prediction or without                  (streams.cuh)
+//   gw_head_predicted   each chunk's header, and the offsets of its streams            (streams.cuh)
+//
 // A batch is decoded by four kernels.
 //
 //   gw_find_segments     finds the segments of our own streams                         (segments.cuh)
 //   gw_decode_segments   decodes those segments in parallel                            (runs.cuh)
 //   gw_inflate           checks those streams, and decodes all others                  (inflate.cuh)
 //   gw_scatter           unshuffle > swap > the caller's array                         (scatter.cuh)
+//
+// For predicted chunks, three more kernels come before gw_scatter.
+//
+//   gw_count_escapes     counts the escapes among the symbols                          (unpredict.cuh)
+//   gw_sum_near_W        symbols and escapes > residuals > sums along the near axes    (unpredict.cuh)
+//   gw_sum_far           sums along one far axis > elements                            (unpredict.cuh)
 //
 // These files use the following words:
 //
@@ -29,6 +44,7 @@
 //   unit      16 bytes of the output
 //   quad      4 consecutive elements: what a lane loads at a time
 #define GW_KERNELS
+#include "choose.cuh"
 #include "copy.cuh"
 #include "field.h"
 #include "match.cuh"
@@ -36,9 +52,12 @@
 #include "pack.cuh"
 #include "plain.cuh"
 #include "plugin.cuh"
+#include "predict.cuh"
 #include "scan.cuh"
 #include "scatter.cuh"
 #include "segments.cuh"
+#include "streams.cuh"
+#include "unpredict.cuh"
 
 // `blocks` is the number of thread blocks that should fit on a multiprocessor, which caps the registers.
 #define GW_KERNEL(blocks) extern "C" __global__ void __launch_bounds__(GW_BLOCK_THREADS, blocks)
@@ -100,6 +119,41 @@ GW_KERNEL(4) gw_plain_guarded_2(const GwBatch batch, uint32_t shuffled) { gw::co
 GW_KERNEL(4) gw_plain_guarded_4(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<4, gw::Guarded>(batch, shuffled); }
 GW_KERNEL(4) gw_plain_guarded_8(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<8, gw::Guarded>(batch, shuffled); }
 
+GW_KERNEL(1) gw_choose_1(const GwBatch batch, const GwPredicting predicting) { gw::choose_prediction<1>(batch, predicting); }
+GW_KERNEL(1) gw_choose_2(const GwBatch batch, const GwPredicting predicting) { gw::choose_prediction<2>(batch, predicting); }
+GW_KERNEL(1) gw_choose_4(const GwBatch batch, const GwPredicting predicting) { gw::choose_prediction<4>(batch, predicting); }
+GW_KERNEL(1) gw_choose_8(const GwBatch batch, const GwPredicting predicting) { gw::choose_prediction<8>(batch, predicting); }
+
+GW_KERNEL(5) gw_predict_1(const GwBatch batch, const GwPredicting predicting) {
+    gw::predict_tile<1, gw::AnyCodes<1>>(batch, predicting);
+}
+GW_KERNEL(5) gw_predict_2(const GwBatch batch, const GwPredicting predicting) {
+    gw::predict_tile<2, gw::AnyCodes<2>>(batch, predicting);
+}
+GW_KERNEL(5) gw_predict_4(const GwBatch batch, const GwPredicting predicting) {
+    gw::predict_tile<4, gw::AnyCodes<4>>(batch, predicting);
+}
+GW_KERNEL(3) gw_predict_8(const GwBatch batch, const GwPredicting predicting) {
+    gw::predict_tile<8, gw::AnyCodes<8>>(batch, predicting);
+}
+GW_KERNEL(5) gw_predict_lattice_4(const GwBatch batch, const GwPredicting predicting) {
+    gw::predict_tile<4, gw::LatticeCodes<4>>(batch, predicting);
+}
+GW_KERNEL(3) gw_predict_lattice_8(const GwBatch batch, const GwPredicting predicting) {
+    gw::predict_tile<8, gw::LatticeCodes<8>>(batch, predicting);
+}
+
+GW_KERNEL(1) gw_lay_out_streams(const GwBatch batch, const GwPredicting predicting, const GwBatch streams) {
+    gw::lay_out_streams(batch, predicting, streams);
+}
+GW_KERNEL(8) gw_gather_escapes(const GwBatch batch, const GwPredicting predicting) { gw::gather_escapes(batch, predicting); }
+GW_KERNEL(1) gw_size_predicted(const GwBatch batch, const GwPredicting predicting, const GwBatch streams, const GwBatch shuffled) {
+    gw::size_predicted(batch, predicting, streams, shuffled);
+}
+GW_KERNEL(1) gw_head_predicted(const GwBatch batch, const GwPredicting predicting, const GwBatch streams, const GwBatch shuffled) {
+    gw::head_predicted(batch, predicting, streams, shuffled);
+}
+
 GW_KERNEL(1) gw_skip_fill(const GwFraming framing) { gw::skip_fill(framing); }
 GW_KERNEL(1) gw_size_frames(const GwFraming framing) { gw::size_frames(framing); }
 GW_KERNEL(1) gw_place_frames(const GwFraming framing) { gw::place_frames(framing); }
@@ -109,6 +163,13 @@ GW_KERNEL(1) gw_seal_frames(const GwFraming framing) { gw::seal_frames(framing);
 GW_KERNEL(1) gw_find_segments(const GwInflation inflation) { gw::find_segments(inflation); }
 GW_KERNEL(5) gw_decode_segments(const GwInflation inflation) { gw::decode_segment(inflation); }
 GW_KERNEL(5) gw_inflate(const GwInflation inflation) { gw::inflate_stream(inflation); }
+
+GW_KERNEL(8) gw_count_escapes(GwUnprediction* chunks_dev, uint32_t count) { gw::count_escapes(chunks_dev, count); }
+GW_KERNEL(8) gw_sum_near_1(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<1>(chunks_dev, count); }
+GW_KERNEL(8) gw_sum_near_2(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<2>(chunks_dev, count); }
+GW_KERNEL(8) gw_sum_near_4(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<4>(chunks_dev, count); }
+GW_KERNEL(5) gw_sum_near_8(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<8>(chunks_dev, count); }
+GW_KERNEL(6) gw_sum_far(GwUnprediction* chunks_dev, uint32_t count, uint32_t turn) { gw::sum_far(chunks_dev, count, turn); }
 
 GW_KERNEL(8) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blocks_dev, uint32_t count) {
     gw::scatter_boxes(scatters_dev, first_blocks_dev, count);

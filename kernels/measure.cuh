@@ -57,6 +57,7 @@ GW_DEVICE void measure_tile(const GwBatch& batch) {
     __shared__ MeasureShared<W> shared;
     const u32 block = batch.first_block + blockIdx.x;
     const Tile<W> tile(batch, block);
+    if (tile.is_beyond_chunk()) return;
     const u32 warp = warp_id();
     const PlaneChoice choice = sample_planes<typename Numbers::ForSample>(tile, shared.counts, shared.verdicts);
 

@@ -128,17 +128,20 @@ struct Summarised {
         if constexpr (Values::ROUNDS)
             summary.error = greater(summary.error, round_quads<Values::GUARDED>(tile, quads));
         if (!tile.format->summarised) return;
-        with_number<W>(*tile.format, [&](auto type) {
-            using T = decltype(type);
-            const auto bits_of = [&](int i) { return number_of<T>(quads[i / 4], i % 4); };
-            const bool is_whole = start + (N - 1) * spacing + 4 <= tile.elements;
-            if (is_whole && add_ordinary<T, 4 * N>(summary, bits_of, tile.skips_fill, fill_of<T>(tile, 0))) return;
-#pragma unroll
-            for (int i = 0; i < 4 * N; i++)
-                if (start + i / 4 * spacing + i % 4 < tile.elements)
-                    add_any<T>(summary, bits_of(i), tile.skips_fill, fill_of<T>(tile, 0));
-        });
+        with_number<W>(*tile.format, [&](auto type) { add<decltype(type)>(tile, quads, start, spacing); });
         __syncwarp();
+    }
+
+    // Adds the quads, which hold numbers of type T, to the statistics.
+    template <class T, int W, int N>
+    __device__ __forceinline__ void add(const Tile<W>& tile, const Quad<W> (&quads)[N], u32 start, u32 spacing) {
+        const auto bits_of = [&](int i) { return number_of<T>(quads[i / 4], i % 4); };
+        const bool is_whole = start + (N - 1) * spacing + 4 <= tile.elements;
+        if (is_whole && add_ordinary<T, 4 * N>(summary, bits_of, tile.skips_fill, fill_of<T>(tile, 0))) return;
+#pragma unroll
+        for (int i = 0; i < 4 * N; i++)
+            if (start + i / 4 * spacing + i % 4 < tile.elements)
+                add_any<T>(summary, bits_of(i), tile.skips_fill, fill_of<T>(tile, 0));
     }
 
     // Stores this warp's share of the statistics for `summarise_chunks`.

@@ -183,6 +183,7 @@ GW_DEVICE void pack_tile(const GwBatch& batch) {
     __shared__ PackShared<W> shared;
     // The tiles are taken in reverse order, because the first pass has left the last tiles in the cache.
     const Tile<W> tile(batch, batch.first_block + gridDim.x - 1 - blockIdx.x);
+    if (tile.is_beyond_chunk()) return;
     const u32 lane = lane_id(), warp = warp_id();
 
     // Lane p holds the description of plane p's segment for the whole warp.

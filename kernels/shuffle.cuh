@@ -4,10 +4,6 @@
 
 namespace gw {
 
-// A piece is 8 rows of 32 quads. A lane loads one quad of each row, so that loads coalesce.
-constexpr u32 PIECE_ROWS = 8;
-constexpr u32 ROW = PIECE / PIECE_ROWS;
-
 // The number of rows that are loaded at once, which is as many as fit in 32 registers.
 template <int W>
 constexpr u32 ROWS_PER_LOAD = W < 8 ? PIECE_ROWS : PIECE_ROWS / 2;

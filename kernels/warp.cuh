@@ -25,9 +25,9 @@ GW_DEVICE u32 low_bits(u32 n) { return __funnelshift_lc(ALL, 0, n); }
 GW_DEVICE u32 trailing_ones(u32 x) { return __popc(x & ~(x + 1)); }
 
 // Returns `values[index]` for an `index` that is only known at run time, and keeps the array in registers.
-template <int N>
-GW_DEVICE u32 pick(const u32 (&values)[N], u32 index) {
-    u32 value = values[0];
+template <class T, int N>
+GW_DEVICE T pick(const T (&values)[N], u32 index) {
+    T value = values[0];
 #pragma unroll
     for (u32 i = 1; i < N; i++) value = index == i ? values[i] : value;
     return value;
