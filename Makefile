@@ -1,5 +1,6 @@
 # make demo       set up, build, and write examples/demo.h5 on RANKS ranks
 # make install    build, and install under PREFIX; docs/linking.md has the settings
+# make plugin     build only the HDF5 filter plugin, into target/plugin; it needs nothing but a C++ compiler
 # make test       set up, build, and run every test that this machine can
 # make test-cluster run jobs on three hosts with separate caches, made of namespaces; it needs root
 # make test-nfs   run the same on real NFS 3 and 4.2, in a virtual machine; TESTS has flags for pytest
@@ -41,14 +42,17 @@ demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: build install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
+.PHONY: build plugin install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
 
-build: setup
+build: setup plugin
 	cargo build --release --locked --workspace
 
-install: build
+plugin:
+	@$(MAKE) --no-print-directory -C plugin OUT='$(abspath $(TARGET))/plugin'
+
+install: build plugin
 	@DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' LIB='$(LIB)' FFLAGS='$(FFLAGS)' \
-	    MPICC='$(WRAPPER)' MPICXX='$(MPICXX)' MPIFORT='$(MPIFORT)' scripts/install.sh $(TARGET)/release
+	    MPICC='$(WRAPPER)' MPICXX='$(MPICXX)' MPIFORT='$(MPIFORT)' scripts/install.sh $(TARGET)/release $(TARGET)/plugin
 
 setup:
 	@scripts/setup.sh
@@ -60,7 +64,7 @@ demo: build
 	env $(MPIRUN) -n $(RANKS) $(TARGET)/release/gpuwrite examples/demo.toml
 
 # Each half leaves a core idle for much of its time, so they run side by side.
-test: setup-test emulator
+test: setup-test emulator plugin
 	cargo build --release --locked --workspace --lib --bins --examples
 	$(MAKE) --jobs 2 --output-sync --keep-going --no-print-directory test-rust test-python
 

@@ -2,8 +2,9 @@
  * the HDF5 filter and the Zarr codec all call these functions. They keep no state, and no buffer need be
  * aligned.
  *
- * codec.cpp has the headers of chunks, encode.cpp and decode.cpp their contents, and deflate.cpp and
- * inflate.cpp the zlib streams. Compile them with -O3 -ffp-contract=off -fno-trapping-math -fno-exceptions.
+ * codec.cpp has the headers of chunks, plan.h the encoder's choices, encode.cpp and decode.cpp the contents,
+ * and deflate.cpp and inflate.cpp the zlib streams. Compile them with -O3 -ffp-contract=off
+ * -fno-trapping-math -fno-exceptions.
  */
 #pragma once
 #include <stddef.h>
@@ -13,6 +14,10 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* HDF5 stores this name in the file, and shows it to a reader that lacks the filter. */
+#define GW_PREDICTOR_FILTER_NAME \
+    "gpuwrite predictor: import gpuwrite.filter, or put libh5gpuwrite.so from gpuwrite on HDF5_PLUGIN_PATH"
 
 #define GW_MOST_CANDIDATES 4
 #define GW_MOST_ELEMENT_BYTES 16

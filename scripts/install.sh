@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # This script does the work of `make install`, which documents and sets the variables.
-# Usage: scripts/install.sh BUILD_FOLDER
+# Usage: scripts/install.sh BUILD_FOLDER PLUGIN_FOLDER
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 build=$1
+plugin=$2
 root=$DESTDIR$PREFIX
 lib=$root/$LIB
 version=$("$build/gpuwrite" --version | awk '{ print $2 }')
@@ -49,6 +50,7 @@ install -D -m 644 -t "$root/include" include/gpuwrite.h
 install -D -m 755 "$build/libgpuwrite_capi.so" "$lib/libgpuwrite.so.$version"
 ln -sf "libgpuwrite.so.$version" "$lib/$soname"
 ln -sf "$soname" "$lib/libgpuwrite.so"
+install -D -m 755 -t "$lib/hdf5/plugin" "$plugin/libh5gpuwrite.so"
 fill gpuwrite.pc "$lib/pkgconfig"
 fill gpuwrite-config.cmake "$lib/cmake/gpuwrite"
 fill gpuwrite-config-version.cmake "$lib/cmake/gpuwrite"

@@ -49,6 +49,8 @@ def main(pack: Path) -> None:
     subprocess.run(["strip", pack / "bin/gpuwrite", (pack / "lib/libgpuwrite.so").resolve()], check=True)
     # The tests look for the library under Cargo's name.
     (pack / "bin/libgpuwrite_capi.so").symlink_to("../lib/libgpuwrite.so")
+    # They look for the HDF5 plugin beside that folder.
+    shutil.copytree(pack / "lib/hdf5/plugin", pack / "plugin", dirs_exist_ok=True)
     for program, place in PROGRAMS.items():
         (pack / place).parent.mkdir(parents=True, exist_ok=True)
         subprocess.run(["strip", "-o", pack / place, built[program]], check=True)

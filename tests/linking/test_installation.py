@@ -57,6 +57,11 @@ def test_the_library_has_a_soname_and_needs_neither_cuda_nor_hdf5(installation):
     )
 
 
+def test_the_hdf5_plugin_is_installed(installation):
+    symbols = succeed("nm", "--dynamic", "--defined-only", installation.lib / "hdf5/plugin/libh5gpuwrite.so")
+    assert "H5PLget_plugin_info" in symbols
+
+
 def test_the_fortran_module_has_the_headers_constants(installation):
     source = (installation.prefix / "share/gpuwrite/fortran/gpuwrite.f90").read_text()
     pattern = r"(GPUWRITE_\w+) (?:= )?(\d+)"
