@@ -74,9 +74,10 @@ private:
             }
         }
         uint32_t best = 0;
-        for (uint32_t subset = 1; subset < 1u << axes; subset++)
-            if (__builtin_popcount(subset) <= GW_MOST_DIFFERENCES && costs[subset] < costs[best])
-                best = subset;
+        // Only the last subset has too many differences.
+        static_assert(GW_MOST_CANDIDATES == GW_MOST_DIFFERENCES + 1);
+        for (uint32_t subset = 1; subset < std::min(1u << axes, SUBSETS - 1); subset++)
+            if (costs[subset] < costs[best]) best = subset;
         for (uint32_t axis = 0, used = 0; axis < axes; axis++)
             if (best >> axis & 1) header.differences[used++] = candidates[axis];
         header.head.symbol_bits = uint8_t(escapes[best].symbol_bits(samples, W));
@@ -105,7 +106,8 @@ private:
     uint32_t find_ordinary_values(const Elements& known, Bits* values) const {
         uint32_t found = 0;
         for (uint32_t i = 0; i < samples && found < FIRST_SAMPLES; i++) {
-            const Bits bits = load<W>(elements, sample_position(i * 1259 % samples, samples, count));
+            // Steps of a prime number visit the samples in a scattered order.
+            const Bits bits = load<W>(elements, sample_position(i * 2711 % samples, samples, count));
             const Bits exponent = bits & F::INFINITE;
             if (exponent == 0 || exponent == F::INFINITE || (known.has_fill && bits == Bits(known.fill)))
                 continue;
