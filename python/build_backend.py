@@ -70,6 +70,15 @@ def fetched_tools() -> Iterator[None]:
         yield
 
 
+def build_plugin() -> None:
+    """Builds the HDF5 plugin into the package. Its source is beside this file only in an sdist."""
+    here = Path(__file__).resolve().parent
+    source = next(folder / "plugin" for folder in [here, here.parent] if (folder / "plugin").is_dir())
+    # Make cannot take a path with spaces, which an absolute one may have.
+    out = os.path.relpath(here / "gpuwrite/_hdf5_plugin", source)
+    subprocess.run(["make", f"OUT={out}"], cwd=source, check=True)
+
+
 def get_requires_for_build_wheel(config_settings: dict[str, Any] | None = None) -> list[str]:
     return [
         *maturin.get_requires_for_build_wheel(config_settings),
@@ -83,10 +92,12 @@ get_requires_for_build_editable = get_requires_for_build_wheel
 
 
 def build_wheel(*arguments: Any, **keywords: Any) -> str:
+    build_plugin()
     with fetched_tools():
         return str(maturin.build_wheel(*arguments, **keywords))
 
 
 def build_editable(*arguments: Any, **keywords: Any) -> str:
+    build_plugin()
     with fetched_tools():
         return str(maturin.build_editable(*arguments, **keywords))

@@ -27,6 +27,8 @@ for name in ["out.h5", "out.zarr"]:
 assert "libmpi" not in pathlib.Path("/proc/self/maps").read_text()
 assert all((importlib.resources.files(gpuwrite) / name).is_file() for name in ["py.typed", "_gpuwrite.pyi"])
 assert "gpuwrite" in importlib.metadata.entry_points(group="xarray.backends").names
+assert "gpuwrite.predictor" in importlib.metadata.entry_points(group="zarr.codecs").names
+import gpuwrite.filter
 assert importlib.metadata.version("gpuwrite") == gpuwrite.__version__
 with gpuwrite.File("out.h5", "w") as file:
     assert "CPU-only" not in file.device, file.device

@@ -20,6 +20,7 @@ def stage():
     site = built / "python"
     links = {path.name: path for path in (PROJECT / "gpuwrite").iterdir() if path.name != "__pycache__"}
     links["_gpuwrite.abi3.so"] = built / "lib_gpuwrite.so"
+    links["_hdf5_plugin"] = built.parent / "plugin"
     (site / "gpuwrite").mkdir(parents=True, exist_ok=True)
     for name, path in links.items():
         link = site / "gpuwrite" / name
