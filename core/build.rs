@@ -1,4 +1,5 @@
-//! Compiles the parts of the kernels that also run on the host, and generates bindings for `kernels/abi.h`.
+//! Compiles the predictor's CPU codec and the parts of the kernels that also run on the host, and generates
+//! bindings for `kernels/abi.h` and `plugin/codec.h`.
 
 #[path = "../build/mpi_link.rs"]
 mod mpi_link;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 fn main() {
     let out = PathBuf::from(env::var("OUT_DIR").expect("Cargo sets OUT_DIR"));
     println!("cargo::rerun-if-changed=../kernels");
+    println!("cargo::rerun-if-changed=../plugin");
 
     generate_bindings(&out);
     cc::Build::new()
@@ -19,6 +21,11 @@ fn main() {
         .flag("-ffp-contract=off")
         .flag("-Wno-unknown-pragmas")
         .flag("-fno-exceptions")
+        .flag("-fno-trapping-math")
+        .files(
+            ["codec", "values", "encode", "decode", "deflate", "inflate"]
+                .map(|name| format!("../plugin/{name}.cpp")),
+        )
         .files(["../kernels/field_host.cpp", "../kernels/numbers_host.cpp"])
         .compile("gw_host");
 
@@ -30,7 +37,9 @@ fn main() {
 fn generate_bindings(out: &Path) {
     bindgen::builder()
         .header("../kernels/abi.h")
-        .allowlist_item("G[wW].*")
+        .header("../plugin/codec.h")
+        .allowlist_item("G[wW].*|gw_predictor_.*")
+        .generate_cstr(true)
         .prepend_enum_name(false)
         .derive_default(true)
         .generate_comments(false)

@@ -13,6 +13,8 @@
 #define GW_BLOCK_THREADS 128
 /* A segment holds this many bytes of one byte plane. The last segment of a plane may hold fewer. */
 #define GW_SEGMENT_BYTES 32768
+/* A warp takes this many elements at a time. */
+#define GW_PIECE_ELEMENTS 1024
 /* In the output, chunks and segments start and end on multiples of this many bytes. */
 #define GW_UNIT_BYTES 16
 /* The most bytes that a segment adds to its data, for its header and for padding to the end of a unit. */
@@ -160,6 +162,18 @@ typedef struct {
     int64_t from_stride[GW_MAX_DIMS + 1];
     int64_t to_stride[GW_MAX_DIMS + 1];
 } GwCopy;
+
+#define GW_MOST_GUARDED 32
+
+/* The numbers that count towards the range of a dataset's values. Each entry is exact in the numbers' type, or
+ * as a float if that type is float16. */
+typedef struct {
+    double valid[2]; /* the least and the greatest number that counts */
+    double fill[2];  /* the parts of the fill value, or its only part twice; NaN if there is no fill value */
+    double missing[GW_MOST_GUARDED];
+    uint32_t missing_values;
+    uint32_t number_bytes;
+} GwRanging;
 
 #define GW_WAVES 32
 /* The number of elements that one GPU thread generates. */

@@ -4,13 +4,6 @@
 
 namespace gw {
 
-GW_DEVICE u32 from_lane_across(u32 value, u32 distance) { return __shfl_xor_sync(ALL, value, distance); }
-
-GW_DEVICE u64 from_lane_across(u64 value, u32 distance) {
-    const u64 high = from_lane_across(u32(value >> 32), distance);
-    return high << 32 | from_lane_across(u32(value), distance);
-}
-
 // The sums over the sampled residuals of one set of differences.
 struct Trial {
     u32 cost;

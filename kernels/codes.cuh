@@ -100,7 +100,7 @@ struct LatticeCodes {
             for (int i = 0; i < AT_ONCE; i++)
                 if ((before[i] == Bits(tile.fill)) | (F::value(after[i]) == F::value(Bits(tile.fill)))) doubtful |= 1u << i;
         }
-        if (format.marks + format.fences > 0) {
+        if (format.missing_values + format.fences > 0) {
             Bits guarded[AT_ONCE];
 #pragma unroll
             for (int i = 0; i < AT_ONCE; i++) guarded[i] = after[i];

@@ -5,19 +5,28 @@
 
 namespace gw {
 
+struct GrainPlaces {
+    u64 from, to;
+};
+
+GW_DEVICE GrainPlaces place_grain(const GwCopy& copy, u32 index) {
+    GrainPlaces places = {copy.from_dev, copy.to_dev};
+    for (u32 d = 0; d < copy.ndim; d++) {
+        const u32 at = d + 1 < copy.ndim ? index % copy.length[d] : index;
+        if (d + 1 < copy.ndim) index /= copy.length[d];
+        places.from += at * copy.from_stride[d];
+        places.to += at * copy.to_stride[d];
+    }
+    return places;
+}
+
+// A box is at most a chunk, so it has fewer than 2^32 grains.
 template <class Grain>
 GW_DEVICE void copy_grains(const GwCopy& copy, u32 block, u32 blocks) {
     for (u64 grain = block * GW_BLOCK_THREADS + threadIdx.x; grain < copy.grains;
          grain += blocks * GW_BLOCK_THREADS) {
-        u64 from = copy.from_dev, to = copy.to_dev;
-        u32 index = grain;  // a box is at most a chunk, so it has fewer than 2^32 grains
-        for (u32 d = 0; d < copy.ndim; d++) {
-            const u32 at = d + 1 < copy.ndim ? index % copy.length[d] : index;
-            if (d + 1 < copy.ndim) index /= copy.length[d];
-            from += at * copy.from_stride[d];
-            to += at * copy.to_stride[d];
-        }
-        *array_at<Grain>(to) = *array_at<const Grain>(from);
+        const GrainPlaces places = place_grain(copy, u32(grain));
+        *array_at<Grain>(places.to) = *array_at<const Grain>(places.from);
     }
 }
 

@@ -6,7 +6,7 @@
 namespace gw {
 
 // A warp takes one piece of 1024 elements at a time. A round is one piece for each warp of the thread block.
-constexpr u32 PIECE = 1024;
+constexpr u32 PIECE = GW_PIECE_ELEMENTS;
 constexpr u32 ROUND = PIECE * WARPS;
 // A piece is 8 rows of 32 quads. A lane loads one quad of each row, so that loads coalesce.
 constexpr u32 PIECE_ROWS = 8;

@@ -53,6 +53,7 @@
 #include "plain.cuh"
 #include "plugin.cuh"
 #include "predict.cuh"
+#include "range.cuh"
 #include "scan.cuh"
 #include "scatter.cuh"
 #include "segments.cuh"
@@ -177,6 +178,10 @@ GW_KERNEL(8) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blo
 
 GW_KERNEL(1) gw_copy(const GwCopy* copies_dev, uint32_t blocks_each) {
     gw::copy_boxes(copies_dev, blocks_each);
+}
+
+GW_KERNEL(8) gw_range(const __grid_constant__ GwRanging ranging, const GwCopy* boxes_dev, uint32_t blocks_each, double* ranges_dev) {
+    gw::range_of_boxes(ranging, boxes_dev, blocks_each, ranges_dev);
 }
 
 GW_KERNEL(1) gw_generate(const __grid_constant__ GwField field, void* out_dev) {

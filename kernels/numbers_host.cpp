@@ -1,7 +1,8 @@
-// Rounding and statistics on the CPU.
-#include <fenv.h>
+// Rounding, statistics and ranges on the CPU.
 #include <stddef.h>
 
+#include "float_environment.h"
+#include "range.h"
 #include "summary.h"
 
 namespace {
@@ -72,15 +73,40 @@ void summarise(const GwFormat& format, const char* numbers, size_t bytes, bool s
     });
 }
 
+template <class F>
+void widen_range_as(const GwRanging& ranging, const char* numbers, size_t bytes, double* range) {
+    // Each place in a run has a range of its own, so that the compiler can treat a run as a vector.
+    constexpr size_t RUN = 32;
+    typename F::Value lows[RUN], highs[RUN];
+    for (size_t i = 0; i < RUN; i++) lows[i] = INFINITY, highs[i] = -INFINITY;
+    for (size_t first = 0, count = bytes / F::SIZE; first < count; first += RUN) {
+        typename F::Bits run[RUN];
+        typename F::Value values[RUN];
+        if (count - first >= RUN) {
+            for (size_t i = 0; i < RUN; i++) run[i] = load<F>(numbers, first + i);
+        } else {
+            for (size_t i = 0; i < RUN; i++) run[i] = first + i < count ? load<F>(numbers, first + i) : F::INFINITE;
+        }
+        gw::values_in_range<F>(ranging, run, 0, values);
+        for (size_t i = 0; i < RUN; i++) gw::widen(lows[i], highs[i], values[i]);
+    }
+    for (size_t i = 0; i < RUN; i++) range[0] = fmin(range[0], lows[i]), range[1] = fmax(range[1], highs[i]);
+}
+
 }  // namespace
+
+// Widens `range`, which is a least and a greatest number, to hold those of whole elements that count.
+extern "C" void gw_widen_range_on_host(const GwRanging* ranging, const char* numbers, size_t bytes, double* range) {
+    const gw::DefaultFloatEnvironment environment;
+    const uint32_t size = ranging->number_bytes;
+    const auto widen = size == 2 ? widen_range_as<gw::Float16> : size == 4 ? widen_range_as<gw::Float32> : widen_range_as<gw::Float64>;
+    widen(*ranging, numbers, bytes, range);
+}
 
 // Rounds whole elements in place and returns their statistics, if `format` asks for either. The format's
 // `guard_dev` must be a host address here.
 extern "C" GwSummary gw_process_on_host(const GwFormat* format, char* numbers, size_t bytes, bool skips_fill) {
-    // The host program may flush subnormals to zero, round another way, or trap on NaN.
-    fenv_t theirs;
-    fegetenv(&theirs);
-    fesetenv(FE_DFL_ENV);
+    const gw::DefaultFloatEnvironment environment;
     GwSummary summary = {};
     const uint32_t size = format->number_bytes;
     if (format->rounding != GW_EXACT) {
@@ -91,6 +117,5 @@ extern "C" GwSummary gw_process_on_host(const GwFormat* format, char* numbers, s
         const auto add = size == 1 ? summarise<1> : size == 2 ? summarise<2> : size == 4 ? summarise<4> : summarise<8>;
         add(*format, numbers, bytes, skips_fill, summary);
     }
-    fesetenv(&theirs);
     return summary;
 }

@@ -197,10 +197,11 @@ GW_SHARED_FUNCTION void choose_coder(const Elements& elements, typename Word<W>:
     header.base = base, header.missing = has_missing ? (missing - base) & Word<W>::ALL_ONES : 0;
 }
 
-// Returns about 16 times the number of bits that a zigzagged residual adds to the coded chunk.
+// Returns a measure of the bits that a zigzagged residual adds to the coded chunk. The step from 0 to 1 is the
+// largest, since where most residuals are zero, each other one is dear.
 template <class Bits>
 GW_SHARED_FUNCTION uint32_t residual_cost(Bits zigzagged) {
-    return (same_bits<uint32_t>(float(zigzagged) + 1.0f) >> 19) - 127 * 16;
+    return (same_bits<uint32_t>(8.0f * float(zigzagged - zigzagged / 2) + 1.0f) >> 19) - 127 * 16;
 }
 
 // A count of sampled residuals that would escape, for symbols of 1, 2, 4 and 8 bits.
@@ -217,9 +218,11 @@ struct EscapeCounts {
     // each, and are faster to code, as long as few residuals escape.
     GW_SHARED_FUNCTION uint32_t symbol_bits(uint32_t samples, uint32_t element_bytes) const {
         if (of_width[0] * 12 < samples) return 1;
-        if (of_width[1] * 6 < samples) return 2;
-        if (of_width[2] * 4 < samples) return 4;
-        return of_width[3] * 4 < samples && element_bytes > 1 ? 8 : 0;
+        if (of_width[1] * 5 < samples) return 2;
+        if (of_width[2] * 2 < samples) return 4;
+        if (of_width[3] * 4 < samples && element_bytes > 1) return 8;
+        // Zeros among large residuals, as under a mask, are cheaper as symbols than in every plane of the escapes.
+        return of_width[1] * 4 < samples * 3 ? 2 : 0;
     }
 };
 

@@ -5,13 +5,15 @@
 
 namespace gw {
 
-// Computes each chunk's segment offsets, size and checksum, with one warp for each chunk.
+// Computes each chunk's segment offsets, size and checksum, with one warp for each chunk. A chunk on a lattice has
+// no segments of its own.
 GW_DEVICE void size_chunks(const GwBatch& batch) {
     const u32 lane = lane_id(), chunk = blockIdx.x * WARPS + warp_id();
     if (chunk >= batch.chunk_count) return;
 
     const GwChunk source = array_at<const GwChunk>(batch.chunks_dev)[chunk];
     const GwFormat& format = array_at<const GwFormat>(batch.formats_dev)[source.format];
+    if (format.rounding == GW_TO_LATTICE) return;
     const u32 count = format.element_bytes * format.tiles_per_chunk;
     GwSegment* segments = array_at<GwSegment>(batch.segments_dev) + source.first_segment;
     u32 size = GW_UNIT_BYTES, all_fill = GW_SEGMENT_ALL_FILL;

@@ -120,4 +120,12 @@ GW_DEVICE T* array_at(u64 address) {
     return array;
 }
 
+// Returns the value of the lane whose number differs from this one in the bits of `distance`.
+GW_DEVICE u32 from_lane_across(u32 value, u32 distance) { return __shfl_xor_sync(ALL, value, distance); }
+
+GW_DEVICE u64 from_lane_across(u64 value, u32 distance) {
+    const u64 high = from_lane_across(u32(value >> 32), distance);
+    return high << 32 | from_lane_across(u32(value), distance);
+}
+
 }  // namespace gw

@@ -3,8 +3,8 @@
  * aligned.
  *
  * codec.cpp has the headers of chunks, plan.h the encoder's choices, encode.cpp and decode.cpp the contents,
- * and deflate.cpp and inflate.cpp the zlib streams. Compile them with -O3 -ffp-contract=off
- * -fno-trapping-math -fno-exceptions.
+ * deflate.cpp and inflate.cpp the zlib streams, and values.cpp the HDF5 filter's values. Compile them with
+ * -O3 -ffp-contract=off -fno-trapping-math -fno-exceptions.
  */
 #pragma once
 #include <stddef.h>
@@ -21,6 +21,9 @@ extern "C" {
 
 #define GW_MOST_CANDIDATES 4
 #define GW_MOST_ELEMENT_BYTES 16
+/* HDF5 allows this many axes. */
+#define GW_MOST_AXES 32
+#define GW_MOST_FILTER_VALUES 41
 
 enum GwElementClass {
     GW_CLASS_INTEGER,
@@ -48,6 +51,14 @@ size_t gw_predictor_bound(size_t bytes);
  * elements that cannot be predicted, or whose prediction would exceed the bound. */
 size_t gw_predictor_encode(const GwChunkDescription* description, const void* elements, int tries_shuffled,
                            void* chunk);
+
+/* Writes the values that an HDF5 file records with the filter, and returns their number. `values` has space for
+ * GW_MOST_FILTER_VALUES, and the description has at most GW_MOST_AXES axes. */
+size_t gw_predictor_values(const GwChunkDescription* description, unsigned* values);
+
+/* Does what gw_predictor_encode does, for `bytes` bytes of elements that any `count` such values describe. */
+size_t gw_predictor_encode_by_values(size_t count, const unsigned* values, const void* elements, size_t bytes,
+                                     void* chunk);
 
 /* Writes the 16 bytes that precede the zlib stream of a GW_SHUFFLED chunk. */
 void gw_predictor_shuffled_head(uint32_t element_bytes, uint32_t elements, void* chunk);

@@ -1,10 +1,10 @@
 // What the encoder and the decoder both need in order to work on arrays of elements.
 #pragma once
-#include <fenv.h>
 #include <stdlib.h>
 
 #include <algorithm>
 
+#include "../kernels/float_environment.h"
 #include "../kernels/predictor.h"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the codec needs a little-endian machine");
@@ -73,20 +73,6 @@ struct Scratch {
     explicit Scratch(size_t size) : bytes(static_cast<uint8_t*>(malloc(size + 1))) {}
     Scratch(const Scratch&) = delete;
     ~Scratch() { free(bytes); }
-};
-
-// Holds the default floating-point environment for its scope. The host program may flush subnormals to zero,
-// round another way, or trap on NaN.
-class DefaultFloatEnvironment {
-public:
-    DefaultFloatEnvironment() {
-        fegetenv(&theirs);
-        fesetenv(FE_DFL_ENV);
-    }
-    ~DefaultFloatEnvironment() { fesetenv(&theirs); }
-
-private:
-    fenv_t theirs;
 };
 
 }  // namespace gw

@@ -5,10 +5,9 @@
 
 namespace {
 
-// These are H5Z_FLAG_REVERSE, H5PL_TYPE_FILTER, H5Z_CLASS_T_VERS, H5S_MAX_RANK and H5Z_class2_t.
+// These are H5Z_FLAG_REVERSE, H5PL_TYPE_FILTER, H5Z_CLASS_T_VERS and H5Z_class2_t.
 constexpr unsigned DECODING = 0x100;
 constexpr int FILTER_PLUGIN = 0, CLASS_VERSION = 1;
-constexpr unsigned MOST_AXES = 32;
 struct FilterClass {
     int version;
     int id;
@@ -20,50 +19,6 @@ struct FilterClass {
     size_t (*filter)(unsigned flags, size_t count, const unsigned* values, size_t bytes, size_t* capacity,
                      void** buffer);
 };
-
-// The positions in the filter's values.
-enum Value {
-    VERSION,
-    ELEMENT_BYTES,
-    CLASS,
-    HAS_FILL,
-    FILL_LOW,
-    FILL_HIGH,
-    HAS_LATTICE,
-    LATTICE,
-    NDIM,
-    SHAPE
-};
-
-// Describes a chunk of `bytes` bytes. Tools copy the values to datasets with other chunks, so those that do
-// not fit are ignored.
-GwChunkDescription describe(size_t count, const unsigned* values, size_t bytes, uint64_t* shape) {
-    const auto value = [&](size_t at) {
-        return at < count && values[VERSION] == GW_PREDICTOR_VERSION ? values[at] : 0;
-    };
-    GwChunkDescription description = {shape, 1, 1, GW_CLASS_INTEGER, 0, 0, 0, 0};
-    const unsigned width = value(ELEMENT_BYTES);
-    if (width >= 1 && width <= GW_MOST_ELEMENT_BYTES && bytes % width == 0) {
-        description.element_bytes = width;
-        description.element_class = value(CLASS);
-        description.has_fill = value(HAS_FILL);
-        description.fill = uint64_t(value(FILL_HIGH)) << 32 | value(FILL_LOW);
-        description.has_lattice = value(HAS_LATTICE);
-        description.lattice = int32_t(value(LATTICE));
-    }
-
-    const uint64_t elements = bytes / description.element_bytes;
-    const unsigned ndim = value(NDIM) <= MOST_AXES ? value(NDIM) : 0;
-    uint64_t product = 1;
-    for (unsigned axis = 0; axis < ndim && product <= elements; axis++)
-        product *= shape[axis] = value(SHAPE + axis);
-    if (product == elements) {
-        description.ndim = ndim;
-    } else {
-        shape[0] = elements;
-    }
-    return description;
-}
 
 // Replaces the buffer with its encoded or decoded form, and returns that form's size, or 0 on failure.
 size_t filter(unsigned flags, size_t count, const unsigned* values, size_t bytes, size_t* capacity,
@@ -83,9 +38,7 @@ size_t filter(unsigned flags, size_t count, const unsigned* values, size_t bytes
     if (is_decoding) {
         size = gw_predictor_decode(*buffer, bytes, result, space) == nullptr ? space : 0;
     } else {
-        uint64_t shape[MOST_AXES];
-        const GwChunkDescription description = describe(count, values, bytes, shape);
-        size = gw_predictor_encode(&description, *buffer, true, result);
+        size = gw_predictor_encode_by_values(count, values, *buffer, bytes, result);
     }
     if (size == 0) {
         free(result);

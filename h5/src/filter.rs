@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::call::{Result, c_string, callback, check, run};
 use crate::ffi;
 
-/// One direction of a filter. It returns its output, or `None` for a failure.
-type Transform = Box<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync>;
+/// One direction of a filter. It takes the dataset's parameters and its input, and returns its output, or
+/// `None` for a failure.
+type Transform = Box<dyn Fn(&[u32], &[u8]) -> Option<Vec<u8>> + Send + Sync>;
 
 /// HDF5 does not tell a callback which filter it is, so each filter takes a slot with a callback of its own.
 const CALLBACKS: [ffi::H5Z_func_t; 8] = [
@@ -26,12 +27,12 @@ const CALLBACKS: [ffi::H5Z_func_t; 8] = [
 static SLOTS: [OnceLock<[Transform; 2]>; CALLBACKS.len()] = [const { OnceLock::new() }; CALLBACKS.len()];
 
 /// Registers the filter of this `number` for the rest of the process. Files record its `name`. `encode` and
-/// `decode` return their output, or `None` for a failure.
+/// `decode` take the dataset's parameters and their input, and return their output, or `None` for a failure.
 pub fn register_filter(
     number: i32,
     name: &str,
-    encode: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
-    decode: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+    encode: impl Fn(&[u32], &[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+    decode: impl Fn(&[u32], &[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
 ) -> Result<()> {
     static TAKEN: AtomicUsize = AtomicUsize::new(0);
     let slot = TAKEN.fetch_add(1, Ordering::Relaxed);
@@ -61,16 +62,18 @@ pub fn has_filter(number: i32) -> bool {
 /// Replaces the buffer with the filter's output. Returns the size of that output, or 0 for a failure.
 unsafe extern "C" fn apply<const SLOT: usize>(
     flags: c_uint,
-    _: usize,
-    _: *const c_uint,
+    count: usize,
+    parameters: *const c_uint,
     size: usize,
     capacity: *mut usize,
     buffer: *mut *mut c_void,
 ) -> usize {
     // SAFETY: HDF5 passes a buffer that holds `size` bytes.
     let input = unsafe { std::slice::from_raw_parts((*buffer).cast(), size) };
+    // SAFETY: HDF5 passes `count` parameters.
+    let parameters = if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(parameters, count) } };
     let direction = usize::from(flags & ffi::H5Z_FLAG_REVERSE != 0);
-    let Ok(Some(output)) = callback(|| SLOTS[SLOT].get()?[direction](input)) else { return 0 };
+    let Ok(Some(output)) = callback(|| SLOTS[SLOT].get()?[direction](parameters, input)) else { return 0 };
     // SAFETY: a callback runs under the lock. The new buffer is as long as what is copied to it, and the old
     // one is from HDF5's allocator.
     unsafe {

@@ -6,21 +6,38 @@ use std::ops::RangeInclusive;
 use super::decode::{ByteStream, Expected};
 use super::gpu::GpuCodec;
 use super::properties::Properties;
-use super::{Adler, Checked, Codec, Effort};
+use super::{Adler, Checked, ChunkFormat, Codec, Effort};
+use crate::dtype::DType;
 use crate::error::Result;
+use crate::layout::Dims;
 
-/// A function that compresses its first argument into its second, and returns the number of bytes written.
-/// It may keep tables from one call to the next.
-pub(super) type Compress = Box<dyn FnMut(&[u8], &mut [u8]) -> Result<usize>>;
+/// A function that compresses the bytes of a chunk of some format into its last argument, and returns the
+/// number of bytes written. It may keep tables from one call to the next.
+pub(super) type Compress = Box<dyn FnMut(&ChunkFormat, &[u8], &mut [u8]) -> Result<usize>>;
 
 pub(super) trait ByteCodec {
     fn properties(&self) -> &'static Properties;
+
+    /// Returns the name that an HDF5 file records with the filter, and that a reader without it is shown.
+    fn name_in_hdf5(&self) -> &'static str {
+        self.properties().name
+    }
 
     /// Returns the most bytes that the codec makes of this many elements, on the CPU or on the GPU.
     fn bound(&self, elements: u64, element_bytes: usize) -> u64;
 
     /// Returns the CPU's compressor. Its output must have space for [`bound`](Self::bound) bytes.
     fn compressor(&self, effort: Effort) -> Compress;
+
+    /// Compresses `input` as the codec's HDF5 plugin does, which knows of the dataset only the filter's
+    /// parameters.
+    fn encode_as_plugin(&self, _parameters: &[u32], input: &[u8]) -> Option<Vec<u8>> {
+        let format = ChunkFormat::lossless(Dims::from_iter([input.len() as u64]), DType::UInt8);
+        let mut output = vec![0; self.bound(format.elements(), 1) as usize];
+        let size = self.compressor(Effort::Normal)(&format, input, &mut output).ok()?;
+        output.truncate(size);
+        Some(output)
+    }
 
     /// Decompresses any writer's stream into `output`, whose length the caller then checks against `sizes`.
     /// A damaged stream must not cause an allocation far beyond `sizes`.
@@ -52,6 +69,10 @@ pub(super) trait ByteCodec {
 }
 
 impl Codec {
+    pub(crate) fn encode_as_plugin(self, parameters: &[u32], input: &[u8]) -> Option<Vec<u8>> {
+        self.implementation().encode_as_plugin(parameters, input)
+    }
+
     pub(crate) fn joiner(self) -> Option<&'static dyn Joiner> {
         self.implementation().joiner()
     }

@@ -10,6 +10,7 @@ use super::decode::{Decoder, FilterPipeline};
 use super::encoder::Encoded;
 use super::{
     Budget, Checksum, ChunkFormat, ChunkSource, Codec, Effort, Encoder, Encoding, Part, Payload, Summary,
+    ValueRange,
 };
 use crate::buffer::View;
 use crate::error::{Error, Result};
@@ -80,6 +81,10 @@ impl Encoder for CpuEncoder {
         false
     }
 
+    fn range(&mut self, format: &ChunkFormat, views: &[View<'_>]) -> Result<ValueRange> {
+        Ok(self.threads.install(|| format.range_on_host(views)))
+    }
+
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()> {
         views.iter().for_each(|view| view.append_to(bytes));
         Ok(())
@@ -135,7 +140,7 @@ impl ChunkEncoder {
             let settings = (codec, format.effort);
             self.compressor.take_if(|last| last.0 != settings);
             let make = || (settings, codec.implementation().compressor(format.effort));
-            size = self.compressor.get_or_insert_with(make).1(&self.rearranged, slot)?;
+            size = self.compressor.get_or_insert_with(make).1(format, &self.rearranged, slot)?;
         }
         if codec.has_fletcher32() {
             let checksum = Checksum::FLETCHER32.and(&slot[..size]).to_bytes();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{ChunkFormat, Summary};
+use super::{ChunkFormat, Summary, ValueRange};
 use crate::buffer::View;
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Region};
@@ -105,6 +105,10 @@ pub trait Encoder: Send {
 
     /// Returns whether batches of this footprint can be started beside the unfinished ones.
     fn has_capacity(&self, footprint: u64) -> bool;
+
+    /// Returns the range of the numbers in `views`, which are floats of `format`, without those that are not
+    /// finite or are missing.
+    fn range(&mut self, format: &ChunkFormat, views: &[View<'_>]) -> Result<ValueRange>;
 
     /// Appends the elements of each view to `bytes`, in C order.
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()>;

@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 use tinyvec::ArrayVec;
 
 use super::{Rounding, real_numbers};
+use crate::cuda::abi::GW_MOST_GUARDED;
 use crate::dtype::DType;
 
 /// The most values in a guard. The limit is low because the kernels compare every element with each value.
-const MOST_GUARDED: usize = 32;
+const MOST_GUARDED: usize = GW_MOST_GUARDED as usize;
 
 /// The values that rounding must spare, of two kinds. *Missing* values, which include flag values, are those
 /// that rounding neither changes nor produces. A *fence* is a limit of the valid range: rounding takes no
@@ -17,6 +18,8 @@ pub struct Guard {
     /// The missing values, and then the fences. Each is exact in the type that the kernels compute with.
     values: ArrayVec<[f64; MOST_GUARDED]>,
     missing: usize,
+    /// The least and the greatest valid value, where there is such a limit.
+    valid: [Option<f64>; 2],
 }
 
 /// Returns the element of `dtype` that is nearest to `number`, if the type can hold that number.
@@ -62,7 +65,10 @@ impl Guard {
         let first_invalid = highs.iter().flat_map(in_both).map(f64::next_up);
         let fences = distinct(first_valid.chain(first_invalid).map(|limit| fence_at(dtype, limit)).collect());
         let values = ArrayVec::try_from(&[&missing[..], &fences].concat()[..]).ok()?;
-        Some(Self { values, missing: missing.len() })
+        let low = lows.iter().flat_map(in_both).reduce(f64::max);
+        let high = highs.iter().flat_map(in_both).reduce(f64::min);
+        let valid = [low, high].map(|limit| limit.filter(|limit| limit.is_finite()));
+        Some(Self { values, missing: missing.len(), valid })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,6 +86,13 @@ impl Guard {
 
     pub(super) fn fences(&self) -> &[f64] {
         &self.values[self.missing..]
+    }
+
+    /// Returns the least and the greatest number that is finite and valid, in the type that the kernels use to
+    /// compare elements of `dtype`.
+    pub(super) fn valid_range(&self, dtype: DType) -> [f64; 2] {
+        let least = |limit: Option<f64>| fence_at(dtype, limit.unwrap_or(f64::MIN));
+        [least(self.valid[0]), -least(self.valid[1].map(|limit| -limit))]
     }
 
     /// Returns whether rounding elements of `dtype` under this guard also spares all that `other` would

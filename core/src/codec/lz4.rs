@@ -28,7 +28,11 @@ impl ByteCodec for Lz4 {
             aliases: &[],
             has_effort: false,
             stage: Some(&Shuffle),
-            hdf5: Some(Hdf5Filter { number: 32004, parameters: &[GW_LZ4_BLOCK_BYTES], is_mandatory: true }),
+            hdf5: Some(Hdf5Filter {
+                number: 32004,
+                parameters: |_| vec![GW_LZ4_BLOCK_BYTES],
+                is_mandatory: true,
+            }),
             has_fletcher32: true,
             zarr: InZarr::Refused("whose core has no codec that reads its blocks"),
             must_be_prepared: true,
@@ -45,7 +49,7 @@ impl ByteCodec for Lz4 {
     }
 
     fn compressor(&self, _: Effort) -> Compress {
-        Box::new(compress)
+        Box::new(|_, bytes, stream| compress(bytes, stream))
     }
 
     fn decompress(&self, stream: &[u8], sizes: &RangeInclusive<u64>, output: &mut Vec<u8>) -> Checked {

@@ -4,11 +4,11 @@
 //! A chunk is rounded and summed, rearranged by a `stage` that sees its shape and type, compressed by a byte
 //! codec, and perhaps followed by a `checksum`.
 //!
-//! - This file lists the codecs. `byte_codec` has the trait that `deflate`, `zstd`, `lz4` and `none`
-//!   implement, and `properties` answers what the rest of the library asks about a codec.
+//! - This file lists the codecs. `byte_codec` has the trait that `deflate`, `predictor`, `zstd`, `lz4`
+//!   and `none` implement, and `properties` answers what the rest of the library asks about a codec.
 //! - `chunk_format` describes a dataset's chunks, and `budget` divides the working memory.
 //! - `rounding`, `guard` and `statistics` say what is done to the numbers, and `numbers` has the kernels do
-//!   it.
+//!   it. `range` finds the range of the values, for a relative bound.
 //! - `encoder` has the interface of the two encoders, which are `cpu` and `gpu`.
 //! - `decode` undoes filters on the CPU, and `gpu::decoder` on the GPU. `decoders` holds both for reads, and
 //!   `verifier` uses both to check chunks.
@@ -29,8 +29,11 @@ mod lz4;
 mod none;
 #[allow(unsafe_code)]
 mod numbers;
+mod predictor;
 mod processor;
 mod properties;
+#[allow(unsafe_code)]
+mod range;
 mod rounding;
 mod stage;
 mod statistics;
@@ -56,6 +59,7 @@ pub(crate) use self::gpu::GpuEncoder;
 pub use self::guard::Guard;
 pub use self::processor::Processor;
 pub use self::processor::start_threads;
+pub use self::range::ValueRange;
 pub use self::rounding::Rounding;
 pub(crate) use self::rounding::real_numbers;
 pub use self::statistics::Statistics;
@@ -82,11 +86,17 @@ pub enum Codec {
     /// Shuffle, LZ4 (HDF5 filter 32004) and Fletcher-32. Readers need a plugin, and encoding on a GPU needs
     /// nvCOMP.
     Lz4,
+    /// Deflate behind the predictor. Users choose it with a setting of its own, and not as a codec.
+    #[doc(hidden)]
+    Predictor,
 }
 
 impl Codec {
     /// Every codec, in the order in which to list them for a user.
     pub const ALL: &[Self] = &[Self::Deflate, Self::Zstd, Self::Lz4, Self::None];
+
+    /// Every codec that a stored dataset can have.
+    pub(crate) const STORED: &[Self] = &[Self::Deflate, Self::Zstd, Self::Lz4, Self::None, Self::Predictor];
 
     fn implementation(self) -> &'static dyn ByteCodec {
         match self {
@@ -94,6 +104,7 @@ impl Codec {
             Self::None => &none::Uncompressed,
             Self::Zstd => &zstd::Zstd,
             Self::Lz4 => &lz4::Lz4,
+            Self::Predictor => &predictor::Predictor,
         }
     }
 }

@@ -31,7 +31,7 @@ impl ByteCodec for Uncompressed {
     }
 
     fn compressor(&self, _: Effort) -> Compress {
-        Box::new(|bytes, stream| {
+        Box::new(|_, bytes, stream| {
             stream[..bytes.len()].copy_from_slice(bytes);
             Ok(bytes.len())
         })

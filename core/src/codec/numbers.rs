@@ -1,6 +1,6 @@
 //! Describes a dataset's numbers to the kernels that round and sum them, and runs that same code on the CPU.
 
-use super::{ChunkFormat, Rounding, Summary};
+use super::{ChunkFormat, Codec, Rounding, Summary};
 use crate::cuda::abi;
 use crate::cuda::abi::{GW_SEGMENT_BYTES, GwFormat, GwSummary};
 use crate::dtype::{Class, DType};
@@ -49,6 +49,23 @@ impl ChunkFormat {
         self.rounding.is_some() && !self.guard.is_empty()
     }
 
+    /// Returns the name of the lattice that the values are rounded to, as `kernels/lattice.h` defines it. It
+    /// is the coarsest whose step is at most twice the bound. Only the predictor gains from a lattice: other
+    /// codecs need the zeros in which multiples of a power of two end.
+    pub(super) fn lattice(&self) -> Option<i32> {
+        let (Codec::Predictor, Some(Rounding::AbsError(error))) = (self.codec, self.rounding) else {
+            return None;
+        };
+        let (bias, mantissa) = match self.dtype {
+            DType::Float32 => (127, 23),
+            DType::Float64 => (1023, 52),
+            _ => return None,
+        };
+        // A name is a double's exponent and first six bits of mantissa, with another bias.
+        let name = (error.to_bits() >> 46) as i32 - 64 * (1023 + 5);
+        (name >= 64 * (1 - bias)).then_some(name.min(64 * (bias - mantissa - 7) + 63))
+    }
+
     /// Returns the format as the kernels take it, but without the guard's address, which depends on the back
     /// end.
     pub(super) fn for_kernels(&self) -> GwFormat {
@@ -56,8 +73,11 @@ impl ChunkFormat {
         let (rounding, precision) = match self.rounding {
             None => (abi::GW_EXACT, 0),
             Some(Rounding::KeepBits(bits)) => (abi::GW_KEEP_BITS, bits as i32),
-            // The nearest multiple is at most half a step away.
-            Some(Rounding::AbsError(error)) => (abi::GW_TO_MULTIPLE, floor_log2(error) + 1),
+            Some(Rounding::AbsError(error)) => match self.lattice() {
+                Some(name) => (abi::GW_TO_LATTICE, name),
+                // The nearest multiple is at most half a step away.
+                None => (abi::GW_TO_MULTIPLE, floor_log2(error) + 1),
+            },
         };
         GwFormat {
             fill: bytemuck::cast(self.fill),

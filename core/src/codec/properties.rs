@@ -1,8 +1,8 @@
 //! The facts about a codec that the rest of the library needs: its names, its limits, and the filters that
 //! stand for it in HDF5 and in Zarr.
 
-use super::Codec;
 use super::stage::ArrayStage;
+use super::{ChunkFormat, Codec};
 use crate::error::{Error, Result};
 
 /// The number of HDF5's Fletcher-32 filter.
@@ -34,8 +34,8 @@ pub(super) struct Properties {
 pub(crate) struct Hdf5Filter {
     /// The filter's number in HDF5's registry.
     pub number: i32,
-    /// The parameters that the file records, which only encoders use.
-    pub parameters: &'static [u32],
+    /// The function that gives the parameters that the file records, which only encoders use.
+    pub parameters: fn(&ChunkFormat) -> Vec<u32>,
     pub is_mandatory: bool,
 }
 
@@ -43,6 +43,8 @@ pub(crate) struct Hdf5Filter {
 pub(super) enum InZarr {
     Plain,
     Blosc(BloscForm),
+    /// The chunks are the same bytes as in HDF5, under a Zarr codec of this name that takes the array itself.
+    Own(&'static str),
     /// Zarr cannot hold the chunks. The text completes "Zarr, ...".
     Refused(&'static str),
 }
@@ -74,10 +76,6 @@ impl Codec {
         self.implementation().properties()
     }
 
-    fn find(suits: impl Fn(Self) -> bool) -> Option<Self> {
-        Self::ALL.iter().copied().find(|&codec| suits(codec))
-    }
-
     /// Returns the codec's name, as a config gives it.
     pub fn name(self) -> &'static str {
         self.properties().name
@@ -100,7 +98,7 @@ impl Codec {
 
     /// Returns the codec with this name or alias, in lower case.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::find(|codec| codec.name() == name || codec.aliases().contains(&name))
+        Self::ALL.iter().copied().find(|codec| codec.name() == name || codec.aliases().contains(&name))
     }
 
     /// Returns whether the codec compresses at all.
@@ -142,10 +140,11 @@ impl Codec {
 
     /// Returns the filter pipeline of an HDF5 dataset that has this codec.
     pub(crate) fn hdf5_filters(self) -> Vec<Hdf5Filter> {
-        let fletcher32 = Hdf5Filter { number: HDF5_FLETCHER32, parameters: &[], is_mandatory: true };
+        let fletcher32 =
+            Hdf5Filter { number: HDF5_FLETCHER32, parameters: |_| Vec::new(), is_mandatory: true };
         let stage = self.stage().map(|stage| Hdf5Filter {
             number: stage.hdf5_number(),
-            parameters: &[],
+            parameters: |_| Vec::new(),
             is_mandatory: false,
         });
         [stage, self.properties().hdf5, self.has_fletcher32().then_some(fletcher32)]
@@ -156,15 +155,22 @@ impl Codec {
 
     /// Returns the codec whose HDF5 pipeline has exactly the filters with these numbers.
     pub(crate) fn with_hdf5_filters(numbers: &[i32]) -> Option<Self> {
-        Self::find(|codec| codec.hdf5_filters().iter().map(|filter| &filter.number).eq(numbers))
+        let has_them = |codec: &Self| codec.hdf5_filters().iter().map(|filter| &filter.number).eq(numbers);
+        Self::STORED.iter().copied().find(has_them)
     }
 
     /// Returns the codecs that HDF5 lacks, each after its filter's number.
     pub(crate) fn hdf5_plugins() -> impl Iterator<Item = (i32, Self)> {
         /// HDF5 keeps the lower numbers for its own filters.
         const FIRST_PLUGIN: i32 = 256;
-        let numbered = Self::ALL.iter().filter_map(|&codec| Some((codec.properties().hdf5?.number, codec)));
+        let numbered =
+            Self::STORED.iter().filter_map(|&codec| Some((codec.properties().hdf5?.number, codec)));
         numbered.filter(|&(number, _)| number >= FIRST_PLUGIN)
+    }
+
+    /// Returns the name that an HDF5 file records with the codec's filter.
+    pub(crate) fn name_in_hdf5(self) -> &'static str {
+        self.implementation().name_in_hdf5()
     }
 
     /// Describes the filters of an HDF5 dataset, for people to read.
@@ -180,7 +186,7 @@ impl Codec {
     pub(crate) fn blosc(self) -> Option<&'static BloscForm> {
         match &self.properties().zarr {
             InZarr::Blosc(form) => Some(form),
-            InZarr::Plain | InZarr::Refused(_) => None,
+            InZarr::Plain | InZarr::Own(_) | InZarr::Refused(_) => None,
         }
     }
 

@@ -28,8 +28,10 @@ impl<'c> ChunkToVerify<'c> {
     /// Returns the chunk as a task for the GPU, if it may be a stream of our own kernels.
     fn for_gpu(&self) -> Option<Task<'c>> {
         let Self { pipeline, stored, mask, size } = *self;
-        let may_be_deflate =
-            matches!(pipeline.filters.last()?, Filter::Codec(Codec::Deflate) | Filter::Blosc);
+        let may_be_deflate = matches!(
+            pipeline.filters.last()?,
+            Filter::Codec(Codec::Deflate | Codec::Predictor) | Filter::Blosc
+        );
         (pipeline.ours && may_be_deflate).then_some(Task {
             pipeline,
             stored,

@@ -29,7 +29,7 @@ impl ByteCodec for Zstd {
             aliases: &["zstandard"],
             has_effort: false,
             stage: Some(&Shuffle),
-            hdf5: Some(Hdf5Filter { number: 32015, parameters: &[LEVEL as u32], is_mandatory: true }),
+            hdf5: Some(Hdf5Filter { number: 32015, parameters: |_| vec![LEVEL as u32], is_mandatory: true }),
             has_fletcher32: true,
             zarr: InZarr::Blosc(BloscForm {
                 name: "zstd",
@@ -50,7 +50,7 @@ impl ByteCodec for Zstd {
     }
 
     fn compressor(&self, _: Effort) -> Compress {
-        Box::new(|bytes, stream| {
+        Box::new(|_, bytes, stream| {
             zstd::bulk::compress_to_buffer(bytes, stream, LEVEL).map_err(Error::internal)
         })
     }

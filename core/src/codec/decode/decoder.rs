@@ -11,7 +11,7 @@ use super::{blosc, check_length, resize};
 use crate::buffer::{Cut, Elements};
 use crate::codec::stage::unshuffle;
 use crate::codec::zlib::Framing;
-use crate::codec::{Checked, Checksum, Codec, Effort};
+use crate::codec::{Checked, Checksum, Codec};
 use crate::error::{Error, Result};
 
 /// The largest decoded size that a strict check takes on trust. A larger chunk gets its memory only as its
@@ -254,17 +254,10 @@ impl Filter {
 }
 
 impl Codec {
-    /// Does the work of the codec's HDF5 plugin, which is the codec alone: compresses `input`, or
-    /// decompresses it if `is_reverse`.
-    pub(crate) fn run_plugin(self, input: &[u8], is_reverse: bool) -> Option<Vec<u8>> {
+    /// Decompresses a chunk as the codec's HDF5 plugin does, which is with the codec alone.
+    pub(crate) fn decode_as_plugin(self, input: &[u8]) -> Option<Vec<u8>> {
         let mut output = Vec::new();
-        if is_reverse {
-            Filter::Codec(self).undo(input, &(0..=u32::MAX.into()), &mut output).ok()?;
-        } else {
-            output.resize(self.implementation().bound(input.len() as u64, 1) as usize, 0);
-            let size = self.implementation().compressor(Effort::Normal)(input, &mut output).ok()?;
-            output.truncate(size);
-        }
+        Filter::Codec(self).undo(input, &(0..=u32::MAX.into()), &mut output).ok()?;
         Some(output)
     }
 }
@@ -277,13 +270,13 @@ mod tests {
     fn damaged_streams_are_refused_or_give_the_right_length() {
         let mut random = fastrand::Rng::with_seed(1);
         let bytes: Vec<u8> = (0..70_000).map(|i| (i / 50) as u8 ^ random.u8(..2)).collect();
-        for &codec in Codec::ALL {
+        for &codec in Codec::STORED {
             let undo = |stream: &[u8], sizes| {
                 let mut output = Vec::new();
                 Filter::Codec(codec).undo(stream, &sizes, &mut output).map(|_| output)
             };
-            let stream = codec.run_plugin(&bytes, false).unwrap();
-            assert!(codec.run_plugin(&stream, true).unwrap() == bytes);
+            let stream = codec.encode_as_plugin(&[], &bytes).unwrap();
+            assert!(codec.decode_as_plugin(&stream).unwrap() == bytes);
             assert!(undo(&stream, 69_999..=69_999).unwrap_err().contains("more than 69999"), "{codec:?}");
             assert!(undo(&stream, 0..=69_999).unwrap_err().contains("more than 69999"));
             assert!(undo(&stream, 70_001..=70_001).unwrap_err().contains("70000 bytes, not"));

@@ -34,7 +34,7 @@ impl Filter {
             HDF5_FLETCHER32 => Some(Self::Fletcher32),
             BLOSC => Some(Self::Blosc),
             _ if number == Shuffle.hdf5_number() => Some(Self::Shuffle(parameter)),
-            _ => Codec::ALL.iter().find(is_it).copied().map(Self::Codec),
+            _ => Codec::STORED.iter().find(is_it).copied().map(Self::Codec),
         }
     }
 

@@ -9,7 +9,7 @@ type Distances = [u32; GW_DISTANCES as usize];
 /// Returns the distances to an element's nearest neighbours in a chunk, the most promising first. Returns
 /// `None` at normal effort.
 pub(super) fn distances(format: &ChunkFormat) -> Option<Distances> {
-    if format.effort != Effort::High || !format.codec.has_effort() {
+    if format.effort != Effort::High || !format.codec.has_effort() || format.lattice().is_some() {
         return None;
     }
     let lengths = format.shape.iter().skip(1).rev().filter(|length| **length > 1);

@@ -5,7 +5,7 @@
 //! encoder, and `strict` is the check that `verify` makes.
 
 #[allow(unsafe_code)]
-mod kernels;
+pub(super) mod kernels;
 mod matching;
 mod noise;
 mod strict;
@@ -39,7 +39,7 @@ impl ByteCodec for Deflate {
             aliases: &["gzip", "zlib"],
             has_effort: true,
             stage: Some(&Shuffle),
-            hdf5: Some(Hdf5Filter { number: 1, parameters: &[RECORDED_LEVEL], is_mandatory: false }),
+            hdf5: Some(Hdf5Filter { number: 1, parameters: |_| vec![RECORDED_LEVEL], is_mandatory: false }),
             has_fletcher32: false,
             zarr: InZarr::Blosc(BloscForm {
                 name: "zlib",
@@ -63,11 +63,11 @@ impl ByteCodec for Deflate {
         match effort {
             Effort::Normal => {
                 let mut compressor = libdeflate(1);
-                Box::new(move |planes, stream| noise::compress(&mut compressor, planes, stream))
+                Box::new(move |_, planes, stream| noise::compress(&mut compressor, planes, stream))
             }
             Effort::High => {
                 let mut compressor = libdeflate(9);
-                Box::new(move |planes, stream| {
+                Box::new(move |_, planes, stream| {
                     compressor.zlib_compress(planes, stream).map_err(Error::internal)
                 })
             }

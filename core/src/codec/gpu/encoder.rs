@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex};
 use super::staging::Staging;
 use super::tables::Tables;
 use super::transfer::{DevicePayload, Downloader};
-use super::{Launch, Launched, SUMMARY_BYTES, WARPS, nvcomp};
+use super::{Launch, Launched, SUMMARY_BYTES, WARPS, nvcomp, range};
 use crate::buffer::View;
 use crate::codec::encoder::Encoded;
-use crate::codec::{Budget, ChunkFormat, Encoder, Encoding, Part, Summary};
+use crate::codec::{Budget, ChunkFormat, Encoder, Encoding, Part, Summary, ValueRange};
 use crate::cuda::abi::{GwBatch, GwSummary};
 use crate::cuda::{DeviceBuffer, Event, Gpu, Memory, argument};
 use crate::error::Result;
@@ -118,6 +118,12 @@ impl Encoder for GpuEncoder {
 
     fn has_capacity(&self, footprint: u64) -> bool {
         self.gpu.held() + self.workspace_bytes + footprint <= self.budget.0 / Budget::BATCHES * Budget::QUEUED
+    }
+
+    fn range(&mut self, format: &ChunkFormat, views: &[View<'_>]) -> Result<ValueRange> {
+        let (on_device, on_host): (Vec<_>, Vec<_>) =
+            views.iter().partition(|view| view.memory() == Memory::Device);
+        Ok(format.range_on_host(&on_host).and(range::on_device(&self.gpu, format, &on_device)?))
     }
 
     fn download(&mut self, views: &[View<'_>], bytes: &mut Vec<u8>) -> Result<()> {

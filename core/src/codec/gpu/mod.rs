@@ -2,8 +2,8 @@
 //!
 //! To encode a batch, `staging` makes its chunks readable on the device, and `tables` describes them to the
 //! kernels. Then the codec queues its kernels, through the trait in this file: its own, or those of `nvcomp`
-//! or `plain`. `encoder` runs these steps, and `transfer` brings the result to the host. `decoder` is for
-//! reading.
+//! or `plain`. `encoder` runs these steps, and `transfer` brings the result to the host. `range` measures
+//! the values before a write, and `decoder` is for reading.
 
 #[allow(unsafe_code)]
 mod decoder;
@@ -15,6 +15,8 @@ mod nvcomp;
 #[allow(unsafe_code)]
 pub(super) mod plain;
 #[allow(unsafe_code)]
+mod range;
+#[allow(unsafe_code)]
 mod staging;
 mod tables;
 #[allow(unsafe_code)]
@@ -25,9 +27,11 @@ use std::ops::Range;
 pub(super) use self::decoder::GpuDecoder;
 pub(crate) use self::encoder::GpuEncoder;
 pub(super) use self::nvcomp::NvcompCodec;
-pub(super) use self::tables::Tables;
+pub(super) use self::tables::{KernelClass, Tables};
 use super::{Budget, ChunkFormat, Codec};
-use crate::cuda::abi::{GW_BLOCK_THREADS, GW_MAX_PLANES, GW_SEGMENT_BYTES, GwBatch, GwRoute, GwSummary};
+use crate::cuda::abi::{
+    GW_BLOCK_THREADS, GW_MAX_PLANES, GW_SEGMENT_BYTES, GwBatch, GwPredictedHeader, GwRoute, GwSummary,
+};
 use crate::cuda::{Decompressor, DeviceBuffer, Event, Gpu};
 use crate::error::Result;
 
@@ -92,6 +96,12 @@ pub(super) enum StoredContent {
     /// A stream for our own kernels.
     Deflate {
         stream: Range<u64>,
+        route: GwRoute,
+    },
+    /// A predicted chunk, whose streams start at `start`. `route` suits the first of them.
+    Predicted {
+        header: GwPredictedHeader,
+        start: u64,
         route: GwRoute,
     },
     /// One frame for nvCOMP.

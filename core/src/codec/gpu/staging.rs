@@ -36,11 +36,21 @@ unsafe fn packed_on_device<'a>(address: u64, shape: Dims, element_bytes: usize) 
 /// Describes a copy of `view` to the array with `strides` at `address`. The copy moves the largest grains, of
 /// up to 16 bytes, that the alignment allows.
 fn copy_to(view: &View<'_>, address: u64, strides: &[i64]) -> GwCopy {
+    copy_in_grains(view, address, strides, |widest| widest)
+}
+
+/// Describes the same copy with the grains that `choose` gives, from the widest that the alignment allows.
+pub(super) fn copy_in_grains(
+    view: &View<'_>,
+    address: u64,
+    strides: &[i64],
+    choose: impl Fn(u64) -> u64,
+) -> GwCopy {
     let strided = view.copy_to(address, strides);
     let (run, outer) = strided.runs(view.element_bytes());
     let bits = view.address() | address | run | 16;
     let bits = outer.iter().fold(bits, |bits, axis| bits | axis.from as u64 | axis.to as u64);
-    let grain = 1 << bits.trailing_zeros();
+    let grain = choose(1 << bits.trailing_zeros());
     let grains = CopyAxis { length: run / grain, from: grain as i64, to: grain as i64 };
 
     let mut copy = GwCopy {

@@ -29,6 +29,7 @@ pub(in crate::codec) struct KernelClass {
     pub is_numeric: bool,
     pub is_rounded: bool,
     pub is_guarded: bool,
+    pub is_on_lattice: bool,
 }
 
 impl KernelClass {
@@ -70,6 +71,7 @@ impl Tables {
                 is_numeric: format.is_numeric(),
                 is_rounded: format.rounding.is_some(),
                 is_guarded: format.is_guarded(),
+                is_on_lattice: format.lattice().is_some(),
             });
             if format.is_guarded() {
                 tables.guards.extend(format.guard.values());

@@ -5,8 +5,8 @@ use crate::codec::gpu::StoredContent;
 use crate::codec::{Checksum, Codec};
 use crate::cuda::abi::GW_AS_GZIP;
 
-/// The size of a chunk's head, which is enough for Blosc's header and then a stream's header.
-pub(super) const HEAD_BYTES: usize = 48;
+/// The size of a chunk's head, which is enough for Blosc's or the predictor's header and then a stream's header.
+pub(super) const HEAD_BYTES: usize = 112;
 
 /// A stored chunk that the GPU can decode.
 pub(super) struct Recognised {

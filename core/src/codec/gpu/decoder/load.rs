@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
+use super::ALIGNMENT;
 use super::content::{Form, Recognised};
 use super::route::{DecodeRoute, read_head};
-use super::waves::{ALIGNMENT, PlacedTask, Wave};
+use super::waves::{PlacedTask, Wave};
 use crate::codec::Codec;
 use crate::codec::decode::{Checked, Decoder, Failure, Task, resize};
 use crate::codec::gpu::StoredContent;

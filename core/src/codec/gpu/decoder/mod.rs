@@ -7,10 +7,11 @@
 //!
 //! `route` has the ways to decode a chunk, and `waves` chooses among them and plans the waves.
 //! `slot` runs one wave, for which
-//! `load` reads the chunks, `content` looks into them, and `work` and `scatter` build the tables.
+//! `load` reads the chunks, `content` looks into them, and `work`, `predicted` and `scatter` build the tables.
 
 mod content;
 mod load;
+mod predicted;
 mod route;
 mod scatter;
 mod slot;
@@ -30,6 +31,8 @@ use crate::cuda::{Event, Gpu};
 use crate::error::Result;
 use crate::storage::Stored;
 
+/// The alignment of every part of a wave's memory.
+const ALIGNMENT: u64 = 16;
 /// The number of stored bytes below which waking the threads takes longer than they save.
 const LEAST_FOR_THREADS: u64 = 256 << 10;
 
@@ -96,7 +99,7 @@ impl GpuDecoder {
     pub fn check(&mut self, tasks: &[Task<'_>]) -> Result<Vec<bool>> {
         let tasks: Vec<Task<'_>> = tasks.iter().map(|task| Task { cuts: &[], ..*task }).collect();
         let routes = waves::choose(&self.gpu, &self.limits, &tasks).into_iter().enumerate();
-        let ours = routes.filter(|&(_, route)| route == DecodeRoute::Segments).collect();
+        let ours = routes.filter(|&(_, route)| route.is_by_segments()).collect();
         let mut outcomes = vec![TaskOutcome::Declined; tasks.len()];
         match self.pass(&[], &tasks, ours, false, &mut outcomes) {
             Err(Failure::Other(error)) => Err(error),

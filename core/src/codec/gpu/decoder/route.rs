@@ -16,6 +16,10 @@ pub(super) enum DecodeRoute {
     Segments,
     /// Any other deflate, which is decoded as one stream.
     Stream,
+    /// The predictor's chunks. Their streams are decoded whole if a sample chunk is not from our GPU encoder.
+    Predicted {
+        by_segments: bool,
+    },
     /// One frame for nvCOMP, which takes this much scratch space for a chunk.
     Frame {
         codec: Codec,
@@ -51,6 +55,9 @@ impl DecodeRoute {
         match found.content {
             StoredContent::Deflate { route: GW_BY_SEGMENTS, .. } => Some(Self::Segments),
             StoredContent::Deflate { .. } => Some(Self::Stream),
+            StoredContent::Predicted { route, .. } => {
+                Some(Self::Predicted { by_segments: route == GW_BY_SEGMENTS })
+            }
             StoredContent::Frame(_) => {
                 let bytes = task.bytes as usize;
                 let sizes = ItemSizes { count: 1, largest: bytes, total: bytes };
@@ -65,7 +72,7 @@ impl DecodeRoute {
     pub fn nvcomp_codec(self) -> Option<Codec> {
         match self {
             Self::Frame { codec, .. } | Self::Blocks { codec, .. } => Some(codec),
-            Self::Plain | Self::Segments | Self::Stream | Self::Cpu => None,
+            Self::Plain | Self::Segments | Self::Stream | Self::Predicted { .. } | Self::Cpu => None,
         }
     }
 
@@ -75,6 +82,11 @@ impl DecodeRoute {
     }
 
     pub fn is_serial(self) -> bool {
-        self == Self::Stream || self.nvcomp_codec().is_some()
+        matches!(self, Self::Stream | Self::Predicted { by_segments: false }) || self.nvcomp_codec().is_some()
+    }
+
+    /// Returns whether the chunks seem to come from our GPU encoder.
+    pub fn is_by_segments(self) -> bool {
+        matches!(self, Self::Segments | Self::Predicted { by_segments: true })
     }
 }

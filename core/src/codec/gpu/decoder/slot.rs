@@ -4,13 +4,16 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::ALIGNMENT;
 use super::load::DecodeCall;
 use super::route::DecodeRoute;
 use super::scatter::Scatters;
-use super::waves::{ALIGNMENT, Wave, WavePlan};
+use super::waves::{Wave, WavePlan};
 use super::work::Work;
 use crate::codec::decode::Failure;
-use crate::cuda::abi::{GW_BLOCK_THREADS, GW_BY_SEGMENTS, GW_REFUSED, GwInflation, GwItems, GwStream};
+use crate::cuda::abi::{
+    GW_BLOCK_THREADS, GW_BY_SEGMENTS, GW_REFUSED, GwInflation, GwItems, GwStream, GwUnprediction,
+};
 use crate::cuda::{Context, DeviceBuffer, Event, Gpu, ItemSizes, PinnedBuffer, Stream, argument};
 use crate::error::{Error, Result};
 
@@ -122,6 +125,8 @@ impl Slot {
         let work = &self.work;
 
         let mut tables = TableWriter { pinned, base, end: wave.uploaded };
+        let unpredictions_dev = tables.put(&work.unpredictions.all);
+        tables.end = wave.uploaded + wave.unprediction_bytes();
         let streams_dev = tables.put(&work.streams);
         // nvCOMP overwrites these two tables with each item's decoded size and status.
         let made_dev = tables.put(&vec![0u64; work.items.inputs.len()]);
@@ -147,6 +152,7 @@ impl Slot {
                 slices_dev: scratch,
                 stream_count: work.streams.len() as u32,
             })?;
+            self.unpredict(unpredictions_dev)?;
             self.decompress(call.gpu, wave.route, &items, capacities_dev, scratch..scratch + wave.scratch)?;
             scatter(stream, &work.copies, copies)?;
             call.callers.iter().try_for_each(|event| stream.wait(event))?;
@@ -170,6 +176,30 @@ impl Slot {
             // SAFETY: passed on from the caller.
             unsafe { self.stream.launch(kernel, blocks, &mut [argument(&inflation)]) }
         })
+    }
+
+    /// # Safety
+    /// The conditions are those of `scatter`.
+    unsafe fn unpredict(&self, table: u64) -> Result<()> {
+        let chunks = &self.work.unpredictions;
+        let (count, blocks) = (chunks.all.len() as u32, chunks.blocks.into());
+        if count == 0 {
+            return Ok(());
+        }
+        let near = chunks.element_sizes.iter().map(|size| format!("gw_sum_near_{size}"));
+        // SAFETY: passed on from the caller.
+        unsafe {
+            for kernel in ["gw_count_escapes".to_owned()].into_iter().chain(near) {
+                self.stream.launch(&kernel, blocks, &mut [argument(&table), argument(&count)])?;
+            }
+            (0..chunks.far).try_for_each(|turn| {
+                self.stream.launch(
+                    "gw_sum_far",
+                    blocks,
+                    &mut [argument(&table), argument(&count), argument(&turn)],
+                )
+            })
+        }
     }
 
     /// Queues nvCOMP on the wave's items. If nvCOMP wants more scratch space than there is, nothing is
@@ -209,17 +239,20 @@ impl Slot {
         let word = |offset: usize| bytemuck::pod_read_unaligned::<u32>(&results[offset..][..4]);
         let usual = match wave.route {
             DecodeRoute::Plain => TaskOutcome::Copied,
-            DecodeRoute::Segments | DecodeRoute::Stream => TaskOutcome::AsStream,
+            DecodeRoute::Segments | DecodeRoute::Stream | DecodeRoute::Predicted { .. } => {
+                TaskOutcome::BySegments
+            }
             DecodeRoute::Frame { .. } | DecodeRoute::Blocks { .. } => TaskOutcome::ByNvcomp,
             DecodeRoute::Cpu => TaskOutcome::ByCpu,
         };
         work.taken.iter().for_each(|&task| outcomes[task] = usual);
         for (index, &task) in work.owners.iter().enumerate() {
-            if usual == TaskOutcome::AsStream {
-                match word(index * size_of::<GwStream>() + offset_of!(GwStream, route)) {
-                    GW_BY_SEGMENTS => outcomes[task] = TaskOutcome::BySegments,
+            if usual == TaskOutcome::BySegments {
+                let entry = wave.unprediction_bytes() as usize + index * size_of::<GwStream>();
+                match word(entry + offset_of!(GwStream, route)) {
                     GW_REFUSED => outcomes[task] = TaskOutcome::Declined,
-                    _ => {}
+                    GW_BY_SEGMENTS => {}
+                    _ => outcomes[task] = TaskOutcome::AsStream,
                 }
             } else {
                 let statuses = (work.owners.len() * size_of::<u64>()).next_multiple_of(ALIGNMENT as usize);
@@ -227,6 +260,12 @@ impl Slot {
                 if word(statuses + 4 * index) != 0 || made != work.items.output_bytes[index] {
                     outcomes[task] = TaskOutcome::Declined;
                 }
+            }
+        }
+        // A predicted chunk is refused if any of its streams is.
+        for (index, &task) in work.unpredictions.owners.iter().enumerate() {
+            if word(index * size_of::<GwUnprediction>() + offset_of!(GwUnprediction, route)) == GW_REFUSED {
+                outcomes[task] = TaskOutcome::Declined;
             }
         }
         Ok(())

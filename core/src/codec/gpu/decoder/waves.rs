@@ -2,13 +2,11 @@
 
 use super::route::DecodeRoute;
 use super::scatter::Scatters;
+use super::{ALIGNMENT, predicted};
 use crate::codec::decode::Task;
 use crate::codec::{Budget, gpu};
 use crate::cuda::Gpu;
-use crate::cuda::abi::{GW_MOST_STREAM_BYTES, GwSlice, GwStream};
-
-/// The alignment of every part of a wave's memory.
-pub(super) const ALIGNMENT: u64 = 16;
+use crate::cuda::abi::{GW_MOST_STREAM_BYTES, GwSlice, GwStream, GwUnprediction};
 
 /// The most bytes that aligning a wave's tables can add.
 const PADDING: u64 = 16 * ALIGNMENT;
@@ -47,11 +45,27 @@ impl Wave {
             DecodeRoute::Plain => (task.stored.size(), 0, 0),
             DecodeRoute::Blocks { .. } => (task.stored.size(), task.bytes, 0),
             DecodeRoute::Frame { scratch, .. } => (task.stored.size(), task.bytes, scratch),
+            DecodeRoute::Predicted { .. } => {
+                let decoded = task.bytes.next_multiple_of(ALIGNMENT) + predicted::workspace_bytes(task);
+                (task.stored.size(), decoded, predicted::segments(task) * size_of::<GwSlice>() as u64)
+            }
             DecodeRoute::Segments | DecodeRoute::Stream => {
                 (task.stored.size(), task.bytes, segments(task) * size_of::<GwSlice>() as u64)
             }
         };
         [uploaded, table_bytes(task, route), decoded, scratch].map(|bytes| bytes.next_multiple_of(ALIGNMENT))
+    }
+
+    /// Returns the bytes that a task has among the `decoded` chunks.
+    pub fn decoded_share(&self, task: &Task<'_>) -> u64 {
+        Self::shares(task, self.route)[2]
+    }
+
+    /// Returns the space of the table of predicted chunks.
+    pub fn unprediction_bytes(&self) -> u64 {
+        let entries =
+            if matches!(self.route, DecodeRoute::Predicted { .. }) { self.members.len() } else { 0 };
+        ((entries * size_of::<GwUnprediction>()) as u64).next_multiple_of(ALIGNMENT)
     }
 
     fn host_bytes(&self) -> u64 {
@@ -168,7 +182,7 @@ pub(super) fn choose(gpu: &Gpu, limits: &WaveLimits, tasks: &[Task<'_>]) -> Vec<
 }
 
 /// Returns the number of segments that a chunk has, if our GPU encoder made it.
-pub(super) fn segments(task: &Task<'_>) -> u64 {
+fn segments(task: &Task<'_>) -> u64 {
     gpu::segments(task.bytes / task.pipeline.element_bytes as u64, task.pipeline.element_bytes)
 }
 
@@ -177,6 +191,7 @@ fn table_bytes(task: &Task<'_>, route: DecodeRoute) -> u64 {
     let of_stream = match route {
         DecodeRoute::Plain | DecodeRoute::Cpu => 0,
         DecodeRoute::Segments | DecodeRoute::Stream => size_of::<GwStream>() as u64,
+        DecodeRoute::Predicted { .. } => predicted::TABLE_BYTES,
         DecodeRoute::Frame { .. } => ITEM_BYTES,
         DecodeRoute::Blocks { .. } => ITEM_BYTES.max(Scatters::BYTES_EACH),
     };

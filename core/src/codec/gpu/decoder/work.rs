@@ -1,12 +1,18 @@
 //! The tables that the kernels and nvCOMP get for a wave.
 
+use std::mem::offset_of;
+use std::ops::Range;
+
 use super::content::Recognised;
+use super::predicted::Unpredictions;
 use super::route::DecodeRoute;
 use super::scatter::{Decoded, Scatters};
-use super::waves::{ALIGNMENT, PlacedTask, Wave, segments};
+use super::waves::{PlacedTask, Wave};
 use crate::codec::decode::Task;
-use crate::codec::gpu::StoredContent;
-use crate::cuda::abi::{GW_BY_SEGMENTS, GwStream};
+use crate::codec::gpu::{StoredContent, segments};
+use crate::cuda::abi::{
+    GW_AS_ZLIB, GW_BY_SEGMENTS, GW_SHUFFLED, GW_STREAM_ALIGNMENT, GwRoute, GwStream, GwUnprediction,
+};
 use crate::layout::{CopyAxis, StridedCopy};
 
 /// nvCOMP's inputs.
@@ -20,7 +26,10 @@ pub(super) struct Items {
 
 #[derive(Default)]
 pub(super) struct Work {
-    /// The deflate streams. This table comes first in the wave's memory for tables.
+    /// The predicted chunks. This table comes first in the wave's memory for tables, and has space for all of
+    /// the wave's tasks.
+    pub unpredictions: Unpredictions,
+    /// The deflate streams, whose table comes second.
     pub streams: Vec<GwStream>,
     pub slices: u32,
     pub items: Items,
@@ -48,7 +57,7 @@ impl Work {
                 });
                 work.taken.push(member.task);
             }
-            output += task.bytes.next_multiple_of(ALIGNMENT);
+            output += wave.decoded_share(task);
         }
         work
     }
@@ -73,21 +82,41 @@ impl Work {
         match (content, wave.route) {
             (StoredContent::Plain, _) => decoded.address = input,
             (StoredContent::Deflate { stream, route }, DecodeRoute::Segments | DecodeRoute::Stream) => {
-                let entry =
-                    self.streams.len() * size_of::<GwStream>() + std::mem::offset_of!(GwStream, route);
+                decoded.route_dev = self.route_of_next_stream(wave, base);
+                self.add_stream(member.task, input + stream.start..input + stream.end, route, decoded);
+            }
+            (StoredContent::Predicted { header, start, route }, DecodeRoute::Predicted { .. })
+                if u64::from(header.head.element_bytes) == element_bytes
+                    && u64::from(header.head.elements) * element_bytes == task.bytes
+                    && !in_planes =>
+            {
+                let input = input + start;
+                if u32::from(header.head.method) == GW_SHUFFLED {
+                    decoded.in_planes = true;
+                    decoded.route_dev = self.route_of_next_stream(wave, base);
+                    self.add_stream(
+                        member.task,
+                        input..input + u64::from(header.stream_bytes[0]),
+                        route,
+                        decoded,
+                    );
+                    return Some(decoded);
+                }
+                let entry = self.unpredictions.all.len() * size_of::<GwUnprediction>()
+                    + offset_of!(GwUnprediction, route);
                 decoded.route_dev = base + wave.uploaded + entry as u64;
-                self.owners.push(member.task);
-                self.streams.push(GwStream {
-                    stream_dev: input + stream.start,
-                    output_dev: output,
-                    stream_bytes: (stream.end - stream.start) as u32,
-                    output_bytes: task.bytes as u32,
-                    planes: element_bytes as u32,
-                    first_slice: self.slices,
-                    route,
-                    ..GwStream::default()
-                });
-                self.slices += if route == GW_BY_SEGMENTS { segments(task) as u32 } else { 0 };
+                let streams_dev = self.next_stream(wave, base);
+                for stream in self.unpredictions.add(member.task, task, header, output, streams_dev)? {
+                    let stored = input + stream.stored.start..input + stream.stored.end;
+                    let route = if stored.start.is_multiple_of(GW_STREAM_ALIGNMENT.into()) {
+                        route
+                    } else {
+                        GW_AS_ZLIB
+                    };
+                    let bytes =
+                        Decoded { address: stream.output, bytes: stream.bytes, element_bytes: 1, ..decoded };
+                    self.add_stream(member.task, stored, route, bytes);
+                }
             }
             (StoredContent::Frame(frame), DecodeRoute::Frame { .. }) if is_routed => {
                 self.add_item(member.task, input + frame.start, frame.end - frame.start, output, task.bytes);
@@ -118,6 +147,34 @@ impl Work {
             _ => return None,
         }
         Some(decoded)
+    }
+
+    /// Returns the device address of the entry that the next stream will have.
+    fn next_stream(&self, wave: &Wave, base: u64) -> u64 {
+        base + wave.uploaded + wave.unprediction_bytes() + size_of_val(&self.streams[..]) as u64
+    }
+
+    fn route_of_next_stream(&self, wave: &Wave, base: u64) -> u64 {
+        self.next_stream(wave, base) + offset_of!(GwStream, route) as u64
+    }
+
+    /// Adds the deflate stream at the device addresses `stored`, which inflates to `output`.
+    fn add_stream(&mut self, task: usize, stored: Range<u64>, route: GwRoute, output: Decoded) {
+        self.owners.push(task);
+        self.streams.push(GwStream {
+            stream_dev: stored.start,
+            output_dev: output.address,
+            stream_bytes: (stored.end - stored.start) as u32,
+            output_bytes: output.bytes as u32,
+            planes: output.element_bytes as u32,
+            first_slice: self.slices,
+            route,
+            ..GwStream::default()
+        });
+        if route == GW_BY_SEGMENTS {
+            self.slices +=
+                segments(output.bytes / output.element_bytes, output.element_bytes as usize) as u32;
+        }
     }
 
     fn add_item(&mut self, task: usize, input: u64, input_bytes: u64, output: u64, output_bytes: u64) {

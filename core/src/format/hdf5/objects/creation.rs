@@ -3,7 +3,7 @@
 use h5::{Creating, Dataspace, Encoding, Properties, UNLIMITED};
 
 use super::datatype::stored_type;
-use crate::codec::Codec;
+use crate::codec::{ChunkFormat, Codec};
 use crate::dtype::DType;
 use crate::model::definition::{Definition, Kind, Role};
 
@@ -46,7 +46,11 @@ pub(crate) fn dataset_properties(
     if let Some(chunk) = chunk {
         properties.set_chunk(chunk)?;
         for filter in codec.hdf5_filters() {
-            properties.add_filter(filter.number, filter.is_mandatory, filter.parameters)?;
+            properties.add_filter(
+                filter.number,
+                filter.is_mandatory,
+                &(filter.parameters)(&ChunkFormat::lossless(Default::default(), DType::UInt8)),
+            )?;
         }
     } else if is_compact {
         properties.set_compact()?;

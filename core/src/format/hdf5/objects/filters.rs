@@ -10,9 +10,9 @@ use crate::codec::decode::Filter;
 pub(crate) fn register() -> h5::Result<()> {
     static REGISTERED: OnceLock<h5::Result<()>> = OnceLock::new();
     let register = |(number, codec): (i32, Codec)| {
-        let encode = move |input: &[u8]| codec.run_plugin(input, false);
-        let decode = move |input: &[u8]| codec.run_plugin(input, true);
-        h5::register_filter(number, codec.name(), encode, decode)
+        let encode = move |parameters: &[u32], input: &[u8]| codec.encode_as_plugin(parameters, input);
+        let decode = move |_: &[u32], input: &[u8]| codec.decode_as_plugin(input);
+        h5::register_filter(number, codec.name_in_hdf5(), encode, decode)
     };
     REGISTERED.get_or_init(|| Codec::hdf5_plugins().try_for_each(register)).clone()
 }

@@ -1,0 +1,96 @@
+//! The range of a dataset's values, from which a relative bound follows. `kernels/range.h` says which values
+//! count.
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{ChunkFormat, real_numbers};
+use crate::buffer::View;
+use crate::cuda::abi::GwRanging;
+use crate::layout::{Dims, Grid, Region};
+
+unsafe extern "C" {
+    fn gw_widen_range_on_host(
+        ranging: *const GwRanging,
+        numbers: *const u8,
+        bytes: usize,
+        range: *mut [f64; 2],
+    );
+}
+
+/// The least and the greatest of some numbers. Without numbers, `low` is above `high`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ValueRange {
+    pub low: f64,
+    pub high: f64,
+}
+
+impl ValueRange {
+    pub const EMPTY: Self = Self { low: f64::INFINITY, high: f64::NEG_INFINITY };
+
+    /// Returns the range of the numbers of `self` and `other` together.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
+}
+
+/// Cuts a view into boxes of at most `bytes` bytes, along its slowest axes.
+pub(super) fn boxes<'a>(view: &View<'a>, bytes: u64) -> Vec<View<'a>> {
+    if view.bytes() as u64 <= bytes {
+        return if view.bytes() == 0 { Vec::new() } else { vec![*view] };
+    }
+    let mut shape: Dims = view.shape();
+    let mut elements = bytes / view.element_bytes() as u64;
+    for length in shape.iter_mut().rev() {
+        *length = elements.min(*length);
+        elements /= *length;
+    }
+    let grid = Grid::new(view.shape(), shape);
+    Region::whole(grid.counts).points().map(|coords| view.part(&grid.chunk_region(&coords))).collect()
+}
+
+impl ChunkFormat {
+    pub(super) fn ranging(&self) -> GwRanging {
+        let mut ranging = GwRanging {
+            valid: self.guard.valid_range(self.dtype),
+            fill: [f64::NAN; 2],
+            missing_values: self.guard.missing().len() as u32,
+            number_bytes: self.dtype.part().size() as u32,
+            ..GwRanging::default()
+        };
+        ranging.missing[..self.guard.missing().len()].copy_from_slice(self.guard.missing());
+        if self.has_fill_value {
+            ranging
+                .fill
+                .iter_mut()
+                .zip(real_numbers(self.dtype, &self.fill))
+                .for_each(|(to, part)| *to = part);
+        }
+        ranging
+    }
+
+    /// Returns the range of the floats in views of host memory, without those that are not finite or are
+    /// missing. The work is shared among the threads of the current pool, if this thread is in one.
+    pub fn range_on_host(&self, views: &[View<'_>]) -> ValueRange {
+        const IN_CACHE: u64 = 128 << 10;
+        let ranging = self.ranging();
+        let range_of = |packed: &mut Vec<u8>, view: &View<'_>| {
+            packed.clear();
+            view.append_to(packed);
+            let mut range = [ValueRange::EMPTY.low, ValueRange::EMPTY.high];
+            // SAFETY: the function reads whole numbers within the slice, at any alignment.
+            unsafe { gw_widen_range_on_host(&ranging, packed.as_ptr(), packed.len(), &mut range) };
+            ValueRange { low: range[0], high: range[1] }
+        };
+        let boxes: Vec<View<'_>> = views.iter().flat_map(|view| boxes(view, IN_CACHE)).collect();
+        if rayon::current_thread_index().is_some() {
+            return boxes
+                .par_iter()
+                .map_init(Vec::new, range_of)
+                .reduce(|| ValueRange::EMPTY, ValueRange::and);
+        }
+        let mut packed = Vec::new();
+        boxes.iter().map(|view| range_of(&mut packed, view)).fold(ValueRange::EMPTY, ValueRange::and)
+    }
+}
