@@ -3,6 +3,7 @@
 
 use super::stage::ArrayStage;
 use super::{ChunkFormat, Codec};
+use crate::cuda::abi::GW_PREDICTOR_VERSION;
 use crate::error::{Error, Result};
 
 /// The number of HDF5's Fletcher-32 filter.
@@ -47,6 +48,14 @@ pub(super) enum InZarr {
     Own(&'static str),
     /// Zarr cannot hold the chunks. The text completes "Zarr, ...".
     Refused(&'static str),
+}
+
+/// A Zarr codec of gpuwrite's own, which turns an array into bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct OwnZarrCodec {
+    pub name: &'static str,
+    /// The only version of the codec's format that gpuwrite knows.
+    pub version: u32,
 }
 
 /// The framing of a codec's stream as a Blosc chunk of one block.
@@ -190,6 +199,18 @@ impl Codec {
         }
     }
 
+    /// Returns the Zarr codec of the codec's chunks, if Zarr has them as HDF5 does.
+    pub(crate) fn own_in_zarr(self) -> Option<OwnZarrCodec> {
+        let InZarr::Own(name) = self.properties().zarr else { return None };
+        Some(OwnZarrCodec { name, version: GW_PREDICTOR_VERSION })
+    }
+
+    /// Returns the codec that has its own Zarr codec of this name, with that Zarr codec.
+    pub(crate) fn with_own_zarr_name(name: &str) -> Option<(Self, OwnZarrCodec)> {
+        let mut owners = Self::STORED.iter().filter_map(|&codec| Some((codec, codec.own_in_zarr()?)));
+        owners.find(|(_, own)| own.name == name)
+    }
+
     /// Fails if Zarr cannot hold the codec's chunks.
     pub(crate) fn check_zarr(self) -> Result<()> {
         let InZarr::Refused(why) = self.properties().zarr else { return Ok(()) };
@@ -207,6 +228,13 @@ impl Codec {
     pub(crate) fn describe_in_zarr(self) -> String {
         let Some(form) = self.blosc() else { return self.describe_in_hdf5() };
         format!("blosc with shuffle + {}{}", self.name(), if form.has_crc32c { ", crc32c" } else { "" })
+    }
+}
+
+impl ChunkFormat {
+    /// Returns the name of the values' lattice, which a file records for other programs' encoders.
+    pub(crate) fn lattice_hint(&self) -> Option<i32> {
+        self.lattice()
     }
 }
 

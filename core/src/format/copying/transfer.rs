@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{Codec, Effort, Guard, Rounding};
-use crate::dtype::{DType, Number};
+use crate::codec::{ChunkFormat, Codec, Effort, Guard, Rounding};
+use crate::dtype::{DType, Number, repeated};
 use crate::layout::{Region, volume};
 use crate::model::definition::DatasetSpec;
 use crate::model::rounding::Verdict;
@@ -41,6 +41,17 @@ impl Transfer {
             spec = spec.fill_value(Number::from_bytes(self.dtype, fill));
         }
         spec
+    }
+
+    /// Returns the format of the output's chunks, as far as a file records it.
+    pub(crate) fn format(&self) -> ChunkFormat {
+        ChunkFormat {
+            fill: repeated(self.fill.as_deref()),
+            has_fill_value: self.fill.is_some(),
+            codec: self.codec,
+            rounding: self.rounding,
+            ..ChunkFormat::lossless(self.chunks.iter().flatten().copied().collect(), self.dtype)
+        }
     }
 
     pub fn stored_elements(&self) -> u64 {

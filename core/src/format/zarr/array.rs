@@ -70,7 +70,7 @@ pub(super) fn dataset(definition: &Definition, shard: Dims) -> Result<NodeMetada
     };
     let shape = if kind == Kind::Particles { grid.with_length(0).shape } else { grid.shape };
     let per_file: Dims = shard.iter().zip(grid.chunk).map(|(chunks, length)| chunks * length).collect();
-    let codec = codecs::sharding(format.codec, dtype.size(), &stored(1, &grid.chunk));
+    let codec = codecs::sharding(&format, &stored(1, &grid.chunk));
     build(dtype, stored(0, &shape), &stored(1, &per_file), &format.fill, codec)
 }
 

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::json::{Parsed, chunk_shape, lengths, list, name_and_settings, named};
 use super::shard::IndexFormat;
-use crate::codec::Codec;
 use crate::codec::decode::{Filter, FilterPipeline};
+use crate::codec::{ChunkFormat, Codec};
 
 pub(super) fn little_endian() -> Value {
     named("bytes", json!({ "endian": "little" }))
@@ -18,7 +18,14 @@ fn crc32c() -> Value {
 }
 
 /// Returns the codecs of the chunks that gpuwrite compresses with `codec`.
-fn of_chunks(codec: Codec, element_bytes: usize) -> Vec<Value> {
+fn of_chunks(codec: Codec, element_bytes: usize, lattice: Option<i32>) -> Vec<Value> {
+    if let Some(own) = codec.own_in_zarr() {
+        let mut settings = json!({ "version": own.version });
+        if let Some(lattice) = lattice {
+            settings["lattice"] = lattice.into();
+        }
+        return vec![named(own.name, settings)];
+    }
     let mut codecs = vec![little_endian()];
     if let Some(form) = codec.blosc() {
         codecs.push(named(
@@ -33,8 +40,8 @@ fn of_chunks(codec: Codec, element_bytes: usize) -> Vec<Value> {
 }
 
 /// Returns the one codec of a sharded array that gpuwrite writes.
-pub(super) fn sharding(codec: Codec, element_bytes: usize, chunk: &[u64]) -> Value {
-    let codecs = of_chunks(codec, element_bytes);
+pub(super) fn sharding(format: &ChunkFormat, chunk: &[u64]) -> Value {
+    let codecs = of_chunks(format.codec, format.element_bytes, format.lattice_hint());
     let index = [little_endian(), crc32c()];
     let settings =
         json!({ "chunk_shape": chunk, "codecs": codecs, "index_codecs": index, "index_location": "end" });
@@ -44,9 +51,18 @@ pub(super) fn sharding(codec: Codec, element_bytes: usize, chunk: &[u64]) -> Val
 /// Returns whether gpuwrite stores the chunks that it compresses with `codec` through exactly these filters.
 pub(super) fn are_ours(codec: Codec, pipeline: &FilterPipeline) -> bool {
     let mut ours = CodecChain::default();
-    ours.add(&of_chunks(codec, pipeline.element_bytes), &[]).is_ok()
+    ours.add(&of_chunks(codec, pipeline.element_bytes, None), &[]).is_ok()
         && ours.filters == pipeline.filters
         && pipeline.swap == 0
+}
+
+/// Returns the filter of one of gpuwrite's own codecs, or `None` if `name` is not the name of one.
+fn own_filter(name: &str, settings: &Value) -> Option<Filter> {
+    let (codec, own) = Codec::with_own_zarr_name(name)?;
+    Some(match &settings["version"] {
+        version if *version == own.version => Filter::Codec(codec),
+        version => Filter::Lacking(format!("{name} of version {version} (it has version {})", own.version)),
+    })
 }
 
 /// The combined effect of a list of codecs.
@@ -98,7 +114,9 @@ impl CodecChain {
                 "shuffle" => Filter::Shuffle(settings["elementsize"].as_u64().unwrap_or(4) as u32),
                 "fletcher32" => Filter::Fletcher32,
                 "crc32c" if settings["location"] != "start" => Filter::Crc32c,
-                other => Filter::from_zarr(other).unwrap_or_else(|| Filter::Lacking(name.to_owned())),
+                other => own_filter(name, settings)
+                    .or_else(|| Filter::from_zarr(other))
+                    .unwrap_or_else(|| Filter::Lacking(name.to_owned())),
             };
             self.compressors.push(match settings["cname"].as_str() {
                 Some("lz4") => Filter::Lz4Block,

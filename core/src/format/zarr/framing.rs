@@ -40,9 +40,9 @@ impl Frame {
 /// Decodes a stored chunk into its elements. Another program may have written the chunk, with any of Blosc's
 /// settings.
 pub(super) fn decode(format: &ChunkFormat, stored: Vec<u8>) -> Result<Vec<u8>> {
-    let mut pipeline = FilterPipeline { ours: true, ..FilterPipeline::unfiltered(format.element_bytes) };
+    let mut pipeline = FilterPipeline::of_encoder(format);
     if let Some(form) = format.codec.blosc() {
-        pipeline.filters.push(Filter::Blosc);
+        pipeline.filters = vec![Filter::Blosc];
         pipeline.filters.extend(form.has_crc32c.then_some(Filter::Crc32c));
     }
     Decoder::elements_of(&pipeline, stored, format.bytes())

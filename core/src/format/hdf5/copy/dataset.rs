@@ -3,11 +3,10 @@
 
 use h5::{Class, Dataspace, Datatype, Extent, Hyperslab, Layout, Properties, Values};
 
-use crate::codec::Codec;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::copying::{SMALL, Transfer};
-use crate::format::hdf5::objects::creation::{allow_for_sparse, dataset_properties};
+use crate::format::hdf5::objects::creation::{allow_for_sparse, dataset_properties, format_for_library};
 use crate::format::hdf5::objects::datatype::{datatype, stored_type};
 use crate::layout::volume;
 
@@ -119,12 +118,12 @@ impl Original {
         // such elements and a filter.
         let is_worth_it = is_large && !datatype.contains(Datatype::is_variable)? && self.has_values()?
             || !self.properties.filters()?.is_empty();
-        let codec = if is_worth_it && may_compress { Codec::Deflate } else { Codec::None };
-        let needs_chunks = self.layout == Layout::Chunked || limits != shape || codec.compresses();
+        let format = format_for_library(is_worth_it && may_compress);
+        let needs_chunks = self.layout == Layout::Chunked || limits != shape || format.codec.compresses();
         let chunk = (needs_chunks && !shape.is_empty()).then_some(&piece[..]);
         let space =
             if shape.is_empty() { self.dataset.space()? } else { Dataspace::with_limits(shape, limits)? };
-        Ok((space, dataset_properties(chunk, codec, self.layout == Layout::Compact)?))
+        Ok((space, dataset_properties(chunk, &format, self.layout == Layout::Compact)?))
     }
 
     /// Calls `visit` with all stored values, one piece at a time.

@@ -174,7 +174,7 @@ fn translate(file: &Hdf5File, survey: &Survey, object: &InputObject) -> Result<(
 fn create_for_transfer(root: &h5::File, transfer: &Transfer, is_bool: bool) -> Result<()> {
     let datatype = if is_bool { Datatype::boolean()? } else { stored_type(transfer.dtype)? };
     let mut properties =
-        dataset_properties(transfer.chunks.as_deref(), transfer.codec, transfer.shape.is_empty())?;
+        dataset_properties(transfer.chunks.as_deref(), &transfer.format(), transfer.shape.is_empty())?;
     if let Some(fill) = &transfer.fill {
         properties.set_fill_value(&Values::from_bytes(&datatype, fill)?)?;
     }

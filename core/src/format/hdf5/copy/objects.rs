@@ -152,7 +152,7 @@ impl<'c> Copier<'c> {
         let (space, mut properties) = match self.transfer(link) {
             Some(transfer) => (
                 transfer_space(transfer, &original.extent.limits)?,
-                dataset_properties(transfer.chunks.as_deref(), transfer.codec, false)?,
+                dataset_properties(transfer.chunks.as_deref(), &transfer.format(), false)?,
             ),
             None => {
                 // A series stays uncompressed, since a later job appends to it in place.

@@ -5,6 +5,7 @@ use h5::{Creating, Dataspace, Encoding, Properties, UNLIMITED};
 use super::datatype::stored_type;
 use crate::codec::{ChunkFormat, Codec};
 use crate::dtype::DType;
+use crate::layout::Dims;
 use crate::model::definition::{Definition, Kind, Role};
 
 /// The number of links, or attributes, that stay in their object's header, where adding one is a single
@@ -35,27 +36,31 @@ pub(crate) fn object_properties(creating: Creating) -> h5::Result<Properties> {
     Properties::ordered(creating, MOST_IN_HEADER)
 }
 
-/// Returns the creation properties of a dataset whose chunks have the filters of `codec`. A dataset without
-/// chunks has its values in its header if `is_compact` is set, and otherwise in one block.
+/// Returns the creation properties of a dataset whose chunks, of the shape `chunk`, are stored as `format`
+/// says. A dataset without chunks has its values in its header if `is_compact` is set, and otherwise in one
+/// block.
 pub(crate) fn dataset_properties(
     chunk: Option<&[u64]>,
-    codec: Codec,
+    format: &ChunkFormat,
     is_compact: bool,
 ) -> h5::Result<Properties> {
     let mut properties = object_properties(Creating::Dataset)?;
     if let Some(chunk) = chunk {
         properties.set_chunk(chunk)?;
-        for filter in codec.hdf5_filters() {
-            properties.add_filter(
-                filter.number,
-                filter.is_mandatory,
-                &(filter.parameters)(&ChunkFormat::lossless(Default::default(), DType::UInt8)),
-            )?;
+        for filter in format.codec.hdf5_filters() {
+            properties.add_filter(filter.number, filter.is_mandatory, &(filter.parameters)(format))?;
         }
     } else if is_compact {
         properties.set_compact()?;
     }
     Ok(properties)
+}
+
+/// Returns the format of chunks that HDF5 itself fills, with elements of any type. They are either deflated
+/// or not compressed, so no reader needs a plugin for them.
+pub(crate) fn format_for_library(is_compressed: bool) -> ChunkFormat {
+    let codec = if is_compressed { Codec::Deflate } else { Codec::None };
+    ChunkFormat { codec, ..ChunkFormat::lossless(Dims::new(), DType::UInt8) }
 }
 
 /// All that HDF5 needs to know to create one of gpuwrite's datasets.
@@ -65,7 +70,7 @@ pub(super) struct NewDataset<'d> {
     shape: Vec<u64>,
     limits: Vec<u64>,
     chunk: Option<Vec<u64>>,
-    codec: Codec,
+    format: ChunkFormat,
     fill_value: Option<&'d [u8]>,
 }
 
@@ -77,7 +82,7 @@ impl<'d> NewDataset<'d> {
             shape: vec![0],
             limits: vec![UNLIMITED],
             chunk: Some(vec![SERIES_CHUNK]),
-            codec: Codec::None,
+            format: format_for_library(false),
             fill_value: None,
         }
     }
@@ -118,12 +123,12 @@ impl<'d> NewDataset<'d> {
         if role != Role::Particles {
             allow_for_sparse(&mut limits, grid.chunk_count());
         }
-        Self { role, dtype, shape, limits, chunk, codec: definition.format.codec, fill_value }
+        Self { role, dtype, shape, limits, chunk, format: definition.format, fill_value }
     }
 
     pub fn create(&self, parent: &h5::Object, name: &str) -> h5::Result<h5::Dataset> {
         let datatype = stored_type(self.dtype)?;
-        let mut properties = dataset_properties(self.chunk.as_deref(), self.codec, self.shape.is_empty())?;
+        let mut properties = dataset_properties(self.chunk.as_deref(), &self.format, self.shape.is_empty())?;
         if let Some(value) = self.fill_value {
             properties.set_fill_value(&h5::Values::from_bytes(&datatype, value)?)?;
         }
