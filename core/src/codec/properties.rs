@@ -141,9 +141,17 @@ impl Codec {
         self.properties().automatic_limit.is_some()
     }
 
+    /// Returns whether the codec predicts values from their neighbours, so that its chunks should be near cubes.
+    #[doc(hidden)]
+    pub fn predicts(self) -> bool {
+        self == Self::Predictor
+    }
+
     /// Returns the size limit for automatic chunks in a dataset of `total` bytes, where the memory allows
     /// `most`.
     pub(crate) fn automatic_limit(self, most: u64, total: u64) -> u64 {
+        // Beside a predicted chunk's output, the memory holds its symbols, its escapes and their byte planes.
+        let most = if self.predicts() { most / 3 } else { most };
         self.properties().automatic_limit.map_or(most, |limit| limit(most, total))
     }
 

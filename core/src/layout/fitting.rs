@@ -1,7 +1,8 @@
 //! Choosing a chunk shape that suits the ranks' blocks.
 //!
 //! Each length along an axis has a cost, as a rough share of the time that it adds to a write. The
-//! costs of the axes add up, so the best shape of each size is found one axis at a time.
+//! costs of the axes add up, so the best shape of each size is found one axis at a time. `cubes` uses the
+//! same search with other costs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,40 +26,66 @@ const CLASSES_PER_OCTAVE: f64 = 8.0;
 /// ranks little to exchange.
 pub(crate) fn fitted_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks: &[Region]) -> Dims {
     let plain = automatic_chunks(shape, element_bytes, max_bytes);
-    let cuts: Vec<BTreeSet<u64>> = (0..shape.len())
-        .map(|axis| {
-            let ends =
-                blocks.iter().filter(|block| !block.is_empty()).flat_map(|b| [b.start[axis], b.end(axis)]);
-            ends.filter(|&at| at > 0 && at < shape[axis]).collect()
-        })
-        .collect();
+    let cuts = cuts(shape, blocks);
     if cuts.iter().zip(plain).all(|(cuts, chunk)| cuts.iter().all(|at| at % chunk == 0)) {
         return plain;
     }
-
     let wanted = wanted_elements(shape, element_bytes, max_bytes);
-    let most = (2 * wanted).min(max_bytes / element_bytes as u64).max(1);
-    let mut best = vec![(0.0, 1, Dims::new())];
-    for (axis, cuts) in cuts.iter().enumerate() {
-        let cost = |length| axis_cost(shape, axis, cuts, length);
-        let lengths = cheapest(candidates(shape[axis], cuts, most).map(|length| (cost(length), length, ())));
-        let longer = best.iter().flat_map(|&(so_far, elements, chunk)| {
-            lengths.iter().filter(move |option| elements * option.1 <= most).map(
-                move |&(cost, length, ())| {
-                    (
-                        so_far + cost,
-                        elements * length,
-                        chunk.iter().copied().chain([length]).collect::<Dims>(),
-                    )
-                },
-            )
-        });
-        best = cheapest(longer);
-    }
-    let total = |&(cost, elements, _): &(f64, u64, Dims)| {
-        cost + SIZE * (elements as f64 / wanted as f64).log2().powi(2)
+    let search = ShapeSearch { shape, cuts: &cuts, wanted, limit: max_bytes / element_bytes as u64 };
+    search.run(0..shape.len(), |axis, chunk| slab_cost(shape, axis, chunk), |_, _| 0.0).unwrap_or(plain)
+}
+
+/// Returns for each axis the places, inside the dataset, at which a block starts or ends.
+pub(super) fn cuts(shape: &[u64], blocks: &[Region]) -> Vec<BTreeSet<u64>> {
+    let along = |axis: usize| {
+        let ends = blocks.iter().filter(|block| !block.is_empty()).flat_map(|b| [b.start[axis], b.end(axis)]);
+        ends.filter(|&at| at > 0 && at < shape[axis]).collect()
     };
-    best.into_iter().min_by(|a, b| total(a).total_cmp(&total(b))).map_or(plain, |found| found.2)
+    (0..shape.len()).map(along).collect()
+}
+
+/// A search for the cheapest chunk shape. It counts the costs of borders, of padding and of an unusual size.
+pub(super) struct ShapeSearch<'s> {
+    pub shape: &'s [u64],
+    pub cuts: &'s [BTreeSet<u64>],
+    /// The usual number of elements in a chunk.
+    pub wanted: u64,
+    /// The most elements that a chunk may have.
+    pub limit: u64,
+}
+
+impl ShapeSearch<'_> {
+    /// Chooses a length for each of `axes`, in that order. `length_cost` is the further cost of a length along
+    /// an axis. `size_cost` is the further cost of the product of the lengths up to and including an axis.
+    /// Returns `None` if the dataset is empty.
+    pub fn run(
+        &self,
+        axes: impl Iterator<Item = usize>,
+        length_cost: impl Fn(usize, u64) -> f64,
+        size_cost: impl Fn(usize, u64) -> f64,
+    ) -> Option<Dims> {
+        let most = (2 * self.wanted).min(self.limit).max(1);
+        let mut best = vec![(0.0, 1, self.shape.iter().map(|_| 1).collect::<Dims>())];
+        for axis in axes {
+            let (whole, cuts) = (self.shape[axis], &self.cuts[axis]);
+            let cost = |length| fitting_cost(whole, cuts, length) + length_cost(axis, length);
+            let lengths = cheapest(candidates(whole, cuts, most).map(|length| (cost(length), length, ())));
+            let size_cost = &size_cost;
+            let longer = best.iter().flat_map(|&(so_far, elements, chunk)| {
+                let fitting = lengths.iter().filter(move |option| elements * option.1 <= most);
+                fitting.map(move |&(cost, length, ())| {
+                    let mut chunk = chunk;
+                    chunk[axis] = length;
+                    (so_far + cost + size_cost(axis, elements * length), elements * length, chunk)
+                })
+            });
+            best = cheapest(longer);
+        }
+        let total = |&(cost, elements, _): &(f64, u64, Dims)| {
+            cost + SIZE * (elements as f64 / self.wanted as f64).log2().powi(2)
+        };
+        best.into_iter().min_by(|a, b| total(a).total_cmp(&total(b))).map(|found| found.2)
+    }
 }
 
 /// Returns the cheapest option in each class of sizes. An option is a cost, a size and any other value.
@@ -92,15 +119,20 @@ fn candidates(length: u64, cuts: &BTreeSet<u64>, most: u64) -> impl Iterator<Ite
     all.into_iter().filter(move |&part| part <= length.min(most))
 }
 
-fn axis_cost(shape: &[u64], axis: usize, cuts: &BTreeSet<u64>, chunk: u64) -> f64 {
-    let length = shape[axis];
+/// Returns the cost of the padding, and of the borders that cut chunks, along an axis of `length`.
+fn fitting_cost(length: u64, cuts: &BTreeSet<u64>, chunk: u64) -> f64 {
     let share = |elements: u64| elements as f64 / length as f64;
     let cut = |into: u64| ASSEMBLED * share(chunk) + SENT * share(into.min(chunk - into));
     let borders: f64 = cuts.iter().map(|at| at % chunk).filter(|&into| into > 0).map(cut).sum();
-    let mut cost = PADDING * share(length.next_multiple_of(chunk) - length);
-    cost += if borders > 0.0 { EXCHANGE + borders } else { 0.0 };
+    let padding = PADDING * share(length.next_multiple_of(chunk) - length);
+    padding + if borders > 0.0 { EXCHANGE + borders } else { 0.0 }
+}
+
+/// Returns the cost of a length to a codec that reads a chunk as one run of bytes.
+fn slab_cost(shape: &[u64], axis: usize, chunk: u64) -> f64 {
+    let length = shape[axis];
     // Other things being equal, slow axes are split first.
-    cost += 0.002 * axis as f64 * (length as f64 / chunk as f64).log2();
+    let mut cost = 0.002 * axis as f64 * (length as f64 / chunk as f64).log2();
     if axis + 1 == shape.len() && chunk < length {
         // Short rows are slow to gather and compress badly, and lanes load four elements at a time.
         cost += 8.0 / chunk as f64 + if chunk.is_multiple_of(4) { 0.0 } else { 0.02 };
@@ -109,12 +141,12 @@ fn axis_cost(shape: &[u64], axis: usize, cuts: &BTreeSet<u64>, chunk: u64) -> f6
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::layout::{Grid, volume};
 
     /// Splits `shape` evenly among the ranks. The first ranks along an axis take one more element.
-    fn split(shape: &[u64], ranks: &[u64]) -> Vec<Region> {
+    pub fn split(shape: &[u64], ranks: &[u64]) -> Vec<Region> {
         let start =
             |axis: usize, at: u64| at * (shape[axis] / ranks[axis]) + at.min(shape[axis] % ranks[axis]);
         let block = |at: Dims| Region::from_bounds(shape.len(), |a| (start(a, at[a]), start(a, at[a] + 1)));

@@ -1,11 +1,12 @@
 //! Shapes, the chunk grid, and which rank owns which chunk. This module is pure: it has no CUDA, MPI or I/O.
 //!
 //! `grid`, `region` and `selection` describe chunks, boxes and evenly spaced elements, and `strided` a copy
-//! between two arrays. `chunking` and `fitting` choose a chunk shape. `plan` shares out the chunks of a write
-//! among the ranks that hold its blocks, which it finds with `search`. `slab` shares out a dataset that is
-//! not yet divided.
+//! between two arrays. `chunking` and `fitting` choose a chunk shape, and `cubes` one for the predictor. `plan`
+//! shares out the chunks of a write among the ranks that hold its blocks, which it finds with `search`. `slab`
+//! shares out a dataset that is not yet divided.
 
 mod chunking;
+mod cubes;
 mod fitting;
 mod grid;
 mod plan;
@@ -17,6 +18,7 @@ mod strided;
 
 pub use chunking::automatic_chunks;
 pub(crate) use chunking::{bytes_for_a_short_index, particle_chunks};
+pub use cubes::cubic_chunks;
 pub(crate) use fitting::fitted_chunks;
 pub use grid::Grid;
 pub(crate) use grid::WideGrid;
