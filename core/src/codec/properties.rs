@@ -195,6 +195,9 @@ impl Codec {
         if !self.compresses() {
             return "not compressed".into();
         }
+        if self.predicts() {
+            return format!("{} + {}", self.name(), Self::Deflate.name());
+        }
         let stage = self.stage().map(|stage| format!("{} + ", stage.name())).unwrap_or_default();
         format!("{stage}{}{}", self.name(), if self.has_fletcher32() { " + fletcher32" } else { "" })
     }

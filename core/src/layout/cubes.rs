@@ -16,13 +16,13 @@ const NEAR_ROW: u64 = 1024;
 const NEAR_PLANE: u64 = 4096;
 
 /// The cost per element on a face, where an element lacks its neighbour along one axis and takes more bits.
-const FACE: f64 = 0.7;
+const FACE: f64 = 0.5;
 /// The cost of dividing an axis of components.
 const SPLIT_COMPONENTS: f64 = 0.1;
 /// The cost of a row or a plane that is too large for shared memory.
 const FAR: f64 = 0.03;
 /// The costs of rows that are no multiple of the 4 elements that a lane loads, or of the 32 that it predicts.
-const RAGGED_QUADS: f64 = 0.04;
+const RAGGED_QUADS: f64 = 0.02;
 const RAGGED_STRIPS: f64 = 0.005;
 
 /// Returns the shape of chunks of about 1 MiB, and of at most `max_bytes`, that are near cubes. The shape lines
@@ -143,7 +143,7 @@ mod tests {
             let chunk = cubic_chunks(&shape, 4, u64::MAX, &blocks);
             for (cuts, length) in cuts(&shape, &blocks).iter().zip(chunk) {
                 let is_near = |at: &u64| (at % length).min(length - at % length) <= 3;
-                assert!(length >= 16 && cuts.iter().all(is_near), "{shape:?}: {chunk:?}");
+                assert!(length >= 8 && cuts.iter().all(is_near), "{shape:?}: {chunk:?}");
             }
         }
     }
