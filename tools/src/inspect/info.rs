@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::space::{SpaceUse, ratio};
 use super::statistics::{DatasetStatistics, Figure};
 use super::table;
-use gpuwrite_core::codec::Rounding;
 use gpuwrite_core::codec::decode::Filter;
+use gpuwrite_core::codec::{Codec, Rounding};
 use gpuwrite_core::comm::{Communicator, Group};
 use gpuwrite_core::error::{Error, Result};
-use gpuwrite_core::format::reading::StorageLayout;
 use gpuwrite_core::format::reading::listing::{ListedDataset, Purpose};
+use gpuwrite_core::format::reading::{Container, StorageLayout};
 use gpuwrite_core::model::definition::{OFFSET_AND_COUNT, Role, TIME};
 use gpuwrite_core::read::Reader;
 use gpuwrite_core::report::count;
@@ -38,6 +38,8 @@ struct FileInfo {
     times: Option<Vec<Figure>>,
     /// Why there are no statistics, if their log cannot be read.
     statistics_fault: Option<String>,
+    /// What other programs need to read the predicted datasets, if there are any.
+    readers_need: Option<String>,
     datasets: Vec<DatasetSummary>,
 }
 
@@ -51,6 +53,7 @@ struct DatasetSummary {
     chunks: Option<Vec<u64>>,
     shards: Option<Vec<u64>>,
     codec: String,
+    predictor: bool,
     filters: Vec<String>,
     bytes: Option<u64>,
     /// The part of `bytes` that lies in stored chunks.
@@ -87,6 +90,20 @@ fn describe(comm: &Communicator, path: &Path, with_chunks: bool) -> Result<Info>
     found.map(Info).map_err(|error| error.in_file(path))
 }
 
+const PREDICTOR: Filter = Filter::Codec(Codec::Predictor);
+
+fn is_predicted(dataset: &ListedDataset) -> bool {
+    dataset.pipeline.filters.contains(&PREDICTOR)
+}
+
+/// Returns what other programs need to read a predicted dataset, as the object of "need".
+fn needed_for_predictor(container: Container) -> &'static str {
+    match container {
+        Container::Hdf5 => "gpuwrite's HDF5 plugin (import gpuwrite.filter, or set HDF5_PLUGIN_PATH)",
+        _ => "gpuwrite's Zarr plugin (zarr-python finds it if the gpuwrite package is installed)",
+    }
+}
+
 impl FileInfo {
     fn read(path: &Path, with_chunks: bool) -> Result<Self> {
         let (source, listing) = super::list(path, Purpose::Describe { with_chunks })?;
@@ -95,6 +112,7 @@ impl FileInfo {
             return Err(Error::input(format!("{object}{}; `gpuwrite verify` lists all damage", first.fault)));
         }
         let committed = source.heading().steps;
+        let needed = needed_for_predictor(source.heading().container);
         let reader = Reader::from_source(path, source);
         let by_name: HashMap<&str, &ListedDataset> =
             listing.datasets.iter().map(|dataset| (&dataset.name[..], dataset)).collect();
@@ -135,6 +153,7 @@ impl FileInfo {
             steps: committed,
             times: times.map(|times| times.into_iter().map(Figure).collect()),
             statistics_fault: listing.statistics_fault.clone(),
+            readers_need: listing.datasets.iter().any(is_predicted).then(|| needed.to_owned()),
             datasets: listing.datasets.iter().map(describe).collect(),
         })
     }
@@ -143,7 +162,11 @@ impl FileInfo {
 impl DatasetSummary {
     fn new(dataset: &ListedDataset, steps: Option<u64>, committed: u64) -> Self {
         let filters = &dataset.pipeline.filters;
-        let codec = filters.iter().rfind(|filter| filter.compresses());
+        let codec = match filters.iter().rfind(|filter| filter.compresses()) {
+            Some(&PREDICTOR) => Codec::Deflate.name().into(),
+            Some(filter) => filter.to_string(),
+            None => "none".into(),
+        };
         let bytes = if dataset.is_null { Some(0) } else { dataset.bytes_of(&dataset.shape) };
         let covered_bytes = dataset.bytes_of(&[dataset.covered_elements]);
         Self {
@@ -154,7 +177,8 @@ impl DatasetSummary {
             layout: format!("{:?}", dataset.layout).to_lowercase(),
             chunks: (dataset.layout == StorageLayout::Chunked).then(|| dataset.chunk.clone()),
             shards: dataset.shards.clone(),
-            codec: codec.map_or("none".into(), Filter::to_string),
+            codec,
+            predictor: is_predicted(dataset),
             filters: filters.iter().map(Filter::to_string).collect(),
             bytes,
             covered_bytes,
@@ -221,6 +245,11 @@ impl fmt::Display for Info {
         }
         if let Some(fault) = &info.statistics_fault {
             write!(f, "\nnote      {fault}")?;
+        }
+        if let Some(needed) = &info.readers_need {
+            let predicted = info.datasets.iter().filter(|dataset| dataset.predictor).count();
+            let predicted = count(predicted as u64, "predicted dataset");
+            write!(f, "\nnote      to read {predicted}, other programs need {needed}")?;
         }
         info.write_blow_ups(f)?;
         if info.datasets.is_empty() {
