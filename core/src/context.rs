@@ -7,7 +7,7 @@ use std::sync::{Arc, MutexGuard};
 use bytesize::ByteSize;
 
 use crate::buffer::Block;
-use crate::codec::{Budget, Decoders, Processor, start_threads};
+use crate::codec::{Budget, Decoders, Processor, ValueRange, start_threads};
 use crate::comm::{Communicator, Group, Node};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
@@ -16,7 +16,7 @@ use crate::system::worker::Worker;
 pub(crate) use crate::write::engine::Engine;
 use crate::write::engine::{Closing, Partings, SharedEngine};
 use crate::write::file::{Compressed, Recipe};
-use crate::write::pipeline::compress;
+use crate::write::pipeline::{compress, range_of};
 
 /// The kind of processor that compresses chunks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -169,6 +169,12 @@ impl Context {
     /// process may call. Not collective. The block may lie anywhere in the dataset, and is free on return.
     pub fn compress(&self, recipe: &Recipe, block: &Block<'_>) -> Result<Compressed> {
         compress(&mut self.engine(), &recipe.0, block).map_err(|error| error.in_dataset(&recipe.0.name))
+    }
+
+    /// Returns the range of a block's values as a relative bound counts them, for
+    /// [`File::set_range`](crate::File::set_range). Not collective. The range of integers is empty.
+    pub fn range(&self, recipe: &Recipe, block: &Block<'_>) -> Result<ValueRange> {
+        range_of(&mut self.engine(), &recipe.0, block).map_err(|error| error.in_dataset(&recipe.0.name))
     }
 
     pub(crate) fn shared_engine(&self) -> &SharedEngine {

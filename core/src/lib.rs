@@ -70,7 +70,7 @@ pub mod system;
 pub mod write;
 
 pub use buffer::Block;
-pub use codec::{Codec, Effort, Rounding};
+pub use codec::{Codec, Effort, Rounding, ValueRange};
 #[cfg(feature = "mpi")]
 pub use comm::Mpi;
 pub use comm::{Group, SingleProcess, check_launcher};

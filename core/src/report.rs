@@ -38,6 +38,8 @@ pub struct DatasetReport {
     pub chunks: Option<Vec<u64>>,
     /// The dataset's compression.
     pub codec: Codec,
+    /// Whether the dataset's chunks are predicted.
+    pub predictor: bool,
     /// The dataset's uncompressed size, without the steps of earlier jobs.
     pub bytes_in: u64,
     /// The size of the stored chunks of the data that `bytes_in` counts.

@@ -71,7 +71,8 @@ impl ChunkFormat {
     pub(super) fn for_kernels(&self) -> GwFormat {
         let count = |values: &[f64]| if self.is_guarded() { values.len() as u32 } else { 0 };
         let (rounding, precision) = match self.rounding {
-            None => (abi::GW_EXACT, 0),
+            // A write resolves a relative bound before it rounds anything.
+            None | Some(Rounding::RelError(_)) => (abi::GW_EXACT, 0),
             Some(Rounding::KeepBits(bits)) => (abi::GW_KEEP_BITS, bits as i32),
             Some(Rounding::AbsError(error)) => match self.lattice() {
                 Some(name) => (abi::GW_TO_LATTICE, name),

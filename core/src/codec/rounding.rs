@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::ChunkFormat;
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 
@@ -19,8 +20,16 @@ pub enum Rounding {
     /// Keeps this many bits of the mantissa, from 1 to 52, rounding to the nearest and ties to even.
     /// The error is at most 2^-(N+1) of the value.
     KeepBits(u32),
-    /// Keeps every value within this much, by rounding to a multiple of a power of two.
+    /// Keeps every value within this much, by rounding to a multiple of a power of two. With the
+    /// [predictor](crate::DatasetSpec::predictor), the step is just under twice the bound instead.
     AbsError(f64),
+    /// Keeps every value within this share of the values' range. The share is above 0 and below 1.
+    ///
+    /// The range is that of the finite, valid values that are not missing, over all ranks and both parts of
+    /// complex numbers. Each step has its own range, and a constant field is exact. A write that covers only a
+    /// part of a dataset or a step takes the range of that part, which gives a tighter bound, unless the whole
+    /// range has been [given](crate::File::set_range).
+    RelError(f64),
 }
 
 /// Formats the rounding as a config writes it.
@@ -29,6 +38,7 @@ impl std::fmt::Display for Rounding {
         match self {
             Self::KeepBits(bits) => write!(f, "keep_bits = {bits}"),
             Self::AbsError(error) => write!(f, "abs_error = {error:?}"),
+            Self::RelError(share) => write!(f, "rel_error = {share:?}"),
         }
     }
 }
@@ -53,6 +63,10 @@ impl Rounding {
             Self::AbsError(error) => Err(Error::invalid(format!(
                 "abs_error is {error}, but must be finite and above 0; leave it out to keep every bit"
             ))),
+            Self::RelError(share) if share > 0.0 && share < 1.0 => Ok(self),
+            Self::RelError(share) => Err(Error::invalid(format!(
+                "rel_error is {share}, but must be above 0 and below 1; leave it out to keep every bit"
+            ))),
         }
     }
 
@@ -67,11 +81,20 @@ impl Rounding {
     pub fn for_type(self, dtype: DType) -> Result<Option<Self>> {
         match self.check()? {
             _ if !Self::applies_to(dtype) => Err(Error::invalid(format!(
-                "{dtype} is always stored exactly; remove this dataset's keep_bits or abs_error"
+                "{dtype} is always stored exactly; remove this dataset's keep_bits, abs_error or rel_error"
             ))),
             Self::KeepBits(bits) if bits >= mantissa_bits(dtype) => Ok(None),
             _ => Ok(Some(self)),
         }
+    }
+}
+
+impl ChunkFormat {
+    /// Returns the step of the lattice that the values are rounded to, unless that is a power of two.
+    pub(crate) fn uneven_step(&self) -> Option<f64> {
+        let name = self.lattice().filter(|name| name % 64 != 0)?;
+        let unit = f64::from_bits(u64::try_from(name.div_euclid(64) + 1023).ok()? << 52);
+        Some(f64::from(64 + name.rem_euclid(64)) * unit)
     }
 }
 

@@ -7,14 +7,15 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::codec::{Guard, Rounding};
+use crate::codec::{ChunkFormat, Guard, Rounding};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition};
 use crate::model::paths::base_name;
 use crate::model::rounding::{
-    Choice, Labels, References, Request, Spared, Subject, correction, group_of, is_correction, is_record,
+    Choice, Labels, References, Request, STEP, Spared, Subject, correction, group_of, is_correction,
+    is_record,
 };
 use crate::write::{Catalog, Convention, DefinedDataset, Unsettled};
 
@@ -63,8 +64,12 @@ impl Convention for Cf {
         let &DefinedDataset { definition, is_inherited, needs_quantization } = dataset;
         if let Some(rounding) = definition.format.rounding.filter(|_| !is_inherited) {
             let name = definition.name.clone();
+            let step = definition.format.record_of_step();
             file.later(move |metadata| {
                 metadata.record_rounding(&name, rounding)?;
+                if let Some((attribute, step)) = step {
+                    metadata.set_attribute(&name, attribute, &step)?;
+                }
                 if needs_quantization { metadata.create_quantization() } else { Ok(()) }
             });
         }
@@ -278,6 +283,8 @@ impl Cf {
                     rounding.log(&name);
                     if tracked.recorded.replace(rounding).is_none() {
                         self.record(catalog, name, rounding)?;
+                    } else if self.loaded.contains(&name) {
+                        self.note_mixed_steps(catalog, index);
                     }
                 }
             }
@@ -285,10 +292,31 @@ impl Cf {
         Ok(())
     }
 
-    /// Records a dataset's `own` rounding, in place of any record that came with its values. A coarser record
-    /// by the same method stays, because its bound is the one that holds, and gets a correction.
+    /// Records that the values of an earlier job's dataset have several steps, if this job rounds to another
+    /// step than the recorded one. That happens after a conversion has changed the codec.
+    fn note_mixed_steps(&mut self, catalog: &Catalog, index: usize) {
+        let Definition { name, format, .. } = &catalog.datasets[index].definition;
+        let Some(labels) = self.labels.get_mut(name) else { return };
+        if matches!(format.rounding, Some(Rounding::AbsError(_))) && labels.step() != format.uneven_step() {
+            let (name, mixed) = (name.clone(), Attribute::from(0.0));
+            labels.set(STEP, &mixed);
+            catalog.later(move |metadata| metadata.set_attribute(&name, STEP, &mixed));
+        }
+    }
+
+    /// Records a dataset's `own` rounding, in place of any record that came with its values. If that record is of
+    /// the same method, the bound that holds after both roundings is recorded instead, with a correction.
     fn record(&self, catalog: &mut Catalog, dataset: String, own: Rounding) -> Result<()> {
-        let rounding = self.labels_of(&dataset).coarser_record(own).unwrap_or(own);
+        let labels = self.labels_of(&dataset);
+        let step = match self.datasets.get(&dataset) {
+            Some(tracked) => {
+                let format = catalog.datasets[tracked.index].definition.format;
+                ChunkFormat { rounding: Some(own), ..format }.uneven_step()
+            }
+            // This job writes no values of the dataset, so their step stays.
+            None => labels.step().filter(|_| matches!(own, Rounding::AbsError(_))),
+        };
+        let rounding = labels.bound_after(own, step);
         let adds_method =
             matches!(rounding, Rounding::KeepBits(_)) && catalog.names().lacks_quantization()?;
         if adds_method {
@@ -297,6 +325,9 @@ impl Cf {
         let corrected = own.attributes().iter().find_map(|(name, _)| correction(name, Some(own)));
         catalog.later(move |metadata| {
             metadata.record_rounding(&dataset, rounding)?;
+            if let Some(step) = step {
+                metadata.set_attribute(&dataset, STEP, &step.into())?;
+            }
             if adds_method {
                 metadata.create_quantization()?;
             }

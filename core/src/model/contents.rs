@@ -84,6 +84,16 @@ impl DatasetEntry {
         self.role.kind().unwrap_or_default()
     }
 
+    /// Returns the rounding that the dataset has. A file-wide setting shows only from the first write on.
+    pub fn rounding(&self) -> Option<Rounding> {
+        self.rounding
+    }
+
+    /// Returns whether the dataset's chunks are [predicted](DatasetSpec::predictor).
+    pub fn predictor(&self) -> bool {
+        self.codec == Some(Codec::Predictor)
+    }
+
     /// Returns the entry of an array that has a number for each step.
     fn series(dtype: DType, role: Role) -> Self {
         Self {
@@ -289,6 +299,8 @@ impl Contents {
                 chunks: (*kind != Kind::Fixed || definition.is_chunked()).then(|| chunk.to_vec()),
                 dimensions: definition.dims.iter().cloned().map(Some).collect(),
                 fill_value: definition.fill_value().map(<[u8]>::to_vec),
+                codec: Some(definition.format.codec),
+                rounding: definition.format.rounding,
                 ..DatasetEntry::series(*dtype, Role::of(*kind))
             }
         });
@@ -308,6 +320,14 @@ impl Contents {
     pub(crate) fn claim(&mut self, handle: usize) {
         if let Some(dataset) = &mut self.objects[self.defined[handle]].dataset {
             dataset.is_unclaimed = false;
+        }
+    }
+
+    /// Records the rounding that has been settled for the dataset with this handle. An earlier job's record
+    /// stays, even if new values are exact.
+    pub(crate) fn note_rounding(&mut self, handle: usize, rounding: Option<Rounding>) {
+        if let Some(dataset) = &mut self.objects[self.defined[handle]].dataset {
+            dataset.rounding = dataset.rounding.or(rounding);
         }
     }
 

@@ -113,7 +113,12 @@ impl DatasetInfo {
 
     /// Returns the dataset's compression, if it is one that gpuwrite writes.
     pub fn codec(&self) -> Option<Codec> {
-        self.0.stored.codec
+        self.0.stored.codec.map(|codec| codec.as_chosen().0)
+    }
+
+    /// Returns whether the dataset's chunks are [predicted](crate::DatasetSpec::predictor).
+    pub fn predictor(&self) -> bool {
+        self.0.stored.codec == Some(Codec::Predictor)
     }
 
     /// Returns whether the dataset is fixed, has steps or holds particles.
@@ -191,7 +196,8 @@ impl DatasetInfo {
     }
 
     /// Returns the range of the dataset's first axis that belongs to `step`.
-    pub(crate) fn part_of_step(&self, step: u64) -> Result<Range<u64>> {
+    #[doc(hidden)]
+    pub fn part_of_step(&self, step: u64) -> Result<Range<u64>> {
         let (steps, part) = match self.kind() {
             Kind::Steps => (self.shape()[0], (step < self.shape()[0]).then(|| step..step + 1)),
             Kind::Particles => (self.0.rows.len() as u64, self.0.rows.get(step as usize).cloned()),

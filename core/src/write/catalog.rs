@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::namespace::Namespace;
-use crate::codec::Budget;
+use crate::codec::{Budget, ChunkFormat};
 use crate::error::Result;
 use crate::format::writing::{
     CommitHook, Committer, DatasetRecord, Defined, Metadata, MetadataThread, OnRoot, Tally, TallyChange,
@@ -195,21 +195,21 @@ impl Catalog {
         Ok(())
     }
 
-    pub(super) fn write_scalar(&mut self, dataset: usize, mut value: Vec<u8>) {
+    /// Rounds a scalar as its write's `format` says, and stores it.
+    pub(super) fn write_scalar(&mut self, dataset: usize, format: &ChunkFormat, mut value: Vec<u8>) {
         let record = &mut self.datasets[dataset];
         let definition = record.definition.clone();
-        let summary = definition.format.process(&mut value, false);
+        let summary = format.process(&mut value, false);
         record.note_errors(&[summary]);
         self.later(move |metadata| metadata.write_scalar(&definition, &value, summary));
     }
 
     /// Extends a dataset of particles to `rows` rows. `head` holds the new rows that share a chunk with old
-    /// rows.
-    pub(super) fn grow(&mut self, dataset: usize, rows: u64, mut head: Vec<u8>) {
+    /// rows, and the write's `format` says how they are rounded.
+    pub(super) fn grow(&mut self, dataset: usize, format: &ChunkFormat, rows: u64, mut head: Vec<u8>) {
         let record = &mut self.datasets[dataset];
         record.rows = record.rows.end..rows;
         let name = record.definition.name.clone();
-        let format = &record.definition.format;
         let elements = (head.len() / format.element_bytes) as u64;
         let statistics =
             format.process(&mut head, false).statistics.filled_to(elements, format.has_fill_value);

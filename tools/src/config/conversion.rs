@@ -70,6 +70,8 @@ impl Conversion {
 pub struct ConvertOptions {
     /// The codec that compresses the output.
     pub codec: Codec,
+    /// Whether the values are predicted from their neighbours before they are deflated.
+    pub predictor: bool,
     /// How hard deflate tries.
     pub effort: Effort,
     /// The error that is accepted in floats other than coordinates.

@@ -277,7 +277,7 @@ impl Planner<'_> {
         Ok(match (spared, subject.labels.guard(dtype, transfer.fill.as_deref())) {
             (Some(spared), _) => Some(spared.to_string()),
             (None, None) => Some(Spared::Categorical.to_string()),
-            _ if subject.labels.is_rounded_already(wanted) => Some("rounded already".into()),
+            _ if subject.labels.left_of(wanted, transfer.codec).is_none() => Some("rounded already".into()),
             (None, Some(guard)) => {
                 transfer.rounding = Some(wanted);
                 transfer.guard = guard;

@@ -1,8 +1,10 @@
 //! The definition of a dataset: as the caller asks for it ([`DatasetSpec`]), and as it is then stored
-//! ([`Definition`]). `axes` has dimension names and geometry, and `role` marks gpuwrite's own datasets.
+//! ([`Definition`]). `axes` has dimension names and geometry, `predictor` joins that setting with the codec,
+//! and `role` marks gpuwrite's own datasets.
 
 mod axes;
 mod field;
+mod predictor;
 mod role;
 mod sub_chunks;
 
@@ -60,6 +62,7 @@ pub struct DatasetSpec {
     chunks: Option<Vec<u64>>,
     fill_value: Option<Number>,
     codec: Codec,
+    predictor: bool,
     effort: Effort,
     #[doc(hidden)]
     pub rounding: Request,
@@ -86,6 +89,7 @@ impl DatasetSpec {
             chunks: None,
             fill_value: None,
             codec: Codec::default(),
+            predictor: false,
             effort: Effort::default(),
             rounding: Request::default(),
             dims: Vec::new(),
@@ -127,7 +131,16 @@ impl DatasetSpec {
     /// Sets the compression. The default is [`Codec::Deflate`].
     #[must_use]
     pub fn codec(self, codec: Codec) -> Self {
-        Self { codec, ..self }
+        let (codec, is_predicted) = codec.as_chosen();
+        Self { codec, predictor: self.predictor || is_predicted, ..self }
+    }
+
+    /// Sets whether each value is predicted from its neighbours before it is deflated. That loses nothing, and
+    /// makes smooth fields much smaller, above all with an error bound. Other readers then need gpuwrite's
+    /// plugin, so the default is false. With another codec than [`Codec::Deflate`] it is an error.
+    #[must_use]
+    pub fn predictor(self, predictor: bool) -> Self {
+        Self { predictor, ..self }
     }
 
     /// Sets how hard deflate tries. The default is [`Effort::Normal`]. Other codecs ignore the setting.
@@ -217,10 +230,12 @@ impl Definition {
         let fill = spec.dtype.pattern(spec.fill_value.unwrap_or(0.into()));
         let fill = fill.map_err(|error| Error::invalid(format!("fill_value: {error}")))?;
 
+        let codec = spec.codec.with_predictor(spec.predictor)?;
+
         // Half a batch leaves room for the encoder's tables.
         let most = budget.batch() / 2;
         let total = volume(&shape) * element_bytes as u64;
-        let most = spec.codec.automatic_limit(most, total);
+        let most = codec.automatic_limit(most, total);
         let automatic = match spec.kind {
             Kind::Particles if shape.is_empty() || shape[1..].contains(&0) => {
                 return Err(Error::invalid(
@@ -243,7 +258,7 @@ impl Definition {
             element_bytes,
             fill,
             has_fill_value: spec.fill_value.is_some(),
-            codec: spec.codec,
+            codec,
             effort: spec.effort,
             rounding: spec.rounding.choice(spec.dtype)?.given(verdict.spared),
             guard: verdict.guard,

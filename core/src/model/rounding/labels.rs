@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::record;
-use super::record::{BITS, DIGITS};
 use crate::codec::{Guard, Rounding, real_numbers};
 use crate::dtype::DType;
 use crate::model::attribute::{Attribute, FILL_VALUE};
@@ -83,6 +82,10 @@ impl Labels {
         }
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     fn texts(&self, name: &str) -> impl Iterator<Item = &str> {
         let texts = self.0.get(name).and_then(Attribute::texts).unwrap_or_default();
         texts.iter().map(|text| text.trim())
@@ -90,7 +93,7 @@ impl Labels {
 
     /// Returns the numbers in the attribute `name`. Some programs write their numbers as text, so text is
     /// parsed too.
-    fn numbers(&self, name: &str) -> Vec<f64> {
+    pub(super) fn numbers(&self, name: &str) -> Vec<f64> {
         match self.0.get(name).and_then(Attribute::numbers) {
             Some((dtype, bytes)) => real_numbers(dtype, bytes).collect(),
             None => {
@@ -146,28 +149,6 @@ impl Labels {
     /// Returns the rounding that the attributes record, in the form that gpuwrite writes.
     pub fn recorded(&self) -> Option<Rounding> {
         Rounding::recorded(|name| self.numbers(name).first().copied())
-    }
-
-    /// Returns the recorded earlier rounding by the same method as `wanted`, if that was at least as
-    /// coarse.
-    pub fn coarser_record(&self, wanted: Rounding) -> Option<Rounding> {
-        match wanted {
-            Rounding::KeepBits(wanted) => {
-                let recorded = BITS.iter().flat_map(|name| self.numbers(name));
-                let fewest = recorded.filter(|&bits| bits >= 1.0).map(|bits| bits as u32).min()?;
-                (fewest <= wanted).then_some(Rounding::KeepBits(fewest))
-            }
-            Rounding::AbsError(wanted) => {
-                let recorded = *self.numbers(record::ABSOLUTE).first()?;
-                (recorded >= wanted).then_some(Rounding::AbsError(recorded))
-            }
-        }
-    }
-
-    /// Returns whether the attributes record so coarse a rounding that `wanted` would gain nothing, or a
-    /// rounding by a method that gpuwrite cannot add to.
-    pub fn is_rounded_already(&self, wanted: Rounding) -> bool {
-        self.coarser_record(wanted).is_some() || DIGITS.iter().any(|&name| self.0.contains_key(name))
     }
 }
 

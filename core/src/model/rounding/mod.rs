@@ -6,8 +6,10 @@
 //! users.
 //!
 //! `labels` reads the attributes, `references` resolves the names in them, `names` and `trend` recognise
-//! axes that have no labels, and `record` has the attributes that record a rounding.
+//! axes that have no labels, `record` has the attributes that record a rounding, and `again` has the rules for
+//! values that have been rounded before.
 
+mod again;
 mod labels;
 mod names;
 mod record;
@@ -20,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::labels::Labels;
 pub use self::labels::{SPARED_VALUE_ATTRIBUTES, names_in};
-pub(crate) use self::record::{correction, is_correction, is_record};
+pub(crate) use self::record::{STEP, correction, is_correction, is_record};
 pub use self::references::candidates;
 pub use self::references::group_of;
 pub use self::references::resolve_name;

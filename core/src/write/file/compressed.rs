@@ -12,6 +12,9 @@ impl File {
     /// If the dataset may be rounded and has not been written, this call settles its rounding as a first
     /// write would, and is collective. No values are at hand to show that a dataset with one axis is not
     /// monotonic, so a file-wide setting leaves such a dataset exact unless part of it is written first.
+    ///
+    /// A recipe includes any range that has been [given](Self::set_range), and its blocks can be written only
+    /// while that range holds.
     pub fn recipe(&mut self, dataset: Dataset) -> Result<Recipe> {
         let engine = &mut *self.engine.lock();
         let definition = self.state.find(dataset)?;
@@ -28,7 +31,7 @@ impl File {
                 file.pipeline.settle_rounding(engine, &mut file.datasets, &[dataset.index], Ok(vec![None]))
             })?;
         }
-        Ok(Recipe(self.state.datasets[dataset.index].definition.clone()))
+        Ok(Recipe(self.state.datasets[dataset.index].with_given_range()))
     }
 
     /// Works like [`write`](Self::write), for blocks that were compressed with this dataset's
@@ -44,7 +47,7 @@ impl File {
             let mine = file.writable(dataset).map(|dataset| (dataset, blocks));
             Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
                 .run_compressed(mine)?;
-            file.contents.note_written(dataset.index);
+            file.note_written(dataset.index);
             Ok(())
         })
     }

@@ -52,13 +52,15 @@ impl Target {
                 (grid.with_length(length).shape.to_vec(), grid.chunk.to_vec(), definition.row_bytes() * own)
             }
         };
+        let (codec, predictor) = definition.format.codec.as_chosen();
         DatasetReport {
             name: definition.name.clone(),
             kind: definition.kind,
             shape,
             dtype: definition.dtype,
             chunks: definition.is_chunked().then_some(chunk),
-            codec: definition.format.codec,
+            codec,
+            predictor,
             bytes_in,
             bytes_out: stored.bytes,
             chunks_stored: stored.chunks,
@@ -74,8 +76,8 @@ impl File {
     /// Adds a dataset. Until they are written, its elements have the fill value.
     ///
     /// In a file that is being appended to, this finds the dataset of that name if there is one. The
-    /// existing dataset must have the same kind, type, shape and rounding, and keeps its chunks and codec.
-    /// A dataset that a file-wide rounding has spared stays exact.
+    /// existing dataset must have the same kind, type, shape and rounding, and keeps its chunks, its codec and
+    /// its setting of the predictor. A dataset that a file-wide rounding has spared stays exact.
     pub fn create_dataset(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.engine.lock(), DEFINING, Ok(()), |file, engine| {
             let dataset = match file.check_inherited(engine, spec)? {
@@ -143,7 +145,8 @@ impl File {
     ///
     /// The call does wait for the stream where the host needs elements: for scalars, particles, and pieces
     /// of chunks that go to another rank. The first write of a dataset with one axis under a file-wide
-    /// rounding also waits, to see whether the values are monotonic.
+    /// rounding also waits, to see whether the values are monotonic. So does every write with a relative bound,
+    /// for the range of the values, unless that has been [given](Self::set_range).
     pub fn write_async(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
         self.attempt("writing", |file, engine| {
             file.write(engine, blocks.iter().map(|block| (dataset, block)), Some(dataset), false)
@@ -304,7 +307,17 @@ impl Open {
         let Defined { definition, rows, large, .. } = defined;
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let rows = Rows::stored(rows.unwrap_or(0));
-        let mut target = Target { definition, large, unsettled, was_written, rows, inherited: 0 };
+        let mut target = Target {
+            nests_bounds: definition.kind == Kind::Particles,
+            definition,
+            large,
+            unsettled,
+            range: None,
+            was_written,
+            has_earlier_values: was_written,
+            rows,
+            inherited: 0,
+        };
         target.inherited = target.length(self.contents.steps.count);
         self.contents.define(&target.definition, &target.stored_chunk());
         self.datasets.push(target);
@@ -328,6 +341,12 @@ impl Open {
         Ok(dataset.index)
     }
 
+    /// Records in the contents that the dataset with this index has been written.
+    pub(super) fn note_written(&mut self, dataset: usize) {
+        self.contents.note_written(dataset);
+        self.contents.note_rounding(dataset, self.datasets[dataset].definition.format.rounding);
+    }
+
     /// Writes `blocks`. `only` names the dataset if the public call takes a single one.
     fn write<'b>(
         &mut self,
@@ -342,7 +361,7 @@ impl Open {
         let mine = only.clone().and_then(|_| blocks.collect());
         let write = Write { engine, pipeline: &mut self.pipeline, targets: &mut self.datasets, blocking };
         for dataset in write.run(mine, only.unwrap_or_default())? {
-            self.contents.note_written(dataset);
+            self.note_written(dataset);
         }
         Ok(())
     }

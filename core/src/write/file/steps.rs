@@ -66,6 +66,7 @@ impl File {
             file.contents.set_steps(ended);
             for dataset in &mut file.datasets {
                 dataset.was_written &= dataset.definition.kind != Kind::Steps;
+                dataset.range.take_if(|_| dataset.definition.kind != Kind::Fixed);
             }
             if file.pipeline.store.backlog() >= MOST_UNCOMMITTED {
                 file.pipeline.store.commit_all(&*engine.comm)?;

@@ -12,6 +12,9 @@ pub(super) struct Batch<'a> {
     pub chunk_boxes: Vec<(usize, Vec<Region>)>,
     pub parts: Vec<Part<'a>>,
     pub load: Load,
+    /// The errors of the chunks that were rounded before they got here, each after the chunk's place in the
+    /// batch.
+    pub errors: Vec<(usize, f64)>,
 }
 
 /// The number of chunks in a batch and the working memory that they take, or the limits on these.
@@ -49,7 +52,7 @@ impl<'a> Batch<'a> {
     ) {
         self.load.add(format, chunk_boxes.volume());
         match self.chunk_boxes.last_mut().zip(self.parts.last_mut()) {
-            Some(((last, boxes), part)) if *last == dataset => {
+            Some(((last, boxes), part)) if *last == dataset && part.format.rounding == format.rounding => {
                 boxes.push(chunk_boxes);
                 part.sources.push(source);
             }

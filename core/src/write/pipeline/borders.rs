@@ -3,11 +3,11 @@
 
 use super::{Array, Batch, Load, Write, part_of};
 use crate::buffer::View;
-use crate::codec::ChunkSource;
+use crate::codec::{ChunkFormat, ChunkSource};
 use crate::comm::{from_bytes, to_bytes};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::writing::Partial;
-use crate::layout::{BlockPiece, BorderChunk, Region};
+use crate::layout::{BlockPiece, BorderChunk, Dims, Region};
 use crate::system::profile::ProfileRange;
 
 const DOING: &str = "exchanging the pieces of chunks";
@@ -38,9 +38,7 @@ impl Write<'_> {
             let chunks = rest.split_off(..fitting(arrays, rest, limit)).unwrap_or_default();
             let received = self.fetch_pieces(arrays, chunks)?;
             let stored = self.read_stored(arrays, chunks)?;
-            let batch = stored.as_ref().map(|stored| self.border_batch(arrays, chunks, &received, stored));
-            let queued =
-                batch.map_err(Error::clone).and_then(|batch| self.pipeline.queue(self.engine, batch));
+            let queued = stored.and_then(|stored| self.queue_borders(arrays, chunks, &received, stored));
             if !self.end_round(arrays, queued, !rest.is_empty())? {
                 return Ok(());
             }
@@ -119,18 +117,52 @@ impl Write<'_> {
         }))
     }
 
-    fn border_batch<'a>(
+    /// Starts to encode `chunks` from their pieces, and from the `stored` elements of those that have some.
+    fn queue_borders(
+        &mut self,
+        arrays: &[Array<'_>],
+        chunks: &[Border<'_>],
+        received: &[Vec<u8>],
+        mut stored: Vec<Option<Vec<u8>>>,
+    ) -> Result<()> {
+        let mut views = self.views_of_pieces(arrays, chunks, received);
+        let mut batch = Batch::default();
+        let mut formats = Vec::with_capacity(chunks.len());
+        for (place, &(array, chunk)) in chunks.iter().enumerate() {
+            let array = &arrays[array];
+            match self.merge(array, &chunk.pieces, stored[place].as_deref(), &views[place])? {
+                Some(merged) => {
+                    stored[place] = Some(merged.elements);
+                    views[place].clear();
+                    batch.errors.push((place, merged.error));
+                    formats.push(ChunkFormat { rounding: None, ..array.format });
+                }
+                None => formats.push(array.format),
+            }
+        }
+        for (place, pieces) in views.into_iter().enumerate() {
+            let (array, chunk) = chunks[place];
+            let format = &formats[place];
+            let before =
+                stored[place].as_ref().map(|bytes| View::packed(bytes, format.shape, format.element_bytes));
+            let coords =
+                Region::from_bounds(chunk.coords.len(), |axis| (chunk.coords[axis], chunk.coords[axis] + 1));
+            batch.add(arrays[array].dataset, format, coords, ChunkSource::Pieces { before, pieces });
+        }
+        self.pipeline.queue(self.engine, batch)
+    }
+
+    /// Returns, for each chunk, the elements of its pieces with their positions in the chunk.
+    fn views_of_pieces<'a>(
         &self,
         arrays: &[Array<'a>],
         chunks: &[Border<'_>],
         received: &'a [Vec<u8>],
-        stored: &'a [Option<Vec<u8>>],
-    ) -> Batch<'a> {
+    ) -> Vec<Vec<(Dims, View<'a>)>> {
         let rank = self.engine.comm.rank();
         let mut unread: Vec<&[u8]> = received.iter().map(Vec::as_slice).collect();
-        let mut batch = Batch::default();
-        for (&(array, chunk), stored) in chunks.iter().zip(stored) {
-            let Array { dataset, format, held, .. } = &arrays[array];
+        let of_chunk = |&(array, chunk): &Border<'_>| {
+            let Array { format, held, .. } = &arrays[array];
             let mut view_of = |piece: &BlockPiece| {
                 if piece.rank == rank {
                     return part_of(&held[piece.block], &piece.region);
@@ -141,12 +173,8 @@ impl Write<'_> {
             };
             let place =
                 |piece: &BlockPiece| (piece.region.relative_to(&chunk.region.start).start, view_of(piece));
-            let pieces = chunk.pieces.iter().map(place).collect();
-            let before = stored.as_ref().map(|bytes| View::packed(bytes, format.shape, format.element_bytes));
-            let coords =
-                Region::from_bounds(chunk.coords.len(), |axis| (chunk.coords[axis], chunk.coords[axis] + 1));
-            batch.add(*dataset, format, coords, ChunkSource::Pieces { before, pieces });
-        }
-        batch
+            chunk.pieces.iter().map(place).collect()
+        };
+        chunks.iter().map(of_chunk).collect()
     }
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::cpu::SharedBytes;
-use crate::codec::{ChunkFormat, Codec};
+use crate::codec::{ChunkFormat, Codec, Rounding};
 use crate::comm::to_bytes;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -77,6 +77,13 @@ impl Recipe {
     /// Returns the type of the elements.
     pub fn dtype(&self) -> DType {
         self.0.dtype
+    }
+
+    /// Returns whether the dataset has a relative bound, for which no range has been
+    /// [given](crate::File::set_range). Each block is then rounded within its own range, so the values depend on
+    /// the blocks' borders.
+    pub fn needs_range(&self) -> bool {
+        self.0.format.rounding.is_some_and(Rounding::is_relative)
     }
 }
 

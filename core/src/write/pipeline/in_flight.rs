@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::batch::{Batch, Load};
-use crate::codec::{Budget, Encoding};
+use crate::codec::{Budget, Encoding, Summary};
 use crate::error::Result;
 use crate::format::writing::ChunkList;
 use crate::layout::Region;
@@ -16,6 +16,8 @@ use crate::write::engine::Engine;
 /// A batch whose kernels are queued.
 struct Queued {
     chunk_boxes: Vec<(usize, Vec<Region>)>,
+    /// See [`Batch::errors`].
+    errors: Vec<(usize, f64)>,
     finish: Encoding,
 }
 
@@ -57,7 +59,7 @@ impl Pipeline {
             let finish = engine.encoder.start(&batch.parts)?;
             self.seconds.compress += started.elapsed().as_secs_f64();
             self.queued_chunks += batch.load.chunks;
-            self.queued.push(Queued { chunk_boxes: batch.chunk_boxes, finish });
+            self.queued.push(Queued { chunk_boxes: batch.chunk_boxes, errors: batch.errors, finish });
         }
         Ok(())
     }
@@ -74,14 +76,19 @@ impl Pipeline {
         // The collective write of the previous round overlaps with this round's kernels.
         self.store.writer.write_waiting();
         let (started, waiting) = (Instant::now(), ProfileRange::begin("wait for kernels"));
-        let batches = std::mem::take(&mut self.queued).into_iter().map(|Queued { chunk_boxes, finish }| {
-            let encoded = finish()?;
-            self.seconds.kernels += encoded.kernel_time.as_secs_f64();
-            Ok((
-                ChunkList { chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries },
-                encoded.payload,
-            ))
-        });
+        let batches =
+            std::mem::take(&mut self.queued).into_iter().map(|Queued { chunk_boxes, errors, finish }| {
+                let mut encoded = finish()?;
+                for (chunk, error) in errors {
+                    encoded.summaries.resize(encoded.sizes.len(), Summary::default());
+                    encoded.summaries[chunk].error = error;
+                }
+                self.seconds.kernels += encoded.kernel_time.as_secs_f64();
+                Ok((
+                    ChunkList { chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries },
+                    encoded.payload,
+                ))
+            });
         let batches = batches.collect();
         self.discard();
         self.seconds.compress += started.elapsed().as_secs_f64();

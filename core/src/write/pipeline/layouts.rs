@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::DOING;
+use super::{Call, DOING};
 use crate::comm::Communicator;
 use crate::error::{Error, Result};
 use crate::layout::Region;
@@ -38,7 +38,7 @@ impl<T: Clone + Eq + std::hash::Hash> FromIterator<(usize, T)> for Distinct<T> {
 /// Collective. Returns the layout of each dataset that any rank names. All ranks must pass the same `call`.
 pub(super) fn share(
     comm: &Communicator,
-    call: (Option<usize>, bool),
+    call: Call,
     mine: Result<Distinct<Vec<Region>>>,
 ) -> Result<Distinct<BlockLayout>> {
     comm.reduce_on_root(DOING, mine.map(|mine| (call, mine)), |ranks| {

@@ -8,8 +8,9 @@
 //!
 //! `layouts` shares the blocks' positions, `batch` gathers chunks, and `in_flight` takes batches from the
 //! encoder to the store. `borders` handles chunks that no single block covers, `particles` appends rows,
-//! `to_root` sends rank 0 the elements that it needs, and `settling` decides the rounding. `remote` and
-//! `compressed` serve blocks that another process compresses.
+//! and `to_root` sends rank 0 the elements that it needs. `settling` decides the rounding, `ranges` resolves
+//! relative bounds, and `rewriting` keeps old values from being rounded again. `remote` and `compressed` serve
+//! blocks that another process compresses.
 
 mod batch;
 mod borders;
@@ -17,12 +18,16 @@ mod compressed;
 pub(crate) mod in_flight;
 mod layouts;
 mod particles;
+mod ranges;
 mod remote;
+mod rewriting;
 mod settling;
 mod to_root;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
 
 use self::batch::{Batch, Load};
 pub use self::compressed::{Compressed, Recipe};
@@ -30,11 +35,11 @@ pub(crate) use self::in_flight::Pipeline;
 use self::layouts::{BlockLayout, Distinct};
 use self::particles::Growth;
 pub(crate) use self::particles::Rows;
-pub(crate) use self::remote::compress;
+pub(crate) use self::remote::{compress, range_of};
 use super::convention::Unsettled;
 use super::engine::Engine;
 use crate::buffer::{Block, Streams, View};
-use crate::codec::{Budget, ChunkFormat, ChunkSource};
+use crate::codec::{Budget, ChunkFormat, ChunkSource, ValueRange};
 use crate::error::Result;
 use crate::layout::{Dims, Grid, Order, Region, WritePlan};
 use crate::model::definition::{Definition, Kind};
@@ -49,8 +54,14 @@ pub(crate) struct Target {
     pub large: Option<Dims>,
     /// While this is set, `definition` does not say yet how the dataset is rounded.
     pub unsettled: Option<Unsettled>,
+    /// The range that the caller has given for a relative bound.
+    pub range: Option<ValueRange>,
+    /// Whether a relative bound is always a power of two, because writes with different ranges share chunks.
+    pub nests_bounds: bool,
     /// Whether a write may find stored chunks.
     pub was_written: bool,
+    /// Whether a write may find chunks that an earlier job has stored.
+    pub has_earlier_values: bool,
     /// The rows written so far, in a dataset of particles.
     pub rows: Rows,
     /// The number of steps, or of rows of particles, that earlier jobs have written.
@@ -72,11 +83,32 @@ type Held<'a> = (Region, View<'a>);
 /// One dataset's part of a write.
 struct Array<'a> {
     dataset: usize,
+    /// The index of the ranks' blocks among the write's distinct layouts.
+    layout: usize,
+    /// The dataset's format, in which the write replaces a relative bound by an absolute one.
     format: ChunkFormat,
     grid: Grid,
     held: Vec<Held<'a>>,
     plan: Rc<WritePlan>,
     growth: Option<Growth>,
+}
+
+impl Array<'_> {
+    /// Returns whether rank 0's first block holds old rows of particles.
+    fn has_old_tail(&self) -> bool {
+        self.growth.as_ref().is_some_and(|growth| growth.has_old_tail)
+    }
+}
+
+/// The public call that a rank is in. All ranks must be in the same one.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum Call {
+    /// A write, with its dataset if it takes a single one.
+    Write {
+        only: Option<usize>,
+        blocking: bool,
+    },
+    Measure,
 }
 
 /// Returns the elements of a block that lie in the region `part` of the dataset.
@@ -89,12 +121,27 @@ impl Write<'_> {
     /// this rank's arguments. If `only` names a dataset, all ranks must name the same one. Returns
     /// the datasets that any rank has written.
     pub fn run(mut self, mine: Result<Vec<(usize, &Block<'_>)>>, only: Option<usize>) -> Result<Vec<usize>> {
+        self.with_arrays(mine, Call::Write { only, blocking: self.blocking }, Self::write_arrays)
+    }
+
+    /// Writes nothing, but widens the given range of each dataset to hold the values of all ranks' blocks.
+    pub fn measure(mut self, mine: Result<Vec<(usize, &Block<'_>)>>) -> Result<()> {
+        self.with_arrays(mine, Call::Measure, |write, arrays, _, _| write.widen_ranges(arrays))
+    }
+
+    /// Collective. Checks and plans the blocks of a call, settles their rounding, and passes them to `work`.
+    fn with_arrays<T>(
+        &mut self,
+        mine: Result<Vec<(usize, &Block<'_>)>>,
+        call: Call,
+        work: impl FnOnce(&mut Self, &mut [Array<'_>], &Distinct<BlockLayout>, Streams) -> Result<T>,
+    ) -> Result<T> {
         let planning = ProfileRange::begin("plan");
         let resolved = mine.and_then(|mine| self.resolve(&mine));
         let regions = |held: &Vec<Held<'_>>| held.iter().map(|block| block.0).collect();
         let lists =
             resolved.as_ref().map(|(held, _)| held.iter().map(|(&at, held)| (at, regions(held))).collect());
-        let layouts = layouts::share(&*self.engine.comm, (only, self.blocking), lists.map_err(Clone::clone))?;
+        let layouts = layouts::share(&*self.engine.comm, call, lists.map_err(Clone::clone))?;
         let (held, streams) = resolved?;
         let tails: Vec<_> =
             layouts.datasets.iter().map(|&(at, _)| self.targets[at].rows.tail.clone()).collect();
@@ -111,11 +158,21 @@ impl Write<'_> {
         if !first.is_empty() {
             self.settle_arrays(&mut arrays, &first)?;
         }
+        work(self, &mut arrays, &layouts, streams)
+    }
+
+    fn write_arrays(
+        &mut self,
+        arrays: &mut [Array<'_>],
+        layouts: &Distinct<BlockLayout>,
+        streams: Streams,
+    ) -> Result<Vec<usize>> {
+        self.resolve_bounds(arrays, layouts)?;
         self.prepare_for(&Vec::from_iter(arrays.iter().map(|array| array.dataset)))?;
         for &(dataset, layout) in &layouts.datasets {
             self.pipeline.store.writer.note_written(dataset, &layouts.values[layout]);
         }
-        self.send_to_root(&arrays)?;
+        self.send_to_root(arrays)?;
         // Sub-chunks go to another file than whole chunks, so they share no batch.
         let (whole, sub_chunks) =
             arrays.split_at(arrays.partition_point(|array| self.targets[array.dataset].large.is_none()));
@@ -183,7 +240,7 @@ impl Write<'_> {
                 let plan = Rc::new(WritePlan::new(&grid, layout, rank)?);
                 Rc::clone(plans.entry((index, grid.shape, grid.chunk)).or_insert(plan))
             };
-            Result::<_>::Ok(Array { dataset, format, grid, held, plan, growth })
+            Result::<_>::Ok(Array { dataset, layout: index, format, grid, held, plan, growth })
         };
         let mut arrays = Vec::with_capacity(tails.len());
         for (&(dataset, index), tail) in layouts.datasets.iter().zip(tails) {

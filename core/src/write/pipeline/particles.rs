@@ -12,7 +12,7 @@ pub(crate) struct Rows {
     pub count: u64,
     /// The rows of the last chunk, which is not full, or None if they are not known. Only rank 0 has the
     /// bytes. It adds them to the next write, which then need not wait for the chunk to reach the file and
-    /// read it back.
+    /// read it back. With a relative bound, the rows have been rounded.
     pub(super) tail: Option<Vec<u8>>,
 }
 
@@ -31,6 +31,8 @@ pub(super) struct Growth {
     pub head: Option<Region>,
     /// The rows that become the tail.
     pub tail: Option<Region>,
+    /// Whether the old tail has been added as rank 0's first block.
+    pub has_old_tail: bool,
 }
 
 impl Growth {
@@ -83,6 +85,7 @@ impl Growth {
             grid,
             head: Some(head).filter(|head| target.definition.format.statistics && suits_root(head)),
             tail: Some(last_chunk(end)).filter(|tail| knows_tail && suits_root(tail)),
+            has_old_tail: tail.is_some() && end > before,
         })
     }
 }

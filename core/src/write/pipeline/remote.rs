@@ -8,15 +8,35 @@ use rayon::prelude::*;
 use super::batch::{Batch, Load};
 use super::compressed::{Compressed, Manifest, fingerprint, piece_format, pieces};
 use super::layouts::BlockLayout;
-use super::{DOING, Write, part_of};
+use super::{DOING, Held, Write, part_of};
 use crate::buffer::{Block, Streams};
 use crate::codec::cpu::HostPayload;
-use crate::codec::{Budget, ChunkFormat, ChunkSource, Payload, cpu};
+use crate::codec::{Budget, ChunkFormat, ChunkSource, Payload, Rounding, ValueRange, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
 use crate::layout::{Order, Region, WritePlan};
 use crate::model::definition::Definition;
 use crate::write::engine::Engine;
+
+/// Checks a block, and makes our stream wait for the work on the block's stream.
+fn hold<'a>(engine: &Engine, definition: &Definition, block: &Block<'a>) -> Result<Held<'a>> {
+    let mut streams = Streams::default();
+    let held = block.resolve(definition, engine.processor.gpu(), &mut streams)?;
+    streams.follow(engine.processor.gpu()).map(|()| held)
+}
+
+/// Returns the range of a block of a dataset that another process writes.
+pub(crate) fn range_of(
+    engine: &mut Engine,
+    definition: &Definition,
+    block: &Block<'_>,
+) -> Result<ValueRange> {
+    let (_, view) = hold(engine, definition, block)?;
+    if !Rounding::applies_to(definition.dtype) {
+        return Ok(ValueRange::EMPTY);
+    }
+    engine.encoder.range(&definition.format, &[view])
+}
 
 /// Compresses a block of a dataset that another process writes.
 pub(crate) fn compress(
@@ -24,9 +44,14 @@ pub(crate) fn compress(
     definition: &Definition,
     block: &Block<'_>,
 ) -> Result<Compressed> {
-    let (Definition { grid, format, .. }, mut streams) = (definition, Streams::default());
-    let held = block.resolve(definition, engine.processor.gpu(), &mut streams)?;
-    streams.follow(engine.processor.gpu())?;
+    let grid = &definition.grid;
+    let held = hold(engine, definition, block)?;
+    let mut format = definition.format;
+    if let Some(relative) = format.rounding.filter(|rounding| rounding.is_relative()) {
+        let is_part = held.0.shape != grid.shape;
+        format.rounding = relative.within(engine.encoder.range(&format, &[held.1])?, is_part);
+    }
+    let format = &format;
     engine.encoder.prepare(format)?;
     let (mut bytes, limit) =
         (Vec::new(), Load { chunks: Budget::most_chunks(1) as u64, footprint: engine.budget.batch() });
@@ -170,9 +195,12 @@ impl Write<'_> {
     ) -> Result<(usize, Vec<&'c Compressed>, BlockLayout)> {
         let mine = mine.and_then(|(dataset, blocks)| {
             let (definition, mut seen) = (&self.targets[dataset].definition, HashSet::new());
-            let wanted = fingerprint(definition)?;
+            let wanted = fingerprint(&self.targets[dataset].with_given_range())?;
             if blocks.iter().any(|block| block.manifest.fingerprint != wanted) {
-                let message = "a block was compressed for another dataset; use this one's recipe";
+                let message = match self.targets[dataset].is_relative() {
+                    true => "a block was compressed for another dataset or range; use the present recipe",
+                    false => "a block was compressed for another dataset; use this one's recipe",
+                };
                 return Err(Error::invalid(message).in_dataset(&definition.name));
             }
             Ok((

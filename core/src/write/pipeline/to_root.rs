@@ -1,6 +1,7 @@
 //! Sends rank 0 the few elements that it needs itself: scalars, which have no chunks, and the rows at
 //! either end of a write of particles.
 
+use super::rewriting::round;
 use super::{Array, DOING, Rows, Write, part_of};
 use crate::buffer::View;
 use crate::error::Result;
@@ -26,16 +27,22 @@ impl Write<'_> {
         });
         let mut found = self.gather(wanted)?.into_iter();
         for array in concerned {
-            let [first, second] = [(); 2].map(|()| found.next().unwrap_or_default());
+            let [first, mut second] = [(); 2].map(|()| found.next().unwrap_or_default());
             if let Some(growth) = &array.growth {
+                let target = &mut self.targets[array.dataset];
+                if let Some(tail) = growth.tail.filter(|_| target.is_relative()) {
+                    // The next write may have another bound, so the new rows are kept as the file has them.
+                    let old = target.rows.count.saturating_sub(tail.start[0]) * target.definition.row_bytes();
+                    round(&array.format, second.get_mut(old as usize..).unwrap_or_default());
+                }
                 let count = array.grid.shape[0];
-                self.targets[array.dataset].rows = Rows { count, tail: growth.tail.map(|_| second) };
+                target.rows = Rows { count, tail: growth.tail.map(|_| second) };
                 self.pipeline.store.writer.grow(array.dataset, count);
                 if let Some(catalog) = self.pipeline.store.catalog() {
-                    catalog.grow(array.dataset, count, first);
+                    catalog.grow(array.dataset, &array.format, count, first);
                 }
             } else if let Some(catalog) = self.pipeline.store.catalog().filter(|_| !first.is_empty()) {
-                catalog.write_scalar(array.dataset, first);
+                catalog.write_scalar(array.dataset, &array.format, first);
             }
         }
         Ok(())

@@ -1,0 +1,65 @@
+//! Giving the range of a dataset's values beforehand, for a relative bound.
+
+use super::{Dataset, File};
+use crate::buffer::Block;
+use crate::codec::ValueRange;
+use crate::error::{Error, Result};
+use crate::write::pipeline::Write;
+
+const DOING: &str = "setting a range";
+
+fn checked(range: ValueRange) -> Result<ValueRange> {
+    let ValueRange { low, high } = range;
+    if range == ValueRange::EMPTY || (low.is_finite() && high.is_finite() && low <= high) {
+        return Ok(range);
+    }
+    Err(Error::invalid(format!(
+        "the range is from {low} to {high}; give the least finite value, and then the greatest"
+    )))
+}
+
+impl File {
+    /// Gives the range from which a dataset's [`RelError`](crate::Rounding::RelError) follows, in place of the
+    /// range of each write's own values. A dataset or a step then gets the same values however many calls
+    /// write it. The ranks' ranges are joined, so a rank may give that of its own part, or
+    /// [`ValueRange::EMPTY`].
+    ///
+    /// The range holds until the next such call. With steps or particles, it holds at most until a step ends.
+    /// It has no effect on a dataset without a relative bound.
+    pub fn set_range(&mut self, dataset: Dataset, range: ValueRange) -> Result<()> {
+        self.attempt(DOING, |file, engine| {
+            let mine = file.find(dataset).and_then(|definition| {
+                Ok((dataset.index, checked(range).map_err(|error| error.in_dataset(&definition.name))?))
+            });
+            let all = engine.comm.reduce_on_root(DOING, mine, |ranks| {
+                if ranks.iter().any(|rank| rank.0 != dataset.index) {
+                    return Err(Error::disagreement(
+                        "the ranks are setting the ranges of different datasets; all must do the same",
+                    ));
+                }
+                Ok(ranks.iter().map(|rank| rank.1).fold(ValueRange::EMPTY, ValueRange::and))
+            })?;
+            file.datasets[dataset.index].range = Some(all);
+            Ok(())
+        })
+    }
+
+    /// Widens the [given range](Self::set_range) of each block's dataset to hold the block's values, and writes
+    /// nothing. This is a first pass for a caller that cannot hold all blocks at once. Values that are missing
+    /// or not finite do not count. The call settles a dataset's rounding as a first write would.
+    pub fn widen_range(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
+        self.attempt("widening a range", |file, engine| {
+            file.note_unsealed();
+            let mine = blocks.iter().map(|(dataset, block)| Ok((file.writable(*dataset)?, block))).collect();
+            Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
+                .measure(mine)
+        })
+    }
+
+    /// Makes a fixed dataset's relative bounds powers of two, as those of particles are. All ranks must call
+    /// this, but it is not collective.
+    #[doc(hidden)]
+    pub fn nest_bounds(&mut self, dataset: Dataset) {
+        self.state.datasets[dataset.index].nests_bounds = true;
+    }
+}

@@ -1,0 +1,75 @@
+//! Keeps the old values of a chunk that gets new ones from being rounded a second time.
+//!
+//! An encoder rounds a whole chunk. That leaves old values alone only if they lie on the lattice of the present
+//! bound. Where they do not, the new values are rounded here, and the encoder takes the chunk as it is.
+
+use super::{Array, Target, Write};
+use crate::buffer::View;
+use crate::codec::{ChunkFormat, Rounding};
+use crate::error::Result;
+use crate::layout::{BlockPiece, Dims};
+
+/// The elements of a whole chunk, of which only the new ones have been rounded.
+pub(super) struct Merged {
+    pub elements: Vec<u8>,
+    /// The most that rounding has changed a new value.
+    pub error: f64,
+}
+
+impl Target {
+    /// Returns whether stored values may have been rounded with another bound than new ones are. An earlier
+    /// job's values may have been, if a conversion has changed their codec.
+    fn may_mix_bounds(&self) -> bool {
+        match self.definition.format.rounding {
+            Some(Rounding::RelError(_)) => true,
+            Some(Rounding::AbsError(_)) => self.has_earlier_values,
+            Some(Rounding::KeepBits(_)) | None => false,
+        }
+    }
+}
+
+/// Rounds `elements` in place, and returns the largest change.
+pub(super) fn round(format: &ChunkFormat, elements: &mut [u8]) -> f64 {
+    ChunkFormat { statistics: false, ..*format }.process(elements, false).error
+}
+
+impl Write<'_> {
+    /// Returns a border chunk with its new values rounded, or None if the encoder may round all of it. The chunk
+    /// consists of what it held `before`, and of `views` with their positions, one for each of its `pieces`.
+    pub(super) fn merge(
+        &mut self,
+        array: &Array<'_>,
+        pieces: &[BlockPiece],
+        before: Option<&[u8]>,
+        views: &[(Dims, View<'_>)],
+    ) -> Result<Option<Merged>> {
+        let format = &array.format;
+        if format.rounding.is_none() || !self.targets[array.dataset].may_mix_bounds() {
+            return Ok(None);
+        }
+        // The old tail of particles is rank 0's first block. It is in host memory on every rank.
+        let is_old = |piece: &BlockPiece| array.has_old_tail() && (piece.rank, piece.block) == (0, 0);
+        let tail = pieces.iter().position(is_old);
+        let mut old = before.unwrap_or_default().to_vec();
+        if let Some(tail) = tail {
+            views[tail].1.append_to(&mut old);
+        }
+        if round(format, &mut old) == 0.0 {
+            return Ok(None);
+        }
+
+        let unwritten = || format.fill[..format.element_bytes].repeat(format.elements() as usize);
+        let mut merged = Merged { elements: before.map_or_else(unwritten, <[u8]>::to_vec), error: 0.0 };
+        let mut bytes = old;
+        for (index, (position, view)) in views.iter().enumerate() {
+            bytes.clear();
+            self.engine.encoder.download(&[*view], &mut bytes)?;
+            if Some(index) != tail {
+                merged.error = merged.error.max(round(format, &mut bytes));
+            }
+            let packed = View::packed(&bytes, view.shape(), format.element_bytes);
+            packed.copy_into(&mut merged.elements, &format.shape, position);
+        }
+        Ok(Some(merged))
+    }
+}
