@@ -173,6 +173,16 @@ find_peers() {
     say "load modules of parallel HDF5 and ADIOS2, or the benchmark may show them as missing"
 }
 
+# On a GPU, the benchmark simulates its resolved fields with CuPy, and times the decoder's kernels with CUPTI.
+find_gpu_tools() {
+    local major
+    major=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p') || true
+    [ -n "$major" ] && ! "$tools/bin/python" -c 'import cupy' 2>/dev/null || return 0
+    say "fetching CuPy and CUPTI"
+    pip_install "cupy-cuda${major}x" "cuda-toolkit[cudart,cufft,cupti,nvrtc]==$major.*" ||
+        say "CuPy is missing, so the benchmark's resolved fields will be small"
+}
+
 # Cargo does not notice a change of MPI, and would keep the old one's bindings and linker arguments.
 forget_other_mpi() {
     local stamp=${CARGO_TARGET_DIR:-target}/release/mpi-used mpi
@@ -192,7 +202,7 @@ find_cmake
 find_nvcc
 [ -z "${1:-}" ] || find_test_tools
 [ "${1:-}" != mpich ] || find_mpich
-[ "${1:-}" != bench ] || find_peers
+[ "${1:-}" != bench ] || { find_peers; find_gpu_tools; }
 forget_other_mpi
 # The Python module uses the stable ABI, so building it must not depend on this machine's Python.
 tell_cargo PYO3_NO_PYTHON 1

@@ -53,8 +53,19 @@ def opened(path: Path, mode: int, parameters: str) -> Iterator[tuple[int, int, i
     do("finalize", adios)
 
 
-def write(path: Path, slab: Slab, *, compressor: str | None) -> None:
-    """Writes the slab. Each rank has a data file of its own, and no statistics are kept."""
+def add_operation(adios: int, variable: int, kind: str, parameters: dict[str, object]) -> None:
+    operator, index = make("define_operator", adios, kind.encode(), kind.encode()), c_size_t()
+    first, *others = ((key.encode(), str(value).encode()) for key, value in parameters.items())
+    do("add_operation", byref(index), variable, operator, *first)
+    for pair in others:
+        do("set_operation_parameter", variable, index, *pair)
+
+
+def write(path: Path, slab: Slab, *, compressor: str | None = None, zfp_tolerance: float = 0) -> None:
+    """Writes the slab, with Blosc's `compressor`, with zfp, or with neither.
+
+    Each rank has a data file of its own, and no statistics are kept.
+    """
     host, rows = slab.to_host(), len(slab.sample.values) * slab.sample.repeats(BLOCK)
     parameters = f"AggregationType=EveryoneWrites,NumAggregators={WORLD.size},StatsLevel=0,Profile=Off"
     with opened(path, WRITE, parameters) as (adios, io, engine):
@@ -62,10 +73,10 @@ def write(path: Path, slab: Slab, *, compressor: str | None) -> None:
         box = map(lengths, (slab.whole_shape, slab.offset, host.shape))
         variable = make("define_variable", io, b"array", kind, host.ndim, *box, 0)
         if compressor:
-            blosc, index = make("define_operator", adios, b"blosc", b"blosc"), c_size_t()
-            do("add_operation", byref(index), variable, blosc, b"compressor", compressor.encode())
-            for key, value in {"clevel": 1, "doshuffle": "BLOSC_SHUFFLE", "nthreads": slab.threads}.items():
-                do("set_operation_parameter", variable, index, key.encode(), str(value).encode())
+            blosc = {"compressor": compressor, "clevel": 1, "doshuffle": "BLOSC_SHUFFLE"}
+            add_operation(adios, variable, "blosc", {**blosc, "nthreads": slab.threads})
+        if zfp_tolerance:
+            add_operation(adios, variable, "zfp", {"accuracy": zfp_tolerance})
         do("begin_step", engine, APPEND, c_float(-1), byref(c_int()))
         for first in range(0, len(host), rows):
             block, start = host[first : first + rows], (slab.offset[0] + first, *slab.offset[1:])

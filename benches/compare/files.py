@@ -65,6 +65,7 @@ class Storage:
 
     def warm_up(self, writer: Writer, sample: Sample, size: int) -> dict[str, Any]:
         """Runs a writer once: gpuwrite at full size, since it keeps its buffers, and the others on little."""
+        writer.prepare(sample)
         self.clear()
         writer.write(self.folder / f"file{writer.suffix}", self._slab(sample, size * writer.syncs_itself))
         return {}
@@ -73,7 +74,9 @@ class Storage:
         self, writer: Writer, sample: Sample, size: int, *, sync: bool, checks: int
     ) -> dict[str, Any]:
         """Times all ranks writing about `size` bytes. Each rank reads back up to `checks` repeats."""
-        slab, path = self._slab(sample, size), self.folder / f"file{writer.suffix}"
+        writer.prepare(sample)
+        slab = self._slab(sample, int(min(size, writer.most * WORLD.size)))
+        path = self.folder / f"file{writer.suffix}"
         self.clear()
         seconds, stages = timed(lambda: writer.write(path, slab, **({"sync": True} if sync else {})))
         result: dict[str, Any] = {"synced" if sync else "unsynced": [seconds], "stages": stages}
@@ -84,7 +87,8 @@ class Storage:
             np.linspace(slab.repeats - 1, 0, min(checks, slab.repeats)).round().astype(int).tolist()
         ):
             first = slab.offset[0] + repeat * rows
-            samples.check(writer.read(path, slab, slice(first, first + rows)), sample.values)
+            found = writer.read(path, slab, slice(first, first + rows))
+            result["error"] = samples.check_bound(found, sample, sample.bound(writer.share))
         size = slab.host.nbytes * WORLD.size
         ratio = size / self._stored_bytes() if WORLD.rank == 0 else None
         return {"bytes": size, "ratio": ratio, "compresses": writer.compresses, **result}

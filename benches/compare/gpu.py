@@ -71,8 +71,11 @@ class Gpu:
         while done < total:
             self.copy(address + done, address, min(done, total - done))
             done *= 2
-        self._call("cuStreamSynchronize", 0)
+        self.wait()
         return address
+
+    def wait(self) -> None:
+        self._call("cuStreamSynchronize", 0)
 
     def download(self, address: int, values: Array) -> Array:
         self._call("cuMemcpyDtoH_v2", values.ctypes.data, address, values.nbytes)

@@ -4,21 +4,25 @@ import contextlib
 import json
 import os
 import re
+import subprocess
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import product
+from itertools import chain, product, starmap
 from pathlib import Path
 from typing import Any
 
 import adios
 import encoders
+import filters
 import libraries
 import ours
 import parallel_hdf5
+import predictor_cpu
+import predictor_gpu
 from files import Storage
 from gpu import Gpu
 from libraries import Missing
@@ -28,18 +32,28 @@ from writers import SECTIONS
 
 import nvcomp
 import samples
-from samples import MIB, Sample
+from samples import MIB, Array, Sample
 
 # In each round, a writer that does not compress takes only one array in STRIDE, and others in the next round.
 STRIDE = 5
+# This section of writers takes the resolved fields, and the others take the real arrays.
+BOUNDED = "predictor files"
+
+
+def usable_arrays(folder: str | None) -> list[tuple[str, Array]]:
+    arrays = list(samples.load(folder, is_quiet=WORLD.size > 1))
+    if folder and not arrays:
+        sys.exit(f"{folder} has no .npy file that can be used")
+    return arrays
 
 
 class Job:
     def __init__(self, settings: Namespace) -> None:
         self.settings, self.scratch = settings, Path(settings.scratch)
-        self.samples = samples.load(Path(settings.data), is_quiet=WORLD.size > 1)
-        if not self.samples:
-            sys.exit(f"{settings.data} has no .npy file that can be used")
+        self.dropped: set[tuple[str, str]] = set()
+        self.arrays = usable_arrays(settings.data)
+        self.samples = [samples.in_chunks(*array) for array in self.arrays]
+        self.resolved = [samples.whole(*array) for array in usable_arrays(self.find_resolved_fields())]
         node = WORLD.Split_type(MPI.COMM_TYPE_SHARED)
         self.cores = len(os.sched_getaffinity(0))
         self.threads = max(1, self.cores // node.size)
@@ -48,7 +62,21 @@ class Job:
             self.gpu = Gpu(node.rank, head_start=2 * min(settings.mib, 1024) * MIB)
         except Missing as why:
             self.why_no_gpu = str(why)
-        self.dropped: set[tuple[str, str]] = set()
+
+    def find_resolved_fields(self) -> str | None:
+        """Returns the folder of the resolved fields, if a case needs them. The first job simulates them."""
+        sections: dict[str, dict[str, Any]] = {BOUNDED: SECTIONS[BOUNDED]}
+        sections |= predictor_cpu.SECTIONS | predictor_gpu.SECTIONS
+        if not any(self.wants(section, case) for section, cases in sections.items() for case in cases):
+            return None
+        folder: str = self.settings.resolved
+        if WORLD.rank == 0 and not os.path.exists(folder):
+            side = [str(self.settings.side)] if self.settings.side else []
+            subprocess.run(
+                [sys.executable, Path(__file__).with_name("turbulence.py"), folder, *side], check=True
+            )
+        WORLD.Barrier()
+        return folder
 
     def note(self, **record: Any) -> None:
         if WORLD.rank == 0:
@@ -83,11 +111,13 @@ class Job:
 
     def describe(self) -> None:
         versions = {"MPI": MPI.Get_library_version().split(",")[0].strip("\0 ").splitlines()[0]}
-        for name, peer in {"nvCOMP": nvcomp, "HDF5": parallel_hdf5, "ADIOS2": adios}.items():
+        peers = {"nvCOMP": nvcomp, "HDF5": parallel_hdf5, "ADIOS2": adios, "hdf5plugin": filters}
+        for name, peer in peers.items():
             with contextlib.suppress(Missing):
                 versions[name] = peer.version()
         gpu = self.gpu and f"{self.gpu.count} x {self.gpu.name}"
-        self.note(machine={"gpu": gpu, "cores": self.cores, "storage": str(self.scratch.parent), **versions})
+        machine = {"gpu": gpu, "cores": self.cores, "storage": str(self.scratch.parent), **versions}
+        self.note(machine=machine, resolved=[sample.name for sample in self.resolved])
 
     def measure_zlib(self) -> None:
         if not self.wants("encoders", "zlib"):
@@ -98,16 +128,29 @@ class Job:
                 for case, ratio in ratios.items():
                     self.note(section="encoders", case=case, array=array, ratio=ratio())
 
-    def measure_encoders(self) -> None:
+    def measure_ratios(self) -> None:
+        """Measures the predictor and its peers on whole arrays."""
+        if not self.resolved:
+            return
+        path = self.scratch / "whole.h5"
+        for sample in chain(self.resolved, starmap(samples.whole, self.arrays)):
+            for section, cases in predictor_cpu.SECTIONS.items():
+                for name, case in cases.items():
+                    if case.takes(sample):
+                        self.attempt(
+                            section, name, sample.name, partial(case.measure, sample, path, self.gpu)
+                        )
+
+    def measure_on_gpu(self, section: str, cases: dict[str, encoders.Case], arrays: list[Sample]) -> None:
         def measure(case: encoders.Case, sample: Sample) -> dict[str, Any]:
             if not self.gpu:
                 raise Missing(self.why_no_gpu)
             size, repeats = self.settings.mib * MIB, self.settings.repeats
             return case(encoders.Bench(self.gpu, self.scratch / "encoded.h5", size, repeats), sample)
 
-        for sample in self.samples:
-            for name, case in encoders.CASES.items():
-                self.attempt("encoders", name, sample.name, partial(measure, case, sample))
+        for sample in arrays:
+            for name, case in cases.items():
+                self.attempt(section, name, sample.name, partial(measure, case, sample))
         ours.ask("stop")
         if self.gpu:
             self.gpu.free_buffers()
@@ -118,20 +161,22 @@ class Job:
             "limits": settings.limits_mib,
             "peers": settings.peers_mib,
             "deflate": min(settings.peers_mib, settings.deflate_mib * WORLD.size),
+            BOUNDED: settings.peers_mib,
         }
-        largest = max(sample.values.nbytes for sample in self.samples)
+        largest = max((sample.values.nbytes for sample in self.samples + self.resolved), default=0)
         room = max(largest, max(mib.values()) * MIB // WORLD.size)
         storage = Storage(self.scratch, self.gpu, room, self.threads)
         for section in SECTIONS:
-            self.measure_section(storage, section, mib[section] * MIB)
+            if arrays := self.resolved if section == BOUNDED else self.samples:
+                self.measure_section(storage, section, mib[section] * MIB, arrays)
 
-    def measure_section(self, storage: Storage, section: str, size: int) -> None:
+    def measure_section(self, storage: Storage, section: str, size: int, arrays: list[Sample]) -> None:
         """Measures all arrays and writers in rounds, so that a drift of the storage affects all alike."""
         writers = {name: writer for name, writer in SECTIONS[section].items() if writer.takes(WORLD.size)}
-        deadline, stride = time.monotonic() + self.settings.seconds, min(STRIDE, len(self.samples))
+        deadline, stride = time.monotonic() + self.settings.seconds, min(STRIDE, len(arrays))
         for name, writer in writers.items():
-            self.attempt(section, name, None, partial(storage.warm_up, writer, self.samples[0], size))
-        for turn, (index, sample) in product(range(self.settings.rounds), enumerate(self.samples)):
+            self.attempt(section, name, None, partial(storage.warm_up, writer, arrays[0], size))
+        for turn, (index, sample) in product(range(self.settings.rounds), enumerate(arrays)):
             if turn > 0 and WORLD.bcast(time.monotonic() > deadline):
                 return
             checks = -(-self.settings.checks // WORLD.size) if turn == 0 else 0
@@ -148,8 +193,12 @@ def main(settings: Namespace) -> None:
     job.describe()
     if WORLD.size == 1:
         job.measure_zlib()
-        job.measure_encoders()
+        job.measure_on_gpu("encoders", encoders.CASES, job.samples)
+        job.measure_ratios()
     job.measure_files()
+    if WORLD.size == 1:
+        for section, cases in predictor_gpu.SECTIONS.items():
+            job.measure_on_gpu(section, cases, job.resolved)
     ours.ask("stop")
 
 

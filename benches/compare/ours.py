@@ -24,7 +24,13 @@ def ask(request: str, **arguments: Any) -> Any:
 
 def create(path: Path, sample: Sample, repeats: int, **settings: Any) -> None:
     shape, dtype = sample.shape(repeats), sample.values.dtype.name
-    ask("create", path=str(path), shape=shape, dtype=dtype, chunks=sample.chunks, **settings)
+    layout = {"shape": shape, "dtype": dtype, "chunks": sample.chunks or None, "fill_value": sample.missing}
+    ask("create", path=str(path), **layout, **settings)
+
+
+def rounding(kind: str | None, sample: Sample, share: float) -> dict[str, float]:
+    """Returns the setting, "abs_error" or "rel_error", that bounds the error by a share of the range."""
+    return {kind: share if kind == "rel_error" else sample.bound(share)} if kind else {}
 
 
 def write(sample: Sample, address: int, repeats: int, *, rank: int = 0, wait: bool = True) -> None:
@@ -39,5 +45,5 @@ def write(sample: Sample, address: int, repeats: int, *, rank: int = 0, wait: bo
 def read(path: Path, sample: Sample) -> Array:
     """Reads a file of one sample on the CPU. This serves for the codecs that h5py lacks."""
     found = np.empty_like(sample.values)
-    ask("read", path=str(path), address=found.ctypes.data)
+    ask("read", path=str(path), address=found.ctypes.data, on_gpu=False)
     return found

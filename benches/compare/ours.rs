@@ -24,9 +24,10 @@ const NAME: &str = "array";
 enum Request {
     Create(Creation),
     Write { address: usize, offset: Vec<u64>, shape: Vec<u64>, strides: Option<Vec<i64>>, wait: bool },
+    Chunks {},
     Close {},
     Discard {},
-    Read { path: String, address: usize },
+    Read { path: String, address: usize, on_gpu: bool },
     Stop {},
 }
 
@@ -41,12 +42,17 @@ struct Creation {
     statistics: bool,
     shape: Vec<u64>,
     dtype: String,
-    chunks: Vec<u64>,
+    chunks: Option<Vec<u64>>,
+    fill_value: Option<f64>,
     #[serde(default)]
     codec: Codec,
     #[serde(default)]
     effort: Effort,
+    #[serde(default)]
+    predictor: bool,
     keep_bits: Option<u32>,
+    abs_error: Option<f64>,
+    rel_error: Option<f64>,
 }
 
 #[derive(Default)]
@@ -73,11 +79,20 @@ impl State {
     fn create(&mut self, asked: Creation) -> Result<()> {
         let mut options = FileOptions::default();
         (options.sync, options.statistics) = (asked.sync, asked.statistics);
-        let spec = DatasetSpec::new(NAME, &asked.shape, asked.dtype.parse()?)
-            .chunks(&asked.chunks)
+        let rounding = (asked.keep_bits.map(Rounding::KeepBits))
+            .or(asked.abs_error.map(Rounding::AbsError))
+            .or(asked.rel_error.map(Rounding::RelError));
+        let mut spec = DatasetSpec::new(NAME, &asked.shape, asked.dtype.parse()?)
             .codec(asked.codec)
             .effort(asked.effort)
-            .rounding(asked.keep_bits.map(Rounding::KeepBits));
+            .predictor(asked.predictor)
+            .rounding(rounding);
+        if let Some(chunks) = &asked.chunks {
+            spec = spec.chunks(chunks);
+        }
+        if let Some(value) = asked.fill_value {
+            spec = spec.fill_value(value);
+        }
         let mut file = File::create(self.context(asked.on_gpu, asked.memory)?, &asked.path, &options)?;
         let dataset = file.create_dataset(&spec)?;
         self.file = Some((file, dataset));
@@ -97,10 +112,14 @@ impl State {
                 let blocks = [strides.map_or(block.clone(), |strides| block.strides(&strides))];
                 if wait { file.write(*dataset, &blocks) } else { file.write_async(*dataset, &blocks) }?;
             }
+            Request::Chunks {} => {
+                let (file, dataset) = self.file.as_ref().ok_or(NO_FILE)?;
+                return Ok(json!(file.chunks(*dataset)));
+            }
             Request::Close {} => return Ok(json!(self.file.take().ok_or(NO_FILE)?.0.close()?)),
             Request::Discard {} => self.file = None,
-            Request::Read { path, address } => {
-                let reader = Reader::open(self.context(false, None)?, path)?;
+            Request::Read { path, address, on_gpu } => {
+                let reader = Reader::open(self.context(on_gpu, None)?, path)?;
                 let dataset = reader.dataset(NAME)?;
                 let offset = vec![0; dataset.shape().len()];
                 // SAFETY: passed on from the caller.

@@ -1,46 +1,15 @@
-"""Makes tables.md and ratio-speed.png beside the results: python benches/compare/report.py RESULTS.jsonl"""
+"""Makes tables.md and the plots beside the results: python benches/compare/report.py RESULTS.jsonl"""
 
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, product
 from pathlib import Path
-from statistics import median
 
-from results import Results, Series
+import predictor_report
+from cells import Row, least, mean, mebibytes, number, on, table, with_spread
+from results import MAIN_SHARE, MODES, Results, Series, at
 
-MODES = ("unsynced", "synced")
 SHAPES = ("2-byte types", "ghost cells, whole planes", "ghost cells, 3-D chunks", "small slab")
-Row = list[str]
-
-
-def number(value: float) -> str:
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
-
-
-def mean(series: Series) -> str:
-    return number(series.mean) if series else ""
-
-
-def with_spread(series: Series) -> str:
-    return mean(series) + ("" if series.spread is None else f" ±{series.spread:.0%}")
-
-
-def least(series: Series) -> str:
-    return number(min(series.medians.values())) if series else ""
-
-
-def mebibytes(series: Series) -> str:
-    return f"{median(series.medians.values()) / 2**20:,.0f}" if series else ""
-
-
-def on(ranks: int) -> str:
-    return f"{ranks} rank{'s' * (ranks > 1)}"
-
-
-def table(title: str, columns: Row, rows: Iterable[Row]) -> str:
-    lines = [f"| {' | '.join(row + [''] * (len(columns) - len(row)))} |" for row in rows]
-    head = [f"## {title}", "", f"| {' | '.join(columns)} |", "|" + " --- |" * len(columns)]
-    return "\n".join(head + lines) if lines else ""
 
 
 def encoder_rows(results: Results) -> Iterator[Row]:
@@ -124,6 +93,7 @@ def array_table(results: Results) -> str:
 def tables(results: Results) -> str:
     rates = [f"{on(ranks)}, {mode}" for ranks in results.rank_counts for mode in MODES]
     writers = ["Writer", *rates, "Ratio", "MiB"]
+    predicted = file_rows(results, "predictor files")
     parts = [
         "; ".join(f"{key}: {value or 'none'}" for key, value in results.machine.items()),
         "Rates are GB/s of uncompressed data: the geometric mean of the arrays' medians, ± half the range of "
@@ -135,21 +105,25 @@ def tables(results: Results) -> str:
         table("To a closed file, against HDF5's deflate", writers, file_rows(results, "deflate")),
         table("Compared", ["What", "Mean", "Worst array"], comparison_rows(results)),
         array_table(results),
+        table(at("To a closed file, the resolved fields", MAIN_SHARE), writers, predicted),
+        *predictor_report.tables(results),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def write(path: Path) -> bool:
-    """Writes the tables and the plot, and returns whether every case that could run has worked."""
+    """Writes the tables and the plots, and returns whether every case that could run has worked."""
     results = Results(path)
     print(text := tables(results))
     path.with_name("tables.md").write_text(text)
     try:
         import plot
+        import predictor_plot
     except ImportError as why:
-        print(f"There is no plot: {why}", file=sys.stderr)
+        print(f"There are no plots: {why}", file=sys.stderr)
     else:
         plot.draw(results, path.with_name("ratio-speed.png"))
+        predictor_plot.draw(results, path.with_name("ratio-bound.svg"))
     return not results.has_failures
 
 

@@ -2,13 +2,26 @@
 
 import dataclasses
 import json
+import math
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
 # These are the keys under which a record may have times.
-TIMES = ("seconds", "unsynced", "synced")
+MODES = ("unsynced", "synced")
+TIMES = ("seconds", *MODES)
+# These are the bounds of the predictor's ratios, as shares of an array's range, and the bound of its speeds.
+SHARES, MAIN_SHARE = (1e-2, 1e-3, 1e-4), 1e-3
+
+
+def power_of_ten(share: float) -> str:
+    return "10" + str(round(math.log10(share))).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
+def at(name: str, share: float) -> str:
+    return f"{name}, at 1e{round(math.log10(share))}"
 
 
 @dataclasses.dataclass
@@ -34,6 +47,9 @@ class Series:
         spreads = [(max(v) - min(v)) / median(v) / 2 for v in self.values.values() if len(v) > 1]
         return median(spreads) if spreads else None
 
+    def among(self, arrays: Container[str]) -> "Series":
+        return Series({array: values for array, values in self.values.items() if array in arrays})
+
     def over(self, other: "Series") -> "Series":
         """Divides by `other` for the arrays that both have, or for all if `other` is not by array."""
         below = other.medians
@@ -43,7 +59,7 @@ class Series:
 
 @dataclasses.dataclass
 class Case:
-    """`series` has "ratio", "bytes", and GB/s under each of TIMES."""
+    """`series` has "ratio", "bytes", "error" as a share of the bound, and GB/s under each of TIMES."""
 
     series: dict[str, Series] = dataclasses.field(default_factory=lambda: defaultdict(Series))
     fault: str = ""
@@ -53,6 +69,7 @@ class Results:
     def __init__(self, path: Path) -> None:
         self.machine: dict[str, Any] = {}
         self.cases: dict[tuple[str, str, int], Case] = defaultdict(Case)
+        self.resolved: set[str] = set()
         self.has_failures = False
         for record in map(json.loads, path.read_text().splitlines()):
             self._add(record)
@@ -60,14 +77,16 @@ class Results:
     def _add(self, record: dict[str, Any]) -> None:
         if "machine" in record:
             self.machine |= record["machine"]
+            self.resolved |= set(record.get("resolved", []))
             return
         case = self.cases[record["section"], record["case"], record["ranks"]]
         self.has_failures |= "failed" in record
         for kind in {"missing", "failed"} & set(record):
             case.fault = f"{kind}: {record[kind]}"
         array = record.get("array", "") if record.get("compresses", True) else ""
-        for key in {"ratio", "bytes"} & set(record):
-            case.series[key].values[array].append(record[key])
+        for key in ("ratio", "bytes", "error"):
+            if record.get(key) is not None:
+                case.series[key].values[array].append(record[key])
         for key in TIMES:
             for seconds in filter(None, record.get(key, [])):
                 case.series[key].values[array].append(record["bytes"] / seconds / 1e9)

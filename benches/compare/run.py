@@ -1,6 +1,6 @@
 """Runs gpuwrite and its peers on the same bytes, from the same memory to the same storage.
 
-It leaves results.jsonl, tables.md and ratio-speed.png in the output folder.
+It leaves results.jsonl, tables.md, ratio-speed.png and ratio-bound.svg in the output folder.
 docs/performance.md has the method.
 """
 
@@ -15,15 +15,27 @@ import tempfile
 from pathlib import Path
 
 import report
+from cells import on
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parents[1]
-# The first folder is that of a pack, and the others serve in a checkout.
+TARGET = CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target")
+WHEELS = Path(sysconfig.get_path("platlib")) / "nvidia"
+CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 LIBRARIES = [
+    # These folders are those of a pack.
     HERE / "lib",
-    CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target") / "release/examples",
+    HERE / "lib/plugin",
+    # These serve in a checkout.
+    TARGET / "release/examples",
+    TARGET / "plugin",
     CHECKOUT / ".tools/peers/lib",
-    Path(sysconfig.get_path("platlib")) / "nvidia/libnvcomp/lib64",
+    WHEELS / "libnvcomp/lib64",
+    # CUPTI may be in any of these.
+    WHEELS / "cu13/lib",
+    WHEELS / "cuda_cupti/lib",
+    CUDA / "extras/CUPTI/lib64",
+    CUDA / "lib64",
 ]
 
 
@@ -38,36 +50,62 @@ def parse() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add, cores = parser.add_argument, len(os.sched_getaffinity(0))
-    add("data", help="a folder of .npy files")
+    add("data", nargs="?", help="a folder of .npy files; without it, only the resolved fields are measured")
+    add(
+        "--resolved",
+        help="a folder of resolved fields; if it does not exist, they are simulated and kept there",
+    )
+    add("--side", type=count, help="of the simulated fields, if not 256 with CuPy and 64 without it")
     add("--scratch", default=tempfile.gettempdir(), help="a folder on the storage to measure")
     add("--output", default="bench-results", help="the folder for the results")
     add("--append", action="store_true", help="add to the results that are there")
     add(
         "--only",
         default="",
-        help='a regular expression for cases, such as "encoders: gpuwrite|limits: Plain"',
+        help='a regular expression for cases, such as "encoders: gpuwrite|limits: Plain" or "^predictor"',
     )
     add("--ranks", type=count, nargs="+", default=sorted({1, cores}), help="the size of each MPI job")
-    add("--mib", type=count, default=1024, help="the size of the encoders' array")
+    add(
+        "--mib",
+        type=count,
+        default=1024,
+        help="the size of the array for the encoders and the predictor's calls",
+    )
     add("--repeats", type=count, default=9, help="of each encoder on each array; slow ones get fewer")
     add(
         "--limits-mib", type=count, default=1024, help="the files' array over all ranks, against plain writes"
     )
-    add("--peers-mib", type=count, default=1024, help="the same against other libraries")
+    add(
+        "--peers-mib",
+        type=count,
+        default=1024,
+        help="the same against other libraries, and for the predictor",
+    )
     add("--deflate-mib", type=count, default=64, help="the most for each rank, against HDF5's deflate")
     add("--rounds", type=count, default=3, help="of every writer on every array")
     add("--checks", type=count, default=16, help="copies of the array that are read back, in round one")
     add("--seconds", type=float, default=600, help="a table of writers then ends, if it has had round one")
-    add("--libraries", nargs="+", default=[], help="folders with parallel HDF5, ADIOS2 or nvCOMP")
+    add("--libraries", nargs="+", default=[], help="folders with parallel HDF5, ADIOS2, nvCOMP or CUPTI")
     add("--mpirun", default="mpirun --bind-to none --oversubscribe", help="the launcher")
     settings = parser.parse_args()
     for folder in settings.data, settings.scratch:
-        if not os.path.isdir(folder):
+        if folder and not os.path.isdir(folder):
             parser.error(f"{folder} is not a folder")
     settings.libraries += map(str, LIBRARIES)
     if not any((Path(folder) / "libours.so").exists() for folder in settings.libraries):
         parser.error("libours.so has not been built; use `make bench`")
     return settings
+
+
+def run_job(settings: argparse.Namespace, ranks: int, results: Path, environment: dict[str, str]) -> bool:
+    """Runs one MPI job, and returns whether it has ended well."""
+    print(f"Measuring on {on(ranks)}", file=sys.stderr)
+    with tempfile.TemporaryDirectory(dir=settings.scratch) as scratch:
+        job = json.dumps(vars(settings) | {"scratch": scratch, "results": str(results)})
+        # With mpi4py's runner, an exception on one rank ends them all.
+        program = [sys.executable, "-m", "mpi4py", str(HERE / "measure.py"), job]
+        launcher = [*shlex.split(settings.mpirun), "-n", str(ranks)]
+        return subprocess.run([*launcher, *program], env=environment).returncode == 0
 
 
 def main() -> int:
@@ -86,16 +124,10 @@ def main() -> int:
     for folder in reversed(settings.libraries):
         if (Path(folder) / "libnvcomp.so.6").exists() and "GPUWRITE_NVCOMP" not in os.environ:
             environment["GPUWRITE_NVCOMP"] = folder
-    failures = 0
-    for ranks in settings.ranks:
-        print(f"Measuring on {report.on(ranks)}", file=sys.stderr)
-        with tempfile.TemporaryDirectory(dir=settings.scratch) as scratch:
-            job = json.dumps(vars(settings) | {"scratch": scratch, "results": str(results)})
-            # With mpi4py's runner, an exception on one rank ends them all.
-            program = [sys.executable, "-m", "mpi4py", str(HERE / "measure.py"), job]
-            launcher = [*shlex.split(settings.mpirun), "-n", str(ranks)]
-            failures += subprocess.run([*launcher, *program], env=environment).returncode != 0
-    return int(not report.write(results) or failures > 0)
+    with tempfile.TemporaryDirectory(dir=settings.scratch) as shared:
+        settings.resolved = settings.resolved or f"{shared}/resolved"
+        has_worked = [run_job(settings, ranks, results, environment) for ranks in settings.ranks]
+    return int(not report.write(results) or not all(has_worked))
 
 
 if __name__ == "__main__":

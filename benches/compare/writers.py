@@ -4,19 +4,22 @@ import dataclasses
 import importlib
 import mmap
 import os
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import adios
+import filters
 import numpy as np
 import ours
 import parallel_hdf5
 from libraries import Missing
+from results import MAIN_SHARE
 from slab import WORLD, Slab
 
-from samples import MIB, Array
+from samples import MIB, Array, Sample
 
 PIECE = 8 * MIB
 
@@ -34,6 +37,12 @@ class Writer:
     compresses: bool = True
     # Whether the writer can be measured on this many ranks.
     takes: Callable[[int], bool] = lambda ranks: True
+    # The error that is allowed, as a share of the array's range.
+    share: float = 0
+    # The most bytes for each rank, if the writer is too slow for its section's size.
+    most: float = float("inf")
+    # What has to be done for each array before the time starts.
+    prepare: Callable[[Sample], object] = lambda sample: None
 
 
 def write_ours(path: Path, slab: Slab, *, on_cpu: bool = False, sync: bool = False, **choices: Any) -> Any:
@@ -128,6 +137,35 @@ def our_writer(suffix: str = ".h5", **choices: Any) -> Writer:
     return Writer(partial(write_ours, **choices), read, suffix, syncs_itself=True)
 
 
+def our_bounded_writer(rounding: str, *, predictor: bool) -> Writer:
+    def write(path: Path, slab: Slab, *, sync: bool = False) -> Any:
+        choices: dict[str, Any] = ours.rounding(rounding, slab.sample, MAIN_SHARE)
+        return write_ours(path, slab, sync=sync, predictor=predictor, **choices)
+
+    def prepare(sample: Sample) -> None:
+        filters.load_our_plugin()
+        # The sample keeps its range, which would otherwise be found while the time runs.
+        sample.bound(MAIN_SHARE)
+
+    return Writer(write, read_hdf5, ".h5", syncs_itself=True, share=MAIN_SHARE, prepare=prepare)
+
+
+def bp5_with_zfp() -> Writer:
+    tolerances: dict[str, float] = {}
+
+    def prepare(sample: Sample) -> None:
+        adios.library()
+        if sample.name not in tolerances:
+            with tempfile.TemporaryDirectory() as folder:
+                path, bound = Path(folder) / "zfp.h5", sample.bound(MAIN_SHARE)
+                tolerances[sample.name] = filters.zfp_tolerance(path, sample, sample.values.shape, bound)
+
+    def write(path: Path, slab: Slab) -> None:
+        adios.write(path, slab, zfp_tolerance=tolerances[slab.sample.name])
+
+    return Writer(write, adios.read, ".bp", share=MAIN_SHARE, most=64 * MIB, prepare=prepare)
+
+
 # Each section has a size of its own, since the slower writers would take too long on the largest.
 SECTIONS = {
     "limits": {
@@ -153,5 +191,11 @@ SECTIONS = {
         "gpuwrite": our_writer(),
         "gpuwrite, CPU": our_writer(on_cpu=True),
         "Parallel HDF5, deflate 1": hdf5(1),
+    },
+    "predictor files": {
+        "gpuwrite, predictor, abs_error": our_bounded_writer("abs_error", predictor=True),
+        "gpuwrite, predictor, rel_error": our_bounded_writer("rel_error", predictor=True),
+        "gpuwrite, abs_error": our_bounded_writer("abs_error", predictor=False),
+        "ADIOS2 BP5, zfp": bp5_with_zfp(),
     },
 }

@@ -48,3 +48,36 @@ def test_the_benchmark_measures_and_shows_what_is_missing(tmp_path):
         assert ratios[case] == pytest.approx(by_zlib, rel=0.2)
     assert ratios["limits", "Plain write", 2] == 1
     assert (tmp_path / "ratio-speed.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_benchmark_compares_the_predictor_with_its_peers_at_one_bound(tmp_path):
+    if not (BIN / "examples/libours.so").exists():
+        pytest.skip("needs `cargo build --examples`")
+    pytest.importorskip("hdf5plugin")
+    y, x = np.ogrid[:130, :150]
+    np.save(tmp_path / "sea.npy", np.where(x > y + 90, 1e20, np.sin(x / 20) * np.cos(y / 15)).astype("f4"))
+    flags = {
+        "scratch": tmp_path,
+        "output": tmp_path,
+        "mpirun": shlex.join(MPIRUN),
+        "only": "predictor (ratios: .*1e-3|lossless|plugin|(call|read|files): gpuwrite, predictor, abs)",
+        "side": 26,
+        **dict.fromkeys(("ranks", "mib", "limits-mib", "peers-mib", "repeats", "rounds", "checks"), 1),
+    }
+    command = [sys.executable, FOLDER / "run.py", tmp_path, *(f"--{k}={v}" for k, v in flags.items())]
+    command += ["--libraries", BIN / "examples", BIN.parent / "plugin"]
+    environment = {**os.environ, **ENVIRONMENT, **emulated_driver()}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+    _, *records = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
+    sections = {f"predictor {name}" for name in ("ratios", "lossless", "plugin", "call", "read", "files")}
+    assert {record["section"] for record in records} == sections
+    # Every codec uses a good part of the bound, so none is compared at a much smaller error.
+    assert all(0.3 < r["error"] <= 1 for r in records if r["section"] != "predictor lossless")
+    ratios = {(r["case"], r["array"]): r["ratio"] for r in records if r["section"] == "predictor ratios"}
+    assert len(ratios) == 4 * 4
+    for array in "sea", "resolved_velocity":
+        assert ratios["gpuwrite, predictor, at 1e-3", array] > 1.2 * ratios["gpuwrite, at 1e-3", array]
+    assert "| Ratio, at 1e-3, both, over SZ3 |" in done.stdout
+    assert "Resolved fields" in (tmp_path / "ratio-bound.svg").read_text()
