@@ -31,6 +31,8 @@ type, bind(c) :: c_dataset_options
     type(c_ptr) :: dims(GPUWRITE_MAX_DIMS) = c_null_ptr
     real(c_double) :: origin(3) = 0, spacing(3) = 0
     integer(c_int64_t) :: effort = 0, exact = 0
+    real(c_double) :: rel_error = 0
+    integer(c_int64_t) :: predictor = 0
 end type
 
 type, bind(c) :: c_state

@@ -11,7 +11,8 @@ type, bind(c) :: c_description
     integer(c_int64_t) :: ndim = 0, shape(GPUWRITE_MAX_DIMS) = 0, chunks(GPUWRITE_MAX_DIMS) = 0
     type(c_ptr) :: dims(GPUWRITE_MAX_DIMS) = c_null_ptr, fill_value = c_null_ptr
     integer(c_int64_t) :: keep_bits = 0
-    real(c_double) :: abs_error = 0
+    real(c_double) :: abs_error = 0, rel_error = 0
+    integer(c_int64_t) :: predictor = 0
 end type
 
 type, bind(c) :: c_attribute

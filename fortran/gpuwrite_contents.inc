@@ -55,7 +55,7 @@ end function
 
 ! `fill_value` points to an element of the dataset's type, or to nothing.
 integer function gpuwrite_describe(reader, name, step, kind, dtype, shape, chunks, dims, fill_value, &
-                                   keep_bits, abs_error) result(status)
+                                   keep_bits, abs_error, rel_error, predictor) result(status)
     type(gpuwrite_reader), intent(in) :: reader
     character(*), intent(in) :: name
     integer(c_int64_t), intent(in), optional :: step
@@ -63,7 +63,8 @@ integer function gpuwrite_describe(reader, name, step, kind, dtype, shape, chunk
     integer(c_int64_t), allocatable, intent(out), optional :: shape(:), chunks(:)
     type(gpuwrite_string), allocatable, intent(out), optional :: dims(:)
     type(c_ptr), intent(out), optional :: fill_value
-    real(c_double), intent(out), optional :: abs_error
+    real(c_double), intent(out), optional :: abs_error, rel_error
+    logical, intent(out), optional :: predictor
     type(c_description) :: found
 
     found%size = c_sizeof(found)
@@ -76,6 +77,8 @@ integer function gpuwrite_describe(reader, name, step, kind, dtype, shape, chunk
     if (present(fill_value)) fill_value = found%fill_value
     if (present(keep_bits)) keep_bits = int(found%keep_bits)
     if (present(abs_error)) abs_error = found%abs_error
+    if (present(rel_error)) rel_error = found%rel_error
+    if (present(predictor)) predictor = found%predictor /= 0
 end function
 
 ! Chunk i is gpuwrite_block(offsets(:, i), shapes(:, i)).

@@ -65,8 +65,8 @@ end subroutine
 ! `origin` and `spacing` are [x, y] or [x, y, z], also for a vector such as v(3, nx, ny, nz). If only one of
 ! the two is given, `origin` defaults to 0 and `spacing` to 1.
 integer function gpuwrite_define(file, name, kind, dtype, shape, dataset, blocks, chunks, fill_value, &
-                                 codec, keep_bits, abs_error, dims, origin, spacing, effort, exact) &
-    result(status)
+                                 codec, keep_bits, abs_error, dims, origin, spacing, effort, exact, &
+                                 rel_error, predictor) result(status)
     type(gpuwrite_file), intent(in) :: file
     character(*), intent(in) :: name
     integer, intent(in) :: kind, dtype
@@ -76,9 +76,9 @@ integer function gpuwrite_define(file, name, kind, dtype, shape, dataset, blocks
     integer(c_int64_t), intent(in), optional :: chunks(:)
     class(*), intent(in), optional, target :: fill_value
     integer, intent(in), optional :: codec, keep_bits, effort
-    real(c_double), intent(in), optional :: abs_error, origin(:), spacing(:)
+    real(c_double), intent(in), optional :: abs_error, rel_error, origin(:), spacing(:)
     character(*), intent(in), optional :: dims(:)
-    logical, intent(in), optional :: exact
+    logical, intent(in), optional :: exact, predictor
     character(:, c_char), allocatable, target :: names
     type(c_dataset_options) :: options
     type(c_block), allocatable :: converted(:)
@@ -92,6 +92,8 @@ integer function gpuwrite_define(file, name, kind, dtype, shape, dataset, blocks
     if (present(exact)) options%exact = merge(1, 0, exact)
     if (present(keep_bits)) options%keep_bits = keep_bits
     if (present(abs_error)) options%abs_error = abs_error
+    if (present(rel_error)) options%rel_error = rel_error
+    if (present(predictor)) options%predictor = merge(1, 0, predictor)
     call reverse("chunks", chunks, size(shape), options%chunks, fault)
     if (present(dims)) then
         if (size(dims) > GPUWRITE_MAX_DIMS) then

@@ -264,9 +264,9 @@ typedef struct {
      * recorded as _FillValue. With NULL, unwritten elements read as 0. */
     const void *fill_value;
     int64_t codec; /* a gpuwrite_codec */
-    /* Set at most one of the next two fields to round floats, for a smaller file that any reader still opens.
-     * If both are 0, values are exact. The error bound holds for every value. NaN, infinities, zeros and the
-     * fill value are kept bit for bit, and no other value becomes the fill value. */
+    /* Set at most one of `keep_bits`, `abs_error` and `rel_error` to round floats, for a smaller file that
+     * any reader still opens. If all are 0, values are exact. The error bound holds for every value. NaN,
+     * infinities, zeros and the fill value are kept bit for bit, and no other value becomes the fill value. */
     /* The bits of mantissa to keep, up to 52. The error is at most 2^-(keep_bits + 1) of the value. */
     int64_t keep_bits;
     double abs_error;  /* the largest absolute error that a value may have */
@@ -280,8 +280,15 @@ typedef struct {
     double origin[3];
     double spacing[3];
     int64_t effort; /* a gpuwrite_effort */
-    /* If not 0, no config can round the values. It is an error to also set `keep_bits` or `abs_error`. */
+    /* If not 0, no config can round the values. It is an error to also ask for rounding. */
     int64_t exact;
+    /* The largest error that a value may have, as a share of the range of the dataset's values on all ranks,
+     * or of the step's. Missing values, NaN and infinities do not count towards the range. */
+    double rel_error;
+    /* If not 0, each value is predicted from its neighbours before deflate, which loses nothing and makes
+     * smooth fields far smaller. The codec must be deflate. Other programs then need gpuwrite's HDF5 plugin
+     * or its Zarr codec to read the dataset. */
+    int64_t predictor;
 } gpuwrite_dataset_options;
 
 /* Defines a dataset, whose handle lasts until the file is closed. `name` may include groups, as in
@@ -467,9 +474,11 @@ typedef struct {
     int64_t chunks[GPUWRITE_MAX_DIMS];   /* all 0 if the dataset is not chunked */
     const char *dims[GPUWRITE_MAX_DIMS]; /* "" for an axis without a name */
     const void *fill_value;              /* NULL if none is set */
-    /* This and `abs_error` are 0 unless gpuwrite has rounded the dataset. */
+    /* This, `abs_error` and `rel_error` are 0 unless gpuwrite has rounded the dataset with that option. */
     int64_t keep_bits;
     double abs_error;
+    double rel_error;
+    int64_t predictor; /* 1 if the dataset is stored with the predictor, and otherwise 0 */
 } gpuwrite_description;
 
 /* Describes a dataset as a read with the same `step` would see it. For particles, shape[0] is therefore the

@@ -43,11 +43,14 @@ unsafe fn with_options(
 ) -> Result<DatasetSpec> {
     let mut spec = spec.codec(choice(options.codec, "codec", &CODECS)?);
     spec = spec.effort(choice(options.effort, "effort", &EFFORTS)?);
-    spec = spec.rounding(match (options.keep_bits, options.abs_error) {
-        (0, 0.0) => None,
-        (0, error) => Some(Rounding::AbsError(error)),
-        (bits, 0.0) => Some(Rounding::KeepBits(arguments::count(bits, "keep_bits")? as u32)),
-        _ => return Err(invalid("set `keep_bits` or `abs_error`, not both")),
+    spec = spec.predictor(options.predictor != 0);
+    spec = spec.rounding(match (options.keep_bits, options.abs_error, options.rel_error) {
+        (0, 0.0, 0.0) => None,
+        (0, 0.0, share) => Some(Rounding::RelError(share)),
+        (0, error, 0.0) => Some(Rounding::AbsError(error)),
+        (bits, 0.0, 0.0) => Some(Rounding::KeepBits(arguments::count(bits, "keep_bits")? as u32)),
+        (_, _, 0.0) => return Err(invalid("set `keep_bits` or `abs_error`, not both")),
+        _ => return Err(invalid("set `rel_error`, or else `keep_bits` or `abs_error`, not both")),
     });
     spec = spec.exact(options.exact != 0);
     if options.chunks.iter().any(|&length| length != 0) {

@@ -84,6 +84,7 @@ pub unsafe extern "C" fn gpuwrite_describe(
             dtype: dataset.dtype().map_or(0, |dtype| constant(dtype, &TYPES) as i32),
             ndim: (shape.len() - view.first_axis) as i64,
             fill_value: dataset.fill_value().map_or(std::ptr::null(), |bytes| owner.kept.bytes(bytes)),
+            predictor: dataset.predictor().into(),
             ..Default::default()
         };
         for (here, axis) in (view.first_axis..shape.len()).enumerate() {
@@ -94,6 +95,7 @@ pub unsafe extern "C" fn gpuwrite_describe(
         match dataset.rounding() {
             Some(Rounding::KeepBits(bits)) => found.keep_bits = bits.into(),
             Some(Rounding::AbsError(error)) => found.abs_error = error,
+            Some(Rounding::RelError(share)) => found.rel_error = share,
             _ => {}
         }
         Ok(found)

@@ -28,6 +28,8 @@ static gpuwrite_status define(void) {
     options.codec = number();
     options.keep_bits = number();
     take(&options.abs_error, sizeof options.abs_error);
+    take(&options.rel_error, sizeof options.rel_error);
+    options.predictor = number();
     for (int axis = 0, named = number(); axis < named; axis++) options.dims[axis] = bytes(&length);
     REQUIRE(index < MOST);
     return gpuwrite_define(file, name, (gpuwrite_kind)kind, (gpuwrite_dtype)dtype, ndim, shape, 0, NULL,

@@ -40,13 +40,24 @@ class Calls:
             script += b"".join(map(encoded, items))
 
     def define(
-        self, name, dtype, shape, kind=FIXED, chunks=(), fill=None, codec=0, keep_bits=0, abs_error=0, dims=()
+        self,
+        name,
+        dtype,
+        shape,
+        kind=FIXED,
+        chunks=(),
+        fill=None,
+        codec=0,
+        keep_bits=0,
+        abs_error=0,
+        dims=(),
+        rel_error=0,
+        predictor=False,
     ):
         index, number = self.names.setdefault(name, len(self.names)), type_number(dtype)
         fill = b"" if fill is None else np.array(fill, dtype).tobytes()
-        self.add(
-            DEFINE, index, kind, number, shape, name, chunks, fill, codec, keep_bits, 1.0 * abs_error, dims
-        )
+        compression = codec, keep_bits, 1.0 * abs_error, 1.0 * rel_error, predictor
+        self.add(DEFINE, index, kind, number, shape, name, chunks, fill, *compression, dims)
 
     def set_attribute(self, target, name, value):
         if isinstance(value, str):

@@ -68,6 +68,7 @@ static gpuwrite_kind print_description(const char* name, int64_t step) {
     if (found.dtype != 0) print_chunks("from 100 to 200", name, step, (double[]){100, 200});
     if (found.fill_value && found.dtype == GPUWRITE_FLOAT32)
         printf("\"fill\": %g, ", *(const float*)found.fill_value);
+    printf("\"rel_error\": %g, \"predictor\": %d, ", found.rel_error, (int)found.predictor);
     printf("\"rounding\": [%d, %g], \"dims\": ", (int)found.keep_bits, found.abs_error);
     print_texts(found.dims, found.ndim);
     printf("}");

@@ -37,6 +37,7 @@ program scenarios
         call ok(gpuwrite_open(context, path, GPUWRITE_APPEND, file, no_statistics=scenario == "unsummed"))
         if (scenario == "batch" .or. scenario == "unsummed") call batch()
         if (scenario == "efforts") call efforts()
+        if (scenario == "predicted") call predicted()
         if (scenario == "order") call order()
         if (scenario == "types") call types()
         if (scenario == "steps") call steps()
@@ -185,6 +186,30 @@ contains
         i = merge(1, 2, rank == 0)
         call ok(gpuwrite_write_batch_async(file, sets(3:2 + i), data(:i), slabs(:i), stream=c_null_ptr))
         call ok(gpuwrite_flush(file))
+    end subroutine
+
+    ! This runs on one rank, and prints how a reader describes a predicted dataset and a plain one.
+    subroutine predicted()
+        character(*), parameter :: names(2) = ["small", "plain"]
+        type(gpuwrite_reader) :: reader
+        real(real64) :: values(3000), rel_error, abs_error
+        logical :: predictor
+        integer :: i
+
+        values = [(sin(i/50.0_real64), i=1, size(values))]
+        call ok(gpuwrite_define(file, names(1), GPUWRITE_FIXED, GPUWRITE_FLOAT64, shape(values, l), set, &
+                                rel_error=1e-3_real64, predictor=.true.))
+        call ok(gpuwrite_write(set, values, gpuwrite_block(shape=shape(values, l))))
+        call ok(gpuwrite_define(file, names(2), GPUWRITE_FIXED, GPUWRITE_FLOAT64, shape(values, l), set, &
+                                predictor=.false.))
+        call ok(gpuwrite_flush(file))
+        call ok(gpuwrite_open_reader(context, path, GPUWRITE_COLLECTIVE, reader))
+        do i = 1, size(names)
+            call ok(gpuwrite_describe(reader, names(i), abs_error=abs_error, rel_error=rel_error, &
+                                      predictor=predictor))
+            print "(2f6.3, l2)", abs_error, rel_error, predictor
+        end do
+        call ok(gpuwrite_close_reader(reader))
     end subroutine
 
     ! The values have repeats that only a longer search finds. This runs on one rank.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from installation import MPIFORT, attempt
+from predicted import check_relative_error, predicted_arrays
 from reference import described, keep_bits
 from restarting import CONTAINERS, arrays
 
@@ -49,6 +50,12 @@ def test_a_high_effort_makes_a_smaller_dataset(cpu_site):
     with h5py.File(cpu_site.output) as file:
         np.testing.assert_array_equal(file["high"][()], np.arange(1, 20001) ** 2 // 1024 % 101)
         assert file["high"].id.get_storage_size() < file["normal"].id.get_storage_size() * 0.95
+
+
+def test_the_predictor_and_a_relative_bound_are_set_and_described(cpu_site):
+    assert play(cpu_site, 1, "predicted").split() == ["0.000", "0.001", "T", "0.000", "0.000", "F"]
+    (small,) = predicted_arrays(cpu_site, "out.h5", "small")
+    check_relative_error(small, np.sin(np.arange(1, 3001) / 50), 1e-3)
 
 
 def test_steps_particles_resuming_and_closing_in_the_background(cpu_site):

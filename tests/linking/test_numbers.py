@@ -1,10 +1,13 @@
 """Batches, rounding and statistics through the C API."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
 
 from calls import CODEC_NONE, PARTICLES, STEPS, Calls
+from predicted import check_relative_error, predicted_arrays
 from reference import TYPES, abs_error, check_chunks, check_figures, described, info, keep_bits, noise
 
 
@@ -52,6 +55,11 @@ def test_rounding_that_cannot_hold_is_refused_and_the_file_goes_on(cpu_site):
         ("f4", {"abs_error": -1}, "above 0"),
         ("f4", {"abs_error": np.nan}, "finite"),
         ("f4", {"abs_error": 1, "keep_bits": 5}, "not both"),
+        ("f4", {"rel_error": 0.01, "keep_bits": 5}, "not both"),
+        ("f4", {"rel_error": 0.01, "abs_error": 1}, "not both"),
+        ("f4", {"rel_error": -1}, "rel_error"),
+        ("f4", {"rel_error": np.nan}, "rel_error"),
+        ("f4", {"predictor": True, "codec": CODEC_NONE}, "deflate"),
     ]
     calls = Calls(cpu_site, 2)
     for index, (dtype, options, _) in enumerate(cases):
@@ -61,6 +69,34 @@ def test_rounding_that_cannot_hold_is_refused_and_the_file_goes_on(cpu_site):
         assert line.startswith("1 ")
         assert words in line
     assert list(described(cpu_site.output)) == ["good"]
+
+
+def test_a_relative_bound_is_of_the_range_on_all_ranks_and_a_reader_is_told_of_it(site):
+    field = (
+        np.sin(np.indices((12, 20, 30)) / 7).sum(axis=0).astype("f4")
+        * np.arange(12, dtype="f4")[:, None, None]
+    )
+    calls, counts = Calls(site, 3), np.arange(3000, dtype="i4") ** 2
+    for name in ["whole", "shared"]:
+        calls.define(name, "f4", field.shape, rel_error=1e-3, predictor=True)
+    calls.define("plain", "f4", field.shape, rel_error=1e-3)
+    calls.define("counts", "i4", counts.shape, predictor=True)
+    shares = [(rank, "shared", field[4 * rank : 4 * rank + 4], 4 * rank, 0, 0) for rank in range(3)]
+    calls.write([(0, "whole", field), (1, "plain", field), (2, "counts", counts), *shares], is_async=True)
+    calls.run()
+
+    whole, shared, stored_counts = predicted_arrays(site, "out.h5", "whole", "shared", "counts")
+    check_relative_error(whole, field, 1e-3)
+    assert (shared.tobytes(), stored_counts.tobytes()) == (whole.tobytes(), counts.tobytes())
+    with h5py.File(site.output) as file:
+        check_relative_error(file["plain"][()], field, 1e-3)
+    datasets = json.loads(site.run("contents.c", 1, "out.h5"))["datasets"]
+    told = {
+        name: (view["rounding"], view["rel_error"], view["predictor"]) for name, [view] in datasets.items()
+    }
+    assert told["shared"] == ([0, 0], 1e-3, 1)
+    assert told["plain"] == ([0, 0], 1e-3, 0)
+    assert told["counts"] == ([0, 0], 0, 1)
 
 
 def test_a_config_changes_rounding_and_statistics_without_recompiling(cpu_site):
