@@ -16,7 +16,7 @@ from . import _arrays
 from ._attribute_values import FILL_VALUE
 from ._gpuwrite import SPARED_VALUE_ATTRIBUTES
 from ._selection import Axis
-from ._spec import InternalOptions, Options, Spec, axis_names
+from ._spec import InternalOptions, Options, Spec, axis_names, roundings_in
 
 # CF's readers turn stored numbers into other values by these attributes.
 SCALING = ["scale_factor", "add_offset"]
@@ -202,7 +202,7 @@ def described_by(data: Any, options: Options) -> tuple[Any, Options, dict[str, A
 
     data = _each_array(ordered, data, given_dims or own_dims)
     names = [*PACKING, "missing_value", *(TIME_UNITS if holds_dates(first.attrs) else [])]
-    if options.get("keep_bits") is not None or options.get("abs_error") is not None:
+    if roundings_in(options):
         names += [name for name in SPARED_VALUE_ATTRIBUTES if name != FILL_VALUE]
         # The valid range of an array that xarray has unpacked is still a range of packed numbers.
         if not first.encoding.keys() & PACKING:

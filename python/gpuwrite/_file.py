@@ -127,8 +127,11 @@ class Group(Mapping[str, Any]):
             fill_value: The value that unwritten elements read as, which also stands for a missing value.
             keep_bits: The bits of mantissa that floats are rounded to. The default is lossless.
             abs_error: The most by which rounding may change a float.
+            rel_error: The same, as a share of the range of the dataset's values, or of the step's.
             codec: "deflate" (or "gzip"), which every reader has, "none", "zstd" or "lz4".
             effort: "high" makes deflate look for repeats too, for a smaller file at a lower speed.
+            predictor: Whether deflate gets each value's difference from its neighbours, which loses nothing
+                and makes smooth fields far smaller. h5py and netCDF4 then need `import gpuwrite.filter`.
             origin, spacing: The grid's origin and spacing for ParaView, with the slowest axis first.
         """
         writing = writable(self._access)

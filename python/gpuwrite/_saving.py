@@ -3,7 +3,7 @@
 import contextlib
 import posixpath
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ._assigning import is_same
 from ._entry import Entry
 from ._file import File, Path
 from ._reading import join
-from ._spec import Codec, Effort, Options, axis_names, file_wide
+from ._spec import ROUNDINGS, Codec, Deflate, Effort, Options, axis_names, file_wide
 from ._writing import writable
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def _add_options(name: str, entry: Entry, given: Options) -> None:
 def _define(file: File, path: str, entry: Entry, rounding: Options) -> None:
     """Adds or finds the entry's dataset. `rounding` is the setting for the whole file."""
     options = entry.options.copy()
-    if not options.keys() & {"keep_bits", "abs_error", "exact"}:
+    if not options.keys() & {*ROUNDINGS, "exact"}:
         options.update(Options(exact=True) if entry.is_exact else rounding)
     is_there = file._access.is_dataset(path)
     if is_there and file[path].fill_value is None and is_same(options.get("fill_value"), np.nan):
@@ -103,9 +103,11 @@ def save(
     attrs: Mapping[str, Any] | None = None,
     keep_bits: int | None = None,
     abs_error: float | None = None,
+    rel_error: float | None = None,
     exact: bool = False,
     codec: Codec = "deflate",
     effort: Effort = "normal",
+    predictor: bool = False,
     options: Mapping[str, Options] | None = None,
     device: object = "auto",
     memory: int | None = None,
@@ -121,9 +123,10 @@ def save(
             cannot hold is an error.
         mode: See `File`. In mode "a", a coordinate that the file's other variables use must equal the file's.
         attrs: The file's attributes.
-        keep_bits, abs_error: The rounding of the file's floats, which spares coordinates, dates, packed
-            variables, missing values and valid ranges. The default is lossless.
-        codec, effort: See `Group.create_dataset`.
+        keep_bits, abs_error, rel_error: The rounding of the file's floats, which spares coordinates, dates,
+            packed variables, missing values and valid ranges. The default is lossless. `rel_error` is a
+            share of each array's own range, so a dask array is computed twice.
+        codec, effort, predictor: See `Group.create_dataset`.
         options: The options of `Group.create_dataset` for single datasets, by their names.
         exact, device, memory, sync: See `File`.
     """
@@ -140,13 +143,20 @@ def save(
     options = options or {}
     if unknown := options.keys() - contents.keys():
         raise KeyError(f"there are options for {min(unknown)!r}, but no such array")
-    is_rounded = keep_bits is not None or abs_error is not None
-    if is_rounded or any(own.get("keep_bits") for own in options.values()):
+    rounding = file_wide(keep_bits, abs_error, rel_error)
+    if rounding or any(own.get("keep_bits") for own in options.values()):
         # The library records the new rounding in a variable of this name.
         contents.pop("quantization_info", None)
     entries: dict[str, Entry] = {}
     for name, entry in contents.items():
-        _add_options(name, entry, {"codec": codec, "effort": effort, **options.get(name, {})})
+        own = options.get(name, {})
+        # As in a config, an array's own codec or predictor overrides both of the file's.
+        shared = Options(codec=codec, effort=effort, predictor=predictor)
+        if own.get("predictor"):
+            shared["codec"] = "deflate"
+        elif own.get("codec", "deflate") not in get_args(Deflate):
+            shared["predictor"] = False
+        _add_options(name, entry, {**shared, **own})
         if entries.setdefault(join("", name), entry) is not entry:
             raise ValueError(f"two of the arrays have the path {name!r}")
 
@@ -156,7 +166,7 @@ def save(
             names = f"{file.attrs['coordinates']} {file_attrs['coordinates']}".split()
             file_attrs["coordinates"] = " ".join(dict.fromkeys(names))
         file.attrs.update({**file_attrs, **(attrs or {})})
-        _write(file, entries, file_wide(keep_bits, abs_error) if is_rounded else Options())
+        _write(file, entries, rounding)
 
 
 def store(
@@ -176,11 +186,12 @@ def store(
 
     Each block is compressed where it is computed, and need not line up with the chunks. Under
     `dask.distributed` the workers send the compressed bytes to this process, which alone writes.
-    Without a client the tasks run on threads.
+    Without a client the tasks run on threads. With `rel_error` the array is computed twice, because its
+    range must be known before any block is rounded.
 
     Args:
         array: A dask array, or an `xarray.DataArray` that holds one. A DataArray is stored as by `save`, with
-            its attributes and coordinates. With `keep_bits`, `abs_error` or `fill_value`, it is not packed.
+            its attributes and coordinates. With rounding or a `fill_value`, it is not packed.
         mode: See `File`. The default keeps the other datasets of a file that exists.
         attrs: The dataset's attributes, in addition to a DataArray's own.
         retries: How often a cluster tries a failed task again.

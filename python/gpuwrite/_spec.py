@@ -12,8 +12,11 @@ from . import _arrays, _selection
 from ._arrays import Shape
 from ._gpuwrite import Description
 
-Codec = Literal["deflate", "gzip", "zlib", "none", "zstd", "zstandard", "lz4"]
+Deflate = Literal["deflate", "gzip", "zlib"]
+Codec = Literal[Deflate, "none", "zstd", "zstandard", "lz4"]
 Effort = Literal["normal", "high"]
+# Each of these options asks for rounding, and a dataset takes at most one of them.
+ROUNDINGS = ("keep_bits", "abs_error", "rel_error")
 
 
 class Options(TypedDict, total=False):
@@ -24,9 +27,11 @@ class Options(TypedDict, total=False):
     fill_value: complex | np.generic | None
     keep_bits: int | None
     abs_error: float | None
+    rel_error: float | None
     exact: bool
     codec: Codec
     effort: Effort
+    predictor: bool
     origin: Sequence[float] | None
     spacing: Sequence[float] | None
 
@@ -38,8 +43,17 @@ class InternalOptions(Options, total=False):
     dims_of_data: tuple[str | None, ...]
 
 
-def file_wide(keep_bits: int | None, abs_error: float | None) -> Options:
-    return InternalOptions(keep_bits=keep_bits, abs_error=abs_error, is_file_wide=True)
+def roundings_in(options: Mapping[str, Any]) -> list[str]:
+    """Returns the names of those options that ask for rounding."""
+    return [name for name in ROUNDINGS if options.get(name) is not None]
+
+
+def file_wide(keep_bits: int | None, abs_error: float | None, rel_error: float | None) -> Options:
+    """Returns the options that round a whole file. There are none if the file is not rounded."""
+    options = InternalOptions(
+        keep_bits=keep_bits, abs_error=abs_error, rel_error=rel_error, is_file_wide=True
+    )
+    return options if roundings_in(options) else Options()
 
 
 def _lengths(what: str, given: Any) -> Shape:
@@ -94,9 +108,11 @@ class Spec:
     fill_bytes: bytes | None = None
     codec: str = "deflate"
     effort: str = "normal"
+    predictor: bool = False
     keep_bits: int | None = None
     abs_error: float | None = None
-    # Whether `keep_bits` and `abs_error` are a setting for the whole file.
+    rel_error: float | None = None
+    # Whether the rounding is a setting for the whole file.
     is_file_wide: bool = False
     exact: bool = False
     origin: Sequence[float] | None = None
@@ -117,11 +133,12 @@ class Spec:
                 f'dataset "{name}": only numbers and bool can be stored, not {dtype}; leave it out'
             )
         chunks, dims, fill = options.get("chunks"), options.get("dims"), options.get("fill_value")
-        keep_bits, abs_error = options.get("keep_bits"), options.get("abs_error")
+        keep_bits = options.get("keep_bits")
+        abs_error, rel_error = options.get("abs_error"), options.get("rel_error")
         if chunks is False:
             raise ValueError("every dataset has chunks; leave `chunks` out to have them chosen")
-        if keep_bits is not None and abs_error is not None:
-            raise ValueError("give keep_bits or abs_error, not both")
+        if len(roundings := roundings_in(options)) > 1:
+            raise ValueError(f"give {roundings[0]} or {roundings[1]}, not both")
         if keep_bits is not None and keep_bits not in range(1, 53):
             raise ValueError(f"keep_bits must be a whole number from 1 to 52, not {keep_bits!r}")
         return cls(
@@ -136,8 +153,10 @@ class Spec:
             fill_bytes=None if fill is None else _element(fill, dtype),
             codec=str(options.get("codec", "deflate")),
             effort=str(options.get("effort", "normal")),
+            predictor=bool(options.get("predictor")),
             keep_bits=None if keep_bits is None else int(keep_bits),
             abs_error=None if abs_error is None else float(abs_error),
+            rel_error=None if rel_error is None else float(rel_error),
             is_file_wide=bool(options.get("is_file_wide")),
             exact=bool(options.get("exact")),
             origin=options.get("origin"),

@@ -1,6 +1,6 @@
 //! Chunks that one process compresses, and another writes.
 
-use gpuwrite::Compressed;
+use gpuwrite::{Compressed, ValueRange};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -26,6 +26,29 @@ impl Recipe {
         writer.with(py, |file| {
             let dataset = handles(file, &[path])?[0];
             Ok(file.recipe(dataset)?.to_bytes())
+        })
+    }
+
+    /// Whether the dataset's error bound depends on the range of all its values.
+    fn needs_range(&self) -> bool {
+        self.0.needs_range()
+    }
+
+    /// Returns the least and the greatest of those elements that count towards that range.
+    fn range(&self, py: Python<'_>, context: &Context, elements: Elements) -> PyResult<(f64, f64)> {
+        let range = call(py, || context.0.get()?.range(&self.0, &elements.block()))?;
+        Ok((range.low, range.high))
+    }
+
+    /// Gives a dataset the range of all its blocks, each of which comes from `range`. An empty list withdraws
+    /// the range. Either makes earlier recipes out of date.
+    #[staticmethod]
+    fn set_range(py: Python<'_>, writer: &Writer, path: &str, ranges: Vec<(f64, f64)>) -> PyResult<()> {
+        let ranges = ranges.into_iter().map(|(low, high)| ValueRange { low, high });
+        let range = ranges.fold(ValueRange::EMPTY, ValueRange::and);
+        writer.with(py, |file| {
+            let dataset = handles(file, &[path])?[0];
+            file.set_range(dataset, range)
         })
     }
 

@@ -29,8 +29,10 @@ pub struct Spec {
     fill_bytes: Option<Vec<u8>>,
     codec: String,
     effort: String,
+    predictor: bool,
     keep_bits: Option<u32>,
     abs_error: Option<f64>,
+    rel_error: Option<f64>,
     is_file_wide: bool,
     exact: bool,
     origin: Option<Vec<f64>>,
@@ -45,8 +47,10 @@ impl Spec {
             .kind(KINDS.parse(&self.kind)?)
             .codec(codec_named(&self.codec)?)
             .effort(EFFORTS.parse(&self.effort)?)
+            .predictor(self.predictor)
             .exact(self.exact);
         let rounding = self.keep_bits.map(Rounding::KeepBits).or(self.abs_error.map(Rounding::AbsError));
+        let rounding = rounding.or(self.rel_error.map(Rounding::RelError));
         spec = if self.is_file_wide { spec.file_wide_rounding(rounding) } else { spec.rounding(rounding) };
         if let Some(chunks) = &self.chunks {
             spec = spec.chunks(chunks);

@@ -168,6 +168,19 @@ def test_dask_stores_and_reads_cupy_blocks(path, cupy):
     same(sparse.sum(0).compute().get()[14:17], np.array([100, 102, 100], "f4"))
 
 
+def test_a_relative_bound_gives_cupy_blocks_the_values_of_the_cpu(path, cupy):
+    da = pytest.importorskip("dask.array")
+    options = {"rel_error": 1e-3, "predictor": True}
+    gpuwrite.save(path, {"cpu": HOST}, device="cpu", **options)
+    gpuwrite.save(path, {"whole": cupy.asarray(HOST)}, mode="a", **options)
+    gpuwrite.store(da.from_array(HOST, (20, 50, 128)).map_blocks(cupy.asarray), path, "blocks", **options)
+    with gpuwrite.File(path) as file:
+        expected = file["cpu"][...]
+        assert 0 < abs(expected - HOST.astype("f8")).max() <= 1e-3 * np.ptp(HOST.astype("f8"))
+        for name in ["whole", "blocks"]:
+            same(file[name].read(device="cuda").get(), expected)
+
+
 def test_xarray_decodes_values_on_the_gpu_and_coordinates_on_the_host(tmp_path, cupy):
     xr = pytest.importorskip("xarray")
     from test_xarray import example

@@ -4,6 +4,8 @@ The array is cut into tiles of whole chunks, at the chunk borders nearest to eac
 lies within one block is written as it comes. The pieces of any other tile are kept, compressed, until all
 have arrived, so that its chunks are written only once. Tasks on a cluster only return bytes, so a task that
 runs twice does no harm.
+
+A relative error bound needs the range of the whole array, which an earlier pass over the blocks finds.
 """
 
 import asyncio
@@ -17,7 +19,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import dask
@@ -25,6 +27,7 @@ import dask.array as da
 import numpy as np
 from dask.base import get_scheduler
 from dask.local import get_sync
+from numpy.typing import DTypeLike, NDArray
 
 from .. import _arrays, _assigning, _attribute_values, _devices, _selection
 from .._arrays import Shape, View
@@ -35,6 +38,8 @@ from .._writing import Prepared, Writing
 # Beyond so many bytes, waiting pieces are written early. Their chunks are written again with the rest.
 MOST_WAITING_BYTES = 256 << 20
 _TASK = "gpuwrite_compress"
+_RANGE_TASK = "gpuwrite_range"
+_RANGE = np.dtype([("low", "f8"), ("high", "f8")])
 
 Tile = tuple[range, ...]
 
@@ -61,13 +66,18 @@ class Cutter:
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def cut(self, block: Any, index: Shape) -> tuple[View, list[tuple[Tile, Box]]]:
+    def place(self, block: Any, index: Shape) -> tuple[View, list[range]]:
+        """Returns a view of the block, and the block's span along each axis of the dataset."""
         view = _arrays.source(block, self.dtype, self.fill)
         spans = [range(edges[at], edges[at + 1]) for edges, at in zip(self.block_edges, index, strict=True)]
         if view.shape != _selection.shape_of(spans):
             raise ValueError(
                 f"block {index} has shape {view.shape}, but dask said {_selection.shape_of(spans)}"
             )
+        return view, spans
+
+    def cut(self, block: Any, index: Shape) -> tuple[View, list[tuple[Tile, Box]]]:
+        view, spans = self.place(block, index)
         if 0 in view.shape:
             return view, []
         tiles = itertools.product(*map(_tiles_along, self.tile_edges, spans))
@@ -82,6 +92,24 @@ class Cutter:
         _wait_for_the_writer()
         view, parts = self.cut(block, block_id)
         return [self.compress(view, tile, box) for tile, box in parts]
+
+
+@dataclasses.dataclass(frozen=True)
+class RangeFinder:
+    """The task that returns the range of one block, as an array of one element."""
+
+    cutter: Cutter
+
+    def __dask_tokenize__(self) -> str:
+        return self.cutter.token
+
+    def __call__(self, block: Any, block_id: Shape = ()) -> NDArray[Any]:
+        view, spans = self.cutter.place(block, block_id)
+        context = _devices.shared(_devices.name_of(view.gpu), self.cutter.memory)
+        offset = tuple(span.start for span in spans)
+        box = Box(offset, view.shape, (1,) * len(spans), view.address, view.strides, view.stream)
+        found = Recipe(self.cutter.recipe).range(context, box)
+        return np.array(found, _RANGE).reshape((1,) * len(block_id))
 
 
 def _tile_edges(block_edges: list[int], chunk: int) -> list[int]:
@@ -138,6 +166,13 @@ class Sink:
         self._waiting_bytes = 0
         self._is_stopped = False
 
+    def set_range(self, ranges: list[tuple[float, float]]) -> None:
+        """Makes all blocks share the error bound that follows from their `ranges` together."""
+        with self._writing.undisturbed():
+            Recipe.set_range(self._writing.writer, self._path, ranges)
+            recipe = Recipe.describe(self._writing.writer, self._path)
+        self.cutter = dataclasses.replace(self.cutter, recipe=recipe)
+
     def stop(self) -> None:
         """Ends all writing. When one task fails, dask leaves the others running."""
         with self._writing.undisturbed():
@@ -186,9 +221,15 @@ def cluster() -> Any:
     return owner if isinstance(owner, getattr(sys.modules.get("distributed"), "Client", ())) else None
 
 
-def _for_each_block(array: da.Array, task: Cutter | Sink) -> da.Array:
-    chunks, meta = [(1,) * count for count in array.numblocks], np.empty((0,) * array.ndim, bool)
-    return array.map_blocks(task, name=f"{_TASK}-{uuid.uuid4().hex}", chunks=chunks, meta=meta)
+def _for_each_block(
+    array: da.Array, task: Callable[..., Any], prefix: str = _TASK, dtype: DTypeLike = bool
+) -> da.Array:
+    chunks, meta = [(1,) * count for count in array.numblocks], np.empty((0,) * array.ndim, dtype)
+    return array.map_blocks(task, name=f"{prefix}-{uuid.uuid4().hex}", chunks=chunks, meta=meta)
+
+
+def _on_threads(tasks: list[da.Array]) -> tuple[Any, ...]:
+    return tuple(dask.compute(*tasks, scheduler="sync" if get_scheduler() is get_sync else "threads"))
 
 
 def _forbid_stealing() -> None:
@@ -196,7 +237,7 @@ def _forbid_stealing() -> None:
     from distributed import stealing
 
     if hasattr(stealing, "fast_tasks"):
-        stealing.fast_tasks.add(_TASK)
+        stealing.fast_tasks.update([_TASK, _RANGE_TASK])
 
 
 def _fetch(client: Any, futures: list[Any]) -> list[list[Piece]] | None:
@@ -258,6 +299,40 @@ def _on_cluster(client: Any, jobs: list[tuple[Sink, da.Array]], retries: int) ->
         client.cancel(list(sinks))
 
 
+@contextlib.contextmanager
+def _with_whole_ranges(jobs: list[tuple[Sink, da.Array]], retries: int) -> Iterator[None]:
+    """Gives each dataset that has a relative bound the range of its whole array, while the array is stored.
+
+    Only the blocks' ranges are kept, so the blocks themselves are computed again afterwards.
+    """
+    jobs = [(sink, array) for sink, array in jobs if Recipe(sink.cutter.recipe).needs_range()]
+    tasks = [_for_each_block(array, RangeFinder(sink.cutter), _RANGE_TASK, _RANGE) for sink, array in jobs]
+    if tasks and (client := cluster()):
+        with _outside_the_thread_pool():
+            client.run_on_scheduler(_forbid_stealing)
+            found = client.compute(tasks, retries=retries, sync=True)
+    else:
+        found = _on_threads(tasks)
+    with contextlib.ExitStack() as stack:
+        for (sink, _), ranges in zip(jobs, found, strict=True):
+            sink.set_range(ranges.ravel().tolist())
+            # The range is withdrawn at the end, since a later write may have values with a smaller one.
+            stack.callback(sink.set_range, [])
+        yield
+
+
+def _store(jobs: list[tuple[Sink, da.Array]], retries: int) -> None:
+    if client := cluster():
+        with _outside_the_thread_pool():
+            _on_cluster(client, jobs, retries)
+    else:
+        try:
+            _on_threads([_for_each_block(array, sink) for sink, array in jobs])
+        finally:
+            for sink, _ in jobs:
+                sink.stop()
+
+
 def store_all(writing: Writing, arrays: list[tuple[str, Any, Any]], retries: int = 0) -> None:
     """Computes dask arrays, or xarray objects of them, together, each into a box of a dataset."""
     jobs = []
@@ -277,13 +352,5 @@ def store_all(writing: Writing, arrays: list[tuple[str, Any, Any]], retries: int
             if len(shape) < len(box):
                 array = array[tuple(None if isinstance(axis, int) else slice(None) for axis in axes)]
             jobs.append((Sink(writing, path, _selection.bounding_box(box)[0], array), array))
-    if client := cluster():
-        with _outside_the_thread_pool():
-            _on_cluster(client, jobs, retries)
-    else:
-        tasks = [_for_each_block(array, sink) for sink, array in jobs]
-        try:
-            dask.compute(*tasks, scheduler="sync" if get_scheduler() is get_sync else "threads")
-        finally:
-            for sink, _ in jobs:
-                sink.stop()
+    with _with_whole_ranges(jobs, retries):
+        _store(jobs, retries)

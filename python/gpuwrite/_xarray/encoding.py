@@ -13,7 +13,7 @@ from .. import _arrays
 from .._assigning import MISSING, PACKING, SCALING, VALID, is_same
 from .._attribute_values import FILL_VALUE
 from .._entry import Entry
-from .._spec import Options, axis_names
+from .._spec import Options, axis_names, roundings_in
 from .decoding import decoded
 from .packing import Packing
 
@@ -113,7 +113,7 @@ def encode_array(array: Any, name: str, attrs: Mapping[str, Any], options: Optio
         array = array.rename(dict(zip(array.dims, dims, strict=True)))
     dataset = array.drop_vars(name, errors="ignore").assign_attrs(attrs).to_dataset(name=name)
     variable = dataset.variables[name]
-    if any(options.get(key) is not None for key in ("keep_bits", "abs_error", "fill_value")):
+    if roundings_in(options) or options.get("fill_value") is not None:
         # These options are for the values as they are. A valid range would be one of packed numbers.
         if variable.encoding.keys() & PACKING:
             variable.attrs = {key: it for key, it in variable.attrs.items() if key not in VALID}

@@ -79,6 +79,13 @@ def main(client):
     storing.Sink.accept = accept
     assert bytes_sent(client) < ARRAY.nbytes / held.npartitions, bytes_sent(client)
     assert max(unfetched) <= 4 < held.npartitions / 4, unfetched
+
+    # Finding the range moves no raw block either, and gives the values of a write in one piece.
+    gpuwrite.store(held, "lazy.h5", "a", chunks=(8, 32, 64), rel_error=0.01, predictor=True)
+    assert bytes_sent(client) < ARRAY.nbytes / held.npartitions, bytes_sent(client)
+    gpuwrite.save("eager.h5", {"a": ARRAY}, rel_error=0.01, predictor=True)
+    lazy, eager = (gpuwrite.File(name)["a"][...] for name in ["lazy.h5", "eager.h5"])
+    assert (lazy == eager).all() and (lazy != ARRAY).any()
     del held
 
     with pytest.raises(ZeroDivisionError):

@@ -15,3 +15,7 @@ assert (lazy[1:7:2, 3].compute() == ARRAY[1:7:2, 3]).all()
 assert lazy.sum().compute() == ARRAY.sum()
 gpuwrite.store(lazy + 1, "out.zarr", "a")
 assert (gpuwrite.File("out.zarr")["a"][...] == ARRAY + 1).all()
+gpuwrite.store(lazy / 7, "out.zarr", "lazy", rel_error=0.01, predictor=True)
+gpuwrite.save("out.zarr", {"eager": ARRAY / 7}, mode="a", rel_error=0.01, predictor=True)
+with gpuwrite.File("out.zarr") as file:
+    assert (file["lazy"][...] == file["eager"][...]).all() and (file["lazy"][...] != ARRAY / 7).any()
