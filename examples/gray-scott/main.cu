@@ -5,6 +5,7 @@
 //     nvcc -O3 -arch=native -ccbin mpicxx main.cu $(pkg-config --cflags --libs gpuwrite) -o gray-scott
 //     mpirun -n 4 ./gray-scott --size 256
 //     mpirun -n 3 ./gray-scott --size 256 --iterations 2000 --append
+//     mpirun -n 4 ./gray-scott --size 256 --rel-error 1e-3 --predictor --output small.h5
 #include <gpuwrite.h>
 
 #include <cstdlib>
@@ -42,6 +43,8 @@ gpuwrite_dataset* define(gpuwrite_file* file, const char* name, const Settings& 
                          const gpuwrite_block& slab) {
     gpuwrite_dataset* dataset;
     gpuwrite_dataset_options options = gpuwrite_default_dataset_options();
+    options.rel_error = settings.rel_error;
+    options.predictor = settings.predictor;
     const char* dims[] = {"z", "y", "x"};
     for (int axis = 0; axis < 3; axis++) {
         options.dims[axis] = dims[axis];
@@ -53,7 +56,8 @@ gpuwrite_dataset* define(gpuwrite_file* file, const char* name, const Settings& 
     return dataset;
 }
 
-// Each rank reads the slab that it has now, straight into its device arrays.
+// Each rank reads the slab that it has now, straight into its device arrays. With --rel-error, the solver
+// continues from the rounded values.
 void restore(gpuwrite_context* context, const char* path, int64_t step, const gpuwrite_block& slab,
              Solver& solver) {
     gpuwrite_reader* reader;

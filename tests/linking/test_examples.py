@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from installation import MPICXX, MPIFORT, Site, cuda_libraries, succeed, tool
+from predicted import check_relative_error, predicted_arrays
 from restarting import CONTAINERS, arrays, kill_after
 
 RANKS = [1, pytest.param(3, marks=pytest.mark.every_mpi), 4]
@@ -38,6 +39,25 @@ def test_heat_is_killed_restarts_on_other_ranks_and_ends_bit_for_bit(installatio
     assert list(restarted[0]) == list(range(0, end + 1, 100))
     assert restarted[1].tobytes() == unbroken[1].tobytes()
     assert unbroken[1][-1].tobytes() != unbroken[1][-2].tobytes()
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_heat_restarts_from_the_predicted_steps_that_a_config_asks_for(installation, site, name):
+    heat, device = installation.example("c", "heat"), site.variables["TEST_DEVICE"]
+    settings = f'run.device = "{device}"\ncompression = {{ rel_error = 1e-3, predictor = true }}'
+    (site.folder / "settings.toml").write_text(settings)
+    site.variables["GPUWRITE_CONFIG"] = "settings.toml"
+    site.run(heat, 3, name, 200)
+    site.run(heat, 2, name, 200)
+    (steps,) = predicted_arrays(site, name, "T")
+    assert len(steps) == 5
+    rod = np.where(np.arange(1009) % 50 < 25, 100.0, 0.0)
+    for step in range(1, 5):
+        # The second job starts from the stored values of step 2.
+        rod = steps[2] if step == 3 else rod
+        for _ in range(100):
+            rod = np.convolve(rod, [0.25, 0.5, 0.25], "same")
+        check_relative_error(steps[step], rod, 1e-3, slack=1e-10)
 
 
 def check_wave(site):
@@ -94,15 +114,19 @@ def test_gray_scott_builds_with_cmake_and_with_one_command(installation, cpu_sit
         assert "usage: gray-scott" in result.stderr
 
 
-def reference(iterations):
-    """Returns u and v at each of these iterations."""
+def first_state():
     places = np.indices(SHAPE, np.uint32)
     noise = np.zeros(SHAPE, np.uint32)
     for place in places:
         noise = (noise + place + 1) * np.uint32(2654435761)
         noise ^= noise >> 15
     in_cube = (places % 24 < 10).all(axis=0)
-    u, v = np.where(in_cube, 0.5, 1) - noise % 1024 / 16384, np.where(in_cube, 0.25, 0)
+    return np.where(in_cube, 0.5, 1) - noise % 1024 / 16384, np.where(in_cube, 0.25, 0)
+
+
+def reference(iterations, start=None):
+    """Returns u and v at each of these iterations, which count from the state `start` if there is one."""
+    u, v = first_state() if start is None else start
 
     def laplacian(field):
         return sum(np.roll(field, by, axis) for axis in range(3) for by in (1, -1)) - 6 * field
@@ -133,6 +157,28 @@ def test_gray_scott_matches_numpy_and_is_the_same_at_any_rank_count(gpu_site, gr
         assert re.search(r"run time: .*\nheld on the host: .*\nheld on the stream: .*median of 4", printed)
         results.add(check_gray_scott(gpu_site.folder / "gray-scott.h5", [0, 10, 20, 25]).tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_gray_scott_writes_predicted_steps_and_restarts_from_them(gpu_site, gray_scott, name):
+    flags = [*SIZE, "--rel-error", 1e-3, "--predictor", "--interval", 10, "--iterations"]
+    gpu_site.run(gray_scott, 4, "--output", name, *flags, 20)
+    printed = gpu_site.run(gray_scott, 3, "--output", name, "--append", *flags, 40)
+    assert "restarted from iteration 20" in printed
+    assert "compressed on: cuda" in printed
+    steps = np.stack(predicted_arrays(gpu_site, name, "u", "v"), axis=1)
+    expected = [*reference([0, 10, 20]), *reference([10, 20], start=steps[2].astype("f8"))]
+    # The first state has so few digits that rounding may leave it as it is.
+    np.testing.assert_allclose(steps[0], expected[0], atol=1e-3)
+    for found, wanted in zip(steps[1:], expected[1:], strict=True):
+        for field in range(2):
+            # The slack is for the solver's float32 against NumPy's float64.
+            check_relative_error(found[field], wanted[field], 1e-3, slack=1e-5)
+
+    gpu_site.run(gray_scott, 1, "--output", "alone.h5", *flags, 20)
+    alone = np.stack(predicted_arrays(gpu_site, "alone.h5", "u", "v"), axis=1)
+    assert alone.tobytes() == steps[:3].tobytes()
 
 
 @pytest.mark.gpu
