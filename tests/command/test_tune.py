@@ -15,9 +15,9 @@ def tune(job, ranks=None):
     return json.loads(result.stdout)
 
 
-def roundings(dataset):
+def roundings(dataset, predictor=False):
     trials = [trial for trial in dataset["trials"] if trial["effort"] == "normal"]
-    return [trial["rounding"] for trial in trials if trial["codec"] == "deflate"]
+    return [t["rounding"] for t in trials if (t["codec"], t["predictor"]) == ("deflate", predictor)]
 
 
 def errors(dataset):
@@ -30,18 +30,24 @@ def test_each_pasted_line_gives_the_ratio_and_error_that_were_predicted(job):
     job.add("field", generate="turbulence", shape=[40, 90], chunks=[32, 64])
     job.add("masked", np.asfortranarray(masked), chunks=[32, 32], fill_value=-1)
     job.add("integers", np.arange(3000, dtype="i2"))
+    job.add("shared", noise((30, 50), "f4"), compression={"rel_error": 0.003, "predictor": True})
     job.add("scalar", np.array(1.5))
     tried = tune(job, 2)["datasets"]
     assert not job.output.exists()
-    assert [dataset["name"] for dataset in tried] == ["field", "masked", "integers"]
+    assert [dataset["name"] for dataset in tried] == ["field", "masked", "integers", "shared"]
     assert roundings(tried[2]) == [None]
-    for dataset, own in zip(tried, [{"keep_bits": 9}, {"keep_bits": 9}, None], strict=True):
-        assert [trial["rounding"] for trial in dataset["trials"] if trial["configured"]] == [own]
+    for dataset, own in zip(
+        tried, [{"keep_bits": 9}, {"keep_bits": 9}, None, {"rel_error": 0.003}], strict=True
+    ):
+        configured = [(t["rounding"], t["predictor"]) for t in dataset["trials"] if t["configured"]]
+        assert configured == [(own, dataset["name"] == "shared")]
         assert {"deflate", "none"} <= {trial["codec"] for trial in dataset["trials"]}
-        assert [trial["rounding"] for trial in dataset["trials"] if trial["effort"] == "high"] == [own]
+        assert roundings(dataset, predictor=True) == roundings(dataset)
+        assert [trial["rounding"] for trial in dataset["trials"] if trial["effort"] == "high"] == [own, own]
 
     trials = []
-    sources, job.datasets = job.datasets[:3], []
+    sources = [{key: source[key] for key in source.keys() - {"compression"}} for source in job.datasets[:4]]
+    job.datasets = []
     for source, dataset in zip(sources, tried, strict=True):
         for trial in dataset["trials"]:
             job.datasets.append({**source, "name": f"d{len(trials)}"})
@@ -53,7 +59,7 @@ def test_each_pasted_line_gives_the_ratio_and_error_that_were_predicted(job):
     job.config.write_text(text)
     written = json.loads(job.run(1, "--json", save=False).stdout)["datasets"]
     for trial, real in zip(trials, written, strict=True):
-        for key in ("codec", "rounding", "ratio", "max_error"):
+        for key in ("codec", "predictor", "rounding", "ratio", "max_error"):
             assert trial[key] == real[key], trial
         assert trial["bytes_per_second"] > 0
 

@@ -18,12 +18,20 @@ pub struct Convert {
     pub output: PathBuf,
 
     /// Round floats, but no coordinates, to this many bits of mantissa
-    #[arg(long, value_name = "N", conflicts_with = "abs_error", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", conflicts_with_all = ["abs_error", "rel_error"], allow_negative_numbers = true)]
     keep_bits: Option<u32>,
 
     /// Or round them to within this much
-    #[arg(long, value_name = "E", allow_negative_numbers = true)]
+    #[arg(long, value_name = "E", conflicts_with = "rel_error", allow_negative_numbers = true)]
     abs_error: Option<f64>,
+
+    /// Or round them to within this share of their range, such as 1e-3
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    rel_error: Option<f64>,
+
+    /// Predict values from their neighbours; OUT is smaller, but other readers need gpuwrite's plugin
+    #[arg(long)]
+    predictor: bool,
 
     /// The compression
     #[arg(long, value_parser = codec_parser(), ignore_case = true, default_value = "deflate")]
@@ -80,7 +88,9 @@ enum DeviceName {
 impl Convert {
     pub fn settings(&self) -> ConvertOptions {
         let mut settings = ConvertOptions::default();
-        settings.rounding = self.keep_bits.map(Rounding::KeepBits).or(self.abs_error.map(Rounding::AbsError));
+        let error = self.abs_error.map(Rounding::AbsError).or(self.rel_error.map(Rounding::RelError));
+        settings.rounding = self.keep_bits.map(Rounding::KeepBits).or(error);
+        settings.predictor = self.predictor;
         settings.codec = self.codec;
         settings.effort = match self.effort {
             EffortName::Normal => Effort::Normal,

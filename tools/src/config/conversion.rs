@@ -98,12 +98,14 @@ impl ConvertOptions {
             context.memory = parse_size(text).map_err(fault)?;
         }
         context.budget()?;
+        self.codec.with_predictor(self.predictor)?;
         let conversion = Conversion {
             input: input.to_owned(),
             exclude: self.exclude.clone(),
             skips_unsupported: self.skip_unsupported,
             compression: Compression {
                 codec: Some(self.codec),
+                predictor: Some(self.predictor),
                 effort: Some(self.effort),
                 rounding: Some(self.rounding.map(Rounding::check).transpose()?),
             },

@@ -50,8 +50,10 @@ static OUTPUT: Schema = Schema {
     ],
 };
 static RUN: Schema = Schema { title: "[run]", keys: &["device", "memory"] };
-static COMPRESSION: Schema =
-    Schema { title: "[compression]", keys: &["codec", "effort", "keep_bits", "abs_error"] };
+static COMPRESSION: Schema = Schema {
+    title: "[compression]",
+    keys: &["codec", "predictor", "effort", "keep_bits", "abs_error", "rel_error"],
+};
 static DATASET: Schema = Schema {
     title: "[[dataset]]",
     keys: &[

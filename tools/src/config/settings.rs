@@ -42,7 +42,10 @@ pub(crate) struct DatasetSettings {
 /// The `compression` of the top level or of a dataset.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Compression {
+    /// The codec, which is deflate wherever the table asks for the predictor.
     pub codec: Option<Codec>,
+    /// The setting of the predictor, which is false wherever the table names another codec than deflate.
+    pub predictor: Option<bool>,
     pub effort: Option<Effort>,
     /// `Some(None)` asks for exact values.
     pub rounding: Option<Option<Rounding>>,
@@ -59,22 +62,45 @@ impl Compression {
             let rounding = rounding.ok_or_else(|| value.must_be(what))?;
             rounding.check().map(Some).map_err(|error| value.place.error(error))
         };
-        let rounding = match (table.get("keep_bits"), table.get("abs_error")) {
-            (None, None) => None,
-            (Some(_), Some(error)) => {
-                return Err(error.place.error("give `keep_bits` or `abs_error`, not both"));
+        let bounds = ["keep_bits", "abs_error", "rel_error"].into_iter().filter_map(|key| table.get(key));
+        let rounding = match &Vec::from_iter(bounds)[..] {
+            [] => None,
+            [first, second, ..] => {
+                return Err(second
+                    .place
+                    .error(format!("give `{}` or `{}`, not both", first.key, second.key)));
             }
-            (Some(bits), _) if bits.choice(&[("all", ())]).is_ok() => Some(None),
-            (Some(bits), _) => {
+            [bits] if bits.key == "keep_bits" && bits.choice(&[("all", ())]).is_ok() => Some(None),
+            [bits] if bits.key == "keep_bits" => {
                 let number = bits.integer().and_then(|n| u32::try_from(n).ok()).map(Rounding::KeepBits);
-                Some(checked(&bits, number, "a whole number from 1 to 52 without quotes, or \"all\"")?)
+                Some(checked(bits, number, "a whole number from 1 to 52 without quotes, or \"all\"")?)
             }
-            (_, Some(error)) => {
-                Some(checked(&error, error.float().map(Rounding::AbsError), "a number without quotes")?)
+            [error] => {
+                let kind = if error.key == "abs_error" { Rounding::AbsError } else { Rounding::RelError };
+                Some(checked(error, error.float().map(kind), "a number without quotes")?)
             }
         };
         let effort = table.optional("effort", |value| value.choice(EFFORTS))?;
-        Ok(Self { codec: table.optional("codec", |value| value.choice(&Codec::names()))?, effort, rounding })
+        let codec = table.optional("codec", |value| value.choice(&Codec::names()))?;
+        let predictor = table.optional("predictor", |value| {
+            let predictor = flag(value)?;
+            let joined = codec.unwrap_or_default().with_predictor(predictor);
+            joined.map(|_| predictor).map_err(|error| value.place.error(error))
+        })?;
+        // Each of the two implies the other, so that a table never conflicts with one that it overrides.
+        Ok(Self {
+            codec: codec.or((predictor == Some(true)).then_some(Codec::Deflate)),
+            predictor: predictor.or(codec.filter(|&codec| codec != Codec::Deflate).map(|_| false)),
+            effort,
+            rounding,
+        })
+    }
+
+    /// Returns the codec that is stored for a dataset with these `own` settings, where `self` holds the file-wide
+    /// ones.
+    pub fn stored_codec(self, own: Self) -> Result<Codec> {
+        let codec = own.codec.or(self.codec).unwrap_or_default();
+        codec.with_predictor(own.predictor.or(self.predictor).unwrap_or(false))
     }
 
     /// Returns `spec` with a dataset's `own` settings. Where `own` sets nothing, `self`, which holds the
@@ -91,6 +117,9 @@ impl Compression {
         }
         if let Some(codec) = own.codec.or(self.codec) {
             spec = spec.codec(codec);
+        }
+        if let Some(predictor) = own.predictor.or(self.predictor) {
+            spec = spec.predictor(predictor);
         }
         spec
     }

@@ -101,8 +101,8 @@ impl Planner<'_> {
                 continue;
             }
             let entry = entries.get(&index).copied();
-            let own_codec = entry.and_then(|entry| entry.compression.codec);
-            object.codec = own_codec.or(self.conversion.compression.codec).unwrap_or_default();
+            let own = entry.map(|entry| entry.compression).unwrap_or_default();
+            object.codec = self.conversion.compression.stored_codec(own)?;
             object.transfer = self
                 .choose(object, entry, is_named[index], carried)
                 .map_err(|error| error.in_dataset(&object.name))?;
@@ -178,7 +178,7 @@ impl Planner<'_> {
         let labels = labels(object);
         if is_coordinate(&object.name, &labels, is_named) && own.compression.rounding.flatten().is_some() {
             return Err(Error::invalid(
-                "this is a coordinate, which is never rounded; remove its keep_bits or abs_error",
+                "this is a coordinate, which is never rounded; remove its keep_bits, abs_error or rel_error",
             ));
         }
         let Some((info, dtype)) = self.for_pipeline(object, entry.is_some())? else {
@@ -199,6 +199,7 @@ impl Planner<'_> {
             codec: object.codec,
             effort: own.compression.effort.or(self.conversion.compression.effort).unwrap_or_default(),
             rounding: None,
+            recorded: None,
             fill: info.fill_value().map(<[u8]>::to_vec),
             guard: Guard::default(),
         };
@@ -274,12 +275,14 @@ impl Planner<'_> {
             Ok(bytes)
         };
         let spared = if own.is_none() { sparing::spared(subject, read)? } else { None };
+        let left = subject.labels.left_of(wanted, transfer.codec);
         Ok(match (spared, subject.labels.guard(dtype, transfer.fill.as_deref())) {
             (Some(spared), _) => Some(spared.to_string()),
             (None, None) => Some(Spared::Categorical.to_string()),
-            _ if subject.labels.left_of(wanted, transfer.codec).is_none() => Some("rounded already".into()),
+            _ if left.is_none() => Some("rounded already".into()),
             (None, Some(guard)) => {
-                transfer.rounding = Some(wanted);
+                transfer.rounding = left;
+                transfer.recorded = Some(wanted);
                 transfer.guard = guard;
                 None
             }

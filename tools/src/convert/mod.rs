@@ -5,11 +5,12 @@
 //! Nothing is committed before the close, so the output gets its name only when it is whole.
 //!
 //! `planner` surveys the input, `choices` plans the transfers, and `translation` and `netcdf` find what the
-//! output cannot hold. `shares` divides the transfers among the ranks. All that depends on a format is behind
-//! the traits of [`gpuwrite_core::format::copying`].
+//! output cannot hold. `passes` divides the transfers by steps, and `shares` among the ranks. All that depends
+//! on a format is behind the traits of [`gpuwrite_core::format::copying`].
 
 mod choices;
 mod netcdf;
+mod passes;
 mod planner;
 mod shares;
 mod translation;
@@ -21,9 +22,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use self::passes::Slice;
 use self::planner::Planner;
 use super::config::{Config, Conversion, InputConfig, Origin};
-use super::copy_loop::{CopyLoop, Progress};
+use super::copy_loop::{Assignment, CopyLoop, Progress};
 use super::input::{ArrayLayout, JobDataset, Loader};
 use super::paths::{is_replaced, is_within};
 use super::ranks::JobRanks;
@@ -37,7 +39,7 @@ use gpuwrite_core::format::copying::{InputObject, Omissions, Survey, Transfer};
 use gpuwrite_core::format::writing::Io;
 use gpuwrite_core::layout::{Order, checked_shape};
 use gpuwrite_core::model::attribute::Attribute;
-use gpuwrite_core::model::definition::Definition;
+use gpuwrite_core::model::definition::{Definition, Kind};
 use gpuwrite_core::model::paths::QUANTIZATION;
 use gpuwrite_core::read::Reader;
 use gpuwrite_core::report::{Report, count};
@@ -258,9 +260,12 @@ impl Converter {
         file.amend(|output| {
             output.complete_import(survey()?)?;
             for transfer in &self.transfers {
-                if let Some(rounding) = transfer.rounding {
+                if let Some(rounding) = transfer.recorded {
                     output.record_rounding(&transfer.name, rounding)?;
                     rounding.log(&transfer.name);
+                }
+                if let Some((name, step)) = transfer.format().record_of_step() {
+                    output.set_attribute(&transfer.name, name, &step)?;
                 }
             }
             if survey()?.adds_quantization { output.create_quantization() } else { Ok(()) }
@@ -268,14 +273,23 @@ impl Converter {
 
         let reader = Reader::open(&ranks.context, &self.input)?;
         let mut inputs = Vec::new();
-        let mut assignments = Vec::new();
+        let mut passes = Vec::<(Vec<Slice>, Vec<Assignment>)>::new();
         let mut share_out = || {
             for (index, (transfer, &handle)) in self.transfers.iter().zip(&handles).enumerate() {
                 let input = reader.dataset(&transfer.source)?;
-                assignments.extend(shares::assignments(ranks, index, transfer, &input, file, handle)?);
+                if input.kind() == Kind::Particles {
+                    file.nest_bounds(handle);
+                }
+                let slices = passes::slices(index, transfer, &input)?;
+                passes.resize_with(passes.len().max(slices.len()), Default::default);
+                for (slice, (of_pass, assignments)) in slices.into_iter().zip(&mut passes) {
+                    assignments.extend(shares::assignments(ranks, &slice, transfer, &input, file, handle)?);
+                    of_pass.push(slice);
+                }
                 inputs.push(input);
             }
-            Ok(assignments.iter().map(|assignment| assignment.wanted.bytes(datasets)).sum::<u64>())
+            let assignments = passes.iter().flat_map(|pass| &pass.1);
+            Ok(assignments.map(|assignment| assignment.wanted.bytes(datasets)).sum::<u64>())
         };
         let mine = share_out();
         let total = ranks.with_comm(|comm| comm.reduce_on_root(DOING, mine, |all| Ok(all.iter().sum())))?;
@@ -284,7 +298,17 @@ impl Converter {
         copy_loop.total = total;
         let terminated =
             || Error::new(ErrorKind::Io, "SIGTERM came before it was whole, so nothing is written");
-        copy_loop.run(file, assignments.into_iter(), 0, |_| Err(terminated()))?;
+        for (slices, assignments) in passes {
+            for slice in slices {
+                slice.start_range(
+                    file,
+                    handles[slice.transfer],
+                    &self.transfers[slice.transfer],
+                    ranks.rank,
+                )?;
+            }
+            copy_loop.run(file, assignments.into_iter(), 0, |_| Err(terminated()))?;
+        }
 
         // The ranks hear of a signal when a call on the file starts, so one more call follows the last bytes.
         file.wait_for_writes()?;
@@ -292,10 +316,11 @@ impl Converter {
         if ranks.is_terminated() { Err(terminated()) } else { Ok(copy_loop.loading) }
     }
 
-    /// Takes out of `report` the elements that a sparse input never stored. They are not read, so they are no
-    /// part of the ratio.
-    pub fn count_stored_only(&self, report: &mut Report) {
+    /// Gives `report` the roundings that the output records, and takes out the elements that a sparse input
+    /// never stored. They are not read, so they are no part of the ratio.
+    pub fn correct(&self, report: &mut Report) {
         for (dataset, transfer) in report.datasets.iter_mut().zip(&self.transfers) {
+            dataset.rounding = transfer.recorded;
             dataset.bytes_in = transfer.stored_elements() * transfer.dtype.size() as u64;
         }
     }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::passes::Slice;
 use crate::copy_loop::Assignment;
 use crate::input::Wanted;
 use crate::ranks::JobRanks;
@@ -16,11 +17,10 @@ use gpuwrite_core::write::file::{Dataset, File};
 /// the first write.
 const ROUND_BYTES: u64 = 64 << 20;
 
-/// Returns this rank's boxes of the transfer with this `index`, which goes from `input` to `handle` in
-/// `file`.
+/// Returns this rank's boxes of a `slice` of a transfer, which goes from `input` to `handle` in `file`.
 pub(super) fn assignments(
     ranks: &JobRanks,
-    index: usize,
+    slice: &Slice,
     transfer: &Transfer,
     input: &DatasetInfo,
     file: &File,
@@ -28,9 +28,10 @@ pub(super) fn assignments(
 ) -> Result<Vec<Assignment>> {
     // A job may have added steps since the survey, but nothing else may differ.
     let holds = |region: &Region| Region::inside(input.shape(), &region.start, &region.shape).is_ok();
-    if input.dtype() != Some(transfer.dtype) || !transfer.stored.iter().all(holds) {
+    if input.dtype() != Some(transfer.dtype) || !slice.stored.iter().all(holds) {
         return Err(Error::input("the input changed while the job ran").in_dataset(&transfer.source));
     }
+    let index = slice.transfer;
     let whole = Region::whole(checked_shape(input.shape(), 1)?);
     let Definition { grid, format, .. } = *file.definition(handle);
     // Every round that touches a chunk of the input decodes all of it, so large chunks get larger rounds.
@@ -40,9 +41,9 @@ pub(super) fn assignments(
     let most_chunks =
         (round_bytes / format.bytes()).clamp(1, ranks.budget.batch_chunks(&format, ranks.size) as u64);
     // Datasets of few chunks go to the ranks in turn.
-    let rows = share(chunk_numbers(&grid, &transfer.stored), (ranks.rank + index) % ranks.size, ranks.size);
+    let rows = share(chunk_numbers(&grid, &slice.stored), (ranks.rank + index) % ranks.size, ranks.size);
     let boxes = rows.into_iter().flat_map(|row| Slab::of_chunks(grid, row).boxes(most_chunks));
-    let boxes = boxes.filter_map(|region| region.intersection(&whole));
+    let boxes = boxes.filter_map(|region| region.intersection(&whole)?.intersection(&slice.region));
     Ok(boxes
         .map(|region| Assignment { wanted: Wanted { dataset: index, region }, handle, round_bytes })
         .collect())

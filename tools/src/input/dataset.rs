@@ -2,7 +2,7 @@
 
 use super::{ArrayLayout, Decoding, Input};
 use crate::config::{DatasetConfig, Origin};
-use gpuwrite_core::codec::Budget;
+use gpuwrite_core::codec::{Budget, Rounding};
 use gpuwrite_core::error::Result;
 use gpuwrite_core::layout::{Order, checked_shape};
 use gpuwrite_core::model::attribute::Attribute;
@@ -46,6 +46,15 @@ impl JobDataset {
 
     pub fn definition(&self, budget: Budget) -> Result<Definition> {
         Definition::new(&self.spec, &[], budget).map_err(|error| error.in_dataset(&self.name))
+    }
+
+    /// Returns whether the dataset's bound depends on the range of its values.
+    pub fn has_relative_bound(&self) -> bool {
+        let request = &self.spec.rounding;
+        let spared = request.verdict.and_then(|verdict| verdict.spared);
+        request
+            .choice(self.array.dtype)
+            .is_ok_and(|choice| choice.given(spared).is_some_and(Rounding::is_relative))
     }
 
     pub fn is_synthetic(&self) -> bool {

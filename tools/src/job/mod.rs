@@ -229,7 +229,7 @@ impl Job {
         };
         let mut report = file.close()?;
         if let Some(converter) = &converter {
-            converter.count_stored_only(&mut report);
+            converter.correct(&mut report);
         }
         let times =
             ranks.with_comm(|comm| comm.share("finishing", Ok((outcome.loading, started.elapsed()))))?;

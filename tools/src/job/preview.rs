@@ -34,6 +34,7 @@ struct DatasetPreview {
     shape: Vec<u64>,
     dtype: DType,
     codec: Codec,
+    predictor: bool,
     /// The filter pipeline that the output's format stores for the codec.
     #[serde(skip)]
     filters: String,
@@ -74,11 +75,13 @@ impl Preview {
                 .collect();
             let batch_chunks = budget.batch_chunks(&encoded.format, ranks) as u64;
             let most_chunks = slabs.iter().map(Slab::chunk_count).max().unwrap_or(0);
+            let (codec, predictor) = definition.format.codec.as_chosen();
             datasets.push(DatasetPreview {
                 name: definition.name.clone(),
                 shape: array.shape.to_vec(),
                 dtype: array.dtype,
-                codec: definition.format.codec,
+                codec,
+                predictor,
                 filters: format::for_output(&config.output)?.describe_filters(definition.format.codec),
                 rounding: definition.format.rounding,
                 not_rounded: dataset

@@ -152,10 +152,11 @@ impl fmt::Display for Summary {
                 .rounding
                 .map(|rounding| format!(", {rounding}, largest error {:.3e}", report.max_error));
             let error = error.unwrap_or_default();
+            let predicted = if report.predictor { ", predicted" } else { "" };
             let label = if *synthetic { ", synthetic" } else { "" };
             write!(
                 f,
-                "\ndataset   {:width$}  {} {:?}, {ratio}{error}{label}",
+                "\ndataset   {:width$}  {} {:?}, {ratio}{predicted}{error}{label}",
                 report.name, report.dtype, report.shape
             )?;
         }

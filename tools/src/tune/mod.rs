@@ -15,7 +15,7 @@ use self::sample::Sample;
 use super::input::{JobDataset, Loader, Wanted, as_encoded};
 use super::ranks::JobRanks;
 use gpuwrite_core::buffer::staging::BoxSlot;
-use gpuwrite_core::codec::{ChunkFormat, Codec, Effort, Rounding};
+use gpuwrite_core::codec::{ChunkFormat, Codec, Effort, Rounding, ValueRange};
 use gpuwrite_core::error::Result;
 use gpuwrite_core::format::writing::FileOptions;
 use gpuwrite_core::layout::Grid;
@@ -96,93 +96,135 @@ impl Tuner<'_> {
     /// Returns the dataset's chunk format as a job with this codec and no rounding would have it. Fails if
     /// such chunks cannot be defined within the memory.
     fn format(&self, codec: Codec) -> Result<ChunkFormat> {
-        let spec = self.dataset.spec.clone().codec(codec).effort(Effort::Normal).rounding(None);
+        let spec =
+            self.dataset.spec.clone().predictor(false).codec(codec).effort(Effort::Normal).rounding(None);
         let mut format =
             as_encoded(&Definition::new(&spec, &[], self.ranks.budget)?, self.ranks.budget).format;
         format.statistics &= self.file.statistics;
         Ok(format)
     }
 
-    /// Tries all settings on a sample of about `bytes`. The sample fits in one batch for every codec.
-    fn run(&self, loader: &mut Loader<'_>, bytes: u64) -> Result<DatasetTrials> {
-        let Definition { name, grid, format: configured, dtype, .. } = self.definition;
-        let formats: Vec<_> = Codec::ALL.iter().map(|&codec| (codec.name(), self.format(codec))).collect();
+    /// Loads a sample of about `bytes`, which fits in one batch for each of `formats`. Also returns the
+    /// dataset's own format with the shape of the sample's chunks.
+    fn load<'l>(
+        &self,
+        loader: &'l mut Loader<'_>,
+        formats: &[ChunkFormat],
+        bytes: u64,
+    ) -> Result<(Vec<BoxSlot<'l>>, ChunkFormat)> {
+        let configured = &self.definition.format;
         // Codecs may choose different chunk shapes. The sample takes the largest, since smaller chunks would
         // be padded to that shape.
-        let largest = formats
-            .iter()
-            .flat_map(|tried| &tried.1)
-            .max_by_key(|format| format.bytes())
-            .unwrap_or(configured);
-        let grid = Grid::new(grid.shape, largest.shape);
-        let batch =
-            formats.iter().flat_map(|tried| &tried.1).map(|format| self.ranks.budget.batch_chunks(format, 1));
+        let largest = formats.iter().max_by_key(|format| format.bytes()).unwrap_or(configured);
+        let grid = Grid::new(self.definition.grid.shape, largest.shape);
+        let batch = formats.iter().map(|format| self.ranks.budget.batch_chunks(format, 1));
         let count = (bytes / largest.bytes()).max(FEWEST_CHUNKS).min(batch.min().unwrap_or(1) as u64);
         let chunk = |number| Wanted { dataset: self.index, region: grid.chunk_region(&grid.coords(number)) };
         let boxes: Vec<Wanted> =
             spread(count.min(grid.chunk_count()), grid.chunk_count()).map(chunk).collect();
-        let steps = self.dataset.steps;
-        let slots = loader.load(&boxes, steps.unwrap_or(0) / 2)?;
-        let sample = Sample::new(self.ranks, self.definition, slots.iter().map(BoxSlot::block))?;
+        let slots = loader.load(&boxes, self.dataset.steps.unwrap_or(0) / 2)?;
+        Ok((slots, ChunkFormat { shape: largest.shape, ..*configured }))
+    }
 
-        let roundings = sample.roundings(configured)?;
-        let mut trials = Vec::new();
-        let mut unavailable = Vec::new();
-        for (name, format) in formats {
-            // This first run also allocates the buffers and loads the kernels, which must not count towards
-            // the speed.
-            let format = match format.and_then(|format| sample.encode(format).map(|_| format)) {
-                Ok(format) => format,
-                Err(why) => {
-                    unavailable.push(Unavailable { codec: name.into(), reason: why.to_string() });
-                    continue;
-                }
-            };
-            // High effort is slow, so it is tried at the config's precision only.
-            let has_effort = format.codec.has_effort();
-            let high = has_effort.then_some((Effort::High, configured.rounding));
-            for (effort, rounding) in roundings.iter().map(|&rounding| (Effort::Normal, rounding)).chain(high)
-            {
-                let is_configured = (format.codec, rounding) == (configured.codec, configured.rounding)
-                    && (effort == configured.effort || !has_effort);
-                // Rounding saves nothing where nothing is compressed.
-                if !format.codec.compresses() && rounding.is_some() && !is_configured {
-                    continue;
-                }
-                let outcome = sample.encode(ChunkFormat { effort, rounding, ..format })?;
-                let names_effort = has_effort && [effort, configured.effort].contains(&Effort::High);
-                trials.push(Trial {
-                    codec: name.into(),
-                    effort,
-                    rounding,
-                    configured: is_configured,
-                    ratio: (outcome.bytes > 0).then(|| sample.bytes() as f64 / outcome.bytes as f64),
-                    bytes_per_second: sample.bytes() as f64 / outcome.seconds,
-                    max_error: outcome.error(),
-                    config: config_line(
-                        name,
-                        names_effort.then_some(effort),
-                        rounding,
-                        Rounding::applies_to(*dtype),
-                    ),
-                });
-            }
-        }
-        Ok(DatasetTrials {
+    /// Tries all settings on samples of about `bytes`.
+    fn run(&self, loader: &mut Loader<'_>, bytes: u64) -> Result<DatasetTrials> {
+        let Definition { name, grid, dtype, .. } = self.definition;
+        let mut tried = DatasetTrials {
             name: name.clone(),
             dtype: *dtype,
             shape: grid.shape.to_vec(),
-            bytes_in: self.definition.bytes() * steps.unwrap_or(1),
-            sample_bytes: sample.bytes(),
-            trials,
-            unavailable,
-        })
+            bytes_in: self.definition.bytes() * self.dataset.steps.unwrap_or(1),
+            sample_bytes: 0,
+            trials: Vec::new(),
+            unavailable: Vec::new(),
+        };
+        let mut precisions = None;
+        // The predictor's chunks are near cubes where the others are slabs, so it gets a sample of its own.
+        for codecs in [Codec::ALL, &[Codec::Predictor]] {
+            let formats = Vec::from_iter(codecs.iter().map(|&codec| self.format(codec)));
+            let possible = Vec::from_iter(formats.iter().flatten().copied());
+            let (slots, sampled) = self.load(loader, &possible, bytes)?;
+            let sample = Sample::new(self.ranks, self.definition, slots.iter().map(BoxSlot::block))?;
+            let precisions = match &precisions {
+                Some(precisions) => precisions,
+                None => {
+                    tried.sample_bytes = sample.bytes();
+                    let roundings = sample.roundings(&sampled)?;
+                    &*precisions.insert(Precisions { roundings, range: sample.range(&sampled)? })
+                }
+            };
+            for (codec, format) in codecs.iter().zip(formats) {
+                // This first run also allocates the buffers and loads the kernels, which must not count towards
+                // the speed.
+                match format.and_then(|format| sample.encode(format).map(|_| format)) {
+                    Ok(format) => tried.trials.extend(self.try_codec(&sample, format, precisions)?),
+                    Err(why) => {
+                        tried
+                            .unavailable
+                            .push(Unavailable { codec: codec.name().into(), reason: why.to_string() });
+                    }
+                }
+            }
+        }
+        Ok(tried)
     }
+
+    /// Tries the codec of `format` at each precision.
+    fn try_codec(
+        &self,
+        sample: &Sample<'_>,
+        format: ChunkFormat,
+        precisions: &Precisions,
+    ) -> Result<Vec<Trial>> {
+        let configured = &self.definition.format;
+        let (codec, predictor) = format.codec.as_chosen();
+        // High effort is slow, so it is tried at the config's precision only.
+        let has_effort = format.codec.has_effort();
+        let high = has_effort.then_some((Effort::High, configured.rounding));
+        let normal = precisions.roundings.iter().map(|&rounding| (Effort::Normal, rounding));
+        let mut trials = Vec::new();
+        for (effort, rounding) in normal.chain(high) {
+            let is_configured = (format.codec, rounding) == (configured.codec, configured.rounding)
+                && (effort == configured.effort || !has_effort);
+            // Rounding saves nothing where nothing is compressed.
+            if !format.codec.compresses() && rounding.is_some() && !is_configured {
+                continue;
+            }
+            let applied = rounding.and_then(|rounding| rounding.within(precisions.range, false));
+            let outcome = sample.encode(ChunkFormat { effort, rounding: applied, ..format })?;
+            let names_effort = has_effort && [effort, configured.effort].contains(&Effort::High);
+            let is_float = Rounding::applies_to(format.dtype);
+            trials.push(Trial {
+                codec: codec.name().into(),
+                predictor,
+                effort,
+                rounding,
+                configured: is_configured,
+                ratio: (outcome.bytes > 0).then(|| sample.bytes() as f64 / outcome.bytes as f64),
+                bytes_per_second: sample.bytes() as f64 / outcome.seconds,
+                max_error: outcome.error(),
+                config: config_line(format.codec, names_effort.then_some(effort), rounding, is_float),
+            });
+        }
+        Ok(trials)
+    }
+}
+
+/// The roundings that each codec is tried with.
+struct Precisions {
+    roundings: Vec<Option<Rounding>>,
+    /// The range of the first sample, which stands in for the dataset's in a relative bound.
+    range: ValueRange,
 }
 
 /// Returns the config line for a setting. The line leaves nothing to `[compression]`, so its effect does not
 /// depend on that table.
-fn config_line(codec: &str, effort: Option<Effort>, rounding: Option<Rounding>, is_float: bool) -> String {
+fn config_line(codec: Codec, effort: Option<Effort>, rounding: Option<Rounding>, is_float: bool) -> String {
+    let codec = match codec.as_chosen() {
+        (Codec::Deflate, true) => "predictor = true".into(),
+        (Codec::Deflate, false) => "codec = \"deflate\", predictor = false".into(),
+        (other, _) => format!("codec = \"{}\"", other.name()),
+    };
     let precision = match rounding {
         Some(rounding) => format!(", {rounding}"),
         None if is_float => ", keep_bits = \"all\"".into(),
@@ -193,5 +235,5 @@ fn config_line(codec: &str, effort: Option<Effort>, rounding: Option<Rounding>, 
         Some(_) => ", effort = \"normal\"",
         None => "",
     };
-    format!("compression = {{ codec = \"{codec}\"{effort}{precision} }}")
+    format!("compression = {{ {codec}{effort}{precision} }}")
 }

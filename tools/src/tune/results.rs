@@ -39,6 +39,7 @@ pub(super) struct DatasetTrials {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Trial {
     pub codec: String,
+    pub predictor: bool,
     pub effort: Effort,
     pub rounding: Option<Rounding>,
     /// Whether the config has this setting now.

@@ -4,7 +4,9 @@ use std::time::Instant;
 
 use crate::ranks::JobRanks;
 use gpuwrite_core::buffer::{Block, Streams, View};
-use gpuwrite_core::codec::{ChunkFormat, ChunkSource, Codec, Part, Rounding, Statistics, Summary};
+use gpuwrite_core::codec::{
+    ChunkFormat, ChunkSource, Codec, Part, Rounding, Statistics, Summary, ValueRange,
+};
 use gpuwrite_core::dtype::Class;
 use gpuwrite_core::error::Result;
 use gpuwrite_core::model::definition::Definition;
@@ -64,6 +66,14 @@ impl<'a> Sample<'a> {
                 summaries: encoded.summaries,
             })
         })
+    }
+
+    /// Returns the range of the sample's values, if `format` has a bound that depends on it.
+    pub fn range(&self, format: &ChunkFormat) -> Result<ValueRange> {
+        if !format.rounding.is_some_and(Rounding::is_relative) {
+            return Ok(ValueRange::EMPTY);
+        }
+        self.ranks.with_encoder(|encoder| encoder.range(format, &self.chunks))
     }
 
     /// Returns a measure of how much the sample's values vary, or 0 if that cannot be told.

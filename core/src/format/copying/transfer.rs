@@ -23,7 +23,10 @@ pub struct Transfer {
     pub codec: Codec,
     pub effort: Effort,
     pub fill: Option<Vec<u8>>,
+    /// The rounding that is applied to the input's values.
     pub rounding: Option<Rounding>,
+    /// The rounding that the output records. Its bound may include the error of an earlier rounding.
+    pub recorded: Option<Rounding>,
     pub guard: Guard,
 }
 
@@ -44,7 +47,7 @@ impl Transfer {
     }
 
     /// Returns the format of the output's chunks, as far as a file records it.
-    pub(crate) fn format(&self) -> ChunkFormat {
+    pub fn format(&self) -> ChunkFormat {
         ChunkFormat {
             fill: repeated(self.fill.as_deref()),
             has_fill_value: self.fill.is_some(),

@@ -24,8 +24,8 @@ impl File {
     /// write it. The ranks' ranges are joined, so a rank may give that of its own part, or
     /// [`ValueRange::EMPTY`].
     ///
-    /// The range holds until the next such call. With steps or particles, it holds at most until a step ends.
-    /// It has no effect on a dataset without a relative bound.
+    /// The range holds until the next such call, which withdraws it if it is empty on all ranks. With steps or
+    /// particles, it holds at most until a step ends. It has no effect on a dataset without a relative bound.
     pub fn set_range(&mut self, dataset: Dataset, range: ValueRange) -> Result<()> {
         self.attempt(DOING, |file, engine| {
             let mine = file.find(dataset).and_then(|definition| {
@@ -39,7 +39,7 @@ impl File {
                 }
                 Ok(ranks.iter().map(|rank| rank.1).fold(ValueRange::EMPTY, ValueRange::and))
             })?;
-            file.datasets[dataset.index].range = Some(all);
+            file.datasets[dataset.index].range = (all != ValueRange::EMPTY).then_some(all);
             Ok(())
         })
     }
