@@ -266,7 +266,8 @@ typedef struct {
     int64_t codec; /* a gpuwrite_codec */
     /* Set at most one of `keep_bits`, `abs_error` and `rel_error` to round floats, for a smaller file that
      * any reader still opens. If all are 0, values are exact. The error bound holds for every value. NaN,
-     * infinities, zeros and the fill value are kept bit for bit, and no other value becomes the fill value. */
+     * infinities, zeros and the fill value are kept bit for bit, and no other value becomes the fill
+     * value. */
     /* The bits of mantissa to keep, up to 52. The error is at most 2^-(keep_bits + 1) of the value. */
     int64_t keep_bits;
     double abs_error;  /* the largest absolute error that a value may have */

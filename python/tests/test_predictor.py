@@ -167,6 +167,20 @@ def test_a_lazy_dataset_is_saved_as_one_in_memory_is(path):
         same(read(path, name), values)
 
 
+@pytest.mark.parametrize("chunks", [None, {}])
+@pytest.mark.parametrize("again", [{}, {"rel_error": SHARE}, BOTH])
+def test_saving_what_xarray_has_opened_records_a_bound_that_holds(tmp_path, chunks, again):
+    gpuwrite.save(tmp_path / "a.h5", xr.Dataset({"T": (DIMS, FIELD)}), sync=False, **BOTH)
+    with xr.open_dataset(tmp_path / "a.h5", engine="gpuwrite", chunks=chunks) as dataset:
+        gpuwrite.save(tmp_path / "b.h5", dataset, sync=False, **again)
+    with gpuwrite.File(tmp_path / "b.h5") as file:
+        found, recorded = file["T"][...], file["T"].attrs["quantization_maximum_error_of_range"]
+    assert abs(found - FIELD.astype("f8")).max() <= recorded * np.ptp(FIELD.astype("f8"))
+    assert recorded == pytest.approx(2 * SHARE if again else SHARE, rel=0.01)
+    if not again:
+        same(found, read(tmp_path / "a.h5", "T"))
+
+
 def test_a_relative_bound_unpacks_a_data_array(tmp_path):
     array = xr.DataArray(da.from_array(FIELD, 20), dims=DIMS)
     array.encoding = {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}

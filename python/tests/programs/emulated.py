@@ -70,6 +70,15 @@ for gpu, name in enumerate(["out.h5", "out.zarr"]):
         with pytest.raises(ValueError, match="read-only"):
             file["view"].read(out=view(out, odd, data=(1024, True)))
 
+# A strided view on the GPU gets the range, and so the values, that it gets on the CPU.
+for name, values in {"gpu.h5": view(array, odd), "cpu.h5": odd(host)}.items():
+    gpuwrite.save(
+        name, {"a": values}, device="cpu" if name == "cpu.h5" else "cuda:1", rel_error=0.01, predictor=True
+    )
+rounded = gpuwrite.File("cpu.h5")["a"][...]
+assert (gpuwrite.File("gpu.h5")["a"].read(device="cuda").get() == rounded).all()
+assert 0 < abs(rounded - odd(host)).max() <= 0.01
+
 for device, match in [("cuda:0", "on GPU 1"), ("cpu", "on a GPU")]:
     with pytest.raises(ValueError, match=match):
         gpuwrite.save("elsewhere.h5", {"a": array}, device=device)
