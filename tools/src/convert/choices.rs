@@ -13,7 +13,7 @@ use gpuwrite_core::error::{Error, Result};
 use gpuwrite_core::format::copying::{
     InputObject, NOT_A_COORDINATE, SMALL, Survey, Transfer, attribute_path, composed,
 };
-use gpuwrite_core::layout::{Region, automatic_chunks, checked_shape, volume};
+use gpuwrite_core::layout::{Region, automatic_chunks, checked_shape, cubic_chunks, volume};
 use gpuwrite_core::model::attribute::{Attribute, FILL_VALUE};
 use gpuwrite_core::model::definition::{Definition, Kind};
 use gpuwrite_core::model::paths::{base_name, object_path};
@@ -42,13 +42,18 @@ fn joined(chunk: &[u64], shape: &[u64], mut most: u64) -> Vec<u64> {
 /// input's chunks for how the data is read, so they change only for a reason.
 fn chunks(info: &DatasetInfo, transfer: &Transfer, budget: Budget) -> Option<Vec<u64>> {
     let size = transfer.dtype.size();
-    let most = (budget.batch() / 2).min(LARGEST_CHUNK);
+    // The predictor needs scratch space, and has no sub-chunks.
+    let most = (budget.batch() / if transfer.codec.predicts() { 6 } else { 2 }).min(LARGEST_CHUNK);
     let chunk =
         Vec::from_iter(info.chunks()?.iter().zip(&transfer.shape).map(|(&part, &length)| part.min(length)));
     // A later job can only append to chunks of one step.
     let (steps, chunk) = chunk.split_at(usize::from(info.kind() == Kind::Steps));
     let shape = &transfer.shape[steps.len()..];
     let chunk = match volume(chunk) * size as u64 {
+        // The predictor needs neighbours along every axis, which the input's chunks seldom give it.
+        _ if transfer.codec.predicts() && info.kind() != Kind::Particles && !transfer.is_sparse() => {
+            cubic_chunks(shape, size, most, &[]).to_vec()
+        }
         bytes if bytes > most => automatic_chunks(chunk, size, most).to_vec(),
         _ if transfer.is_sparse() || info.kind() != Kind::Fixed => chunk.to_vec(),
         // nvCOMP is fast only on many small chunks.

@@ -21,7 +21,7 @@ use crate::codec::{Budget, ChunkFormat, Codec, Effort, Rounding};
 use crate::dtype::{Class, DType, Number, repeated};
 use crate::error::{Error, Result};
 use crate::layout::{
-    Dims, Grid, Region, automatic_chunks, checked_shape, fitted_chunks, particle_chunks, volume,
+    Dims, Grid, Region, automatic_chunks, checked_shape, cubic_chunks, fitted_chunks, particle_chunks, volume,
 };
 
 /// The dataset with each step's time.
@@ -247,6 +247,7 @@ impl Definition {
                 shape[0] = spec.chunks.iter().flatten().next().map_or(chunk[0], |&rows| rows.max(1));
                 checked_shape(&shape, element_bytes).map(|_| chunk)?
             }
+            _ if codec.predicts() => cubic_chunks(&shape, element_bytes, most, blocks),
             _ if spec.chunks.is_some() => automatic_chunks(&shape, element_bytes, most),
             _ => fitted_chunks(&shape, element_bytes, most, blocks),
         };
