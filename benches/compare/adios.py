@@ -66,7 +66,10 @@ def write(path: Path, slab: Slab, *, compressor: str | None = None, zfp_toleranc
 
     Each rank has a data file of its own, and no statistics are kept.
     """
-    host, rows = slab.to_host(), len(slab.sample.values) * slab.sample.repeats(BLOCK)
+    # ADIOS2 2.10 reaches zfp's own ratio on a cube, but under half of it on a block of 64 x 256 x 256.
+    # The simulated fields are cubes, so each repeat is a block.
+    rows = len(slab.sample.values) * (1 if zfp_tolerance else slab.sample.repeats(BLOCK))
+    host = slab.to_host()
     parameters = f"AggregationType=EveryoneWrites,NumAggregators={WORLD.size},StatsLevel=0,Profile=Off"
     with opened(path, WRITE, parameters) as (adios, io, engine):
         kind = (FLOATS if host.dtype.kind == "f" and host.itemsize > 2 else UNSIGNED)[host.itemsize]

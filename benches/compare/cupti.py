@@ -55,7 +55,7 @@ def take_buffer(context: int, stream: int, address: int, size: int, filled: int)
     while not libraries.call(library(), "cuptiActivityGetNextRecord", address, filled, byref(cursor)):
         if (record := cursor.contents).kind == CONCURRENT_KERNEL:
             launches.append(Kernel(record.start, record.end, record.name.decode()))
-    del lent[address]
+    lent.pop(address, None)
 
 
 CALLBACKS = (

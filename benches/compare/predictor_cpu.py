@@ -81,10 +81,11 @@ def same_values_in_deflate(trial: Trial) -> Sample:
     return trial.sample
 
 
-def sz3(trial: Trial) -> Sample:
+def sz3(trial: Trial, *, is_one_chunk: bool = False) -> Sample:
     filled = samples.without_gaps(trial.sample)
     settings = filters.hdf5plugin().SZ3(absolute=trial.bound)
-    filters.write(trial.path, filled.values, trial.predictors_chunks(), settings)
+    chunks = filled.values.shape if is_one_chunk else trial.predictors_chunks()
+    filters.write(trial.path, filled.values, chunks, settings)
     return filled
 
 
@@ -112,7 +113,7 @@ OURS: dict[str, Writer] = {
     "gpuwrite, predictor": partial(gpuwrite, predictor=True),
     "gpuwrite": partial(gpuwrite, predictor=False),
 }
-LOSSY: dict[str, Writer] = {**OURS, "SZ3": sz3, "zfp": zfp}
+LOSSY: dict[str, Writer] = {**OURS, "SZ3": sz3, "SZ3, one chunk": partial(sz3, is_one_chunk=True), "zfp": zfp}
 
 SECTIONS: dict[str, dict[str, Case]] = {
     "predictor ratios": {

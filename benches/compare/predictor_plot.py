@@ -14,6 +14,7 @@ TITLES = {"resolved": "Resolved fields", "real": "Real floats"}
 STYLES: dict[str, dict[str, Any]] = {
     PREDICTOR: {"color": OURS, "marker": "o", "linewidth": 2.2, "zorder": 3},
     "SZ3": {"color": PEERS, "marker": "s"},
+    "SZ3, one chunk": {"color": PEERS, "marker": "s", "linestyle": ":", "markerfacecolor": "white"},
     PLAIN: {"color": OURS, "marker": "o", "linestyle": "--", "markerfacecolor": "white"},
     "zfp": {"color": FAINT, "marker": "^"},
 }

@@ -6,7 +6,7 @@ from cells import Row, least, mean, mebibytes, number, on, table, with_spread
 from results import MAIN_SHARE, MODES, SHARES, Results, Series, at
 
 PREDICTOR, PLAIN = "gpuwrite, predictor", "gpuwrite"
-CODECS = (PREDICTOR, PLAIN, "SZ3", "zfp")
+CODECS = (PREDICTOR, PLAIN, "SZ3", "SZ3, one chunk", "zfp")
 RATES = {
     "predictor call": "The write call, on the resolved fields",
     "predictor decoder": "The GPU decoder's kernels, on the resolved fields",

@@ -76,7 +76,7 @@ def test_the_benchmark_compares_the_predictor_with_its_peers_at_one_bound(tmp_pa
     # Every codec uses a good part of the bound, so none is compared at a much smaller error.
     assert all(0.3 < r["error"] <= 1 for r in records if r["section"] != "predictor lossless")
     ratios = {(r["case"], r["array"]): r["ratio"] for r in records if r["section"] == "predictor ratios"}
-    assert len(ratios) == 4 * 4
+    assert len(ratios) == 4 * 5
     for array in "sea", "resolved_velocity":
         assert ratios["gpuwrite, predictor, at 1e-3", array] > 1.2 * ratios["gpuwrite, at 1e-3", array]
     assert "| Ratio, at 1e-3, both, over SZ3 |" in done.stdout
