@@ -335,7 +335,8 @@ gpuwrite_status gpuwrite_write(gpuwrite_dataset *dataset, const void *data, cons
  * that stream may change the array at once. Other streams and the host may change the array after the next
  * gpuwrite_end_step, gpuwrite_flush or close, which wait for the kernels. An array in host memory may be
  * reused on return. The call does wait for the stream if the host needs some elements, which it does for
- * scalars, particles, and pieces of chunks that go to another rank. */
+ * scalars, particles, and pieces of chunks that go to another rank. It also waits if it needs the range of
+ * the values for `rel_error`. */
 gpuwrite_status gpuwrite_write_async(gpuwrite_dataset *dataset, const void *data,
                                      const gpuwrite_block *block, void *stream);
 
