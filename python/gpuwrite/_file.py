@@ -187,8 +187,8 @@ class Group(Mapping[str, Any]):
                 A mapping from datasets to arrays writes each whole dataset, or the whole of its step.
             wait: If this is False, the call only queues the kernels, and makes the arrays' streams wait for
                 them. Later work on those streams may change the arrays at once. Anything else may change
-                them only after the next `end_step`, `flush` or `close`. With `rel_error`, the call still waits
-                until it has the range of the values.
+                them only after the next `end_step`, `flush` or `close`. With `rel_error`, the call still
+                waits until it has the range of the values.
         """
         writing = writable(self._access)
 
