@@ -10,7 +10,8 @@ import subprocess
 
 import numpy as np
 from history import History, read_ours
-from trial.contents import FIXED, LEDGERS, PARTICLES, STEPS, Dataset, exactly
+from trial.contents import FIXED, LEDGERS, PARTICLES, STEPS, Contents, Dataset, exactly
+from trial.predicting import RECORD, SHARE, register_plugins, within_share
 
 from launching import BIN, PATIENCE
 
@@ -37,6 +38,10 @@ def extend(history, name, rows):
 
 def fill_value(name):
     return 7 if name.endswith("filled") else 0
+
+
+def as_stored(history, name, values):
+    return within_share(history.now.datasets[name], values, fill_value(name) or None)
 
 
 def unwritten(name, dataset, *steps):
@@ -67,9 +72,10 @@ def define(history, kind=None):
     elif kind == FIXED and random.random() < 0.1:
         # A shard of Zarr has at most 1024 chunks, so this dataset has several shards.
         shape, chunks = (2200,), (2,)
-    dataset = Dataset(
-        kind, history.pick(["i1", "u2", "i4", "f4", "f8"]), shape, chunks, random.random() < 0.8
-    )
+    dtype, compressed = history.pick(["i1", "u2", "i4", "f4", "f4", "f8"]), random.random() < 0.8
+    predictor = compressed and random.random() < 0.5
+    rel_error = SHARE if dtype[0] == "f" and random.random() < 0.6 else 0
+    dataset = Dataset(kind, dtype, shape, chunks, compressed, predictor=predictor, rel_error=rel_error)
     name = f"{history.pick(['', 'a/', 'a/b/'])}{KINDS[kind]}{len(now.datasets)}{history.pick(['', 'filled'])}"
 
     now.datasets[name] = dataset
@@ -79,12 +85,16 @@ def define(history, kind=None):
     now.values[name] = unwritten(name, dataset, *steps)
     if kind == PARTICLES:
         now.values.update({name + suffix: np.zeros(now.steps, "i8") for suffix in LEDGERS})
+    if rel_error:
+        now.values[f"{name}@{RECORD}"] = np.asarray(rel_error)
 
     options = {
         "dtype": dataset.dtype,
         "kind": KINDS[kind],
         "chunks": chunks or None,
         "codec": "deflate" if dataset.compressed else "none",
+        "predictor": predictor,
+        "rel_error": rel_error or None,
         "fill_value": fill_value(name) or None,
     }
     history.call(
@@ -115,6 +125,7 @@ def write(history):
         whole[index] = fill_value(name) if is_blank else random.integers(8, 120, whole[index].shape)
         blocks[number] = [(name, index, whole[index].copy())]
         text += f", [{', '.join(f'{part.start}:{part.stop}' for part in piece)}] from rank {number}"
+    whole[(*step, *box)] = as_stored(history, name, np.asarray(whole[(*step, *box)]))
     history.now.values[name] = whole
     history.call(text, lambda rank: rank.file.write(blocks.get(rank.number, [])))
 
@@ -127,7 +138,7 @@ def add_particles(history):
     dataset = history.now.datasets[name]
     counts = [history.pick([0, 1, 5, 30]) for _ in history.job.processes]
     rows = [history.random.integers(8, 120, (n, *dataset.shape[1:])).astype(dataset.dtype) for n in counts]
-    extend(history, name, np.concatenate(rows))
+    extend(history, name, as_stored(history, name, np.concatenate(rows)))
     history.call(f"add {counts} rows to {name}", lambda rank: rank.file[name].append(rows[rank.number]))
 
 
@@ -175,8 +186,13 @@ def flush(history):
 def read_the_open_file(history):
     flush(history)
     history.call("read on every rank", lambda rank: read_ours(rank.file))
+
+    def without_records(values):
+        """An open file does not list the record of a rounding that this job has made."""
+        return {key: value for key, value in values.items() if not key.endswith(RECORD)}
+
     for found in history.run_queue():
-        exactly(found, [history.now])
+        exactly(without_records(found), [Contents(history.now.datasets, without_records(history.now.values))])
 
 
 @occurs(BETWEEN_STEPS, weight=1)
@@ -238,6 +254,7 @@ def kill(history):
 
 
 def play(processes, path, seed, jobs=6):
+    register_plugins()
     history = History(processes, path, seed)
     try:
         killed = history.pick(range(1, jobs - 1))

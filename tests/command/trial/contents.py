@@ -28,6 +28,9 @@ class Dataset:
     keep_bits: int = 0
     origin: tuple = ()
     spacing: tuple = ()
+    predictor: bool = False
+    # This must be a whole number of millionths.
+    rel_error: float = 0
 
 
 @dataclass

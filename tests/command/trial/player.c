@@ -25,6 +25,7 @@ static int is(const char *name) { return strcmp(call, name) == 0; }
 static int read_line(FILE *script) {
     size_t count;
     if (fscanf(script, "%15s %4095s %4095s %zu", call, word, other_word, &count) != 4) return 0;
+    memset(numbers, 0, sizeof numbers);
     for (size_t i = 0; i < count; i++)
         if (fscanf(script, "%ld", &numbers[i]) != 1) abort();
     if (fscanf(script, "%zu", &count) != 1 || fgetc(script) != ':') abort();
@@ -53,6 +54,8 @@ static gpuwrite_status define(void) {
     const int64_t *more = shape + 2 * ndim;
     options.codec = numbers[3];
     options.keep_bits = more[0];
+    options.predictor = more[2];
+    options.rel_error = more[3] / 1e6;
     memcpy(options.origin, bytes, more[1] * sizeof(double));
     memcpy(options.spacing, (double *)bytes + more[1], more[1] * sizeof(double));
     for (int axis = 0; axis < ndim && strcmp(other_word, "-"); axis++)

@@ -8,6 +8,7 @@ import numpy as np
 from reference import keep_bits
 
 from .contents import FIXED, LEDGERS, PARTICLES, STEPS, Contents, Dataset
+from .predicting import RECORD, within_share
 
 DTYPES = {"i1": 1, "i2": 2, "i4": 3, "i8": 4, "f2": 9, "f4": 10, "f8": 11}
 MODES = ["create", "overwrite", "append"]
@@ -77,6 +78,7 @@ class File:
             len(dataset.shape),
         ]
         numbers = [*facts, *dataset.shape, *dataset.chunks, dataset.keep_bits, len(dataset.origin)]
+        numbers += [dataset.predictor, round(dataset.rel_error * 1e6)]
         grid = np.array([*dataset.origin, *dataset.spacing], "f8").tobytes()
         self.script.add("define", name, ",".join(dataset.dims) or "-", numbers, grid)
 
@@ -100,6 +102,8 @@ class File:
                 f"{name}@quantization_nsb": np.int32([dataset.keep_bits]),
                 f"{name}@_QuantizeBitRoundNumberOfSignificantBits": np.int32([dataset.keep_bits]),
             }
+        if dataset.rel_error:
+            recorded[f"{name}@{RECORD}"] = dataset.rel_error
         if dataset.origin:
             recorded[f"{name}@grid_origin"] = np.float64(dataset.origin)
             recorded[f"{name}@grid_spacing"] = np.float64(dataset.spacing)
@@ -136,20 +140,22 @@ class File:
         return np.asarray(data, self.now.datasets[name].dtype)
 
     def as_stored(self, name, data):
-        bits = self.now.datasets[name].keep_bits
-        return keep_bits(data, bits) if bits else data
+        """Returns what the file holds of `data`, which all ranks together write in one call."""
+        dataset = self.now.datasets[name]
+        return keep_bits(data, dataset.keep_bits) if dataset.keep_bits else within_share(dataset, data)
 
     def write(self, name, start=0, stop=None, value=None, rank=None):
         """Writes these rows of a fixed dataset, or of this step."""
         dataset, whole = self.now.datasets[name], self.now.values[name].copy()
         target = whole[-1, ...] if dataset.kind == STEPS else whole
         target = target[start:stop] if target.ndim else target
-        target[...] = self.make(name, target.shape, value)
-        self.now.values[name] = self.as_stored(name, whole)
+        data = self.make(name, target.shape, value)
+        target[...] = self.as_stored(name, data)
+        self.now.values[name] = whole
         for number, place in enumerate(dataset.sparse[start:stop]):
-            self.send(name, place, target[number : number + 1])
+            self.send(name, place, data[number : number + 1])
         if not dataset.sparse:
-            self.send(name, start, target, rank)
+            self.send(name, start, data, rank)
 
     def add_particles(self, name, data):
         """`data` is the rows, or their number."""
