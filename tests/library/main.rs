@@ -33,6 +33,7 @@ mod misuse;
 mod plugins;
 mod ranks;
 mod reading;
+mod relative;
 mod restoring;
 mod rounding;
 mod slicing;

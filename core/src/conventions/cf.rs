@@ -14,8 +14,8 @@ use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition};
 use crate::model::paths::base_name;
 use crate::model::rounding::{
-    Choice, Labels, References, Request, STEP, Spared, Subject, correction, group_of, is_correction,
-    is_record,
+    ABSOLUTE, Choice, Labels, References, Request, STEP, Spared, Subject, correction, group_of,
+    is_correction, is_record,
 };
 use crate::write::{Catalog, Convention, DefinedDataset, Unsettled};
 
@@ -52,6 +52,8 @@ struct Tracked {
     /// Whether the recorded rounding is the file-wide one, which later attributes could have ruled out.
     is_file_wide: bool,
     is_settled: bool,
+    /// Whether the step among the dataset's labels is an earlier job's own, and not one that a caller has set.
+    has_own_step: bool,
 }
 
 impl Convention for Cf {
@@ -186,6 +188,7 @@ impl Cf {
             recorded: if choice.file_wide.is_some() { None } else { choice.own },
             is_file_wide: false,
             is_settled: false,
+            has_own_step: catalog.inherits(&wanted.name),
         };
         if catalog.inherits(&wanted.name) {
             self.load(catalog, &wanted.name)?;
@@ -352,6 +355,14 @@ impl Cf {
         if !is_record(name) || !catalog.names().has_dataset(&object) {
             self.put_labels(catalog, &object, labels);
             return Ok(());
+        }
+
+        if let Some(tracked) = self.datasets.get_mut(&object) {
+            tracked.has_own_step &= name != STEP;
+            // The step of the file's values says nothing of the values that the caller's bound came with.
+            if tracked.has_own_step && name == ABSOLUTE && labels.step().is_some() {
+                labels.set(STEP, &0.0.into());
+            }
         }
 
         // A caller's record says where the values come from, and must never change how they are rounded.

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::labels::Labels;
 pub use self::labels::{SPARED_VALUE_ATTRIBUTES, names_in};
-pub(crate) use self::record::{STEP, correction, is_correction, is_record};
+pub(crate) use self::record::{ABSOLUTE, STEP, correction, is_correction, is_record};
 pub use self::references::candidates;
 pub use self::references::group_of;
 pub use self::references::resolve_name;

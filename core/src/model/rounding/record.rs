@@ -9,7 +9,7 @@ const CONTAINER: &str = "quantization";
 /// CF and netCDF each have an attribute for the bits that are kept.
 pub(super) const BITS: [&str; 2] = ["quantization_nsb", "_QuantizeBitRoundNumberOfSignificantBits"];
 /// Neither CF nor netCDF has an attribute for an absolute error, so this one is gpuwrite's own.
-pub(super) const ABSOLUTE: &str = "quantization_maximum_absolute_error";
+pub(crate) const ABSOLUTE: &str = "quantization_maximum_absolute_error";
 /// This attribute has the share of the range. NCO's `quantization_maximum_relative_error` is a share of each
 /// value instead.
 pub(super) const RELATIVE: &str = "quantization_maximum_error_of_range";

@@ -12,7 +12,7 @@ pub(crate) struct Rows {
     pub count: u64,
     /// The rows of the last chunk, which is not full, or None if they are not known. Only rank 0 has the
     /// bytes. It adds them to the next write, which then need not wait for the chunk to reach the file and
-    /// read it back. With a relative bound, the rows have been rounded.
+    /// read it back. Where bounds may be mixed, the rows have been rounded.
     pub(super) tail: Option<Vec<u8>>,
 }
 

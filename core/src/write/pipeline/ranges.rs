@@ -39,6 +39,7 @@ fn over_all_ranks(
 }
 
 impl Target {
+    /// Returns whether the dataset's bound depends on the range of its values.
     pub(super) fn is_relative(&self) -> bool {
         self.definition.format.rounding.is_some_and(Rounding::is_relative)
     }

@@ -19,7 +19,7 @@ pub(super) struct Merged {
 impl Target {
     /// Returns whether stored values may have been rounded with another bound than new ones are. An earlier
     /// job's values may have been, if a conversion has changed their codec.
-    fn may_mix_bounds(&self) -> bool {
+    pub(super) fn may_mix_bounds(&self) -> bool {
         match self.definition.format.rounding {
             Some(Rounding::RelError(_)) => true,
             Some(Rounding::AbsError(_)) => self.has_earlier_values,

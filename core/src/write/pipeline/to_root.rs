@@ -30,8 +30,8 @@ impl Write<'_> {
             let [first, mut second] = [(); 2].map(|()| found.next().unwrap_or_default());
             if let Some(growth) = &array.growth {
                 let target = &mut self.targets[array.dataset];
-                if let Some(tail) = growth.tail.filter(|_| target.is_relative()) {
-                    // The next write may have another bound, so the new rows are kept as the file has them.
+                if let Some(tail) = growth.tail.filter(|_| target.may_mix_bounds()) {
+                    // The next write will not round the tail, so the new rows are kept as the file has them.
                     let old = target.rows.count.saturating_sub(tail.start[0]) * target.definition.row_bytes();
                     round(&array.format, second.get_mut(old as usize..).unwrap_or_default());
                 }
