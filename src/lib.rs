@@ -1,4 +1,5 @@
-//! Compress MPI-distributed arrays on the GPU into one ordinary HDF5 file or Zarr store, and [read] them back.
+//! Compress MPI-distributed arrays on the GPU into one ordinary HDF5 file or Zarr store, and [read] them
+//! back.
 //!
 //! Each rank compresses its own part of an array on its own GPU, and writes its own bytes. The file
 //! uses HDF5's shuffle and deflate filters, so h5py, h5dump and netCDF read it with no plugin.

@@ -6,8 +6,8 @@ from fractions import Fraction
 import h5py
 import numpy as np
 import pytest
-
 from conversions import convert, refusal
+
 from launching import BIN
 from reference import check_figures, described, parts
 
@@ -38,7 +38,7 @@ def contents(path):
 
 
 def share_used(before, after, counts=np.isfinite):
-    """Returns the largest error as an exact share of the bound. Values that do not count must be unchanged."""
+    """Returns the largest error as an exact share of the bound. What does not count must be unchanged."""
     old, new = parts(before), parts(after)
     counted = counts(old)
     assert old[~counted].tobytes() == new[~counted].tobytes()

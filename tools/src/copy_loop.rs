@@ -4,8 +4,8 @@
 //! and then all ranks write together. The file's background thread stores a round while the next one is
 //! loaded.
 //!
-//! A relative bound needs the range of a whole dataset before any of it is written. If one round has all of the
-//! dataset, the range is found in that round. Any other such dataset is loaded twice.
+//! A relative bound needs the range of a whole dataset before any of it is written. If one round has all of
+//! the dataset, the range is found in that round. Any other such dataset is loaded twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -121,8 +121,8 @@ impl<'j> CopyLoop<'j> {
         self.load_for(work, file, assignments.into_iter(), step, &on_sigterm)
     }
 
-    /// Collective. Returns the datasets with a relative bound that all ranks load in the same single round, and
-    /// then those that take several.
+    /// Collective. Returns the datasets with a relative bound that all ranks load in the same single round,
+    /// and then those that take several.
     fn sort_relative(&self, assignments: &[Assignment]) -> Result<[BTreeSet<usize>; 2]> {
         let mut mine = BTreeSet::new();
         let all = rounds(assignments.iter().copied(), self.loader.datasets, self.ranks.size);

@@ -8,12 +8,13 @@
 //!   and `none` implement, and `properties` answers what the rest of the library asks about a codec.
 //! - `chunk_format` describes a dataset's chunks, and `budget` divides the working memory.
 //! - `rounding`, `guard` and `statistics` say what is done to the numbers, and `numbers` has the kernels do
-//!   it. `range` finds the range of the values, and `relative` the bound that is a share of it.
+//!   it. `range` finds the range of the values, and `bounds` the bound that is a share of it.
 //! - `encoder` has the interface of the two encoders, which are `cpu` and `gpu`.
 //! - `decode` undoes filters on the CPU, and `gpu::decoder` on the GPU. `decoders` holds both for reads, and
 //!   `verifier` uses both to check chunks.
 //! - `processor` is the GPU or the threads that all this runs on, and `zlib` wraps the C library.
 
+mod bounds;
 mod budget;
 mod byte_codec;
 mod checksum;
@@ -34,7 +35,6 @@ mod processor;
 mod properties;
 #[allow(unsafe_code)]
 mod range;
-mod relative;
 mod rounding;
 mod stage;
 mod statistics;

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ChunkFormat;
 use crate::dtype::{Class, DType};
 use crate::error::{Error, Result};
 
@@ -26,9 +25,9 @@ pub enum Rounding {
     /// Keeps every value within this share of the values' range. The share is above 0 and below 1.
     ///
     /// The range is that of the finite, valid values that are not missing, over all ranks and both parts of
-    /// complex numbers. Each step has its own range, and a constant field is exact. A write that covers only a
-    /// part of a dataset or a step takes the range of that part, which gives a tighter bound, unless the whole
-    /// range has been [given](crate::File::set_range).
+    /// complex numbers. Each step has its own range, and a constant field is exact. A write that covers only
+    /// a part of a dataset or a step takes the range of that part, which gives a tighter bound, unless the
+    /// whole range has been [given](crate::File::set_range).
     RelError(f64),
 }
 
@@ -86,15 +85,6 @@ impl Rounding {
             Self::KeepBits(bits) if bits >= mantissa_bits(dtype) => Ok(None),
             _ => Ok(Some(self)),
         }
-    }
-}
-
-impl ChunkFormat {
-    /// Returns the step of the lattice that the values are rounded to, unless that is a power of two.
-    pub(crate) fn uneven_step(&self) -> Option<f64> {
-        let name = self.lattice().filter(|name| name % 64 != 0)?;
-        let unit = f64::from_bits(u64::try_from(name.div_euclid(64) + 1023).ok()? << 52);
-        Some(f64::from(64 + name.rem_euclid(64)) * unit)
     }
 }
 

@@ -1,5 +1,5 @@
-//! The CF conventions: applies [the rule of rounding](crate::model::rounding) to a file whose attributes arrive
-//! one by one, and records each dataset's rounding as CF asks.
+//! The CF conventions: applies [the rule of rounding](crate::model::rounding) to a file whose attributes
+//! arrive one by one, and records each dataset's rounding as CF asks.
 //!
 //! Attributes come after a dataset's definition, so its rounding is *settled* only when it is first written.
 //! A file-wide setting is recorded in the file only then. From then on, an attribute is refused if it would
@@ -52,7 +52,8 @@ struct Tracked {
     /// Whether the recorded rounding is the file-wide one, which later attributes could have ruled out.
     is_file_wide: bool,
     is_settled: bool,
-    /// Whether the step among the dataset's labels is an earlier job's own, and not one that a caller has set.
+    /// Whether the step among the dataset's labels is an earlier job's own, and not one that a caller has
+    /// set.
     has_own_step: bool,
 }
 
@@ -307,8 +308,9 @@ impl Cf {
         }
     }
 
-    /// Records a dataset's `own` rounding, in place of any record that came with its values. If that record is of
-    /// the same method, the bound that holds after both roundings is recorded instead, with a correction.
+    /// Records a dataset's `own` rounding, in place of any record that came with its values. If that record
+    /// is of the same method, the bound that holds after both roundings is recorded instead, with a
+    /// correction.
     fn record(&self, catalog: &mut Catalog, dataset: String, own: Rounding) -> Result<()> {
         let labels = self.labels_of(&dataset);
         let step = match self.datasets.get(&dataset) {

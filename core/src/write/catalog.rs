@@ -90,7 +90,8 @@ impl Catalog {
         self.metadata.now(|committer| job(&mut *committer.metadata))
     }
 
-    /// Adds a hook for every later commit. If the file is continued, the hook hears at once of its last commit.
+    /// Adds a hook for every later commit. If the file is continued, the hook hears at once of its last
+    /// commit.
     pub fn on_commit(&self, mut hook: Box<dyn CommitHook>) {
         let is_continued = self.is_continued();
         let committed = self.metadata.committed().0;

@@ -96,8 +96,8 @@ impl Compression {
         })
     }
 
-    /// Returns the codec that is stored for a dataset with these `own` settings, where `self` holds the file-wide
-    /// ones.
+    /// Returns the codec that is stored for a dataset with these `own` settings, where `self` holds the
+    /// file-wide ones.
     pub fn stored_codec(self, own: Self) -> Result<Codec> {
         let codec = own.codec.or(self.codec).unwrap_or_default();
         codec.with_predictor(own.predictor.or(self.predictor).unwrap_or(false))

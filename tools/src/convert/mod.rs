@@ -5,8 +5,8 @@
 //! Nothing is committed before the close, so the output gets its name only when it is whole.
 //!
 //! `planner` surveys the input, `choices` plans the transfers, and `translation` and `netcdf` find what the
-//! output cannot hold. `passes` divides the transfers by steps, and `shares` among the ranks. All that depends
-//! on a format is behind the traits of [`gpuwrite_core::format::copying`].
+//! output cannot hold. `passes` divides the transfers by steps, and `shares` among the ranks. All that
+//! depends on a format is behind the traits of [`gpuwrite_core::format::copying`].
 
 mod choices;
 mod netcdf;

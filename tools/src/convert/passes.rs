@@ -66,7 +66,8 @@ impl Slice {
         if is_dense || transfer.fill.is_some() {
             return Ok(());
         }
-        // What the input does not store reads as 0. Only the output's chunks decide whether any of it is loaded.
+        // What the input does not store reads as 0. Only the output's chunks decide whether any of it is
+        // loaded.
         let zero = vec![0; transfer.dtype.size()];
         let block = Block::from_bytes(&zero, &self.region.start, &vec![1; self.region.ndim()]);
         file.widen_range(&[(handle, block)][rank.min(1)..])

@@ -154,8 +154,8 @@ impl Tuner<'_> {
                 }
             };
             for (codec, format) in codecs.iter().zip(formats) {
-                // This first run also allocates the buffers and loads the kernels, which must not count towards
-                // the speed.
+                // This first run also allocates the buffers and loads the kernels, which must not count
+                // towards the speed.
                 match format.and_then(|format| sample.encode(format).map(|_| format)) {
                     Ok(format) => tried.trials.extend(self.try_codec(&sample, format, precisions)?),
                     Err(why) => {

@@ -135,9 +135,9 @@ impl DatasetSpec {
         Self { codec, predictor: self.predictor || is_predicted, ..self }
     }
 
-    /// Sets whether each value is predicted from its neighbours before it is deflated. That loses nothing, and
-    /// makes smooth fields much smaller, above all with an error bound. Other readers then need gpuwrite's
-    /// plugin, so the default is false. With another codec than [`Codec::Deflate`] it is an error.
+    /// Sets whether each value is predicted from its neighbours before it is deflated. That loses nothing,
+    /// and makes smooth fields much smaller, above all with an error bound. Other readers then need
+    /// gpuwrite's plugin, so the default is false. With another codec than [`Codec::Deflate`] it is an error.
     #[must_use]
     pub fn predictor(self, predictor: bool) -> Self {
         Self { predictor, ..self }

@@ -1,7 +1,7 @@
 //! The rules for values whose attributes say that they have been rounded before.
 //!
-//! Rounding to a power of two leaves the multiples of any larger power as they are. No other two steps nest in
-//! that way, so in every other case the errors of two roundings add up.
+//! Rounding to a power of two leaves the multiples of any larger power as they are. No other two steps nest
+//! in that way, so in every other case the errors of two roundings add up.
 
 use super::Labels;
 use super::record::{ABSOLUTE, BITS, DIGITS, RELATIVE, STEP};
@@ -22,8 +22,8 @@ impl Labels {
         recorded.filter(|&bits| bits >= 1.0).map(|bits| bits as u32).min()
     }
 
-    /// Returns the bound to record once the values have been rounded with `own` too. `step` is the step of that
-    /// rounding, unless it is a power of two.
+    /// Returns the bound to record once the values have been rounded with `own` too. `step` is the step of
+    /// that rounding, unless it is a power of two.
     pub(crate) fn bound_after(&self, own: Rounding, step: Option<f64>) -> Rounding {
         let both = match own {
             Rounding::KeepBits(bits) => {

@@ -6,8 +6,8 @@
 //! users.
 //!
 //! `labels` reads the attributes, `references` resolves the names in them, `names` and `trend` recognise
-//! axes that have no labels, `record` has the attributes that record a rounding, and `again` has the rules for
-//! values that have been rounded before.
+//! axes that have no labels, `record` has the attributes that record a rounding, and `again` has the rules
+//! for values that have been rounded before.
 
 mod again;
 mod labels;

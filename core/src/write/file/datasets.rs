@@ -76,8 +76,8 @@ impl File {
     /// Adds a dataset. Until they are written, its elements have the fill value.
     ///
     /// In a file that is being appended to, this finds the dataset of that name if there is one. The
-    /// existing dataset must have the same kind, type, shape and rounding, and keeps its chunks, its codec and
-    /// its setting of the predictor. A dataset that a file-wide rounding has spared stays exact.
+    /// existing dataset must have the same kind, type, shape and rounding, and keeps its chunks, its codec
+    /// and its setting of the predictor. A dataset that a file-wide rounding has spared stays exact.
     pub fn create_dataset(&mut self, spec: &DatasetSpec) -> Result<Dataset> {
         self.state.run(&mut self.engine.lock(), DEFINING, Ok(()), |file, engine| {
             let dataset = match file.check_inherited(engine, spec)? {
@@ -145,8 +145,8 @@ impl File {
     ///
     /// The call does wait for the stream where the host needs elements: for scalars, particles, and pieces
     /// of chunks that go to another rank. The first write of a dataset with one axis under a file-wide
-    /// rounding also waits, to see whether the values are monotonic. So does every write with a relative bound,
-    /// for the range of the values, unless that has been [given](Self::set_range).
+    /// rounding also waits, to see whether the values are monotonic. So does every write with a relative
+    /// bound, for the range of the values, unless that has been [given](Self::set_range).
     pub fn write_async(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
         self.attempt("writing", |file, engine| {
             file.write(engine, blocks.iter().map(|block| (dataset, block)), Some(dataset), false)

@@ -1,8 +1,8 @@
 //! A file that the ranks write together: [`File`] and its calls.
 //!
 //! `datasets` defines and writes datasets, `compressed` writes blocks that other processes have compressed,
-//! `ranges` takes the ranges for relative bounds, `steps` begins, ends and drops steps, `contents` says what the
-//! file holds, and `closing` closes the file.
+//! `ranges` takes the ranges for relative bounds, `steps` begins, ends and drops steps, `contents` says what
+//! the file holds, and `closing` closes the file.
 
 mod closing;
 mod compressed;

@@ -19,13 +19,14 @@ fn checked(range: ValueRange) -> Result<ValueRange> {
 }
 
 impl File {
-    /// Gives the range from which a dataset's [`RelError`](crate::Rounding::RelError) follows, in place of the
-    /// range of each write's own values. A dataset or a step then gets the same values however many calls
+    /// Gives the range from which a dataset's [`RelError`](crate::Rounding::RelError) follows, in place of
+    /// the range of each write's own values. A dataset or a step then gets the same values however many calls
     /// write it. The ranks' ranges are joined, so a rank may give that of its own part, or
     /// [`ValueRange::EMPTY`].
     ///
-    /// The range holds until the next such call, which withdraws it if it is empty on all ranks. With steps or
-    /// particles, it holds at most until a step ends. It has no effect on a dataset without a relative bound.
+    /// The range holds until the next such call, which withdraws it if it is empty on all ranks. With steps
+    /// or particles, it holds at most until a step ends. It has no effect on a dataset without a relative
+    /// bound.
     pub fn set_range(&mut self, dataset: Dataset, range: ValueRange) -> Result<()> {
         self.attempt(DOING, |file, engine| {
             let mine = file.find(dataset).and_then(|definition| {
@@ -44,9 +45,9 @@ impl File {
         })
     }
 
-    /// Widens the [given range](Self::set_range) of each block's dataset to hold the block's values, and writes
-    /// nothing. This is a first pass for a caller that cannot hold all blocks at once. Values that are missing
-    /// or not finite do not count. The call settles a dataset's rounding as a first write would.
+    /// Widens the [given range](Self::set_range) of each block's dataset to hold the block's values, and
+    /// writes nothing. This is a first pass for a caller that cannot hold all blocks at once. Values that are
+    /// missing or not finite do not count. The call settles a dataset's rounding as a first write would.
     pub fn widen_range(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
         self.attempt("widening a range", |file, engine| {
             file.note_unsealed();

@@ -80,8 +80,8 @@ impl Recipe {
     }
 
     /// Returns whether the dataset has a relative bound, for which no range has been
-    /// [given](crate::File::set_range). Each block is then rounded within its own range, so the values depend on
-    /// the blocks' borders.
+    /// [given](crate::File::set_range). Each block is then rounded within its own range, so the values depend
+    /// on the blocks' borders.
     pub fn needs_range(&self) -> bool {
         self.0.format.rounding.is_some_and(Rounding::is_relative)
     }

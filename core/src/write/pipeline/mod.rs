@@ -9,8 +9,8 @@
 //! `layouts` shares the blocks' positions, `batch` gathers chunks, and `in_flight` takes batches from the
 //! encoder to the store. `borders` handles chunks that no single block covers, `particles` appends rows,
 //! and `to_root` sends rank 0 the elements that it needs. `settling` decides the rounding, `ranges` resolves
-//! relative bounds, and `rewriting` keeps old values from being rounded again. `remote` and `compressed` serve
-//! blocks that another process compresses.
+//! relative bounds, and `rewriting` keeps old values from being rounded again. `remote` and `compressed`
+//! serve blocks that another process compresses.
 
 mod batch;
 mod borders;

@@ -37,8 +37,8 @@ pub(super) struct Growth {
 
 impl Growth {
     /// Moves the blocks of `layout`, and this rank's `held`, to their rows in the dataset, and adds the old
-    /// `tail` as a block of rank 0. `allowance` is the number of bytes that may still be sent to rank 0. The new
-    /// head and tail are subtracted from it, and are left out if they do not fit.
+    /// `tail` as a block of rank 0. `allowance` is the number of bytes that may still be sent to rank 0. The
+    /// new head and tail are subtracted from it, and are left out if they do not fit.
     pub fn of<'a>(
         target: &Target,
         tail: Option<&'a [u8]>,

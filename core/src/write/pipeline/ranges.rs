@@ -15,8 +15,8 @@ fn ordered(bits: i64) -> i64 {
     if bits < 0 { bits ^ i64::MAX } else { bits }
 }
 
-/// Collective. Joins all ranks' ranges of `count` datasets in one all-reduce. The ranks must know already that
-/// they are in the same call, with the same `count`.
+/// Collective. Joins all ranks' ranges of `count` datasets in one all-reduce. The ranks must know already
+/// that they are in the same call, with the same `count`.
 fn over_all_ranks(
     comm: &Communicator,
     count: usize,
@@ -53,8 +53,8 @@ impl Target {
         definition
     }
 
-    /// Returns the rounding of values with this `range`. `is_whole` says whether that is the range of the whole
-    /// dataset or step.
+    /// Returns the rounding of values with this `range`. `is_whole` says whether that is the range of the
+    /// whole dataset or step.
     fn rounding_within(&self, range: ValueRange, is_whole: bool) -> Option<Rounding> {
         self.definition.format.rounding?.within(range, self.nests_bounds || !is_whole)
     }

@@ -1,7 +1,8 @@
 //! Keeps the old values of a chunk that gets new ones from being rounded a second time.
 //!
-//! An encoder rounds a whole chunk. That leaves old values alone only if they lie on the lattice of the present
-//! bound. Where they do not, the new values are rounded here, and the encoder takes the chunk as it is.
+//! An encoder rounds a whole chunk. That leaves old values alone only if they lie on the lattice of the
+//! present bound. Where they do not, the new values are rounded here, and the encoder takes the chunk as it
+//! is.
 
 use super::{Array, Target, Write};
 use crate::buffer::View;
@@ -34,8 +35,9 @@ pub(super) fn round(format: &ChunkFormat, elements: &mut [u8]) -> f64 {
 }
 
 impl Write<'_> {
-    /// Returns a border chunk with its new values rounded, or None if the encoder may round all of it. The chunk
-    /// consists of what it held `before`, and of `views` with their positions, one for each of its `pieces`.
+    /// Returns a border chunk with its new values rounded, or None if the encoder may round all of it. The
+    /// chunk consists of what it held `before`, and of `views` with their positions, one for each of its
+    /// `pieces`.
     pub(super) fn merge(
         &mut self,
         array: &Array<'_>,

@@ -1,7 +1,7 @@
-//! Turns a bound that is a share of the values' range into an absolute bound. Every operation rounds down, so
-//! the result is never looser than the exact product.
+//! The arithmetic of error bounds: the absolute bound that is a share of the values' range, and the step that
+//! a bound rounds to. Every operation rounds down, so no bound is looser than the exact one.
 
-use super::{Rounding, ValueRange};
+use super::{ChunkFormat, Rounding, ValueRange};
 
 /// Returns the greatest number that is at most `high - low`. The difference must be finite.
 fn difference_below(high: f64, low: f64) -> f64 {
@@ -12,7 +12,8 @@ fn difference_below(high: f64, low: f64) -> f64 {
     if lost >= 0.0 { nearest } else { nearest.next_down() }
 }
 
-/// Returns a number that is at most the product of two positive numbers, and within one unit in its last place.
+/// Returns a number that is at most the product of two positive numbers, and within one unit in its last
+/// place.
 fn product_below(a: f64, b: f64) -> f64 {
     /// Below this size, the rounding error of a product can underflow, and so lose its sign.
     const TINY: f64 = 1e-280;
@@ -44,8 +45,8 @@ impl ValueRange {
 
 impl Rounding {
     /// Returns the rounding that an encoder applies to values with this `range`, which is None if they stay
-    /// exact. If the bound `nests`, it is a power of two: values that one such bound has rounded then lie on the
-    /// lattice of every finer one.
+    /// exact. If the bound `nests`, it is a power of two: values that one such bound has rounded then lie on
+    /// the lattice of every finer one.
     #[doc(hidden)]
     pub fn within(self, range: ValueRange, nests: bool) -> Option<Self> {
         let Self::RelError(share) = self else { return Some(self) };
@@ -57,6 +58,15 @@ impl Rounding {
     #[doc(hidden)]
     pub fn is_relative(self) -> bool {
         matches!(self, Self::RelError(_))
+    }
+}
+
+impl ChunkFormat {
+    /// Returns the step of the lattice that the values are rounded to, unless that is a power of two.
+    pub(crate) fn uneven_step(&self) -> Option<f64> {
+        let name = self.lattice().filter(|name| name % 64 != 0)?;
+        let unit = f64::from_bits(u64::try_from(name.div_euclid(64) + 1023).ok()? << 52);
+        Some(f64::from(64 + name.rem_euclid(64)) * unit)
     }
 }
 
