@@ -37,7 +37,7 @@ for part; do
         # cuFile makes a failing CUDA call of its own when it starts, which would count as an error.
         memcheck) sanitize memcheck --skip cufile gpu:: ;;
         # Only the encoder and the decoders use shared memory, and these tests take every path through them.
-        racecheck) sanitize racecheck streams::gpu:: decoding::fuzz::gpu:: decoding::routes::gpu:: ;;
+        racecheck) sanitize racecheck streams::gpu:: decoding::fuzz::gpu:: decoding::routes::gpu:: decoding::predicted::gpu:: ;;
         *) echo "there is no part called $part" >&2; exit 2 ;;
     esac
 done

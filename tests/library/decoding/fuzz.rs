@@ -13,7 +13,11 @@ use crate::reading::{self, assert_same};
 
 on_gpus!(damage_to_our_streams_is_never_a_wrong_value, damage_to_other_streams_is_never_a_wrong_value);
 
-fn mutant(random: &mut Rng, stream: &[u8]) -> Vec<u8> {
+pub(super) fn times() -> usize {
+    std::env::var("GPUWRITE_FUZZ").map_or(1, |times| times.parse().unwrap())
+}
+
+pub(super) fn mutant(random: &mut Rng, stream: &[u8]) -> Vec<u8> {
     let (mut bytes, length) = (stream.to_vec(), stream.len());
     // The headers and the padding have the most to go wrong.
     let at = match random.u32(..4) {
@@ -103,8 +107,7 @@ fn has_same_framing(mutant: &[u8], stream: &[u8]) -> bool {
 
 /// `encode` makes a stream of some bytes.
 fn fuzz(backend: Backend, seed: u64, mut encode: impl FnMut(&gpuwrite::Context, &mut Rng, &[u8]) -> Vec<u8>) {
-    let times = std::env::var("GPUWRITE_FUZZ").map_or(1, |times| times.parse().unwrap());
-    let rounds = times * if backend == Backend::Gpu { 40 } else { 10 };
+    let rounds = times() * if backend == Backend::Gpu { 40 } else { 10 };
     let (context, mut random) = (backend.context(SingleProcess, 64 << 20), Rng::with_seed(seed));
     let mut refused = 0;
     for round in 0..rounds {

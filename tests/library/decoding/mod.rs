@@ -14,7 +14,9 @@ macro_rules! on_gpus {
     };
 }
 
+mod fields;
 mod fuzz;
+mod predicted;
 mod routes;
 mod samples;
 

@@ -116,11 +116,28 @@ pub fn write_flat(
 pub fn store_chunks(path: &Path, chunk_bytes: usize, chunks: &[Vec<u8>]) {
     let file = hdf5::File::create(path).unwrap();
     let dataset = file.new_dataset::<u8>().shape(chunk_bytes * chunks.len()).chunk(chunk_bytes).deflate(4);
-    let dataset = dataset.create("x").unwrap();
-    for (offset, chunk) in (0u64..).step_by(chunk_bytes).zip(chunks) {
-        // SAFETY: the dataset has one axis, and the lock makes this the only thread in HDF5.
+    put_chunks(&dataset.create("x").unwrap(), chunk_bytes, chunks);
+}
+
+/// Replaces the chunks of a file's dataset "x", which lie `length` apart along its first axis.
+pub fn replace_chunks(path: &Path, length: usize, chunks: &[Vec<u8>]) {
+    put_chunks(&hdf5::File::open_rw(path).unwrap().dataset("x").unwrap(), length, chunks);
+}
+
+fn put_chunks(dataset: &hdf5::Dataset, length: usize, chunks: &[Vec<u8>]) {
+    let mut offset = vec![0; dataset.ndim()];
+    for (first, chunk) in (0u64..).step_by(length).zip(chunks) {
+        offset[0] = first;
+        // SAFETY: the offset has the dataset's axes, and the lock makes this the only thread in HDF5.
         let write = || unsafe {
-            hdf5_sys::h5d::H5Dwrite_chunk(dataset.id(), 0, 0, &offset, chunk.len(), chunk.as_ptr().cast())
+            hdf5_sys::h5d::H5Dwrite_chunk(
+                dataset.id(),
+                0,
+                0,
+                offset.as_ptr(),
+                chunk.len(),
+                chunk.as_ptr().cast(),
+            )
         };
         hdf5::sync::sync(|| hdf5::h5check(write())).unwrap();
     }
