@@ -102,14 +102,13 @@ test-gpu: setup-test
 	    echo "GPU tests SKIPPED: no GPU here. Copy $(TARGET)/gpu-tests to a machine with one, and start its ./run"; fi
 
 bench: bench-build
-	$(PYTHON) benches/compare/run.py '$(DATA)' --output $(TARGET)/bench $(BENCH)
+	$(PYTHON) benches/compare/run.py $(if $(DATA),'$(DATA)') --output $(TARGET)/bench $(BENCH)
 
 bench-pack: bench-build
 	$(PYTHON) benches/compare/pack.py $(TARGET)/bench-pack
 	@echo "Copy $(TARGET)/bench-pack to the other machine, and there: python3 bench-pack/run.py DATA"
 
-bench-build:
-	$(if $(filter bench,$(MAKECMDGOALS)),$(if $(DATA),,$(error give a folder of .npy files: make bench DATA=folder)))
+bench-build: plugin
 	@scripts/setup.sh bench
 	cargo build --release --locked --workspace --example ours
 

@@ -2,7 +2,7 @@
 // predictor stores. predictor.h has the arithmetic.
 #pragma once
 #include "numbers.cuh"
-#include "predictor.h"
+#include "strips.cuh"
 
 namespace gw {
 
@@ -56,8 +56,10 @@ struct AnyCodes {
     __device__ __forceinline__ void take(const Tile<W>& tile, Quad<W> (&quads)[QUADS_AT_ONCE], Bits (&codes)[AT_ONCE],
                                          bool, u32) {
         round_anyhow(tile, quads);
+        coder.with_constant_method([&](const Coder<W>& known) {
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) codes[i] = coder.code(number_of<Unsigned<W>>(quads[i / 4], i % 4));
+            for (int i = 0; i < AT_ONCE; i++) codes[i] = known.code(number_of<Unsigned<W>>(quads[i / 4], i % 4));
+        });
     }
 
     __device__ __forceinline__ void finish(const GwBatch&, u32) {}
@@ -74,32 +76,42 @@ struct LatticeCodes {
     Coder<W> coder;
     // The element whose code is 0. Rounding leaves it as it is, since it is the missing value or a point.
     Bits usual;
+    // Whether the fill value is among the near points, where an easy number could be it or become it.
+    bool minds_fill;
     Value error = 0;
     Summarised<AsBytes> statistics;
 
-    __device__ __forceinline__ LatticeCodes(const Tile<W>&, const GwPredictedHeader& header)
-        : coder(GW_ON_LATTICE, header.parameter, header.base, header.missing), usual(coder.element(0)) {}
+    __device__ __forceinline__ LatticeCodes(const Tile<W>& tile, const GwPredictedHeader& header)
+        : coder(GW_ON_LATTICE, header.parameter, header.base, header.missing),
+          usual(coder.element(0)),
+          minds_fill(tile.format->has_fill && coder.lattice.is_near(F::value(Bits(tile.fill)) / 2)) {}
 
     // `is_own` says whether these are the tile's elements from `start` on, and not just their neighbours.
     __device__ __forceinline__ void take(const Tile<W>& tile, Quad<W> (&quads)[QUADS_AT_ONCE], Bits (&codes)[AT_ONCE],
                                          bool is_own, u32 start) {
         const GwFormat& format = *tile.format;
         const Lattice<F>& lattice = coder.lattice;
-        Bits before[AT_ONCE], after[AT_ONCE];
-        u32 doubtful = 0;
+        Bits before[AT_ONCE] = {}, after[AT_ONCE] = {};
+        // A number is easy if its guess is surely the nearest point, and nothing spares it.
+        const auto is_easy = [&](int i) {
+            const Value value = F::value(before[i]);
+            return (fabs(value - F::value(after[i])) < lattice.step / 2) & lattice.is_near(value) & (before[i] != F::SIGN);
+        };
+        const auto is_fill = [&](int i) { return (before[i] == Bits(tile.fill)) | (F::value(after[i]) == F::value(Bits(tile.fill))); };
+        bool are_easy = true;
 #pragma unroll
         for (int i = 0; i < AT_ONCE; i++) {
             before[i] = number_of<F>(quads[i / 4], i % 4);
-            const Value value = F::value(before[i]), index = lattice.guess(value), point = index * lattice.step;
-            after[i] = F::bits(point), codes[i] = lattice.stand_in(index);
-            if (!((fabs(value - point) <= lattice.step / 2) & lattice.is_near(value) & (before[i] != F::SIGN)))
-                doubtful |= 1u << i;
+            const Value shifted = fma(F::value(before[i]), lattice.inverse, Lattice<F>::INDEXER);
+            after[i] = F::bits((shifted - Lattice<F>::INDEXER) * lattice.step);
+            codes[i] = F::bits(shifted) - (F::bits(Lattice<F>::INDEXER) & F::INFINITE);
+            are_easy &= is_easy(i);
         }
-        if (format.has_fill) {
+        if (minds_fill) {
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++)
-                if ((before[i] == Bits(tile.fill)) | (F::value(after[i]) == F::value(Bits(tile.fill)))) doubtful |= 1u << i;
+            for (int i = 0; i < AT_ONCE; i++) are_easy &= !is_fill(i);
         }
+        u32 doubtful = 0;
         if (format.missing_values + format.fences > 0) {
             Bits guarded[AT_ONCE];
 #pragma unroll
@@ -109,11 +121,16 @@ struct LatticeCodes {
             for (int i = 0; i < AT_ONCE; i++)
                 if (guarded[i] != after[i]) doubtful |= 1u << i;
         }
-        if (doubtful != 0) {
+        if (!are_easy || doubtful != 0) {
             const Bits usual_integer = coder.integer_of_code(0);
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++)
-                if (before[i] == usual) after[i] = usual, codes[i] = usual_integer, doubtful &= ~(1u << i);
+            for (int i = 0; i < AT_ONCE; i++) {
+                if (before[i] == usual) {
+                    after[i] = usual, codes[i] = usual_integer, doubtful &= ~(1u << i);
+                } else if (!is_easy(i) || (minds_fill && is_fill(i))) {
+                    doubtful |= 1u << i;
+                }
+            }
 #pragma unroll 1
             for (; doubtful != 0; doubtful &= doubtful - 1) {
                 const u32 which = __ffs(doubtful) - 1;
@@ -146,13 +163,5 @@ struct LatticeCodes {
         statistics.finish(batch, block);
     }
 };
-
-// Returns a mask of those among the 32 elements from `index` on that have a neighbour along `axis`.
-GW_DEVICE u32 have_neighbours(u32 index, GwDifference axis) {
-    const u32 period = axis.stride * axis.length, at = index % period;
-    u32 first_rows = at < axis.stride ? low_bits(min(axis.stride - at, 32u)) : 0;
-    for (u32 start = period - at; start < 32; start += min(period, 32u)) first_rows |= low_bits(min(axis.stride, 32u)) << start;
-    return ~first_rows;
-}
 
 }  // namespace gw

@@ -166,11 +166,11 @@ GW_KERNEL(5) gw_decode_segments(const GwInflation inflation) { gw::decode_segmen
 GW_KERNEL(5) gw_inflate(const GwInflation inflation) { gw::inflate_stream(inflation); }
 
 GW_KERNEL(8) gw_count_escapes(GwUnprediction* chunks_dev, uint32_t count) { gw::count_escapes(chunks_dev, count); }
-GW_KERNEL(8) gw_sum_near_1(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<1>(chunks_dev, count); }
-GW_KERNEL(8) gw_sum_near_2(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<2>(chunks_dev, count); }
-GW_KERNEL(8) gw_sum_near_4(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<4>(chunks_dev, count); }
-GW_KERNEL(5) gw_sum_near_8(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<8>(chunks_dev, count); }
-GW_KERNEL(6) gw_sum_far(GwUnprediction* chunks_dev, uint32_t count, uint32_t turn) { gw::sum_far(chunks_dev, count, turn); }
+GW_KERNEL(7) gw_sum_near_1(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<1>(chunks_dev, count); }
+GW_KERNEL(7) gw_sum_near_2(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<2>(chunks_dev, count); }
+GW_KERNEL(7) gw_sum_near_4(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<4>(chunks_dev, count); }
+GW_KERNEL(4) gw_sum_near_8(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<8>(chunks_dev, count); }
+GW_KERNEL(8) gw_sum_far(GwUnprediction* chunks_dev, uint32_t count, uint32_t turn) { gw::sum_far(chunks_dev, count, turn); }
 
 GW_KERNEL(8) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blocks_dev, uint32_t count) {
     gw::scatter_boxes(scatters_dev, first_blocks_dev, count);

@@ -4,27 +4,30 @@
 // A *near* difference has its neighbours close enough to be in shared memory. For a *far* difference, the
 // neighbours are loaded and rounded a second time, usually from the L2 cache.
 #pragma once
+#include "box.cuh"
 #include "codes.cuh"
 
 namespace gw {
 
-// The number of elements before a round that shared memory keeps for the near differences.
-constexpr u32 HALO = PIECE;
-constexpr u32 STRIP = 32;
+// The number of elements that one warp stages at a time.
+constexpr u32 SPAN = QUADS_AT_ONCE * ROW;
 
-// The codes of a round and its halo, after the far differences. Each strip is followed by 16 bytes of padding,
-// so that neither writing by rows nor reading by strips has a bank conflict.
+// A ring of codes after the far differences, which holds a round and the halo before it. Each strip is followed
+// by 16 bytes of padding, so that neither writing by rows nor reading by strips has a bank conflict.
 template <class Bits>
-struct alignas(16) RoundBuffer {
+struct alignas(16) CodeRing {
     struct alignas(16) Four {
         Bits bits[4];
     };
-    static constexpr u32 PADDING = 16 / sizeof(Bits);
-    Bits bits[(HALO + ROUND) / STRIP * (STRIP + PADDING)];
+    // The halo has a plane and a row of the usual chunk, if shared memory allows.
+    static constexpr u32 HALO = sizeof(Bits) == 4 ? ROUND + SPAN : PIECE, SIZE = HALO + ROUND;
+    static constexpr u32 PITCH = STRIP + 16 / sizeof(Bits);
+    Bits bits[SIZE / STRIP * PITCH];
 
-    // `index` counts from the start of the halo.
-    __device__ __forceinline__ Bits& at(u32 index) { return bits[index + index / STRIP * PADDING]; }
-    __device__ __forceinline__ Four& four_at(u32 index) { return reinterpret_cast<Four&>(at(index)); }
+    // A place counts from the start of the halo of the tile's first round.
+    __device__ __forceinline__ Bits* strip_of(u32 place) { return bits + place % SIZE / STRIP * PITCH; }
+    __device__ __forceinline__ Bits& at(u32 place) { return strip_of(place)[place % STRIP]; }
+    static __device__ __forceinline__ Four& four_at(Bits* first) { return *reinterpret_cast<Four*>(first); }
 };
 
 // A chunk's differences, sorted by how the kernel takes them.
@@ -35,10 +38,10 @@ struct Stencil {
     u32 count;
     u32 reach;  // the distance to the farthest neighbour of the near differences
 
-    __device__ __forceinline__ explicit Stencil(const GwDifference* axes) : axes(axes), near(0), count(0), reach(0) {
+    __device__ __forceinline__ Stencil(const GwDifference* axes, u32 halo) : axes(axes), near(0), count(0), reach(0) {
         adjacent = axes[0].length != 0 && axes[0].stride == 1;
         while (count < GW_MOST_DIFFERENCES && axes[count].length != 0) count++;
-        while (near < count && axes[near].stride <= HALO - reach) reach += axes[near++].stride;
+        while (near < count && axes[near].stride <= halo - reach) reach += axes[near++].stride;
     }
 };
 
@@ -46,7 +49,7 @@ struct Stencil {
 // at `index`, and lie a row apart. The period of a far axis is longer than all of those rows.
 GW_DEVICE u32 quads_have_neighbours(u32 index, GwDifference axis) {
     const u32 period = axis.stride * axis.length, first = index % period;
-    if (first >= axis.stride && period - first >= QUADS_AT_ONCE * ROW) return low_bits(AT_ONCE);
+    if (first >= axis.stride && period - first >= SPAN) return low_bits(AT_ONCE);
     u32 valid = 0;
 #pragma unroll 1
     for (u32 i = 0; i < AT_ONCE; i++) {
@@ -56,12 +59,13 @@ GW_DEVICE u32 quads_have_neighbours(u32 index, GwDifference axis) {
     return valid;
 }
 
-// One warp puts QUADS_AT_ONCE rows into shared memory, from element `start` of the chunk on, at `place`.
-template <int W, class Codes, class Buffer>
-GW_DEVICE void stage_rows(const Tile<W>& tile, Codes& coder, const Stencil& stencil, u32 start, Buffer& buffer, u32 place) {
-    using Bits = typename Word<W>::Bits;
+// One warp puts a span into the ring, from element `start` of the chunk on, at `place`.
+template <int W, class Codes, class Bits>
+GW_DEVICE void stage_span(const Tile<W>& tile, const Box& box, Codes& coder, const Stencil& stencil, u32 start,
+                          CodeRing<Bits>& ring, u32 place) {
+    using Ring = CodeRing<Bits>;
     const u32 first = start + 4 * lane_id();
-    Bits sums[AT_ONCE] = {};
+    Bits* own = ring.strip_of(place) + 4 * lane_id() / STRIP * Ring::PITCH + 4 * lane_id() % STRIP;
 #pragma unroll 1
     for (u32 corner = 0; corner < 1u << (stencil.count - stencil.near); corner++) {
         u32 lag = 0, valid = low_bits(AT_ONCE);
@@ -70,61 +74,73 @@ GW_DEVICE void stage_rows(const Tile<W>& tile, Codes& coder, const Stencil& sten
             const GwDifference axis = stencil.axes[stencil.near + __ffs(left) - 1];
             lag += axis.stride, valid &= quads_have_neighbours(first, axis);
         }
-        if (!__any_sync(ALL, valid != 0)) continue;
+        if (corner != 0 && !__any_sync(ALL, valid != 0)) continue;
         Quad<W> quads[QUADS_AT_ONCE];
         Bits codes[AT_ONCE];
-        tile.load_strided(quads, first - lag, ROW);
-        coder.take(tile, quads, codes, corner == 0 && place >= HALO, first - tile.first);
-        if (valid != low_bits(AT_ONCE)) {
+        box.load(tile, quads, first - lag, lag % 4 == 0 && lag <= start);
+        coder.take(tile, quads, codes, corner == 0 && place >= Ring::HALO, first - tile.first);
+        if (corner != 0) {
+            const Bits sign = __popc(corner) % 2 ? ~Bits(0) : 1;
 #pragma unroll
-            for (int i = 0; i < AT_ONCE; i++) codes[i] = valid >> i & 1 ? codes[i] : 0;
+            for (int row = 0; row < QUADS_AT_ONCE; row++) {
+                const auto earlier = Ring::four_at(own + row * (ROW / STRIP) * Ring::PITCH);
+#pragma unroll
+                for (int i = 4 * row; i < 4 * row + 4; i++) codes[i] = earlier.bits[i % 4] + (valid >> i & 1 ? sign * codes[i] : 0);
+            }
         }
-        const Bits sign = __popc(corner) % 2 ? ~Bits(0) : 1;
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) sums[i] += sign * codes[i];
+        for (int row = 0; row < QUADS_AT_ONCE; row++)
+            Ring::four_at(own + row * (ROW / STRIP) * Ring::PITCH) = {{codes[4 * row], codes[4 * row + 1], codes[4 * row + 2], codes[4 * row + 3]}};
     }
+}
+
+// Adds `sign` times the 32 codes from the place `from` on to those residuals that are in the mask `valid`.
+template <class Bits>
+GW_DEVICE void add_corner(CodeRing<Bits>& ring, u32 from, u32 valid, Bits sign, Bits (&residuals)[STRIP]) {
+    const u32 skew = from % STRIP;
+    Bits *lower = ring.strip_of(from) + skew, *upper = ring.strip_of(from + STRIP) + skew - STRIP;
+    if (skew % 4 == 0) {
 #pragma unroll
-    for (int row = 0; row < QUADS_AT_ONCE; row++)
-        buffer.four_at(place + row * ROW + 4 * lane_id()) = {{sums[4 * row], sums[4 * row + 1], sums[4 * row + 2], sums[4 * row + 3]}};
+        for (u32 i = 0; i < STRIP; i += 4) {
+            const auto four = ring.four_at((i + skew < STRIP ? lower : upper) + i);
+#pragma unroll
+            for (u32 j = 0; j < 4; j++)
+                if (valid >> (i + j) & 1) residuals[i + j] += sign * four.bits[j];
+        }
+    } else {
+#pragma unroll
+        for (u32 i = 0; i < STRIP; i++)
+            if (valid >> i & 1) residuals[i] += sign * (i + skew < STRIP ? lower : upper)[i];
+    }
 }
 
 // Takes the near differences of the strip that starts at element `start` of the chunk and at `place`.
 template <class Bits>
-GW_DEVICE void take_near_differences(RoundBuffer<Bits>& buffer, const Stencil& stencil, u32 start, u32 place,
+GW_DEVICE void take_near_differences(CodeRing<Bits>& ring, const Stencil& stencil, u32 start, u32 place,
                                      Bits (&residuals)[STRIP]) {
+    u32 masks[GW_MOST_DIFFERENCES];
+#pragma unroll
+    for (u32 d = 0; d < GW_MOST_DIFFERENCES; d++) masks[d] = d < stencil.near ? have_neighbours(start, stencil.axes[d]) : 0;
     // `previous` is the element before the strip. It is used only if it is in the row of the strip's first.
-    Bits previous = stencil.adjacent ? buffer.at(place - 1) : 0;
+    Bits previous = stencil.adjacent ? ring.at(place - 1) : 0;
+    Bits* own = ring.strip_of(place);
 #pragma unroll
     for (u32 i = 0; i < STRIP; i += 4) {
-        const auto four = buffer.four_at(place + i);
+        const auto four = ring.four_at(own + i);
 #pragma unroll
         for (u32 j = 0; j < 4; j++) residuals[i + j] = four.bits[j];
     }
 #pragma unroll 1
-    for (u32 corner = 1; corner < 1u << (stencil.near - stencil.adjacent); corner++) {
+    for (u32 corner = 1 + stencil.adjacent; corner < 1u << stencil.near; corner += 1 + stencil.adjacent) {
         u32 from = place, valid = ALL;
-#pragma unroll 1
-        for (u32 left = corner; left != 0; left &= left - 1) {
-            const GwDifference axis = stencil.axes[stencil.adjacent + __ffs(left) - 1];
-            from -= axis.stride, valid &= have_neighbours(start, axis);
-        }
+#pragma unroll
+        for (u32 d = 0; d < GW_MOST_DIFFERENCES; d++)
+            if (corner >> d & 1) from -= stencil.axes[d].stride, valid &= masks[d];
         const Bits sign = __popc(corner) % 2 ? ~Bits(0) : 1;
-        if (stencil.adjacent && (valid & 1)) previous += sign * buffer.at(from - 1);
-        if (from % 4 == 0) {
-#pragma unroll
-            for (u32 i = 0; i < STRIP; i += 4) {
-                const auto four = buffer.four_at(from + i);
-#pragma unroll
-                for (u32 j = 0; j < 4; j++)
-                    if (valid >> (i + j) & 1) residuals[i + j] += sign * four.bits[j];
-            }
-        } else {
-#pragma unroll
-            for (u32 i = 0; i < STRIP; i++)
-                if (valid >> i & 1) residuals[i] += sign * buffer.at(from + i);
-        }
+        if (stencil.adjacent && (valid & 1)) previous += sign * ring.at(from - 1);
+        add_corner(ring, from, valid, sign, residuals);
     }
-    const u32 valid = stencil.adjacent ? have_neighbours(start, stencil.axes[0]) : 0;
+    const u32 valid = stencil.adjacent ? masks[0] : 0;
 #pragma unroll
     for (int i = STRIP - 1; i >= 0; i--)
         if (valid >> i & 1) residuals[i] -= i > 0 ? residuals[(i + STRIP - 1) % STRIP] : previous;
@@ -181,8 +197,9 @@ GW_DEVICE Bits store_piece(Bits (&residuals)[STRIP], u32 piece_start, u32 chunk_
 template <int W, class Codes>
 GW_DEVICE void predict_tile(const GwBatch& batch, const GwPredicting& predicting) {
     using Bits = typename Word<W>::Bits;
-    constexpr u32 ROWS_SPAN = QUADS_AT_ONCE * ROW;
-    __shared__ RoundBuffer<Bits> buffer;
+    constexpr u32 HALO = CodeRing<Bits>::HALO;
+    __shared__ CodeRing<Bits> ring;
+    __shared__ Box box;
     __shared__ GwDifference axes[GW_MOST_DIFFERENCES];
 
     const u32 block = batch.first_block + blockIdx.x, warp = warp_id();
@@ -192,35 +209,28 @@ GW_DEVICE void predict_tile(const GwBatch& batch, const GwPredicting& predicting
     GwPrediction& prediction = array_at<GwPrediction>(predicting.predictions_dev)[tile.chunk];
     if (predicting.is_second_try && !prediction.is_redone) return;
     if (threadIdx.x < GW_MOST_DIFFERENCES) axes[threadIdx.x] = prediction.header.differences[threadIdx.x];
+    if (threadIdx.x == 32) box.describe<W>(batch, chunk, tile.format->chunk_elements);
     __syncthreads();
-    const Stencil stencil(axes);
+    const Stencil stencil(axes, HALO);
     Codes coder(tile, prediction.header);
 
     Bits escape_bits = 0;
 #pragma unroll 1
     for (u32 round = 0; round < tile.elements; round += ROUND) {
         // The halo of a tile's first round is loaded, and that of a later round is left by the round before.
-        const u32 halo = round == 0 && tile.first > 0 ? (stencil.reach + ROWS_SPAN - 1) / ROWS_SPAN * ROWS_SPAN : 0;
-        const u32 end = HALO + min(tile.elements - round, ROUND);
+        const u32 halo = round == 0 && tile.first > 0 ? (stencil.reach + SPAN - 1) / SPAN * SPAN : 0;
+        const u32 end = HALO + min(tile.elements, round + ROUND);
 #pragma unroll 1
-        for (u32 place = HALO - halo + warp * ROWS_SPAN; place < end; place += WARPS * ROWS_SPAN)
-            stage_rows(tile, coder, stencil, tile.first + round + place - HALO, buffer, place);
+        for (u32 place = HALO + round - halo + warp * SPAN; place < end; place += WARPS * SPAN)
+            stage_span(tile, box, coder, stencil, tile.first + place - HALO, ring, place);
         __syncthreads();
 
         const u32 piece_start = tile.first + round + warp * PIECE;
         const bool has_piece = round + warp * PIECE < tile.elements;
         Bits residuals[STRIP];
         if (has_piece)
-            take_near_differences(buffer, stencil, piece_start + STRIP * lane_id(), HALO + STRIP * threadIdx.x, residuals);
+            take_near_differences(ring, stencil, piece_start + STRIP * lane_id(), HALO + round + STRIP * threadIdx.x, residuals);
         __syncthreads();
-        // Each of the last two warps saves the part of the new halo that it is itself about to overwrite.
-        static_assert(HALO == 2 * ROWS_SPAN && ROUND == 2 * WARPS * ROWS_SPAN);
-        if (warp >= WARPS - 2) {
-            const u32 from = (warp - (WARPS - 2)) * ROWS_SPAN;
-            for (u32 i = max(from, HALO - stencil.reach) + lane_id(); i < from + ROWS_SPAN; i += 32)
-                buffer.at(i) = buffer.at(i + ROUND);
-        }
-        __syncwarp();
         if (has_piece)
             escape_bits |= store_piece<W>(residuals, piece_start, tile.format->chunk_elements, prediction.header.head.symbol_bits,
                                           array_at<const GwPlaces>(predicting.places_dev)[tile.chunk],

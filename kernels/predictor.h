@@ -54,6 +54,15 @@ struct Coder {
     GW_SHARED_FUNCTION explicit Coder(const GwPredictedHeader& header)
         : Coder(header.head.method, header.parameter, header.base, header.missing) {}
 
+    // Calls `work` with a copy whose method the compiler knows, so that a loop need not ask for each element.
+    template <class Work>
+    GW_SHARED_FUNCTION void with_constant_method(Work work) const {
+        Coder known = *this;
+        if (W > 2 && method == GW_ON_LATTICE) return known.method = GW_ON_LATTICE, work(known);
+        if (W > 1 && method == GW_AS_FLOATS) return known.method = GW_AS_FLOATS, work(known);
+        return known.method = GW_AS_INTEGERS, work(known);
+    }
+
     // Rotates the bits below the sign to the right.
     static GW_SHARED_FUNCTION Bits rotated(Bits magnitude, uint32_t by) {
         return (magnitude >> by | magnitude << (8 * W - 1 - by)) & (SIGN - 1);
@@ -98,11 +107,17 @@ GW_SHARED_FUNCTION uint32_t symbol_bytes(uint32_t elements, uint32_t symbol_bits
     return uint32_t((uint64_t(elements) * symbol_bits + 7) / 8);
 }
 
-// Returns the checksum for a header of `bytes` bytes, as if its checksum field held zeros.
-GW_SHARED_FUNCTION uint32_t header_checksum(const GwChunkHead* header, uint32_t bytes) {
-    const uint8_t* byte = reinterpret_cast<const uint8_t*>(header);
+// Returns the checksum for the first `bytes` bytes of a header, as if its checksum field held zeros.
+GW_SHARED_FUNCTION uint32_t header_checksum(const GwPredictedHeader& header, uint32_t bytes) {
     uint32_t low = 1, high = 0;
-    for (uint32_t i = 0; i < bytes; i++) high += low += i / 4 == 3 ? 0 : byte[i];
+#pragma unroll
+    for (uint32_t at = 0; at < sizeof header; at += 4) {
+        uint32_t word;
+        memcpy(&word, reinterpret_cast<const char*>(&header) + at, 4);
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++)
+            if (at < bytes) high += low += at == 12 ? 0 : word >> 8 * i & 255;
+    }
     return high % 65521 << 16 | low % 65521;
 }
 

@@ -163,15 +163,21 @@ GW_DEVICE void head_predicted(const GwBatch& batch, const GwPredicting& predicti
     u64 offset = array_at<const u64>(batch.offsets_dev)[index];
     GwPredictedHeader header = array_at<const GwPrediction>(predicting.predictions_dev)[index].header;
     const u32 bytes = header.head.method == GW_SHUFFLED ? sizeof header.head : sizeof header;
-    header.head.checksum = header_checksum(&header.head, bytes);
-    memcpy(array_at<u32>(batch.output_dev + offset), &header, bytes);
+    header.head.checksum = header_checksum(header, bytes);
+    struct Units {
+        uint4 unit[sizeof header / sizeof(uint4)];
+    } const units = same_bits<Units>(header);
+#pragma unroll
+    for (u32 i = 0; i < sizeof header / sizeof(uint4); i++)
+        if (i * sizeof(uint4) < bytes) array_at<uint4>(batch.output_dev + offset)[i] = units.unit[i];
     offset += bytes;
     if (header.head.method == GW_SHUFFLED) {
         array_at<u64>(shuffled.offsets_dev)[index] = offset;
         return;
     }
-    for (u32 stream = 0; stream < predicting.streams_each; offset += header.stream_bytes[stream++])
-        array_at<u64>(streams.offsets_dev)[index * predicting.streams_each + stream] = offset;
+#pragma unroll
+    for (u32 stream = 0; stream < GW_MOST_STREAMS; offset += header.stream_bytes[stream++])
+        if (stream < predicting.streams_each) array_at<u64>(streams.offsets_dev)[index * predicting.streams_each + stream] = offset;
 }
 
 }  // namespace gw

@@ -5,9 +5,11 @@
 // so one thread block sums them in shared memory. Each of the others takes a pass over the chunk's output.
 #pragma once
 #include "gather.cuh"
-#include "predictor.h"
+#include "strips.cuh"
 
 namespace gw {
+
+static_assert(GW_UNPREDICT_TILE == STRIP * GW_BLOCK_THREADS);
 
 // The part of a chunk that a thread block decodes. All kernels here have one thread block for each tile.
 struct DecodedTile {
@@ -30,7 +32,7 @@ struct DecodedTile {
     __device__ __forceinline__ u32 elements() const { return min(chunk.tile, chunk.header.head.elements - first()); }
 
     // Returns the place in the tile at which the elements of a warp start.
-    __device__ __forceinline__ u32 start_of(u32 warp) const { return min(warp * ((chunk.tile + WARPS - 1) / WARPS), elements()); }
+    __device__ __forceinline__ u32 start_of(u32 warp) const { return min(warp * PIECE, elements()); }
 
     __device__ __forceinline__ bool is_last_difference(u32 index) const {
         return index + 1 >= GW_MOST_DIFFERENCES || chunk.header.differences[index + 1].length == 0;
@@ -59,56 +61,98 @@ GW_DEVICE void count_escapes(GwUnprediction* chunks, u32 count) {
     if (lane_id() == 0) array_at<u32>(chunk.counts_dev)[tile.number * WARPS + warp] = escapes;
 }
 
-// A tile's residuals in shared memory. The padding spreads the starts of rows over the banks.
+// A tile's residuals in shared memory. The padding spreads the starts of strips over the banks.
 template <class Bits>
 struct SumBuffer {
-    Bits bits[GW_UNPREDICT_TILE + GW_UNPREDICT_TILE / 64];
+    Bits bits[GW_UNPREDICT_TILE + GW_UNPREDICT_TILE / STRIP];
+    // For each warp, its sum since the last row's start, and whether a row starts in its piece.
+    Bits tails[WARPS];
+    u32 has_start[WARPS];
 
-    __device__ __forceinline__ Bits& operator[](u32 index) { return bits[index + index / 64]; }
+    __device__ __forceinline__ Bits& operator[](u32 index) { return bits[index + index / STRIP]; }
 };
 
-// One warp puts the residuals of its elements into shared memory.
+// Gives each thread the residuals of its strip. A warp's escapes pass through the warp's part of the buffer.
 template <int W, class Bits>
-GW_DEVICE void expand_symbols(const DecodedTile& tile, SumBuffer<Bits>& buffer) {
-    constexpr u32 IN_FLIGHT = 4;
+GW_DEVICE void expand_symbols(const DecodedTile& tile, SumBuffer<Bits>& buffer, Bits (&residuals)[STRIP]) {
     GwUnprediction& chunk = tile.chunk;
     const u32 warp = warp_id(), lane = lane_id(), bits = chunk.header.head.symbol_bits, top = escape_symbol(bits);
-    const u32 escapes = chunk.header.head.escapes, first = tile.first(), end = tile.start_of(warp + 1);
-    const u8* streams[1 + W];
-#pragma unroll
-    for (int i = 0; i <= W; i++) streams[i] = reinterpret_cast<const u8*>(chunk.bytes_dev[i]);
+    const u32 escapes = chunk.header.head.escapes, elements = tile.elements(), start = STRIP * threadIdx.x;
+    const u32* symbols = reinterpret_cast<const u32*>(chunk.bytes_dev[0]);
 
-    u32 next = 0;
-    for (u32 i = lane; i < tile.number * WARPS + warp; i += 32) next += array_at<const u32>(chunk.counts_dev)[i];
-    next = warp_sum(next);
-#pragma unroll 1
-    for (u32 start = tile.start_of(warp); start < end; start += 32 * IN_FLIGHT) {
-        Bits zigzagged[IN_FLIGHT];
-        u32 escape[IN_FLIGHT];
+    u32 before = 0;
+    for (u32 i = lane; i < tile.number * WARPS + warp; i += 32) before += array_at<const u32>(chunk.counts_dev)[i];
+    before = warp_sum(before);
+    u32 escaping = 0;
 #pragma unroll
-        for (u32 i = 0; i < IN_FLIGHT; i++) {
-            const u32 bit = (first + min(start + 32 * i + lane, end - 1)) * bits;
-            zigzagged[i] = streams[0] ? __ldg(streams[0] + bit / 8) >> bit % 8 & top : 0;
+    for (u32 i = 0; i < STRIP; i += 4) {
+        // The workspace has space for a word after the last symbol.
+        const u32 bit = (tile.first() + min(start + i, elements - 1)) * bits;
+        const u32 four = symbols ? __funnelshift_r(__ldg(symbols + bit / 32), __ldg(symbols + bit / 32 + 1), bit % 32) : 0;
+#pragma unroll
+        for (u32 j = 0; j < 4; j++) {
+            residuals[i + j] = four >> j * bits & top;
+            if (residuals[i + j] == top) escaping |= 1u << (i + j);
         }
-#pragma unroll
-        for (u32 i = 0; i < IN_FLIGHT; i++) {
-            const bool is_escape = (zigzagged[i] == top) & (start + 32 * i + lane < end);
-            const u32 escaping = __ballot_sync(ALL, is_escape);
-            escape[i] = is_escape ? next + rank_in(escaping) : escapes;
-            next += __popc(escaping);
-        }
-#pragma unroll
-        for (int plane = 0; plane < W; plane++) {
-            if (!streams[1 + plane]) continue;
-#pragma unroll
-            for (u32 i = 0; i < IN_FLIGHT; i++)
-                if (escape[i] < escapes) zigzagged[i] += Bits(__ldg(streams[1 + plane] + escape[i])) << 8 * plane;
-        }
-#pragma unroll
-        for (u32 i = 0; i < IN_FLIGHT; i++)
-            if (start + 32 * i + lane < end) buffer[start + 32 * i + lane] = Word<W>::unzigzag(zigzagged[i] & Word<W>::ALL_ONES);
     }
-    if (tile.number + 1 == tile.tiles && threadIdx.x + 1 == GW_BLOCK_THREADS && next != escapes) atomicOr(&chunk.route, GW_REFUSED);
+    escaping &= low_bits(min(elements - min(start, elements), STRIP));
+
+    const u32 through = warp_scan(__popc(escaping)), count = __shfl_sync(ALL, through, 31);
+    if (tile.number + 1 == tile.tiles && threadIdx.x + 1 == GW_BLOCK_THREADS && before + count != escapes)
+        atomicOr(&chunk.route, GW_REFUSED);
+    if (count != 0) {
+        const u8* planes[W];
+#pragma unroll
+        for (int plane = 0; plane < W; plane++) planes[plane] = reinterpret_cast<const u8*>(chunk.bytes_dev[1 + plane]);
+#pragma unroll 4
+        for (u32 i = lane; i < count; i += 32) {
+            Bits escape = 0;
+#pragma unroll
+            for (int plane = 0; plane < W; plane++)
+                if (planes[plane] && before + i < escapes) escape |= Bits(__ldg(planes[plane] + before + i)) << 8 * plane;
+            buffer[warp * PIECE + i] = escape;
+        }
+        __syncwarp();
+        u32 next = warp * PIECE + through - __popc(escaping);
+#pragma unroll
+        for (u32 i = 0; i < STRIP; i++)
+            if (escaping >> i & 1) residuals[i] += buffer[next++];
+        __syncwarp();
+    }
+#pragma unroll
+    for (Bits& residual : residuals) residual = Word<W>::unzigzag(residual & Word<W>::ALL_ONES);
+}
+
+// Undoes a difference of stride 1 in the threads' strips, for a tile that starts with a row of `length`.
+template <class Bits>
+GW_DEVICE void sum_rows(u32 length, SumBuffer<Bits>& buffer, Bits (&sums)[STRIP]) {
+    const u32 warp = warp_id(), lane = lane_id();
+    const u32 valid = have_neighbours(STRIP * threadIdx.x, {1, min(length, u32(GW_UNPREDICT_TILE))});
+#pragma unroll
+    for (u32 i = 1; i < STRIP; i++)
+        if (valid >> i & 1) sums[i] += sums[i - 1];
+
+    Bits through = sums[STRIP - 1];
+#pragma unroll
+    for (u32 distance = 1; distance < 32; distance *= 2) {
+        const Bits earlier = from_lane(through, (lane - distance) % 32);
+        if (lane >= distance) through += earlier;
+    }
+    // A sum runs on from the last lane in whose strip a row starts.
+    const Bits below = through - sums[STRIP - 1];
+    const u32 starts = __ballot_sync(ALL, valid != ALL), earlier_starts = starts & low_bits(lane);
+    Bits carry = below - from_lane(below, 31 - __clz(earlier_starts | 1));
+    const Bits tail = through - from_lane(below, 31 - __clz(starts | 1));
+    if (lane == 31) buffer.tails[warp] = tail, buffer.has_start[warp] = starts;
+    __syncthreads();
+    for (u32 earlier = warp; earlier_starts == 0 && earlier-- > 0;) {
+        carry += buffer.tails[earlier];
+        if (buffer.has_start[earlier]) break;
+    }
+    const u32 continued = low_bits(trailing_ones(valid));
+#pragma unroll
+    for (u32 i = 0; i < STRIP; i++)
+        if (continued >> i & 1) sums[i] += carry;
 }
 
 // Undoes one difference among `elements` elements. The thread takes every `threads`-th column from `thread`
@@ -146,10 +190,15 @@ GW_DEVICE void sum_near(GwUnprediction* chunks, u32 count) {
     if (header.head.element_bytes != W) return;
     const u32 elements = tile.elements(), near = tile.chunk.near;
 
-    expand_symbols<W>(tile, buffer);
+    const bool has_rows = near > 0 && header.differences[0].stride == 1;
+    Bits strip[STRIP];
+    expand_symbols<W>(tile, buffer, strip);
+    if (has_rows) sum_rows(header.differences[0].length, buffer, strip);
+#pragma unroll
+    for (u32 i = 0; i < STRIP; i++) (&buffer[STRIP * threadIdx.x])[i] = strip[i];
     __syncthreads();
 #pragma unroll 1
-    for (u32 d = 0; d < near; d++) {
+    for (u32 d = has_rows; d < near; d++) {
         sum_columns<Bits>(
             header.differences[d], elements, threadIdx.x, GW_BLOCK_THREADS, [&](u32 i) { return buffer[i]; },
             [&](u32 i, Bits sum) { buffer[i] = sum; });
@@ -157,9 +206,12 @@ GW_DEVICE void sum_near(GwUnprediction* chunks, u32 count) {
     }
     auto* output = array_at<typename Quad<W>::Element>(tile.chunk.output_dev) + tile.first();
     if (tile.is_last_difference(near - 1)) {
-        const Coder<W> coder(header);
-        for (u32 i = threadIdx.x; i < elements; i += GW_BLOCK_THREADS) output[i] = coder.element(buffer[i]);
+        Coder<W>(header).with_constant_method([&](const Coder<W>& coder) {
+#pragma unroll 4
+            for (u32 i = threadIdx.x; i < elements; i += GW_BLOCK_THREADS) output[i] = coder.element(buffer[i]);
+        });
     } else {
+#pragma unroll 4
         for (u32 i = threadIdx.x; i < elements; i += GW_BLOCK_THREADS) output[i] = buffer[i];
     }
 }

@@ -120,6 +120,13 @@ GW_DEVICE T* array_at(u64 address) {
     return array;
 }
 
+GW_DEVICE u32 from_lane(u32 value, u32 lane) { return __shfl_sync(ALL, value, lane); }
+
+GW_DEVICE u64 from_lane(u64 value, u32 lane) {
+    const u64 high = from_lane(u32(value >> 32), lane);
+    return high << 32 | from_lane(u32(value), lane);
+}
+
 // Returns the value of the lane whose number differs from this one in the bits of `distance`.
 GW_DEVICE u32 from_lane_across(u32 value, u32 distance) { return __shfl_xor_sync(ALL, value, distance); }
 

@@ -38,9 +38,10 @@ bool is_valid_predicted(const GwPredictedHeader& header) {
 size_t gw_predictor_bound(size_t bytes) { return bytes + bytes / 2048 + 128; }
 
 void gw_predictor_shuffled_head(uint32_t element_bytes, uint32_t elements, void* chunk) {
-    GwChunkHead head = {GW_PREDICTOR_VERSION, GW_SHUFFLED, uint8_t(element_bytes), 0, elements, 0, 0};
-    head.checksum = gw::header_checksum(&head, sizeof head);
-    memcpy(chunk, &head, sizeof head);
+    GwPredictedHeader header = {};
+    header.head = {GW_PREDICTOR_VERSION, GW_SHUFFLED, uint8_t(element_bytes), 0, elements, 0, 0};
+    header.head.checksum = gw::header_checksum(header, sizeof header.head);
+    memcpy(chunk, &header, sizeof header.head);
 }
 
 const char* gw_predictor_parse(const void* chunk, size_t chunk_bytes, GwPredictedHeader* header) {
@@ -54,7 +55,7 @@ const char* gw_predictor_parse(const void* chunk, size_t chunk_bytes, GwPredicte
     const uint32_t header_bytes = is_shuffled ? sizeof head : sizeof *header;
     if (chunk_bytes < header_bytes) return "it is shorter than its header";
     memcpy(header, chunk, header_bytes);
-    if (head.checksum != gw::header_checksum(&head, header_bytes)) return "its header's checksum is wrong";
+    if (head.checksum != gw::header_checksum(*header, header_bytes)) return "its header's checksum is wrong";
     if (!(is_shuffled ? is_valid_shuffled(head) : is_valid_predicted(*header)))
         return "its header is invalid";
 

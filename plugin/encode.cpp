@@ -101,7 +101,7 @@ size_t encode_predicted(GwPredictedHeader header, const uint8_t* elements, uint8
         if (header.stream_bytes[i] == 0) return 0;
         size += header.stream_bytes[i];
     }
-    head.checksum = header_checksum(&head, sizeof header);
+    head.checksum = header_checksum(header, sizeof header);
     memcpy(chunk, &header, sizeof header);
     return size;
 }

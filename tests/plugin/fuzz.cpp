@@ -68,7 +68,7 @@ Bytes mutant_of(const Bytes& seed) {
         chunk.insert(chunk.end(), stream.begin(), stream.end());
     }
     if (kind == 4) damage(reinterpret_cast<uint8_t*>(&header), header_bytes);
-    header.head.checksum = gw::header_checksum(&header.head, header_bytes);
+    header.head.checksum = gw::header_checksum(header, header_bytes);
     memcpy(chunk.data(), &header, header_bytes);
     // A copy has no spare capacity, in which an overrun would go unseen.
     return Bytes(chunk.begin(),

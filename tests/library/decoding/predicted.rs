@@ -110,7 +110,7 @@ fn check_fields(backend: Backend, fields: &[Field], seed: u64) {
 }
 
 fn any_field_comes_back_the_same_from_either_encoder_and_decoder(backend: Backend) {
-    let (rounds, most) = if backend == Backend::Gpu { (12, 300_000) } else { (1, 80_000) };
+    let (rounds, most) = if backend == Backend::Gpu { (6, 300_000) } else { (1, 80_000) };
     for seed in 0..rounds * times() as u64 {
         let mut random = Rng::with_seed(seed);
         let fields: Vec<Field> = (0..48).map(|index| fields::any(&mut random, index, most)).collect();

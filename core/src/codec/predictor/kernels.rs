@@ -5,9 +5,9 @@
 use std::ops::Range;
 
 use super::{SHUFFLED_HEAD_BYTES, host};
-use crate::codec::ChunkFormat;
 use crate::codec::deflate::kernels::{Counts, DeflateKernels, Passes};
 use crate::codec::gpu::{GpuCodec, Launch, Launched, StoredContent, Tables, WARPS, segments};
+use crate::codec::{Budget, ChunkFormat};
 use crate::cuda::abi::{
     GW_BLOCK_THREADS, GW_BY_SEGMENTS, GW_MAX_PLANES, GW_MOST_STREAMS, GW_PIECE_ELEMENTS, GW_SEGMENT_OVERHEAD,
     GW_SHUFFLED, GW_STREAM_PADDING, GW_UNIT_BYTES, GwBatch, GwChunk, GwFormat, GwGeometry, GwPlaces,
@@ -84,8 +84,10 @@ impl Needs {
 
 impl GpuCodec for PredictorKernels {
     fn scratch_bytes(&self, format: &ChunkFormat) -> u64 {
-        DeflateKernels.scratch_bytes(format)
-            + Needs::of_chunk(format).arrays(GW_MOST_STREAMS).iter().sum::<u64>()
+        // The budget allows each footprint several times: for the queued outputs and for one copied input. The
+        // batches take turns in one scratch space, which is as large as their elements, so each counts a share.
+        let own: u64 = Needs::of_chunk(format).arrays(GW_MOST_STREAMS).iter().sum();
+        (DeflateKernels.scratch_bytes(format) + own).div_ceil(Budget::QUEUED + 1)
     }
 
     fn queue(&self, launch: &Launch<'_>) -> Result<Launched> {
