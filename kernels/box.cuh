@@ -10,7 +10,7 @@ struct alignas(16) Box {
     u32 reciprocal[2];  // ceil(2^32 / length), or 0 for an axis that the chunk lacks
     u32 present[3];
     u32 alignment;  // that of every quad, or 0 if the chunk is no such box
-    int64_t stride[2];
+    int32_t stride[2];
     u64 origin;
 
     template <int W>
@@ -26,7 +26,9 @@ struct alignas(16) Box {
             const bool is_inner = d + 1 < ndim;
             length[d] = is_inner ? geometry.axes[d].length : 0;
             reciprocal[d] = is_inner ? 0xffffffff / length[d] + 1 : 0;
-            bits |= stride[d] = is_inner ? geometry.axes[d + 1].stride : 0;
+            const int64_t whole = is_inner ? geometry.axes[d + 1].stride : 0;
+            bits |= stride[d] = int32_t(whole);
+            is_box &= stride[d] == whole;
             // A reciprocal of 32 bits divides exactly only up to here.
             is_box &= (u64(elements) + ROUND) * length[d] <= u64(1) << 32;
         }
@@ -45,11 +47,11 @@ struct alignas(16) Box {
             const u32 index = start + i * ROW, row = __umulhi(index, reciprocal[0]), z = __umulhi(row, reciprocal[1]);
             const u32 y = row - z * length[1];
             x[i] = index - row * length[0];
-            address[i] = origin + u64(x[i]) * W + y * stride[0] + z * stride[1];
+            address[i] = origin + u64(x[i]) * W + int64_t(int32_t(y)) * stride[0] + int64_t(int32_t(z)) * stride[1];
             has_row[i] = (y < present[1]) & (z < present[2]);
             is_inside &= has_row[i] & (x[i] + 4 <= present[0]);
         }
-        if (is_box && is_inside && alignment == Quad<W>::ALIGNMENT) {
+        if (GW_USUALLY(is_box && is_inside && alignment == Quad<W>::ALIGNMENT)) {
 #pragma unroll
             for (int i = 0; i < N; i++) quads[i].load_aligned(address[i]);
         } else if (is_box && is_inside) {

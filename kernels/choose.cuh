@@ -16,7 +16,7 @@ struct Trial {
 // A group of lanes takes one sample at a time. Each lane loads one corner of the cell that ends at the
 // sample, and the group then takes differences across its lanes, which leaves each lane with one set's
 // residual.
-template <int W>
+template <int W, class Codes>
 GW_DEVICE u32 try_differences(const Tile<W>& tile, const GwCandidates& candidates, const GwPredictedHeader& header,
                               Trial* trials) {
     using Bits = typename Word<W>::Bits;
@@ -27,7 +27,7 @@ GW_DEVICE u32 try_differences(const Tile<W>& tile, const GwCandidates& candidate
     u32 lag = 0;
     for (u32 a = 0; a < candidates.count; a++) lag += set >> a & 1 ? candidates.axes[a].stride : 0;
 
-    AnyCodes<W> coder(tile, header);
+    Codes coder(tile, header);
     Trial mine = {};
 #pragma unroll 1
     for (u32 place = threadIdx.x / sets; place < places; place += groups) {
@@ -90,7 +90,9 @@ GW_DEVICE void choose_prediction(const GwBatch& batch, const GwPredicting& predi
         choose_coder<W>(known, samples, header);
     }
     __syncthreads();
-    const u32 sampled = try_differences(tile, candidates, header, trials);
+    using OnLattice = std::conditional_t<(W > 2), LatticeCodes<W>, AnyCodes<W>>;
+    const u32 sampled = W > 2 && format.rounding == GW_TO_LATTICE ? try_differences<W, OnLattice>(tile, candidates, header, trials)
+                                                                  : try_differences<W, AnyCodes<W>>(tile, candidates, header, trials);
     __syncthreads();
     if (threadIdx.x != 0) return;
 

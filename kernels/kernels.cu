@@ -15,7 +15,7 @@
 // The predictor's kernels come before the deflate encoder's, which then take the chunks' streams as bytes.
 //
 //   gw_choose_W         each chunk's method, differences and symbols, from samples     (choose.cuh)
-//   gw_predict_W        gather > codes > differences > symbols and escapes             (predict.cuh)
+//   gw_predict_W        box > codes > differences > symbols and escapes             (predict.cuh)
 //   gw_lay_out_streams  each chunk's streams, as chunks for the deflate encoder        (streams.cuh)
 //   gw_gather_escapes   moves the escapes to their byte planes                         (streams.cuh)
 //   gw_size_predicted   each chunk's size, with prediction or without                  (streams.cuh)
@@ -137,7 +137,7 @@ GW_KERNEL(5) gw_predict_4(const GwBatch batch, const GwPredicting predicting) {
 GW_KERNEL(3) gw_predict_8(const GwBatch batch, const GwPredicting predicting) {
     gw::predict_tile<8, gw::AnyCodes<8>>(batch, predicting);
 }
-GW_KERNEL(5) gw_predict_lattice_4(const GwBatch batch, const GwPredicting predicting) {
+GW_KERNEL(4) gw_predict_lattice_4(const GwBatch batch, const GwPredicting predicting) {
     gw::predict_tile<4, gw::LatticeCodes<4>>(batch, predicting);
 }
 GW_KERNEL(3) gw_predict_lattice_8(const GwBatch batch, const GwPredicting predicting) {
@@ -170,7 +170,7 @@ GW_KERNEL(7) gw_sum_near_1(GwUnprediction* chunks_dev, uint32_t count) { gw::sum
 GW_KERNEL(7) gw_sum_near_2(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<2>(chunks_dev, count); }
 GW_KERNEL(7) gw_sum_near_4(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<4>(chunks_dev, count); }
 GW_KERNEL(4) gw_sum_near_8(GwUnprediction* chunks_dev, uint32_t count) { gw::sum_near<8>(chunks_dev, count); }
-GW_KERNEL(8) gw_sum_far(GwUnprediction* chunks_dev, uint32_t count, uint32_t turn) { gw::sum_far(chunks_dev, count, turn); }
+GW_KERNEL(7) gw_sum_far(GwUnprediction* chunks_dev, uint32_t count, uint32_t turn) { gw::sum_far(chunks_dev, count, turn); }
 
 GW_KERNEL(8) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blocks_dev, uint32_t count) {
     gw::scatter_boxes(scatters_dev, first_blocks_dev, count);

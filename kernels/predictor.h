@@ -85,10 +85,8 @@ struct Coder {
     }
 
     // The missing value gets the code 0, right beside the base, so that the edge of a mask is a small step.
-    GW_SHARED_FUNCTION Bits code_of_integer(Bits integer) const {
-        const Bits offset = (integer - base) & ALL_ONES;
-        return offset == missing ? 0 : offset + (offset < missing);
-    }
+    GW_SHARED_FUNCTION Bits code_of_offset(Bits offset) const { return offset == missing ? 0 : offset + (offset < missing); }
+    GW_SHARED_FUNCTION Bits code_of_integer(Bits integer) const { return code_of_offset((integer - base) & ALL_ONES); }
 
     // Any bits of `code` above its W bytes are ignored.
     GW_SHARED_FUNCTION Bits integer_of_code(Bits code) const {

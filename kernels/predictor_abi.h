@@ -21,7 +21,7 @@ typedef struct {
 /* The places that one chunk has in the encoder's scratch space. */
 typedef struct {
     uint64_t streams_dev; /* the chunk's bytes, plus GW_STREAM_PADDING for each stream */
-    uint64_t escapes_dev; /* the chunk's bytes, aligned to 8; each piece's escapes wait at the piece's place */
+    uint64_t escapes_dev; /* the chunk's bytes in whole units; each piece's escapes wait at the piece's place */
     uint32_t first_count; /* an index into the counts, of which the chunk has one more than it has pieces */
     uint32_t first_block; /* the first of the chunk's thread blocks in the batch of streams */
 } GwPlaces;
@@ -29,7 +29,7 @@ typedef struct {
 /* What the encoder has found out about one chunk. */
 typedef struct {
     GwPredictedHeader header;
-    uint32_t escape_bits[2]; /* the bitwise or of all escapes */
+    uint32_t escape_bits[2]; /* a number with as many bits as the largest escape */
     uint32_t is_redone;      /* whether the streams outgrew the chunk, so that it is done again without symbols */
     uint32_t zero_is_fill;   /* whether the code 0 stands for the fill value */
 } GwPrediction;

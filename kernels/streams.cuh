@@ -82,12 +82,13 @@ GW_DEVICE void lay_out_streams(const GwBatch& batch, const GwPredicting& predict
         array_at<u32>(streams.owners_dev)[of.places.first_block + block] = first_stream + block / tiles;
 }
 
-// Moves the escapes of one warp's pieces of a tile.
+// Moves the escapes of one warp's pieces of a tile, and takes from each what its symbol stands for.
 template <class Escape>
 GW_DEVICE void gather_escapes_as(const Predicted& of, const u32* counts, u32 tile) {
     constexpr u32 IN_FLIGHT = 4, PIECES = GW_SEGMENT_BYTES / PIECE;
     const u32 pieces = (of.format.chunk_elements - 1) / PIECE + 1, planes = of.planes();
     const u32 escapes = of.prediction.header.head.escapes;
+    const u32 top = escape_symbol(of.prediction.header.head.symbol_bits);
     u8* first_plane = array_at<u8>(of.places.streams_dev) + of.offset(1, escapes);
     const u64 plane_bytes = of.offset(2, escapes) - of.offset(1, escapes);
 #pragma unroll 1
@@ -98,7 +99,7 @@ GW_DEVICE void gather_escapes_as(const Predicted& of, const u32* counts, u32 til
         for (u32 first = lane_id(); first < count; first += 32 * IN_FLIGHT) {
             Escape values[IN_FLIGHT];
 #pragma unroll
-            for (u32 i = 0; i < IN_FLIGHT; i++) values[i] = from[min(first + 32 * i, count - 1)];
+            for (u32 i = 0; i < IN_FLIGHT; i++) values[i] = from[min(first + 32 * i, count - 1)] - top;
 #pragma unroll 1
             for (u32 plane = 0; plane < planes; plane++) {
 #pragma unroll

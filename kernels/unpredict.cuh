@@ -52,9 +52,8 @@ GW_DEVICE void count_escapes(GwUnprediction* chunks, u32 count) {
     u32 escapes = bits == 0 && lane_id() == 0 ? end - start : 0;
     // The GPU decodes no chunk so large that the position of a bit would overflow.
     for (u32 word = start * bits / 32 + lane_id(); chunk.bytes_dev[0] != 0 && 32 * word < end * bits; word += 32) {
-        u32 ones = __ldg(array_at<const u32>(chunk.bytes_dev[0]) + word);
-        for (u32 span = 1; span < bits; span *= 2) ones &= ones >> span;
-        ones &= ALL / escape_symbol(bits) & low_bits(min(end * bits - 32 * word, 32u));
+        u32 ones = escapes_among(__ldg(array_at<const u32>(chunk.bytes_dev[0]) + word), bits);
+        ones &= low_bits(min(end * bits - 32 * word, 32u));
         escapes += __popc(32 * word < start * bits ? ones >> start * bits % 32 : ones);
     }
     escapes = warp_sum(escapes);

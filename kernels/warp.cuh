@@ -14,6 +14,10 @@ using u64 = uint64_t;
 constexpr u32 ALL = 0xffffffffu;
 constexpr u32 WARPS = GW_BLOCK_THREADS / 32;
 
+// These say how often a condition holds, so that seldom-used code is kept out of the usual path.
+#define GW_USUALLY(condition) __builtin_expect(bool(condition), 1)
+#define GW_SELDOM(condition) __builtin_expect(bool(condition), 0)
+
 GW_DEVICE u32 lane_id() { return threadIdx.x % 32; }
 
 // The shuffle tells the compiler that all lanes agree, so it keeps one copy for the warp.
@@ -109,6 +113,24 @@ public:
     __device__ u32* word() const { return address; }
 #endif
 };
+
+// Stores `value` at `place` in global memory and moves `place` on, if `value` is at least `least`. The compiler
+// would emit five more instructions.
+template <class Element, class Bits>
+GW_DEVICE void append_if_at_least(Element*& place, Bits value, Bits least) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(Element) == 4) {
+        asm volatile(
+            "{ .reg .pred due; setp.ge.u32 due, %1, %2;"
+            "  @due st.global.u32 [%0], %1;"
+            "  @due add.u64 %0, %0, 4; }"
+            : "+l"(place)
+            : "r"(value), "r"(least));
+        return;
+    }
+#endif
+    if (value >= least) *place++ = Element(value);
+}
 
 // Returns a pointer to the array at a device address that the host passed.
 template <class T>

@@ -21,11 +21,14 @@ unsafe extern "C" {
 /// The least and the greatest of some numbers. Without numbers, `low` is above `high`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ValueRange {
+    /// The least number.
     pub low: f64,
+    /// The greatest number.
     pub high: f64,
 }
 
 impl ValueRange {
+    /// The range of no numbers.
     pub const EMPTY: Self = Self { low: f64::INFINITY, high: f64::NEG_INFINITY };
 
     /// Returns the range of the numbers of `self` and `other` together.
