@@ -15,6 +15,7 @@ SHARE = 0.003
 RELATIVE = "quantization_maximum_error_of_range"
 ABSOLUTE = "quantization_maximum_absolute_error"
 PREDICTOR = 47873
+NETCDF_DEFAULT_FILL = 9.969209968386869e36
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -88,6 +89,10 @@ def test_the_bound_holds_for_every_kind_of_field(job, predictor):
         job.add(name, array, chunks=[16, 32][: array.ndim])
     for name, keys in masked.items():
         job.add(name, np.where(land, 1e20, field.astype("f8")), chunks=[16, 32], **keys)
+    # netCDF takes this value for missing though no attribute names it, and xarray's fill value is NaN.
+    unnamed = {"unnamed": {}, "unnamed beside nan": {"fill_value": np.nan}}
+    for name, keys in unnamed.items():
+        job.add(name, np.where(land, np.float32(NETCDF_DEFAULT_FILL), field), chunks=[16, 32], **keys)
     summary = {dataset["name"]: dataset for dataset in json.loads(job.run(3, "--json").stdout)["datasets"]}
 
     found, predicted = contents(job.output)
@@ -98,7 +103,7 @@ def test_the_bound_holds_for_every_kind_of_field(job, predictor):
         assert share_used(array, found[name]) <= 1, name
     for name, array in exact.items():
         assert found[name].tobytes() == array.tobytes(), name
-    for name in masked:
+    for name in masked | unnamed:
         assert 0.45 < share_used(job.expected[name], found[name], lambda values: values < 1e20) <= 1, name
     single = summary["single"]
     assert (single["codec"], single["predictor"]) == ("deflate", predictor)

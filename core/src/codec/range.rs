@@ -18,6 +18,9 @@ unsafe extern "C" {
     );
 }
 
+/// The value that netCDF takes for missing in floats that have no `_FillValue`. It is the same in both widths.
+const NETCDF_DEFAULT_FILL: f64 = 9.969_209_968_386_869e36;
+
 /// The least and the greatest of some numbers. Without numbers, `low` is above `high`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ValueRange {
@@ -70,6 +73,9 @@ impl ChunkFormat {
                 .zip(real_numbers(self.dtype, &self.fill))
                 .for_each(|(to, part)| *to = part);
         }
+        // netCDF's default would widen a bound until all real values round to 0. It is also left out beside a
+        // fill value of NaN, because xarray sets that fill value and leaves netCDF's default unmasked.
+        ranging.fill = ranging.fill.map(|fill| if fill.is_nan() { NETCDF_DEFAULT_FILL } else { fill });
         ranging
     }
 
