@@ -71,7 +71,9 @@ def test_precisions_suit_the_type_and_the_spread_of_the_data(cpu_job):
     cpu_job.add("infinite", np.append(array * 1e3, np.inf))
     cpu_job.add("complex", array.view("c16") * 1e3)
     cpu_job.add("zeros", np.zeros(9))
-    offset, half, infinite, complex_, zeros = tune(cpu_job)["datasets"]
+    cpu_job.add("masked", np.append(array / 1e2, 1e20), attrs={"missing_value": 1e20})
+    offset, half, infinite, complex_, zeros, masked = tune(cpu_job)["datasets"]
+    assert errors(masked) == [1e-4, 1e-3, 1e-2]
     assert errors(offset) == [1e-5, 1e-4, 1e-3]
     assert roundings(half) == [
         None,

@@ -68,9 +68,9 @@ impl<'a> Sample<'a> {
         })
     }
 
-    /// Returns the range of the sample's values, if `format` has a bound that depends on it.
+    /// Returns the range of the sample's values, which is empty for integers.
     pub fn range(&self, format: &ChunkFormat) -> Result<ValueRange> {
-        if !format.rounding.is_some_and(Rounding::is_relative) {
+        if !Rounding::applies_to(format.dtype) {
             return Ok(ValueRange::EMPTY);
         }
         self.ranks.with_encoder(|encoder| encoder.range(format, &self.chunks))
@@ -85,7 +85,9 @@ impl<'a> Sample<'a> {
             chunks.filter(|chunk| chunk.spread.is_finite()).fold(Statistics::default(), Statistics::and);
         let deviation = (all.spread / all.count as f64).sqrt();
         if deviation.is_normal() {
-            return Ok(deviation);
+            // The statistics count every missing value but the fill value. One such as 1e20 swamps the rest.
+            let ValueRange { low, high } = self.range(format)?;
+            return Ok(if deviation > high - low { (high - low).max(0.0) / 4.0 } else { deviation });
         }
         // Complex numbers and chunks with an infinity have no standard deviation. The error of keeping one
         // bit stands in for it, and is up to a quarter of the largest finite value.
