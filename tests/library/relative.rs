@@ -252,6 +252,30 @@ fn a_conversion_rounds_particles_as_their_writes_would_have() {
     }
 }
 
+#[test]
+fn a_conversion_stores_the_chunk_that_many_steps_of_particles_share_only_once() {
+    let directory = tempfile::tempdir().unwrap();
+    let [exact, rounded] = ["exact.h5", "rounded.h5"].map(|name| directory.path().join(name));
+    // The first step is constant, so it stays exact beside rounded ones.
+    let step_of = |step: u32| if step == 0 { vec![0.1; 600] } else { wave(600, step as f32) };
+    let spec = DatasetSpec::new("p", &[0, 2], DType::Float32).kind(Kind::Particles);
+    let steps = Vec::from_iter((0..30).map(step_of));
+    job(&exact, &spec, |file, dataset| {
+        for (time, values) in steps.iter().enumerate() {
+            file.begin_step(time as f64).unwrap();
+            file.write(dataset, &[Block::new(values, &[0, 0], &[300, 2])]).unwrap();
+            file.end_step().unwrap();
+        }
+    })
+    .unwrap();
+    convert(&exact, &rounded, Some(Rounding::RelError(SHARE)), false);
+    for (before, after) in steps.iter().zip(stored(&rounded, "p").chunks(600)) {
+        let bound = bound_of(before);
+        assert!((0.45 * bound..=bound).contains(&largest_error(before, after)));
+    }
+    assert!(rounded.metadata().unwrap().len() < 30 * 600 * 4);
+}
+
 /// Runs `work` on one rank in the file at `path`, with the dataset that `spec` asks for.
 fn job(path: &Path, spec: &DatasetSpec, work: impl FnOnce(&mut File, Dataset)) -> gpuwrite::Result<Report> {
     let mut file = File::create(&Backend::Cpu.context(SingleProcess, MEMORY), path, &appending())?;

@@ -277,12 +277,13 @@ impl Converter {
         let mut share_out = || {
             for (index, (transfer, &handle)) in self.transfers.iter().zip(&handles).enumerate() {
                 let input = reader.dataset(&transfer.source)?;
-                if input.kind() == Kind::Particles {
-                    file.nest_bounds(handle);
-                }
                 let slices = passes::slices(index, transfer, &input)?;
-                passes.resize_with(passes.len().max(slices.len()), Default::default);
-                for (slice, (of_pass, assignments)) in slices.into_iter().zip(&mut passes) {
+                if passes::is_relative(transfer) && input.kind() == Kind::Particles {
+                    file.divide_into_steps(handle, slices.iter().map(|slice| slice.region.end(0)));
+                }
+                for slice in slices {
+                    passes.resize_with(passes.len().max(slice.pass + 1), Default::default);
+                    let (of_pass, assignments) = &mut passes[slice.pass];
                     assignments.extend(shares::assignments(ranks, &slice, transfer, &input, file, handle)?);
                     of_pass.push(slice);
                 }

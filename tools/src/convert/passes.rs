@@ -1,7 +1,8 @@
 //! Divides the transfers into *passes* of the copy loop.
 //!
 //! A transfer treats a dataset with steps as one array. A relative bound is a share of each step's range,
-//! though, so such a dataset is written a step at a time. All other transfers are written in the first pass.
+//! though, so such a dataset is cut into steps, and each step gets a pass. The steps of particles share
+//! chunks, which each pass would store again, so they all go in the first pass with the other transfers.
 
 use gpuwrite_core::buffer::Block;
 use gpuwrite_core::codec::{Rounding, ValueRange};
@@ -12,24 +13,25 @@ use gpuwrite_core::model::definition::Kind;
 use gpuwrite_core::read::DatasetInfo;
 use gpuwrite_core::write::file::{Dataset, File};
 
-/// The part of a transfer that one pass writes.
+/// A part of a transfer that has one range.
 pub(super) struct Slice {
     /// The index of the transfer.
     pub transfer: usize,
+    pub pass: usize,
     pub region: Region,
     /// The boxes in `region` for which the input stores values.
     pub stored: Vec<Region>,
 }
 
-fn is_relative(transfer: &Transfer) -> bool {
+pub(super) fn is_relative(transfer: &Transfer) -> bool {
     transfer.rounding.is_some_and(Rounding::is_relative)
 }
 
-/// Returns the slices of the transfer with this `index`, one for each pass from the first on.
+/// Returns the slices of the transfer with this `index`, in the order of their rows.
 pub(super) fn slices(index: usize, transfer: &Transfer, input: &DatasetInfo) -> Result<Vec<Slice>> {
     let whole = Region::whole(checked_shape(&transfer.shape, 1)?);
     if !is_relative(transfer) || input.kind() == Kind::Fixed {
-        return Ok(vec![Slice { transfer: index, region: whole, stored: transfer.stored.clone() }]);
+        return Ok(vec![Slice { transfer: index, pass: 0, region: whole, stored: transfer.stored.clone() }]);
     }
     let length = whole.shape[0];
     let mut borders = vec![0, length];
@@ -39,14 +41,15 @@ pub(super) fn slices(index: usize, transfer: &Transfer, input: &DatasetInfo) -> 
     // The boxes are chunks of one grid, so their starts and their ends have the same order.
     let mut stored = transfer.stored.clone();
     stored.sort_by_key(|region| region.start[0]);
-    let slice = |ends: &[u64]| {
+    let slice = |(step, ends): (usize, &[u64])| {
         let region = whole.along(0, ends[0]..ends[1]);
         let later = &stored[stored.partition_point(|found| found.end(0) <= ends[0])..];
         let touched = later.iter().take_while(|found| found.start[0] < ends[1]);
         let stored = touched.filter_map(|found| found.intersection(&region)).collect();
-        Slice { transfer: index, region, stored }
+        let pass = if input.kind() == Kind::Particles { 0 } else { step };
+        Slice { transfer: index, pass, region, stored }
     };
-    Ok(borders.windows(2).map(slice).collect())
+    Ok(borders.windows(2).enumerate().map(slice).collect())
 }
 
 impl Slice {

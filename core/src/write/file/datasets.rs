@@ -308,11 +308,11 @@ impl Open {
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let rows = Rows::stored(rows.unwrap_or(0));
         let mut target = Target {
-            nests_bounds: definition.kind == Kind::Particles,
             definition,
             large,
             unsettled,
             range: None,
+            copied_steps: Vec::new(),
             was_written,
             has_earlier_values: was_written,
             rows,

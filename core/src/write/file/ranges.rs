@@ -4,7 +4,7 @@ use super::{Dataset, File};
 use crate::buffer::Block;
 use crate::codec::ValueRange;
 use crate::error::{Error, Result};
-use crate::write::pipeline::Write;
+use crate::write::pipeline::{CopiedStep, Write};
 
 const DOING: &str = "setting a range";
 
@@ -57,10 +57,13 @@ impl File {
         })
     }
 
-    /// Makes a fixed dataset's relative bounds powers of two, as those of particles are. All ranks must call
-    /// this, but it is not collective.
+    /// Makes a fixed dataset with a relative bound round its rows as steps of particles, which have these
+    /// rising `ends`. No block may then cross the end of a step, and all of a step's blocks must have
+    /// [widened](Self::widen_range) its range before any is written. All ranks must call this, but it is not
+    /// collective.
     #[doc(hidden)]
-    pub fn nest_bounds(&mut self, dataset: Dataset) {
-        self.state.datasets[dataset.index].nests_bounds = true;
+    pub fn divide_into_steps(&mut self, dataset: Dataset, ends: impl Iterator<Item = u64>) {
+        let steps = ends.map(|end| CopiedStep { end, range: ValueRange::EMPTY });
+        self.state.datasets[dataset.index].copied_steps = steps.collect();
     }
 }

@@ -130,14 +130,15 @@ impl Write<'_> {
         let mut formats = Vec::with_capacity(chunks.len());
         for (place, &(array, chunk)) in chunks.iter().enumerate() {
             let array = &arrays[array];
-            match self.merge(array, &chunk.pieces, stored[place].as_deref(), &views[place])? {
+            let format = self.targets[array.dataset].format_at(&array.format, &chunk.pieces[0].region);
+            match self.merge(array, &format, &chunk.pieces, stored[place].as_deref(), &views[place])? {
                 Some(merged) => {
                     stored[place] = Some(merged.elements);
                     views[place].clear();
                     batch.errors.push((place, merged.error));
-                    formats.push(ChunkFormat { rounding: None, ..array.format });
+                    formats.push(ChunkFormat { rounding: None, ..format });
                 }
-                None => formats.push(array.format),
+                None => formats.push(format),
             }
         }
         for (place, pieces) in views.into_iter().enumerate() {

@@ -35,6 +35,7 @@ pub(crate) use self::in_flight::Pipeline;
 use self::layouts::{BlockLayout, Distinct};
 use self::particles::Growth;
 pub(crate) use self::particles::Rows;
+pub(crate) use self::ranges::CopiedStep;
 pub(crate) use self::remote::{compress, range_of};
 use super::convention::Unsettled;
 use super::engine::Engine;
@@ -56,8 +57,8 @@ pub(crate) struct Target {
     pub unsettled: Option<Unsettled>,
     /// The range that the caller has given for a relative bound.
     pub range: Option<ValueRange>,
-    /// Whether a relative bound is always a power of two, because writes with different ranges share chunks.
-    pub nests_bounds: bool,
+    /// The steps of particles that a conversion copies as one fixed dataset. Each has its own range.
+    pub copied_steps: Vec<CopiedStep>,
     /// Whether a write may find stored chunks.
     pub was_written: bool,
     /// Whether a write may find chunks that an earlier job has stored.
@@ -85,7 +86,8 @@ struct Array<'a> {
     dataset: usize,
     /// The index of the ranks' blocks among the write's distinct layouts.
     layout: usize,
-    /// The dataset's format, in which the write replaces a relative bound by an absolute one.
+    /// The dataset's format, in which the write replaces a relative bound by an absolute one. With copied
+    /// steps, [`Target::format_at`] does that for each block instead.
     format: ChunkFormat,
     grid: Grid,
     held: Vec<Held<'a>>,
@@ -93,10 +95,15 @@ struct Array<'a> {
     growth: Option<Growth>,
 }
 
-impl Array<'_> {
+impl<'a> Array<'a> {
     /// Returns whether rank 0's first block holds old rows of particles.
     fn has_old_tail(&self) -> bool {
         self.growth.as_ref().is_some_and(|growth| growth.has_old_tail)
+    }
+
+    /// Returns the blocks that the caller has given on this `rank`.
+    fn new_blocks(&self, rank: usize) -> &[Held<'a>] {
+        &self.held[usize::from(rank == 0 && self.has_old_tail())..]
     }
 }
 
@@ -126,7 +133,7 @@ impl Write<'_> {
 
     /// Writes nothing, but widens the given range of each dataset to hold the values of all ranks' blocks.
     pub fn measure(mut self, mine: Result<Vec<(usize, &Block<'_>)>>) -> Result<()> {
-        self.with_arrays(mine, Call::Measure, |write, arrays, _, _| write.widen_ranges(arrays))
+        self.with_arrays(mine, Call::Measure, |write, arrays, layouts, _| write.widen_ranges(arrays, layouts))
     }
 
     /// Collective. Checks and plans the blocks of a call, settles their rounding, and passes them to `work`.
@@ -266,6 +273,7 @@ impl Write<'_> {
             let limit =
                 Load { footprint: limit.footprint.min(self.engine.encoder.ample_batch(format)), ..limit };
             for &(block, chunk_boxes) in &plan.covered {
+                let format = &self.targets[*dataset].format_at(format, &held[block].0);
                 let mut taken = 0;
                 while taken < chunk_boxes.volume() {
                     match batch.capacity(format, limit).min(chunk_boxes.volume() - taken) {

@@ -1,12 +1,15 @@
 //! Resolves each relative bound of a write to an absolute one, since the encoders know no other.
 
+use std::collections::BTreeMap;
+
 use super::layouts::{BlockLayout, Distinct};
 use super::{Array, Target, Write};
-use crate::codec::{Rounding, ValueRange};
+use crate::buffer::View;
+use crate::codec::{ChunkFormat, Rounding, ValueRange};
 use crate::comm::Communicator;
 use crate::error::Result;
 use crate::layout::{Region, volume};
-use crate::model::definition::Definition;
+use crate::model::definition::{Definition, Kind};
 
 const DOING: &str = "finding the range of the values";
 
@@ -38,6 +41,13 @@ fn over_all_ranks(
     Ok(pairs.map(|&[low, high]| ValueRange { low: number(low), high: -number(high) }).collect())
 }
 
+/// The rows of a fixed dataset that were one step of particles in a conversion's input.
+pub(crate) struct CopiedStep {
+    /// The row after the step's last.
+    pub end: u64,
+    pub range: ValueRange,
+}
+
 impl Target {
     /// Returns whether the dataset's bound depends on the range of its values.
     pub(super) fn is_relative(&self) -> bool {
@@ -54,26 +64,34 @@ impl Target {
     }
 
     /// Returns the rounding of values with this `range`. `is_whole` says whether that is the range of the
-    /// whole dataset or step.
+    /// whole dataset or step. The bounds of parts and of particles nest, because those share chunks.
     fn rounding_within(&self, range: ValueRange, is_whole: bool) -> Option<Rounding> {
-        self.definition.format.rounding?.within(range, self.nests_bounds || !is_whole)
+        self.definition.format.rounding?.within(range, !is_whole || self.definition.kind == Kind::Particles)
+    }
+
+    /// Returns the index of the copied step in which a block lies, if the dataset has such steps.
+    fn copied_step(&self, block: &Region) -> Option<usize> {
+        let last = self.copied_steps.len().checked_sub(1)?;
+        Some(self.copied_steps[..last].partition_point(|step| step.end <= block.start[0]))
+    }
+
+    /// Returns the format for the values of `block`, where `format` is that of the block's array.
+    pub(super) fn format_at(&self, format: &ChunkFormat, block: &Region) -> ChunkFormat {
+        let Some(step) = self.copied_step(block) else { return *format };
+        ChunkFormat { rounding: self.rounding_within(self.copied_steps[step].range, false), ..*format }
     }
 }
 
 impl Write<'_> {
-    /// Collective, unless `arrays` is empty. Returns the range of the new values of each array.
-    fn ranges(&mut self, arrays: &[&Array<'_>]) -> Result<Vec<ValueRange>> {
-        if arrays.is_empty() {
+    /// Collective, unless `parts` is empty. Returns the range over all ranks of each part, which has this
+    /// rank's views of an array.
+    fn ranges(&mut self, parts: &[(&Array<'_>, Vec<View<'_>>)]) -> Result<Vec<ValueRange>> {
+        if parts.is_empty() {
             return Ok(Vec::new());
         }
-        let is_root = self.engine.comm.rank() == 0;
-        let mine = arrays.iter().map(|array| {
-            let new = array.held.iter().skip(usize::from(is_root && array.has_old_tail()));
-            let views = Vec::from_iter(new.map(|block| block.1));
-            self.engine.encoder.range(&array.format, &views)
-        });
+        let mine = parts.iter().map(|(array, views)| self.engine.encoder.range(&array.format, views));
         let mine = mine.collect();
-        over_all_ranks(&*self.engine.comm, arrays.len(), mine)
+        over_all_ranks(&*self.engine.comm, parts.len(), mine)
     }
 
     /// Collective, if any array has a relative bound and no given range. Gives each array the rounding that
@@ -83,11 +101,14 @@ impl Write<'_> {
         arrays: &mut [Array<'_>],
         layouts: &Distinct<BlockLayout>,
     ) -> Result<()> {
-        let lacks_range = |target: &Target| target.is_relative() && target.range.is_none();
-        let measured =
-            Vec::from_iter(arrays.iter().filter(|array| lacks_range(&self.targets[array.dataset])));
-        let mut ranges = self.ranges(&measured)?.into_iter();
-        for array in arrays.iter_mut().filter(|array| self.targets[array.dataset].is_relative()) {
+        let has_one_range = |target: &Target| target.is_relative() && target.copied_steps.is_empty();
+        let lacks_range = |target: &Target| has_one_range(target) && target.range.is_none();
+        let measured = arrays.iter().filter(|array| lacks_range(&self.targets[array.dataset]));
+        let rank = self.engine.comm.rank();
+        let parts =
+            measured.map(|array| (array, Vec::from_iter(array.new_blocks(rank).iter().map(|block| block.1))));
+        let mut ranges = self.ranges(&Vec::from_iter(parts))?.into_iter();
+        for array in arrays.iter_mut().filter(|array| has_one_range(&self.targets[array.dataset])) {
             let target = &self.targets[array.dataset];
             array.format.rounding = match target.range {
                 Some(given) => target.rounding_within(given, true),
@@ -103,14 +124,34 @@ impl Write<'_> {
         Ok(())
     }
 
-    /// Collective, if any array has a relative bound. Widens the given range of each such array's dataset to
-    /// hold the array's values.
-    pub(super) fn widen_ranges(&mut self, arrays: &[Array<'_>]) -> Result<()> {
-        let relative =
-            Vec::from_iter(arrays.iter().filter(|array| self.targets[array.dataset].is_relative()));
-        for (array, range) in relative.iter().zip(self.ranges(&relative)?) {
-            let given = &mut self.targets[array.dataset].range;
-            *given = Some(given.map_or(range, |given| given.and(range)));
+    /// Collective, if any array has a relative bound. Widens the given range of each such array's dataset, or
+    /// the ranges of its copied steps, to hold the array's values.
+    pub(super) fn widen_ranges(
+        &mut self,
+        arrays: &[Array<'_>],
+        layouts: &Distinct<BlockLayout>,
+    ) -> Result<()> {
+        let mut parts = Vec::new();
+        let mut steps = Vec::new();
+        for array in arrays.iter().filter(|array| self.targets[array.dataset].is_relative()) {
+            let target = &self.targets[array.dataset];
+            // Every rank lists the steps that any rank has a block of.
+            let blocks = layouts.values[array.layout].iter().flatten();
+            let mut by_step =
+                BTreeMap::from_iter(blocks.map(|block| (target.copied_step(block), Vec::new())));
+            for (region, view) in array.new_blocks(self.engine.comm.rank()) {
+                by_step.entry(target.copied_step(region)).or_default().push(*view);
+            }
+            steps.extend(by_step.keys().copied());
+            parts.extend(by_step.into_values().map(|views| (array, views)));
+        }
+        for (((array, _), step), found) in parts.iter().zip(steps).zip(self.ranges(&parts)?) {
+            let target = &mut self.targets[array.dataset];
+            let range = match step {
+                Some(step) => &mut target.copied_steps[step].range,
+                None => target.range.get_or_insert(ValueRange::EMPTY),
+            };
+            *range = range.and(found);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 //!
 //! An encoder rounds a whole chunk. That leaves old values alone only if they lie on the lattice of the
 //! present bound. Where they do not, the new values are rounded here, and the encoder takes the chunk as it
-//! is.
+//! is. The same is done for a chunk whose new values have several bounds.
 
 use super::{Array, Target, Write};
 use crate::buffer::View;
@@ -35,18 +35,24 @@ pub(super) fn round(format: &ChunkFormat, elements: &mut [u8]) -> f64 {
 }
 
 impl Write<'_> {
-    /// Returns a border chunk with its new values rounded, or None if the encoder may round all of it. The
-    /// chunk consists of what it held `before`, and of `views` with their positions, one for each of its
-    /// `pieces`.
+    /// Returns a border chunk with its new values rounded, or None if the encoder may round all of it with
+    /// `format`, which is that of the first piece. The chunk consists of what it held `before`, and of `views`
+    /// with their positions, one for each of its `pieces`.
     pub(super) fn merge(
         &mut self,
         array: &Array<'_>,
+        format: &ChunkFormat,
         pieces: &[BlockPiece],
         before: Option<&[u8]>,
         views: &[(Dims, View<'_>)],
     ) -> Result<Option<Merged>> {
-        let format = &array.format;
-        if format.rounding.is_none() || !self.targets[array.dataset].may_mix_bounds() {
+        let target = &self.targets[array.dataset];
+        let format_of = |piece: &BlockPiece| target.format_at(format, &piece.region);
+        if !target.may_mix_bounds() {
+            return Ok(None);
+        }
+        let has_one_bound = pieces.iter().all(|piece| format_of(piece).rounding == format.rounding);
+        if has_one_bound && format.rounding.is_none() {
             return Ok(None);
         }
         // The old tail of particles is rank 0's first block. It is in host memory on every rank.
@@ -56,7 +62,7 @@ impl Write<'_> {
         if let Some(tail) = tail {
             views[tail].1.append_to(&mut old);
         }
-        if round(format, &mut old) == 0.0 {
+        if has_one_bound && round(format, &mut old) == 0.0 {
             return Ok(None);
         }
 
@@ -67,7 +73,7 @@ impl Write<'_> {
             bytes.clear();
             self.engine.encoder.download(&[*view], &mut bytes)?;
             if Some(index) != tail {
-                merged.error = merged.error.max(round(format, &mut bytes));
+                merged.error = merged.error.max(round(&format_of(&pieces[index]), &mut bytes));
             }
             let packed = View::packed(&bytes, view.shape(), format.element_bytes);
             packed.copy_into(&mut merged.elements, &format.shape, position);
