@@ -89,12 +89,11 @@ pub(super) fn write_shuffled_head(format: &ChunkFormat, chunk: &mut [u8]) {
 /// # Safety
 /// `fault` must be null, or a static C string.
 unsafe fn checked(fault: *const c_char) -> Checked {
-    // SAFETY: passed on from the caller.
     if fault.is_null() {
-        Ok(())
-    } else {
-        Err(unsafe { CStr::from_ptr(fault) }.to_string_lossy().into_owned())
+        return Ok(());
     }
+    // SAFETY: passed on from the caller.
+    Err(unsafe { CStr::from_ptr(fault) }.to_string_lossy().into_owned())
 }
 
 /// Returns the checked header of a chunk of `size` bytes that begins with `start`.
