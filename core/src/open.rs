@@ -17,7 +17,7 @@ impl File {
     /// to the same place on all ranks.
     pub fn create(context: &Context, path: impl AsRef<Path>, options: &FileOptions) -> Result<Self> {
         let path = path.as_ref();
-        Self::open(context.shared_engine(), path, options, conventions::for_output(path, options.sync))
+        Self::open(context.shared_engine(), path, options, conventions::for_output)
     }
 }
 

@@ -42,7 +42,7 @@ fn check_not_meant_as_zarr(path: &Path) -> Result<()> {
     }
 }
 
-/// Returns whether `file` is in a format that [`open`] reads.
+/// Returns whether `file` is in a format that [`open`] reads as a single file.
 pub fn recognises(file: &std::fs::File) -> bool {
     hdf5::read::is_hdf5(file)
 }

@@ -74,7 +74,9 @@ impl WritePlan {
         let search = Search::of(&mut near);
         let within = |region: &Region| {
             let mut found = Vec::new();
-            search.iter().for_each(|search| search.find(region, &mut found));
+            if let Some(search) = &search {
+                search.find(region, &mut found);
+            }
             found.sort_unstable_by_key(|piece| (piece.rank, piece.block));
             found
         };

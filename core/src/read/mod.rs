@@ -24,7 +24,8 @@
 //! ```
 
 // `reading` has the calls that read values. `pipeline` finds the chunks, and `batch` gathers them for the
-// decoders in `codec`. `dataset` and `chunks` describe what the file holds.
+// decoders, whose tasks are in `codec::decode`. `dataset` and `chunks` describe what the file holds. Every
+// format is reached through the traits of `format::reading`.
 
 mod batch;
 mod chunks;
@@ -46,7 +47,7 @@ use crate::model::paths::object_path;
 
 pub use crate::format::reading::{Container, Member, StoredAttribute};
 use crate::format::reading::{Source, join};
-use crate::format::writing::Io;
+use crate::storage::Io;
 use crate::system::lock;
 
 /// An HDF5 or netCDF-4 file, or a Zarr store, that is open for reading.

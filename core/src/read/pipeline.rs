@@ -13,8 +13,8 @@ use crate::codec::decode::{Fill, FilterPipeline};
 use crate::cuda::Memory;
 use crate::error::Result;
 use crate::format::reading::Located;
-use crate::format::writing::Io;
 use crate::layout::{Run, Selection, WideGrid};
+use crate::storage::Io;
 use crate::system::profile::ProfileRange;
 
 /// The destinations of one read, checked.

@@ -43,8 +43,7 @@ pub(crate) enum Admission {
 impl Catalog {
     pub(super) fn start(committer: Committer, namespace: Namespace, size: Option<u64>) -> Result<Self> {
         let timeline = &committer.timeline;
-        let unclaimed = timeline.stepped().iter().chain(timeline.particles().map(|(name, _)| name));
-        let unclaimed = unclaimed.cloned().collect();
+        let unclaimed = timeline.definable().cloned().collect();
         let steps = timeline.steps().count;
         Ok(Self {
             metadata: MetadataThread::start(committer, steps, size.unwrap_or(0))?,
@@ -102,11 +101,6 @@ impl Catalog {
             committer.hooks.push(hook);
             Ok(())
         });
-    }
-
-    /// Lets `edit` change the metadata directly, once all earlier changes have been made.
-    pub fn amend<T>(&self, edit: impl FnOnce(&mut dyn Metadata) -> Result<T>) -> Result<T> {
-        self.metadata.now(|committer| edit(&mut *committer.metadata))
     }
 
     pub(super) fn for_writer(&mut self) -> OnRoot<'_> {

@@ -28,6 +28,10 @@ use crate::system::unique_number;
 /// The conventions that a file follows.
 pub(crate) type Conventions = Vec<Box<dyn Convention>>;
 
+/// Returns the conventions of the output at a path. `sync` says whether its commits wait for the disk, which
+/// they may have to do even if the program has not asked for it.
+pub(crate) type ConventionsFor = fn(&Path, sync: bool) -> Conventions;
+
 pub struct Root {
     pub catalog: Catalog,
     format: &'static dyn OutputFormat,
@@ -71,7 +75,7 @@ impl Root {
         path: &Path,
         options: &FileOptions,
         node: Node,
-        conventions: Conventions,
+        conventions_for: ConventionsFor,
     ) -> Result<(Self, Arc<Lock>, Announcement)> {
         let _limit = HeldBack::file_size_signal();
         let format = format::for_output(path)?;
@@ -81,6 +85,7 @@ impl Root {
             let target = follow_links(path)?;
             options.sync = Caching::at(target.parent().unwrap_or(&target)).can_be_stale();
         }
+        let conventions = conventions_for(path, options.sync);
         let opened = format.open(path, &options)?;
         let steps = opened.timeline.steps();
         let replaces = opened.replaces;
@@ -187,4 +192,29 @@ pub(super) struct DatasetRequest<'r> {
     pub statistics: bool,
     pub ranks: usize,
     pub budget: Budget,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn conventions_sync_when_hosts_cache_a_shared_file() {
+        thread_local!(static SYNC: Cell<Option<bool>> = const { Cell::new(None) });
+        let note_sync: ConventionsFor = |_, sync| {
+            SYNC.set(Some(sync));
+            Vec::new()
+        };
+        // The file system of a missing directory is unknown, so it counts as one that hosts cache.
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("missing/out.h5");
+        let options = FileOptions { sync: false, ..FileOptions::default() };
+        for alignment in [1, 4096] {
+            let node = Node { local_rank: 0, threads: 1, alignment };
+            assert!(Root::open(&path, &options, node, note_sync).is_err());
+            assert_eq!(SYNC.take(), Some(node.spans_machines()));
+        }
+    }
 }

@@ -11,7 +11,7 @@ use super::{Config, INPUT, parse_size, values};
 use gpuwrite_core::codec::{Codec, Effort, Rounding};
 use gpuwrite_core::context::{ContextOptions, Device};
 use gpuwrite_core::error::{Error, Result};
-use gpuwrite_core::format::writing::{FileOptions, Mode};
+use gpuwrite_core::storage::{FileOptions, Mode};
 
 /// The conversion that a config with an `[input]` asks for.
 #[derive(Debug)]
@@ -82,7 +82,7 @@ pub struct ConvertOptions {
     pub exclude: Vec<String>,
     /// Whether what the output cannot hold is left out with a warning, instead of being an error.
     pub skip_unsupported: bool,
-    /// Where chunks are decoded and compressed.
+    /// The device that decodes and compresses the chunks.
     #[serde(skip)]
     pub device: Device,
     /// The memory limit of each rank, written as `run.memory` is in a config.

@@ -28,9 +28,9 @@ use gpuwrite_core::context::{ContextOptions, Device};
 use gpuwrite_core::dtype::{DType, Number};
 use gpuwrite_core::error::{Error, Result};
 use gpuwrite_core::format::copying::composed;
-use gpuwrite_core::format::writing::{FileOptions, Io, Mode};
 use gpuwrite_core::model::attribute::Attribute;
 use gpuwrite_core::model::steps::Resume;
+use gpuwrite_core::storage::{FileOptions, Io, Mode};
 
 static TOP: Schema =
     Schema { title: "the top level", keys: &["input", "output", "run", "compression", "dataset"] };
@@ -117,7 +117,7 @@ pub(crate) struct AxesConfig {
     pub spacing: Option<Vec<f64>>,
 }
 
-/// Where a dataset's values come from.
+/// The source of a dataset's values.
 #[derive(Debug)]
 pub(crate) enum Origin {
     File(InputConfig),

@@ -14,9 +14,9 @@ use gpuwrite_core::comm::Communicator;
 use gpuwrite_core::context::{ContextOptions, Device};
 use gpuwrite_core::error::Result;
 use gpuwrite_core::format::copying::composed;
-use gpuwrite_core::format::writing::{FileOptions, Io};
 use gpuwrite_core::model::definition::DatasetSpec;
 use gpuwrite_core::storage::stripes::check as check_stripes;
+use gpuwrite_core::storage::{FileOptions, Io};
 use gpuwrite_core::system::lock;
 
 /// The settings that apply to all datasets.

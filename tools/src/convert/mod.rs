@@ -36,13 +36,13 @@ use gpuwrite_core::conventions::netcdf::is_netcdf;
 use gpuwrite_core::error::{Error, ErrorKind, Result};
 use gpuwrite_core::format;
 use gpuwrite_core::format::copying::{InputObject, Omissions, Survey, Transfer};
-use gpuwrite_core::format::writing::Io;
 use gpuwrite_core::layout::{Order, checked_shape};
 use gpuwrite_core::model::attribute::Attribute;
 use gpuwrite_core::model::definition::{Definition, Kind};
 use gpuwrite_core::model::paths::QUANTIZATION;
 use gpuwrite_core::read::Reader;
 use gpuwrite_core::report::{Report, count};
+use gpuwrite_core::storage::Io;
 use gpuwrite_core::write::file::{Dataset, File};
 
 const DOING: &str = "converting";

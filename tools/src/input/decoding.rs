@@ -2,24 +2,18 @@
 
 use gpuwrite_core::dtype::{DType, Number};
 use gpuwrite_core::model::attribute::{Attribute, FILL_VALUE};
+use gpuwrite_core::model::rounding::{LIMIT_ATTRIBUTES, SPARED_VALUE_ATTRIBUTES};
 
 const MISSING_VALUE: &str = "missing_value";
-/// Readers unpack, mask or date the stored numbers by these attributes, and by the fill value.
-const CARRIED: [&str; 13] = [
-    "scale_factor",
-    "add_offset",
-    "_Unsigned",
-    MISSING_VALUE,
-    "MissingValue",
-    "valid_min",
-    "valid_max",
-    "valid_range",
-    "flag_values",
-    "flag_masks",
-    "flag_meanings",
-    "units",
-    "calendar",
-];
+/// Readers unpack, label or date the stored numbers by these attributes.
+const MEANINGS: [&str; 7] =
+    ["scale_factor", "add_offset", "_Unsigned", "flag_masks", "flag_meanings", "units", "calendar"];
+
+/// Returns whether readers need this attribute to decode or mask numbers. The fill value is carried apart.
+fn is_for_decoding(name: &str) -> bool {
+    let lists: [&[&str]; 3] = [&MEANINGS, &SPARED_VALUE_ATTRIBUTES, &LIMIT_ATTRIBUTES];
+    name != FILL_VALUE && lists.iter().any(|list| list.contains(&name))
+}
 
 /// The fill value and attributes that a new dataset takes from its input, unless the config says otherwise.
 #[derive(Debug, Default)]
@@ -32,7 +26,7 @@ impl Decoding {
     /// Picks what to carry over from all the `attributes` of a variable of `dtype`.
     pub(super) fn new(dtype: DType, attributes: &[(String, Attribute)]) -> Self {
         let find = |wanted: &str| attributes.iter().find(|(name, _)| name == wanted).map(|(_, value)| value);
-        let is_carried = |name: &str, value: &Attribute| CARRIED.contains(&name) && value.check(name).is_ok();
+        let is_carried = |name: &str, value: &Attribute| is_for_decoding(name) && value.check(name).is_ok();
         let carried = attributes.iter().filter(|(name, value)| is_carried(name, value));
         let mut decoding = Self { fill_value: None, attributes: carried.cloned().collect() };
         if let Some(fill) = find(FILL_VALUE) {

@@ -7,9 +7,9 @@ use gpuwrite_core::buffer::field::Turbulence;
 use gpuwrite_core::buffer::staging::{BoxBuffer, BoxLayout, BoxSlot};
 use gpuwrite_core::codec::Processor;
 use gpuwrite_core::error::{Error, Result};
-use gpuwrite_core::format::writing::Io;
 use gpuwrite_core::layout::Region;
 use gpuwrite_core::read::{DatasetInfo, Reader};
+use gpuwrite_core::storage::Io;
 use gpuwrite_core::system::profile::ProfileRange;
 
 /// A box to load.

@@ -28,9 +28,9 @@ use gpuwrite_core::context::Context;
 use gpuwrite_core::dtype::DType;
 use gpuwrite_core::error::{Error, Result};
 use gpuwrite_core::format;
-use gpuwrite_core::format::writing::Io;
 use gpuwrite_core::layout::{Dims, Order};
 use gpuwrite_core::model::attribute::Attribute;
+use gpuwrite_core::storage::Io;
 
 /// The shape, type and memory order of the array that an input holds.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,10 +8,10 @@ use super::ArrayLayout;
 use gpuwrite_core::buffer::staging::BoxSlot;
 use gpuwrite_core::context::Context;
 use gpuwrite_core::error::{Error, Result};
-use gpuwrite_core::format::writing::Io;
 use gpuwrite_core::layout::{Order, checked_shape};
 use gpuwrite_core::model::attribute::{Attribute, FILL_VALUE};
 use gpuwrite_core::read::{DatasetInfo, Member, Reader};
+use gpuwrite_core::storage::Io;
 
 pub(super) struct Variable {
     reader: Reader,

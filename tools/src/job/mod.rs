@@ -27,9 +27,9 @@ pub use super::tune::Tuning;
 use gpuwrite_core::comm::{Communicator, Group};
 use gpuwrite_core::error::{Error, ErrorKind, Result};
 use gpuwrite_core::format;
-use gpuwrite_core::format::writing::{FileOptions, Mode};
 use gpuwrite_core::model::rounding::Verdict;
 use gpuwrite_core::storage::stripes::check as check_stripes;
+use gpuwrite_core::storage::{FileOptions, Mode};
 use gpuwrite_core::write::file::File;
 
 /// The changes that the command's flags make to a config. Start from `default()`.

@@ -17,9 +17,9 @@ use super::ranks::JobRanks;
 use gpuwrite_core::buffer::staging::BoxSlot;
 use gpuwrite_core::codec::{ChunkFormat, Codec, Effort, Rounding, ValueRange};
 use gpuwrite_core::error::Result;
-use gpuwrite_core::format::writing::FileOptions;
 use gpuwrite_core::layout::Grid;
 use gpuwrite_core::model::definition::Definition;
+use gpuwrite_core::storage::FileOptions;
 
 const DOING: &str = "tuning";
 const MOST_DATASETS: usize = 64;

@@ -1,4 +1,13 @@
 //! The HDF5 format: reading, writing and committing.
+//!
+//! `write` writes a file, `read` reads one, and `copy` is HDF5's part of `convert`. They build on the other
+//! modules:
+//!
+//! - `objects` stores datasets, attributes and dimensions as HDF5 objects.
+//! - `vfd` has the drivers through which the HDF5 library reaches a file's bytes.
+//! - `commit` writes the changes that were held back, in an order that keeps the file consistent.
+//! - `statistics` is the log of statistics, which lies in space that HDF5 does not use.
+//! - `output` manages the file's path, and gives a new file its name at the first commit.
 
 pub(crate) mod commit;
 pub(crate) mod copy;

@@ -10,12 +10,11 @@ use std::sync::Arc;
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
-use crate::format::writing::{FileOptions, Mode};
 use crate::storage::guard::OutputGuard;
 use crate::storage::lock::Lock;
 use crate::storage::posix::sync_directory;
 use crate::storage::target::{Paths, beside, exists, follow_links, remove_leftover};
-use crate::storage::{fresh, inheritance, stripes, target};
+use crate::storage::{FileOptions, Mode, fresh, inheritance, stripes, target};
 
 pub(crate) struct OutputFile {
     /// The temporary path of a new file, until the file is renamed to `target`.

@@ -134,7 +134,8 @@ fn read_record(disk: Disk<'_>, (address, length): Link, before: u64) -> Result<(
 
 /// Returns the links to all records, the newest first, and checks each record.
 fn links(disk: Disk<'_>) -> Result<Vec<Link>> {
-    let (mut link, mut before) = (newest_record(disk)?, disk.length()?);
+    let mut link = newest_record(disk)?;
+    let mut before = disk.length()?;
     let mut links = Vec::new();
     while link.1 > 0 {
         links.push(link);

@@ -189,7 +189,8 @@ impl dyn Source + '_ {
     /// object's kind, or the reason why it cannot be examined. A group that several links lead to is
     /// entered once.
     pub fn walk(&self, mut visit: impl FnMut(String, Result<Member>) -> Result<()>) -> Result<()> {
-        let (mut pending, mut seen) = (vec![String::new()], HashSet::new());
+        let mut pending = vec![String::new()];
+        let mut seen = HashSet::new();
         while let Some(path) = pending.pop() {
             let mut enter = |(member, identity)| {
                 if member == Member::Group && seen.insert(identity) {

@@ -83,7 +83,8 @@ impl MetadataThread {
     pub fn later(&self, job: impl FnOnce(&mut Committer) -> Result<()> + Send + 'static) {
         let shared = self.shared.clone();
         self.thread.submit(&self.outcome, move || {
-            let (started, _stage) = (Instant::now(), ProfileRange::begin("index"));
+            let started = Instant::now();
+            let _stage = ProfileRange::begin("index");
             let outcome = shared.run(job);
             lock(&shared.seconds).index += started.elapsed().as_secs_f64();
             outcome
@@ -112,7 +113,8 @@ impl MetadataThread {
         *due = number;
         let shared = self.shared.clone();
         self.thread.submit(&self.outcome, move || {
-            let (started, _stage) = (Instant::now(), ProfileRange::begin("commit"));
+            let started = Instant::now();
+            let _stage = ProfileRange::begin("commit");
             // If commits fall behind, this one takes in all the epochs that have become due meanwhile.
             let due = *lock(&shared.due);
             let may_publish = due > shared.last_private.load(Ordering::Relaxed);
@@ -143,7 +145,8 @@ impl MetadataThread {
     /// so that they take at most a small share of the time.
     pub fn check_output(&self) {
         const PAUSE_PER_CHECK: u32 = 50;
-        let (started, mut next_check) = (Instant::now(), lock(&self.shared.next_check));
+        let started = Instant::now();
+        let mut next_check = lock(&self.shared.next_check);
         if started >= *next_check {
             self.if_idle(|metadata| self.outcome.record(metadata.check_output()));
             *next_check = Instant::now() + (started.elapsed() * PAUSE_PER_CHECK).min(Duration::from_secs(1));

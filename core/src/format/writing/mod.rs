@@ -26,7 +26,6 @@ pub use self::output_format::OutputFormat;
 pub use self::output_format::Recovery;
 pub(crate) use self::output_format::{Decomposition, Opened, WriterSetup};
 pub(crate) use self::records::{DatasetRecord, Tally, TallyChange};
-pub use crate::storage::{FileOptions, Io, Mode};
 
 /// A state of the file that can be committed. A job numbers its epochs from 1.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

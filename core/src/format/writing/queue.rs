@@ -41,7 +41,8 @@ impl WriteProgress {
         file: &dyn ByteSink,
         pieces: &[(Range<u64>, u64)],
     ) -> bool {
-        let (started, _stage) = (Instant::now(), ProfileRange::begin("write from the GPU"));
+        let started = Instant::now();
+        let _stage = ProfileRange::begin("write from the GPU");
         let is_written = payload.write_from_device(file, pieces);
         lock(&self.seconds).write += started.elapsed().as_secs_f64();
         is_written
@@ -54,7 +55,8 @@ impl WriteProgress {
 
     /// Passes a payload's bytes to `write`, and times both the transfer and the writing.
     pub fn drain(&self, payload: &dyn Payload, mut write: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let (mut writing, _stage) = (Duration::ZERO, ProfileRange::begin("transfer and write"));
+        let mut writing = Duration::ZERO;
+        let _stage = ProfileRange::begin("transfer and write");
         let transfer = payload.drain(&mut |bytes| {
             let started = Instant::now();
             write(bytes).map(|()| writing += started.elapsed())
@@ -114,14 +116,18 @@ impl Queue {
     pub fn keep_pace(&mut self, bytes: u64, most: u64) {
         const MOST_MARKERS: usize = 256;
         while self.paces.len() >= MOST_MARKERS || self.paces.iter().map(|pace| pace.1).sum::<u64>() > most {
-            self.paces.pop_front().into_iter().for_each(|pace| pace.0.wait());
+            if let Some((marker, _)) = self.paces.pop_front() {
+                marker.wait();
+            }
         }
         self.paces.push_back((self.background.marker(), bytes));
     }
 
     /// Waits until this file's jobs have ended.
     pub(crate) fn wait(&mut self) {
-        self.last_job.take().into_iter().for_each(Marker::wait);
+        if let Some(marker) = self.last_job.take() {
+            marker.wait();
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -17,7 +17,8 @@ fn stand_in(word: &str) -> String {
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(mut text: &[u8]) -> serde_json::Result<T> {
-    let (mut strict, mut in_string) = (Vec::with_capacity(text.len()), false);
+    let mut strict = Vec::with_capacity(text.len());
+    let mut in_string = false;
     while let Some(&byte) = text.first() {
         if let Some(word) = WORDS.iter().find(|word| !in_string && text.starts_with(word.as_bytes())) {
             strict.extend(stand_in(word).bytes());

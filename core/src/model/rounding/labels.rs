@@ -33,7 +33,7 @@ const STANDARD_NAMES: [&str; 8] = [
 ];
 /// These attributes list values that are no measurements, as netCDF, CF and HDF-EOS spell them.
 pub const SPARED_VALUE_ATTRIBUTES: [&str; 4] = [FILL_VALUE, "missing_value", "MissingValue", "flag_values"];
-const LIMITS: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
+pub const LIMIT_ATTRIBUTES: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
 const OTHERS: [&str; 7] =
     ["axes", "axis", "calendar", "standard_name", "units", "scale_factor", "add_offset"];
 
@@ -72,7 +72,9 @@ impl Labels {
 
     /// Returns whether the rule reads an attribute of this name.
     pub fn includes(name: &str) -> bool {
-        [&NAMING[..], &SPARED_VALUE_ATTRIBUTES, &LIMITS, &OTHERS].iter().any(|names| names.contains(&name))
+        [&NAMING[..], &SPARED_VALUE_ATTRIBUTES, &LIMIT_ATTRIBUTES, &OTHERS]
+            .iter()
+            .any(|names| names.contains(&name))
             || record::is_record(name)
     }
 
@@ -140,7 +142,7 @@ impl Labels {
     /// Returns the values that rounding must spare in a dataset of `dtype`, beyond its `fill` value. The
     /// result is None if there are too many for a guard.
     pub fn guard(&self, dtype: DType, fill: Option<&[u8]>) -> Option<Guard> {
-        let [mut lows, mut highs, range] = LIMITS.map(|name| self.numbers(name));
+        let [mut lows, mut highs, range] = LIMIT_ATTRIBUTES.map(|name| self.numbers(name));
         lows.extend(range.first());
         highs.extend(range.last());
         Guard::new(dtype, fill, &self.spared_values(), &lows, &highs)

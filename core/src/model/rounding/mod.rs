@@ -21,7 +21,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::labels::Labels;
-pub use self::labels::{SPARED_VALUE_ATTRIBUTES, names_in};
+pub use self::labels::{LIMIT_ATTRIBUTES, SPARED_VALUE_ATTRIBUTES, names_in};
 pub(crate) use self::record::{ABSOLUTE, STEP, correction, is_correction, is_record};
 pub use self::references::candidates;
 pub use self::references::group_of;

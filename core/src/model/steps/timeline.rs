@@ -62,8 +62,8 @@ pub trait Arrays {
 pub struct Timeline {
     steps: Steps,
     has_time: bool,
-    /// The names of the datasets that have an axis of steps.
-    stepped: Vec<String>,
+    /// The names and roles of the datasets that have an axis of steps.
+    stepped: Vec<(String, Role)>,
     particles: Vec<Particles>,
 }
 
@@ -127,7 +127,7 @@ impl Timeline {
         }
         // Offset and count arrays whose particles have been deleted are among these, so that they stay as long
         // as `time`.
-        timeline.stepped = growing.into_keys().collect();
+        timeline.stepped = growing.into_iter().collect();
         Ok(timeline)
     }
 
@@ -146,8 +146,14 @@ impl Timeline {
     }
 
     /// Returns the names of the datasets that have an axis of steps.
-    pub fn stepped(&self) -> &[String] {
-        &self.stepped
+    pub fn stepped(&self) -> impl Iterator<Item = &String> {
+        self.stepped.iter().map(|(name, _)| name)
+    }
+
+    /// Returns the names of the growing datasets that a program can define: those of steps and of particles.
+    pub fn definable(&self) -> impl Iterator<Item = &String> {
+        let stepped = self.stepped.iter().filter(|(_, role)| *role == Role::Steps).map(|(name, _)| name);
+        stepped.chain(self.particles.iter().map(|particles| &particles.name))
     }
 
     /// Returns the name of each dataset of particles, and its number of rows in the steps that have ended.
@@ -181,7 +187,7 @@ impl Timeline {
         }
         create(arrays)?;
         if *kind == Kind::Steps {
-            self.stepped.push(name.clone());
+            self.stepped.push((name.clone(), Role::Steps));
             return arrays.grow(name, self.steps.length());
         }
         let particles = Particles::new(name);
@@ -196,7 +202,7 @@ impl Timeline {
     pub fn begin_step(&mut self, arrays: &mut dyn Arrays, time: f64) -> Result<()> {
         self.steps = self.steps.begun(time)?;
         self.need_time(arrays)?;
-        self.stepped.iter().try_for_each(|name| arrays.grow(name, self.steps.length()))
+        self.stepped().try_for_each(|name| arrays.grow(name, self.steps.length()))
     }
 
     pub fn end_step(&mut self, arrays: &mut dyn Arrays) -> Result<()> {
@@ -232,7 +238,7 @@ impl Timeline {
     fn keep(&mut self, arrays: &mut dyn Arrays, keep: u64) -> Result<()> {
         arrays.will_cut(self.steps, keep)?;
         arrays.begin_stage(CommitStage::Shapes);
-        self.stepped.iter().try_for_each(|name| arrays.cut(name, keep))?;
+        self.stepped().try_for_each(|name| arrays.cut(name, keep))?;
         for particles in &mut self.particles {
             particles.find_rows(arrays, keep)?;
             arrays.cut(&particles.name, particles.rows)?;

@@ -1,4 +1,9 @@
 //! The file as all ranks write it together. This module decides when epochs are sealed and committed.
+//!
+//! The methods that take `comm` are collective. The others do not communicate, but all ranks must seal and
+//! release the same epochs. Commits advance in the collective of `engine::call_start`, which starts every call.
+//! Rank 0 carries them out in `format::writing::committer`, and the order of their writes is in
+//! `format::hdf5::commit` and `format::zarr::write::commit`.
 
 mod receipts;
 
@@ -9,22 +14,20 @@ use serde::{Deserialize, Serialize};
 
 use self::receipts::AutoCommit;
 use super::catalog::Catalog;
-use super::root::{Announcement, Conventions, Root};
+use super::root::{Announcement, ConventionsFor, Root};
 use crate::codec::Budget;
 use crate::comm::{Communicator, Node, first_error};
 use crate::error::{Error, Result};
 use crate::format;
 use crate::format::writing::queue::Queue;
-use crate::format::writing::{
-    ChunkWriter, EncodedBatch, Epoch, FileOptions, Partial, Ranks, Tally, WriterSetup,
-};
+use crate::format::writing::{ChunkWriter, EncodedBatch, Epoch, Partial, Ranks, Tally, WriterSetup};
 use crate::model::steps::{Resume, Steps};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
-use crate::storage::stripes;
+use crate::storage::{FileOptions, stripes};
 use crate::system::worker::Worker;
 
-/// One rank's handle to an open output. Every method is collective, unless its comment says otherwise.
+/// One rank's handle to an open output.
 pub struct Store {
     pub path: PathBuf,
     // Fields are dropped in order: the last commit needs the writer's queue and the catalog.
@@ -72,7 +75,7 @@ impl Store {
         comm: &Communicator,
         path: &Path,
         options: &FileOptions,
-        conventions: Conventions,
+        conventions_for: ConventionsFor,
         background: Arc<Worker>,
         (node, budget): (Node, Budget),
     ) -> Result<(Self, Steps)> {
@@ -80,7 +83,7 @@ impl Store {
         let arguments = stripes::check(options.stripe_count, options.stripe_size)
             .map(|()| (path.as_os_str().as_encoded_bytes(), options));
         let opened: Announcement = comm.if_same("opening a file", arguments, || {
-            let (opened_root, job_lock, opened) = Root::open(path, options, node, conventions)?;
+            let (opened_root, job_lock, opened) = Root::open(path, options, node, conventions_for)?;
             root = Some((opened_root, job_lock));
             Ok(opened)
         })?;
@@ -112,14 +115,12 @@ impl Store {
         Ok((store, opened.steps))
     }
 
-    /// Returns whether the next commit would replace a file that was there before. This call is not
-    /// collective.
+    /// Returns whether the next commit would replace a file that was there before.
     pub fn would_replace(&self) -> bool {
         self.private_path.is_some()
     }
 
-    /// Returns whether all that the program has asked to commit is known to be committed. This call is not
-    /// collective.
+    /// Returns whether all that the program has asked to commit is known to be committed.
     pub fn is_all_wanted_committed(&self) -> bool {
         self.committed.number >= self.auto_commit.wanted()
     }
@@ -231,7 +232,7 @@ impl Store {
         self.seal(true, Catalog::seal_last);
     }
 
-    /// Returns this rank's report to rank 0. This call is not collective.
+    /// Returns this rank's report to rank 0.
     pub fn written(&mut self) -> Written {
         // The failure is read before the epoch, because a failure is recorded after the last epoch that it
         // leaves whole.

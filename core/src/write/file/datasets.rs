@@ -189,7 +189,7 @@ impl File {
         self.state.run(&mut self.engine.lock(), DOING, Ok(()), |file, engine| {
             file.note_unsealed();
             file.pipeline.settle(engine)?;
-            engine.comm.reduce_on_root(DOING, Ok(()), |_| file.pipeline.store.on_root()?.catalog.amend(edit))
+            engine.comm.reduce_on_root(DOING, Ok(()), |_| file.pipeline.store.on_root()?.catalog.now(edit))
         })
     }
 

@@ -19,10 +19,10 @@ use super::commit::Store;
 use super::engine::{Engine, SharedEngine};
 pub use super::pipeline::{Compressed, Recipe};
 use super::pipeline::{Pipeline, Target};
-use super::root::Conventions;
+use super::root::ConventionsFor;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::writing::FileOptions;
 use crate::model::contents::Contents;
+use crate::storage::FileOptions;
 pub use crate::storage::fresh::look_up;
 
 /// An HDF5 file being written, or a Zarr v3 store if its name ends in `.zarr`.
@@ -61,12 +61,12 @@ struct Open {
 }
 
 impl File {
-    /// Collective. Opens a file that follows these `conventions`. See [`File::create`].
+    /// Collective. Opens a file that follows the conventions that `conventions_for` returns. See [`File::create`].
     pub(crate) fn open(
         shared: &SharedEngine,
         path: &Path,
         options: &FileOptions,
-        conventions: Conventions,
+        conventions_for: ConventionsFor,
     ) -> Result<Self> {
         let engine = &mut *shared.lock();
         engine.start_call("opening a file", Ok(()), None)?;
@@ -75,7 +75,7 @@ impl File {
             &*engine.comm,
             path,
             options,
-            conventions,
+            conventions_for,
             engine.background.clone(),
             (engine.node, engine.budget),
         )

@@ -7,7 +7,7 @@ use crate::layout::Region;
 /// the same codec.
 #[derive(Default)]
 pub(super) struct Batch<'a> {
-    /// For each entry of `parts`, the index of its dataset, and a box of chunk coordinates (cells) for each
+    /// For each entry of `parts`, the index of its dataset, and a box of chunk coordinates for each
     /// of its sources.
     pub chunk_boxes: Vec<(usize, Vec<Region>)>,
     pub parts: Vec<Part<'a>>,

@@ -107,13 +107,15 @@ mod tests {
     fn held_writes_read_back_as_if_they_had_been_made() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..300 {
-            let (mut blocks, mut expected) = (Blocks::default(), [0u8; 200]);
+            let mut blocks = Blocks::default();
+            let mut expected = [0u8; 200];
             for value in 1..12 {
                 let (start, length) = (random.usize(..170), random.usize(1..30));
                 expected[start..start + length].fill(value);
                 blocks.insert(start as u64, WriteOrder::Index, &vec![value; length]);
             }
-            let (start, mut found) = (random.usize(..150), [0u8; 50]);
+            let start = random.usize(..150);
+            let mut found = [0u8; 50];
             blocks.overlay(start as u64, &mut found);
             assert_eq!(found, expected[start..start + 50]);
         }

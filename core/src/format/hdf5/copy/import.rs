@@ -18,7 +18,7 @@ use crate::format::hdf5::objects::attribute::replace;
 use crate::format::hdf5::objects::creation::{dataset_properties, object_properties};
 use crate::format::hdf5::objects::datatype::stored_type;
 use crate::format::hdf5::write::Hdf5;
-use crate::format::hdf5::write::index::Index;
+use crate::format::hdf5::write::metadata::Hdf5Metadata;
 use crate::format::reading::{Description, StoredAttribute};
 use crate::model::attribute::{Attribute, FILL_VALUE};
 use crate::model::definition::Kind;
@@ -71,7 +71,7 @@ impl ImportFormat for Hdf5 {
     }
 }
 
-impl Importer for Index {
+impl Importer for Hdf5Metadata {
     fn prepare_import(&mut self, survey: &Survey) -> Result<()> {
         let file = self.file()?;
         if let Some(links) = links_of(&*survey.input) {

@@ -108,7 +108,9 @@ impl<'d> NewDataset<'d> {
     }
 
     pub fn of(definition: &'d Definition) -> Self {
-        let (role, dtype, grid) = (Role::of(definition.kind), definition.dtype, &definition.grid);
+        let role = Role::of(definition.kind);
+        let dtype = definition.dtype;
+        let grid = &definition.grid;
         let fill_value = definition.fill_value();
         let (shape, chunk) = match definition.kind {
             Kind::Fixed => (grid.shape.to_vec(), definition.is_chunked().then(|| grid.chunk.to_vec())),

@@ -197,7 +197,8 @@ impl Scales {
             let dimension = Dimension { path: (*path).to_owned(), length };
             names.add_dimension(&dimension);
             dimensions.insert(*reference, dimension);
-            let (id, is_coordinate) = (declared.id, declared.is_coordinate);
+            let id = declared.id;
+            let is_coordinate = declared.is_coordinate;
             let scale = Scale { reference: Some(*reference), id, is_coordinate, users: BTreeSet::new() };
             this.scales.insert((*path).to_owned(), scale);
             this.is_on |= id.is_some();

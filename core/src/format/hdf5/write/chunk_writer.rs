@@ -15,12 +15,12 @@ use crate::comm::Communicator;
 use crate::error::{Error, Result};
 use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, Ranks};
 use crate::format::writing::queue::{Queue, WriteProgress};
-use crate::format::writing::{ChunkList, Defined, Io, WriterSetup};
+use crate::format::writing::{ChunkList, Defined, WriterSetup};
 use crate::layout::Region;
 use crate::storage::fresh::Caching;
 use crate::storage::posix::check_close;
 use crate::storage::same_file::not_shared;
-use crate::storage::{Address, CollectiveSink, Disk, Extent, PosixSink, fresh, same_file};
+use crate::storage::{Address, CollectiveSink, Disk, Extent, Io, PosixSink, fresh, same_file};
 use crate::system::lock;
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
@@ -54,7 +54,8 @@ struct Placed {
 
 impl SyncState {
     fn sync(&self, progress: &WriteProgress) -> Result<()> {
-        let (started, _stage) = (Instant::now(), ProfileRange::begin("sync"));
+        let started = Instant::now();
+        let _stage = ProfileRange::begin("sync");
         self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
         lock(&progress.seconds).sync += started.elapsed().as_secs_f64();
         *lock(&self.last_sync) = Instant::now();
@@ -121,8 +122,11 @@ impl FileWriter {
     }
 
     fn place_whole(&mut self, ranks: &mut Ranks<'_>, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
-        let (Ranks { comm, node, budget, .. }, mut payloads) = (&*ranks, Vec::new());
-        let (comm, page, transfer) = (*comm, node.alignment, budget.transfer() as u64);
+        let Ranks { comm, node, budget, .. } = &*ranks;
+        let mut payloads = Vec::new();
+        let comm = *comm;
+        let page = node.alignment;
+        let transfer = budget.transfer() as u64;
         let list = |(list, payload): EncodedBatch| {
             payloads.push((payload, list.bytes()));
             list
@@ -238,11 +242,12 @@ impl ChunkWriter for FileWriter {
 
     /// Deals the chunks out to the ranks, one chunk to each rank in each round.
     fn join_sub_chunks(&mut self, mut ranks: Ranks<'_>) -> Result<()> {
-        let (touched, _limit) = (self.sub_chunks.touched(), HeldBack::file_size_signal());
+        let touched = self.sub_chunks.touched();
+        let _limit = HeldBack::file_size_signal();
         self.sub_chunks.publish(&ranks, &mut self.queue)?;
         for round in touched.chunks(ranks.comm.size()) {
-            let (mine, _stage) =
-                (round.get(ranks.comm.rank()).copied(), ProfileRange::begin("join sub-chunks"));
+            let mine = round.get(ranks.comm.rank()).copied();
+            let _stage = ProfileRange::begin("join sub-chunks");
             let stored = self.find(&mut ranks, Vec::from_iter(mine))?.pop().flatten();
             let joined = mine.map(|chunk| {
                 let reopened = if stored.is_some() { self.reopen()? } else { None };
@@ -273,7 +278,8 @@ impl ChunkWriter for FileWriter {
         if is_last {
             self.close_collective();
         }
-        let (shared, sync) = (self.shared.clone(), self.sync);
+        let shared = self.shared.clone();
+        let sync = self.sync;
         shared.queued.store(number, Ordering::Relaxed);
         self.queue.submit(move |progress| {
             let is_overtaken = shared.queued.load(Ordering::Relaxed) > number;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::index::Index;
+use super::metadata::Hdf5Metadata;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit;
 use crate::format::hdf5::commit::LastCommit;
@@ -14,7 +14,7 @@ use crate::format::hdf5::output::OutputFile;
 use crate::format::hdf5::statistics::Log;
 use crate::format::hdf5::vfd::BackingStore;
 use crate::format::writing::{Epoch, Metadata, Opened, Recovery};
-use crate::model::definition::Role;
+use crate::model::definition::{OFFSET_AND_COUNT, Role, TIME};
 use crate::model::names::Names;
 use crate::model::paths::QUANTIZATION;
 use crate::model::steps::Timeline;
@@ -32,9 +32,9 @@ pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
     let backing_store = Arc::new(BackingStore::new(output.create(options)?, None));
     let file = Hdf5File::create(&backing_store)?;
     let log = Log::create(&backing_store);
-    let index = Index::new(file, log, backing_store, output, options.sync);
-    index.check_storage()?;
-    Ok(opened(index, Timeline::default(), Names::default()))
+    let metadata = Hdf5Metadata::new(file, log, backing_store, output, options.sync);
+    metadata.check_storage()?;
+    Ok(opened(metadata, Timeline::default(), Names::default()))
 }
 
 pub(super) fn recover(path: &Path) -> Result<(Opened, Recovery)> {
@@ -46,15 +46,15 @@ pub(super) fn recover(path: &Path) -> Result<(Opened, Recovery)> {
     take_up(output, file, true)
 }
 
-fn opened(index: Index, timeline: Timeline, names: Names) -> Opened {
+fn opened(metadata: Hdf5Metadata, timeline: Timeline, names: Names) -> Opened {
     Opened {
         timeline,
         names,
-        paths: index.output.paths(),
-        lock: index.output.lock.clone(),
-        replaces: index.output.replaces,
-        size: index.output.is_seen().then(|| index.backing_store.space.end()),
-        metadata: Box::new(index),
+        paths: metadata.output.paths(),
+        lock: metadata.output.lock.clone(),
+        replaces: metadata.output.replaces,
+        size: metadata.output.is_seen().then(|| metadata.backing_store.space.end()),
+        metadata: Box::new(metadata),
     }
 }
 
@@ -63,37 +63,48 @@ fn take_up(output: OutputFile, file: File, sync: bool) -> Result<(Opened, Recove
     let (superblock, last) = commit::finish_last(Disk { file: &file, sync })?;
     let backing_store = Arc::new(BackingStore::new(file, Some(superblock)));
     let file = backing_store.blame(Hdf5File::open(&backing_store))?;
-    let mut index = Index::new(file, Log::open(&backing_store)?, backing_store.clone(), output, sync);
+    let mut metadata =
+        Hdf5Metadata::new(file, Log::open(&backing_store)?, backing_store.clone(), output, sync);
     backing_store.space.set_end(superblock.end());
-    let (mut timeline, names) = backing_store.blame(find_datasets(&mut index))?;
+    let (mut timeline, names) = backing_store.blame(find_datasets(&mut metadata))?;
     let bytes_removed = backing_store.disk(sync).cut_to(superblock.end())?;
     if last == LastCommit::Unknown {
-        backing_store.blame(drop_leftovers(&mut index, &mut timeline))?;
+        backing_store.blame(drop_leftovers(&mut metadata, &mut timeline))?;
     }
     let finished_commit = last == LastCommit::Finished;
     let recovery = Recovery { finished_commit, bytes_removed, steps: timeline.steps().count };
-    Ok((opened(index, timeline, names), recovery))
+    Ok((opened(metadata, timeline, names), recovery))
 }
 
 /// Drops whatever lies past the last complete step. If a journal was lost, a dataset may be ahead of the
 /// time coordinate, and its index ahead of its shape. Later steps would show the leftover chunks wherever
 /// they store none of their own.
-fn drop_leftovers(index: &mut Index, timeline: &mut Timeline) -> Result<()> {
+fn drop_leftovers(metadata: &mut Hdf5Metadata, timeline: &mut Timeline) -> Result<()> {
     for name in timeline.stepped() {
-        index.dataset_mut(name)?.grow_to_index()?;
+        metadata.dataset_mut(name)?.grow_to_index()?;
     }
-    timeline.drop_unfinished(index)?;
-    index.seal(Epoch { number: 0, steps: timeline.steps().count }, true);
-    index.check_output()?;
-    index.commit(0).map(drop)
+    timeline.drop_unfinished(metadata)?;
+    metadata.seal(Epoch { number: 0, steps: timeline.steps().count }, true);
+    metadata.check_output()?;
+    metadata.commit(0).map(drop)
+}
+
+/// Returns whether a dataset has the role of a series under a name that gpuwrite never gives to one. It is a
+/// copy or a link that the user has made, so it must not grow or shrink with the steps.
+fn is_renamed_series(path: &str, role: Role) -> bool {
+    match role {
+        Role::Time => path != TIME,
+        Role::OffsetOrCount => !OFFSET_AND_COUNT.iter().any(|suffix| path.ends_with(suffix)),
+        _ => false,
+    }
 }
 
 /// Opens every dataset that grows with the steps, and returns the file's steps and names.
-fn find_datasets(index: &mut Index) -> Result<(Timeline, Names)> {
+fn find_datasets(metadata: &mut Hdf5Metadata) -> Result<(Timeline, Names)> {
     let mut names = Names::default();
     let mut roles = BTreeMap::new();
     let mut others = Vec::new();
-    for (path, object) in index.file()?.objects()? {
+    for (path, object) in metadata.file()?.objects()? {
         match object {
             // No definition can have a name that is not UTF-8.
             Object::Dataset(role) if !path.contains(char::REPLACEMENT_CHARACTER) => {
@@ -102,7 +113,9 @@ fn find_datasets(index: &mut Index) -> Result<(Timeline, Names)> {
             _ => others.push((path, object)),
         }
     }
-    let timeline = Timeline::find(index, &roles)?;
+    let mut own = roles.clone();
+    own.retain(|path, role| !is_renamed_series(path, *role));
+    let timeline = Timeline::find(metadata, &own)?;
     if timeline.has_time() {
         names.add_time()?;
     }
@@ -117,7 +130,7 @@ fn find_datasets(index: &mut Index) -> Result<(Timeline, Names)> {
         names.add_quantization();
     }
     let datasets = Vec::from_iter(roles.iter().map(|(path, role)| (&path[..], *role)));
-    index.scales = Scales::find(index.file()?, &datasets, &mut names)?;
-    index.inherited = roles.into_iter().collect();
+    metadata.scales = Scales::find(metadata.file()?, &datasets, &mut names)?;
+    metadata.inherited = roles.into_iter().collect();
     Ok((timeline, names))
 }

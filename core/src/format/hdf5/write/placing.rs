@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::index::Index;
+use super::metadata::Hdf5Metadata;
 use super::notes::chunk_notes;
 use crate::codec::encode_fill;
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub(super) struct Allocator {
 impl Allocator {
     pub fn new(metadata: &MetadataThread, options: &FileOptions) -> Result<Self> {
         let backing_store =
-            metadata.now(|committer| Ok(committer.metadata_as::<Index>()?.backing_store.clone()))?;
+            metadata.now(|committer| Ok(committer.metadata_as::<Hdf5Metadata>()?.backing_store.clone()))?;
         let stripe = stripes::size(backing_store.disk(false).file, options);
         Ok(Self { backing_store, io: options.io, stripe })
     }
@@ -77,13 +77,13 @@ impl Allocator {
             ));
         }
         root.metadata.later(move |committer| {
-            let index = committer.metadata_as::<Index>()?;
+            let metadata = committer.metadata_as::<Hdf5Metadata>()?;
             for (definition, rows, chunk_boxes, summaries, placed) in work {
-                let dataset = index.dataset(&definition.name)?;
+                let dataset = metadata.dataset(&definition.name)?;
                 for (number, extent) in placed {
                     dataset.index_chunk(&definition.grid.chunk_origin(number), extent)?;
                 }
-                index.note(chunk_notes(&definition, index.step(), rows, &chunk_boxes, &summaries))?;
+                metadata.note(chunk_notes(&definition, metadata.step(), rows, &chunk_boxes, &summaries))?;
             }
             Ok(())
         });
@@ -100,7 +100,8 @@ fn enter(
     sizes: &[u32],
     address: &mut u64,
 ) -> Result<Vec<(u64, Extent)>> {
-    let (mut placed, mut emptied) = (Vec::with_capacity(sizes.len()), Vec::new());
+    let mut placed = Vec::with_capacity(sizes.len());
+    let mut emptied = Vec::new();
     for (coords, &size) in chunk_boxes.iter().flat_map(|chunk_boxes| chunk_boxes.points()).zip(sizes) {
         let number = definition.grid.number(&coords);
         if size > 0 {
@@ -113,7 +114,8 @@ fn enter(
     if !emptied.is_empty() {
         // HDF5 cannot delete a chunk, so a stored chunk that now holds only the fill value must be stored
         // again.
-        let (bytes, _limit) = (encode_fill(&definition.format)?, HeldBack::file_size_signal());
+        let bytes = encode_fill(&definition.format)?;
+        let _limit = HeldBack::file_size_signal();
         for number in emptied {
             let address = backing_store.space.reserve(bytes.len() as u64, 1);
             backing_store.disk(false).write(address, &bytes)?;

@@ -59,7 +59,8 @@ impl<'d> Appender<'d> {
     ) -> Result<Self> {
         let mut pending = VecDeque::with_capacity(arrivals.len());
         for &Arrival { serial, slot, size, statistics, error } in arrivals {
-            let (open, mut stored) = (open_shards.shard(serial)?, None);
+            let open = open_shards.shard(serial)?;
+            let mut stored = None;
             if size > 0 {
                 let frame = Frame::new(&open.format, size);
                 stored =
@@ -120,7 +121,8 @@ impl<'d> Appender<'d> {
         if self.pending.iter().any(|chunk| chunk.frame.has_checksum) {
             return Ok(false);
         }
-        let (mut shards, mut start) = (BTreeMap::<u64, (Vec<_>, Vec<_>)>::new(), 0);
+        let mut shards = BTreeMap::<u64, (Vec<_>, Vec<_>)>::new();
+        let mut start = 0;
         for Pending { serial, address, frame, size } in &self.pending {
             let (streams, heads) = shards.entry(*serial).or_default();
             let kept = (start + frame.kept.start) as u64..(start + frame.kept.end) as u64;

@@ -166,7 +166,9 @@ fn write_journal(output: &OutputStore, journal: &MoveJournal, sync: bool) -> Res
 }
 
 fn apply(output: &OutputStore, journal: &MoveJournal, rollback: &mut Rollback, sync: bool) -> Result<i64> {
-    let (root, caching, mut growth) = (output.root(), output.caching, 0);
+    let root = output.root();
+    let caching = output.caching;
+    let mut growth = 0;
     for moves in &journal.stages {
         let mut directories = BTreeSet::new();
         for Move { staged, to, size } in moves {

@@ -33,7 +33,8 @@ impl Tree {
     }
 
     fn collect_garbage_of(&self, name: &str) -> Result<u64> {
-        let (directory, length) = (self.output.root().join(name), self.first_length(name));
+        let directory = self.output.root().join(name);
+        let length = self.first_length(name);
         let is_particles = self.members[name].role == Role::Particles;
         let particles = is_particles.then(|| self.format_of(name)).transpose()?;
         let per_file = match &particles {
@@ -41,7 +42,8 @@ impl Tree {
             None if self.series(name).is_some() => SERIES_CHUNK,
             None => 1,
         };
-        let (mut removed, mut is_changed) = (0, false);
+        let mut removed = 0;
+        let mut is_changed = false;
         let entries =
             fs::read_dir(&directory).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)?;
         for page in entries.iter().filter_map(|entry| inventory::page_named(entry.file_name().to_str()?)) {
@@ -90,9 +92,11 @@ impl Tree {
     fn cut_shard(&self, path: &Path, format: &ChunkFormat, shard: &[u64], rows: u64) -> Result<bool> {
         let old = File::open(path).map_err(failed)?;
         let mut kept = shard::contents(&old, volume(shard))?;
-        let (across, left) = (volume(&shard[1..]), rows % format.shape[0]);
+        let across = volume(&shard[1..]);
+        let left = rows % format.shape[0];
         let first_cut = rows / format.shape[0] * across;
-        let (mut is_changed, mut shortened) = (false, Vec::new());
+        let mut is_changed = false;
+        let mut shortened = Vec::new();
         for (slot, chunk) in kept.split_off(&first_cut) {
             if left == 0 || slot >= first_cut + across {
                 is_changed = true;
@@ -118,13 +122,15 @@ impl Tree {
         if !is_changed && shortened.is_empty() {
             return Ok(false);
         }
-        let (mut bytes, mut contents) = (Vec::new(), ShardChunks::new());
+        let mut bytes = Vec::new();
+        let mut contents = ShardChunks::new();
         for (slot, stored, statistics) in shortened {
             let extent = Extent { address: bytes.len() as u64, size: stored.len() as u32 };
             contents.insert(slot, ShardChunk { extent, statistics });
             bytes.extend(stored);
         }
-        let (staged, mut new) = (self.output.staging.join("cut"), self.output.stage("cut", &bytes)?);
+        let staged = self.output.staging.join("cut");
+        let mut new = self.output.stage("cut", &bytes)?;
         shard::carry_over(&old, &new, &mut kept)?;
         contents.extend(kept);
         new.write_all(&shard::ending(&contents, volume(shard))?).map_err(failed)?;

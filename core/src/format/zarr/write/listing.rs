@@ -20,8 +20,10 @@ const UNLISTED: &str = "unlisted";
 impl Tree {
     /// Sorts a commit's files into their stages, and adds the inventory pages that those files change.
     pub(super) fn with_inventories(&mut self, all: BTreeMap<String, Content>) -> Result<Files> {
-        let (root, mut files) = (self.output.root(), Files::new());
-        let (mut touched, mut changed) = (Pages::new(), BTreeSet::new());
+        let root = self.output.root();
+        let mut files = Files::new();
+        let mut touched = Pages::new();
+        let mut changed = BTreeSet::new();
         self.output.caching.revalidate_directory(&self.output.staging);
         for (path, mut content) in all {
             if let Content::Shard { serial, size } = &mut content {

@@ -168,7 +168,8 @@ fn finish(
     earlier: Option<(File, ShardChunks)>,
     change: &mut TallyChange,
 ) -> Result<Option<Finished>> {
-    let (path, failed) = (at.staged(serial), |error| Error::io("write", error));
+    let path = at.staged(serial);
+    let failed = |error| Error::io("write", error);
     let open_file =
         |is_new| File::options().read(true).write(true).create_new(is_new).open(&path).map_err(failed);
     let mut file = open_file(open.end == 0)?;

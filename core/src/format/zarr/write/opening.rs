@@ -10,7 +10,7 @@ use super::tree::{Changes, OwnArray};
 use super::{Tree, commit};
 use crate::codec::Budget;
 use crate::error::{Error, Result};
-use crate::format::writing::{DatasetRecord, Epoch, FileOptions, Mode, Opened, Recovery};
+use crate::format::writing::{DatasetRecord, Epoch, Opened, Recovery};
 use crate::format::zarr::array::SERIES_CHUNK;
 use crate::format::zarr::keys::coords_of;
 use crate::format::zarr::marker::ArrayMarker;
@@ -24,7 +24,7 @@ use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, Role};
 use crate::model::names::{Length, Names};
 use crate::model::paths::QUANTIZATION;
 use crate::model::steps::Timeline;
-use crate::storage::fresh;
+use crate::storage::{FileOptions, Mode, fresh};
 
 pub(super) fn unreadable(path: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::io(&format!("read \"{path}\" in the store"), error)

@@ -9,14 +9,13 @@ use std::sync::Arc;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::error::{Error, Result};
-use crate::format::writing::Mode;
 use crate::format::zarr::{METADATA, if_there};
 use crate::storage::fresh::Caching;
 use crate::storage::guard::OutputGuard;
 use crate::storage::lock::Lock;
 use crate::storage::posix::sync_directory;
 use crate::storage::target::{Paths, beside, exists, follow_links};
-use crate::storage::{fresh, inheritance, target};
+use crate::storage::{Mode, fresh, inheritance, target};
 
 /// Names in the staging directory: the new store, the store that it replaces, and the write-ahead journal
 /// that lists the moves of a commit.

@@ -33,7 +33,8 @@ impl Tree {
     /// Commits the sealed epochs up to `number`. Returns the last epoch that this call has committed, if any,
     /// and the number of bytes by which this job has grown the store.
     pub(super) fn commit_epochs(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {
-        let (mut last, mut all) = (None, Changes::default());
+        let mut last = None;
+        let mut all = Changes::default();
         let due = self.sealed.partition_point(|(epoch, _)| epoch.number <= number);
         for (epoch, changes) in self.sealed.drain(..due) {
             for (path, content) in changes.files {

@@ -27,7 +27,8 @@ impl Series {
 
     /// Returns the key and the bytes of the chunk that contains `step`.
     pub fn chunk(&self, step: u64) -> (String, Vec<u8>) {
-        let (number, bytes) = (step / SERIES_CHUNK, SERIES_CHUNK as usize * self.fill.len());
+        let number = step / SERIES_CHUNK;
+        let bytes = SERIES_CHUNK as usize * self.fill.len();
         let values = self.values[number as usize * bytes..].iter().chain(self.fill.iter().cycle());
         (key([number]), values.take(bytes).copied().collect())
     }

@@ -22,7 +22,8 @@ const DENSE_CHUNKS: u64 = 1 << 20;
 /// Returns a shard's length in chunks along each axis. `blocks` are the blocks that the `ranks` say they will
 /// write, and `rows` is the estimated number of particles in a step.
 pub(crate) fn choose_shards(definition: &Definition, blocks: &[Region], rows: u64, ranks: usize) -> Dims {
-    let (mut grid, chunk_bytes) = (definition.grid, definition.format.bytes());
+    let mut grid = definition.grid;
+    let chunk_bytes = definition.format.bytes();
     let mut small = SMALL_BYTES / chunk_bytes;
     if definition.kind == Kind::Particles {
         // Each step copies the last shard of the step before, so shards are kept small compared with a step.

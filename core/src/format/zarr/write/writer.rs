@@ -20,12 +20,12 @@ use crate::comm::{Communicator, from_bytes, to_bytes};
 use crate::error::{Error, Result};
 use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, Ranks};
 use crate::format::writing::queue::Queue;
-use crate::format::writing::{ChunkList, Defined, Io, TallyChange, WriterSetup};
+use crate::format::writing::{ChunkList, Defined, TallyChange, WriterSetup};
 use crate::format::zarr::{framing, if_there, inside, key};
 use crate::model::definition::{Definition, Kind};
-use crate::storage::fresh;
 use crate::storage::fresh::Caching;
 use crate::storage::same_file::not_shared;
+use crate::storage::{Io, fresh};
 use crate::system::lock;
 use crate::system::profile::ProfileRange;
 
@@ -93,7 +93,8 @@ impl ShardWriter {
     /// Has rank 0 find owners for the claimed shards, and opens the shards that this rank owns. The call is
     /// collective.
     fn assign(&mut self, ranks: &mut Ranks<'_>, mine: Result<Vec<Claims>>) -> Result<ShardAssignment> {
-        let (comm, most) = (ranks.comm, ranks.budget.batch() / 2);
+        let comm = ranks.comm;
+        let most = ranks.budget.batch() / 2;
         let assignment = comm.reduce_on_root(DOING, self.queue.check().and(mine), |claims| {
             // Rank 0 alone changes the store, so what it finds there stays true.
             let find = |(dataset, shard): ShardId| {
@@ -146,11 +147,13 @@ impl ShardWriter {
 
     /// Returns a batch's chunks, each with its shard. The serials are not known yet, and are left as 0.
     fn arrivals(&self, list: &ChunkList) -> Vec<(ShardId, Arrival)> {
-        let (mut arrivals, mut summaries) = (Vec::with_capacity(list.sizes.len()), list.summaries.iter());
+        let mut arrivals = Vec::with_capacity(list.sizes.len());
+        let mut summaries = list.summaries.iter();
         for ((dataset, coords), &size) in list.chunks().zip(&list.sizes) {
             let ShardedArray { definition: Definition { grid, format, .. }, sharding, .. } =
                 &self.datasets[dataset];
-            let ((shard, slot), summary) = (sharding.find(&coords), summaries.next());
+            let (shard, slot) = sharding.find(&coords);
+            let summary = summaries.next();
             let statistics = summary.filter(|_| format.statistics).map(|summary| {
                 summary.statistics.filled_to(grid.chunk_region(&coords).volume(), format.has_fill_value)
             });
@@ -162,7 +165,9 @@ impl ShardWriter {
 
     fn append(&mut self, arrivals: Vec<Arrival>, mut payload: Box<dyn Payload>, io: Io) {
         payload.hand_to_background();
-        let (at, open_shards, sync) = (self.at.clone(), self.open_shards.clone(), self.sync);
+        let at = self.at.clone();
+        let open_shards = self.open_shards.clone();
+        let sync = self.sync;
         self.queue.submit(move |progress| {
             let mut appender = Appender::new(&at, &mut lock(&open_shards), &arrivals, sync)?;
             if io != Io::CuFile || !appender.write_directly(progress, &*payload)? {
@@ -175,7 +180,8 @@ impl ShardWriter {
     /// Sends each of a batch's chunks to its owner, an equal share in each of the `exchanges`. The call is
     /// collective.
     fn send(&mut self, ranks: &Ranks<'_>, batch: Option<Outgoing>, exchanges: u64) -> Result<()> {
-        let (comm, _stage) = (ranks.comm, ProfileRange::begin("exchange chunks"));
+        let comm = ranks.comm;
+        let _stage = ProfileRange::begin("exchange chunks");
         let mut shard_messages = HashMap::new();
         let sorted = batch.map_or(Ok(()), |batch| batch.sort(exchanges, &mut shard_messages));
         comm.all_succeed(DOING, sorted)?;
@@ -289,7 +295,8 @@ impl ChunkWriter for ShardWriter {
             let (shard, slot) = self.datasets[chunk.dataset].sharding.find(&chunk.coords);
             ((chunk.dataset, shard), slot)
         };
-        let (comm, places) = (ranks.comm, wanted.iter().map(find).collect::<Vec<_>>());
+        let comm = ranks.comm;
+        let places = wanted.iter().map(find).collect::<Vec<_>>();
         let mut claims = Claims::new();
         places.iter().for_each(|place| claims.entry(place.0).or_default().chunks += 1);
         let versions = self.assign(&mut ranks, Ok(vec![claims]))?.versions;
@@ -330,7 +337,8 @@ impl ChunkWriter for ShardWriter {
     fn seal(&mut self, steps: u64) {
         self.step = steps;
         self.owners.seal(|dataset| self.datasets[dataset].lasts());
-        let (at, open_shards) = (self.at.clone(), self.open_shards.clone());
+        let at = self.at.clone();
+        let open_shards = self.open_shards.clone();
         self.queue.submit(move |progress| {
             let started = Instant::now();
             lock(&open_shards).finish(&at)?;
@@ -340,9 +348,12 @@ impl ChunkWriter for ShardWriter {
     }
 
     fn mark(&mut self, number: u64, _is_last: bool) {
-        let (at, open_shards, sync) = (self.at.clone(), self.open_shards.clone(), self.sync);
+        let at = self.at.clone();
+        let open_shards = self.open_shards.clone();
+        let sync = self.sync;
         self.queue.submit(move |progress| {
-            let (started, _stage) = (Instant::now(), ProfileRange::begin("sync"));
+            let started = Instant::now();
+            let _stage = ProfileRange::begin("sync");
             let unsynced = std::mem::take(&mut lock(&open_shards).unsynced);
             if sync {
                 sync_together(

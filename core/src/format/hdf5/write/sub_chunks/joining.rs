@@ -61,8 +61,10 @@ impl SubChunks {
         budget: Budget,
         threads: usize,
     ) -> Result<EncodedBatch> {
-        let (large, sub_chunks) = (&self.datasets[&dataset], self.file.as_deref());
-        let (format, grid) = (&large.format, &large.chunks);
+        let large = &self.datasets[&dataset];
+        let sub_chunks = self.file.as_deref();
+        let format = &large.format;
+        let grid = &large.chunks;
         let region = Region { start: grid.chunk_origin(number), shape: grid.chunk };
         let coords = grid.coords(number);
         let written: Vec<Region> =
@@ -230,7 +232,8 @@ impl Payload for Spill {
     fn hand_to_background(&mut self) {}
 
     fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
-        let (mut buffer, mut filled) = (vec![0; self.transfer_bytes], 0);
+        let mut buffer = vec![0; self.transfer_bytes];
+        let mut filled = 0;
         for Range { mut start, end } in self.order.iter().cloned() {
             while start < end {
                 let count = ((end - start) as usize).min(buffer.len() - filled);

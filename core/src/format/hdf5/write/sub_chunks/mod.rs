@@ -62,7 +62,9 @@ impl SubChunks {
     }
 
     pub fn add(&mut self, dataset: usize, Definition { grid, format, .. }: &Definition, chunk: Dims) {
-        let (chunks, stored, written) = (Grid::new(grid.shape, chunk), HashMap::new(), Vec::new());
+        let chunks = Grid::new(grid.shape, chunk);
+        let stored = HashMap::new();
+        let written = Vec::new();
         self.datasets.insert(
             dataset,
             Large { chunks, sub_chunks: *grid, format: *format, stored, written, error: 0.0 },
@@ -107,7 +109,8 @@ impl SubChunks {
         if self.is_idle() {
             return batches;
         }
-        let (mut payloads, mut others) = (Vec::new(), Vec::new());
+        let mut payloads = Vec::new();
+        let mut others = Vec::new();
         let sink = Arc::new(PosixSink { file: self.file(ranks)?, will_sync: false });
         let mine = batches.map(|batches| {
             let mut lists = Vec::new();

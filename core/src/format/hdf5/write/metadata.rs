@@ -23,7 +23,7 @@ use crate::model::names::Axes;
 use crate::model::steps::{Arrays, CommitStage, Steps};
 use crate::storage::posix::check_close;
 
-pub(crate) struct Index {
+pub(crate) struct Hdf5Metadata {
     // Fields are dropped in order: the datasets close before the file, and only then may the file be deleted.
     /// The open datasets: those that this job has defined, and all that grow with the steps.
     datasets: BTreeMap<String, Hdf5Dataset>,
@@ -37,7 +37,7 @@ pub(crate) struct Index {
     sync: bool,
 }
 
-impl Drop for Index {
+impl Drop for Hdf5Metadata {
     fn drop(&mut self) {
         self.backing_store.hold_back_all();
     }
@@ -47,7 +47,7 @@ fn closed() -> Error {
     Error::internal("the file is closed")
 }
 
-impl Index {
+impl Hdf5Metadata {
     pub(super) fn new(
         file: Hdf5File,
         log: Log,
@@ -97,11 +97,14 @@ impl Index {
     }
 }
 
-impl Arrays for Index {
+impl Arrays for Hdf5Metadata {
     fn create_series(&mut self, name: &str, dtype: DType, role: Role) -> Result<()> {
         let series = self.file()?.create_series(name, dtype, role)?;
         self.datasets.insert(name.to_owned(), series);
-        self.scales.turn_on();
+        // A file that an earlier job has left with steps but without scales stays as it is.
+        if role == Role::Time {
+            self.scales.turn_on();
+        }
         Ok(())
     }
 
@@ -162,7 +165,7 @@ impl Arrays for Index {
     }
 }
 
-impl Metadata for Index {
+impl Metadata for Hdf5Metadata {
     fn create_group(&mut self, path: &str) -> Result<()> {
         self.file()?.open_or_create(path).map(drop)
     }
