@@ -21,12 +21,14 @@ def test_copies_and_links_of_the_series_are_left_alone(tmp_path):
     with h5py.File(path, "a") as file:
         file.copy("time", "time_run1")
         file.copy("p_offset", "offsets_run1")
+        file.copy("p_count", "run1_count")
         file["also_time"] = file["time"]
     add_steps(path, [5], resume=1)
     with h5py.File(path) as file:
         assert list(file["time"]) == list(file["also_time"]) == [1, 5]
         assert list(file["time_run1"]) == [1, 2, 3]
         assert list(file["offsets_run1"]) == [0, 2, 4]
+        assert list(file["run1_count"]) == [2, 2, 2]
 
 
 def test_new_particles_add_no_scales_to_a_file_with_steps_and_without_scales(tmp_path):

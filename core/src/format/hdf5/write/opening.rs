@@ -89,12 +89,15 @@ fn drop_leftovers(metadata: &mut Hdf5Metadata, timeline: &mut Timeline) -> Resul
     metadata.commit(0).map(drop)
 }
 
-/// Returns whether a dataset has the role of a series under a name that gpuwrite never gives to one. It is a
-/// copy or a link that the user has made, so it must not grow or shrink with the steps.
-fn is_renamed_series(path: &str, role: Role) -> bool {
-    match role {
+/// Returns whether a dataset has the role of a series under a name that gpuwrite has not given to one. It
+/// is a copy or a link that the user has made, so it must not grow or shrink with the steps.
+fn is_renamed_series(path: &str, roles: &BTreeMap<String, Role>) -> bool {
+    let has_particles = |particles: &str| roles.get(particles) == Some(&Role::Particles);
+    match roles[path] {
         Role::Time => path != TIME,
-        Role::OffsetOrCount => !OFFSET_AND_COUNT.iter().any(|suffix| path.ends_with(suffix)),
+        Role::OffsetOrCount => {
+            !OFFSET_AND_COUNT.iter().filter_map(|suffix| path.strip_suffix(suffix)).any(has_particles)
+        }
         _ => false,
     }
 }
@@ -114,7 +117,7 @@ fn find_datasets(metadata: &mut Hdf5Metadata) -> Result<(Timeline, Names)> {
         }
     }
     let mut own = roles.clone();
-    own.retain(|path, role| !is_renamed_series(path, *role));
+    own.retain(|path, _| !is_renamed_series(path, &roles));
     let timeline = Timeline::find(metadata, &own)?;
     if timeline.has_time() {
         names.add_time()?;
