@@ -102,7 +102,7 @@ pub unsafe extern "C" fn gpuwrite_define(
             Ok((slot, name.to_owned(), dtype, with_options(spec, dtype, ndim, arguments::read(options)?)?))
         });
         let (slot, name, dtype, spec) = accept(&mut owner.file, arguments)?;
-        let dataset = owner.file.create_dataset(&(*owner.context).settings.dataset(spec))?;
+        let dataset = owner.file.create_dataset(&(*owner.context).settings.dataset_in(&owner.path, spec))?;
         *slot = Box::into_raw(Box::new(CDataset { file, dataset, dtype, name }));
         owner.datasets.push(*slot);
         Ok(())

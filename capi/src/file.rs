@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use gpuwrite::{Attribute, File, FileOptions, Io, Mode, Result};
 
@@ -13,6 +14,8 @@ use crate::header::*;
 
 pub struct CFile {
     pub file: File,
+    /// The path as the program gave it, which a config's patterns are matched against.
+    pub path: PathBuf,
     /// The context, which closes its files before it is freed.
     pub context: *const CContext,
     /// The handles of the file's datasets. Each pointer comes from `Box::into_raw`.
@@ -33,7 +36,7 @@ pub unsafe fn take(pointer: *mut CFile) -> File {
     // SAFETY: passed on from the caller. All these pointers came from boxes, and the context outlives its
     // files.
     unsafe {
-        let CFile { file, context, datasets } = *Box::from_raw(pointer);
+        let CFile { file, context, datasets, .. } = *Box::from_raw(pointer);
         (*context).files.borrow_mut().retain(|&other| other != pointer);
         datasets.into_iter().for_each(|dataset| drop(Box::from_raw(dataset)));
         file
@@ -86,8 +89,9 @@ pub unsafe extern "C" fn gpuwrite_open(
         };
         let arguments = slot.and_then(|slot| Ok((slot, path?, file_options(mode, given?)?)));
         let (slot, path, options) = arguments.map_err(|error| owner.context.refuse(error))?;
-        let file = File::create(&owner.context, OsStr::from_bytes(path), &owner.settings.file(options))?;
-        *slot = Box::into_raw(Box::new(CFile { file, context, datasets: Vec::new() }));
+        let path = PathBuf::from(OsStr::from_bytes(path));
+        let file = File::create(&owner.context, &path, &owner.settings.file(options))?;
+        *slot = Box::into_raw(Box::new(CFile { file, path, context, datasets: Vec::new() }));
         owner.files.borrow_mut().push(*slot);
         Ok(())
     })

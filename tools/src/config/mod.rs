@@ -1,9 +1,13 @@
 //! Parses the config file. docs/config.md describes its keys.
 //!
 //! `text` reads the file, `table` walks its TOML, and `values` parses each kind of value. `settings` has the
-//! keys that say how to write, and `conversion` the keys that convert a whole file.
+//! keys that say how to write, and `conversion` the keys that convert a whole file. `program` has the config of
+//! a program, whose `entries` select datasets by `patterns`.
 
 mod conversion;
+mod entries;
+mod patterns;
+mod program;
 mod settings;
 mod table;
 pub(super) mod text;
@@ -17,8 +21,8 @@ use toml::de::DeTable;
 
 pub(super) use self::conversion::Conversion;
 pub use self::conversion::ConvertOptions;
+pub use self::program::{Configured, Settings};
 pub(super) use self::settings::DatasetSettings;
-pub use self::settings::Settings;
 use self::settings::{Common, Compression};
 use self::table::{ConfigValue, Place, Schema, Table};
 pub(super) use self::values::parse_size;
@@ -71,6 +75,9 @@ static DATASET: Schema = Schema {
         "fill_value",
         "attrs",
         "compression",
+        "file",
+        "exempt",
+        "collective",
     ],
 };
 static SCHEMAS: [&Schema; 6] = [&TOP, &OUTPUT, &INPUT, &RUN, &COMPRESSION, &DATASET];
@@ -197,6 +204,14 @@ impl Config {
         let mut file = common.file(FileOptions::default());
         file.mode = output.optional("mode", |value| value.choice(MODES))?.unwrap_or_default();
         let mut tables = dataset_tables(top)?;
+        let of_program = |table: &Table<'_>| {
+            let value = entries::OF_PROGRAMS.into_iter().find_map(|key| table.get(key))?;
+            let key = value.key;
+            Some(value.place.error(format!("`{key}` is only for a program's GPUWRITE_CONFIG; remove it")))
+        };
+        if let Some(error) = tables.iter().find_map(of_program) {
+            return Err(error);
+        }
         let conversion = top.optional("input", |input| Conversion::parse(input, &tables, base, &common))?;
         match conversion {
             None if tables.is_empty() => {

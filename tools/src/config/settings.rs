@@ -1,23 +1,16 @@
 //! The config keys that say how to write, not what to write. A program that links gpuwrite can use them too.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
 
+use super::entries::OF_PROGRAMS;
 use super::table::{ConfigValue, Table};
-use super::{
-    COMPRESSION, DATASET, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, dataset_tables, text, values,
-    with_top,
-};
+use super::{COMPRESSION, DATASET, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, values};
 use gpuwrite_core::codec::{Codec, Effort, Rounding};
-use gpuwrite_core::comm::Communicator;
 use gpuwrite_core::context::{ContextOptions, Device};
 use gpuwrite_core::error::Result;
-use gpuwrite_core::format::copying::composed;
 use gpuwrite_core::format::writing::{FileOptions, Io};
 use gpuwrite_core::model::definition::DatasetSpec;
 use gpuwrite_core::storage::stripes::check as check_stripes;
-use gpuwrite_core::system::lock;
 
 /// The settings that apply to all datasets.
 #[derive(Clone, Debug, Default)]
@@ -196,116 +189,6 @@ impl DatasetSettings {
 
 /// Returns the keys of a `[[dataset]]` that say what to write, and not how.
 pub(super) fn keys_of_contents() -> impl Iterator<Item = &'static str> {
-    DATASET.keys.iter().copied().filter(|key| !["name", "chunks", "compression"].contains(key))
-}
-
-/// A config for a program that links gpuwrite, so that its users can change compression and memory
-/// without recompiling. What the config sets wins over what the program passes through it.
-///
-/// Such a config has the same keys as the command's, and all are optional. The program decides what to write,
-/// so the keys that say that are ignored, with a warning. A `[[dataset]]` that has matched no dataset is
-/// reported with a warning when the last clone is dropped.
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    common: Common,
-    /// The settings of each `[[dataset]]`, by its name without a leading slash.
-    datasets: BTreeMap<String, DatasetSettings>,
-    /// The names that have matched no dataset so far. Only rank 0 tracks them.
-    unmatched: Option<Arc<Unmatched>>,
-}
-
-/// The names in a config's `[[dataset]]` tables that the program has not defined so far. A program may define
-/// a dataset as late as its last file, so the names are reported only when the program drops its settings.
-#[derive(Debug)]
-struct Unmatched {
-    config: String,
-    names: Mutex<BTreeSet<String>>,
-}
-
-impl Drop for Unmatched {
-    fn drop(&mut self) {
-        for name in lock(&self.names).iter() {
-            log::warn!(
-                "{}: the program has defined no dataset \"{name}\", so that [[dataset]] has had no effect; \
-                 check its name, which includes its groups",
-                self.config
-            );
-        }
-    }
-}
-
-impl Settings {
-    /// Reads a config. Collective: rank 0 reads its `path`, or without one the file that the environment
-    /// variable `GPUWRITE_CONFIG` names. With neither, nothing is set.
-    pub fn read(comm: &Communicator, path: Option<&Path>) -> Result<Self> {
-        const DOING: &str = "reading the config";
-        let found: Option<(String, String)> = comm.reduce_on_root(DOING, Ok(()), |_| {
-            let named = std::env::var_os("GPUWRITE_CONFIG").filter(|name| !name.is_empty());
-            let Some(path) = path.or(named.as_deref().map(Path::new)) else { return Ok(None) };
-            Ok(Some((path.display().to_string(), text::read(path).map_err(|error| error.in_file(path))?)))
-        })?;
-        let Some((path, text)) = found else { return Ok(Self::default()) };
-        let (mut settings, ignored) =
-            with_top(&text, Self::from_top).map_err(|error| error.in_file(path.as_ref()))?;
-        if comm.rank() != 0 {
-            return Ok(settings);
-        }
-        if let Some(Some(rounding)) = settings.common.compression.rounding {
-            log::warn!(
-                "{path}: {rounding} rounds the floats of all files that the program has not marked exact"
-            );
-        }
-        if !ignored.is_empty() {
-            log::warn!(
-                "{path}: the program decides what it writes, so these are ignored: {}",
-                ignored.join(", ")
-            );
-        }
-        let names = Mutex::new(settings.datasets.keys().cloned().collect());
-        settings.unmatched = Some(Arc::new(Unmatched { config: path, names }));
-        Ok(settings)
-    }
-
-    fn from_top(top: &Table<'_>) -> Result<(Self, Vec<&'static str>)> {
-        const OF_OUTPUT: [&str; 4] = ["path", "mode", "resume_step", "resume_time"];
-        let output = top.optional("output", |value| value.table(&OUTPUT))?;
-        let tables = dataset_tables(top)?;
-        let mut ignored = Vec::new();
-        if let Some(output) = output {
-            ignored.extend(OF_OUTPUT.into_iter().filter(|key| output.get(key).is_some()));
-        }
-        ignored.extend(keys_of_contents().filter(|key| tables.iter().any(|table| table.get(key).is_some())));
-        if top.get("input").is_some() {
-            ignored.push("[input]");
-        }
-        let mut datasets = BTreeMap::new();
-        for table in &tables {
-            DatasetSettings::add(table, &mut datasets)?;
-        }
-        Ok((Self { common: Common::parse(top)?, datasets, unmatched: None }, ignored))
-    }
-
-    /// Returns `options` with the config's `device` and `memory`.
-    pub fn context(&self, options: ContextOptions) -> ContextOptions {
-        self.common.context(options)
-    }
-
-    /// Returns `options` with the config's `io`, `sync`, `statistics` and stripes.
-    pub fn file(&self, options: FileOptions) -> FileOptions {
-        self.common.file(options)
-    }
-
-    /// Returns `spec` with the config's compression, and the chunks of any `[[dataset]]` of the same name.
-    /// The config does not round a dataset that is [exact](DatasetSpec::exact), or that is in an exact file.
-    pub fn dataset(&self, mut spec: DatasetSpec) -> DatasetSpec {
-        let name = composed(spec.name.trim_start_matches('/'));
-        let own = self.datasets.get(&name).cloned().unwrap_or_default();
-        if let Some(unmatched) = &self.unmatched {
-            lock(&unmatched.names).remove(&name);
-        }
-        if let Some(chunks) = own.chunks {
-            spec = spec.chunks(&chunks);
-        }
-        self.common.compression.apply(own.compression, spec)
-    }
+    let says_how = |key: &&str| ["name", "chunks", "compression"].contains(key) || OF_PROGRAMS.contains(key);
+    DATASET.keys.iter().copied().filter(move |key| !says_how(key))
 }

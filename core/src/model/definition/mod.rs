@@ -180,6 +180,11 @@ impl DatasetSpec {
         self
     }
 
+    #[doc(hidden)]
+    pub fn axes(&self) -> usize {
+        self.shape.len()
+    }
+
     /// Returns this rank's blocks. Blocks of particles change from write to write, so they are left out.
     pub(crate) fn regions(&self) -> Result<Vec<Region>> {
         checked_shape(&self.shape, self.dtype.size())?;
