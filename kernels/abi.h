@@ -163,6 +163,18 @@ typedef struct {
     int64_t to_stride[GW_MAX_DIMS + 1];
 } GwCopy;
 
+/* The number of grains that one thread block of gw_repack moves. */
+#define GW_REPACK_GRAINS 1024
+
+/* Bytes that get a Fletcher-32 appended. */
+typedef struct {
+    uint64_t bytes_dev; /* the bytes, aligned to 16, with space for the checksum after them */
+    uint32_t bytes;
+    /* 1, or the even number of planes into which the bytes are shuffled. The checksum is then that of the
+     * bytes before their shuffle. */
+    uint32_t planes;
+} GwChecked;
+
 #define GW_MOST_GUARDED 32
 
 /* The numbers that count towards the range of a dataset's values. Each entry is exact in the numbers' type, or

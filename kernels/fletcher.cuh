@@ -8,6 +8,10 @@ namespace gw {
 
 constexpr u32 FLETCHER_MODULUS = 65535, FLETCHER_BYTES = 4;
 
+// Reduces a sum as HDF5 does, which gives 0 only for 0.
+template <class Sum>
+GW_DEVICE u32 fletcher_reduced(Sum sum) { return sum == 0 ? 0 : u32((sum - 1) % FLETCHER_MODULUS) + 1; }
+
 class Fletcher {
     u32 length_in_words;
     u64 words = 0, weighted = 0;
@@ -27,15 +31,16 @@ public:
         words += share.words, weighted += share.weighted;
     }
 
+    // Keeps the second sum from overflowing, for a thread that adds many bytes. 2^32 is 1 in this modulus.
+    __device__ __forceinline__ void fold() { weighted = (weighted >> 32) + u32(weighted); }
+
     __device__ __forceinline__ GwFletcher of_warp() const {
-        return {warp_sum(u32(words % FLETCHER_MODULUS)), warp_sum(u32(weighted % FLETCHER_MODULUS))};
+        return {warp_sum(fletcher_reduced(words)), warp_sum(fletcher_reduced(weighted))};
     }
 };
 
-// Returns the checksum. HDF5 reduces a sum to 0 only for a stream of zeros, which our streams never are.
 GW_DEVICE u32 fletcher32(const GwFletcher& sums) {
-    const auto reduced = [](u32 sum) { return (sum + FLETCHER_MODULUS - 1) % FLETCHER_MODULUS + 1; };
-    return reduced(sums.weighted) << 16 | reduced(sums.words);
+    return fletcher_reduced(sums.weighted) << 16 | fletcher_reduced(sums.words);
 }
 
 }  // namespace gw

@@ -12,6 +12,13 @@
 //   gw_match          gather > numbers > shuffle > parse > code > bits, to scratch     (match.cuh)
 //   gw_copy_matched   copies the segments from scratch to the output                   (match.cuh)
 //
+// Without the shuffle, or with Fletcher-32 before deflate, the two passes take chunks that have been staged.
+//
+//   gw_plain_W       gather > numbers > perhaps shuffle, to scratch                    (plain.cuh)
+//   gw_sum_staged    the shares of each chunk's Fletcher-32                            (staged.cuh)
+//   gw_seal_staged   appends that checksum                                             (staged.cuh)
+//   gw_mark_fill     tells gw_size which chunks hold only the fill value               (staged.cuh)
+//
 // The predictor's kernels come before the deflate encoder's, which then take the chunks' streams as bytes.
 //
 //   gw_choose_W         each chunk's method, differences and symbols, from samples     (choose.cuh)
@@ -57,6 +64,7 @@
 #include "scan.cuh"
 #include "scatter.cuh"
 #include "segments.cuh"
+#include "staged.cuh"
 #include "streams.cuh"
 #include "unpredict.cuh"
 
@@ -120,6 +128,14 @@ GW_KERNEL(4) gw_plain_guarded_2(const GwBatch batch, uint32_t shuffled) { gw::co
 GW_KERNEL(4) gw_plain_guarded_4(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<4, gw::Guarded>(batch, shuffled); }
 GW_KERNEL(4) gw_plain_guarded_8(const GwBatch batch, uint32_t shuffled) { gw::copy_tile<8, gw::Guarded>(batch, shuffled); }
 
+GW_KERNEL(8) gw_sum_staged(const GwChecked* chunks_dev, uint32_t blocks_each, GwFletcher* shares_dev) {
+    gw::sum_staged(chunks_dev, blocks_each, shares_dev);
+}
+GW_KERNEL(1) gw_seal_staged(const GwChecked* chunks_dev, uint32_t blocks_each, const GwFletcher* shares_dev, uint32_t count) {
+    gw::seal_staged(chunks_dev, blocks_each, shares_dev, count);
+}
+GW_KERNEL(1) gw_mark_fill(const GwBatch batch) { gw::mark_fill(batch); }
+
 GW_KERNEL(1) gw_choose_1(const GwBatch batch, const GwPredicting predicting) { gw::choose_prediction<1>(batch, predicting); }
 GW_KERNEL(1) gw_choose_2(const GwBatch batch, const GwPredicting predicting) { gw::choose_prediction<2>(batch, predicting); }
 GW_KERNEL(1) gw_choose_4(const GwBatch batch, const GwPredicting predicting) { gw::choose_prediction<4>(batch, predicting); }
@@ -178,6 +194,10 @@ GW_KERNEL(8) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blo
 
 GW_KERNEL(1) gw_copy(const GwCopy* copies_dev, uint32_t blocks_each) {
     gw::copy_boxes(copies_dev, blocks_each);
+}
+
+GW_KERNEL(6) gw_repack(const GwCopy* copies_dev, const uint32_t* first_blocks_dev, uint32_t count, uint32_t narrows) {
+    gw::repack_boxes(copies_dev, first_blocks_dev, count, narrows);
 }
 
 GW_KERNEL(8) gw_range(const __grid_constant__ GwRanging ranging, const GwCopy* boxes_dev, uint32_t blocks_each, double* ranges_dev) {

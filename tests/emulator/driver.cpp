@@ -78,6 +78,7 @@ const std::map<std::string, Kernel> KERNELS = {
     ENTRY(gw_predict_lattice_4), ENTRY(gw_predict_lattice_8), ENTRY(gw_lay_out_streams), ENTRY(gw_gather_escapes),
     ENTRY(gw_size_predicted), ENTRY(gw_head_predicted), ENTRY(gw_count_escapes), ENTRY(gw_sum_far),
     ENTRY(gw_sum_near_1), ENTRY(gw_sum_near_2), ENTRY(gw_sum_near_4), ENTRY(gw_sum_near_8),
+    ENTRY(gw_sum_staged), ENTRY(gw_seal_staged), ENTRY(gw_mark_fill), ENTRY(gw_repack),
     ENTRY(gw_match), ENTRY(gw_copy_matched),
     ENTRY(gw_skip_fill), ENTRY(gw_size_frames), ENTRY(gw_place_frames), ENTRY(gw_pack_frames), ENTRY(gw_seal_frames),
     ENTRY(gw_measure_1), ENTRY(gw_measure_2), ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_measure_summed_1), ENTRY(gw_measure_summed_2), ENTRY(gw_measure_summed_4), ENTRY(gw_measure_summed_8), ENTRY(gw_measure_rounded_2), ENTRY(gw_measure_rounded_4), ENTRY(gw_measure_rounded_8), ENTRY(gw_size), ENTRY(gw_place), ENTRY(gw_summarise), ENTRY(gw_pack_1), ENTRY(gw_pack_2), ENTRY(gw_pack_4), ENTRY(gw_pack_8), ENTRY(gw_pack_rounded_2), ENTRY(gw_pack_rounded_4), ENTRY(gw_pack_rounded_8), ENTRY(gw_plain_1), ENTRY(gw_plain_2), ENTRY(gw_plain_4), ENTRY(gw_plain_8), ENTRY(gw_copy), ENTRY(gw_range), ENTRY(gw_generate),
@@ -112,9 +113,13 @@ Result in_context() { return current() ? SUCCESS : INVALID_CONTEXT; }
 struct Allocation {
     size_t bytes;
     int device;
+    enum Kind { PLAIN, FROM_POOL, MANAGED, PINNED } kind = PLAIN;
 };
+using Allocations = std::map<uint64_t, Allocation>;
 std::mutex device_lock;
-std::map<uint64_t, Allocation> allocations;
+Allocations allocations;
+// Managed and pinned memory, which the host may touch at any time.
+Allocations shared_allocations;
 const uint64_t PAGE = sysconf(_SC_PAGESIZE);
 
 uint64_t free_bytes() {
@@ -123,9 +128,9 @@ uint64_t free_bytes() {
     return bytes;
 }
 
-const Allocation* holder(uint64_t address, size_t bytes) {
-    auto after = allocations.upper_bound(address);
-    if (after == allocations.begin()) return nullptr;
+const Allocation* holder(uint64_t address, size_t bytes, const Allocations& among = allocations) {
+    auto after = among.upper_bound(address);
+    if (after == among.begin()) return nullptr;
     const auto& [start, allocation] = *--after;
     return address + bytes <= start + allocation.bytes ? &allocation : nullptr;
 }
@@ -159,6 +164,8 @@ Result submit(uintptr_t stream, Work work) {
 template <class Access>
 Result touching(uint64_t address, size_t bytes, uintptr_t stream, Access access) {
     const std::lock_guard guard(device_lock);
+    if (holder(address, bytes, shared_allocations))
+        return submit(stream, [=] { access(reinterpret_cast<void*>(address)); });
     if (!holder(address, bytes)) return INVALID_VALUE;
     return submit(stream, [=] {
         protect(address, bytes, PROT_READ | PROT_WRITE);
@@ -175,7 +182,15 @@ void log_upload(size_t bytes) {
     }
 }
 
-std::atomic<bool> is_started;
+// The process that has started CUDA, which does not work in its forked children.
+std::atomic<pid_t> started_in;
+
+void* allocate_shared(size_t bytes, Allocation::Kind kind) {
+    const std::lock_guard guard(device_lock);
+    void* start = aligned_alloc(4096, (bytes + 4095) / 4096 * 4096);
+    shared_allocations[uint64_t(start)] = {bytes, int(current() - 1), kind};
+    return start;
+}
 
 template <class T, class U>
 Result give(T* out, U value) {
@@ -189,8 +204,8 @@ Result give(T* out, U value) {
 extern "C" {
 
 Result cuInit(unsigned) {
-    is_started = !visible_gpus().empty();
-    return is_started ? SUCCESS : NO_DEVICE;
+    started_in = visible_gpus().empty() ? 0 : getpid();
+    return started_in ? SUCCESS : NO_DEVICE;
 }
 Result cuDriverGetVersion(int* version) { return give(version, setting("EMULATED_OLD_DRIVER", 13000)); }
 Result cuGetErrorName(Result error, const char** name) {
@@ -243,6 +258,7 @@ Result cuCtxPushCurrent_v2(uintptr_t context) { return contexts.push_back(contex
 Result cuCtxPopCurrent_v2(uintptr_t* context) {
     return give(context, current()), contexts.pop_back(), SUCCESS;
 }
+Result cuCtxSynchronize() { return wait_for_device(); }
 Result cuCtxSetCurrent(uintptr_t context) { return contexts = {context}, SUCCESS; }
 
 Result cuModuleLoadData(uintptr_t* module, const void*) {
@@ -285,9 +301,21 @@ Result cuMemAlloc_v2(uint64_t* address, size_t bytes) {
     return in_context();
 }
 
+Result cuMemAllocAsync(uint64_t* address, size_t bytes, uintptr_t) {
+    const Result result = cuMemAlloc_v2(address, bytes);
+    const std::lock_guard guard(device_lock);
+    if (result == SUCCESS) allocations[*address].kind = Allocation::FROM_POOL;
+    return result;
+}
+
+Result cuMemAllocManaged(uint64_t* address, size_t bytes, unsigned) {
+    return give(address, allocate_shared(bytes, Allocation::MANAGED)), in_context();
+}
+
 Result cuMemFree_v2(uint64_t address) {
     const std::lock_guard guard(device_lock);
     run_queued();
+    if (shared_allocations.erase(address)) return free(reinterpret_cast<void*>(address)), in_context();
     const auto freed = allocations.extract(address);
     if (!freed) return INVALID_VALUE;
     munmap(reinterpret_cast<void*>(address / PAGE * PAGE - PAGE),
@@ -295,10 +323,12 @@ Result cuMemFree_v2(uint64_t address) {
     return in_context();
 }
 
+Result cuMemFreeAsync(uint64_t address, uintptr_t) { return cuMemFree_v2(address); }
+
 Result cuMemHostAlloc(void** address, size_t bytes, unsigned) {
-    return give(address, aligned_alloc(4096, (bytes + 4095) / 4096 * 4096)), in_context();
+    return give(address, allocate_shared(bytes, Allocation::PINNED)), in_context();
 }
-Result cuMemFreeHost(void* address) { return wait_for_device(), free(address), in_context(); }
+Result cuMemFreeHost(void* address) { return cuMemFree_v2(uint64_t(address)); }
 
 Result cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, uintptr_t stream) {
     log_upload(bytes);
@@ -326,15 +356,19 @@ Result cuMemcpyDtoH_v2(void* to, uint64_t from, size_t bytes) { return cuMemcpyD
 Result cuMemsetD8_v2(uint64_t to, unsigned char value, size_t bytes) { return cuMemsetD8Async(to, value, bytes, 0); }
 
 Result cuPointerGetAttributes(unsigned count, const int* attributes, int** answers, uint64_t address) {
-    constexpr int MEMORY_TYPE = 2, DEVICE_ORDINAL = 9, ON_DEVICE = 2;
-    if (!is_started) return NOT_INITIALIZED;
+    constexpr int CONTEXT = 1, MEMORY_TYPE = 2, IS_MANAGED = 8, DEVICE_ORDINAL = 9, ON_HOST = 1, ON_DEVICE = 2;
+    if (started_in != getpid()) return NOT_INITIALIZED;
     if (setting("EMULATED_POINTER_FAULT", 0)) return ILLEGAL_ADDRESS;
     const std::lock_guard guard(device_lock);
-    if (const Allocation* allocation = holder(address, 1)) {
-        for (unsigned i = 0; i < count; i++) {
-            if (attributes[i] == MEMORY_TYPE) *answers[i] = ON_DEVICE;
-            if (attributes[i] == DEVICE_ORDINAL) *answers[i] = allocation->device;
-        }
+    const Allocation* allocation = holder(address, 1);
+    if (!allocation) allocation = holder(address, 1, shared_allocations);
+    for (unsigned i = 0; allocation && i < count; i++) {
+        const Allocation::Kind kind = allocation->kind;
+        if (attributes[i] == MEMORY_TYPE) *answers[i] = kind == Allocation::PINNED ? ON_HOST : ON_DEVICE;
+        if (attributes[i] == IS_MANAGED) *answers[i] = kind == Allocation::MANAGED;
+        if (attributes[i] == DEVICE_ORDINAL) *answers[i] = allocation->device;
+        if (attributes[i] == CONTEXT)
+            give(reinterpret_cast<uintptr_t*>(answers[i]), kind == Allocation::FROM_POOL ? 0 : allocation->device + 1);
     }
     return SUCCESS;
 }

@@ -4,13 +4,15 @@
 //! For a write, a `block` is checked to give a `view`. For a read, a `destination` is checked to give a
 //! `target`, of which each chunk fills a `cut`. `streams` orders our work with the caller's, and `host_copy`
 //! moves the bytes on the host. `staging` owns the host or GPU memory into which the tools load boxes, and
-//! `field` generates the synthetic field there.
+//! `field` generates the synthetic field there. `packing` copies views into a new dense array.
 
 mod block;
 mod cut;
 mod destination;
 pub mod field;
+mod grains;
 mod host_copy;
+mod packing;
 pub mod staging;
 mod streams;
 mod target;
@@ -21,7 +23,10 @@ pub(crate) use self::block::BlockRules;
 pub(crate) use self::cut::Cut;
 pub use self::destination::Destination;
 pub(crate) use self::destination::Window;
+pub(crate) use self::grains::in_grains;
 pub(crate) use self::host_copy::Elements;
+pub(crate) use self::packing::Packing;
+pub use self::packing::{PackPiece, PackedArray};
 pub use self::streams::Streams;
 pub(crate) use self::target::{ReadTarget, strides_of};
 pub use self::view::View;

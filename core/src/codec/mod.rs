@@ -67,6 +67,7 @@ pub use self::statistics::Statistics;
 pub use self::statistics::Summary;
 pub use self::verifier::ChunkToVerify;
 pub use self::verifier::Verifier;
+pub use crate::buffer::{PackPiece, PackedArray};
 
 /// A result whose error says what is wrong with a chunk, in a clause such as "its checksum is wrong".
 pub type Checked<T = ()> = Result<T, String>;

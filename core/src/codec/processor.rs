@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{Budget, CpuEncoder, Encoder, GpuEncoder};
-use crate::cuda::Gpu;
+use crate::buffer::{PackPiece, PackedArray, Packing};
+use crate::cuda::{Gpu, Memory};
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
@@ -17,6 +18,19 @@ impl Processor {
         match self {
             Self::Gpu(gpu) => Some(gpu),
             Self::Cpu(_) => None,
+        }
+    }
+
+    /// Copies `pieces` into a new array of `elements` elements, and waits for the copy. The pieces must have
+    /// one element size and one kind of memory, which the array gets too, and must not overlap in the array.
+    /// With `narrows`, float64 is converted to float32 as HDF5 does it.
+    pub fn pack(&self, elements: u64, pieces: &[PackPiece<'_>], narrows: bool) -> Result<PackedArray> {
+        let packing = Packing::new(elements, pieces, narrows)?;
+        match (self, packing.memory) {
+            (Self::Gpu(gpu), Memory::Device) => packing.on_device(gpu),
+            (Self::Gpu(_), Memory::Host) => packing.on_host(None),
+            (Self::Cpu(threads), Memory::Host) => packing.on_host(Some(threads)),
+            (Self::Cpu(_), Memory::Device) => Err(Error::internal("the CPU cannot pack device memory")),
         }
     }
 

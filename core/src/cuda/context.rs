@@ -13,8 +13,8 @@ pub struct Context {
     raw: sys::CUcontext,
     device: CudaDevice,
     module: sys::CUmodule,
-    /// Whether we hold the device's primary context, rather than use one of the caller's making.
-    retained: bool,
+    /// Our hold on the device's primary context, unless we use the caller's context.
+    _primary: Option<Primary>,
 }
 
 // SAFETY: the driver's handles may be used from any thread, and it does its own locking.
@@ -30,20 +30,59 @@ pub(super) fn current() -> Result<Option<sys::CUcontext>> {
     Ok((!context.is_null()).then_some(context))
 }
 
+/// Returns the calling thread's current context and its device, if the thread has one.
+pub(super) fn current_with_device() -> Result<Option<(sys::CUcontext, CudaDevice)>> {
+    let Some(context) = current()? else { return Ok(None) };
+    let mut device = 0;
+    // SAFETY: there is a current context, and the call writes its device.
+    unsafe { driver::cuCtxGetDevice(&mut device) }.check()?;
+    Ok(Some((context, CudaDevice(device))))
+}
+
+/// Runs `work` with `context` current, and then restores the thread's own context.
+///
+/// # Safety
+/// The context must be live.
+pub(super) unsafe fn run_in<T>(context: sys::CUcontext, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: passed on from the caller.
+    unsafe { driver::cuCtxPushCurrent_v2(context) }.check()?;
+    let outcome = work();
+    let mut popped = std::ptr::null_mut();
+    // SAFETY: this undoes the push above.
+    let restored = unsafe { driver::cuCtxPopCurrent_v2(&mut popped) }.check();
+    outcome.and_then(|value| restored.map(|()| value))
+}
+
+/// A hold on a device's primary context, which is the one that CUDA's runtime API uses.
+pub(super) struct Primary {
+    pub raw: sys::CUcontext,
+    device: CudaDevice,
+}
+
+impl Primary {
+    pub fn retain(device: CudaDevice) -> Result<Self> {
+        let mut raw = std::ptr::null_mut();
+        // SAFETY: the call writes one handle.
+        unsafe { driver::cuDevicePrimaryCtxRetain(&mut raw, device.0) }.check()?;
+        Ok(Self { raw, device })
+    }
+}
+
+impl Drop for Primary {
+    fn drop(&mut self) {
+        // SAFETY: this matches the retain.
+        let _ = unsafe { driver::cuDevicePrimaryCtxRelease_v2(self.device.0) };
+    }
+}
+
 impl Context {
-    /// Takes the thread's current context, or else the primary context of GPU `ordinal`.
-    pub(super) fn open(ordinal: usize) -> Result<Self> {
-        let current = current()?;
-        let mut device = CudaDevice::get(ordinal)?;
-        let mut raw = current.unwrap_or(std::ptr::null_mut());
-        let status = match current {
-            // SAFETY: there is a current context, and the call writes its device.
-            Some(_) => unsafe { driver::cuCtxGetDevice(&mut device.0) },
-            // SAFETY: the call writes one handle.
-            None => unsafe { driver::cuDevicePrimaryCtxRetain(&mut raw, device.0) },
+    /// Takes the thread's current context if that is on `device`, and otherwise the device's primary context.
+    pub(super) fn open(device: CudaDevice) -> Result<Self> {
+        let (raw, primary) = match current_with_device()? {
+            Some((current, its_device)) if its_device.0 == device.0 => (current, None),
+            _ => Primary::retain(device).map(|primary| (primary.raw, Some(primary)))?,
         };
-        status.check()?;
-        let mut context = Self { raw, device, module: std::ptr::null_mut(), retained: current.is_none() };
+        let mut context = Self { raw, device, module: std::ptr::null_mut(), _primary: primary };
         context.module = context.run(|| {
             let mut module = std::ptr::null_mut();
             // SAFETY: the image is a whole fatbin, as nvcc made it.
@@ -60,12 +99,7 @@ impl Context {
     /// Runs `work` with this context current, and then restores the thread's own context.
     pub(super) fn run<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context lives as long as `self`.
-        unsafe { driver::cuCtxPushCurrent_v2(self.raw) }.check()?;
-        let outcome = work();
-        let mut popped = std::ptr::null_mut();
-        // SAFETY: this undoes the push above.
-        let restored = unsafe { driver::cuCtxPopCurrent_v2(&mut popped) }.check();
-        outcome.and_then(|value| restored.map(|()| value))
+        unsafe { run_in(self.raw, work) }
     }
 
     /// Returns the entry point of `kernels/kernels.cu` that has this name.
@@ -109,10 +143,6 @@ impl Drop for Context {
         if !self.module.is_null() {
             // SAFETY: every stream holds the context, so none is left to run a kernel.
             let _ = self.run(|| unsafe { driver::cuModuleUnload(self.module) }.check());
-        }
-        if self.retained {
-            // SAFETY: this matches the retain in `open`.
-            let _ = unsafe { driver::cuDevicePrimaryCtxRelease_v2(self.device.0) };
         }
     }
 }

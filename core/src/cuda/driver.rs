@@ -5,15 +5,18 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUmodule,
     CUpointer_attribute, CUresult, CUstream, CUuuid,
 };
 use libloading::Library;
+use libloading::os::unix;
 
 use super::device_error;
 use crate::error::{Error, Result};
+use crate::system::calls::libraries_ever_loaded;
 
 /// The result of a function of the driver. A newer driver may return a number that `CUresult` lacks.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,9 +63,42 @@ pub(super) fn library() -> Result<&'static Library> {
     LOADED.get_or_init(load).as_ref().map_err(Error::clone)
 }
 
+const NAMES: [&str; 2] = ["libcuda.so", "libcuda.so.1"];
+
+/// Returns whether this process has loaded the CUDA driver. It never loads or starts the driver, and costs
+/// next to nothing unless some library has been loaded since the last call.
+pub fn is_loaded() -> bool {
+    static IS_LOADED: AtomicBool = AtomicBool::new(false);
+    static LOADS_WITHOUT_DRIVER: AtomicU64 = AtomicU64::new(0);
+    if IS_LOADED.load(Ordering::Relaxed) {
+        return true;
+    }
+    let loads = libraries_ever_loaded();
+    if loads == LOADS_WITHOUT_DRIVER.load(Ordering::Relaxed) {
+        return false;
+    }
+    let is_found = already_loaded().is_some_and(|_held| library().is_ok());
+    if is_found {
+        IS_LOADED.store(true, Ordering::Relaxed);
+    } else {
+        LOADS_WITHOUT_DRIVER.store(loads, Ordering::Relaxed);
+    }
+    is_found
+}
+
+/// Returns the driver that the program has loaded, which need not be the first on the search path.
+fn already_loaded() -> Option<Library> {
+    // SAFETY: with this flag, nothing is loaded and no initialiser runs.
+    let find = |name| unsafe { unix::Library::open(Some(name), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }.ok();
+    NAMES.into_iter().filter_map(find).map(Library::from).find(|library| !is_stub(library))
+}
+
 fn load() -> Result<Library> {
+    if let Some(library) = already_loaded() {
+        return Ok(library);
+    }
     let mut fault = "the NVIDIA driver (libcuda.so) is not installed here";
-    for name in ["libcuda.so", "libcuda.so.1"] {
+    for name in NAMES {
         // SAFETY: the driver's initialisers do nothing until `cuInit`.
         let Ok(library) = (unsafe { Library::new(name) }) else { continue };
         // A stub is unloaded at the end of this iteration. Its soname is the driver's, so the next name would
@@ -137,6 +173,7 @@ declare_checked! {
     cuCtxGetDevice(device: *mut CUdevice);
     cuCtxPushCurrent_v2(context: CUcontext);
     cuCtxPopCurrent_v2(context: *mut CUcontext);
+    cuCtxSynchronize();
     cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
     cuModuleUnload(module: CUmodule);
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);

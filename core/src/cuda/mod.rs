@@ -2,12 +2,13 @@
 //! time, so the same binary runs where there is none.
 //!
 //! `driver` has the raw calls, which `device`, `context`, `memory` and `stream` wrap. `cufile` and `nvcomp`
-//! wrap those two optional libraries.
+//! wrap those two optional libraries. `foreign` reaches a program's memory without any set-up of ours.
 
 mod context;
 mod cufile;
 mod device;
 mod driver;
+mod foreign;
 mod memory;
 mod nvcomp;
 mod stream;
@@ -19,7 +20,10 @@ use cudarc::driver::sys::{self, CUresult};
 
 pub(crate) use self::context::Context;
 pub(crate) use self::cufile::{DirectFile, describe_cufile, do_without_cufile};
+use self::device::CudaDevice;
 pub(crate) use self::device::{describe, device_count, driver_version};
+pub use self::driver::is_loaded;
+pub use self::foreign::{DeviceMemory, MemoryKind};
 pub(crate) use self::memory::{DeviceBuffer, PinnedBuffer};
 pub(crate) use self::nvcomp::{Compressor, Decompressor, ItemSizes, describe_nvcomp};
 pub(crate) use self::stream::{Event, Stream, argument};
@@ -106,6 +110,20 @@ pub(crate) unsafe fn wait_for(stream: *mut c_void) -> Result<()> {
     Ok(())
 }
 
+/// Returns the GPU of the calling thread's current context, if it has one. It never loads or starts CUDA.
+pub fn current_ordinal() -> Option<usize> {
+    let (_, device) = is_loaded().then(context::current_with_device)?.ok()??;
+    Some(device.0 as usize)
+}
+
+/// Starts CUDA, and returns the GPU that [`Gpu::open`] would take.
+pub fn ordinal_for(local_rank: usize) -> Result<usize> {
+    let Some(in_turn) = local_rank.checked_rem(device_count()?) else {
+        return Err(device_error("no GPU is visible; check CUDA_VISIBLE_DEVICES"));
+    };
+    Ok(context::current_with_device()?.map_or(in_turn, |(_, device)| device.0 as usize))
+}
+
 /// A rank's GPU, with our stream on it and our share of its memory.
 pub struct Gpu {
     pub context: Arc<Context>,
@@ -121,7 +139,21 @@ impl Gpu {
     /// Takes the calling thread's current context. Without one, the machine's ranks take its GPUs in turn, by
     /// `local_rank`.
     pub fn open(local_rank: usize) -> Result<Self> {
-        let opened = Self::try_open(local_rank);
+        Self::open_chosen(|| ordinal_for(local_rank))
+    }
+
+    /// Takes the calling thread's current context if that is on GPU `ordinal`, and otherwise the primary
+    /// context of that GPU.
+    pub fn open_on(ordinal: usize) -> Result<Self> {
+        Self::open_chosen(|| match ordinal < device_count()? {
+            true => Ok(ordinal),
+            false => Err(device_error(format!("there is no GPU {ordinal}; check CUDA_VISIBLE_DEVICES"))),
+        })
+    }
+
+    /// Opens the GPU whose number `choose` returns, which must have started CUDA.
+    fn open_chosen(choose: impl FnOnce() -> Result<usize>) -> Result<Self> {
+        let opened = Self::try_open(choose);
         *lock(&WHY_NO_GPU) = opened.as_ref().err().cloned();
         opened
     }
@@ -139,14 +171,11 @@ impl Gpu {
         })
     }
 
-    fn try_open(local_rank: usize) -> Result<Self> {
+    fn try_open(choose: impl FnOnce() -> Result<usize>) -> Result<Self> {
         if KERNELS.is_empty() {
             return Err(device_error("this build is CPU-only, because nvcc was not found when it was made"));
         }
-        let Some(ordinal) = local_rank.checked_rem(device_count()?) else {
-            return Err(device_error("no GPU is visible; check CUDA_VISIBLE_DEVICES"));
-        };
-        let context = Arc::new(Context::open(ordinal)?);
+        let context = Arc::new(Context::open(CudaDevice::get(choose()?)?)?);
         Ok(Self {
             stream: Arc::new(Stream::new(&context)?),
             reads_host_memory: context.reads_host_memory()?,
@@ -167,6 +196,15 @@ impl Gpu {
     /// Takes device memory from the budget.
     pub fn take(&self, bytes: u64) -> Result<Lease<DeviceBuffer>> {
         self.buffers.take(bytes, |bytes| DeviceBuffer::new(&self.context, bytes))
+    }
+
+    /// Takes device memory that is held while batches are encoded. It comes from the budget if it leaves half
+    /// of that to the batches. Otherwise it is allocated besides, and freed when it is dropped.
+    pub(crate) fn take_beside_batches(&self, bytes: u64) -> Result<Lease<DeviceBuffer>> {
+        if self.held().saturating_add(bytes) <= self.buffers.budget() / 2 {
+            return self.take(bytes);
+        }
+        Pool::new(0).take(bytes, |_| DeviceBuffer::new(&self.context, bytes.max(1)))
     }
 
     /// Copies `values` to the device, for later work on our stream. The caller may reuse `values` on return.

@@ -38,7 +38,7 @@ pub const MAX_DIMS: usize = 8;
 pub type Dims = tinyvec::ArrayVec<[u64; MAX_DIMS]>;
 
 /// The distance in bytes between neighbours along each axis.
-pub(crate) type Strides = tinyvec::ArrayVec<[i64; MAX_DIMS]>;
+pub type Strides = tinyvec::ArrayVec<[i64; MAX_DIMS]>;
 
 /// How an array without gaps lies in memory or in a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

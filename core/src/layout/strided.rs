@@ -98,7 +98,7 @@ impl StridedCopy {
                     (Fate::Halve, Some((slowest, inner))) => {
                         let part = |first: u64, length: u64| {
                             Self::new(
-                                copy.from + first * slowest.from as u64,
+                                copy.from.wrapping_add_signed(first as i64 * slowest.from),
                                 copy.to.wrapping_add_signed(first as i64 * slowest.to),
                                 inner.iter().copied().chain([CopyAxis { length, ..*slowest }]),
                             )

@@ -1,5 +1,6 @@
 //! System calls that neither the standard library nor rustix offers in the form that gpuwrite needs.
 
+use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -52,4 +53,29 @@ pub(crate) fn record_lock(
     };
     // SAFETY: the descriptor is open, and both commands take a pointer to a `flock`.
     check(unsafe { libc::fcntl(file.as_raw_fd(), command, &mut request) }).map(|()| request)
+}
+
+/// Returns the number of shared objects that this process has loaded so far, even if it has unloaded them.
+pub(crate) fn libraries_ever_loaded() -> u64 {
+    unsafe extern "C" fn read_first(info: *mut libc::dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the pointer to the caller's count.
+        unsafe { count.cast::<u64>().write((*info).dlpi_adds) };
+        1
+    }
+    let mut count = 0u64;
+    // SAFETY: the callback writes only the count, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(read_first), (&raw mut count).cast()) };
+    count
+}
+
+/// Asks for huge pages for fresh memory, which then takes far fewer page faults to fill.
+pub(crate) fn prefer_huge_pages<T>(memory: &mut [T]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let range = memory.as_mut_ptr_range();
+    let start = (range.start as usize).next_multiple_of(HUGE_PAGE);
+    let end = range.end as usize / HUGE_PAGE * HUGE_PAGE;
+    if start < end {
+        // SAFETY: the pages lie within the slice, and this advice does not change their content.
+        unsafe { libc::madvise(start as *mut c_void, end - start, libc::MADV_HUGEPAGE) };
+    }
 }

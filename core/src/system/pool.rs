@@ -38,6 +38,10 @@ impl<B> Pool<B> {
         lock(&self.state).budget = budget;
     }
 
+    pub fn budget(&self) -> u64 {
+        lock(&self.state).budget
+    }
+
     /// Returns the number of bytes that are lent, and that waiting would not bring back.
     pub fn held(&self) -> u64 {
         let state = lock(&self.state);

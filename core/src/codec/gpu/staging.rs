@@ -2,12 +2,12 @@
 
 use super::geometry::is_aligned;
 use super::tables::Readable;
-use crate::buffer::View;
+use crate::buffer::{View, in_grains};
 use crate::codec::{ChunkFormat, ChunkSource, Part};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{DeviceBuffer, Gpu, Memory, argument};
 use crate::error::Result;
-use crate::layout::{CopyAxis, Dims, Order, offset_of};
+use crate::layout::{Dims, Order, offset_of};
 use crate::system::pool::Lease;
 
 /// The buffers that one batch is staged in. The views that a `Staging` returns are valid until it is dropped.
@@ -46,25 +46,7 @@ pub(super) fn copy_in_grains(
     strides: &[i64],
     choose: impl Fn(u64) -> u64,
 ) -> GwCopy {
-    let strided = view.copy_to(address, strides);
-    let (run, outer) = strided.runs(view.element_bytes());
-    let bits = view.address() | address | run | 16;
-    let bits = outer.iter().fold(bits, |bits, axis| bits | axis.from as u64 | axis.to as u64);
-    let grain = choose(1 << bits.trailing_zeros());
-    let grains = CopyAxis { length: run / grain, from: grain as i64, to: grain as i64 };
-
-    let mut copy = GwCopy {
-        from_dev: view.address(),
-        to_dev: address,
-        grain_bytes: grain as u32,
-        ndim: 1 + outer.len() as u32,
-        grains: view.bytes() as u64 / grain,
-        ..GwCopy::default()
-    };
-    for (i, axis) in [grains].iter().chain(outer).enumerate() {
-        (copy.length[i], copy.from_stride[i], copy.to_stride[i]) = (axis.length as u32, axis.from, axis.to);
-    }
-    copy
+    in_grains(&view.copy_to(address, strides), view.element_bytes(), choose)
 }
 
 impl<'g> Staging<'g> {
