@@ -8,9 +8,9 @@ use super::{COMPRESSION, DATASET, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_na
 use gpuwrite_core::codec::{Codec, Effort, Rounding};
 use gpuwrite_core::context::{ContextOptions, Device};
 use gpuwrite_core::error::Result;
-use gpuwrite_core::format::writing::{FileOptions, Io};
 use gpuwrite_core::model::definition::DatasetSpec;
 use gpuwrite_core::storage::stripes::check as check_stripes;
+use gpuwrite_core::storage::{FileOptions, Io};
 
 /// The settings that apply to all datasets.
 #[derive(Clone, Debug, Default)]
