@@ -12,7 +12,7 @@ use gpuwrite_core::codec::{Codec, Effort};
 use gpuwrite_core::comm::Communicator;
 use gpuwrite_core::context::ContextOptions;
 use gpuwrite_core::error::Result;
-use gpuwrite_core::format::writing::FileOptions;
+use gpuwrite_core::storage::FileOptions;
 use gpuwrite_core::model::definition::DatasetSpec;
 use gpuwrite_core::model::rounding::Request;
 use gpuwrite_core::system::lock;

@@ -259,9 +259,6 @@ impl Definition {
         let chunk = spec.chunks.as_ref().map_or(Ok(automatic), |chunk| fit_chunks(chunk, &shape))?;
         let verdict = spec.rounding.verdict.unwrap_or_default();
         let format = ChunkFormat {
-            shape: chunk,
-            dtype: spec.dtype,
-            element_bytes,
             fill,
             has_fill_value: spec.fill_value.is_some(),
             codec,
@@ -270,6 +267,7 @@ impl Definition {
             guard: verdict.guard,
             // Complex numbers have no order.
             statistics: spec.dtype.class() != Class::Complex,
+            ..ChunkFormat::lossless(chunk, spec.dtype)
         };
         check_size(&format, spec.kind, budget, &format!(", or use smaller chunks, such as {automatic:?}"))?;
         let grid = Grid::new(shape, chunk);
