@@ -133,19 +133,24 @@ impl ChunkEncoder {
         let codec = format.codec;
         let mut size = format.bytes() as usize;
         if codec.compresses() {
-            match codec.stage() {
-                Some(stage) => stage.apply(&format.shape, format.dtype, &slot[..size], &mut self.rearranged),
-                None => slot[..size].clone_into(&mut self.rearranged),
+            match (format.order, codec.stage()) {
+                (Some(order), _) => {
+                    order.before.apply_into(format.element_bytes, slot, size, &mut self.rearranged)
+                }
+                (None, Some(stage)) => {
+                    stage.apply(&format.shape, format.dtype, &slot[..size], &mut self.rearranged)
+                }
+                (None, None) => slot[..size].clone_into(&mut self.rearranged),
             }
             let settings = (codec, format.effort);
             self.compressor.take_if(|last| last.0 != settings);
             let make = || (settings, codec.implementation().compressor(format.effort));
             size = self.compressor.get_or_insert_with(make).1(format, &self.rearranged, slot)?;
         }
-        if codec.has_fletcher32() {
-            let checksum = Checksum::FLETCHER32.and(&slot[..size]).to_bytes();
-            slot[size..][..Checksum::BYTES].copy_from_slice(&checksum);
-            size += Checksum::BYTES;
+        if let Some(order) = format.order {
+            size = order.after.apply(format.element_bytes, slot, size, &mut self.rearranged);
+        } else if codec.has_fletcher32() {
+            size = Checksum::FLETCHER32.append(slot, size);
         }
         u32::try_from(size).map_err(Error::internal)
     }
@@ -157,7 +162,7 @@ pub(crate) fn encode_one(format: &ChunkFormat, elements: &[u8]) -> Result<Vec<u8
 }
 
 /// Returns the stored form of a chunk that holds only the fill value.
-pub(crate) fn encode_fill(format: &ChunkFormat) -> Result<Vec<u8>> {
+pub fn encode_fill(format: &ChunkFormat) -> Result<Vec<u8>> {
     encode_with(format, |chunk| fill(chunk, &format.fill))
 }
 

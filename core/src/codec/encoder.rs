@@ -38,7 +38,7 @@ impl ChunkFormat {
     }
 }
 
-/// A batch's chunks of one dataset. All parts of a batch have the same codec.
+/// A batch's chunks of one dataset. All parts of a batch have the same [`ChunkFormat::batch_key`].
 pub struct Part<'a> {
     pub format: ChunkFormat,
     pub sources: Vec<ChunkSource<'a>>,

@@ -6,7 +6,8 @@
 //!
 //! - This file lists the codecs. `byte_codec` has the trait that `deflate`, `predictor`, `zstd`, `lz4`
 //!   and `none` implement, and `properties` answers what the rest of the library asks about a codec.
-//! - `chunk_format` describes a dataset's chunks, and `budget` divides the working memory.
+//! - `chunk_format` describes a dataset's chunks, and `filter_order` the pipelines that other programs choose.
+//!   `budget` divides the working memory.
 //! - `rounding`, `guard` and `statistics` say what is done to the numbers, and `numbers` has the kernels do
 //!   it. `range` finds the range of the values, and `bounds` the bound that is a share of it.
 //! - `encoder` has the interface of the two encoders, which are `cpu` and `gpu`.
@@ -24,6 +25,7 @@ pub mod decode;
 mod decoders;
 mod deflate;
 mod encoder;
+mod filter_order;
 mod gpu;
 mod guard;
 mod lz4;
@@ -50,12 +52,14 @@ use self::byte_codec::ByteCodec;
 pub(crate) use self::byte_codec::Joiner;
 pub(crate) use self::checksum::{Adler, Checksum};
 pub use self::chunk_format::ChunkFormat;
-pub(crate) use self::cpu::{CpuEncoder, decode, encode_fill};
+pub use self::cpu::encode_fill;
+pub(crate) use self::cpu::{CpuEncoder, decode};
 pub(crate) use self::decoders::{Decoders, Delivery};
 pub use self::encoder::ChunkSource;
 pub use self::encoder::Encoder;
 pub use self::encoder::Part;
 pub(crate) use self::encoder::{Encoding, Payload};
+pub use self::filter_order::FilterOrder;
 pub(crate) use self::gpu::GpuEncoder;
 pub use self::guard::Guard;
 pub use self::processor::Processor;

@@ -41,8 +41,8 @@ impl ArrayStage for Shuffle {
 }
 
 /// Applies HDF5's shuffle filter: `planes` gets the first byte of every element, then the second byte of
-/// every element, and so on.
-fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
+/// every element, and so on. Bytes after the last whole element stay where they are.
+pub(super) fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
     // The compiler takes a byte from many elements at once by shifting them, but not by indexing.
     fn of_size<const N: usize>(chunk: &[u8], planes: &mut [u8], byte_of: impl Fn([u8; N], usize) -> u8) {
         const IN_CACHE: usize = 1024;
@@ -54,6 +54,8 @@ fn shuffle(element_bytes: usize, chunk: &[u8], planes: &mut [u8]) {
             }
         }
     }
+    let whole = chunk.len() - chunk.len() % element_bytes;
+    planes[whole..].copy_from_slice(&chunk[whole..]);
     match element_bytes {
         2 => of_size(chunk, planes, |element, byte| (u16::from_le_bytes(element) >> (8 * byte)) as u8),
         4 => of_size(chunk, planes, |element, byte| (u32::from_le_bytes(element) >> (8 * byte)) as u8),

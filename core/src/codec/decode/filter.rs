@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::codec::filter_order::{FilterOrder, Step, Steps};
 use crate::codec::properties::HDF5_FLETCHER32;
 use crate::codec::stage::{ArrayStage, Shuffle};
 use crate::codec::{Checked, Checksum, ChunkFormat, Codec};
@@ -79,6 +80,37 @@ impl Codec {
     }
 }
 
+impl ChunkFormat {
+    /// Returns this format for an HDF5 dataset that has `filters`, if the encoders can apply them. They can
+    /// apply deflate with or without the shuffle and Fletcher-32, in any order, and the predictor alone or
+    /// followed by Fletcher-32. A shuffle must be for this format's element size.
+    pub fn with_filters(self, filters: &[Filter]) -> Option<Self> {
+        let steps = |filters: &[Filter]| {
+            let mut steps = Steps::NONE;
+            for (index, filter) in filters.iter().enumerate() {
+                *steps.0.get_mut(index)? = Some(match *filter {
+                    Filter::Shuffle(size) if size as usize == self.element_bytes => Step::Shuffle,
+                    Filter::Fletcher32 => Step::Fletcher32,
+                    _ => return None,
+                });
+            }
+            Some(steps)
+        };
+        let place = filters.iter().position(Filter::compresses)?;
+        let (before, after) = (steps(&filters[..place])?, steps(&filters[place + 1..])?);
+        let (codec, usual) = match filters[place] {
+            Filter::Codec(Codec::Deflate) => (Codec::Deflate, Steps::SHUFFLE),
+            Filter::Codec(Codec::Predictor) if before == Steps::NONE && !after.has(Step::Shuffle) => {
+                (Codec::Predictor, Steps::NONE)
+            }
+            _ => return None,
+        };
+        let has_repeats = (1..filters.len()).any(|index| filters[..index].contains(&filters[index]));
+        let order = (before != usual || after != Steps::NONE).then_some(FilterOrder { before, after });
+        (!has_repeats).then_some(Self { codec, order, ..self })
+    }
+}
+
 impl fmt::Display for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -116,8 +148,20 @@ impl FilterPipeline {
     /// Returns the pipeline of the chunks that our encoders make, which is also their pipeline in HDF5.
     pub fn of_encoder(format: &ChunkFormat) -> Self {
         let element_bytes = format.element_bytes;
-        let numbers = format.codec.hdf5_filters().into_iter().map(|filter| filter.number);
-        let filters = numbers.filter_map(|number| Filter::from_hdf5(number, element_bytes as u32)).collect();
+        let filter_of = |step| match step {
+            Step::Shuffle => Filter::Shuffle(element_bytes as u32),
+            Step::Fletcher32 => Filter::Fletcher32,
+        };
+        let filters = match format.order {
+            Some(FilterOrder { before, after }) => {
+                let codec = Filter::Codec(format.codec);
+                before.iter().map(filter_of).chain([codec]).chain(after.iter().map(filter_of)).collect()
+            }
+            None => {
+                let numbers = format.codec.hdf5_filters().into_iter().map(|filter| filter.number);
+                numbers.filter_map(|number| Filter::from_hdf5(number, element_bytes as u32)).collect()
+            }
+        };
         Self { filters, element_bytes, swap: 0, ours: true }
     }
 

@@ -2,12 +2,16 @@
 //! (<https://www.rfc-editor.org/rfc/rfc1950>). docs/format.md specifies the streams that the GPU makes.
 //!
 //! The CPU compresses with libdeflate, except for what `noise` leaves out. `kernels` launches the GPU's
-//! encoder, and `strict` is the check that `verify` makes.
+//! encoder, whose `passes` read the caller's array or, for other filter pipelines, chunks that are `staged`.
+//! `strict` is the check that `verify` makes.
 
-#[allow(unsafe_code)]
 pub(super) mod kernels;
 mod matching;
 mod noise;
+#[allow(unsafe_code)]
+pub(super) mod passes;
+#[allow(unsafe_code)]
+mod staged;
 mod strict;
 
 use std::ops::RangeInclusive;

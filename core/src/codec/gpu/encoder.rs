@@ -4,16 +4,17 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::later_filters::LaterFilters;
 use super::staging::Staging;
 use super::tables::Tables;
 use super::transfer::{DevicePayload, Downloader};
 use super::{Launch, Launched, SUMMARY_BYTES, WARPS, nvcomp, range};
 use crate::buffer::View;
 use crate::codec::encoder::Encoded;
-use crate::codec::{Budget, ChunkFormat, Encoder, Encoding, Part, Summary, ValueRange};
+use crate::codec::{Budget, ChunkFormat, Encoder, Encoding, Part, Payload, Summary, ValueRange};
 use crate::cuda::abi::{GwBatch, GwSummary};
 use crate::cuda::{DeviceBuffer, Event, Gpu, Memory, argument};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::system::pool::Lease;
 
 pub(crate) struct GpuEncoder {
@@ -98,20 +99,29 @@ impl Encoder for GpuEncoder {
     }
 
     fn start(&mut self, parts: &[Part<'_>]) -> Result<Encoding> {
+        if parts.iter().any(|part| part.format.batch_key() != parts[0].format.batch_key()) {
+            return Err(Error::internal("the chunks of one batch have different filters"));
+        }
         // After a failure too, no kernel may be left reading the caller's array.
         let (queued, output) = self.queue(parts).inspect_err(|_| drop(self.gpu.stream.synchronize()))?;
         let transfer = self.transfer.clone();
+        let later_filters = LaterFilters::of(parts, self.budget.transfer());
         Ok(Box::new(move || {
             let queued = queued;
             let mut results = vec![0u8; queued.summary_bytes + queued.chunks * size_of::<u32>()];
             queued.gpu.stream.download(&queued.results, 0, &mut results)?;
             let kernel_time = queued.ended.wait_since(&queued.started)?;
             let (summaries, sizes) = results.split_at(queued.summary_bytes);
-            let sizes: Vec<u32> = sizes.chunks(size_of::<u32>()).map(bytemuck::pod_read_unaligned).collect();
+            let mut sizes: Vec<u32> =
+                sizes.chunks(size_of::<u32>()).map(bytemuck::pod_read_unaligned).collect();
             nvcomp::check_sizes(&sizes)?;
             let summary = |bytes| Summary::from(bytemuck::pod_read_unaligned::<GwSummary>(bytes));
             let summaries = summaries.chunks(SUMMARY_BYTES as usize).map(summary).collect();
-            let payload = Box::new(DevicePayload::new(output, &sizes, queued.places.as_deref(), transfer));
+            let mut payload: Box<dyn Payload> =
+                Box::new(DevicePayload::new(output, &sizes, queued.places.as_deref(), transfer));
+            if let Some(filters) = later_filters {
+                payload = filters.around(payload, &mut sizes);
+            }
             Ok(Encoded { sizes, summaries, payload, kernel_time })
         }))
     }

@@ -2,7 +2,8 @@
 //!
 //! To encode a batch, `staging` makes its chunks readable on the device, and `tables` describes them to the
 //! kernels. Then the codec queues its kernels, through the trait in this file: its own, or those of `nvcomp`
-//! or `plain`. `encoder` runs these steps, and `transfer` brings the result to the host. `range` measures
+//! or `plain`. `encoder` runs these steps, and `transfer` brings the result to the host, where
+//! `later_filters` applies any filters that follow the codec. `range` measures
 //! the values before a write, and `decoder` is for reading.
 
 #[allow(unsafe_code)]
@@ -10,6 +11,7 @@ mod decoder;
 #[allow(unsafe_code)]
 mod encoder;
 mod geometry;
+mod later_filters;
 #[allow(unsafe_code)]
 mod nvcomp;
 #[allow(unsafe_code)]
@@ -27,7 +29,7 @@ use std::ops::Range;
 pub(super) use self::decoder::GpuDecoder;
 pub(crate) use self::encoder::GpuEncoder;
 pub(super) use self::nvcomp::NvcompCodec;
-pub(super) use self::tables::{KernelClass, Tables};
+pub(super) use self::tables::{KernelClass, Readable, Tables};
 use super::{Budget, ChunkFormat, Codec};
 use crate::cuda::abi::{
     GW_BLOCK_THREADS, GW_MAX_PLANES, GW_SEGMENT_BYTES, GwBatch, GwPredictedHeader, GwRoute, GwSummary,

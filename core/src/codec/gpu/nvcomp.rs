@@ -68,8 +68,9 @@ impl GpuCodec for NvcompCodec {
         let planes = gpu.take(places.last().map_or(0, |last| last.end.next_multiple_of(16)))?;
         let chunks: Vec<(u64, u64)> =
             places.iter().map(|place| (planes.address() + place.start, place.end - place.start)).collect();
-        let shuffle =
-            || plain::queue(gpu, tables, GwBatch { output_dev: planes.address(), ..batch }, &places, true);
+        let shuffle = || {
+            plain::queue(gpu, tables, GwBatch { output_dev: planes.address(), ..batch }, &places, |_| true)
+        };
         // SAFETY: the places are aligned and within `planes`, and the batch has a size for each.
         let started = unsafe { self.compress(launch, &chunks, shuffle) }?;
         Ok(Launched { started, places: None })

@@ -14,7 +14,7 @@ use crate::layout::Dims;
 use crate::system::pool::Lease;
 
 /// Chunks that the kernels can read where they are: all that `view` reaches into, in C order.
-pub(super) struct Readable<'a> {
+pub(in crate::codec) struct Readable<'a> {
     pub format: &'a ChunkFormat,
     pub view: View<'a>,
     /// Whether the view is an assembled copy, in which padding looks like any other element.
@@ -47,7 +47,8 @@ pub(in crate::codec) struct Tables {
     pub descriptions: Vec<ChunkFormat>,
     /// The values of the formats' guards, one after another.
     guards: Vec<f64>,
-    classes: Vec<KernelClass>,
+    /// The class of each format.
+    pub classes: Vec<KernelClass>,
     geometries: Geometries,
     pub segments: u32,
     /// The range of thread blocks for each class.
@@ -60,7 +61,7 @@ fn blocks_per_chunk(format: &GwFormat) -> u32 {
 
 impl Tables {
     /// Builds the tables for a batch. The caller waits while this runs, so it does little for each chunk.
-    pub(super) fn of(sources: &[Readable<'_>]) -> Self {
+    pub fn of(sources: &[Readable<'_>]) -> Self {
         let mut tables = Self::default();
         for sources in sources.chunk_by(|a, b| std::ptr::eq(a.format, b.format)) {
             let format = sources[0].format;

@@ -5,7 +5,8 @@
 use std::ops::Range;
 
 use super::{SHUFFLED_HEAD_BYTES, host};
-use crate::codec::deflate::kernels::{Counts, DeflateKernels, Passes};
+use crate::codec::deflate::kernels::DeflateKernels;
+use crate::codec::deflate::passes::{Counts, Passes};
 use crate::codec::gpu::{GpuCodec, Launch, Launched, StoredContent, Tables, WARPS, segments};
 use crate::codec::{Budget, ChunkFormat};
 use crate::cuda::abi::{

@@ -160,20 +160,20 @@ impl Work {
 
     /// Adds the deflate stream at the device addresses `stored`, which inflates to `output`.
     fn add_stream(&mut self, task: usize, stored: Range<u64>, route: GwRoute, output: Decoded) {
+        let planes = if output.in_planes { output.element_bytes } else { 1 };
         self.owners.push(task);
         self.streams.push(GwStream {
             stream_dev: stored.start,
             output_dev: output.address,
             stream_bytes: (stored.end - stored.start) as u32,
             output_bytes: output.bytes as u32,
-            planes: output.element_bytes as u32,
+            planes: planes as u32,
             first_slice: self.slices,
             route,
             ..GwStream::default()
         });
         if route == GW_BY_SEGMENTS {
-            self.slices +=
-                segments(output.bytes / output.element_bytes, output.element_bytes as usize) as u32;
+            self.slices += segments(output.bytes / planes, planes as usize) as u32;
         }
     }
 
