@@ -93,9 +93,9 @@ fn fletcher_sums(tile: &[u8; FLETCHER_TILE]) -> (u64, u64) {
     let mut low = [0u32; COLUMNS];
     let mut high = [0u32; COLUMNS];
     for row in tile.as_chunks::<2>().0.as_chunks::<COLUMNS>().0 {
-        for column in 0..COLUMNS {
-            low[column] = low[column].wrapping_add(u16::from_be_bytes(row[column]).into());
-            high[column] = high[column].wrapping_add(low[column]);
+        for ((low, high), &word) in low.iter_mut().zip(&mut high).zip(row) {
+            *low = low.wrapping_add(u16::from_be_bytes(word).into());
+            *high = high.wrapping_add(*low);
         }
     }
     let weighted =

@@ -52,6 +52,8 @@ pub(in crate::codec) struct Expected {
     /// The size of the decoded stream, if it is known.
     pub bytes: Option<u64>,
     pub element_bytes: Option<u64>,
+    /// Whether the stream holds exactly the shuffled elements. The GPU may encode any other input as one plane.
+    pub is_of_planes: bool,
     /// Whether gpuwrite has written the stream. Other writers may put anything in bits that decoders ignore.
     pub ours: bool,
 }
@@ -171,6 +173,7 @@ impl Decoder {
                 let expected = Expected {
                     bytes: (sizes.start() == sizes.end()).then_some(*sizes.end()),
                     element_bytes: size.exact().map(|_| pipeline.element_bytes as u64),
+                    is_of_planes: in_planes && pipeline.size_after(mask, place, 0) == Some(0),
                     ours,
                 };
                 if let Filter::Lacking(_) = filter {

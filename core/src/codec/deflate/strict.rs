@@ -57,12 +57,12 @@ struct InflatedBlocks {
 pub(super) fn check(stream: &[u8], expected: Expected, window: &mut Vec<u8>) -> Checked {
     window.resize(WINDOW_BYTES, 0);
     let mut checker = Checker { inflater: Inflater::new(Framing::None), window };
-    // A chunk that was staged for other filters may be one plane, whatever its elements are.
     let gpu = expected.bytes.zip(expected.element_bytes).and_then(|(bytes, element_bytes)| {
         let suits = |size: &u64| {
             [1, 2, 4, 8, 16].contains(size) && bytes % size == 0 && stream.starts_with(&stream_head(*size))
         };
-        Some((bytes, [element_bytes, 1].into_iter().find(suits)?))
+        let one_plane = (!expected.is_of_planes).then_some(1);
+        Some((bytes, [element_bytes].into_iter().chain(one_plane).find(suits)?))
     });
     let Some((bytes, element_bytes)) = gpu else { return checker.check_whole(stream, expected) };
     if checker.has_sound_segments(stream, bytes / element_bytes, element_bytes) {
