@@ -3,10 +3,13 @@
 use std::ffi::c_void;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use cudarc::driver::{result, sys};
-use gpuwrite::{Codec, Context, ContextOptions, Device, Group};
+use gpuwrite::{Codec, Context, ContextOptions, Device, Group, SingleProcess};
+use gpuwrite_core::buffer::View;
+use gpuwrite_core::codec::{Processor, start_threads};
+use gpuwrite_core::cuda::{Gpu, Memory};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Backend {
@@ -19,7 +22,7 @@ pub enum Backend {
 
 /// Loads the emulator and the stand-in for nvCOMP. They have the names of the real libraries, so loading
 /// those names later finds them.
-fn load_emulator() {
+pub fn load_emulator() {
     static LOADED: Once = Once::new();
     LOADED.call_once(|| {
         let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
@@ -52,6 +55,15 @@ impl Backend {
             "run gpu:: tests by themselves"
         );
         context
+    }
+
+    /// Returns a processor without a context around it, for tests of the codecs.
+    pub fn processor(self) -> Processor {
+        drop(self.context(SingleProcess, 1 << 20));
+        match self.is_cpu() {
+            true => Processor::Cpu(start_threads(2).unwrap()),
+            false => Processor::Gpu(Arc::new(Gpu::open_on(0).unwrap())),
+        }
     }
 
     /// Returns `memory`, or more if the codec needs it. nvCOMP's zstd takes over 1 GiB on a large GPU.
@@ -96,6 +108,24 @@ impl Array {
             Self::Host(bytes) => bytes.as_mut_ptr().wrapping_add(offset).cast(),
             Self::Device(_) => self.at(offset).cast_mut(),
         }
+    }
+
+    /// Returns a view whose first element is at `offset`. The offset and the strides are in bytes.
+    ///
+    /// # Safety
+    /// The array must hold every element.
+    pub unsafe fn view(
+        &self,
+        offset: usize,
+        shape: &[u64],
+        strides: &[i64],
+        element_bytes: usize,
+    ) -> View<'_> {
+        let memory = if matches!(self, Self::Host(_)) { Memory::Host } else { Memory::Device };
+        let shape = shape.iter().copied().collect();
+        let strides = strides.iter().copied().collect();
+        // SAFETY: passed on from the caller.
+        unsafe { View::new(self.at(offset) as u64, shape, strides, element_bytes, memory) }
     }
 
     /// Returns a copy of the array's first `count` bytes.

@@ -89,7 +89,7 @@ fn read_box(
     (outcome.map(|()| Took::from_log(&messages)), values)
 }
 
-fn read_all(backend: Backend, reader: &Reader, name: &str) -> (gpuwrite::Result<Took>, Vec<u8>) {
+pub fn read_all(backend: Backend, reader: &Reader, name: &str) -> (gpuwrite::Result<Took>, Vec<u8>) {
     let shape = reader.dataset(name).unwrap().shape().to_vec();
     read_box(backend, reader, name, (&vec![0; shape.len()], &shape, &vec![1; shape.len()]), 0)
 }
