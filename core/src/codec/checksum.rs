@@ -28,13 +28,7 @@ impl Checksum {
         };
         let reduce = |sum: u64| if sum == 0 { 0 } else { (sum - 1) % 65535 + 1 };
         for block in bytes.chunks(1 << 16) {
-            let (tiles, rest) = block.as_chunks();
-            for tile in tiles {
-                let (sum, weighted) = fletcher_sums(tile);
-                high += low * (FLETCHER_TILE / 2) as u64 + weighted;
-                low += sum;
-            }
-            let (words, odd) = rest.as_chunks::<2>();
+            let (words, odd) = block.as_chunks::<2>();
             for word in words.iter().copied().chain(odd.iter().map(|&byte| [byte, 0])) {
                 // Neither sum can wrap within a block.
                 low = low.wrapping_add(u16::from_be_bytes(word).into());
@@ -81,26 +75,6 @@ impl Checksum {
         let (bytes, found) = Self::split(stored)?;
         self.and(bytes).check(found).map(|()| bytes)
     }
-}
-
-/// The number of bytes that `fletcher_sums` takes, which is few enough for sums of 32 bits in each column.
-const FLETCHER_TILE: usize = 4096;
-
-/// Returns both sums of Fletcher-32 for a tile, unreduced. The words are summed in columns, which the compiler
-/// turns into vector instructions.
-fn fletcher_sums(tile: &[u8; FLETCHER_TILE]) -> (u64, u64) {
-    const COLUMNS: usize = 16;
-    let mut low = [0u32; COLUMNS];
-    let mut high = [0u32; COLUMNS];
-    for row in tile.as_chunks::<2>().0.as_chunks::<COLUMNS>().0 {
-        for ((low, high), &word) in low.iter_mut().zip(&mut high).zip(row) {
-            *low = low.wrapping_add(u16::from_be_bytes(word).into());
-            *high = high.wrapping_add(*low);
-        }
-    }
-    let weighted =
-        |column: usize| COLUMNS as u64 * u64::from(high[column]) - column as u64 * u64::from(low[column]);
-    (low.into_iter().map(u64::from).sum(), (0..COLUMNS).map(weighted).sum())
 }
 
 /// The Adler-32 of some bytes, and the number of those bytes.
