@@ -22,6 +22,7 @@ FFLAGS ?= -O2
 TEST_JOBS ?= 3
 NFS_VERSIONS ?= 3 4.2
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+SHIM := $(TARGET)/release/libgpuwrite_hdf5.so
 EMULATOR := $(TARGET)/emulator/libcuda.so
 NVCOMP := $(TARGET)/emulator/libnvcomp.so.6
 CUFILE := $(TARGET)/emulator/libcufile.so.0
@@ -42,9 +43,9 @@ demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: build plugin install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
+.PHONY: dropin build plugin install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
 
-build: setup plugin
+build: setup plugin dropin
 	cargo build --release --locked --workspace
 
 plugin:
@@ -64,7 +65,7 @@ demo: build
 	env $(MPIRUN) -n $(RANKS) $(TARGET)/release/gpuwrite examples/demo.toml
 
 # Each half leaves a core idle for much of its time, so they run side by side.
-test: setup-test emulator plugin
+test: setup-test emulator plugin dropin
 	cargo build --release --locked --workspace --lib --bins --examples
 	$(MAKE) --jobs 2 --output-sync --keep-going --no-print-directory test-rust test-python
 
@@ -121,6 +122,13 @@ lint: setup-test
 	$(PYTHON) -m mypy
 	NVCC= cargo clippy --release --locked --package gpuwrite --no-default-features -- -D warnings
 	CUDAARCHS="$${CUDAARCHS:-80}" cargo clippy --release --locked --workspace --all-targets -- -D warnings
+
+# This small library stands in front of a program's HDF5, and loads Cargo's libgpuwrite_dropin.so from its folder.
+dropin: $(SHIM)
+
+$(SHIM): dropin/shim.c include/gpuwrite_hdf5.h
+	@mkdir -p $(@D)
+	$(CC) -O2 -shared -fPIC -Wall -Wextra $< -Wl,-soname,$(@F),-z,nodelete -pthread -ldl -o $@.$$$$ && mv $@.$$$$ $@
 
 emulator: $(EMULATOR) $(NVCOMP) $(CUFILE)
 

@@ -28,9 +28,6 @@ fn main() {
         .write_to_file(out.join("header.rs"))
         .expect("OUT_DIR is writable");
 
-    println!("cargo::rerun-if-changed=src/floating.c");
-    cc::Build::new().file("src/floating.c").compile("gw_floating");
-
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,{SONAME}");
     // The library must never be unloaded, because its HDF5 registers exit handlers and its threads have
     // destructors.

@@ -28,6 +28,8 @@ fn main() {
         )
         .files(["../kernels/field_host.cpp", "../kernels/numbers_host.cpp"])
         .compile("gw_host");
+    println!("cargo::rerun-if-changed=src/system/floating.c");
+    cc::Build::new().file("src/system/floating.c").compile("gw_floating");
 
     if env::var_os("CARGO_FEATURE_MPI").is_some() {
         mpi_link::link_as_the_wrapper_does();

@@ -2,10 +2,9 @@
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use gpuwrite::{Error, ErrorKind, Result};
+use gpuwrite::{ErrorKind, Result};
 use log::{LevelFilter, Log, Metadata, Record};
 
 use crate::header::*;
@@ -18,38 +17,9 @@ pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
-/// Runs `body` with the usual floating-point settings, and catches any panic.
-fn in_default_environment<T>(body: impl FnOnce() -> T) -> std::thread::Result<T> {
-    unsafe extern "C" {
-        fn gw_in_default_environment(work: unsafe extern "C" fn(*mut c_void), state: *mut c_void);
-    }
-    unsafe extern "C" fn call(work: *mut c_void) {
-        // SAFETY: this is the pointer to `work` below.
-        unsafe { (*work.cast::<&mut dyn FnMut()>())() }
-    }
-    let (mut body, mut outcome) = (Some(body), None);
-    let mut work: &mut dyn FnMut() =
-        &mut || outcome = body.take().map(|body| catch_unwind(AssertUnwindSafe(body)));
-    // SAFETY: the C function passes this pointer to `call` once, before it returns, and no panic leaves
-    // `work`.
-    unsafe { gw_in_default_environment(call, std::ptr::from_mut(&mut work).cast()) };
-    outcome.unwrap_or_else(|| Err(Box::new("a call was not made")))
-}
-
 /// Runs the body of a function that returns a status.
 pub fn guarded(body: impl FnOnce() -> Result<()>) -> gpuwrite_status {
-    // This library has its own copy of Rust's runtime, so the hook is not the host program's.
-    static QUIET: Once = Once::new();
-    QUIET.call_once(|| std::panic::set_hook(Box::new(|panic| log::error!("{panic}"))));
-    let outcome = in_default_environment(body).unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::new(
-            ErrorKind::Internal,
-            format!("{}; this is a fault in gpuwrite", text.unwrap_or("panic")),
-        ))
-    });
-    let Err(error) = outcome else { return GPUWRITE_OK };
+    let Err(error) = gpuwrite::shielded(body) else { return GPUWRITE_OK };
     // At the end of a thread or of the process there may be nowhere to keep the message.
     let _ = MESSAGE.try_with(|message| message.replace(c_string(&error.to_string())));
     match error.kind() {

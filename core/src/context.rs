@@ -86,7 +86,6 @@ impl Context {
 
     #[doc(hidden)]
     pub fn on(comm: Box<Communicator<'static>>, options: &ContextOptions) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let catcher = options.catch_signals.then(Catcher::install);
         let node = Node::survey(&*comm)?;
         let (gpu, why_not) = match options.device {
@@ -95,6 +94,18 @@ impl Context {
             Device::Auto => Gpu::open_or_warn(node.local_rank)
                 .map_or_else(|why| (Ok(None), Some(why)), |gpu| (Ok(Some(gpu)), None)),
         };
+        Self::with_device(comm, options, node, (gpu, why_not), catcher)
+    }
+
+    /// Collective. Makes a context that uses a GPU if one is given, and otherwise says why it does not.
+    pub(crate) fn with_device(
+        comm: Box<Communicator<'static>>,
+        options: &ContextOptions,
+        node: Node,
+        (gpu, why_not): (Result<Option<Gpu>>, Option<Error>),
+        catcher: Option<Catcher>,
+    ) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         // Free memory is measured after this, when every rank that shares the GPU has its context.
         let gpu = comm.all_succeed("starting", gpu)?.map(Arc::new);
         let budget = agree_on_budget(&*comm, options, gpu.as_deref())?;

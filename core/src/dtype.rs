@@ -56,7 +56,7 @@ const TYPES: [(DType, Class, usize, &[&str]); 13] = [
 ];
 
 /// Returns 16 bytes that repeat `element`, or zeros if there is no element.
-pub(crate) fn repeated(element: Option<&[u8]>) -> [u8; 16] {
+pub fn repeated(element: Option<&[u8]>) -> [u8; 16] {
     element.map_or([0; 16], |bytes| std::array::from_fn(|i| bytes[i % bytes.len()]))
 }
 

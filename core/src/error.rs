@@ -135,7 +135,8 @@ impl Error {
     }
 
     /// Makes an I/O error. `action` completes the words "cannot ...".
-    pub(crate) fn io(action: &str, cause: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn io(action: &str, cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
     }
 

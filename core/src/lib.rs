@@ -3,7 +3,8 @@
 //!
 //! Each module uses only those after it:
 //!
-//! - `open` has the calls that open a file, and `context` what a rank sets up once.
+//! - `open` has the calls that open a file, `guest` those for another program's file, and `context` what a rank
+//!   sets up once.
 //! - `conventions` are clients of a file that is being written: CF, netCDF and VTKHDF.
 //! - `write` and `read` are the two pipelines.
 //! - `format` has HDF5 and Zarr, each behind the same traits.
@@ -46,6 +47,9 @@ pub mod error;
 #[forbid(unsafe_code)]
 #[doc(hidden)]
 pub mod format;
+#[forbid(unsafe_code)]
+#[doc(hidden)]
+pub mod guest;
 #[forbid(unsafe_code)]
 #[doc(hidden)]
 pub mod layout;

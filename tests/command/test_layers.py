@@ -11,6 +11,7 @@ from launching import ROOT
 # Each module of the library may use only those after it.
 LAYERS = [
     "open",
+    "guest",
     "context",
     "conventions",
     "write",
@@ -47,7 +48,7 @@ def imports(crate):
         parts = path.relative_to(source).with_suffix("").parts
         if parts[-1] != "tests":
             files[parts[:-1] if parts[-1] in ("mod", "lib") else parts] = path
-    assert len(files) > 20
+    assert len(files) > 10
     texts = {
         module: re.sub(r"//.*", "", path.read_text().split("#[cfg(test)]\nmod tests {")[0])
         for module, path in files.items()
@@ -93,7 +94,7 @@ def test_the_library_uses_its_layers_downwards():
     assert not upwards
 
 
-@pytest.mark.parametrize("crate", ["core", "tools"])
+@pytest.mark.parametrize("crate", ["core", "tools", "dropin"])
 def test_no_modules_of_one_folder_import_each_other_in_a_circle(crate):
     needs = defaultdict(set)
     for user, used in imports(crate):

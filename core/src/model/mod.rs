@@ -4,6 +4,7 @@
 pub mod attribute;
 pub(crate) mod contents;
 pub mod definition;
+pub mod guest;
 pub(crate) mod names;
 pub mod paths;
 pub mod rounding;

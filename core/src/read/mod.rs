@@ -29,7 +29,9 @@
 
 mod batch;
 mod chunks;
+mod cutting;
 mod dataset;
+pub(crate) mod guest;
 mod pipeline;
 mod reading;
 

@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::batch::{ChunkName, ReadBatch};
+use super::cutting::{ChunkLayout, part_in};
 use super::dataset::lacks;
 use super::{DatasetInfo, Destination, Reader};
-use crate::buffer::{Cut, ReadTarget, Streams, strides_of};
+use crate::buffer::{ReadTarget, Streams};
 use crate::codec::Delivery;
 use crate::codec::decode::{Fill, FilterPipeline};
 use crate::cuda::Memory;
@@ -111,7 +112,7 @@ impl<'r> ReadPlan<'r> {
         pairs.sort_unstable();
 
         let bytes = stored.bytes_of(&stored.chunk).unwrap_or(0);
-        let strides = strides_of(&stored.chunk, &stored.order, stored.pipeline.element_bytes);
+        let chunks = ChunkLayout::new(&self.grid.chunk, &stored.order, stored.pipeline.element_bytes);
         let mut cuts = Vec::new();
         for pairs in pairs.chunk_by(|a, b| a.0 == b.0) {
             let found = &self.located.chunks[pairs[0].0];
@@ -126,7 +127,7 @@ impl<'r> ReadPlan<'r> {
                 .check_size(mask, found.entry.size, bytes)
                 .map_err(|fault| chunk.damaged(&fault))?;
             cuts.clear();
-            cuts.extend(pairs.iter().map(|pair| self.cut(&self.targets[pair.1], &coords, &strides)));
+            cuts.extend(pairs.iter().map(|pair| chunks.cut(&self.targets[pair.1], &coords)));
             batch.add(chunk, self.located.stored(found), mask, bytes, &cuts)?;
         }
         Ok(())
@@ -168,32 +169,10 @@ impl<'r> ReadPlan<'r> {
         let mut numbers = chunks.iter().map(|&at| self.located.chunks[at].number).peekable();
         for coords in target.selection().touched_coords(&self.grid.chunk) {
             if !self.grid.contains(&coords) || numbers.next_if_eq(&self.grid.number(&coords)).is_none() {
-                fill(&self.part_in(target, &coords))?;
+                fill(&part_in(target, &coords, &self.grid.chunk))?;
             }
         }
         Ok(())
-    }
-
-    /// Returns, for each axis, the range of `target`'s elements that lie in the chunk with coordinates
-    /// `coords`.
-    fn part_in(&self, target: &ReadTarget<'r>, coords: &[u64]) -> Vec<Range<u64>> {
-        let axes = target.selection().0.iter().zip(coords).zip(&self.grid.chunk);
-        axes.map(|((run, &coords), &chunk)| run.within(coords, chunk)).collect()
-    }
-
-    /// Describes the copy from the chunk with coordinates `coords` to `target`. `strides` are the chunk's, in
-    /// bytes.
-    fn cut(&self, target: &ReadTarget<'r>, coords: &[u64], strides: &[u64]) -> Cut<'r> {
-        let part = self.part_in(target, coords);
-        let runs = &target.selection().0;
-        let first = |axis: usize| {
-            runs[axis].start + part[axis].start * runs[axis].step - coords[axis] * self.grid.chunk[axis]
-        };
-        let from = (0..coords.len()).map(|axis| first(axis) * strides[axis]).sum();
-        // A step that is longer than the chunk is never taken within it, and may be of any size, so it is
-        // capped.
-        let step = |axis: usize| runs[axis].step.min(self.grid.chunk[axis]) * strides[axis];
-        target.cut(&part, from, &self.dataset.stored().order, step)
     }
 
     /// Has the format's own library read `target`'s elements into host memory, a part at a time, and copies

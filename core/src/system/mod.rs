@@ -4,6 +4,7 @@ pub(crate) mod calls;
 pub(crate) mod lustre;
 pub(crate) mod pool;
 pub mod profile;
+pub mod shield;
 pub mod signals;
 pub(crate) mod worker;
 

@@ -2,6 +2,7 @@
 //!
 //! - `file` has the public calls, and `engine` what a rank's files share.
 //! - `pipeline` takes blocks through the encoder to the format's chunk writer, on every rank.
+//! - `guest` sends a write through that pipeline into a file that another program has opened with its own HDF5.
 //! - `commit` decides when epochs are sealed and committed.
 //! - On rank 0, `root` passes each call by the file's conventions (`convention`), `namespace` checks its names,
 //!   and `catalog` changes the metadata.
@@ -11,6 +12,7 @@ pub(crate) mod commit;
 mod convention;
 pub(crate) mod engine;
 pub mod file;
+pub mod guest;
 mod namespace;
 pub(crate) mod pipeline;
 mod root;

@@ -12,9 +12,9 @@ use gpuwrite_core::codec::{Codec, Effort};
 use gpuwrite_core::comm::Communicator;
 use gpuwrite_core::context::ContextOptions;
 use gpuwrite_core::error::Result;
-use gpuwrite_core::storage::FileOptions;
 use gpuwrite_core::model::definition::DatasetSpec;
 use gpuwrite_core::model::rounding::Request;
+use gpuwrite_core::storage::FileOptions;
 use gpuwrite_core::system::lock;
 
 /// A config for a program that links gpuwrite, so that its users can change compression and memory

@@ -307,17 +307,7 @@ impl Open {
         let Defined { definition, rows, large, .. } = defined;
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let rows = Rows::stored(rows.unwrap_or(0));
-        let mut target = Target {
-            definition,
-            large,
-            unsettled,
-            range: None,
-            copied_steps: Vec::new(),
-            was_written,
-            has_earlier_values: was_written,
-            rows,
-            inherited: 0,
-        };
+        let mut target = Target { large, unsettled, ..Target::new(definition, was_written, rows) };
         target.inherited = target.length(self.contents.steps.count);
         self.contents.define(&target.definition, &target.stored_chunk());
         self.datasets.push(target);

@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use super::batch::{Batch, Load};
 use crate::codec::{Budget, Encoding, Summary};
-use crate::error::Result;
-use crate::format::writing::ChunkList;
+use crate::comm::Communicator;
+use crate::error::{Error, Result};
+use crate::format::writing::{ChunkList, EncodedBatch, Partial};
 use crate::layout::Region;
 use crate::report::Seconds;
 use crate::system::profile::ProfileRange;
@@ -21,23 +22,65 @@ struct Queued {
     finish: Encoding,
 }
 
-pub(crate) struct Pipeline {
+/// The place to which a pipeline's chunks go: a file of gpuwrite's own, or a dataset in a program's file.
+pub(crate) trait ChunkStore {
+    /// See [`ChunkWriter::place`](crate::format::writing::ChunkWriter::place).
+    fn place(&mut self, comm: &Communicator, batches: Result<Vec<EncodedBatch>>) -> Result<()>;
+
+    /// See [`ChunkWriter::read_back`](crate::format::writing::ChunkWriter::read_back).
+    fn read_back(&mut self, comm: &Communicator, wanted: &[Partial]) -> Result<Result<Vec<Option<Vec<u8>>>>>;
+
+    /// Returns the file, if it is gpuwrite's own. Only such a file has scalars, particles and conventions.
+    fn own_file(&mut self) -> Option<&mut Store> {
+        None
+    }
+}
+
+impl ChunkStore for Store {
+    fn place(&mut self, comm: &Communicator, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
+        Self::place(self, comm, batches)
+    }
+
+    fn read_back(&mut self, comm: &Communicator, wanted: &[Partial]) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        Self::read_back(self, comm, wanted)
+    }
+
+    fn own_file(&mut self) -> Option<&mut Store> {
+        Some(self)
+    }
+}
+
+pub(crate) struct Pipeline<S: ?Sized = Store> {
     queued: Vec<Queued>,
     queued_chunks: u64,
     /// The datasets of which any rank has a batch queued. The set is the same on all ranks.
     pub(super) unplaced: HashSet<usize>,
-    pub store: Store,
     pub seconds: Seconds,
+    pub store: S,
 }
 
-impl Pipeline {
-    pub fn new(store: Store) -> Self {
+impl<S: ChunkStore + ?Sized> Pipeline<S> {
+    pub fn new(store: S) -> Self
+    where
+        S: Sized,
+    {
         Self {
             queued: Vec::new(),
             queued_chunks: 0,
             unplaced: HashSet::new(),
             store,
             seconds: Seconds::default(),
+        }
+    }
+
+    /// Returns the file, for work that only gpuwrite's own files have.
+    pub(super) fn file(&mut self) -> Result<&mut Store> {
+        self.store.own_file().ok_or_else(|| Error::internal("the file is another program's"))
+    }
+
+    fn write_waiting(&mut self) {
+        if let Some(file) = self.store.own_file() {
+            file.writer.write_waiting();
         }
     }
 
@@ -74,7 +117,7 @@ impl Pipeline {
     /// write them.
     pub(super) fn place(&mut self, engine: &Engine) -> Result<()> {
         // The collective write of the previous round overlaps with this round's kernels.
-        self.store.writer.write_waiting();
+        self.write_waiting();
         let (started, waiting) = (Instant::now(), ProfileRange::begin("wait for kernels"));
         let batches =
             std::mem::take(&mut self.queued).into_iter().map(|Queued { chunk_boxes, errors, finish }| {
@@ -101,7 +144,7 @@ impl Pipeline {
     /// Collective. Places all that has been written, so that an epoch can end.
     pub fn complete(&mut self, engine: &Engine) -> Result<()> {
         self.settle(engine)?;
-        self.store.join_sub_chunks(&*engine.comm)
+        self.store.own_file().map_or(Ok(()), |file| file.join_sub_chunks(&*engine.comm))
     }
 
     /// Collective. Places the batches that stream-ordered writes have left queued, and makes any collective
@@ -110,7 +153,7 @@ impl Pipeline {
         if !self.unplaced.is_empty() {
             self.place(engine)?;
         }
-        self.store.writer.write_waiting();
+        self.write_waiting();
         Ok(())
     }
 }

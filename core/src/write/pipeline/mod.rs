@@ -31,7 +31,7 @@ use serde::{Deserialize, Serialize};
 
 use self::batch::{Batch, Load};
 pub use self::compressed::{Compressed, Recipe};
-pub(crate) use self::in_flight::Pipeline;
+pub(crate) use self::in_flight::{ChunkStore, Pipeline};
 use self::layouts::{BlockLayout, Distinct};
 use self::particles::Growth;
 pub(crate) use self::particles::Rows;
@@ -69,10 +69,27 @@ pub(crate) struct Target {
     pub inherited: u64,
 }
 
+impl Target {
+    /// Returns a dataset that has whole chunks, and whose rounding is settled.
+    pub fn new(definition: Definition, has_values: bool, rows: Rows) -> Self {
+        Self {
+            definition,
+            large: None,
+            unsettled: None,
+            range: None,
+            copied_steps: Vec::new(),
+            was_written: has_values,
+            has_earlier_values: has_values,
+            rows,
+            inherited: 0,
+        }
+    }
+}
+
 /// One collective write.
 pub(crate) struct Write<'w> {
     pub engine: &'w mut Engine,
-    pub pipeline: &'w mut Pipeline,
+    pub pipeline: &'w mut Pipeline<dyn ChunkStore + 'w>,
     pub targets: &'w mut [Target],
     /// Whether the write waits for its kernels. Otherwise it only makes the blocks' streams wait.
     pub blocking: bool,
@@ -176,8 +193,10 @@ impl Write<'_> {
     ) -> Result<Vec<usize>> {
         self.resolve_bounds(arrays, layouts)?;
         self.prepare_for(&Vec::from_iter(arrays.iter().map(|array| array.dataset)))?;
-        for &(dataset, layout) in &layouts.datasets {
-            self.pipeline.store.writer.note_written(dataset, &layouts.values[layout]);
+        if let Some(file) = self.pipeline.store.own_file() {
+            for &(dataset, layout) in &layouts.datasets {
+                file.writer.note_written(dataset, &layouts.values[layout]);
+            }
         }
         self.send_to_root(arrays)?;
         // Sub-chunks go to another file than whole chunks, so they share no batch.

@@ -8,6 +8,7 @@ use crate::layout::{Grid, Region, checked_shape};
 use crate::model::definition::MOST_CHUNKS;
 
 /// The rows that a dataset of particles has so far. All ranks have the same, except for the tail's bytes.
+#[derive(Default)]
 pub(crate) struct Rows {
     pub count: u64,
     /// The rows of the last chunk, which is not full, or None if they are not known. Only rank 0 has the

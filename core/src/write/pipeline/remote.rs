@@ -138,7 +138,7 @@ impl Write<'_> {
         let Definition { grid, format, .. } = self.targets[dataset].definition;
         let budget = self.engine.budget;
         self.prepare_for(&[dataset])?;
-        self.pipeline.store.writer.note_written(dataset, &layout);
+        self.pipeline.file()?.writer.note_written(dataset, &layout);
 
         let held = blocks.iter().map(|block| block.as_bytes().len() as u64).sum();
         let (mut batches, mut cut) = (Vec::new(), Vec::new());
@@ -159,7 +159,7 @@ impl Write<'_> {
         }
         self.pipeline.store.place(&*self.engine.comm, Ok(batches))?;
         self.pipeline.settle(self.engine)?;
-        self.pipeline.store.writer.queue().keep_pace(held, budget.0 / 2);
+        self.pipeline.file()?.writer.queue().keep_pace(held, budget.0 / 2);
 
         // The pieces of a chunk go into one write, so that it is encoded once.
         let chunk_of = |piece: &Piece<'_>| grid.number_at(&piece.region.start);

@@ -19,12 +19,12 @@ pub(super) struct Merged {
 
 impl Target {
     /// Returns whether stored values may have been rounded with another bound than new ones are. An earlier
-    /// job's values may have been, if a conversion has changed their codec.
+    /// job's values may have been, if a conversion has changed their codec, and another program's may be exact.
     pub(super) fn may_mix_bounds(&self) -> bool {
         match self.definition.format.rounding {
             Some(Rounding::RelError(_)) => true,
-            Some(Rounding::AbsError(_)) => self.has_earlier_values,
-            Some(Rounding::KeepBits(_)) | None => false,
+            Some(_) => self.has_earlier_values,
+            None => false,
         }
     }
 }

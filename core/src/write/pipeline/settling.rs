@@ -1,6 +1,6 @@
 //! Settles the rounding of datasets when they are first written, so that their attributes can be honoured.
 
-use super::{Array, Held, Pipeline, Target, Write};
+use super::{Array, ChunkStore, Held, Pipeline, Target, Write};
 use crate::codec::Encoder;
 use crate::dtype::DType;
 use crate::error::Result;
@@ -36,7 +36,7 @@ fn is_monotonic(mut blocks: Trends) -> bool {
     blocks.into_iter().fold(Trend::Empty, |all, (_, trend)| all.then(trend)).is_monotonic()
 }
 
-impl Pipeline {
+impl<S: ChunkStore + ?Sized> Pipeline<S> {
     /// Collective. Settles the rounding of `datasets`. For each dataset, `mine` has the trends of this
     /// rank's blocks, or None if the values are not at hand.
     pub fn settle_rounding(
@@ -57,7 +57,7 @@ impl Pipeline {
                 };
                 first.push((dataset, by_values));
             }
-            self.store.on_root()?.settle(&first)
+            self.file()?.on_root()?.settle(&first)
         })?;
         for (&dataset, settled) in datasets.iter().zip(outcomes) {
             settled.apply(&mut targets[dataset].definition.format);

@@ -37,11 +37,11 @@ impl Write<'_> {
                 }
                 let count = array.grid.shape[0];
                 target.rows = Rows { count, tail: growth.tail.map(|_| second) };
-                self.pipeline.store.writer.grow(array.dataset, count);
-                if let Some(catalog) = self.pipeline.store.catalog() {
+                self.pipeline.file()?.writer.grow(array.dataset, count);
+                if let Some(catalog) = self.pipeline.file()?.catalog() {
                     catalog.grow(array.dataset, &array.format, count, first);
                 }
-            } else if let Some(catalog) = self.pipeline.store.catalog().filter(|_| !first.is_empty()) {
+            } else if let Some(catalog) = self.pipeline.file()?.catalog().filter(|_| !first.is_empty()) {
                 catalog.write_scalar(array.dataset, &array.format, first);
             }
         }
