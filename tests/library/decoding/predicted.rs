@@ -125,7 +125,7 @@ fn residuals_that_the_samples_miss_still_fit(backend: Backend) {
         let (name, count) = (format!("v{index}"), 20_000);
         let mut bytes = vec![0; 4 * count];
         random.fill(&mut bytes[4 * count * (index + 1) / 5..]);
-        let rounding = (index % 2 == 0).then_some(Rounding::AbsError(1e-30));
+        let rounding = index.is_multiple_of(2).then_some(Rounding::AbsError(1e-30));
         let shape = vec![count as u64];
         let spec = DatasetSpec::new(&name, &shape, DType::Float32).rounding(rounding);
         Field { name, spec, dtype: DType::Float32, shape, rounding, bytes }
