@@ -15,6 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 
 from launching import BIN, ENVIRONMENT, MPIRUN, PATIENCE, ROOT, emulated_driver
@@ -120,7 +121,9 @@ class Place:
         self.hdf5 = hdf5
         self.device = device
         self.mpirun = hdf5.mpirun if hdf5 else MPIRUN
-        self.variables = {**ENVIRONMENT, **(emulated_driver() if device == "emulated" else {})}
+        # Open MPI 5 otherwise looks for a network.
+        self.variables = {**ENVIRONMENT, "OMPI_MCA_btl": "^tcp"}
+        self.variables.update(emulated_driver() if device == "emulated" else {})
         # The programs in C take their arrays from these kinds of memory; see harness.h.
         self.memory = {"cpu": "host", "emulated": "host,device", "gpu": "host,device,managed"}[device]
 
@@ -174,3 +177,37 @@ def datasets(path):
     with h5py.File(path) as file:
         file.visititems(visit)
     return found
+
+
+def play_random(place, ranks, seed, cases, compares=True):
+    """Runs random.c, and checks its files and the log. Without `ranks` the files are serial."""
+    program = place.hdf5.program("random.c")
+    # Each number of ranks gets cases of its own.
+    arguments = ["parallel" if ranks else "serial", seed, cases * (ranks or 0), cases]
+    run = place.run(program, "ours", *arguments, ranks=ranks)
+    files = {f"ours-{kind}.h5": datasets(place.folder / f"ours-{kind}.h5") for kind in range(4)}
+    lines = [line.split() for line in run.output.splitlines()]
+    assert len(lines) == sum(map(len, files.values())) >= cases
+    with open(place.folder / "ours.model", "rb") as models:
+        for file, name, writes, least, most in lines:
+            content = files[file][name[1:]][-1]
+            assert content == models.read(len(content)), f"{name} differs from its model"
+            said = [line for line in run.log.splitlines() if f'"{name}"' in line]
+            assert run.writes[file, name] == int(writes), said
+            assert int(least) <= run.taken[file, name] <= int(most), said
+    assert 0 < sum(run.taken.values()) < sum(run.writes.values())
+    if place.device != "cpu":
+        assert "writes are taken, on cuda" in run.log
+        assert "reads are decoded by gpuwrite" in run.log
+    if compares:
+        place.run(program, "theirs", *arguments, ranks=ranks, preload=None, TEST_REFERENCE=1)
+        for file in files:
+            place.require_same(file, file.replace("ours", "theirs"))
+
+
+def check_slabs(place, run, ranks):
+    """Requires the values that slabs.c leaves, and that gpuwrite has written them."""
+    positions = np.arange((ranks or 1) * 100003, dtype="u4")
+    with h5py.File(place.folder / "out.h5") as file:
+        np.testing.assert_array_equal(file["x"][()], (positions * positions + 3) * np.uint32(2654435761))
+    assert run.took_all("out.h5", "/x"), run.log
