@@ -6,6 +6,7 @@
 # make test-nfs   run the same on real NFS 3 and 4.2, in a virtual machine; TESTS has flags for pytest
 # make test-oldest run some Python tests with the oldest NumPy, dask and xarray that the package claims
 # make test-mpich build against MPICH too, and run the tests that can tell the MPIs apart
+# make test-dropin test libgpuwrite_hdf5.so under HDF5 1.10, 1.14 and 2, on both MPIs; it needs micromamba
 # make test-slurm run the batch scripts under a one-node Slurm
 # make test-pip   install the Python package with pip, in each way that docs/python.md gives
 # make test-gpu   pack the GPU tests for a machine without Rust, and run them if this one has a GPU
@@ -21,6 +22,8 @@ FFLAGS ?= -O2
 # Much of a test's time goes in waiting for mpirun, so this can be more than the cores.
 TEST_JOBS ?= 3
 NFS_VERSIONS ?= 3 4.2
+HDF5_BUILDS ?= $(foreach version,1.10 1.14 2,$(version)-openmpi $(version)-mpich)
+SEEDS ?= 1 2 3
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 SHIM := $(TARGET)/release/libgpuwrite_hdf5.so
 EMULATOR := $(TARGET)/emulator/libcuda.so
@@ -43,7 +46,7 @@ demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: dropin build plugin install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
+.PHONY: dropin build plugin install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-dropin test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
 
 build: setup plugin dropin
 	cargo build --release --locked --workspace
@@ -90,6 +93,11 @@ test-oldest: build
 test-mpich: build
 	@scripts/setup.sh mpich
 	scripts/test_mpich.sh $(TARGET)
+
+test-dropin: build emulator
+	@scripts/setup.sh dropin
+	GPUWRITE_HDF5='$(HDF5_BUILDS)' GPUWRITE_DROPIN_ALL=1 GPUWRITE_DROPIN_SEEDS='$(SEEDS)' \
+	    $(PYTHON) -m pytest tests/dropin $(TESTS)
 
 test-slurm: build
 	slurm/test/run

@@ -46,12 +46,15 @@ END
 }
 
 install -D -m 755 -t "$root/bin" "$build/gpuwrite"
-install -D -m 644 -t "$root/include" include/gpuwrite.h
+install -D -m 644 -t "$root/include" include/gpuwrite.h include/gpuwrite_hdf5.h
 install -D -m 755 "$build/libgpuwrite_capi.so" "$lib/libgpuwrite.so.$version"
 ln -sf "libgpuwrite.so.$version" "$lib/$soname"
 ln -sf "$soname" "$lib/libgpuwrite.so"
 install -D -m 755 -t "$lib/hdf5/plugin" "$plugin/libh5gpuwrite.so"
+# The first of these two loads the second from its own folder.
+install -m 755 -t "$lib" "$build/libgpuwrite_hdf5.so" "$build/libgpuwrite_dropin.so"
 fill gpuwrite.pc "$lib/pkgconfig"
+fill gpuwrite-hdf5.pc "$lib/pkgconfig"
 fill gpuwrite-config.cmake "$lib/cmake/gpuwrite"
 fill gpuwrite-config-version.cmake "$lib/cmake/gpuwrite"
 cp fortran/*.f90 fortran/*.inc "$scratch"

@@ -46,7 +46,8 @@ def main(pack: Path) -> None:
         shutil.rmtree(pack / folder, ignore_errors=True)
     settings = [f"PREFIX={pack.resolve()}", "DESTDIR=", "LIB=lib", "MPIFORT="]
     subprocess.run(["make", "install", *settings], cwd=ROOT, check=True)
-    subprocess.run(["strip", pack / "bin/gpuwrite", (pack / "lib/libgpuwrite.so").resolve()], check=True)
+    libraries = [(pack / f"lib/libgpuwrite{suffix}.so").resolve() for suffix in ("", "_dropin")]
+    subprocess.run(["strip", pack / "bin/gpuwrite", *libraries], check=True)
     # The tests look for the library under Cargo's name.
     (pack / "bin/libgpuwrite_capi.so").symlink_to("../lib/libgpuwrite.so")
     # They look for the HDF5 plugin beside that folder.

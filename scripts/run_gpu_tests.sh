@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Runs the packed GPU tests: ./run [library] [command] [linking] [python] [memcheck] [racecheck], or all.
+# ./run dropin needs h5diff, and a parallel HDF5 whose prefix is in GPUWRITE_HDF5.
 # ./run exhaustive rounds every float32, which takes minutes.
 # The tests need the MPI that they were built with, compute-sanitizer, and Python with pytest, h5py, zarr,
 # xarray, TensorStore and dask. The linking tests also need mpicc, mpicxx, nvcc and CMake. The tests of zstd
@@ -32,6 +33,7 @@ for part; do
     case $part in
         library) bin/library-tests --ignored --test-threads 4 "${skipped[@]}" gpu:: ;;
         command | linking) GPUWRITE_PREFIX=$PWD run_pytest "tests/$part" ;;
+        dropin) GPUWRITE_DROPIN=$PWD/lib run_pytest tests/dropin ;;
         python) run_pytest python/tests ;;
         exhaustive) bin/library-tests --ignored every_float32_on_a_device ;;
         # cuFile makes a failing CUDA call of its own when it starts, which would count as an error.

@@ -4,6 +4,7 @@
 #   scripts/setup.sh         compilers, MPI, libclang, CMake and nvcc
 #   scripts/setup.sh test    also the readers, compilers and linters that the tests use
 #   scripts/setup.sh mpich   also MPICH, beside the usual MPI
+#   scripts/setup.sh dropin  also MPICH, and the newer parallel builds of HDF5 that `make test-dropin` uses
 #   scripts/setup.sh bench   also the peers of the benchmark
 #
 # Tools that the machine has, such as loaded modules, are always preferred. The rest come from apt if the
@@ -134,7 +135,35 @@ find_test_tools() {
     have pkg-config || apt_install pkg-config || say "pkg-config $skipped"
     pkg-config --exists hdf5 2>/dev/null || apt_install libhdf5-dev || say "the HDF5 library $skipped"
     mpifort --version >/dev/null 2>&1 || apt_install gfortran || say "a Fortran compiler $skipped"
+    have mpicc.openmpi && find_parallel_hdf5 libhdf5-openmpi-dev libnetcdf-mpi-dev python3-h5py-mpi ||
+        say "Debian's parallel HDF5 $skipped"
     find_torch
+}
+
+# Installs Debian's packages of parallel HDF5. They would take over `pkg-config hdf5`, so that name is given back.
+find_parallel_hdf5() {
+    local usual
+    [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' "$@" 2>&1 | sort -u)" != installed ] || return 0
+    usual=$(update-alternatives --query hdf5.pc 2>/dev/null | sed -n 's/^Value: //p') || true
+    apt_install "$@" || return 1
+    [ -z "$usual" ] || update-alternatives --quiet --set hdf5.pc "$usual"
+}
+
+# Each of these environments has an MPI of its own. PyPI's openPMD-api hides its HDF5, and conda-forge's does not.
+find_newer_hdf5() {
+    local name packages
+    have micromamba || fail "micromamba is needed to fetch HDF5 1.14 and 2"
+    while read -r name packages; do
+        read -ra packages <<<"$packages"
+        [ -e "$tools/hdf5/$name/lib/libhdf5.so" ] || { say "fetching ${packages[*]}" &&
+            micromamba create --quiet --yes --prefix "$tools/hdf5/$name" --channel conda-forge "${packages[@]}" </dev/null; }
+    done <<END
+1.14-openmpi  hdf5=1.14=mpi_openmpi* libnetcdf=*=mpi_openmpi* openmpi=4.1
+1.14-mpich    hdf5=1.14=mpi_mpich*
+2-openmpi     hdf5=2=mpi_openmpi*
+2-mpich       hdf5=2=mpi_mpich*
+openpmd       openpmd-api>=0.17
+END
 }
 
 # PyPI's PyTorch brings gigabytes of CUDA libraries, and the training example is tested on the CPU. So
@@ -201,7 +230,12 @@ find_libclang
 find_cmake
 find_nvcc
 [ -z "${1:-}" ] || find_test_tools
-[ "${1:-}" != mpich ] || find_mpich
+if [[ ${1:-} =~ mpich|dropin ]]; then
+    find_mpich
+    have mpicc.mpich && find_parallel_hdf5 libhdf5-mpich-dev ||
+        say "Debian's HDF5 for MPICH is missing, so the tests that use it will be skipped"
+fi
+[ "${1:-}" != dropin ] || find_newer_hdf5
 [ "${1:-}" != bench ] || { find_peers; find_gpu_tools; }
 forget_other_mpi
 # The Python module uses the stable ABI, so building it must not depend on this machine's Python.

@@ -13,6 +13,9 @@ fi
 # `make` passes on the wrappers of the usual MPI, which must not be used here.
 unset MPICXX MPIFORT MAKEFLAGS
 
+# The drop-in library links no MPI, so the usual build of it must serve MPICH too.
+export GPUWRITE_HDF5=1.10-mpich GPUWRITE_DROPIN=$1/release
+
 # Starting from a copy of the usual build avoids rebuilding HDF5 and everything else that does not depend on
 # MPI.
 export CARGO_TARGET_DIR=$1/mpich
@@ -22,7 +25,7 @@ if [ ! -d "$CARGO_TARGET_DIR/release" ]; then
 fi
 scripts/setup.sh
 # Optimising our own code again would take longer than these tests do.
-cargo build --release --locked --workspace --config=profile.release.package.gpuwrite{,-core,-tools,-h5,-capi,-python}.opt-level=0
+cargo build --release --locked --workspace --config=profile.release.package.gpuwrite{,-core,-tools,-h5,-capi,-python,-dropin}.opt-level=0
 
 "$CARGO_TARGET_DIR/release/gpuwrite" doctor | grep MPICH ||
     { echo "the build in $CARGO_TARGET_DIR does not use MPICH" >&2; exit 1; }

@@ -168,6 +168,8 @@ static Deal any_deal(const Dataset* d) {
     static const Deal DEALS[] = {SLABS,  SLABS,  SLABS,  SLABS,       STRIDED, STRIDED,
                                  UNIONS, UNIONS, UNIONS, OVERLAPPING, POINTS,  EVERYTHING};
     const Deal deal = DEALS[below(LENGTH(DEALS))];
+    /* Old parallel HDF5 can wait for ever in a filtered write of points. */
+    if (deal == POINTS && is_parallel && d->is_filtered && !H5_VERSION_GE(1, 12, 2)) return OVERLAPPING;
     /* Without filters an overlap would reach MPI-IO, where Open MPI crashes or loses values. */
     return deal == OVERLAPPING && !d->is_filtered ? SLABS : deal;
 }

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -23,7 +24,7 @@ def test_calls_that_are_passed_on_or_refused_act_as_without_the_library(place):
     place.require_same("ours.h5", "theirs.h5")
     assert ours.output == theirs.output
     assert "H5Dwrite" in ours.output
-    assert sum(ours.taken.values()) == 0
+    assert {Path(name).name for (_, name), count in ours.taken.items() if count} == {"direct"}
     assert '"/device/scaled": a write is left to HDF5, because' in ours.log
 
 
@@ -53,7 +54,9 @@ def test_calls_come_after_the_devices_work_or_after_the_named_stream(tmp_path, h
 def test_another_profiling_library_still_sees_the_calls(cpu_place, flags, order):
     profiler = cpu_place.hdf5.program("profiler.c", "-shared", "-fPIC", *flags)
     preload = f"{profiler}:{LIBRARY}" if order == "before" else f"{LIBRARY}:{profiler}"
-    counts = re.findall(r"opens 1, closes 1, writes (\d+)", slabs(cpu_place, "once", 2, preload=preload).output)
+    counts = re.findall(
+        r"opens 1, closes 1, writes (\d+)", slabs(cpu_place, "once", 2, preload=preload).output
+    )
     assert len(counts) == 2
     assert min(map(int, counts)) > 0
 
@@ -67,7 +70,9 @@ def test_nothing_is_loaded_started_or_said_in_a_process_without_hdf5(serial_plac
 
 
 def test_a_program_with_mpi_io_and_no_hdf5_is_left_alone(serial_place):
-    code = "from mpi4py import MPI; f = MPI.File.Open(MPI.COMM_WORLD, 'raw', MPI.MODE_CREATE | MPI.MODE_WRONLY)"
+    code = (
+        "from mpi4py import MPI; f = MPI.File.Open(MPI.COMM_WORLD, 'raw', MPI.MODE_CREATE | MPI.MODE_WRONLY)"
+    )
     run = serial_place.run(sys.executable, "-c", f"{code}; f.Write_at(0, b'bytes'); f.Close()", ranks=1)
     assert (serial_place.folder / "raw").read_bytes() == b"bytes"
     assert "gpuwrite" not in run.log

@@ -30,7 +30,9 @@ def test_parallel_netcdf(place):
 
 
 def test_h5py_with_mpi(tmp_path):
-    require(Path("/usr/lib/python3/dist-packages/h5py/_debian_h5py_mpi").exists(), "Debian's python3-h5py-mpi")
+    require(
+        Path("/usr/lib/python3/dist-packages/h5py/_debian_h5py_mpi").exists(), "Debian's python3-h5py-mpi"
+    )
     place = Place(tmp_path)
     place.mpirun = ["mpirun.openmpi"]
     run = write_twice(place, "/usr/bin/python3", "h5py_with_mpi", ranks=2)
@@ -46,7 +48,12 @@ def test_both_wheels_in_one_process_with_threads_and_a_fork(serial_place):
         serial_place.require_same(file, file.replace("ours", "theirs"))
         assert run.took_all(file, "/field"), run.log
         if file.endswith(".h5"):
-            assert [run.taken[file, name] for name in ("/narrow", "/growing", "/words", "/lzf")] == [1, 3, 0, 0]
+            assert [run.taken[file, name] for name in ("/narrow", "/growing", "/words", "/lzf")] == [
+                1,
+                3,
+                0,
+                0,
+            ]
 
 
 def test_the_wheel_of_openpmd_keeps_its_static_hdf5_to_itself(serial_place):
@@ -73,7 +80,10 @@ def test_h5repack(cpu_place):
     run = cpu_place.run(*command, "ours.h5")
     cpu_place.require_same("ours.h5", "theirs.h5")
     assert run.took_all("ours.h5", "/group/x"), run.log
-    assert datasets(cpu_place.folder / "ours.h5")["group/x"][-1] == datasets(cpu_place.folder / "in.h5")["group/x"][-1]
+    assert (
+        datasets(cpu_place.folder / "ours.h5")["group/x"][-1]
+        == datasets(cpu_place.folder / "in.h5")["group/x"][-1]
+    )
 
 
 @whole_matrix
@@ -81,7 +91,17 @@ def test_the_suite_of_h5py_has_the_same_outcomes(serial_place):
     def outcomes(run):
         return dict(re.findall(r"^(\S*::.*?) (PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)", run.output, re.M))
 
-    command = [sys.executable, "-m", "pytest", "-v", "--capture=sys", "-p", "no:cacheprovider", "--pyargs", "h5py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-v",
+        "--capture=sys",
+        "-p",
+        "no:cacheprovider",
+        "--pyargs",
+        "h5py",
+    ]
     theirs, ours = (serial_place.attempt(*command, **how) for how in ({"preload": None}, {}))
     assert list(outcomes(theirs).values()).count("PASSED") > 500, theirs.output[-3000:]
     assert outcomes(ours) == outcomes(theirs), ours.output[-3000:]

@@ -78,7 +78,9 @@ def h5py_with_mpi(name):
 def openpmd(name):
     import openpmd_api as io
 
-    filters = '{"hdf5": {"dataset": {"chunks": [32, 100], "permanent_filters": {"type": "zlib", "aggression": 1}}}}'
+    filters = (
+        '{"hdf5": {"dataset": {"chunks": [32, 100], "permanent_filters": {"type": "zlib", "aggression": 1}}}}'
+    )
     series = io.Series(f"{name}.h5", io.Access.create)
     series.date = "2000-01-01 00:00:00 +0000"
     for step in range(2):
