@@ -18,6 +18,8 @@ typedef struct {
     int axes;
     hsize_t extent[MAX_AXES], limit[MAX_AXES], chunk[MAX_AXES];
     bool is_chunked, is_filtered, has_deflate, is_resizable, is_never_filled, is_cached;
+    /* HDF5's own write would damage this dataset, so it gets only writes that gpuwrite must take. */
+    bool is_fragile;
     char fill[MAX_ELEMENT];
     /* The model has the elements of `extent`. An element is unknown if it is neither written nor filled. */
     char* values;
@@ -107,7 +109,7 @@ static void choose_fill(Dataset* d, hid_t creation) {
     const H5D_fill_time_t times[] = {H5D_FILL_TIME_IFSET, H5D_FILL_TIME_IFSET, H5D_FILL_TIME_ALLOC,
                                      H5D_FILL_TIME_NEVER};
     /* Without filters, IFSET can leave whatever was in that part of the file. */
-    const H5D_fill_time_t time = d->is_filtered ? times[below(LENGTH(times))] : H5D_FILL_TIME_ALLOC;
+    const H5D_fill_time_t time = d->is_filtered && !d->is_fragile ? times[below(LENGTH(times))] : H5D_FILL_TIME_ALLOC;
     OK(H5Pset_fill_time(creation, time));
     d->is_never_filled = time == H5D_FILL_TIME_NEVER;
     if (one_in(6)) OK(H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY));
@@ -135,7 +137,7 @@ static void resize_model(Dataset* d, const hsize_t* extent) {
     memmove(d->extent, extent, d->axes * sizeof *extent);
 }
 
-static Dataset create_dataset(hid_t file, const char* name, bool is_parallel) {
+static Dataset create_dataset(hid_t file, const char* name, bool is_parallel, bool has_fragile_indices) {
     Dataset d = {.file = file, .is_chunked = !one_in(20)};
     hsize_t maximum[MAX_AXES];
     const hid_t creation = OK(H5Pcreate(H5P_DATASET_CREATE));
@@ -148,6 +150,7 @@ static Dataset create_dataset(hid_t file, const char* name, bool is_parallel) {
     }
     /* Before version 1.14.2, parallel HDF5 cannot convert in a filtered write. */
     choose_types(&d, !is_parallel || !d.is_filtered);
+    d.is_fragile = has_fragile_indices && d.is_filtered && d.is_resizable;
     choose_fill(&d, creation);
     d.access = OK(H5Pcreate(H5P_DATASET_ACCESS));
     d.is_cached = one_in(2);

@@ -14,6 +14,8 @@
 #include "model.h"
 
 #define HAS_MULTI H5_VERSION_GE(1, 14, 0)
+/* The filtered write of these versions of parallel HDF5 misplaces chunks in the newest format's growing indices. */
+#define IS_OLD !H5_VERSION_GE(1, 12, 2)
 
 enum { FILES = 4, MAX_DATASETS = 3, GHOST = 0x5a };
 
@@ -168,8 +170,6 @@ static Deal any_deal(const Dataset* d) {
     static const Deal DEALS[] = {SLABS,  SLABS,  SLABS,  SLABS,       STRIDED, STRIDED,
                                  UNIONS, UNIONS, UNIONS, OVERLAPPING, POINTS,  EVERYTHING};
     const Deal deal = DEALS[below(LENGTH(DEALS))];
-    /* Old parallel HDF5 can wait for ever in a filtered write of points. */
-    if (deal == POINTS && is_parallel && d->is_filtered && !H5_VERSION_GE(1, 12, 2)) return OVERLAPPING;
     /* Without filters an overlap would reach MPI-IO, where Open MPI crashes or loses values. */
     return deal == OVERLAPPING && !d->is_filtered ? SLABS : deal;
 }
@@ -211,12 +211,17 @@ static bool reaches_parallel_hdf5(const Transfer* t) { return is_parallel && (is
 
 static void write_some(Dataset* datasets, int count, bool is_last) {
     Transfer transfers[MAX_DATASETS];
-    for (int i = 0; i < count; i++) {
-        Dataset* d = &datasets[i];
-        Transfer* t = &transfers[i];
+    int kept = 0;
+    for (Dataset* d = datasets; d < datasets + count; d++) {
+        Transfer* t = &transfers[kept];
         const Deal deal = is_last ? EVERYTHING : any_deal(d);
         const uint64_t before = state;
         *t = plan(d, deal, true);
+        if (d->is_fragile && !must_be_taken(t)) {
+            release(t);
+            continue;
+        }
+        kept++;
         d->writes++;
         d->most += may_be_taken(t);
         d->least += must_be_taken(t);
@@ -229,10 +234,10 @@ static void write_some(Dataset* datasets, int count, bool is_last) {
         }
         make_values(t);
     }
-    call(transfers, count, true, collective);
-    for (int i = 0; i < count; i++) {
-        /* Parallel HDF5's own filtered write leaves old values in its chunk cache. */
-        if (reaches_parallel_hdf5(&transfers[i]) && datasets[i].is_cached) reopen(&datasets[i]);
+    call(transfers, kept, true, collective);
+    for (int i = 0; i < kept; i++) {
+        /* Parallel HDF5's own filtered write leaves old values and old addresses of chunks in its caches. */
+        if (reaches_parallel_hdf5(&transfers[i])) reopen(transfers[i].dataset);
         release(&transfers[i]);
     }
 }
@@ -300,7 +305,7 @@ static void play_case(hid_t file, const char* path, int number, FILE* models) {
         char name[32];
         sprintf(name, "/%d%c", number, 'a' + i);
         describe("create %s", name);
-        datasets[i] = create_dataset(file, name, is_parallel);
+        datasets[i] = create_dataset(file, name, is_parallel, IS_OLD && is_parallel && number % 2);
         describe_dataset(&datasets[i]);
     }
     for (int left = between(2, 8) * count; left > 0; left--) {
@@ -327,7 +332,8 @@ static void play_case(hid_t file, const char* path, int number, FILE* models) {
 
 static hid_t create_file(const char* path, int kind) {
     const hid_t access = is_parallel ? parallel_access() : OK(H5Pcreate(H5P_FILE_ACCESS));
-    if (kind & 1) OK(H5Pset_libver_bounds(access, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST));
+    const bool is_newest = kind & 1 && !(IS_OLD && is_parallel && is_reference);
+    if (is_newest) OK(H5Pset_libver_bounds(access, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST));
     else OK(H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST));
     if (kind & 2 && is_parallel) {
         OK(H5Pset_all_coll_metadata_ops(access, true));

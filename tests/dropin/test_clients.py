@@ -48,7 +48,7 @@ def test_both_wheels_in_one_process_with_threads_and_a_fork(serial_place):
         serial_place.require_same(file, file.replace("ours", "theirs"))
         assert run.took_all(file, "/field"), run.log
         if file.endswith(".h5"):
-            assert [run.taken[file, name] for name in ("/narrow", "/growing", "/words", "/lzf")] == [
+            assert [run.taken[file, name] for name in ("/narrow", "/growing", "/words", "/scaled")] == [
                 1,
                 3,
                 0,

@@ -25,7 +25,7 @@ def with_h5py(path):
             growing.resize(rows, 0)
             growing[-10:] = (FIELD[:10] * rows * 1j).astype("c8")
         file.create_dataset("words", data=["one", "three"], **GZIP)
-        file.create_dataset("lzf", data=FIELD, compression="lzf")
+        file.create_dataset("scaled", data=FIELD, scaleoffset=3, **GZIP)
         file["link"] = h5py.SoftLink("/field")
         assert (file["field"][()] == FIELD).all()
 
