@@ -121,13 +121,8 @@ class Place:
         self.hdf5 = hdf5
         self.device = device
         self.mpirun = hdf5.mpirun if hdf5 else MPIRUN
-        # Open MPI 5 otherwise looks for a network. The usual collective writes of Open MPI 4.1 lose bytes in
-        # some of HDF5's own filtered writes.
-        self.variables = {
-            **ENVIRONMENT,
-            "OMPI_MCA_btl": "^tcp,ofi,openib,uct",
-            "OMPI_MCA_fcoll": "individual",
-        }
+        # Open MPI 5 otherwise looks for a network.
+        self.variables = {**ENVIRONMENT, "OMPI_MCA_btl": "^tcp,ofi,openib,uct"}
         self.variables.update(emulated_driver() if device == "emulated" else {})
         # The programs in C take their arrays from these kinds of memory; see harness.h.
         self.memory = "host" if device == "cpu" else "host,device,managed"

@@ -43,7 +43,7 @@ def with_netcdf4(path):
 
 
 def wheels(name):
-    """Both wheels bring an HDF5 of their own. They take turns, run at once, and are used again after a fork."""
+    """Each wheel has its own HDF5. They take turns, run at once, and are used again after a fork."""
     with_netcdf4(f"{name}-first.nc")
     with_h5py(f"{name}-first.h5")
     with ThreadPoolExecutor(3) as pool:
