@@ -52,7 +52,7 @@ class Bench:
         return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def write(self, title: str, name: str, ranks: int, preloads: bool, repeats: int = REPEATS) -> float:
-        """Prints a row, and returns the median seconds. The first repeat counts only if it is the only one."""
+        """Prints a row, and returns the median seconds. The first of several repeats does not count."""
         output = self.folder / "out.h5"
         printed = self.launch(name, ranks, [self.folder / "in.raw", output, repeats], preloads)
         times = [float(word) for word in printed.split()]
@@ -103,9 +103,8 @@ def main() -> None:
             for line in bench.launch("passed", 1, [bench.folder / "out.h5", *cuda], True).splitlines():
                 title, *pair = line.split("\t")
                 alone, ours = map(float, pair)
-                print(
-                    f"| {title} | {'yes' if cuda else 'no'} | {alone:.2f} | {ours:.2f} | {ours / alone - 1:.1%} |"
-                )
+                uses = "yes" if cuda else "no"
+                print(f"| {title} | {uses} | {alone:.2f} | {ours:.2f} | {ours / alone - 1:.1%} |")
 
 
 if __name__ == "__main__":

@@ -14,22 +14,22 @@ static int compare(const void* a, const void* b) {
     return (*(const double*)a > *(const double*)b) - (*(const double*)a < *(const double*)b);
 }
 
-static void time_rows(const char* title, const char* name, hid_t dataset) {
-    static float row[COLUMNS];
+static void time_rows(const char* title, const char* name, hid_t dataset, hsize_t rows) {
+    static float array[ROWS * COLUMNS];
     Dl_info place;
     REQUIRE(dladdr(dlsym(RTLD_DEFAULT, "H5open"), &place));
     const Transfer ways[] = {dlsym(dlopen(place.dli_fname, RTLD_LAZY), name), dlsym(RTLD_DEFAULT, name)};
     REQUIRE(ways[0] && ways[0] != ways[1]);
-    const hsize_t count[] = {1, COLUMNS};
+    const hsize_t count[] = {rows, COLUMNS};
     const hid_t whole = H5Dget_space(dataset), own = H5Screate_simple(2, count, NULL);
     double times[2][TURNS];
     for (int turn = 0; turn < 2 * TURNS; turn++) {
         const double start = MPI_Wtime();
-        for (hsize_t y = 0; y < ROWS; y++) {
+        for (hsize_t y = 0; y < ROWS; y += rows) {
             H5Sselect_hyperslab(whole, H5S_SELECT_SET, (hsize_t[]){y, 0}, NULL, count, NULL);
-            REQUIRE(ways[turn % 2](dataset, H5T_NATIVE_FLOAT, own, whole, H5P_DEFAULT, row) >= 0);
+            REQUIRE(ways[turn % 2](dataset, H5T_NATIVE_FLOAT, own, whole, H5P_DEFAULT, array) >= 0);
         }
-        times[turn % 2][turn / 2] = (MPI_Wtime() - start) * 1e6 / ROWS;
+        times[turn % 2][turn / 2] = (MPI_Wtime() - start) * 1e6 * rows / ROWS;
     }
     for (int way = 0; way < 2; way++) qsort(times[way], TURNS, sizeof(double), compare);
     printf("%s\t%.4f\t%.4f\n", title, times[0][TURNS / 2], times[1][TURNS / 2]);
@@ -48,9 +48,10 @@ int main(int argc, char** argv) {
     H5Pset_deflate(creation, 1);
     const hid_t plain = H5Dcreate2(file, "plain", type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
     const hid_t cached = H5Dcreate2(file, "cached", type, space, H5P_DEFAULT, creation, H5P_DEFAULT);
-    time_rows("Write of 2 KiB, contiguous", "H5Dwrite", plain);
-    time_rows("Write of 2 KiB, into HDF5's chunk cache", "H5Dwrite", cached);
-    time_rows("Read of 2 KiB, from HDF5's chunk cache", "H5Dread", cached);
+    time_rows("Write of 2 KiB, contiguous", "H5Dwrite", plain, 1);
+    time_rows("Write of 256 KiB, contiguous", "H5Dwrite", plain, 128);
+    time_rows("Write of 2 KiB, into HDF5's chunk cache", "H5Dwrite", cached, 1);
+    time_rows("Read of 2 KiB, from HDF5's chunk cache", "H5Dread", cached, 1);
     REQUIRE(H5Dclose(plain) >= 0 && H5Dclose(cached) >= 0 && H5Fclose(file) >= 0);
     return MPI_Finalize();
 }

@@ -14,4 +14,4 @@ def hosts(cluster, folder, tmp_path):
 
 
 def test_hosts_complete_and_read_the_chunks_of_each_other(hosts):
-    check_slabs(hosts, hosts.run(hosts.hdf5.program("slabs.c"), "rotating", ranks=4), 4)
+    check_slabs(hosts, hosts.run(hosts.hdf5.program("slabs.c"), "reopening", ranks=4), 4)

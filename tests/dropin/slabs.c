@@ -45,9 +45,18 @@ static void require_values(int owner, int turn) {
 
 static void once(void) { OK(write_slab(rank, LAST_TURN)); }
 
+/* A file system whose hosts cache, such as NFS, shows them each other's bytes only after a close and an open. */
+static void reopen(void) {
+    OK(H5Dclose(dataset));
+    OK(H5Fclose(file));
+    MPI_Barrier(MPI_COMM_WORLD);
+    file = OK(H5Fopen("out.h5", H5F_ACC_RDWR, parallel_access()));
+    dataset = OK(H5Dopen2(file, "x", H5P_DEFAULT));
+}
+
 /* In each turn another rank has each slab. Only even slabs and then only odd ones are written, so chunks that
  * one rank has stored are completed by another. After a flush, every rank reads all slabs. */
-static void rotating(void) {
+static void rotating(bool reopens) {
     for (int turn = 0; turn <= LAST_TURN; turn++) {
         const int owner = (rank + turn) % ranks;
         const hid_t nothing = OK(H5Dget_space(dataset));
@@ -55,6 +64,7 @@ static void rotating(void) {
         for (int parity = 0; parity < 2; parity++) {
             if (owner % 2 == parity) OK(write_slab(owner, turn));
             else OK(H5Dwrite(dataset, H5T_NATIVE_UINT32, nothing, nothing, transfer, slab));
+            if (reopens) reopen();
         }
         OK(H5Fflush(file, H5F_SCOPE_GLOBAL));
         MPI_Barrier(MPI_COMM_WORLD);
@@ -147,7 +157,8 @@ int main(int argc, char** argv) {
     dataset = create_compressed(file, "x", H5T_NATIVE_UINT32, 1, (hsize_t[]){ranks * SLAB}, (hsize_t[]){30000});
     slab_space = OK(H5Screate_simple(1, (hsize_t[]){SLAB}, NULL));
     if (strcmp(argv[1], "once") == 0) once();
-    if (strcmp(argv[1], "rotating") == 0) rotating();
+    if (strcmp(argv[1], "rotating") == 0) rotating(false);
+    if (strcmp(argv[1], "reopening") == 0) rotating(true);
     if (strcmp(argv[1], "full_disk") == 0) full_disk();
     if (strcmp(argv[1], "streams") == 0) streams();
     OK(H5Dclose(dataset));
