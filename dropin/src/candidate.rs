@@ -85,8 +85,9 @@ impl Candidate {
         }
         let format = format.with_filters(&filters).ok_or_else(others)?;
         let (ranks, is_writable) = ranks_of(call, id)?;
+        let shared_file = ranks.map(|_| hdf5.file_name_of(id).map(Into::into)).transpose()?;
         let pipeline = FilterPipeline { filters, element_bytes: dtype.size(), swap: 0, ours: false };
-        let guest = GuestDataset { name: String::new(), grid: Grid::new(shape, chunk), format, pipeline };
+        let guest = GuestDataset { shared_file, grid: Grid::new(shape, chunk), format, pipeline };
         Ok(Self { dataset, guest, ranks, is_writable })
     }
 

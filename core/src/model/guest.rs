@@ -1,12 +1,15 @@
 //! A chunked dataset in a file that a program has opened with its own HDF5, in which gpuwrite is a guest.
 
+use std::path::PathBuf;
+
 use crate::codec::ChunkFormat;
 use crate::codec::decode::FilterPipeline;
 use crate::error::Result;
 use crate::layout::{Dims, Grid};
 
 pub struct GuestDataset {
-    pub name: String,
+    /// The name under which several ranks have opened the file, or None if one process has.
+    pub shared_file: Option<PathBuf>,
     /// The dataset's present extent, and its chunks.
     pub grid: Grid,
     pub format: ChunkFormat,

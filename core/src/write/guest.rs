@@ -3,7 +3,9 @@
 //! The write is that of the one pipeline. Only its last stage differs: every rank hears of every chunk, since
 //! parallel HDF5 needs all ranks to make the same changes to the metadata.
 
+use std::fs::File;
 use std::ops::Range;
+use std::path::Path;
 
 use rayon::prelude::*;
 
@@ -12,12 +14,13 @@ use super::pipeline::{ChunkStore, Pipeline, Rows, Target, Write};
 use crate::buffer::Block;
 use crate::codec::decode::Decoder;
 use crate::codec::{Decoders, Payload, encode_fill};
-use crate::comm::Communicator;
+use crate::comm::{Communicator, host_id};
 use crate::error::{Error, Result};
 use crate::format::writing::{EncodedBatch, Partial};
 use crate::layout::Dims;
 use crate::model::definition::{Definition, Kind};
 use crate::model::guest::{GuestDataset, HostChunks};
+use crate::storage::fresh::{self, Caching};
 
 const DOING: &str = "writing";
 
@@ -109,6 +112,22 @@ impl GuestStore<'_> {
     }
 }
 
+/// Collective. If any rank is about to read, and the ranks' hosts each have a cache of the file, makes every host see
+/// what the others have written. MPI-IO does not promise that between two of HDF5's calls. Returns the file then.
+fn pass_caches(comm: &Communicator, path: &Path, reads: bool) -> Result<Option<File>> {
+    let (host, needs) = (host_id() as i64, reads && Caching::at(path).can_be_stale());
+    let [least_host, host_complement, none_needs] =
+        comm.minima(DOING, Ok([host, !host, i64::from(!needs)]))?;
+    if least_host == !host_complement || none_needs == 1 {
+        return Ok(None);
+    }
+    // A name with a prefix for MPI-IO cannot be opened here, and such a driver minds the caches itself.
+    let file = File::open(path).ok();
+    let synced = file.as_ref().map_or(Ok(()), File::sync_data);
+    comm.all_succeed(DOING, synced.map_err(|error| Error::io("sync the file", error)))?;
+    Ok(file.inspect(fresh::refresh))
+}
+
 impl ChunkStore for GuestStore<'_> {
     fn place(&mut self, comm: &Communicator, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
         let listed = batches.and_then(|batches| Ok((self.list(&batches)?, batches)));
@@ -131,8 +150,14 @@ impl ChunkStore for GuestStore<'_> {
         comm.all_succeed(DOING, stored)
     }
 
-    fn read_back(&mut self, _: &Communicator, wanted: &[Partial]) -> Result<Result<Vec<Option<Vec<u8>>>>> {
-        Ok(self.elements_of(wanted))
+    fn read_back(&mut self, comm: &Communicator, wanted: &[Partial]) -> Result<Result<Vec<Option<Vec<u8>>>>> {
+        let cached =
+            self.dataset.shared_file.as_deref().map(|path| pass_caches(comm, path, !wanted.is_empty()));
+        let cached = cached.transpose()?.flatten();
+        let elements = self.elements_of(wanted);
+        // Other hosts are about to write beside these chunks, and perhaps over them.
+        cached.inspect(fresh::refresh);
+        Ok(elements)
     }
 }
 
@@ -145,7 +170,7 @@ pub(crate) fn write(
     host: &mut dyn HostWriter,
 ) -> GuestOutcome {
     let definition = Definition {
-        name: dataset.name.clone(),
+        name: String::new(),
         dtype: dataset.format.dtype,
         kind: Kind::Fixed,
         grid: dataset.grid,

@@ -78,11 +78,15 @@ impl Library {
         }
     }
 
-    /// Fails if transfer properties have the values changed on their way.
+    /// Fails if transfer properties are not valid, or have the values changed on their way.
     pub fn check_unchanging(&self, transfer: Hid, converts: bool) -> Result<()> {
         let (mut callback, mut state) = (null(), null());
-        // SAFETY: the first call writes nothing, and the second writes two pointers.
+        let class = self.predefined(c"H5P_CLS_DATASET_XFER_ID_g");
+        // SAFETY: the first two calls write nothing, and the third writes two pointers.
         unsafe {
+            if transfer != DEFAULT && (self.functions.H5Pisa_class)(transfer, class) <= 0 {
+                return Err(Error::invalid("its transfer properties are not valid"));
+            }
             if transfer != DEFAULT && (self.functions.H5Pget_data_transform)(transfer, null_mut(), 0) > 0 {
                 return Err(Error::invalid("it has a data transform"));
             }

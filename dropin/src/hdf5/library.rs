@@ -54,6 +54,7 @@ functions!(Functions {
     H5Pget_filter2(Hid, c_uint, *mut c_uint, *mut usize, *mut c_uint, usize, *mut c_char, *mut c_uint) -> c_int;
     H5Pget_nfilters(Hid) -> c_int;
     H5Pget_type_conv_cb(Hid, *mut *const c_void, *mut *const c_void) -> c_int;
+    H5Pisa_class(Hid, Hid) -> c_int;
     H5Scopy(Hid) -> Hid;
     H5Screate_simple(c_int, *const u64, *const u64) -> Hid;
     H5Sget_regular_hyperslab(Hid, *mut u64, *mut u64, *mut u64, *mut u64) -> c_int;
