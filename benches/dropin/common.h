@@ -1,4 +1,5 @@
-/* What the benchmark's programs share. Each writes a cube of float32 from a raw file, in slabs of whole planes:
+/* What the benchmark's programs share. Each writes a cube of float32 from a raw file, in slabs of whole
+ * planes:
  *
  *     PROGRAM INPUT OUTPUT REPEATS
  *

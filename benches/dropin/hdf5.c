@@ -1,5 +1,5 @@
-/* Parallel HDF5 with shuffle and deflate 1, from device memory. With THROUGH_HOST set, the program first copies
- * its slab to pinned memory on the host, as it must without gpuwrite. */
+/* Parallel HDF5 with shuffle and deflate 1, from device memory. With THROUGH_HOST set, the program first
+ * copies its slab to pinned memory on the host, as it must without gpuwrite. */
 #include "common.h"
 
 #include <hdf5.h>
@@ -16,7 +16,8 @@ static void write_file(const char* path) {
     H5Pset_deflate(creation, 1);
     const hsize_t start[] = {rank * planes, 0, 0}, count[] = {planes, side, side};
     const hid_t whole = H5Screate_simple(3, (hsize_t[]){side, side, side}, NULL);
-    const hid_t own = H5Screate_simple(3, count, NULL), file = H5Fcreate(path, H5F_ACC_EXCL, H5P_DEFAULT, access);
+    const hid_t own = H5Screate_simple(3, count, NULL),
+                file = H5Fcreate(path, H5F_ACC_EXCL, H5P_DEFAULT, access);
     const hid_t dataset = H5Dcreate2(file, "u", H5T_NATIVE_FLOAT, whole, H5P_DEFAULT, creation, H5P_DEFAULT);
     H5Sselect_hyperslab(whole, H5S_SELECT_SET, start, NULL, count, NULL);
     if (pinned) DRIVER(cuMemcpyDtoH_v2, (void*, const void*, size_t), (pinned, device, bytes));

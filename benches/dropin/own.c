@@ -11,7 +11,8 @@ static void write_file(const char* path) {
     gpuwrite_dataset_options options = gpuwrite_default_dataset_options();
     how.no_sync = how.no_statistics = 1;
     for (int axis = 0; axis < 3; axis++) options.chunks[axis] = chunk[axis];
-    const int64_t shape[] = {side, side, side}, start[] = {rank * planes, 0, 0}, count[] = {planes, side, side};
+    const int64_t shape[] = {side, side, side}, start[] = {rank * planes, 0, 0},
+                  count[] = {planes, side, side};
     const gpuwrite_block own = gpuwrite_slab(3, start, count, 0);
     gpuwrite_file* file;
     gpuwrite_dataset* u;

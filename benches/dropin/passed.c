@@ -1,7 +1,7 @@
 /* Times small calls that gpuwrite passes on, where its own cost shows most: passed OUTPUT [cuda]
  *
- * Processes differ in speed by more than that cost. So this one takes turns between the preloaded functions and
- * HDF5's own, and prints the median time of a call of each, in microseconds. */
+ * Processes differ in speed by more than that cost. So this one takes turns between the preloaded functions
+ * and HDF5's own, and prints the median time of a call of each, in microseconds. */
 #include "common.h"
 
 #include <hdf5.h>

@@ -1,10 +1,11 @@
-// A plain parallel HDF5 program that passes device pointers to H5Dwrite and H5Dread. It links nothing of gpuwrite.
+// A plain parallel HDF5 program that passes device pointers to H5Dwrite and H5Dread. It links nothing of
+// gpuwrite.
 //
 //     nvcc -ccbin mpicxx waves.cu $(pkg-config --cflags --libs hdf5-openmpi) -o waves
 //     mpirun -n 4 -x LD_PRELOAD=libgpuwrite_hdf5.so ./waves waves.h5
 //
-// HDF5 alone crashes on those pointers. With a second argument, --through-host, the program copies its arrays to
-// the host and back, as programs without gpuwrite must.
+// HDF5 alone crashes on those pointers. With a second argument, --through-host, the program copies its arrays
+// to the host and back, as programs without gpuwrite must.
 #include <hdf5.h>
 #include <mpi.h>
 

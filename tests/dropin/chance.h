@@ -248,7 +248,8 @@ static hid_t irregular_space(int axes, size_t count) {
 }
 
 typedef enum { FLAT, LIKE_FILE, GHOSTED, SPREAD, IRREGULAR, SCATTERED } Arrangement;
-static const char* const ARRANGEMENT_NAMES[] = {"flat", "H5S_ALL", "ghosted", "strided", "irregular", "points"};
+static const char* const ARRANGEMENT_NAMES[] = {"flat",    "H5S_ALL",   "ghosted",
+                                                "strided", "irregular", "points"};
 
 static hid_t memory_space(Arrangement arrangement, hid_t file_space) {
     const hsize_t count = H5Sget_select_npoints(file_space), spare = count + 5;

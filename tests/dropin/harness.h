@@ -107,12 +107,15 @@ static inline void take_back(Memory memory, void* array, void* copy, size_t byte
 }
 
 /* Returns the last kind of memory that TEST_MEMORY allows, up to `wanted`. */
-static inline Memory nearest(Memory wanted) { return wanted == HOST || may_use(wanted) ? wanted : nearest(wanted - 1); }
+static inline Memory nearest(Memory wanted) {
+    return wanted == HOST || may_use(wanted) ? wanted : nearest(wanted - 1);
+}
 
 /* Makes a dataset with shuffle and deflate. */
-static inline hid_t create_compressed(hid_t file, const char* name, hid_t type, int axes, const hsize_t* extent,
-                                      const hsize_t* chunk) {
-    const hid_t space = OK(H5Screate_simple(axes, extent, NULL)), creation = OK(H5Pcreate(H5P_DATASET_CREATE));
+static inline hid_t create_compressed(hid_t file, const char* name, hid_t type, int axes,
+                                      const hsize_t* extent, const hsize_t* chunk) {
+    const hid_t space = OK(H5Screate_simple(axes, extent, NULL)),
+                creation = OK(H5Pcreate(H5P_DATASET_CREATE));
     OK(H5Pset_chunk(creation, axes, chunk));
     OK(H5Pset_shuffle(creation));
     OK(H5Pset_deflate(creation, 1));

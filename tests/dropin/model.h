@@ -50,10 +50,20 @@ static void choose_types(Dataset* d, bool may_convert) {
         triple = compound(H5T_NATIVE_INT32, 3);
         small_pair = compound(H5T_NATIVE_INT16, 2);
     }
-    const hid_t types[] = {H5T_NATIVE_INT8,   H5T_NATIVE_UINT8, H5T_NATIVE_INT16, H5T_NATIVE_UINT32,
-                           H5T_NATIVE_INT64,  H5T_NATIVE_FLOAT, H5T_NATIVE_FLOAT, H5T_NATIVE_DOUBLE,
-                           H5T_NATIVE_DOUBLE, H5T_STD_I32BE,    H5T_IEEE_F64BE,   pair,
-                           triple,            small_pair};
+    const hid_t types[] = {H5T_NATIVE_INT8,
+                           H5T_NATIVE_UINT8,
+                           H5T_NATIVE_INT16,
+                           H5T_NATIVE_UINT32,
+                           H5T_NATIVE_INT64,
+                           H5T_NATIVE_FLOAT,
+                           H5T_NATIVE_FLOAT,
+                           H5T_NATIVE_DOUBLE,
+                           H5T_NATIVE_DOUBLE,
+                           H5T_STD_I32BE,
+                           H5T_IEEE_F64BE,
+                           pair,
+                           triple,
+                           small_pair};
     const hid_t conversions[][2] = {{H5T_NATIVE_INT64, H5T_NATIVE_INT16},
                                     {H5T_NATIVE_FLOAT, H5T_NATIVE_DOUBLE},
                                     {H5T_NATIVE_INT32, H5T_STD_I32BE},
@@ -109,7 +119,8 @@ static void choose_fill(Dataset* d, hid_t creation) {
     const H5D_fill_time_t times[] = {H5D_FILL_TIME_IFSET, H5D_FILL_TIME_IFSET, H5D_FILL_TIME_ALLOC,
                                      H5D_FILL_TIME_NEVER};
     /* Without filters, IFSET can leave whatever was in that part of the file. */
-    const H5D_fill_time_t time = d->is_filtered && !d->is_fragile ? times[below(LENGTH(times))] : H5D_FILL_TIME_ALLOC;
+    const H5D_fill_time_t time =
+        d->is_filtered && !d->is_fragile ? times[below(LENGTH(times))] : H5D_FILL_TIME_ALLOC;
     OK(H5Pset_fill_time(creation, time));
     d->is_never_filled = time == H5D_FILL_TIME_NEVER;
     if (one_in(6)) OK(H5Pset_alloc_time(creation, H5D_ALLOC_TIME_EARLY));
@@ -166,11 +177,30 @@ static Dataset create_dataset(hid_t file, const char* name, bool is_parallel, bo
 /* Makes the value that the write with this seed gives an element. It is the same on all ranks, so it does not
  * matter which rank wins where their selections overlap. */
 static void make_value(const Dataset* d, uint64_t seed, size_t position, char* value) {
-    static const double EXTREMES[] = {0.0,      -0.0,     FLT_MAX,     -FLT_MAX,       0x1.fffffe8p127,
-                                      -1e300,   1e300,    0x1p128,     0x1.ffffffp127, -0x1.fffffe0000001p127,
-                                      INFINITY, -INFINITY, NAN,        -NAN,           FLT_MIN,
-                                      0x1p-149, 0x1p-150, 0x1.8p-149,  0x1.1p-150,     DBL_MIN,
-                                      1e-310,   0x1.000001p0, 0x1.000003p0, 0x1.0000010000001p0};
+    static const double EXTREMES[] = {0.0,
+                                      -0.0,
+                                      FLT_MAX,
+                                      -FLT_MAX,
+                                      0x1.fffffe8p127,
+                                      -1e300,
+                                      1e300,
+                                      0x1p128,
+                                      0x1.ffffffp127,
+                                      -0x1.fffffe0000001p127,
+                                      INFINITY,
+                                      -INFINITY,
+                                      NAN,
+                                      -NAN,
+                                      FLT_MIN,
+                                      0x1p-149,
+                                      0x1p-150,
+                                      0x1.8p-149,
+                                      0x1.1p-150,
+                                      DBL_MIN,
+                                      1e-310,
+                                      0x1.000001p0,
+                                      0x1.000003p0,
+                                      0x1.0000010000001p0};
     const uint64_t noise = scrambled(seed + position);
     uint64_t bits[] = {noise, scrambled(noise)};
     const int kind = seed % 8;

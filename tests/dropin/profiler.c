@@ -1,5 +1,6 @@
-/* A profiling library for MPI-IO, which prints its counts of calls at MPI_Finalize. It reaches MPI through the
- * PMPI names, as most profilers do, or with -DBY_LOOKUP through the next definition of those, as Darshan does. */
+/* A profiling library for MPI-IO, which prints its counts of calls at MPI_Finalize. It reaches MPI through
+ * the PMPI names, as most profilers do, or with -DBY_LOOKUP through the next definition of those, as Darshan
+ * does. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <mpi.h>

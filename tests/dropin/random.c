@@ -14,7 +14,8 @@
 #include "model.h"
 
 #define HAS_MULTI H5_VERSION_GE(1, 14, 0)
-/* The filtered write of these versions of parallel HDF5 misplaces chunks in the newest format's growing indices. */
+/* The filtered write of these versions of parallel HDF5 misplaces chunks in the newest format's growing
+ * indices. */
 #define IS_OLD !H5_VERSION_GE(1, 12, 2)
 
 enum { FILES = 4, MAX_DATASETS = 3, GHOST = 0x5a };
@@ -140,8 +141,10 @@ static void call(Transfer* transfers, int count, bool is_write, hid_t properties
     }
 #endif
     for (int i = done; i < count; i++) {
-        if (is_write) OK(H5Dwrite(ids[i], types[i], memory_spaces[i], file_spaces[i], properties, buffers[i]));
-        if (!is_write) OK(H5Dread(ids[i], types[i], memory_spaces[i], file_spaces[i], properties, buffers[i]));
+        if (is_write)
+            OK(H5Dwrite(ids[i], types[i], memory_spaces[i], file_spaces[i], properties, buffers[i]));
+        if (!is_write)
+            OK(H5Dread(ids[i], types[i], memory_spaces[i], file_spaces[i], properties, buffers[i]));
     }
     for (int i = 0; i < count; i++) {
         Transfer* t = &transfers[i];
@@ -207,7 +210,9 @@ static bool must_be_taken(const Transfer* t) {
     return may_be_taken(t) && t->total > 0 && !is_small && !t->is_fragmented;
 }
 
-static bool reaches_parallel_hdf5(const Transfer* t) { return is_parallel && (is_reference || !must_be_taken(t)); }
+static bool reaches_parallel_hdf5(const Transfer* t) {
+    return is_parallel && (is_reference || !must_be_taken(t));
+}
 
 static void write_some(Dataset* datasets, int count, bool is_last) {
     Transfer transfers[MAX_DATASETS];
@@ -226,7 +231,8 @@ static void write_some(Dataset* datasets, int count, bool is_last) {
         d->most += may_be_taken(t);
         d->least += must_be_taken(t);
         if (reaches_parallel_hdf5(t)) {
-            /* HDF5's collective calls misapply a selection's offset, and its older versions cannot convert. */
+            /* HDF5's collective calls misapply a selection's offset, and its older versions cannot convert.
+             */
             release(t);
             state = before;
             *t = plan(d, deal, false);

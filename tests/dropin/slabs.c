@@ -14,7 +14,9 @@ static hid_t file, dataset, transfer = H5P_DEFAULT, slab_space;
 static uint32_t slab[SLAB];
 
 /* The values hardly compress. */
-static uint32_t value(size_t position, int turn) { return (uint32_t)(position * position + turn) * 2654435761u; }
+static uint32_t value(size_t position, int turn) {
+    return (uint32_t)(position * position + turn) * 2654435761u;
+}
 
 static hid_t selection_of(int owner) {
     const hid_t space = OK(H5Dget_space(dataset));
@@ -45,7 +47,8 @@ static void require_values(int owner, int turn) {
 
 static void once(void) { OK(write_slab(rank, LAST_TURN)); }
 
-/* A file system whose hosts cache, such as NFS, shows them each other's bytes only after a close and an open. */
+/* A file system whose hosts cache, such as NFS, shows them each other's bytes only after a close and an open.
+ */
 static void reopen(void) {
     OK(H5Dclose(dataset));
     OK(H5Fclose(file));
@@ -81,7 +84,8 @@ static herr_t print_entry(unsigned depth, const H5E_error2_t* entry, void* unuse
     return printf("rank %d: %s\n", rank, entry->desc) < 0;
 }
 
-/* Only the last rank finds the disk full. Each rank prints its error stack, and the write is then repeated. */
+/* Only the last rank finds the disk full. Each rank prints its error stack, and the write is then repeated.
+ */
 static void full_disk(void) {
     struct rlimit usual;
     REQUIRE(getrlimit(RLIMIT_FSIZE, &usual) == 0);
@@ -107,7 +111,8 @@ static void wait_for_release(void* unused) {
 
 /* Makes a stream wait for a function on the host. The emulator puts off a stream's work in any case. */
 static void hold(void* stream, void (*function)(void*)) {
-    if (getenv("TEST_REAL_GPU")) DRIVER(cuLaunchHostFunc, (void*, void (*)(void*), void*), (stream, function, NULL));
+    if (getenv("TEST_REAL_GPU"))
+        DRIVER(cuLaunchHostFunc, (void*, void (*)(void*), void*), (stream, function, NULL));
 }
 
 /* Each call gets an array that a stream has yet to change. Turns 0 and 1 wait for the device, and the others
@@ -129,7 +134,8 @@ static void streams(void) {
         memcpy(pinned, slab, sizeof slab);
         if (turn == LAST_TURN) hold(other, wait_for_release);
         else hold(stream, pause_briefly);
-        DRIVER(cuMemcpyHtoDAsync_v2, (void*, const void*, size_t, void*), (array, pinned, sizeof slab, stream));
+        DRIVER(cuMemcpyHtoDAsync_v2, (void*, const void*, size_t, void*),
+               (array, pinned, sizeof slab, stream));
         OK(write_from(array, rank));
         is_released = turn == LAST_TURN;
         REQUIRE(!has_given_up);
@@ -154,7 +160,8 @@ int main(int argc, char** argv) {
         transfer = collective_transfer();
     }
     file = OK(H5Fcreate("out.h5", H5F_ACC_TRUNC, H5P_DEFAULT, is_parallel ? parallel_access() : H5P_DEFAULT));
-    dataset = create_compressed(file, "x", H5T_NATIVE_UINT32, 1, (hsize_t[]){ranks * SLAB}, (hsize_t[]){30000});
+    dataset =
+        create_compressed(file, "x", H5T_NATIVE_UINT32, 1, (hsize_t[]){ranks * SLAB}, (hsize_t[]){30000});
     slab_space = OK(H5Screate_simple(1, (hsize_t[]){SLAB}, NULL));
     if (strcmp(argv[1], "once") == 0) once();
     if (strcmp(argv[1], "rotating") == 0) rotating(false);

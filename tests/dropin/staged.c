@@ -66,10 +66,12 @@ static void layouts_and_types(void) {
 static void compounds(void) {
     strcpy(doing, "compounds");
     static Particle particles[COUNT], found[COUNT];
-    const hid_t all = H5Tcreate(H5T_COMPOUND, sizeof(Particle)), some = H5Tcreate(H5T_COMPOUND, sizeof(Particle));
+    const hid_t all = H5Tcreate(H5T_COMPOUND, sizeof(Particle)),
+                some = H5Tcreate(H5T_COMPOUND, sizeof(Particle));
     OK(H5Tinsert(all, "id", offsetof(Particle, id), H5T_NATIVE_INT32));
     OK(H5Tinsert(all, "mass", offsetof(Particle, mass), H5T_NATIVE_DOUBLE));
-    OK(H5Tinsert(all, "place", offsetof(Particle, place), H5Tarray_create2(H5T_NATIVE_INT16, 1, (hsize_t[]){3})));
+    OK(H5Tinsert(all, "place", offsetof(Particle, place),
+                 H5Tarray_create2(H5T_NATIVE_INT16, 1, (hsize_t[]){3})));
     OK(H5Tinsert(some, "mass", offsetof(Particle, mass), H5T_NATIVE_DOUBLE));
     const hid_t packed = H5Tcopy(all);
     OK(H5Tpack(packed));
@@ -80,7 +82,8 @@ static void compounds(void) {
     const hid_t dataset = create_compressed(group, "particles", packed, 1, &EXTENT, &CHUNK);
     write_all(dataset, all, H5P_DEFAULT, particles, sizeof particles);
     read_all(dataset, some, H5P_DEFAULT, found, sizeof found);
-    for (int i = 0; i < COUNT; i++) REQUIRE(found[i].mass == i / 4.0 && found[i].id == -1 && found[i].place[2] == -1);
+    for (int i = 0; i < COUNT; i++)
+        REQUIRE(found[i].mass == i / 4.0 && found[i].id == -1 && found[i].place[2] == -1);
     OK(H5Dclose(dataset));
 }
 
@@ -153,7 +156,8 @@ static void refusals(const char* path) {
     const hid_t file = OK(H5Fopen(path, H5F_ACC_RDWR, H5P_DEFAULT)), type = H5T_NATIVE_INT32;
     hid_t dataset = OK(H5Dopen2(file, "host/transformed", H5P_DEFAULT));
     const hid_t half = H5Screate_simple(1, (hsize_t[]){COUNT / 2}, NULL), outside = H5Scopy(line);
-    OK(H5Sselect_hyperslab(outside, H5S_SELECT_SET, (hsize_t[]){COUNT - 1}, NULL, (hsize_t[]){COUNT / 2}, NULL));
+    OK(H5Sselect_hyperslab(outside, H5S_SELECT_SET, (hsize_t[]){COUNT - 1}, NULL, (hsize_t[]){COUNT / 2},
+                           NULL));
     void* buffer = placed(memory, ramp, sizeof ramp);
     OK(H5Eset_auto2(H5E_DEFAULT, NULL, NULL));
     require_refusal("unequal sizes", H5Dwrite(dataset, type, half, line, H5P_DEFAULT, buffer));
