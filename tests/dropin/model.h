@@ -18,7 +18,9 @@ typedef struct {
     int axes;
     hsize_t extent[MAX_AXES], limit[MAX_AXES], chunk[MAX_AXES];
     bool is_chunked, is_filtered, has_deflate, is_resizable, is_never_filled, is_cached;
-    /* HDF5's own write would damage this dataset, so it gets only writes that gpuwrite must take. */
+    /* Parallel HDF5's own filtered write can misplace the chunks of a resizable dataset in the newest format.
+     * Such a dataset gets only writes that gpuwrite must take, and the reference has it in the oldest format.
+     */
     bool is_fragile;
     char fill[MAX_ELEMENT];
     /* The model has the elements of `extent`. An element is unknown if it is neither written nor filled. */

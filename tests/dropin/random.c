@@ -14,10 +14,6 @@
 #include "model.h"
 
 #define HAS_MULTI H5_VERSION_GE(1, 14, 0)
-/* The filtered write of these versions of parallel HDF5 misplaces chunks in the newest format's growing
- * indices. */
-#define IS_OLD !H5_VERSION_GE(1, 12, 2)
-
 enum { FILES = 4, MAX_DATASETS = 3, GHOST = 0x5a };
 
 static bool is_parallel, is_reference;
@@ -311,7 +307,7 @@ static void play_case(hid_t file, const char* path, int number, FILE* models) {
         char name[32];
         sprintf(name, "/%d%c", number, 'a' + i);
         describe("create %s", name);
-        datasets[i] = create_dataset(file, name, is_parallel, IS_OLD && is_parallel && number % 2);
+        datasets[i] = create_dataset(file, name, is_parallel, is_parallel && number % 2);
         describe_dataset(&datasets[i]);
     }
     for (int left = between(2, 8) * count; left > 0; left--) {
@@ -338,7 +334,7 @@ static void play_case(hid_t file, const char* path, int number, FILE* models) {
 
 static hid_t create_file(const char* path, int kind) {
     const hid_t access = is_parallel ? parallel_access() : OK(H5Pcreate(H5P_FILE_ACCESS));
-    const bool is_newest = kind & 1 && !(IS_OLD && is_parallel && is_reference);
+    const bool is_newest = kind & 1 && !(is_parallel && is_reference);
     if (is_newest) OK(H5Pset_libver_bounds(access, H5F_LIBVER_LATEST, H5F_LIBVER_LATEST));
     else OK(H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST));
     if (kind & 2 && is_parallel) {

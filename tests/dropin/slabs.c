@@ -67,8 +67,8 @@ static void rotating(bool reopens) {
         for (int parity = 0; parity < 2; parity++) {
             if (owner % 2 == parity) OK(write_slab(owner, turn));
             else OK(H5Dwrite(dataset, H5T_NATIVE_UINT32, nothing, nothing, transfer, slab));
-            if (reopens) reopen();
         }
+        if (reopens) reopen();
         OK(H5Fflush(file, H5F_SCOPE_GLOBAL));
         MPI_Barrier(MPI_COMM_WORLD);
         for (int other = 0; other < ranks; other++) {
