@@ -97,7 +97,7 @@ test-mpich: build
 test-dropin: build emulator
 	@scripts/setup.sh dropin
 	GPUWRITE_HDF5='$(HDF5_BUILDS)' GPUWRITE_DROPIN_ALL=1 GPUWRITE_DROPIN_SEEDS='$(SEEDS)' \
-	    $(PYTHON) -m pytest tests/dropin $(TESTS)
+	    GPUWRITE_DROPIN_CASES=100 $(PYTHON) -m pytest tests/dropin $(TESTS)
 
 test-slurm: build
 	slurm/test/run

@@ -140,7 +140,7 @@ find_test_tools() {
     find_torch
 }
 
-# Installs Debian's packages of parallel HDF5. They would take over `pkg-config hdf5`, so that name is given back.
+# Installs Debian's packages of parallel HDF5, and does not let them take over `pkg-config hdf5`.
 find_parallel_hdf5() {
     local usual
     [ "$(dpkg-query --show --showformat='${db:Status-Status}\n' "$@" 2>&1 | sort -u)" != installed ] || return 0
@@ -149,14 +149,16 @@ find_parallel_hdf5() {
     [ -z "$usual" ] || update-alternatives --quiet --set hdf5.pc "$usual"
 }
 
-# Each of these environments has an MPI of its own. PyPI's openPMD-api hides its HDF5, and conda-forge's does not.
+# Each parallel HDF5 brings an MPI of its own. PyPI's openPMD-api hides its HDF5, and conda-forge's does not.
 find_newer_hdf5() {
     local name packages
     have micromamba || fail "micromamba is needed to fetch HDF5 1.14 and 2"
     while read -r name packages; do
         read -ra packages <<<"$packages"
-        [ -e "$tools/hdf5/$name/lib/libhdf5.so" ] || { say "fetching ${packages[*]}" &&
-            micromamba create --quiet --yes --prefix "$tools/hdf5/$name" --channel conda-forge "${packages[@]}" </dev/null; }
+        [ ! -e "$tools/hdf5/$name/lib/libhdf5.so" ] || continue
+        say "fetching ${packages[*]}"
+        micromamba create --quiet --yes --prefix "$tools/hdf5/$name" --channel conda-forge \
+            "${packages[@]}" </dev/null
     done <<END
 1.14-openmpi  hdf5=1.14=mpi_openmpi* libnetcdf=*=mpi_openmpi* openmpi=4.1
 1.14-mpich    hdf5=1.14=mpi_mpich*

@@ -29,7 +29,7 @@ def make_cube(side: int, sample: Path | None) -> NDArray[np.float32]:
     wave = np.sin(np.arange(side, dtype=np.float32) / 23)
     cube = np.random.default_rng(1).random((side,) * 3, dtype=np.float32) / 1000
     cube += 280 + 10 * wave[:, None, None] * wave[:, None] + wave
-    return cube
+    return cube.astype(np.float32, copy=False)
 
 
 @dataclass

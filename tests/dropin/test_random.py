@@ -1,7 +1,7 @@
 """Seeded random calls, against a model and against HDF5's own filtered write. random.c plays them.
 
 GPUWRITE_DROPIN_SEEDS   the seeds, separated by spaces (1)
-GPUWRITE_DROPIN_CASES   the number of cases for each seed on the CPU (100)
+GPUWRITE_DROPIN_CASES   the number of cases for each seed on the CPU (60)
 """
 
 import os
@@ -11,7 +11,7 @@ import pytest
 from dropin.clients import Place, play_random
 
 SEEDS = os.environ.get("GPUWRITE_DROPIN_SEEDS", "1").split()
-CASES = int(os.environ.get("GPUWRITE_DROPIN_CASES", 100))
+CASES = int(os.environ.get("GPUWRITE_DROPIN_CASES", 60))
 pytestmark = pytest.mark.parametrize("seed", SEEDS)
 
 
