@@ -3,12 +3,17 @@
 use super::geometry::is_aligned;
 use super::tables::Readable;
 use crate::buffer::{View, in_grains};
+use crate::codec::range::boxes;
 use crate::codec::{ChunkFormat, ChunkSource, Part};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{DeviceBuffer, Gpu, Memory, argument};
 use crate::error::Result;
 use crate::layout::{Dims, Order, offset_of};
 use crate::system::pool::Lease;
+
+/// The number of bytes of host memory that are packed and uploaded at a time. They stay in the CPU's cache, and
+/// their buffer's pages are touched only once.
+const UPLOAD_BYTES: usize = 4 << 20;
 
 /// The buffers that one batch is staged in. The views that a `Staging` returns are valid until it is dropped.
 pub(super) struct Staging<'g> {
@@ -57,22 +62,31 @@ impl<'g> Staging<'g> {
     /// Uploads the views that are on the host, and points them at their copies on the device.
     fn upload_host_views<'v, 'a: 'v>(&mut self, views: impl Iterator<Item = &'v mut View<'a>>) -> Result<()> {
         let on_host: Vec<&mut View<'a>> = views.filter(|view| view.memory() == Memory::Host).collect();
-        let mut packed =
-            Vec::with_capacity(on_host.iter().map(|view| view.bytes().next_multiple_of(16)).sum());
-        for view in &on_host {
-            view.append_to(&mut packed);
-            packed.resize(packed.len().next_multiple_of(16), 0);
+        let total: usize = on_host.iter().map(|view| view.bytes().next_multiple_of(16)).sum();
+        if total == 0 {
+            return Ok(());
+        }
+        let buffer = self.gpu.take(total as u64)?;
+        let mut packed = Vec::with_capacity(total.min(2 * UPLOAD_BYTES));
+        let mut uploaded = 0;
+        for view in on_host {
+            let address = buffer.span((uploaded + packed.len()) as u64, view.bytes());
+            for piece in boxes(view, UPLOAD_BYTES as u64) {
+                piece.append_to(&mut packed);
+                if packed.len() >= UPLOAD_BYTES {
+                    self.gpu.stream.upload_at(&packed, &buffer, uploaded as u64)?;
+                    uploaded += packed.len();
+                    packed.clear();
+                }
+            }
+            packed.resize((uploaded + packed.len()).next_multiple_of(16) - uploaded, 0);
+            // SAFETY: the view is packed to this place in a buffer that `self` keeps.
+            *view = unsafe { packed_on_device(address, view.shape(), view.element_bytes()) };
         }
         if !packed.is_empty() {
-            let buffer = self.gpu.upload(&packed)?;
-            let mut address = buffer.address();
-            self.buffers.push(buffer);
-            for view in on_host {
-                // SAFETY: the view was packed to this place in a buffer that `self` keeps.
-                *view = unsafe { packed_on_device(address, view.shape(), view.element_bytes()) };
-                address += view.bytes().next_multiple_of(16) as u64;
-            }
+            self.gpu.stream.upload_at(&packed, &buffer, uploaded as u64)?;
         }
+        self.buffers.push(buffer);
         Ok(())
     }
 
