@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::host_copy;
 use crate::cuda::Memory;
-use crate::layout::{CopyAxis, Dims, Order, Region, StridedCopy, Strides, offset_of, volume};
+use crate::layout::{CopyAxis, Dims, Grid, Order, Region, StridedCopy, Strides, offset_of, volume};
 
 /// A strided box of elements. Each constructor ensures that every element can be read for as long as `'a`.
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +67,21 @@ impl<'a> View<'a> {
         assert!((0..self.shape.len()).all(|axis| region.end(axis) <= self.shape[axis]));
         let address = self.address.wrapping_add_signed(offset_of(&region.start, &self.strides));
         Self { address, shape: region.shape, ..*self }
+    }
+
+    /// Cuts this view into boxes of at most `bytes` bytes, which follow each other in C order.
+    pub fn boxes(&self, bytes: u64) -> Vec<Self> {
+        if self.bytes() as u64 <= bytes {
+            return if self.bytes() == 0 { Vec::new() } else { vec![*self] };
+        }
+        let mut shape: Dims = self.shape();
+        let mut elements = bytes / self.element_bytes() as u64;
+        for length in shape.iter_mut().rev() {
+            *length = elements.min(*length);
+            elements /= *length;
+        }
+        let grid = Grid::new(self.shape(), shape);
+        Region::whole(grid.counts).points().map(|coords| self.part(&grid.chunk_region(&coords))).collect()
     }
 
     /// Describes the copy of this view to an array with `strides` at `address`.

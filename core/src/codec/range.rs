@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{ChunkFormat, real_numbers};
 use crate::buffer::View;
 use crate::cuda::abi::GwRanging;
-use crate::layout::{Dims, Grid, Region};
 
 unsafe extern "C" {
     fn gw_widen_range_on_host(
@@ -39,21 +38,6 @@ impl ValueRange {
     pub fn and(self, other: Self) -> Self {
         Self { low: self.low.min(other.low), high: self.high.max(other.high) }
     }
-}
-
-/// Cuts a view into boxes of at most `bytes` bytes, along its slowest axes.
-pub(super) fn boxes<'a>(view: &View<'a>, bytes: u64) -> Vec<View<'a>> {
-    if view.bytes() as u64 <= bytes {
-        return if view.bytes() == 0 { Vec::new() } else { vec![*view] };
-    }
-    let mut shape: Dims = view.shape();
-    let mut elements = bytes / view.element_bytes() as u64;
-    for length in shape.iter_mut().rev() {
-        *length = elements.min(*length);
-        elements /= *length;
-    }
-    let grid = Grid::new(view.shape(), shape);
-    Region::whole(grid.counts).points().map(|coords| view.part(&grid.chunk_region(&coords))).collect()
 }
 
 impl ChunkFormat {
@@ -92,7 +76,7 @@ impl ChunkFormat {
             unsafe { gw_widen_range_on_host(&ranging, packed.as_ptr(), packed.len(), &mut range) };
             ValueRange { low: range[0], high: range[1] }
         };
-        let boxes: Vec<View<'_>> = views.iter().flat_map(|view| boxes(view, IN_CACHE)).collect();
+        let boxes: Vec<View<'_>> = views.iter().flat_map(|view| view.boxes(IN_CACHE)).collect();
         if rayon::current_thread_index().is_some() {
             return boxes
                 .par_iter()

@@ -4,7 +4,6 @@ use super::WARPS;
 use super::geometry::is_aligned;
 use super::staging::{Staging, copy_in_grains};
 use crate::buffer::View;
-use crate::codec::range::boxes;
 use crate::codec::{ChunkFormat, ValueRange};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{Gpu, argument};
@@ -23,10 +22,10 @@ pub(super) fn on_device(gpu: &Gpu, format: &ChunkFormat, views: &[View<'_>]) -> 
     let mut aligned = Vec::new();
     for view in views {
         if is_aligned(view) {
-            aligned.extend(boxes(view, BOX_BYTES).iter().map(|view| describe(format, view)));
+            aligned.extend(view.boxes(BOX_BYTES).iter().map(|view| describe(format, view)));
             continue;
         }
-        for view in boxes(view, DOWNLOAD_BYTES) {
+        for view in view.boxes(DOWNLOAD_BYTES) {
             let mut bytes = Vec::new();
             Staging::new(gpu).download(&[view], &mut bytes)?;
             let packed = View::packed(&bytes, Dims::from_iter([volume(&view.shape())]), view.element_bytes());

@@ -3,7 +3,6 @@
 use super::geometry::is_aligned;
 use super::tables::Readable;
 use crate::buffer::{View, in_grains};
-use crate::codec::range::boxes;
 use crate::codec::{ChunkFormat, ChunkSource, Part};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{DeviceBuffer, Gpu, Memory, argument};
@@ -71,7 +70,7 @@ impl<'g> Staging<'g> {
         let mut uploaded = 0;
         for view in on_host {
             let address = buffer.span((uploaded + packed.len()) as u64, view.bytes());
-            for piece in boxes(view, UPLOAD_BYTES as u64) {
+            for piece in view.boxes(UPLOAD_BYTES as u64) {
                 piece.append_to(&mut packed);
                 if packed.len() >= UPLOAD_BYTES {
                     self.gpu.stream.upload_at(&packed, &buffer, uploaded as u64)?;
