@@ -46,6 +46,11 @@ fn opaque_type(hdf5: &Library, datatype: Hid) -> Result<DType> {
     dtype.filter(|_| hdf5.is_plain_type(datatype)).ok_or_else(unsuitable)
 }
 
+/// Returns the type as which gpuwrite encodes elements of `datatype`.
+pub fn element_type(hdf5: &Library, datatype: Hid) -> Result<DType> {
+    hdf5.number_type(datatype).map_or_else(|| opaque_type(hdf5, datatype), Ok)
+}
+
 impl Candidate {
     pub fn new(call: Call, id: Hid) -> Result<Self> {
         let hdf5 = call.hdf5;
@@ -67,7 +72,7 @@ impl Candidate {
         }
 
         let datatype = dataset.datatype.id;
-        let dtype = hdf5.number_type(datatype).map_or_else(|| opaque_type(hdf5, datatype), Ok)?;
+        let dtype = element_type(hdf5, datatype)?;
         let shape = checked_shape(&dataset.extent, dtype.size())?;
         let chunk = checked_shape(&hdf5.chunk_shape(dataset.creation.id)?, dtype.size())?;
         let fill = hdf5.fill_value(dataset.creation.id, datatype)?;

@@ -8,10 +8,10 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use gpuwrite_core::Result;
 
 use crate::call::{Call, Transfer};
-use crate::configured::Creation;
+use crate::configured::{self, Creation};
 use crate::hdf5::{DEFAULT, Hid};
 use crate::report;
-use crate::route::{self, Onward, enter};
+use crate::route::{self, FAILED, Onward, config_allows, enter};
 use crate::shim::Site;
 
 type Text = *const c_char;
@@ -169,7 +169,7 @@ macro_rules! attributes {
     ($name:literal: $plain:ident, $asynchronous:ident) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $plain(site: &'static Site, attribute: Hid, datatype: Hid, buffer: Buffer) -> c_int {
-            on_buffer(site, $name, buffer, |call| attribute_bytes(call, attribute, datatype), |buffer, _| {
+            on_attribute(site, $name, attribute, datatype, buffer, |buffer, _| {
                 onward!(site => c_int; attribute, datatype, buffer)
             })
         }
@@ -178,12 +178,41 @@ macro_rules! attributes {
         unsafe extern "C" fn $asynchronous(
             site: &'static Site, source: Text, function: Text, line: c_uint, attribute: Hid, datatype: Hid, buffer: Buffer, events: Hid,
         ) -> c_int {
-            on_buffer(site, $name, buffer, |call| attribute_bytes(call, attribute, datatype), |buffer, at_once| {
+            on_attribute(site, $name, attribute, datatype, buffer, |buffer, at_once| {
                 let events = events_unless(at_once, events);
                 onward!(site => c_int; source, function, line, attribute, datatype, buffer, events)
             })
         }
     };
+}
+
+fn on_attribute(
+    site: &'static Site,
+    function: &'static CStr,
+    attribute: Hid,
+    datatype: Hid,
+    buffer: Buffer,
+    onward: impl Fn(Buffer, bool) -> c_int,
+) -> c_int {
+    let status = on_buffer(site, function, buffer, |call| attribute_bytes(call, attribute, datatype), onward);
+    let is_refused = status >= 0
+        && function == c"H5Awrite"
+        && !config_allows(site, function, |call| configured::attribute_written(call, attribute));
+    if is_refused { FAILED } else { status }
+}
+
+fn on_chunk(
+    site: &'static Site,
+    function: &'static CStr,
+    dataset: Hid,
+    buffer: Buffer,
+    size: impl FnOnce(Call) -> Result<u64>,
+    onward: impl Fn(Buffer, bool) -> c_int,
+) -> c_int {
+    match config_allows(site, function, |call| configured::check_direct_chunk(call, dataset)) {
+        true => on_buffer(site, function, buffer, size, onward),
+        false => FAILED,
+    }
 }
 
 fn attribute_bytes(call: Call, attribute: Hid, datatype: Hid) -> Result<u64> {
@@ -205,7 +234,7 @@ unsafe extern "C" fn gw_H5Dwrite_chunk(
     buffer: Buffer,
 ) -> c_int {
     let onward = |buffer: Buffer, _| onward!(site => c_int; dataset, properties, mask, origin, size, buffer);
-    on_buffer(site, c"H5Dwrite_chunk", buffer, |_| Ok(size as u64), onward)
+    on_chunk(site, c"H5Dwrite_chunk", dataset, buffer, |_| Ok(size as u64), onward)
 }
 
 #[unsafe(no_mangle)]
@@ -220,7 +249,7 @@ unsafe extern "C" fn gw_H5Dread_chunk(
     // SAFETY: the program vouches for the origin, and HDF5 refuses a null one.
     let size = |call: Call| Ok(unsafe { call.hdf5.stored_size(dataset, origin) } as u64);
     let onward = |buffer: Buffer, _| onward!(site => c_int; dataset, properties, origin, mask, buffer);
-    on_buffer(site, c"H5Dread_chunk", buffer, size, onward)
+    on_chunk(site, c"H5Dread_chunk", dataset, buffer, size, onward)
 }
 
 #[unsafe(no_mangle)]
@@ -249,7 +278,7 @@ unsafe extern "C" fn gw_H5Dread_chunk2(
     // SAFETY: the program passes null, or the buffer's size.
     let given = |_| Ok(unsafe { size.as_ref() }.map_or(0, |&size| size as u64));
     let onward = |buffer: Buffer, _| onward!(site => c_int; dataset, properties, origin, mask, buffer, size);
-    on_buffer(site, c"H5Dread_chunk", buffer, given, onward)
+    on_chunk(site, c"H5Dread_chunk", dataset, buffer, given, onward)
 }
 
 /// # Safety

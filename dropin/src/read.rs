@@ -6,7 +6,7 @@ use gpuwrite_core::{Destination, Device, Error, Result};
 use crate::call::{Call, Transfer};
 use crate::candidate::Candidate;
 use crate::chunks::Chunks;
-use crate::configured::Configured;
+use crate::configured;
 use crate::guests::Guests;
 use crate::hdf5::Hid;
 use crate::report;
@@ -30,7 +30,7 @@ fn read(call: Call, transfer: &Transfer, properties: Hid) -> Result<bool> {
         return Ok(false);
     };
     let candidate = Candidate::new(call, transfer.dataset)?;
-    let options = Configured::of(&candidate.dataset)?.options();
+    let options = configured::options();
     if memory.kind() == MemoryKind::Managed && options.device == Device::Cpu {
         return Ok(false);
     }

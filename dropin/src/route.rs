@@ -17,7 +17,7 @@ use crate::staging::Staged;
 use crate::write::{Glance, glance, leave_under};
 use crate::{read, report, write};
 
-const FAILED: c_int = -1;
+pub const FAILED: c_int = -1;
 
 thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
 
@@ -35,7 +35,19 @@ pub fn enter<T>(site: &'static Site, ours: impl FnOnce(Call) -> T) -> Option<T> 
 fn own_work<T>(call: Call, function: &'static CStr, work: impl FnOnce() -> Result<T>) -> Option<T> {
     report::is_wanted();
     let quiet = Quiet::new(call.hdf5);
-    shielded(work).map_err(|error| quiet.fail(function, &error)).ok()
+    // netCDF hides HDF5's error stack, so its users have only the log.
+    let outcome = shielded(work).inspect_err(|error| log::error!("{error}"));
+    outcome.map_err(|error| quiet.fail(function, &error)).ok()
+}
+
+/// Runs `work` for HDF5's `function` if there is a config, and returns false if that fails.
+pub fn config_allows(
+    site: &'static Site,
+    function: &'static CStr,
+    work: impl FnOnce(Call) -> Result<()>,
+) -> bool {
+    !configured::exists()
+        || enter(site, |call| own_work(call, function, || work(call)).is_some()).unwrap_or(true)
 }
 
 fn is_known_to_cuda(buffer: *const c_void) -> bool {
@@ -162,7 +174,14 @@ pub fn create(call: Call, creation: &Creation<'_>, onward: impl FnOnce(Hid) -> H
     if id < 0 {
         // Closing them would clear the error stack.
         std::mem::forget(changed);
-    } else if properties == DEFAULT || call.hdf5.filters(properties).is_ok_and(|filters| filters.is_empty()) {
+        return id;
+    }
+    if configured::exists() {
+        // Without the note, the dataset is taken for one that an earlier job has left.
+        let _quiet = Quiet::new(call.hdf5);
+        let _ = configured::created(call, id, changed.is_some());
+    }
+    if properties == DEFAULT || call.hdf5.filters(properties).is_ok_and(|filters| filters.is_empty()) {
         leave_under(call, id, u64::MAX);
     }
     id

@@ -14,7 +14,7 @@ use gpuwrite_core::{ContextOptions, DType, Error, Result, SingleProcess};
 use crate::call::{Call, Transfer};
 use crate::candidate::{Candidate, Selections};
 use crate::chunks::Chunks;
-use crate::configured::Configured;
+use crate::configured::{self, Configured};
 use crate::guests::Guests;
 use crate::hdf5::{ALL, Hid, IN_PROPERTIES};
 use crate::report;
@@ -182,7 +182,7 @@ fn quick_reason(
         return if is_collective {
             Ok(None)
         } else {
-            configured.check_independent().map(|()| Some("it is independent"))
+            configured.check_independent(None).map(|()| Some("it is independent"))
         };
     }
     let is_cached = !configured.may_round() && format.bytes() <= candidate.dataset.cache_bytes()?;
@@ -204,6 +204,7 @@ pub fn try_to_take(call: Call, guests: &mut Guests, transfer: &Transfer, propert
     let mut candidate = match Candidate::new(call, transfer.dataset) {
         Ok(candidate) => candidate,
         Err(why) => {
+            configured::check(None)?;
             leave_under(call, transfer.dataset, u64::MAX);
             return left(why.message());
         }
@@ -211,13 +212,22 @@ pub fn try_to_take(call: Call, guests: &mut Guests, transfer: &Transfer, propert
     let comm =
         || candidate.ranks.map_or(Box::new(SingleProcess) as Box<Communicator>, |ranks| Box::new(ranks));
     let (comm, for_pipeline) = (comm(), comm());
+    let is_collective = call.hdf5.is_collective(properties);
+    configured::check(is_collective.then_some(&*comm))?;
     let configured = Configured::of(&candidate.dataset)?;
     if let Some(reason) = quick_reason(call, &candidate, &configured, transfer, properties)? {
         return left(reason);
     }
 
+    let is_only_declared = candidate.ranks.is_some() && !is_collective;
+    let left = |reason: &str| {
+        if is_only_declared {
+            configured.check_independent(Some(reason))?;
+        }
+        left(reason)
+    };
     guests.survey(&*comm)?;
-    let prepared = Prepared::new(call, guests, &candidate, transfer, properties, &configured.options());
+    let prepared = Prepared::new(call, guests, &candidate, transfer, properties, &configured::options());
     let prepared = match comm.all_succeed("taking a write", prepared) {
         Ok(prepared) => prepared,
         Err(why) => return left(why.message()),

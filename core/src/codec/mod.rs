@@ -64,7 +64,7 @@ pub(crate) use self::gpu::GpuEncoder;
 pub use self::guard::Guard;
 pub use self::processor::Processor;
 pub use self::processor::start_threads;
-pub use self::range::ValueRange;
+pub use self::range::{NETCDF_DEFAULT_FILL, ValueRange};
 pub use self::rounding::Rounding;
 pub(crate) use self::rounding::real_numbers;
 pub use self::statistics::Statistics;

@@ -18,7 +18,7 @@ unsafe extern "C" {
 }
 
 /// The value that netCDF takes for missing in floats that have no `_FillValue`. It is the same in both widths.
-const NETCDF_DEFAULT_FILL: f64 = 9.969_209_968_386_869e36;
+pub const NETCDF_DEFAULT_FILL: f64 = 9.969_209_968_386_869e36;
 
 /// The least and the greatest of some numbers. Without numbers, `low` is above `high`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -27,7 +27,7 @@ pub const FILL_VALUE: &str = "_FillValue";
 
 /// The attributes in which HDF5 and netCDF record a dataset's dimensions, and the datasets that use a
 /// dimension.
-pub(crate) const DIMENSION_LIST: &str = "DIMENSION_LIST";
+pub const DIMENSION_LIST: &str = "DIMENSION_LIST";
 pub(crate) const REFERENCE_LIST: &str = "REFERENCE_LIST";
 pub(crate) const DIMENSION_ID: &str = "_Netcdf4Dimid";
 pub(crate) const DIMENSION_IDS: &str = "_Netcdf4Coordinates";

@@ -23,13 +23,25 @@ pub struct StackEntry {
 
 type Visit = unsafe extern "C" fn(c_uint, *const StackEntry, *mut c_void) -> c_int;
 
+/// The visitor of HDF5's iterations over links and attributes.
+pub(super) type VisitName = unsafe extern "C" fn(Hid, *const c_char, *const c_void, *mut c_void) -> c_int;
+
 functions!(Functions {
+    H5free_memory(*mut c_void) -> c_int;
     H5open() -> c_int;
+    H5Acreate2(Hid, *const c_char, Hid, Hid, Hid, Hid) -> Hid;
+    H5Aget_name(Hid, usize, *mut c_char) -> isize;
     H5Aget_space(Hid) -> Hid;
+    H5Aget_type(Hid) -> Hid;
+    H5Aiterate_by_name(Hid, *const c_char, c_int, c_int, *mut u64, VisitName, *mut c_void, Hid) -> c_int;
+    H5Aopen_by_name(Hid, *const c_char, *const c_char, Hid, Hid) -> Hid;
+    H5Aread(Hid, Hid, *mut c_void) -> c_int;
+    H5Awrite(Hid, Hid, *const c_void) -> c_int;
     H5Dget_access_plist(Hid) -> Hid;
     H5Dget_chunk_storage_size(Hid, *const u64, *mut u64) -> c_int;
     H5Dget_create_plist(Hid) -> Hid;
     H5Dget_space(Hid) -> Hid;
+    H5Dget_storage_size(Hid) -> u64;
     H5Dget_type(Hid) -> Hid;
     H5Dread(Hid, Hid, Hid, Hid, Hid, *mut c_void) -> c_int;
     H5Dwrite_chunk(Hid, Hid, u32, *const u64, usize, *const c_void) -> c_int;
@@ -39,22 +51,32 @@ functions!(Functions {
     H5Fget_access_plist(Hid) -> Hid;
     H5Fget_intent(Hid, *mut c_uint) -> c_int;
     H5Fget_name(Hid, *mut c_char, usize) -> isize;
+    H5Fget_obj_count(Hid, c_uint) -> isize;
+    H5Fget_obj_ids(Hid, c_uint, usize, *mut Hid) -> isize;
     H5Fget_vfd_handle(Hid, Hid, *mut *const *const c_void) -> c_int;
     H5Idec_ref(Hid) -> c_int;
     H5Iget_file_id(Hid) -> Hid;
     H5Iget_name(Hid, *mut c_char, usize) -> isize;
     H5Iis_valid(Hid) -> c_int;
+    H5Lexists(Hid, *const c_char, Hid) -> c_int;
+    H5Pcopy(Hid) -> Hid;
+    H5Pcreate(Hid) -> Hid;
     H5Pfill_value_defined(Hid, *mut c_int) -> c_int;
     H5Pget_chunk(Hid, c_int, *mut u64) -> c_int;
     H5Pget_chunk_cache(Hid, *mut usize, *mut usize, *mut f64) -> c_int;
     H5Pget_chunk_opts(Hid, *mut c_uint) -> c_int;
     H5Pget_data_transform(Hid, *mut c_char, usize) -> isize;
     H5Pget_driver(Hid) -> Hid;
+    H5Pget_external_count(Hid) -> c_int;
     H5Pget_fill_value(Hid, Hid, *mut c_void) -> c_int;
     H5Pget_filter2(Hid, c_uint, *mut c_uint, *mut usize, *mut c_uint, usize, *mut c_char, *mut c_uint) -> c_int;
+    H5Pget_layout(Hid) -> c_int;
     H5Pget_nfilters(Hid) -> c_int;
     H5Pget_type_conv_cb(Hid, *mut *const c_void, *mut *const c_void) -> c_int;
     H5Pisa_class(Hid, Hid) -> c_int;
+    H5Premove_filter(Hid, c_int) -> c_int;
+    H5Pset_chunk(Hid, c_int, *const u64) -> c_int;
+    H5Pset_filter(Hid, c_int, c_uint, usize, *const c_uint) -> c_int;
     H5Scopy(Hid) -> Hid;
     H5Screate_simple(c_int, *const u64, *const u64) -> Hid;
     H5Sget_regular_hyperslab(Hid, *mut u64, *mut u64, *mut u64, *mut u64) -> c_int;
@@ -73,6 +95,7 @@ functions!(Functions {
     H5Tget_member_class(Hid, c_uint) -> c_int;
     H5Tget_nmembers(Hid) -> c_int;
     H5Tget_size(Hid) -> usize;
+    H5Tis_variable_str(Hid) -> c_int;
     H5Zregister(*const c_void) -> c_int;
 });
 

@@ -9,9 +9,6 @@ use super::table::Table;
 use gpuwrite_core::error::Result;
 use gpuwrite_core::format::copying::composed;
 
-/// The keys of a `[[dataset]]` that only a program's config may have.
-pub(super) const OF_PROGRAMS: [&str; 3] = ["file", "exempt", "collective"];
-
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub name: DatasetName,

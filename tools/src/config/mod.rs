@@ -21,7 +21,7 @@ use toml::de::DeTable;
 
 pub(super) use self::conversion::Conversion;
 pub use self::conversion::ConvertOptions;
-pub use self::program::{Configured, Settings};
+pub use self::program::{Instructions, Settings};
 pub(super) use self::settings::DatasetSettings;
 use self::settings::{Common, Compression};
 use self::table::{ConfigValue, Place, Schema, Table};
@@ -205,7 +205,7 @@ impl Config {
         file.mode = output.optional("mode", |value| value.choice(MODES))?.unwrap_or_default();
         let mut tables = dataset_tables(top)?;
         let of_program = |table: &Table<'_>| {
-            let value = entries::OF_PROGRAMS.into_iter().find_map(|key| table.get(key))?;
+            let value = settings::OF_PROGRAMS.into_iter().find_map(|key| table.get(key))?;
             let key = value.key;
             Some(value.place.error(format!("`{key}` is only for a program's GPUWRITE_CONFIG; remove it")))
         };

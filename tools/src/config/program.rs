@@ -70,7 +70,7 @@ impl Drop for Uses {
 /// What a config asks for a dataset that a program makes with its own HDF5.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
-pub struct Configured {
+pub struct Instructions {
     /// The config's path and the table that applies, for messages.
     pub source: String,
     /// Whether the table spells out the dataset's path.
@@ -79,21 +79,24 @@ pub struct Configured {
     pub chunks: Option<Vec<u64>>,
     /// The codec as it is stored. It is `Codec::None` if the dataset is to stay as the program makes it.
     pub codec: Codec,
-    pub effort: Effort,
+    pub effort: Option<Effort>,
     pub rounding: Request,
 }
 
-fn named_by_environment() -> Option<PathBuf> {
-    std::env::var_os("GPUWRITE_CONFIG").filter(|name| !name.is_empty()).map(PathBuf::from)
-}
-
 impl Settings {
+    #[doc(hidden)]
+    pub fn path_in_environment() -> Option<PathBuf> {
+        std::env::var_os("GPUWRITE_CONFIG").filter(|name| !name.is_empty()).map(PathBuf::from)
+    }
+
     /// Reads a config. Collective: rank 0 reads its `path`, or without one the file that the environment
     /// variable `GPUWRITE_CONFIG` names. With neither, nothing is set.
     pub fn read(comm: &Communicator, path: Option<&Path>) -> Result<Self> {
         const DOING: &str = "reading the config";
         let found: Option<(String, String)> = comm.reduce_on_root(DOING, Ok(()), |_| {
-            let Some(path) = path.map(Path::to_owned).or_else(named_by_environment) else { return Ok(None) };
+            let Some(path) = path.map(Path::to_owned).or_else(Self::path_in_environment) else {
+                return Ok(None);
+            };
             Ok(Some((path.display().to_string(), text::read(&path).map_err(|error| error.in_file(&path))?)))
         })?;
         let Some((path, text)) = found else { return Ok(Self::default()) };
@@ -106,13 +109,12 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Reads the config that `GPUWRITE_CONFIG` names, if it names one, without communicating. `warns` says
-    /// whether this process logs the warnings about it.
+    /// Reads the config that `GPUWRITE_CONFIG` names, if it names one, without communicating.
     #[doc(hidden)]
-    pub fn read_alone(warns: bool) -> Result<Option<Self>> {
-        let Some(path) = named_by_environment() else { return Ok(None) };
+    pub fn read_alone() -> Result<Option<Self>> {
+        let Some(path) = Self::path_in_environment() else { return Ok(None) };
         let text = text::read(&path).map_err(|error| error.in_file(&path))?;
-        Self::parse(&path.display().to_string(), &text, warns).map(Some)
+        Self::parse(&path.display().to_string(), &text, true).map(Some)
     }
 
     fn parse(path: &str, text: &str, warns: bool) -> Result<Self> {
@@ -219,7 +221,7 @@ impl Settings {
     /// the config does not reach the dataset. The answer does not depend on earlier calls, which may differ
     /// between ranks.
     #[doc(hidden)]
-    pub fn configured(&self, file: &Path, path: &str, axes: usize) -> Result<Option<Configured>> {
+    pub fn instructions(&self, file: &Path, path: &str, axes: usize) -> Result<Option<Instructions>> {
         let found = self.entries.find(Some(file), path, |_| false);
         if found.is_none() && !self.has_compression {
             return Ok(None);
@@ -229,13 +231,13 @@ impl Settings {
         let [wide, own] = self.compression(entry);
         let is_left_alone = entry.is_some_and(|(entry, _)| entry.is_exempt && !entry.has_settings);
         let table = entry.map_or("[compression]".into(), |(entry, _)| format!("[[dataset]] {}", entry.title));
-        Ok(Some(Configured {
+        Ok(Some(Instructions {
             source: format!("{table} of {}", self.uses.config),
             is_exact: found.is_some_and(|found| found.is_exact),
             is_collective: entry.is_some_and(|(entry, _)| entry.is_collective),
             chunks: entry.and_then(|(entry, found)| entry.chunks(found, axes)),
             codec: if is_left_alone { Codec::None } else { wide.stored_codec(own)? },
-            effort: own.effort.or(wide.effort).unwrap_or_default(),
+            effort: own.effort.or(wide.effort),
             rounding: Request {
                 by_config_entry: own.rounding.flatten(),
                 for_whole_file: wide.rounding.flatten().filter(|_| own.rounding.is_none()),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::entries::OF_PROGRAMS;
 use super::table::{ConfigValue, Table};
 use super::{COMPRESSION, DATASET, DEVICES, EFFORTS, IOS, OUTPUT, RUN, dataset_name, values};
 use gpuwrite_core::codec::{Codec, Effort, Rounding};
@@ -11,6 +10,9 @@ use gpuwrite_core::error::Result;
 use gpuwrite_core::model::definition::DatasetSpec;
 use gpuwrite_core::storage::stripes::check as check_stripes;
 use gpuwrite_core::storage::{FileOptions, Io};
+
+/// The keys of a `[[dataset]]` that only a program's config may have.
+pub(super) const OF_PROGRAMS: [&str; 3] = ["file", "exempt", "collective"];
 
 /// The settings that apply to all datasets.
 #[derive(Clone, Debug, Default)]

@@ -18,7 +18,7 @@ use self::summary::JobOutcome;
 pub use self::summary::Summary;
 use self::writer::Writer;
 use super::config::Config;
-pub use super::config::{Configured, ConvertOptions, Settings};
+pub use super::config::{ConvertOptions, Instructions, Settings};
 use super::convert::Converter;
 pub use super::copy_loop::Progress;
 use super::input::{JobDataset, sameness};

@@ -1,9 +1,10 @@
 //! The definition of a dataset: as the caller asks for it ([`DatasetSpec`]), and as it is then stored
 //! ([`Definition`]). `axes` has dimension names and geometry, `predictor` joins that setting with the codec,
-//! and `role` marks gpuwrite's own datasets.
+//! and `role` marks gpuwrite's own datasets. `hosted` is for datasets that a program makes with its own HDF5.
 
 mod axes;
 mod field;
+mod hosted;
 mod predictor;
 mod role;
 mod sub_chunks;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::axes::Geometry;
 pub(crate) use self::field::Field;
+pub use self::hosted::{PipelineEntry, hosted_chunks};
 pub use self::role::Role;
 pub(crate) use super::paths::object_path;
 use super::rounding::{Request, long_axis};

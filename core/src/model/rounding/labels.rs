@@ -88,6 +88,10 @@ impl Labels {
         self.0.contains_key(name)
     }
 
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     fn texts(&self, name: &str) -> impl Iterator<Item = &str> {
         let texts = self.0.get(name).and_then(Attribute::texts).unwrap_or_default();
         texts.iter().map(|text| text.trim())

@@ -7,9 +7,11 @@
 //!
 //! `labels` reads the attributes, `references` resolves the names in them, `names` and `trend` recognise
 //! axes that have no labels, `record` has the attributes that record a rounding, and `again` has the rules
-//! for values that have been rounded before.
+//! for values that have been rounded before. `hosted` applies all this to a dataset that a program makes with its
+//! own HDF5.
 
 mod again;
+mod hosted;
 mod labels;
 mod names;
 mod record;
@@ -20,13 +22,15 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::hosted::{Exact, Hosted};
 pub use self::labels::Labels;
 pub use self::labels::{LIMIT_ATTRIBUTES, SPARED_VALUE_ATTRIBUTES, names_in};
 pub(crate) use self::record::{ABSOLUTE, STEP, correction, is_correction, is_record};
+pub use self::references::References;
 pub use self::references::candidates;
 pub use self::references::group_of;
+pub(crate) use self::references::groups_above;
 pub use self::references::resolve_name;
-pub(crate) use self::references::{References, groups_above};
 pub use self::trend::Trend;
 use crate::codec::{Guard, Rounding};
 use crate::dtype::{Class, DType};

@@ -5,7 +5,7 @@ use crate::model::attribute::Attribute;
 use crate::model::paths::QUANTIZATION;
 
 /// This attribute names the dataset that has the method, as section 8.4 of the CF conventions asks.
-const CONTAINER: &str = "quantization";
+pub(super) const CONTAINER: &str = "quantization";
 /// CF and netCDF each have an attribute for the bits that are kept.
 pub(super) const BITS: [&str; 2] = ["quantization_nsb", "_QuantizeBitRoundNumberOfSignificantBits"];
 /// Neither CF nor netCDF has an attribute for an absolute error, so this one is gpuwrite's own.

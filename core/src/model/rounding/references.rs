@@ -42,7 +42,7 @@ pub fn candidates(group: &str, name: &str) -> Vec<String> {
 /// The names that a file's objects list as their coordinates. The datasets that they mean may come later, so
 /// each name is kept, together with its group, under every path that it may mean.
 #[derive(Default)]
-pub(crate) struct References(HashMap<String, HashSet<(String, String)>>);
+pub struct References(HashMap<String, HashSet<(String, String)>>);
 
 impl References {
     pub fn add(&mut self, group: &str, name: &str) {
