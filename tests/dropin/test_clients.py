@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from dropin.clients import HERE, Place, datasets, require
+from dropin.clients import HERE, LIBRARY, Place, datasets, require
 from launching import ROOT
 
 # `make test-dropin` sets this, for the tests that take too long for `make test`.
@@ -91,18 +92,13 @@ def test_the_suite_of_h5py_has_the_same_outcomes(serial_place):
     def outcomes(run):
         return dict(re.findall(r"^(\S*::.*?) (PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS)", run.output, re.M))
 
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-v",
-        "--capture=sys",
-        "-p",
-        "no:cacheprovider",
-        "--pyargs",
-        "h5py",
-    ]
-    theirs, ours = (serial_place.attempt(*command, **how) for how in ({"preload": None}, {}))
+    # Some of the tests start pytest again, with a path from the working folder.
+    package = Path(h5py.__file__).parent
+    for folder in package, package.with_name("h5py.libs"):
+        shutil.copytree(folder, serial_place.folder / folder.name)
+    command = [sys.executable, "-m", "pytest", "-v", "--capture=sys", "--rootdir=.", "h5py/tests"]
+    # Some require silence, so the log is on only in a further run of a few.
+    theirs, ours = (serial_place.attempt(*command, preload=one, GPUWRITE_LOG="") for one in (None, LIBRARY))
     assert list(outcomes(theirs).values()).count("PASSED") > 500, theirs.output[-3000:]
     assert outcomes(ours) == outcomes(theirs), ours.output[-3000:]
-    assert sum(ours.taken.values()) > 0
+    assert sum(serial_place.attempt(*command, "-k", "gzip or filter or chunk").taken.values()) > 0
