@@ -99,8 +99,10 @@ static int list_object(struct dl_phdr_info *object, size_t size, void *state) {
  * and then among the caller's own dependencies, which is where a Python wheel has its HDF5. After a tail call
  * the caller is unknown, and any loaded library that has the symbol is taken. */
 static void *library_for(const void *caller, const char *landmark) {
-    void *found = dlsym(RTLD_DEFAULT, landmark), *object = found ? NULL : object_at(caller);
-    if (object) found = dlsym(object, landmark);
+    void *found = dlsym(RTLD_DEFAULT, landmark), *object = object_at(caller), *own = object ? dlsym(object, landmark) : NULL;
+    /* Debian's serial and parallel HDF5 can share a process, because their symbols have different versions. */
+    const int is_versioned = own && !dlvsym(object, landmark, "no such version");
+    if (own && (!found || is_versioned)) found = own;
     Listed listed;
     for (size_t index = 0; !found && (listed.skipped = index, dl_iterate_phdr(list_object, &listed)); index++)
         if ((object = dlopen(listed.name, RTLD_LAZY | RTLD_NOLOAD)) && !(found = dlsym(object, landmark))) dlclose(object);
@@ -128,7 +130,10 @@ static const Site *site_of(Site **sites, const void *caller, const char *name, c
     Site *site = malloc(sizeof *site);
     if (!site) return NULL;
     void *library = library_for(caller, work ? "H5open" : "PMPI_File_get_atomicity"), *next = dlsym(RTLD_NEXT, name);
-    if (!next && library) next = dlsym(library, name);
+    /* The next definition may be a profiler's, but must not be that of another HDF5. */
+    void *definer = object_at(next);
+    const int is_another = work && definer && definer != library && definer == object_at(dlsym(definer, "H5open"));
+    if (library && (!next || is_another)) next = dlsym(library, name);
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     const int is_taken = work && library && next && pthread_once(&once, load_worker) == 0 && worker;
     *site = (Site){next, library, is_taken ? dlsym(worker, work) : NULL, this_thread, find_file, caller, first};
@@ -157,6 +162,8 @@ static const Site *site_of(Site **sites, const void *caller, const char *name, c
 #define FROM_ source, function, line
 #define NEW hid parent, const char *name, hid type, hid space, hid links, hid creation, hid access
 #define NEW_ parent, name, type, space, links, creation, access
+#define OLD hid parent, const char *name, hid access
+#define OLD_ parent, name, access
 #define CHUNK hid dataset, hid transfer, const void *origin, uint32_t *mask, void *buffer
 #define CHUNK_ dataset, transfer, origin, mask, buffer
 
@@ -180,6 +187,13 @@ HDF5_CALL(int, H5Aread_async, (FROM, hid attribute, hid type, void *buffer, hid 
 HDF5_CALL(hid, H5Dcreate1, (hid parent, const char *name, hid type, hid space, hid creation), (parent, name, type, space, creation))
 HDF5_CALL(hid, H5Dcreate2, (NEW), (NEW_))
 HDF5_CALL(hid, H5Dcreate_async, (FROM, NEW, hid events), (FROM_, NEW_, events))
+HDF5_CALL(hid, H5Dcreate_anon, (hid parent, hid type, hid space, hid creation, hid access), (parent, type, space, creation, access))
+HDF5_CALL(hid, H5Dopen1, (hid parent, const char *name), (parent, name))
+HDF5_CALL(hid, H5Dopen2, (OLD), (OLD_))
+HDF5_CALL(hid, H5Oopen, (OLD), (OLD_))
+HDF5_CALL(hid, H5Dopen_async, (FROM, OLD, hid events), (FROM_, OLD_, events))
+HDF5_CALL(int, H5Pset_all_coll_metadata_ops, (hid properties, unsigned is_on), (properties, is_on))
+HDF5_CALL(int, H5Oclose, (hid id), (id))
 HDF5_CALL(int, H5Dclose, (hid id), (id))
 HDF5_CALL(int, H5Fclose, (hid id), (id))
 HDF5_CALL(int, H5Idec_ref, (hid id), (id))

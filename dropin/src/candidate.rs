@@ -10,6 +10,7 @@ use gpuwrite_core::{Codec, DType, Effort, Error, Group, Result};
 use crate::call::{Call, Transfer};
 use crate::hdf5::{ALL, BLOCK, Dataset, Driver, Hid, IN_PROPERTIES, Library, StoredFilter};
 use crate::mpi::Ranks;
+use crate::opened;
 use crate::selection::{Placed, Selection};
 
 /// The largest chunk that is taken. It keeps every message and write under MPI's limit of 2 GiB.
@@ -54,7 +55,14 @@ pub fn element_type(hdf5: &Library, datatype: Hid) -> Result<DType> {
 impl Candidate {
     pub fn new(call: Call, id: Hid) -> Result<Self> {
         let hdf5 = call.hdf5;
-        let dataset = Dataset::new(hdf5, id)?;
+        let creation = match opened::creation_of(call, id) {
+            Some(kept) => kept?,
+            None if opened::may_read_together() && ranks_of(call, id)?.0.is_some() => {
+                return Err(Error::invalid("it was opened by a call that gpuwrite does not see"));
+            }
+            None => hdf5.creation_of(id)?,
+        };
+        let dataset = Dataset::new(hdf5, id, creation)?;
         let stored = hdf5.filters(dataset.creation.id)?;
         if stored.is_empty() {
             return Err(Error::invalid("the dataset is not compressed"));

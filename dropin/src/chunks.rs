@@ -26,14 +26,21 @@ impl<'c> Chunks<'c> {
         Self { site, candidate, waiting: VecDeque::new(), begun: Vec::new(), ranges: VecDeque::new() }
     }
 
-    /// Gives HDF5 a chunk. HDF5 keeps a chunk's old filter mask if its size stays the same, so a chunk of the size
-    /// that an unfiltered one would have is first stored with another.
+    /// Gives HDF5 a chunk. The old chunk may have skipped filters, and `H5Dwrite_chunk` keeps its filter mask in two
+    /// ways, after which HDF5 would decode the new one wrongly.
     fn write_chunk(&self, origin: &Dims, bytes: &[u8]) -> Result<()> {
         let Candidate { dataset, guest, .. } = self.candidate;
-        if [0, 4].contains(&(bytes.len() as u64).wrapping_sub(guest.format.bytes())) {
-            dataset.write_chunk(origin, &bytes[..bytes.len() - 1])?;
+        let old_size = dataset.stored_size(origin);
+        // The index is updated only if the size changes.
+        if old_size == bytes.len() {
+            dataset.write_chunk(origin, &bytes[..1])?;
         }
-        dataset.write_chunk(origin, bytes)
+        dataset.write_chunk(origin, bytes)?;
+        // The cache of the last lookup has the old mask until another chunk is looked up.
+        if old_size > 0 && guest.grid.chunk_count() > 1 {
+            dataset.stored_size(&guest.grid.chunk_origin(u64::from(guest.grid.number_at(origin) == 0)));
+        }
+        Ok(())
     }
 
     /// Collective. Has HDF5 allocate and index every rank's chunks. Each rank makes each call, so that all have
@@ -84,6 +91,14 @@ impl<'c> Chunks<'c> {
             bytes = later;
         }
         Ok(())
+    }
+}
+
+/// Fails if a dataset's only chunk has skipped filters, since there is then no other chunk to look up.
+pub fn check_sole_chunk(candidate: &Candidate) -> Result<()> {
+    match candidate.guest.grid.chunk_count() == 1 && candidate.dataset.mask_of_first_chunk()? != 0 {
+        true => Err(Error::invalid("its only chunk was stored with filters skipped")),
+        false => Ok(()),
     }
 }
 

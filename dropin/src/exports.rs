@@ -10,9 +10,9 @@ use gpuwrite_core::Result;
 use crate::call::{Call, Transfer};
 use crate::configured::{self, Creation};
 use crate::hdf5::{DEFAULT, Hid};
-use crate::report;
 use crate::route::{self, FAILED, Onward, config_allows, enter};
 use crate::shim::Site;
+use crate::{opened, report};
 
 type Text = *const c_char;
 type Buffer = *mut c_void;
@@ -349,26 +349,63 @@ unsafe extern "C" fn gw_H5Dcreate_async(
     unsafe { create(site, parent, name, [datatype, space, properties], onward) }
 }
 
-/// Defines functions that may close datasets, so that the log can give their totals.
+/// Defines functions that open datasets, or that create them without a name.
+macro_rules! openings {
+    ($($name:ident($($argument:ident: $type:ty),*);)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(site: &'static Site, $($argument: $type),*) -> Hid {
+            let id = onward!(site => Hid; $($argument),*);
+            if opened::may_read_together() {
+                enter(site, |call| opened::note(call, id));
+            }
+            id
+        }
+    )*};
+}
+
+openings! {
+    gw_H5Dopen1(parent: Hid, name: Text);
+    gw_H5Dopen2(parent: Hid, name: Text, access: Hid);
+    gw_H5Oopen(parent: Hid, name: Text, access: Hid);
+    gw_H5Dopen_async(source: Text, function: Text, line: c_uint, parent: Hid, name: Text, access: Hid, events: Hid);
+    gw_H5Dcreate_anon(parent: Hid, datatype: Hid, space: Hid, properties: Hid, access: Hid);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gw_H5Pset_all_coll_metadata_ops(
+    site: &'static Site,
+    properties: Hid,
+    is_on: c_uint,
+) -> c_int {
+    // Where HDF5's boolean is one byte, the rest of the register may hold anything.
+    if is_on & 0xff != 0 {
+        opened::expect_reads_together();
+    }
+    onward!(site => c_int; properties, is_on)
+}
+
+/// Defines functions that may close datasets, so that the log can give their totals and nothing is kept of them.
 macro_rules! closings {
     ($($name:ident: $ids:expr),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(site: &'static Site, id: Hid) -> c_int {
             let status = onward!(site => c_int; id);
-            if status >= 0 && report::is_wanted() && let Some(call) = Call::at(site) {
+            if status >= 0 && (report::is_wanted() || opened::may_read_together()) && let Some(call) = Call::at(site) {
                 report::closed(call.hdf5, $ids(id));
+                opened::forget(call, $ids(id), |id| !call.hdf5.is_valid(id));
             }
             status
         }
     )*};
 }
 
-closings!(gw_H5Dclose: |id| id..=id, gw_H5Idec_ref: |id| id..=id, gw_H5Fclose: |_| 0..=Hid::MAX);
+closings!(gw_H5Oclose: |id| id..=id, gw_H5Dclose: |id| id..=id, gw_H5Idec_ref: |id| id..=id, gw_H5Fclose: |_| 0..=Hid::MAX);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gw_H5close(site: &'static Site) -> c_int {
     if let Some(call) = Call::at(site) {
         call.hdf5.note_closing();
+        opened::forget(call, 0..=Hid::MAX, |_| true);
         report::all_closed(call.hdf5);
     }
     onward!(site => c_int;)

@@ -30,7 +30,7 @@ pub struct Guests {
 }
 
 impl Guests {
-    /// Returns the encoders. The guard also keeps two threads from changing one chunk at once.
+    /// Returns the encoders. Threads that use different HDF5 libraries take turns with them.
     pub fn lock() -> MutexGuard<'static, Self> {
         static GUESTS: Mutex<Guests> =
             Mutex::new(Guests { process: 0, node: None, made: BTreeMap::new(), host_bytes: 0 });

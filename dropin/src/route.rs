@@ -10,12 +10,11 @@ use gpuwrite_core::system::shield::shielded;
 
 use crate::call::{Call, Transfer};
 use crate::configured::{self, Creation};
-use crate::guests::Guests;
+use crate::glance::{is_left, leave_always};
 use crate::hdf5::{DEFAULT, Hid, Quiet};
 use crate::shim::Site;
 use crate::staging::Staged;
-use crate::write::{Glance, glance, leave_under};
-use crate::{read, report, write};
+use crate::{opened, read, report, write};
 
 pub const FAILED: c_int = -1;
 
@@ -31,12 +30,12 @@ pub fn enter<T>(site: &'static Site, ours: impl FnOnce(Call) -> T) -> Option<T> 
 }
 
 /// Runs our own `work` for HDF5's `function`, with no reports of the errors that it expects. If it fails, the
-/// error is left as HDF5 would leave it.
+/// error is left as HDF5 would leave it. No other thread's call comes between our reading a chunk and writing it back.
 fn own_work<T>(call: Call, function: &'static CStr, work: impl FnOnce() -> Result<T>) -> Option<T> {
     report::is_wanted();
     let quiet = Quiet::new(call.hdf5);
     // netCDF hides HDF5's error stack, so its users have only the log.
-    let outcome = shielded(work).inspect_err(|error| log::error!("{error}"));
+    let outcome = call.hdf5.exclusively(|| shielded(work)).inspect_err(|error| log::error!("{error}"));
     outcome.map_err(|error| quiet.fail(function, &error)).ok()
 }
 
@@ -80,22 +79,13 @@ pub type Onward<'o> = &'o dyn Fn(&[Transfer], bool) -> c_int;
 
 pub fn write(call: Call, transfers: &[Transfer], properties: Hid, onward: Onward<'_>) -> c_int {
     const NAME: &CStr = c"H5Dwrite";
-    let are_on_host = !transfers.iter().any(|transfer| is_known_to_cuda(transfer.buffer));
-    let closest = transfers.iter().map(|transfer| glance(call, transfer)).max().filter(|_| are_on_host);
-    if closest == Some(Glance::Foreign) {
-        return onward(transfers, false);
-    }
-    // HDF5's own write must not come between our reading a chunk and writing it back.
-    let mut guests = Guests::lock();
-    if closest == Some(Glance::Small) {
+    if transfers.iter().all(|transfer| is_left(call, transfer) && !is_known_to_cuda(transfer.buffer)) {
         return onward(transfers, false);
     }
     let sorted = own_work(call, NAME, || {
         let mut left = Vec::new();
         for transfer in transfers {
-            if glance(call, transfer) != Glance::Unknown
-                || !write::try_to_take(call, &mut guests, transfer, properties)?
-            {
+            if is_left(call, transfer) || !write::try_to_take(call, transfer, properties)? {
                 left.push(*transfer);
             }
         }
@@ -176,13 +166,14 @@ pub fn create(call: Call, creation: &Creation<'_>, onward: impl FnOnce(Hid) -> H
         std::mem::forget(changed);
         return id;
     }
+    opened::note(call, id);
     if configured::exists() {
         // Without the note, the dataset is taken for one that an earlier job has left.
         let _quiet = Quiet::new(call.hdf5);
         let _ = configured::created(call, id, changed.is_some());
     }
     if properties == DEFAULT || call.hdf5.filters(properties).is_ok_and(|filters| filters.is_empty()) {
-        leave_under(call, id, u64::MAX);
+        leave_always(call, id);
     }
     id
 }

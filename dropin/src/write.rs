@@ -1,6 +1,5 @@
 //! Decides whether gpuwrite takes a write, and then does it.
 
-use std::cell::Cell;
 use std::time::Instant;
 
 use gpuwrite_core::buffer::{Block, View};
@@ -13,68 +12,13 @@ use gpuwrite_core::{ContextOptions, DType, Error, Result, SingleProcess};
 
 use crate::call::{Call, Transfer};
 use crate::candidate::{Candidate, Selections};
-use crate::chunks::Chunks;
+use crate::chunks::{Chunks, check_sole_chunk};
 use crate::configured::{self, Configured};
+use crate::glance::{leave_always, reason_if_small};
 use crate::guests::Guests;
-use crate::hdf5::{ALL, Hid, IN_PROPERTIES};
+use crate::hdf5::Hid;
 use crate::report;
 use crate::selection::Placed;
-
-/// A serial write of less than this share of a chunk is left to HDF5, whose cache collects such writes.
-const SMALL_SHARE: u64 = 8;
-
-/// The fewest elements of a write that is worth a closer look, for a dataset that this thread has met.
-#[derive(Clone, Copy)]
-struct Threshold {
-    /// The library's address, its count of closings, and the dataset's identifier.
-    dataset: (usize, u64, Hid),
-    elements: u64,
-}
-
-thread_local!(static THRESHOLDS: [Cell<Option<Threshold>>; 256] = const { [const { Cell::new(None) }; 256] });
-
-fn with_threshold<T>(
-    call: Call,
-    id: Hid,
-    work: impl FnOnce(&Cell<Option<Threshold>>, (usize, u64, Hid)) -> T,
-) -> T {
-    let dataset = (std::ptr::from_ref(call.hdf5) as usize, call.hdf5.closings(), id);
-    THRESHOLDS.with(|known| work(&known[id as usize % known.len()], dataset))
-}
-
-/// Notes that writes of fewer `elements` to a dataset are left to HDF5.
-pub fn leave_under(call: Call, id: Hid, elements: u64) {
-    with_threshold(call, id, |slot, dataset| slot.set(Some(Threshold { dataset, elements })));
-}
-
-/// What is known of a write before its dataset is examined.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub enum Glance {
-    /// gpuwrite never writes the dataset.
-    Foreign,
-    /// The write is too small to take.
-    Small,
-    Unknown,
-}
-
-/// Looks at a write for a few tens of nanoseconds.
-pub fn glance(call: Call, transfer: &Transfer) -> Glance {
-    let known = with_threshold(call, transfer.dataset, |slot, dataset| {
-        slot.get().filter(|known| known.dataset == dataset)
-    });
-    let has_space = ![ALL, IN_PROPERTIES].contains(&transfer.file);
-    let is_under = |least| {
-        has_space
-            && call.hdf5.is_valid(transfer.file)
-            && call.hdf5.selected_count(transfer.file).is_ok_and(|count| count < least)
-    };
-    match known.map(|known| known.elements) {
-        _ if report::is_wanted() => Glance::Unknown,
-        Some(u64::MAX) => Glance::Foreign,
-        Some(least) if least > 0 && is_under(least) => Glance::Small,
-        _ => Glance::Unknown,
-    }
-}
 
 /// One rank's elements, ready for the pipeline.
 struct Prepared {
@@ -173,7 +117,6 @@ fn quick_reason(
     transfer: &Transfer,
     properties: Hid,
 ) -> Result<Option<&'static str>> {
-    let format = &candidate.guest.format;
     if !candidate.is_writable {
         return Ok(Some("the file is not open for writing"));
     }
@@ -185,17 +128,12 @@ fn quick_reason(
             configured.check_independent(None).map(|()| Some("it is independent"))
         };
     }
-    let is_cached = !configured.may_round() && format.bytes() <= candidate.dataset.cache_bytes()?;
-    let least = if is_cached { format.elements() / SMALL_SHARE } else { 0 };
-    leave_under(call, transfer.dataset, least);
-    let has_space = ![ALL, IN_PROPERTIES].contains(&transfer.file);
-    let is_small = has_space && call.hdf5.selected_count(transfer.file).is_ok_and(|count| count < least);
-    Ok(is_small.then_some("it is a small part of a chunk, which HDF5's cache serves better"))
+    Ok(if configured.may_round() { None } else { reason_if_small(call, candidate, transfer)? })
 }
 
 /// Does a write, and returns true, or else leaves the file as it is and returns false. Collective, if the write is.
 /// All ranks then get the same result.
-pub fn try_to_take(call: Call, guests: &mut Guests, transfer: &Transfer, properties: Hid) -> Result<bool> {
+pub fn try_to_take(call: Call, transfer: &Transfer, properties: Hid) -> Result<bool> {
     let started = Instant::now();
     let left = |reason: &str| {
         report::left_write(call, transfer.dataset, reason);
@@ -205,7 +143,7 @@ pub fn try_to_take(call: Call, guests: &mut Guests, transfer: &Transfer, propert
         Ok(candidate) => candidate,
         Err(why) => {
             configured::check(None)?;
-            leave_under(call, transfer.dataset, u64::MAX);
+            leave_always(call, transfer.dataset);
             return left(why.message());
         }
     };
@@ -226,13 +164,20 @@ pub fn try_to_take(call: Call, guests: &mut Guests, transfer: &Transfer, propert
         }
         left(reason)
     };
+    let mut guests = Guests::lock();
     guests.survey(&*comm)?;
-    let prepared = Prepared::new(call, guests, &candidate, transfer, properties, &configured::options());
+    let prepared = Prepared::new(call, &mut guests, &candidate, transfer, properties, &configured::options());
+    let prepared = prepared.and_then(|prepared| check_sole_chunk(&candidate).map(|()| prepared));
     let prepared = match comm.all_succeed("taking a write", prepared) {
         Ok(prepared) => prepared,
         Err(why) => return left(why.message()),
     };
     configured.prepare(&*comm, &candidate.dataset, &mut candidate.guest.format)?;
+    if candidate.guest.format.rounding.is_none() && !candidate.dataset.is_filled()? {
+        // HDF5 leaves zeros in the unwritten parts of such a dataset's chunks.
+        candidate.guest.format.fill = [0; 16];
+        candidate.guest.format.has_fill_value = false;
+    }
     let size = candidate.guest.format.element_bytes as u64;
     let blocks = prepared.blocks(call, size);
     let mut chunks = Chunks::new(call.site, &candidate);

@@ -202,7 +202,8 @@ static bool may_be_taken(const Transfer* t) {
 
 static bool must_be_taken(const Transfer* t) {
     const Dataset* d = t->dataset;
-    const bool is_small = ranks == 1 && d->is_cached && 8 * t->total <= product(d->axes, d->chunk) + 8;
+    const bool is_small =
+        ranks == 1 && (d->writes >= 8 || (d->is_cached && 8 * t->total <= product(d->axes, d->chunk) + 8));
     return may_be_taken(t) && t->total > 0 && !is_small && !t->is_fragmented;
 }
 

@@ -131,15 +131,10 @@ pub struct Dataset<'l> {
 }
 
 impl<'l> Dataset<'l> {
-    pub fn new(library: &'l Library, id: Hid) -> Result<Self> {
+    pub fn new(library: &'l Library, id: Hid, creation: Id<'l>) -> Result<Self> {
         let space = library.space_of_dataset(id)?;
-        // SAFETY: the calls take no pointers.
-        let (creation, datatype) = unsafe {
-            (
-                library.owned((library.functions.H5Dget_create_plist)(id))?,
-                library.owned((library.functions.H5Dget_type)(id))?,
-            )
-        };
+        // SAFETY: the call takes no pointers.
+        let datatype = library.owned(unsafe { (library.functions.H5Dget_type)(id) })?;
         Ok(Self { library, id, creation, datatype, extent: library.extent(space.id)?, space })
     }
 
@@ -149,6 +144,39 @@ impl<'l> Dataset<'l> {
         // SAFETY: the call writes one integer.
         let status = unsafe { (self.library.functions.H5Pget_chunk_opts)(self.creation.id, &mut options) };
         self.library.checked(status).map(|_| options == 0)
+    }
+
+    /// Returns whether HDF5 gives unwritten elements the fill value.
+    pub fn is_filled(&self) -> Result<bool> {
+        const NEVER: c_int = 1;
+        let mut time = 0;
+        // SAFETY: the call writes one integer.
+        let status = unsafe { (self.library.functions.H5Pget_fill_time)(self.creation.id, &mut time) };
+        self.library.checked(status).map(|_| time != NEVER)
+    }
+
+    /// See [`Library::stored_size`].
+    pub fn stored_size(&self, origin: &[u64]) -> usize {
+        assert_eq!(origin.len(), self.extent.len());
+        // SAFETY: the origin has the dataset's axes, as just checked.
+        unsafe { self.library.stored_size(self.id, origin.as_ptr()) }
+    }
+
+    /// Returns the filter mask of the first chunk, which is 0 if that is not stored. HDF5 may search all chunks.
+    pub fn mask_of_first_chunk(&self) -> Result<u32> {
+        type Get = unsafe extern "C" fn(Hid, *const u64, *mut u32, *mut u64, *mut u64) -> c_int;
+        let origin = vec![0; self.extent.len()];
+        if self.stored_size(&origin) == 0 {
+            return Ok(0);
+        }
+        let (mut mask, mut address, mut size) = (0, 0, 0);
+        // SAFETY: the function has this type, the origin has the dataset's axes, and the rest are live variables.
+        unsafe {
+            let get = self.library.symbols.own::<Get>(c"H5Dget_chunk_info_by_coord");
+            let get = get.ok_or_else(|| Error::invalid("this HDF5 cannot describe a chunk"))?;
+            self.library.checked(get(self.id, origin.as_ptr(), &mut mask, &mut address, &mut size))?;
+        }
+        Ok(mask)
     }
 
     /// Returns the size of the dataset's chunk cache.

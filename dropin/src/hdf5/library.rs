@@ -96,12 +96,18 @@ functions!(Functions {
     H5Tget_nmembers(Hid) -> c_int;
     H5Tget_size(Hid) -> usize;
     H5Tis_variable_str(Hid) -> c_int;
+    H5Piterate(Hid, *mut c_int, unsafe extern "C" fn(Hid, *const c_char, *mut c_void) -> c_int, *mut c_void) -> c_int;
+    H5Pget_fill_time(Hid, *mut c_int) -> c_int;
+    H5Iget_type(Hid) -> c_int;
+    H5is_library_threadsafe(*mut bool) -> c_int;
     H5Zregister(*const c_void) -> c_int;
 });
 
 pub struct Library {
     pub symbols: Symbols,
     pub functions: Functions,
+    /// Whether the executable's own calls reach this library. Only then can it hold copies of the variables.
+    is_global: bool,
     /// The number of times that the program has closed the library. Identifiers start afresh each time.
     closings: AtomicU64,
     /// One more than `closings` was when the library was given the predictor's filter.
@@ -125,7 +131,15 @@ impl Library {
     /// Returns the library, unless it is too old.
     pub fn new(symbols: Symbols) -> Option<Self> {
         let functions = Functions::find(symbols)?;
-        Some(Self { symbols, functions, closings: AtomicU64::new(0), has_filter: AtomicU64::new(0) })
+        // SAFETY: the address is only compared.
+        let is_global = unsafe { symbols.bound::<*const c_void>(c"H5open") == symbols.own(c"H5open") };
+        Some(Self {
+            symbols,
+            functions,
+            is_global,
+            closings: AtomicU64::new(0),
+            has_filter: AtomicU64::new(0),
+        })
     }
 
     pub fn closings(&self) -> u64 {
@@ -155,8 +169,33 @@ impl Library {
         // SAFETY: such a variable is an identifier, which `H5open` has set.
         unsafe {
             (self.functions.H5open)();
-            self.symbols.bound::<*const Hid>(name).map_or(-1, |variable| *variable)
+            let variable = if self.is_global { self.symbols.bound(name) } else { self.symbols.own(name) };
+            variable.map_or(-1, |variable: *const Hid| *variable)
         }
+    }
+
+    /// Runs `work`, which must not panic, under the lock of a thread-safe HDF5. HDF5 offers its lock only to
+    /// callbacks, so `work` runs as the visitor of one property. A lock of our own could deadlock with HDF5's.
+    pub fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        unsafe extern "C" fn visit(_: Hid, _: *const c_char, run: *mut c_void) -> c_int {
+            const STOP: c_int = 1;
+            // SAFETY: this is the pointer to `run` below.
+            unsafe { (*run.cast::<&mut dyn FnMut()>())() };
+            STOP
+        }
+        // Some releases define HDF5's boolean as an integer.
+        let mut is_locked = [0u32];
+        // SAFETY: the call writes one boolean.
+        unsafe { (self.functions.H5is_library_threadsafe)(is_locked.as_mut_ptr().cast()) };
+        if is_locked == [0] {
+            return work();
+        }
+        let (mut work, mut outcome) = (Some(work), None);
+        let mut run: &mut dyn FnMut() = &mut || outcome = work.take().map(|work| work());
+        let list = self.predefined(c"H5P_LST_LINK_CREATE_ID_g");
+        // SAFETY: HDF5 passes the pointer to `visit` before it returns.
+        unsafe { (self.functions.H5Piterate)(list, &mut 0, visit, std::ptr::from_mut(&mut run).cast()) };
+        outcome.unwrap_or_else(|| Err(Error::internal("HDF5's lock cannot be had")))
     }
 
     /// Returns a function's result, unless that is negative. The error then has the cause from HDF5's stack.
@@ -184,6 +223,24 @@ impl Library {
     /// Takes over an identifier that a function has just returned.
     pub fn owned(&self, id: Hid) -> Result<Id<'_>> {
         self.checked(id).map(|id| Id { library: self, id })
+    }
+
+    pub fn is_dataset(&self, id: Hid) -> bool {
+        const DATASET: c_int = 5;
+        // SAFETY: the call takes no pointers.
+        unsafe { (self.functions.H5Iget_type)(id) == DATASET }
+    }
+
+    /// Returns a copy of a property list.
+    pub fn copied(&self, properties: Hid) -> Result<Id<'_>> {
+        // SAFETY: the call takes no pointers.
+        self.owned(unsafe { (self.functions.H5Pcopy)(properties) })
+    }
+
+    /// Returns a dataset's creation properties. This may read the dataset's header.
+    pub fn creation_of(&self, dataset: Hid) -> Result<Id<'_>> {
+        // SAFETY: the call takes no pointers.
+        self.owned(unsafe { (self.functions.H5Dget_create_plist)(dataset) })
     }
 
     pub fn is_valid(&self, id: Hid) -> bool {

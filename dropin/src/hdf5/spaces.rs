@@ -50,6 +50,13 @@ impl Library {
         Ok([first, last])
     }
 
+    /// Returns the smallest box that holds a selection that is not empty. Fails unless it lies within `extent`.
+    pub fn hull(&self, space: Hid, extent: &[u64]) -> Result<Region> {
+        let [first, last] = self.bounds(space)?;
+        let hull = Region::from_bounds(extent.len(), |axis| (first[axis], last[axis] + 1));
+        Region::inside(extent, &hull.start, &hull.shape)
+    }
+
     /// Returns a range of the extent's elements, in C order, that holds all selected ones.
     pub fn span(&self, space: Hid) -> Result<Range<u64>> {
         let (extent, count) = (self.extent(space)?, self.selected_count(space)?);
