@@ -167,7 +167,8 @@ pub fn try_to_take(call: Call, transfer: &Transfer, properties: Hid) -> Result<b
     let mut guests = Guests::lock();
     guests.survey(&*comm)?;
     let prepared = Prepared::new(call, &mut guests, &candidate, transfer, properties, &configured::options());
-    let prepared = prepared.and_then(|prepared| check_sole_chunk(&candidate).map(|()| prepared));
+    // Every rank makes this check, since it may read metadata collectively.
+    let prepared = check_sole_chunk(&candidate).and(prepared);
     let prepared = match comm.all_succeed("taking a write", prepared) {
         Ok(prepared) => prepared,
         Err(why) => return left(why.message()),
