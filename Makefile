@@ -6,6 +6,7 @@
 # make test-nfs   run the same on real NFS 3 and 4.2, in a virtual machine; TESTS has flags for pytest
 # make test-oldest run some Python tests with the oldest NumPy, dask and xarray that the package claims
 # make test-mpich build against MPICH too, and run the tests that can tell the MPIs apart
+# make test-dropin test libgpuwrite_hdf5.so under HDF5 1.10, 1.14 and 2, on both MPIs; it needs micromamba
 # make test-slurm run the batch scripts under a one-node Slurm
 # make test-pip   install the Python package with pip, in each way that docs/python.md gives
 # make test-gpu   pack the GPU tests for a machine without Rust, and run them if this one has a GPU
@@ -21,7 +22,10 @@ FFLAGS ?= -O2
 # Much of a test's time goes in waiting for mpirun, so this can be more than the cores.
 TEST_JOBS ?= 3
 NFS_VERSIONS ?= 3 4.2
+HDF5_BUILDS ?= $(foreach version,1.10 1.14 2,$(version)-openmpi $(version)-mpich)
+SEEDS ?= 1 2 3
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+SHIM := $(TARGET)/release/libgpuwrite_hdf5.so
 EMULATOR := $(TARGET)/emulator/libcuda.so
 NVCOMP := $(TARGET)/emulator/libnvcomp.so.6
 CUFILE := $(TARGET)/emulator/libcufile.so.0
@@ -42,9 +46,9 @@ demo: export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 demo: export OMPI_MCA_rmaps_base_oversubscribe := 1
 demo: export PRTE_MCA_rmaps_default_mapping_policy := :oversubscribe
 
-.PHONY: build plugin install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
+.PHONY: dropin build plugin install setup setup-test demo test test-rust test-python test-cluster test-nfs test-oldest test-mpich test-dropin test-slurm test-pip test-gpu bench bench-pack bench-build lint emulator clean
 
-build: setup plugin
+build: setup plugin dropin
 	cargo build --release --locked --workspace
 
 plugin:
@@ -64,7 +68,7 @@ demo: build
 	env $(MPIRUN) -n $(RANKS) $(TARGET)/release/gpuwrite examples/demo.toml
 
 # Each half leaves a core idle for much of its time, so they run side by side.
-test: setup-test emulator plugin
+test: setup-test emulator plugin dropin
 	cargo build --release --locked --workspace --lib --bins --examples
 	$(MAKE) --jobs 2 --output-sync --keep-going --no-print-directory test-rust test-python
 
@@ -89,6 +93,11 @@ test-oldest: build
 test-mpich: build
 	@scripts/setup.sh mpich
 	scripts/test_mpich.sh $(TARGET)
+
+test-dropin: build emulator
+	@scripts/setup.sh dropin
+	GPUWRITE_HDF5='$(HDF5_BUILDS)' GPUWRITE_DROPIN_ALL=1 GPUWRITE_DROPIN_SEEDS='$(SEEDS)' \
+	    GPUWRITE_DROPIN_CASES=100 $(PYTHON) -m pytest tests/dropin $(TESTS)
 
 test-slurm: build
 	slurm/test/run
@@ -121,6 +130,13 @@ lint: setup-test
 	$(PYTHON) -m mypy
 	NVCC= cargo clippy --release --locked --package gpuwrite --no-default-features -- -D warnings
 	CUDAARCHS="$${CUDAARCHS:-80}" cargo clippy --release --locked --workspace --all-targets -- -D warnings
+
+# This small library stands in front of a program's HDF5, and loads Cargo's libgpuwrite_dropin.so from its folder.
+dropin: $(SHIM)
+
+$(SHIM): dropin/shim.c include/gpuwrite_hdf5.h
+	@mkdir -p $(@D)
+	$(CC) -O2 -shared -fPIC -Wall -Wextra $< -Wl,-soname,$(@F),-z,nodelete -pthread -ldl -o $@.$$$$ && mv $@.$$$$ $@
 
 emulator: $(EMULATOR) $(NVCOMP) $(CUFILE)
 

@@ -46,6 +46,13 @@ impl Checksum {
         }
     }
 
+    /// Writes the checksum of the first `size` bytes of `buffer` after them, and returns the size with it.
+    pub fn append(self, buffer: &mut [u8], size: usize) -> usize {
+        let checksum = self.and(&buffer[..size]).to_bytes();
+        buffer[size..][..Self::BYTES].copy_from_slice(&checksum);
+        size + Self::BYTES
+    }
+
     pub fn check(self, found: [u8; Self::BYTES]) -> Checked {
         let [a, b, c, d] = self.to_bytes();
         match self {

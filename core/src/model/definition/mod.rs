@@ -1,9 +1,10 @@
 //! The definition of a dataset: as the caller asks for it ([`DatasetSpec`]), and as it is then stored
 //! ([`Definition`]). `axes` has dimension names and geometry, `predictor` joins that setting with the codec,
-//! and `role` marks gpuwrite's own datasets.
+//! and `role` marks gpuwrite's own datasets. `hosted` is for datasets that a program makes with its own HDF5.
 
 mod axes;
 mod field;
+mod hosted;
 mod predictor;
 mod role;
 mod sub_chunks;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::axes::Geometry;
 pub(crate) use self::field::Field;
+pub use self::hosted::{PipelineEntry, hosted_chunks};
 pub use self::role::Role;
 pub(crate) use super::paths::object_path;
 use super::rounding::{Request, long_axis};
@@ -180,6 +182,11 @@ impl DatasetSpec {
         self
     }
 
+    #[doc(hidden)]
+    pub fn axes(&self) -> usize {
+        self.shape.len()
+    }
+
     /// Returns this rank's blocks. Blocks of particles change from write to write, so they are left out.
     pub(crate) fn regions(&self) -> Result<Vec<Region>> {
         checked_shape(&self.shape, self.dtype.size())?;
@@ -254,9 +261,6 @@ impl Definition {
         let chunk = spec.chunks.as_ref().map_or(Ok(automatic), |chunk| fit_chunks(chunk, &shape))?;
         let verdict = spec.rounding.verdict.unwrap_or_default();
         let format = ChunkFormat {
-            shape: chunk,
-            dtype: spec.dtype,
-            element_bytes,
             fill,
             has_fill_value: spec.fill_value.is_some(),
             codec,
@@ -265,6 +269,7 @@ impl Definition {
             guard: verdict.guard,
             // Complex numbers have no order.
             statistics: spec.dtype.class() != Class::Complex,
+            ..ChunkFormat::lossless(chunk, spec.dtype)
         };
         check_size(&format, spec.kind, budget, &format!(", or use smaller chunks, such as {automatic:?}"))?;
         let grid = Grid::new(shape, chunk);
