@@ -95,6 +95,6 @@ pub use mpi;
 pub use open::recover;
 pub use read::{Destination, Reader};
 pub use report::{DatasetReport, Report, Seconds};
-pub use storage::{FileOptions, Io, Mode};
+pub use storage::{FileOptions, Files, Io, Mode};
 pub use system::signals::ignore_signal;
 pub use write::file::*;

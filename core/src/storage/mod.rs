@@ -29,7 +29,7 @@ pub(crate) use self::collective::CollectiveSink;
 pub(crate) use self::disk::Disk;
 pub use self::local_file::REPLACED;
 pub(crate) use self::local_file::StoredFile;
-pub use self::options::{FileOptions, Io, Mode};
+pub use self::options::{FileOptions, Files, Io, Mode};
 pub(crate) use self::posix::PosixSink;
 pub use self::ranges::Stored;
 pub(crate) use self::ranges::{Address, ByteSink, ByteSource, DevicePiece};
