@@ -77,6 +77,9 @@ class Gpu:
     def wait(self) -> None:
         self._call("cuStreamSynchronize", 0)
 
+    def wait_for_all_streams(self) -> None:
+        self._call("cuCtxSynchronize")
+
     def download(self, address: int, values: Array) -> Array:
         self._call("cuMemcpyDtoH_v2", values.ctypes.data, address, values.nbytes)
         return values

@@ -1,6 +1,9 @@
 """Loads shared libraries through ctypes, so that no peer has to be installed at build time."""
 
 import ctypes
+import functools
+import importlib
+import sys
 from ctypes.util import find_library
 from pathlib import Path
 from typing import Any
@@ -23,6 +26,16 @@ def load(*names: str) -> ctypes.CDLL:
         except OSError as fault:
             faults.append(str(fault))
     raise Missing(faults[0] if faults else f"lib{names[0]}.so is not installed")
+
+
+@functools.cache
+def package() -> Any:
+    """Imports the Python package gpuwrite, from the first of the folders that has it under `python`."""
+    sys.path[:0] = [str(folder / "python") for folder in FOLDERS if (folder / "python/gpuwrite").is_dir()]
+    try:
+        return importlib.import_module("gpuwrite")
+    except ImportError as why:
+        raise Missing(str(why)) from None
 
 
 def call(library: ctypes.CDLL, name: str, *arguments: Any, returns: Any = ctypes.c_int) -> Any:

@@ -18,6 +18,7 @@ from typing import Any
 import adios
 import encoders
 import filters
+import held
 import libraries
 import ours
 import parallel_hdf5
@@ -151,12 +152,29 @@ class Job:
         for sample in arrays:
             for name, case in cases.items():
                 self.attempt(section, name, sample.name, partial(measure, case, sample))
-        ours.ask("stop")
+        ours.stop()
+        if self.gpu:
+            self.gpu.free_buffers()
+
+    def measure_held(self) -> None:
+        """Measures steps of the largest array of float32."""
+        fields = [(name, array) for name, array in self.arrays if array.dtype == "f4"]
+        if not fields:
+            return
+        name, array = max(fields, key=lambda field: field[1].size)
+        field, settings = samples.whole(name, array).values.ravel(), self.settings
+        sizes = settings.held_mib * MIB, settings.repeats, settings.checks
+        solver = held.Solver(self.gpu, field, self.scratch / "held.h5", *sizes)
+        for case, (row, language) in held.CASES.items():
+            self.attempt("held", case, name, partial(solver.measure, row, language))
+        held.stop()
         if self.gpu:
             self.gpu.free_buffers()
 
     def measure_files(self) -> None:
         settings = self.settings
+        if not any(self.wants(section, case) for section, cases in SECTIONS.items() for case in cases):
+            return
         mib = {
             "limits": settings.limits_mib,
             "peers": settings.peers_mib,
@@ -192,6 +210,7 @@ def main(settings: Namespace) -> None:
     job = Job(settings)
     job.describe()
     if WORLD.size == 1:
+        job.measure_held()
         job.measure_zlib()
         job.measure_on_gpu("encoders", encoders.CASES, job.samples)
         job.measure_ratios()
@@ -199,7 +218,7 @@ def main(settings: Namespace) -> None:
     if WORLD.size == 1:
         for section, cases in predictor_gpu.SECTIONS.items():
             job.measure_on_gpu(section, cases, job.resolved)
-    ours.ask("stop")
+    ours.stop()
 
 
 if __name__ == "__main__":

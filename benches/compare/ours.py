@@ -22,6 +22,12 @@ def ask(request: str, **arguments: Any) -> Any:
     return answer["result"]
 
 
+def stop() -> None:
+    """Frees the library's buffers, which must happen before MPI ends."""
+    if library.cache_info().currsize:
+        ask("stop")
+
+
 def create(path: Path, sample: Sample, repeats: int, **settings: Any) -> None:
     shape, dtype = sample.shape(repeats), sample.values.dtype.name
     layout = {"shape": shape, "dtype": dtype, "chunks": sample.chunks or None, "fill_value": sample.missing}

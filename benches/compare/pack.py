@@ -1,10 +1,12 @@
-"""Packs the benchmark for a machine that has no Rust: python benches/compare/pack.py FOLDER
+"""Packs the benchmark for a machine that has no Rust.
 
-That machine needs the MPI that this one has, and Python with mpi4py and h5py; TensorStore, matplotlib,
-CuPy and CUPTI are used if they are there. Start FOLDER/run.py.
+GPUWRITE_BIN names the folder with the binaries, if that is not target/release.
+The other machine needs the MPI that this one has, with its mpicc, and Python with mpi4py and h5py.
+TensorStore, matplotlib, CuPy and CUPTI are used if they are there. Start FOLDER/run.py.
 nvCOMP's licence does not let you pass the pack on.
 """
 
+import argparse
 import importlib.util
 import re
 import shutil
@@ -13,9 +15,9 @@ import sys
 from pathlib import Path
 
 from filters import PLUGIN
-from run import HERE, LIBRARIES
+from run import BUILT, CHECKOUT, HERE, LIBRARIES
 
-WANTED = ("libours.so", "libnvcomp.so.6", "libhdf5.so", "libadios2_c.so", "libadios2_c_mpi.so")
+PEERS = ("libnvcomp.so.6", "libhdf5.so", "libadios2_c.so", "libadios2_c_mpi.so")
 # These libraries are not packed, because the other machine must use its own.
 LEFT = re.compile(r"lib(mpi|open-pal|open-rte|stdc\+\+|gcc_s)\.")
 
@@ -44,22 +46,49 @@ def pack_hdf5plugin(pack: Path) -> None:
     package, ignored = Path(spec.origin).parent, shutil.ignore_patterns("__pycache__", "*.so")
     shutil.copytree(package, pack / "hdf5plugin", ignore=ignored, dirs_exist_ok=True)
     for name in "plugins/libh5sz3.so", "plugins/libh5zfp.so":
-        subprocess.run(["strip", "-o", pack / "hdf5plugin" / name, package / name], check=True)
+        pack_stripped(package / name, pack / "hdf5plugin" / name)
 
 
-def main(pack: Path) -> None:
-    (pack / "lib/plugin").mkdir(parents=True, exist_ok=True)
-    for script in HERE.glob("*.py"):
-        shutil.copy(script, pack)
-    for library in filter(None, map(find, WANTED)):
+def pack_stripped(library: Path, to: Path) -> None:
+    subprocess.run(["strip", "-o", to, library], check=True)
+
+
+def pack_interfaces(folder: Path, package: Path) -> None:
+    """Packs the C library with its header, and the Python package."""
+    shutil.copy(CHECKOUT / "include/gpuwrite.h", folder)
+    pack_stripped(BUILT / "libgpuwrite_capi.so", folder / "libgpuwrite.so")
+    ignored = shutil.ignore_patterns("__pycache__", "*.so")
+    shutil.copytree(package, folder / "python/gpuwrite", ignore=ignored, dirs_exist_ok=True)
+    pack_stripped(BUILT / "lib_gpuwrite.so", folder / "python/gpuwrite/_gpuwrite.abi3.so")
+
+
+def pack_comparisons(pack: Path) -> None:
+    if ours := find("libours.so"):
+        pack_stripped(ours, pack / "lib/libours.so")
+    for library in filter(None, map(find, PEERS)):
         for path in with_needs(library):
             shutil.copy(path, pack / "lib")
     # HDF5 loads every library in a folder of plugins, so the plugin has a folder to itself.
     if plugin := find(PLUGIN):
         shutil.copy(plugin, pack / "lib/plugin")
     pack_hdf5plugin(pack)
-    subprocess.run(["strip", pack / "lib/libours.so"], check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("folder", type=Path)
+    add("--no-peers", action="store_true", help="pack only the C library and the Python package")
+    add("--package", type=Path, default=CHECKOUT / "python/gpuwrite", help="the binaries' Python sources")
+    settings = parser.parse_args()
+    pack = settings.folder
+    (pack / "lib/plugin").mkdir(parents=True, exist_ok=True)
+    for source in *HERE.glob("*.py"), *HERE.glob("*.c"):
+        shutil.copy(source, pack)
+    pack_interfaces(pack / "lib", settings.package)
+    if not settings.no_peers:
+        pack_comparisons(pack)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import predictor_report
 from cells import Row, least, mean, mebibytes, number, on, table, with_spread
+from held_report import held_table
 from results import MAIN_SHARE, MODES, Results, Series, at
 
 SHAPES = ("2-byte types", "ghost cells, whole planes", "ghost cells, 3-D chunks", "small slab")
@@ -99,6 +100,7 @@ def tables(results: Results) -> str:
         "Rates are GB/s of uncompressed data: the geometric mean of the arrays' medians, ± half the range of "
         "the median array's repeats.",
         "" if results.machine.get("gpu") else "There is no GPU, so every gpuwrite row is the CPU back end's.",
+        held_table(results),
         table("Encoders", ["Encoder", "GB/s", "Slowest array", "Ratio", "MiB"], encoder_rows(results)),
         table("To a closed file, against the limits", writers, file_rows(results, "limits")),
         table("To a closed file, against other libraries", writers, file_rows(results, "peers")),

@@ -11,7 +11,9 @@ from typing import Any
 
 # These are the keys under which a record may have times.
 MODES = ("unsynced", "synced")
-TIMES = ("seconds", *MODES)
+# These are the times of a write call, of that call until the device is idle, and of the whole step.
+HELD_TIMES = ("call", "held", "step")
+TIMES = ("seconds", *MODES, *HELD_TIMES, "copy")
 # These are the bounds of the predictor's ratios, as shares of an array's range, and the bound of its speeds.
 SHARES, MAIN_SHARE = (1e-2, 1e-3, 1e-4), 1e-3
 
@@ -59,7 +61,7 @@ class Series:
 
 @dataclasses.dataclass
 class Case:
-    """`series` has "ratio", "bytes", "error" as a share of the bound, and GB/s under each of TIMES."""
+    """`series` has "ratio", "bytes", "boxes", "error" as a share of the bound, and GB/s under TIMES."""
 
     series: dict[str, Series] = dataclasses.field(default_factory=lambda: defaultdict(Series))
     fault: str = ""
@@ -84,7 +86,7 @@ class Results:
         for kind in {"missing", "failed"} & set(record):
             case.fault = f"{kind}: {record[kind]}"
         array = record.get("array", "") if record.get("compresses", True) else ""
-        for key in ("ratio", "bytes", "error"):
+        for key in ("ratio", "bytes", "boxes", "error"):
             if record.get(key) is not None:
                 case.series[key].values[array].append(record[key])
         for key in TIMES:

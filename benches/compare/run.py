@@ -18,8 +18,9 @@ import report
 from cells import on
 
 HERE = Path(__file__).resolve().parent
-CHECKOUT = HERE.parents[1]
+CHECKOUT = HERE.parent.parent
 TARGET = CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target")
+BUILT = Path(os.environ.get("GPUWRITE_BIN", TARGET / "release"))
 WHEELS = Path(sysconfig.get_path("platlib")) / "nvidia"
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 LIBRARIES = [
@@ -27,7 +28,8 @@ LIBRARIES = [
     HERE / "lib",
     HERE / "lib/plugin",
     # These serve in a checkout.
-    TARGET / "release/examples",
+    BUILT,
+    BUILT / "examples",
     TARGET / "plugin",
     CHECKOUT / ".tools/peers/lib",
     WHEELS / "libnvcomp/lib64",
@@ -62,7 +64,7 @@ def parse() -> argparse.Namespace:
     add(
         "--only",
         default="",
-        help='a regular expression for cases, such as "encoders: gpuwrite|limits: Plain" or "^predictor"',
+        help='a regular expression for cases, such as "^held: boxes.*C|limits: Plain" or "^predictor"',
     )
     add("--ranks", type=count, nargs="+", default=sorted({1, cores}), help="the size of each MPI job")
     add(
@@ -71,6 +73,7 @@ def parse() -> argparse.Namespace:
         default=1024,
         help="the size of the array for the encoders and the predictor's calls",
     )
+    add("--held-mib", type=count, default=512, help="of a timed step; the large step is 16 times as large")
     add("--repeats", type=count, default=9, help="of each encoder on each array; slow ones get fewer")
     add(
         "--limits-mib", type=count, default=1024, help="the files' array over all ranks, against plain writes"
@@ -85,15 +88,15 @@ def parse() -> argparse.Namespace:
     add("--rounds", type=count, default=3, help="of every writer on every array")
     add("--checks", type=count, default=16, help="copies of the array that are read back, in round one")
     add("--seconds", type=float, default=600, help="a table of writers then ends, if it has had round one")
-    add("--libraries", nargs="+", default=[], help="folders with parallel HDF5, ADIOS2, nvCOMP or CUPTI")
+    add("--libraries", nargs="+", default=[], help="folders to search first for gpuwrite and its peers")
     add("--mpirun", default="mpirun --bind-to none --oversubscribe", help="the launcher")
     settings = parser.parse_args()
     for folder in settings.data, settings.scratch:
         if folder and not os.path.isdir(folder):
             parser.error(f"{folder} is not a folder")
-    settings.libraries += map(str, LIBRARIES)
-    if not any((Path(folder) / "libours.so").exists() for folder in settings.libraries):
-        parser.error("libours.so has not been built; use `make bench`")
+    settings.libraries = [os.path.abspath(folder) for folder in [*settings.libraries, *LIBRARIES]]
+    if not any(any(Path(folder).glob("libgpuwrite*.so")) for folder in settings.libraries):
+        parser.error("gpuwrite has not been built; use `make bench`")
     return settings
 
 
@@ -124,6 +127,10 @@ def main() -> int:
     for folder in reversed(settings.libraries):
         if (Path(folder) / "libnvcomp.so.6").exists() and "GPUWRITE_NVCOMP" not in os.environ:
             environment["GPUWRITE_NVCOMP"] = folder
+    if (BUILT / "lib_gpuwrite.so").exists():
+        subprocess.run(
+            [sys.executable, CHECKOUT / "python/tests/staging.py"], check=True, capture_output=True
+        )
     with tempfile.TemporaryDirectory(dir=settings.scratch) as shared:
         settings.resolved = settings.resolved or f"{shared}/resolved"
         has_worked = [run_job(settings, ranks, results, environment) for ranks in settings.ranks]
