@@ -56,6 +56,7 @@ module gpuwrite
     integer, parameter, public :: GPUWRITE_DEVICE_AUTO = 0, GPUWRITE_DEVICE_CUDA = 1, GPUWRITE_DEVICE_CPU = 2
     integer, parameter, public :: GPUWRITE_CREATE = 0, GPUWRITE_OVERWRITE = 1, GPUWRITE_APPEND = 2
     integer, parameter, public :: GPUWRITE_IO_PWRITE = 0, GPUWRITE_IO_MPI = 1, GPUWRITE_IO_CUFILE = 2
+    integer, parameter, public :: GPUWRITE_FILES_NODE = -1, GPUWRITE_FILES_RANK = -2
     integer, parameter, public :: &
         GPUWRITE_INT8 = 1, GPUWRITE_INT16 = 2, GPUWRITE_INT32 = 3, GPUWRITE_INT64 = 4, &
         GPUWRITE_UINT8 = 5, GPUWRITE_UINT16 = 6, GPUWRITE_UINT32 = 7, GPUWRITE_UINT64 = 8, &
@@ -270,12 +271,12 @@ contains
     ! ---- Files -----------------------------------------------------------------------------------
 
     integer function gpuwrite_open(context, path, mode, file, io, no_sync, stripe_count, stripe_size, &
-                                   no_statistics, exact) result(status)
+                                   no_statistics, exact, files) result(status)
         type(gpuwrite_context), intent(in) :: context
         character(*), intent(in) :: path
         integer, intent(in) :: mode
         type(gpuwrite_file), intent(out) :: file
-        integer, intent(in), optional :: io, stripe_count
+        integer, intent(in), optional :: io, stripe_count, files
         logical, intent(in), optional :: no_sync, no_statistics, exact
         integer(c_int64_t), intent(in), optional :: stripe_size
         type(c_file_options) :: options
@@ -287,6 +288,7 @@ contains
         if (present(stripe_size)) options%stripe_size = stripe_size
         if (present(no_statistics)) options%no_statistics = merge(1, 0, no_statistics)
         if (present(exact)) options%exact = merge(1, 0, exact)
+        if (present(files)) options%files = files
         status = c_open(context%handle, to_c(path), int(mode, c_int), options, file%handle)
     end function
 

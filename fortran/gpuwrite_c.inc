@@ -12,7 +12,7 @@ end type
 type, bind(c) :: c_file_options
     integer(c_size_t) :: size = 0
     integer(c_int32_t) :: io = 0, no_sync = 0
-    integer(c_int64_t) :: stripe_count = 0, stripe_size = 0, no_statistics = 0, exact = 0
+    integer(c_int64_t) :: stripe_count = 0, stripe_size = 0, no_statistics = 0, exact = 0, files = 0
 end type
 
 type, bind(c) :: c_block

@@ -42,6 +42,13 @@ subroutine reverse(name, values, ndim, reversed, fault)
     end if
 end subroutine
 
+! No fault starts with a blank, and comparing the whole text would cost more than copying the block.
+pure logical function has_fault(block)
+    type(gpuwrite_block), intent(in) :: block
+
+    has_fault = block%fault(1:1) /= " "
+end function
+
 ! If `fault` is blank, this subroutine also sets it to the first fault among the blocks.
 subroutine to_c_blocks(blocks, converted, fault)
     type(gpuwrite_block), intent(in), optional :: blocks(:)
@@ -57,6 +64,7 @@ subroutine to_c_blocks(blocks, converted, fault)
     do i = 1, size(converted)
         converted(i) = blocks(i)%c
         converted(i)%size = c_sizeof(converted(i))
+        if (.not. has_fault(blocks(i))) cycle
         if (fault == "") fault = blocks(i)%fault
     end do
 end subroutine

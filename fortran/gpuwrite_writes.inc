@@ -122,7 +122,7 @@ integer function submit_batch(writer, file, datasets, data, blocks, stream) resu
     allocate (handles(size(datasets)))
     do i = 1, size(datasets)
         handles(i) = datasets(i)%handle
-        if (blocks(i)%fault == "" .or. .not. c_associated(handles(i))) cycle
+        if (.not. has_fault(blocks(i)) .or. .not. c_associated(handles(i))) cycle
         status = refuse(file%handle, datasets(i)%name, blocks(i)%fault)
         return
     end do

@@ -143,6 +143,9 @@ typedef enum {
     GPUWRITE_IO_CUFILE = 2
 } gpuwrite_io;
 
+#define GPUWRITE_FILES_NODE (-1) /* a file for each node */
+#define GPUWRITE_FILES_RANK (-2) /* a file for each rank */
+
 typedef struct {
     size_t size;
     int32_t io; /* a gpuwrite_io */
@@ -157,6 +160,10 @@ typedef struct {
     int64_t no_statistics;
     /* If not 0, every dataset has the option `exact`. Set this for a checkpoint. */
     int64_t exact;
+    /* The number of HDF5 files that hold the chunks of a new output, or GPUWRITE_FILES_NODE or
+     * GPUWRITE_FILES_RANK. 0 and 1 both mean the one file at `path`. With any other value, `path` is a small
+     * main file through which all readers see the whole set. An append keeps the files that the output has. */
+    int64_t files;
 } gpuwrite_file_options;
 
 /* Opens a file for writing. `path` must lead to the same file on all ranks. The file is a Zarr v3 store if

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use gpuwrite::{Attribute, File, FileOptions, Io, Mode, Result};
+use gpuwrite::{Attribute, File, FileOptions, Files, Io, Mode, Result};
 
 use crate::arguments::{self, choice, handle_slot, required, text, unsigned};
 use crate::boundary::guarded;
@@ -50,6 +50,17 @@ unsafe fn with_file(pointer: *mut CFile, call: impl FnOnce(&mut File) -> Result<
     guarded(|| call(&mut unsafe { required(pointer, "file") }?.file))
 }
 
+fn files(given: i64) -> Result<Files> {
+    match (i32::try_from(given), u32::try_from(given)) {
+        (Ok(GPUWRITE_FILES_NODE), _) => Ok(Files::Node),
+        (Ok(GPUWRITE_FILES_RANK), _) => Ok(Files::Rank),
+        (_, Ok(count)) => Ok(Files::Count(count.max(1))),
+        _ => Err(arguments::invalid(format!(
+            "`files` is {given}; it must be a number of files, GPUWRITE_FILES_NODE or GPUWRITE_FILES_RANK"
+        ))),
+    }
+}
+
 fn file_options(mode: gpuwrite_mode, given: gpuwrite_file_options) -> Result<FileOptions> {
     const MODES: [(u32, Mode); 3] = [
         (GPUWRITE_CREATE, Mode::Create),
@@ -63,6 +74,7 @@ fn file_options(mode: gpuwrite_mode, given: gpuwrite_file_options) -> Result<Fil
     options.io = choice(given.io, "io", &IOS)?;
     (options.sync, options.statistics) = (given.no_sync == 0, given.no_statistics == 0);
     options.exact = given.exact != 0;
+    options.files = files(given.files)?;
     options.stripe_count =
         (given.stripe_count != 0).then(|| given.stripe_count.try_into().unwrap_or(i32::MAX));
     options.stripe_size = Some(unsigned(given.stripe_size, "stripe_size")?).filter(|&size| size != 0);

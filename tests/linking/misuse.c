@@ -56,6 +56,8 @@ static void opening(void) {
     OPEN("in an unknown mode", a.mode = 77);
     OPEN("in another mode", a.mode = GPUWRITE_OVERWRITE);
     OPEN("with an unknown io", a.options.io = -3);
+    OPEN("with an unknown number of files", a.options.files = -3);
+    OPEN("with another number of files", a.options.files = 2);
     OPEN("with a negative stripe size", a.options.stripe_size = -65536);
 }
 

@@ -62,6 +62,10 @@ struct Flags {
     #[arg(long)]
     dry_run: bool,
 
+    /// Write this many HDF5 files behind one main file: node, rank or a number
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    files: Option<gpuwrite::Files>,
+
     /// Spread a new file over this many Lustre servers; -1 for all
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     stripe_count: Option<i32>,
@@ -193,6 +197,7 @@ fn write(comm: impl Group + 'static, arguments: &Arguments) -> Result<ExitCode> 
     let mut options = JobOptions::default();
     options.continues = arguments.continues;
     options.output = arguments.output.clone();
+    options.files = flags.files;
     options.stripe_count = flags.stripe_count;
     options.stripe_size = flags.stripe_size.clone();
     options.catch_signals = true;

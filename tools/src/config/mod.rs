@@ -45,6 +45,7 @@ static OUTPUT: Schema = Schema {
         "path",
         "mode",
         "io",
+        "files",
         "sync",
         "statistics",
         "stripe_count",

@@ -162,7 +162,7 @@ impl Settings {
         self.common.context(options)
     }
 
-    /// Returns `options` with the config's `io`, `sync`, `statistics` and stripes.
+    /// Returns `options` with the config's `io`, `files`, `sync`, `statistics` and stripes.
     pub fn file(&self, options: FileOptions) -> FileOptions {
         self.common.file(options)
     }

@@ -9,7 +9,7 @@ use gpuwrite_core::context::{ContextOptions, Device};
 use gpuwrite_core::error::Result;
 use gpuwrite_core::model::definition::DatasetSpec;
 use gpuwrite_core::storage::stripes::check as check_stripes;
-use gpuwrite_core::storage::{FileOptions, Io};
+use gpuwrite_core::storage::{FileOptions, Files, Io};
 
 /// The keys of a `[[dataset]]` that only a program's config may have.
 pub(super) const OF_PROGRAMS: [&str; 3] = ["file", "exempt", "collective"];
@@ -20,6 +20,7 @@ pub(super) struct Common {
     device: Option<Device>,
     memory: Option<u64>,
     io: Option<Io>,
+    files: Option<Files>,
     sync: Option<bool>,
     stripe_count: Option<i32>,
     stripe_size: Option<u64>,
@@ -125,6 +126,13 @@ pub(super) fn flag(value: &ConfigValue<'_>) -> Result<bool> {
     value.raw.as_bool().or_else(spelled).ok_or_else(|| value.must_be("true or false"))
 }
 
+fn files(value: &ConfigValue<'_>) -> Result<Files> {
+    let word = || value.raw.as_str().map(|word| word.trim().to_lowercase());
+    let text = value.integer().map(|count| count.to_string()).or_else(word);
+    let files = text.and_then(|text| text.parse().ok());
+    files.ok_or_else(|| value.must_be("\"node\", \"rank\" or a whole number from 1 up"))
+}
+
 impl Common {
     pub fn parse(top: &Table<'_>) -> Result<Self> {
         let mut common = Self { compression: Compression::parse(top)?, ..Self::default() };
@@ -141,6 +149,7 @@ impl Common {
                 check_stripes(stripe_count, stripe_size).map_err(|error| value.place.error(error))
             };
             common.io = output.optional("io", |value| value.choice(IOS))?;
+            common.files = output.optional("files", files)?;
             common.sync = output.optional("sync", flag)?;
             common.statistics = output.optional("statistics", flag)?;
             common.stripe_count = output.optional("stripe_count", |value| {
@@ -163,6 +172,7 @@ impl Common {
 
     pub fn file(&self, mut given: FileOptions) -> FileOptions {
         given.io = self.io.unwrap_or(given.io);
+        given.files = self.files.unwrap_or(given.files);
         given.sync = self.sync.unwrap_or(given.sync);
         given.statistics = self.statistics.unwrap_or(given.statistics);
         given.stripe_count = self.stripe_count.or(given.stripe_count);

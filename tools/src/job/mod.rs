@@ -29,7 +29,7 @@ use gpuwrite_core::error::{Error, ErrorKind, Result};
 use gpuwrite_core::format;
 use gpuwrite_core::model::rounding::Verdict;
 use gpuwrite_core::storage::stripes::check as check_stripes;
-use gpuwrite_core::storage::{FileOptions, Mode};
+use gpuwrite_core::storage::{FileOptions, Files, Mode};
 use gpuwrite_core::write::file::File;
 
 /// The changes that the command's flags make to a config. Start from `default()`.
@@ -42,6 +42,8 @@ pub struct JobOptions {
     /// The path that replaces `output.path`.
     #[serde(skip)]
     pub output: Option<PathBuf>,
+    /// The choice that replaces `output.files`.
+    pub files: Option<Files>,
     /// The count that replaces `output.stripe_count`.
     pub stripe_count: Option<i32>,
     /// The size that replaces `output.stripe_size`. It is written as in a config.
@@ -64,6 +66,7 @@ impl JobOptions {
             config.file.mode = Mode::Append;
         }
         config.output = self.output.clone().unwrap_or(config.output);
+        config.file.files = self.files.unwrap_or(config.file.files);
         config.file.stripe_count = self.stripe_count.or(config.file.stripe_count);
         config.file.stripe_size = self.stripes()?.stripe_size.or(config.file.stripe_size);
         config.context.catch_signals = self.catch_signals;
