@@ -34,18 +34,23 @@ HERE = Path(__file__).resolve().parent
 GHOSTS = 2
 # The large step is this many times as large as the others.
 LARGE = 16
+# These are in the order of gpuwrite_kind.
+KINDS = ("fixed", "steps", "particles")
 Shape = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """Equal boxes that tile a dataset in C order. Strides and places in memory count elements."""
+    """Equal boxes that tile a dataset in C order. Strides and places in memory count elements.
+
+    The boxes of a fixed dataset are slices of one array. Other boxes lie one after another.
+    """
 
     shape: Shape
     box: Shape
     ghosts: int = 0
     is_transposed: bool = False
-    has_particles: bool = False
+    kind: str = "steps"
     is_on_host: bool = False
     # This is the number of timed steps, which follow one step that is not timed.
     steps: int = 3
@@ -56,8 +61,13 @@ class Row:
         return np.ascontiguousarray(grid.T * self.box, "i8")
 
     @property
+    def has_particles(self) -> bool:
+        return self.kind == "particles"
+
+    @property
     def padded(self) -> Shape:
-        return tuple(length + 2 * self.ghosts for length in self.box)
+        """The shape of the array in which a box lies."""
+        return self.shape if self.kind == "fixed" else tuple(length + 2 * self.ghosts for length in self.box)
 
     @property
     def strides(self) -> Shape:
@@ -67,6 +77,8 @@ class Row:
     @property
     def starts(self) -> Array:
         """The place of each box's first element that is not a ghost cell."""
+        if self.kind == "fixed":
+            return self.offsets @ np.array(self.strides)
         return np.arange(len(self.offsets)) * math.prod(self.padded) + self.ghosts * sum(self.strides)
 
     @property
@@ -90,7 +102,7 @@ ROWS: dict[str, Callable[[int], Row]] = {
     "boxes of 16": lambda size: Row(cube(size), (16, 16, 16), GHOSTS),
     "small step": lambda size: block(cube(MIB), steps=30),
     "transposed": lambda size: block(cube(size), is_transposed=True),
-    "particles": lambda size: block((size // 12, 3), has_particles=True),
+    "particles": lambda size: block((size // 12, 3), kind="particles"),
     "host array": lambda size: block(cube(size), is_on_host=True, steps=2),
     "large step": lambda size: block(cube(LARGE * size), steps=1),
 }
@@ -117,22 +129,25 @@ class FromC:
         self._data = (address + 4 * row.starts).astype("u8")
         self._wait = ctypes.cast(driver().cuCtxSynchronize, ctypes.c_void_p) if gpu else None
         boxes = len(row.offsets), row.offsets.ctypes.data, lengths(row.box), lengths(row.strides)
-        call_c("open", bytes(path), int(row.has_particles), len(row.box), lengths(row.declared), *boxes)
+        call_c("open", bytes(path), KINDS.index(row.kind), len(row.box), lengths(row.declared), *boxes)
 
     def step(self, step: int) -> list[float]:
         seconds = (ctypes.c_double * len(HELD_TIMES))()
         call_c("step", step, self._data.ctypes.data, self._wait, seconds)
         return list(seconds)
 
+    def write_each(self) -> None:
+        call_c("write_each", self._data.ctypes.data)
+
     def close(self) -> None:
         call_c("close")
 
 
-def view(address: int, row: Row, gpu: Gpu | None) -> Any:
-    """Returns one box as NumPy's array, or on the GPU as CuPy's if CuPy is installed."""
-    layout = {"shape": row.box, "strides": tuple(4 * stride for stride in row.strides), "typestr": "<f4"}
+def view(address: int, shape: Shape, strides: Shape, typestr: str, *, is_on_gpu: bool) -> Any:
+    """Returns memory as NumPy's array, or on the GPU as CuPy's if CuPy is installed. Strides count bytes."""
+    layout = {"shape": shape, "strides": strides, "typestr": typestr}
     interface = {**layout, "data": (address, False), "version": 3, "stream": 1}
-    if not gpu or row.is_on_host:
+    if not is_on_gpu:
         return np.asarray(SimpleNamespace(__array_interface__=interface))
     array = SimpleNamespace(__cuda_array_interface__=interface)
     return cupy.asarray(array) if (cupy := find_cupy()) else array
@@ -149,12 +164,16 @@ def find_cupy() -> Any:
 class FromPython:
     def __init__(self, path: Path, row: Row, address: int, gpu: Gpu | None) -> None:
         self._row, self._gpu = row, gpu
-        self._arrays = [view(address + 4 * start, row, gpu) for start in row.starts.tolist()]
+        layout = row.box, tuple(4 * stride for stride in row.strides), "<f4"
+        is_on_gpu = bool(gpu) and not row.is_on_host
+        self._arrays = [
+            view(address + 4 * start, *layout, is_on_gpu=is_on_gpu) for start in row.starts.tolist()
+        ]
         corners = zip(row.offsets.tolist(), (row.offsets + row.box).tolist(), strict=True)
         self._places = [tuple(map(slice, first, end)) for first, end in corners]
         self._file = libraries.package().File(path, "x")
-        how = {"kind": "particles"} if row.has_particles else {"kind": "steps", "blocks": self._places}
-        self._dataset = self._file.create_dataset("u", row.declared, "f4", **how)
+        blocks = self._places if row.kind == "steps" else []
+        self._dataset = self._file.create_dataset("u", row.declared, "f4", kind=row.kind, blocks=blocks)
 
     def step(self, step: int) -> list[float]:
         boxes = zip(self._places, self._arrays, strict=True)
@@ -174,6 +193,10 @@ class FromPython:
         ended = time.perf_counter()
         self._file.flush()
         return [returned - called, idle - called, ended - began]
+
+    def write_each(self) -> None:
+        for place, array in zip(self._places, self._arrays, strict=True):
+            self._dataset[place] = array
 
     def close(self) -> None:
         self._file.close()
@@ -233,7 +256,7 @@ class Solver:
         result = dict(zip(HELD_TIMES, zip(*times[1:], strict=True), strict=True))
         if gpu and size > self.size:
             result["copy"] = (stored / self._pinned_rate(gpu),)
-        return {"bytes": size, "ratio": size / stored, "boxes": len(row.offsets), **result}
+        return {"bytes": size, "ratio": size / stored, "figures": {"boxes": len(row.offsets)}, **result}
 
     def _pinned_rate(self, gpu: Gpu) -> float:
         host = encoders.pinned(gpu, min(self.size, 256 * MIB))

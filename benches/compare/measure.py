@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import adios
+import cliffs
 import encoders
 import filters
 import held
@@ -24,6 +26,7 @@ import ours
 import parallel_hdf5
 import predictor_cpu
 import predictor_gpu
+import progress
 from files import Storage
 from gpu import Gpu
 from libraries import Missing
@@ -51,7 +54,9 @@ def usable_arrays(folder: str | None) -> list[tuple[str, Array]]:
 class Job:
     def __init__(self, settings: Namespace) -> None:
         self.settings, self.scratch = settings, Path(settings.scratch)
-        self.dropped: set[tuple[str, str]] = set()
+        self.log = progress.Log(Path(settings.results), settings.start, WORLD.size)
+        # These tell what an earlier start of this job has done, if a failure has ended it.
+        self.done, self.dropped = WORLD.bcast(self.log.read() if WORLD.rank == 0 else None)
         self.arrays = usable_arrays(settings.data)
         self.samples = [samples.in_chunks(*array) for array in self.arrays]
         self.resolved = [samples.whole(*array) for array in usable_arrays(self.find_resolved_fields())]
@@ -81,8 +86,7 @@ class Job:
 
     def note(self, **record: Any) -> None:
         if WORLD.rank == 0:
-            with open(self.settings.results, "a") as file:
-                print(json.dumps({"ranks": WORLD.size, **record}), file=file)
+            self.log.add(record)
 
     def wants(self, section: str, case: str) -> bool:
         return (section, case) not in self.dropped and bool(
@@ -93,20 +97,29 @@ class Job:
         """Runs a case, or without an array only warms it up. A missing or failed case is not retried."""
         if not self.wants(section, case):
             return
+        if array is not None and self.done[section, case] > 0:
+            self.done[section, case] -= 1
+            return
+        if WORLD.rank == 0:
+            self.log.begin(section, case)
+        # The alarm has no handler, so it ends even a rank that is stuck in a library.
+        signal.alarm(self.settings.patience)
         started = time.monotonic()
         try:
             result = work()
         except Missing as why:
             result = {"missing": str(why)}
         except Exception as fault:
-            result = {"failed": f"{array or 'warming up'}: {fault}"}
-            if WORLD.size > 1:
-                # The other ranks may be waiting for this one, so the job has to end.
-                self.note(section=section, case=case, **result)
-                raise
-        if array is None and "failed" not in result:
+            self.log.add({"section": section, "case": case, "failed": f"{array or 'warming up'}: {fault}"})
+            raise
+        # A rank may fail its check after the others have passed theirs.
+        WORLD.Barrier()
+        signal.alarm(0)
+        if WORLD.rank == 0:
+            self.log.end()
+        if array is None:
             return
-        if "missing" in result or "failed" in result:
+        if "missing" in result:
             self.dropped.add((section, case))
         self.note(section=section, case=case, array=array, **result, took=time.monotonic() - started)
 
@@ -156,17 +169,25 @@ class Job:
         if self.gpu:
             self.gpu.free_buffers()
 
-    def measure_held(self) -> None:
-        """Measures steps of the largest array of float32."""
-        fields = [(name, array) for name, array in self.arrays if array.dtype == "f4"]
+    def measure_defaults(self) -> None:
+        """Measures the steps that hold a solver, and the cliffs, on the largest array of float32."""
+        settings = self.settings
+        fields = [
+            (name, array) for name, array in self.arrays if array.dtype == "f4" and settings.field in name
+        ]
         if not fields:
+            if settings.field:
+                sys.exit(f"no array of float32 has {settings.field} in its name")
             return
         name, array = max(fields, key=lambda field: field[1].size)
-        field, settings = samples.whole(name, array).values.ravel(), self.settings
+        field = samples.whole(name, array).values.ravel()
         sizes = settings.held_mib * MIB, settings.repeats, settings.checks
         solver = held.Solver(self.gpu, field, self.scratch / "held.h5", *sizes)
         for case, (row, language) in held.CASES.items():
             self.attempt("held", case, name, partial(solver.measure, row, language))
+        held.stop()
+        for case, cliff in cliffs.CASES.items():
+            self.attempt("cliffs", case, name, partial(cliff.measure, solver, settings.cliff_scale))
         held.stop()
         if self.gpu:
             self.gpu.free_buffers()
@@ -187,6 +208,7 @@ class Job:
         for section in SECTIONS:
             if arrays := self.resolved if section == BOUNDED else self.samples:
                 self.measure_section(storage, section, mib[section] * MIB, arrays)
+        held.stop()
 
     def measure_section(self, storage: Storage, section: str, size: int, arrays: list[Sample]) -> None:
         """Measures all arrays and writers in rounds, so that a drift of the storage affects all alike."""
@@ -210,7 +232,7 @@ def main(settings: Namespace) -> None:
     job = Job(settings)
     job.describe()
     if WORLD.size == 1:
-        job.measure_held()
+        job.measure_defaults()
         job.measure_zlib()
         job.measure_on_gpu("encoders", encoders.CASES, job.samples)
         job.measure_ratios()

@@ -1,6 +1,7 @@
 """Packs the benchmark for a machine that has no Rust.
 
-GPUWRITE_BIN names the folder with the binaries, if that is not target/release.
+GPUWRITE_BIN names the folder with the binaries, if that is not target/release. If they come from another
+checkout, name that with --checkout.
 The other machine needs the MPI that this one has, with its mpicc, and Python with mpi4py and h5py.
 TensorStore, matplotlib, CuPy and CUPTI are used if they are there. Start FOLDER/run.py.
 nvCOMP's licence does not let you pass the pack on.
@@ -17,7 +18,12 @@ from pathlib import Path
 from filters import PLUGIN
 from run import BUILT, CHECKOUT, HERE, LIBRARIES
 
-PEERS = ("libnvcomp.so.6", "libhdf5.so", "libadios2_c.so", "libadios2_c_mpi.so")
+PEERS = {
+    "nvcomp": ["libnvcomp.so.6"],
+    "hdf5": ["libhdf5.so"],
+    "adios2": ["libadios2_c.so", "libadios2_c_mpi.so"],
+    "hdf5plugin": [],
+}
 # These libraries are not packed, because the other machine must use its own.
 LEFT = re.compile(r"lib(mpi|open-pal|open-rte|stdc\+\+|gcc_s)\.")
 
@@ -53,41 +59,47 @@ def pack_stripped(library: Path, to: Path) -> None:
     subprocess.run(["strip", "-o", to, library], check=True)
 
 
-def pack_interfaces(folder: Path, package: Path) -> None:
-    """Packs the C library with its header, and the Python package."""
+def pack_gpuwrite(folder: Path, checkout: Path) -> None:
+    """Packs the command, the C library with its header, the Python package and the plugin."""
+    pack_stripped(BUILT / "gpuwrite", folder / "gpuwrite")
     shutil.copy(CHECKOUT / "include/gpuwrite.h", folder)
     pack_stripped(BUILT / "libgpuwrite_capi.so", folder / "libgpuwrite.so")
     ignored = shutil.ignore_patterns("__pycache__", "*.so")
-    shutil.copytree(package, folder / "python/gpuwrite", ignore=ignored, dirs_exist_ok=True)
+    shutil.copytree(
+        checkout / "python/gpuwrite", folder / "python/gpuwrite", ignore=ignored, dirs_exist_ok=True
+    )
     pack_stripped(BUILT / "lib_gpuwrite.so", folder / "python/gpuwrite/_gpuwrite.abi3.so")
-
-
-def pack_comparisons(pack: Path) -> None:
     if ours := find("libours.so"):
-        pack_stripped(ours, pack / "lib/libours.so")
-    for library in filter(None, map(find, PEERS)):
-        for path in with_needs(library):
-            shutil.copy(path, pack / "lib")
+        pack_stripped(ours, folder / "libours.so")
     # HDF5 loads every library in a folder of plugins, so the plugin has a folder to itself.
     if plugin := find(PLUGIN):
-        shutil.copy(plugin, pack / "lib/plugin")
-    pack_hdf5plugin(pack)
+        shutil.copy(plugin, folder / "plugin")
+
+
+def pack_peer(pack: Path, peer: str) -> None:
+    for library in filter(None, map(find, PEERS[peer])):
+        for path in with_needs(library):
+            shutil.copy(path, pack / "lib")
+    if peer == "hdf5plugin":
+        pack_hdf5plugin(pack)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("folder", type=Path)
-    add("--no-peers", action="store_true", help="pack only the C library and the Python package")
-    add("--package", type=Path, default=CHECKOUT / "python/gpuwrite", help="the binaries' Python sources")
+    add("--peers", nargs="*", choices=PEERS, default=PEERS, help="the peers to pack, if not all")
+    add("--checkout", type=Path, default=CHECKOUT, help="the sources of the binaries' Python package")
+    add("--libraries", type=Path, nargs="+", default=[], help="folders to search first for the peers")
     settings = parser.parse_args()
+    LIBRARIES[:0] = settings.libraries
     pack = settings.folder
     (pack / "lib/plugin").mkdir(parents=True, exist_ok=True)
     for source in *HERE.glob("*.py"), *HERE.glob("*.c"):
         shutil.copy(source, pack)
-    pack_interfaces(pack / "lib", settings.package)
-    if not settings.no_peers:
-        pack_comparisons(pack)
+    pack_gpuwrite(pack / "lib", settings.checkout)
+    for peer in settings.peers:
+        pack_peer(pack, peer)
 
 
 if __name__ == "__main__":

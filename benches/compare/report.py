@@ -1,14 +1,15 @@
 """Makes tables.md and the plots beside the results: python benches/compare/report.py RESULTS.jsonl"""
 
+import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, product
 from pathlib import Path
 
+import defaults_report
 import predictor_report
 from cells import Row, least, mean, mebibytes, number, on, table, with_spread
-from held_report import held_table
-from results import MAIN_SHARE, MODES, Results, Series, at
+from results import MAIN_SHARE, MODES, Results, Series, at, fastest
 
 SHAPES = ("2-byte types", "ghost cells, whole planes", "ghost cells, 3-D chunks", "small slab")
 
@@ -28,10 +29,6 @@ def file_rows(results: Results, section: str) -> Iterator[Row]:
         ratio = next(filter(None, (mean(case.series["ratio"]) for case in cases)), "")
         sizes = filter(None, (mebibytes(case.series["bytes"]) for case in cases))
         yield [name, *rates, ratio, "; ".join(sizes)]
-
-
-def fastest(all_series: Iterable[Series]) -> Series:
-    return max(filter(None, all_series), key=lambda series: series.mean, default=Series())
 
 
 def encoder_comparisons(results: Results) -> Iterator[tuple[str, Series]]:
@@ -100,7 +97,7 @@ def tables(results: Results) -> str:
         "Rates are GB/s of uncompressed data: the geometric mean of the arrays' medians, ± half the range of "
         "the median array's repeats.",
         "" if results.machine.get("gpu") else "There is no GPU, so every gpuwrite row is the CPU back end's.",
-        held_table(results),
+        *defaults_report.tables(results),
         table("Encoders", ["Encoder", "GB/s", "Slowest array", "Ratio", "MiB"], encoder_rows(results)),
         table("To a closed file, against the limits", writers, file_rows(results, "limits")),
         table("To a closed file, against other libraries", writers, file_rows(results, "peers")),
@@ -115,7 +112,7 @@ def tables(results: Results) -> str:
 
 def write(path: Path) -> bool:
     """Writes the tables and the plots, and returns whether every case that could run has worked."""
-    results = Results(path)
+    results = Results(map(json.loads, path.read_text().splitlines()))
     print(text := tables(results))
     path.with_name("tables.md").write_text(text)
     try:

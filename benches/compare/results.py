@@ -1,11 +1,9 @@
 """The lines of results.jsonl, gathered by case."""
 
 import dataclasses
-import json
 import math
 from collections import defaultdict
-from collections.abc import Container
-from pathlib import Path
+from collections.abc import Container, Iterable
 from statistics import geometric_mean, median
 from typing import Any
 
@@ -59,21 +57,29 @@ class Series:
         return Series({array: [value / by] for array, (value, by) in pairs.items() if by})
 
 
+def fastest(all_series: Iterable[Series]) -> Series:
+    return max(filter(None, all_series), key=lambda series: series.mean, default=Series())
+
+
 @dataclasses.dataclass
 class Case:
-    """`series` has "ratio", "bytes", "boxes", "error" as a share of the bound, and GB/s under TIMES."""
+    """`series` has "ratio", "bytes", "error" as a share of the bound, and GB/s under each of TIMES.
+
+    It also has a record's "figures", as they are. `reference` names what a cliff is compared with.
+    """
 
     series: dict[str, Series] = dataclasses.field(default_factory=lambda: defaultdict(Series))
     fault: str = ""
+    reference: str = ""
 
 
 class Results:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, records: Iterable[dict[str, Any]]) -> None:
         self.machine: dict[str, Any] = {}
         self.cases: dict[tuple[str, str, int], Case] = defaultdict(Case)
         self.resolved: set[str] = set()
         self.has_failures = False
-        for record in map(json.loads, path.read_text().splitlines()):
+        for record in records:
             self._add(record)
 
     def _add(self, record: dict[str, Any]) -> None:
@@ -86,9 +92,12 @@ class Results:
         for kind in {"missing", "failed"} & set(record):
             case.fault = f"{kind}: {record[kind]}"
         array = record.get("array", "") if record.get("compresses", True) else ""
-        for key in ("ratio", "bytes", "boxes", "error"):
+        for key in ("ratio", "bytes", "error"):
             if record.get(key) is not None:
                 case.series[key].values[array].append(record[key])
+        for key, value in record.get("figures", {}).items():
+            case.series[key].values[array].append(value)
+        case.reference = record.get("reference") or ""
         for key in TIMES:
             for seconds in filter(None, record.get(key, [])):
                 case.series[key].values[array].append(record["bytes"] / seconds / 1e9)

@@ -14,13 +14,15 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+import progress
 import report
 from cells import on
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parent.parent
-TARGET = CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target")
-BUILT = Path(os.environ.get("GPUWRITE_BIN", TARGET / "release"))
+BUILT = Path(
+    os.environ.get("GPUWRITE_BIN", CHECKOUT / os.environ.get("CARGO_TARGET_DIR", "target") / "release")
+)
 WHEELS = Path(sysconfig.get_path("platlib")) / "nvidia"
 CUDA = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 LIBRARIES = [
@@ -30,7 +32,7 @@ LIBRARIES = [
     # These serve in a checkout.
     BUILT,
     BUILT / "examples",
-    TARGET / "plugin",
+    BUILT.parent / "plugin",
     CHECKOUT / ".tools/peers/lib",
     WHEELS / "libnvcomp/lib64",
     # CUPTI may be in any of these.
@@ -39,6 +41,12 @@ LIBRARIES = [
     CUDA / "extras/CUPTI/lib64",
     CUDA / "lib64",
 ]
+# These cases are those of the figures that have a target, with their peers.
+TARGETS = (
+    "^(held|cliffs):"
+    "|^encoders: (gpuwrite, with statistics, default memory|nvCOMP ANS)$"
+    "|^peers: (gpuwrite, .*from |ADIOS2)"
+)
 
 
 def count(text: str) -> int:
@@ -66,6 +74,13 @@ def parse() -> argparse.Namespace:
         default="",
         help='a regular expression for cases, such as "^held: boxes.*C|limits: Plain" or "^predictor"',
     )
+    add(
+        "--targets",
+        dest="only",
+        action="store_const",
+        const=TARGETS,
+        help="only the cases that have a target",
+    )
     add("--ranks", type=count, nargs="+", default=sorted({1, cores}), help="the size of each MPI job")
     add(
         "--mib",
@@ -73,7 +88,9 @@ def parse() -> argparse.Namespace:
         default=1024,
         help="the size of the array for the encoders and the predictor's calls",
     )
+    add("--field", default="", help="a part of the name of the array for the held steps and the cliffs")
     add("--held-mib", type=count, default=512, help="of a timed step; the large step is 16 times as large")
+    add("--cliff-scale", type=float, default=1, help="a factor for the counts in the table of cliffs")
     add("--repeats", type=count, default=9, help="of each encoder on each array; slow ones get fewer")
     add(
         "--limits-mib", type=count, default=1024, help="the files' array over all ranks, against plain writes"
@@ -88,6 +105,7 @@ def parse() -> argparse.Namespace:
     add("--rounds", type=count, default=3, help="of every writer on every array")
     add("--checks", type=count, default=16, help="copies of the array that are read back, in round one")
     add("--seconds", type=float, default=600, help="a table of writers then ends, if it has had round one")
+    add("--patience", type=count, default=300, help="the seconds after which a case counts as failed")
     add("--libraries", nargs="+", default=[], help="folders to search first for gpuwrite and its peers")
     add("--mpirun", default="mpirun --bind-to none --oversubscribe", help="the launcher")
     settings = parser.parse_args()
@@ -101,14 +119,22 @@ def parse() -> argparse.Namespace:
 
 
 def run_job(settings: argparse.Namespace, ranks: int, results: Path, environment: dict[str, str]) -> bool:
-    """Runs one MPI job, and returns whether it has ended well."""
+    """Runs one MPI job, and returns whether it has reached its end.
+
+    A case that fails, crashes or hangs ends the job, because it may have left MPI or CUDA unusable. The job
+    then starts again, and goes on with the other cases.
+    """
     print(f"Measuring on {on(ranks)}", file=sys.stderr)
-    with tempfile.TemporaryDirectory(dir=settings.scratch) as scratch:
-        job = json.dumps(vars(settings) | {"scratch": scratch, "results": str(results)})
-        # With mpi4py's runner, an exception on one rank ends them all.
-        program = [sys.executable, "-m", "mpi4py", str(HERE / "measure.py"), job]
-        launcher = [*shlex.split(settings.mpirun), "-n", str(ranks)]
-        return subprocess.run([*launcher, *program], env=environment).returncode == 0
+    log = progress.Log(results, start=results.stat().st_size, ranks=ranks)
+    while True:
+        with tempfile.TemporaryDirectory(dir=settings.scratch) as scratch:
+            job = vars(settings) | {"scratch": scratch, "results": str(results), "start": log.start}
+            # With mpi4py's runner, an exception on one rank ends them all.
+            program = [sys.executable, "-m", "mpi4py", str(HERE / "measure.py"), json.dumps(job)]
+            launcher = [*shlex.split(settings.mpirun), "-n", str(ranks)]
+            status = subprocess.run([*launcher, *program], env=environment).returncode
+        if status == 0 or not log.fail_running_case(f"the job ended with status {status}"):
+            return status == 0
 
 
 def main() -> int:

@@ -5,23 +5,27 @@ import importlib
 import mmap
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import adios
 import filters
+import held
+import libraries
 import numpy as np
 import ours
 import parallel_hdf5
-from libraries import Missing
+from libraries import Missing, lengths
 from results import MAIN_SHARE
 from slab import WORLD, Slab
 
 from samples import MIB, Array, Sample
 
 PIECE = 8 * MIB
+# These are the types in the order of gpuwrite_dtype, which counts from 1.
+C_TYPES = ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +55,21 @@ def write_ours(path: Path, slab: Slab, *, on_cpu: bool = False, sync: bool = Fal
     ours.create(path, slab.sample, repeats * WORLD.size, on_gpu=on_gpu, sync=sync, statistics=True, **choices)
     ours.write(slab.sample, address, repeats, rank=WORLD.rank)
     return ours.ask("close")["seconds"]
+
+
+def write_from_c(path: Path, slab: Slab, *, is_set: bool, sync: bool = False) -> None:
+    dtype, box = 1 + C_TYPES.index(slab.host.dtype.str[1:]), (slab.whole_shape, slab.offset, slab.host.shape)
+    held.call_c(
+        "write_file", bytes(path), is_set, sync, dtype, slab.host.ndim, *map(lengths, box), slab.address
+    )
+
+
+def write_from_python(path: Path, slab: Slab, *, is_set: bool, sync: bool = False) -> None:
+    host, rows = slab.host, slice(slab.offset[0], slab.offset[0] + len(slab.host))
+    array = held.view(slab.address, host.shape, host.strides, host.dtype.str, is_on_gpu=bool(slab.gpu))
+    files = {"files": "rank"} if is_set else {}
+    with libraries.package().File(path, "x", comm=WORLD, sync=sync, **files) as file:
+        file.create_dataset("array", slab.whole_shape, host.dtype, blocks=[rows])[rows] = array
 
 
 def read_hdf5(path: Path, slab: Slab, rows: slice) -> Array:
@@ -137,6 +156,17 @@ def our_writer(suffix: str = ".h5", **choices: Any) -> Writer:
     return Writer(partial(write_ours, **choices), read, suffix, syncs_itself=True)
 
 
+def our_default_writers() -> Iterator[tuple[str, Writer]]:
+    """Gives the writers that call the public interfaces, and leave the choice of chunks to the library."""
+    for language, write in {"C": write_from_c, "Python": write_from_python}.items():
+        one_file = Writer(partial(write, is_set=False), read_hdf5, ".h5", syncs_itself=True)
+        yield f"gpuwrite, one file, from {language}", one_file
+        files = dataclasses.replace(
+            one_file, write=partial(write, is_set=True), takes=lambda ranks: ranks > 1
+        )
+        yield f"gpuwrite, a file for each rank, from {language}", files
+
+
 def our_bounded_writer(rounding: str, *, predictor: bool) -> Writer:
     def write(path: Path, slab: Slab, *, sync: bool = False) -> Any:
         choices: dict[str, Any] = ours.rounding(rounding, slab.sample, MAIN_SHARE)
@@ -179,6 +209,7 @@ SECTIONS = {
     "peers": {
         "gpuwrite": our_writer(),
         "gpuwrite, high effort": our_writer(effort="high"),
+        **dict(our_default_writers()),
         "gpuwrite, Zarr": our_writer(".zarr"),
         "Parallel HDF5": hdf5(None, compresses=False),
         "ADIOS2 BP5": bp5(None, compresses=False),

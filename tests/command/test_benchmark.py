@@ -81,3 +81,28 @@ def test_the_benchmark_compares_the_predictor_with_its_peers_at_one_bound(tmp_pa
         assert ratios["gpuwrite, predictor, at 1e-3", array] > 1.2 * ratios["gpuwrite, at 1e-3", array]
     assert "| Ratio, at 1e-3, both, over SZ3 |" in done.stdout
     assert "Resolved fields" in (tmp_path / "ratio-bound.svg").read_text()
+
+
+def test_the_benchmark_of_defaults_finds_wrong_values_and_goes_on(tmp_path):
+    np.save(tmp_path / "noise.npy", np.random.default_rng(1).random(20_000, "f4"))
+    # Only the C library reads this config, so only the row from C has wrong values.
+    (tmp_path / "rounding.toml").write_text("compression = { keep_bits = 5 }")
+    flags = {
+        "scratch": tmp_path,
+        "output": tmp_path,
+        "mpirun": shlex.join(MPIRUN),
+        "only": "held: boxes of 16|cliffs: (a row a call, from Python|row reads)",
+        "cliff-scale": 0.01,
+        **dict.fromkeys(("ranks", "held-mib", "repeats"), 1),
+    }
+    command = [sys.executable, FOLDER / "run.py", tmp_path, *(f"--{k}={v}" for k, v in flags.items())]
+    environment = {**os.environ, **ENVIRONMENT, "GPUWRITE_CONFIG": str(tmp_path / "rounding.toml")}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert "| boxes of 16, from C | failed: noise: what was read back differs" in done.stdout
+    for row in (
+        "boxes of 16, from Python | 4 µs a box | 1 |",
+        "a row a call, from Python | 3 |",
+        "row reads | 3 |",
+    ):
+        assert done.stdout.count(f"| {row}") == done.stderr.count(f": {row}") == 1
