@@ -18,7 +18,7 @@ const MOST_IN_BATCH: u64 = 1 << 15;
 /// The most bytes of unfiltered values that are read at a time.
 const RUN_BYTES: u64 = 4 << 20;
 /// The widest gap between wanted unfiltered values that is read along with them.
-const GAP_BYTES: u64 = 16 << 10;
+pub(super) const GAP_BYTES: u64 = 16 << 10;
 
 /// The identity of a chunk, for naming it in errors.
 #[derive(Clone, Copy)]

@@ -68,12 +68,24 @@ impl Reader {
         dataset: &DatasetInfo,
         range: RangeInclusive<f64>,
     ) -> Result<Vec<StoredChunk>> {
+        self.chunks_matching_in(dataset, &vec![0; dataset.shape().len()], dataset.shape(), range)
+    }
+
+    /// Works like [`chunks_matching`](Self::chunks_matching), for the chunks that overlap a box.
+    pub fn chunks_matching_in(
+        &self,
+        dataset: &DatasetInfo,
+        offset: &[u64],
+        shape: &[u64],
+        range: RangeInclusive<f64>,
+    ) -> Result<Vec<StoredChunk>> {
         let (low, high) = range.into_inner();
         if low.is_nan() || high.is_nan() {
             return dataset
                 .placed(Err(Error::invalid("a range cannot end at NaN; use an infinity for no limit")));
         }
-        let mut chunks = dataset.placed(self.list(dataset, &Selection::whole(dataset.shape()), true))?;
+        let part = Selection::inside(dataset.shape(), offset, shape, None);
+        let mut chunks = dataset.placed(part.and_then(|part| self.list(dataset, &part, true)))?;
         let may_match = |found: Statistics| found.count > 0 && found.min <= high && low <= found.max;
         chunks.retain(|chunk| low <= high && chunk.statistics.is_none_or(may_match));
         Ok(chunks)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::Reader;
+use super::cache::CachedChunks;
 use crate::buffer::Window;
 use crate::codec::decode::Filter;
 use crate::codec::{Codec, Rounding};
@@ -28,6 +29,7 @@ struct DatasetDetails {
     rows: Vec<Range<u64>>,
     /// A bit for each [`DecodedOn`] that the log has named.
     logged: AtomicU8,
+    cached: CachedChunks,
 }
 
 /// The place where chunks are decoded.
@@ -56,7 +58,16 @@ impl DatasetInfo {
             _ => {}
         }
         let path = reader.path().to_owned();
-        Ok(Self(Arc::new(DatasetDetails { source, path, stored, shape, rows, logged: AtomicU8::new(0) })))
+        let logged = AtomicU8::new(0);
+        Ok(Self(Arc::new(DatasetDetails {
+            source,
+            path,
+            stored,
+            shape,
+            rows,
+            logged,
+            cached: CachedChunks::new(),
+        })))
     }
 
     fn offset_or_count(reader: &Reader, path: &str, length: u64) -> Result<Vec<Range<u64>>> {
@@ -183,6 +194,10 @@ impl DatasetInfo {
     #[doc(hidden)]
     pub fn stored(&self) -> &Description {
         &self.0.stored
+    }
+
+    pub(super) fn cached(&self) -> &CachedChunks {
+        &self.0.cached
     }
 
     /// Returns the dataset's open file, or an error if that is not `reader`'s.

@@ -24,16 +24,18 @@
 //! ```
 
 // `reading` has the calls that read values. `pipeline` finds the chunks, and `batch` gathers them for the
-// decoders, whose tasks are in `codec::decode`. `dataset` and `chunks` describe what the file holds. Every
-// format is reached through the traits of `format::reading`.
+// decoders, whose tasks are in `codec::decode`. `small` serves small reads from the chunks in `cache`. `dataset`
+// and `chunks` describe what the file holds. Every format is reached through the traits of `format::reading`.
 
 mod batch;
+mod cache;
 mod chunks;
 mod cutting;
 mod dataset;
 pub(crate) mod guest;
 mod pipeline;
 mod reading;
+mod small;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::batch::{ChunkName, ReadBatch};
 use super::cutting::{ChunkLayout, part_in};
 use super::dataset::lacks;
-use super::{DatasetInfo, Destination, Reader};
+use super::{DatasetInfo, Destination, Reader, small};
 use crate::buffer::{ReadTarget, Streams};
 use crate::codec::Delivery;
 use crate::codec::decode::{Fill, FilterPipeline};
@@ -51,20 +51,25 @@ impl<'r> ReadRequest<'r> {
     pub fn run(self) -> Result<()> {
         let decoders = &self.reader.decoders;
         for memory in [Memory::Device, Memory::Host] {
-            let planning = ProfileRange::begin("plan");
-            let mut streams = Streams::default();
-            let mut plans = Vec::new();
-            for (dataset, targets) in self.groups.iter().filter(|group| group.1[0].memory() == memory) {
-                targets.iter().for_each(|target| target.add_stream_to(&mut streams));
-                plans.push(dataset.placed(ReadPlan::new(self.reader, dataset, targets))?);
-            }
-            drop(planning);
-            if plans.is_empty() {
+            let groups = self.groups.iter().filter(|group| group.1[0].memory() == memory);
+            let reads = Vec::from_iter(groups.map(|(dataset, targets)| (*dataset, &targets[..])));
+            if reads.is_empty() {
                 continue;
             }
+            let mut streams = Streams::default();
+            reads.iter().flat_map(|read| read.1).for_each(|target| target.add_stream_to(&mut streams));
             if memory == Memory::Host {
                 streams.follow(decoders.gpu())?;
+                if small::read(self.reader, &reads).is_some() {
+                    continue;
+                }
             }
+            let planning = ProfileRange::begin("plan");
+            let plan = |&(dataset, targets)| {
+                DatasetInfo::placed(dataset, ReadPlan::new(self.reader, dataset, targets))
+            };
+            let plans = reads.iter().map(plan).collect::<Result<Vec<_>>>()?;
+            drop(planning);
             let delivery = Delivery { memory, streams: &streams, is_direct: self.reader.io == Io::CuFile };
             let mut batch = ReadBatch::new(decoders, delivery)?;
             for plan in &plans {

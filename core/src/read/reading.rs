@@ -6,9 +6,15 @@ use super::pipeline::ReadRequest;
 use super::{DatasetInfo, Destination, Reader};
 use crate::dtype::Element;
 use crate::error::{Error, Result};
+use crate::layout::Selection;
 use crate::model::definition::Kind;
 
 const DOING: &str = "reading";
+
+fn as_utf8(texts: Vec<Vec<u8>>) -> Result<Vec<String>> {
+    let texts = texts.into_iter().map(String::from_utf8).collect::<Result<_, _>>();
+    texts.map_err(|_| Error::input("its strings are not UTF-8"))
+}
 
 impl Reader {
     /// Collective. Reads into each destination. A rank may have no destinations. All ranks get the same
@@ -67,25 +73,43 @@ impl Reader {
     /// Reads every string of a dataset of strings, in C order. They must be UTF-8, and at most 2²⁶ in
     /// number.
     pub fn texts(&self, dataset: &DatasetInfo) -> Result<Vec<String>> {
-        let texts =
-            self.bytes_of_texts(dataset)?.into_iter().map(String::from_utf8).collect::<Result<_, _>>();
-        dataset.placed(texts.map_err(|_| Error::input("its strings are not UTF-8")))
+        dataset.placed(as_utf8(self.bytes_of_texts(dataset)?))
+    }
+
+    /// Works like [`texts`](Self::texts), for the strings in a box. `every` is as for a
+    /// [`Destination`](Destination::every).
+    pub fn texts_in(
+        &self,
+        dataset: &DatasetInfo,
+        offset: &[u64],
+        shape: &[u64],
+        every: &[u64],
+    ) -> Result<Vec<String>> {
+        let part = Selection::inside(dataset.shape(), offset, shape, Some(every));
+        dataset.placed(part.and_then(|part| self.select_texts(dataset, &part)).and_then(as_utf8))
     }
 
     /// Works like `texts`, but returns bytes in any encoding. netCDF's `char` may be one byte of a longer
     /// character.
     #[doc(hidden)]
     pub fn bytes_of_texts(&self, dataset: &DatasetInfo) -> Result<Vec<Vec<u8>>> {
-        let read = || match crate::layout::Selection::whole(dataset.shape()).elements() {
-            _ if !["string", "char"].contains(&dataset.type_name()) => {
-                Err(Error::invalid(format!("it holds values of type {}, not strings", dataset.type_name())))
-            }
+        dataset.placed(self.select_texts(dataset, &Selection::whole(dataset.shape())))
+    }
+
+    fn select_texts(&self, dataset: &DatasetInfo, part: &Selection) -> Result<Vec<Vec<u8>>> {
+        if !["string", "char"].contains(&dataset.type_name()) {
+            return Err(Error::invalid(format!(
+                "it holds values of type {}, not strings",
+                dataset.type_name()
+            )));
+        }
+        match part.elements() {
             count if count > 1 << 26 => {
                 Err(Error::invalid(format!("its {count} strings are over the limit of 2^26")))
             }
-            _ => dataset.source_in(self)?.texts(dataset.stored(), self.decoders.threads()?),
-        };
-        dataset.placed(read())
+            0 => dataset.source_in(self).map(|_| Vec::new()),
+            _ => dataset.source_in(self)?.texts(dataset.stored(), part, self.decoders.threads()?),
+        }
     }
 
     /// Returns the rows that belong to `step` in a dataset of particles.

@@ -72,6 +72,35 @@ struct Undone<'a> {
     has_checksum: bool,
 }
 
+/// A decoded chunk that owns its memory.
+pub(crate) struct DecodedChunk {
+    bytes: Vec<u8>,
+    in_planes: bool,
+    swap: usize,
+}
+
+impl DecodedChunk {
+    /// Decodes `stored` to `bytes` bytes.
+    pub fn new(pipeline: &FilterPipeline, mask: u32, stored: &[u8], bytes: u64) -> Checked<Self> {
+        let mut decoder = Decoder::default();
+        let Elements { bytes, in_planes, swap } = decoder.decode(pipeline, mask, stored, bytes)?;
+        // The elements start at the first byte of the decoder's first buffer, unless they lie in `stored`.
+        let length = bytes.len();
+        let copy = stored.as_ptr_range().contains(&bytes.as_ptr()).then(|| bytes.to_vec());
+        let mut bytes = copy.unwrap_or_else(|| std::mem::take(&mut decoder.buffers[0]));
+        bytes.truncate(length);
+        Ok(Self { bytes, in_planes, swap })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub fn elements(&self) -> Elements<'_> {
+        Elements { bytes: &self.bytes, in_planes: self.in_planes, swap: self.swap }
+    }
+}
+
 impl Decoder {
     pub(super) fn capacity(&self) -> usize {
         self.buffers.iter().map(Vec::capacity).sum()

@@ -153,11 +153,23 @@ pub trait Source: Inspect + Any + Send + Sync {
         threads: &rayon::ThreadPool,
     ) -> Result<Located>;
 
-    /// Returns the bytes of each string of a dataset.
-    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>>;
+    /// Returns the bytes of each selected string, in C order.
+    fn texts(
+        &self,
+        dataset: &Description,
+        part: &Selection,
+        threads: &rayon::ThreadPool,
+    ) -> Result<Vec<Vec<u8>>>;
 
     /// Returns the statistics that gpuwrite has recorded for each stored chunk, by the chunk's number.
     fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>>;
+
+    /// Returns a number that stays the same only for as long as no chunk of the file changes or moves, or None
+    /// if the source cannot tell that now. A chunk that is located and read after the call may be used again
+    /// while the number lasts.
+    fn generation(&self) -> Option<u64> {
+        None
+    }
 
     /// Returns whether a dataset's fill value stands for netCDF's `_FillValue`, as it does for xarray in Zarr v2.
     fn implies_fill_value(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The statistics that gpuwrite has recorded of a dataset, in any file format.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use crate::codec::Statistics;
 
@@ -27,15 +27,10 @@ impl RecordedStatistics {
         }
     }
 
-    /// Returns the statistics by chunk number, in a grid that includes the axis of steps. Each step has
-    /// `per_step` chunks.
-    pub fn by_number(self, per_step: u64) -> HashMap<u64, Statistics> {
-        let mut all = HashMap::from_iter(self.chunks);
-        for (step, chunks) in self.step_chunks {
-            for (number, statistics) in chunks {
-                all.insert(step.wrapping_mul(per_step).wrapping_add(number), statistics);
-            }
-        }
-        all
+    /// Returns the statistics of the chunk with this number, in a grid that includes any axis of steps. Each
+    /// step has `per_step` chunks.
+    pub fn of_chunk(&self, number: u64, per_step: u64) -> Option<Statistics> {
+        let in_step = || self.step_chunks.get(&number.checked_div(per_step)?)?.get(&(number % per_step));
+        in_step().or_else(|| self.chunks.get(&number)).copied()
     }
 }

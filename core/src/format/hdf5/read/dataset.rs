@@ -77,12 +77,15 @@ pub(super) fn describe(dataset: &Dataset, name: &str) -> h5::Result<Description>
     })
 }
 
+fn hyperslab(selection: &Selection) -> Hyperslab {
+    let each = |part: fn(&Run) -> u64| selection.0.iter().map(part).collect();
+    Hyperslab { start: each(|run| run.start), step: each(|run| run.step), count: each(|run| run.count) }
+}
+
 /// Reads the selected elements, little-endian and in C order.
 pub(super) fn read_numbers(dataset: &Dataset, selection: &Selection) -> h5::Result<Vec<u8>> {
     let numbers = Numbers::of(&dataset.datatype()?)?.ok_or("it no longer holds numbers")?;
-    let each = |part: fn(&Run) -> u64| selection.0.iter().map(part).collect();
-    let slab =
-        Hyperslab { start: each(|run| run.start), step: each(|run| run.step), count: each(|run| run.count) };
+    let slab = hyperslab(selection);
     let read = || {
         let (values, sought) = file_sought_by(|| dataset.read(&numbers.in_memory, Some(&slab)));
         values.map(|values| sought.map_or_else(|| Ok(numbers.little_endian(values)), Err))
@@ -100,13 +103,13 @@ pub(super) fn read_numbers(dataset: &Dataset, selection: &Selection) -> h5::Resu
     })
 }
 
-/// Reads all strings of a dataset that had `shape` when it was described.
-pub(super) fn read_texts(dataset: &Dataset, shape: &[u64]) -> h5::Result<Vec<Vec<u8>>> {
+/// Reads the strings in `part` of a dataset that had `shape` when it was described.
+pub(super) fn read_texts(dataset: &Dataset, shape: &[u64], part: &Selection) -> h5::Result<Vec<Vec<u8>>> {
     if dataset.datatype()?.class() != h5::Class::String {
         return Err("it no longer holds strings".into());
     }
     if shape_of(dataset)? != shape {
         return Err("its shape has changed".into());
     }
-    dataset.read_strings(None)
+    dataset.read_strings((*part != Selection::whole(shape)).then(|| hyperslab(part)).as_ref())
 }

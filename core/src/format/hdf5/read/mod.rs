@@ -18,7 +18,9 @@ mod stamp;
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use h5::Kind;
 
@@ -33,8 +35,8 @@ pub(crate) use super::vfd::reading::open_regular;
 use crate::codec::Statistics;
 use crate::error::{Error, Result};
 use crate::format::reading::{
-    ChunkLocation, Container, Description, Heading, Identity, Located, LocatedChunk, Member, Source,
-    StorageLayout, StoredAttribute, unreadable,
+    ChunkLocation, Container, Description, Heading, Identity, Located, LocatedChunk, Member,
+    RecordedStatistics, Source, StorageLayout, StoredAttribute, unreadable,
 };
 use crate::layout::Selection;
 use crate::storage::StoredFile;
@@ -49,17 +51,23 @@ pub(crate) struct Hdf5Source {
     file: Arc<File>,
     stored: Arc<StoredFile>,
     opening: Mutex<Option<Opening>>,
+    openings_made: AtomicU64,
 }
 
 /// HDF5's view of the file at one time. The metadata that HDF5 has cached may not match a later commit.
 struct Opening {
     stamp: Stamp,
+    /// A number that no other opening of the source has.
+    number: u64,
+    made: Instant,
     /// The number of committed steps. It is read first, so that every dataset has at least that many steps.
     steps: Option<u64>,
     file: h5::File,
     datasets: HashMap<String, h5::Dataset>,
     scales: ScaleNames,
     members: MemberPaths,
+    /// The statistics of each dataset, once the file's log has been read.
+    statistics: Option<HashMap<String, RecordedStatistics>>,
 }
 
 fn damaged(cause: h5::Error) -> Error {
@@ -110,6 +118,7 @@ impl Hdf5Source {
             heading: Heading { container: Container::Hdf5, writer: None, steps: None },
             stored: Arc::new(StoredFile::open(path.clone(), file.clone())),
             opening: Mutex::new(None),
+            openings_made: AtomicU64::new(0),
             path,
             file,
         })
@@ -155,11 +164,14 @@ impl Hdf5Source {
                     let steps = file::committed_steps(&file).map_err(damaged)?;
                     Opening {
                         stamp,
+                        number: self.openings_made.fetch_add(1, Ordering::Relaxed),
+                        made: Instant::now(),
                         steps,
                         file,
                         datasets: HashMap::new(),
                         scales: HashMap::new(),
                         members: HashMap::new(),
+                        statistics: None,
                     }
                 }
             };
@@ -293,18 +305,30 @@ impl Source for Hdf5Source {
         Ok(Located { files: vec![self.stored.clone()], chunks, ..Located::default() }.sorted())
     }
 
-    fn texts(&self, dataset: &Description, _: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>> {
+    fn generation(&self) -> Option<u64> {
+        let number = |opening: &mut Opening| {
+            Ok(opening.stamp.is_settled(opening.made.elapsed()).then_some(opening.number))
+        };
+        self.with_latest(number).ok()?
+    }
+
+    fn texts(&self, dataset: &Description, part: &Selection, _: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>> {
         let failed = |cause| Error::input(format!("HDF5 cannot read its strings: {cause}"));
         self.with_latest(|opening| {
-            dataset::read_texts(opening.unchanged(dataset)?, &dataset.shape).map_err(failed)
+            dataset::read_texts(opening.unchanged(dataset)?, &dataset.shape, part).map_err(failed)
         })
     }
 
-    fn statistics(&self, dataset: &Description, _: &Located) -> Result<HashMap<u64, Statistics>> {
-        // No value depends on the log, so a damaged one only means that nothing is known.
-        let log = self.heading.writer.as_ref().and_then(|_| statistics::read(&self.file, true).ok());
+    fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>> {
         let per_step = dataset.grid()?.counts.iter().skip(1).product();
-        Ok(log.and_then(|mut log| log.remove(&dataset.name)).unwrap_or_default().by_number(per_step))
+        // No value depends on the log, so a damaged one only means that nothing is known.
+        let read_log = || self.heading.writer.as_ref().and_then(|_| statistics::read(&self.file, true).ok());
+        self.with(|opening| {
+            let log = opening.statistics.get_or_insert_with(|| read_log().unwrap_or_default());
+            let Some(recorded) = log.get(&dataset.name) else { return Ok(HashMap::new()) };
+            let numbers = located.chunks.iter().map(|chunk| chunk.number);
+            Ok(numbers.filter_map(|number| Some((number, recorded.of_chunk(number, per_step)?))).collect())
+        })
     }
 
     fn read_with_library(&self, dataset: &Description, selection: &Selection) -> Result<Vec<u8>> {

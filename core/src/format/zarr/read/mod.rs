@@ -265,9 +265,14 @@ impl Source for ZarrSource {
         Ok(located.sorted())
     }
 
-    fn texts(&self, dataset: &Description, threads: &rayon::ThreadPool) -> Result<Vec<Vec<u8>>> {
-        let located = self.locate(dataset, &[&Selection::whole(&dataset.shape)], threads)?.whole()?;
-        strings::read_all(self.existing(&dataset.name)?.array()?, &located)
+    fn texts(
+        &self,
+        dataset: &Description,
+        part: &Selection,
+        threads: &rayon::ThreadPool,
+    ) -> Result<Vec<Vec<u8>>> {
+        let located = self.locate(dataset, &[part], threads)?.whole()?;
+        strings::read(self.existing(&dataset.name)?.array()?, part, &located)
     }
 
     fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>> {

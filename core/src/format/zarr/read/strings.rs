@@ -31,12 +31,13 @@ fn read_chunk(description: &Description, stored: Stored<'_>, form: TextEncoding)
         .ok_or("its strings are not Unicode".into())
 }
 
-/// Reads all strings of the array, in C order. `located` must have all of the array's stored chunks.
-pub(super) fn read_all(array: &ParsedArray, located: &Located) -> Result<Vec<Vec<u8>>> {
+/// Reads the strings in `part`, in C order. `located` must have all stored chunks that `part` touches.
+pub(super) fn read(array: &ParsedArray, part: &Selection, located: &Located) -> Result<Vec<Vec<u8>>> {
     let description = &array.description;
     let grid = description.grid()?;
     let form = array.text.ok_or_else(|| Error::internal("it has no strings"))?;
-    let elements = WideGrid::new(&description.shape, &vec![1; description.shape.len()]);
+    let counts = Vec::from_iter(part.0.iter().map(|run| run.count));
+    let elements = WideGrid::new(&counts, &vec![1; counts.len()]);
     let mut texts = vec![description.fill.clone().unwrap_or_default(); elements.chunk_count() as usize];
     for found in &located.chunks {
         let origin = grid.chunk_origin(found.number);
@@ -48,7 +49,8 @@ pub(super) fn read_all(array: &ParsedArray, located: &Located) -> Result<Vec<Vec
                 position[axis] += index % grid.chunk[axis];
                 index /= grid.chunk[axis];
             }
-            if elements.contains(&position) {
+            if part.touches(&position, &elements.chunk) {
+                position.iter_mut().zip(&part.0).for_each(|(at, run)| *at = (*at - run.start) / run.step);
                 texts[elements.number(&position) as usize] = string;
             }
         }
