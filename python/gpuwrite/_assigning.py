@@ -14,12 +14,12 @@ import numpy as np
 
 from . import _arrays
 from ._attribute_values import FILL_VALUE
-from ._gpuwrite import SPARED_VALUE_ATTRIBUTES
+from ._gpuwrite import SCALING_ATTRIBUTES, SPARED_VALUE_ATTRIBUTES
 from ._selection import Axis
 from ._spec import InternalOptions, Options, Spec, axis_names, roundings_in
 
 # CF's readers turn stored numbers into other values by these attributes.
-SCALING = ["scale_factor", "add_offset"]
+SCALING = SCALING_ATTRIBUTES
 PACKING = [*SCALING, "_Unsigned"]
 MISSING = [FILL_VALUE, "missing_value"]
 VALID = ["valid_min", "valid_max", "valid_range"]

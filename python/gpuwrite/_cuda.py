@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import functools
 import weakref
-from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 # The number that CUDA, DLPack and the CUDA array interface all give the legacy default stream.
@@ -65,17 +64,20 @@ def _primary_context(gpu: int) -> c_void_p:
     return context
 
 
-@contextlib.contextmanager
-def selected(gpu: int | None) -> Iterator[None]:
-    """Makes current the context that CuPy, PyTorch and JAX use on `gpu`."""
-    if gpu is None:
-        yield
-        return
-    _call("cuCtxPushCurrent_v2", _primary_context(gpu))
-    try:
-        yield
-    finally:
+class _Selected:
+    def __init__(self, gpu: int) -> None:
+        self._gpu = gpu
+
+    def __enter__(self) -> None:
+        _call("cuCtxPushCurrent_v2", _primary_context(self._gpu))
+
+    def __exit__(self, *_: object) -> None:
         _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+
+def selected(gpu: int | None) -> contextlib.AbstractContextManager[None]:
+    """Makes current the context that CuPy, PyTorch and JAX use on `gpu`."""
+    return contextlib.nullcontext() if gpu is None else _Selected(gpu)
 
 
 def synchronize(gpu: int, stream: int) -> None:
@@ -84,17 +86,21 @@ def synchronize(gpu: int, stream: int) -> None:
 
 
 class Event:
-    """A CUDA event for the work that is queued on a stream now. The event may outlive the stream."""
+    """A CUDA event, which may outlive the stream that it was recorded on."""
 
-    def __init__(self, gpu: int, stream: int) -> None:
-        self._gpu, self._event = gpu, c_void_p()
+    def __init__(self, gpu: int) -> None:
+        self.gpu, self._event = gpu, c_void_p()
         with selected(gpu):
             _call("cuEventCreate", byref(self._event), _WITHOUT_TIMING)
-            weakref.finalize(self, _release, gpu, "cuEventDestroy_v2", self._event).atexit = False
+        weakref.finalize(self, _release, gpu, "cuEventDestroy_v2", self._event).atexit = False
+
+    def record(self, stream: int) -> None:
+        """Makes the event stand for the work that is queued on `stream` now."""
+        with selected(self.gpu):
             _call("cuEventRecord", self._event, c_void_p(stream))
 
     def wait(self) -> None:
-        with selected(self._gpu):
+        with selected(self.gpu):
             _call("cuEventSynchronize", self._event)
 
 

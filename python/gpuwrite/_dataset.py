@@ -137,7 +137,9 @@ class Dataset:
         return np.asarray(self.read(), dtype)
 
     def __getitem__(self, key: Any) -> Any:
-        values = self.read(key)
+        values = self._access.read_box(self._path, key)
+        if values is None:
+            values = self.read(key)
         return values if key is Ellipsis else values[()]
 
     def __setitem__(self, key: Any, array: Any) -> None:
@@ -153,6 +155,8 @@ class Dataset:
             out: An array or a view of the selection's shape and the dataset's type, on the host or a
                 GPU. The call waits for the work on the array's stream, fills the array and returns it.
         """
+        if device is None and out is None and (values := self._access.read_box(self._path, key)) is not None:
+            return values
         with self._access.undisturbed():
             snapshot, axes = self._access.snapshot(self._path), _selection.select(key, self.shape)
             return load(snapshot, self._path, axes, _devices.gpu_named(device), out)
@@ -160,12 +164,12 @@ class Dataset:
     def write(self, array: Any, key: Any = ..., *, wait: bool = True) -> None:
         """Does what `self[key] = array` does. For `wait`, see `Group.write`."""
         writing = writable(self._access)
-        if _arrays.is_dask(_arrays.unwrap(array)) and writing.is_alone:
+        if type(array) is not np.ndarray and writing.is_alone and _arrays.is_dask(_arrays.unwrap(array)):
             from ._dask.storing import store_all
 
             store_all(writing, [(self._path, key, array)])
         else:
-            writing.write(map(writing.prepare, [self._path], [key], [array]), wait)
+            writing.write([(self._path, key, array)], wait)
 
     def append(self, rows: Any) -> None:
         """Adds this rank's rows, which may be none, to the step's particles. The call is collective."""
@@ -191,10 +195,12 @@ class Dataset:
                 return []
             opening = snapshot.opening()
             reader, info = opening.reader, opening.info(self._path)
-            found = reader.chunks_in(info, *_selection.bounding_box(axes))
-            if between is not None:
-                inside = {tuple(chunk[0]) for chunk in found}
-                found = [one for one in reader.chunks_matching(info, *between) if tuple(one[0]) in inside]
+            box = _selection.bounding_box(axes)
+            found = (
+                reader.chunks_in(info, *box)
+                if between is None
+                else reader.chunks_matching(info, *box, *between)
+            )
         return [Chunk(tuple(at), tuple(lengths), size, extremes) for at, lengths, size, extremes in found]
 
     def to_dask(self, chunks: Any = None, *, device: object = None) -> "dask.array.Array":

@@ -16,7 +16,7 @@ from ._loading import target
 from ._reading import Reading, absolute, join
 from ._snapshot import Snapshot
 from ._spec import Options, Spec
-from ._writing import Prepared, Settings, Writing, writable
+from ._writing import Settings, Writing, writable
 
 Path = str | os.PathLike[str]
 
@@ -192,16 +192,12 @@ class Group(Mapping[str, Any]):
         """
         writing = writable(self._access)
 
-        def prepare() -> Iterator[Prepared]:
-            if isinstance(blocks, Mapping):
-                for dataset, array in blocks.items():
-                    path = self._path_of(dataset)
-                    key = {"fixed": ..., "steps": -1, "particles": None}[writing.spec(path).kind]
-                    yield writing.prepare(path, key, array)
-            else:
-                yield from (writing.prepare(self._path_of(to), key, array) for to, key, array in blocks)
+        def whole(arrays: Mapping[Any, Any]) -> Iterator[tuple[Any, Any, Any]]:
+            for dataset, array in arrays.items():
+                kind = writing.spec(self._path_of(dataset)).kind
+                yield dataset, {"fixed": ..., "steps": -1, "particles": None}[kind], array
 
-        writing.write(prepare(), wait)
+        writing.write(whole(blocks) if isinstance(blocks, Mapping) else blocks, wait, self._path_of)
 
     def read(self, blocks: Iterable[tuple[Any, ...]], *, device: object = None) -> list[Any]:
         """Reads many selections, which share their kernel launches. Each chunk is decoded only once.

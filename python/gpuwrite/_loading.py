@@ -33,14 +33,29 @@ def _picked(values: Any, picks: dict[int, NDArray[np.int64]], gpu: int | None) -
     return values
 
 
+def _texts(snapshot: Snapshot, path: str, axes: list[Axis], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Reads the strings in the box around a selection, and picks the selected ones."""
+    shape = _selection.shape_of(axes)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    opening = snapshot.opening()
+    offset, lengths = _selection.bounding_box(axes)
+    steps = [abs(axis.step) if isinstance(axis, range) and len(axis) > 1 else 1 for axis in axes]
+    counts = [-(-length // step) for length, step in zip(lengths, steps, strict=True)]
+    texts = opening.reader.texts(opening.info(path), offset, counts, steps)
+    box = np.array([text.encode() for text in texts] if dtype.kind == "S" else texts, dtype).reshape(counts)
+    for at, axis in enumerate(axes):
+        if isinstance(axis, np.ndarray):
+            box = box.take(axis - offset[at], at)
+        elif isinstance(axis, range) and axis.step < 0:
+            box = np.flip(box, at).copy()
+    return box.reshape(shape)
+
+
 def load(snapshot: Snapshot, path: str, axes: list[Axis], gpu: int | None, out: Any = None) -> Any:
     dtype, shape = snapshot.spec(path).known_dtype(), _selection.shape_of(axes)
     if dtype.kind in "OS" and gpu is None and out is None:
-        opening = snapshot.opening()
-        info = opening.info(path)
-        texts = [text.encode() if dtype.kind == "S" else text for text in opening.reader.texts(info)]
-        taken = np.ix_(*(np.array(axis, int).reshape(-1) for axis in axes))
-        return np.array(np.array(texts, dtype).reshape(info.shape)[taken], dtype).reshape(shape)
+        return _texts(snapshot, path, axes, dtype)
     if out is None and (gpu is None or _arrays.cupy()) and (cover := _selection.covering(axes)):
         wider, view = target(_selection.shape_of(cover[0]), dtype, gpu, None)
         snapshot.read([(path, cover[0], view)])

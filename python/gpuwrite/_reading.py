@@ -51,6 +51,10 @@ class Reading:
         assert snapshot is not None
         return snapshot
 
+    def read_box(self, path: str, key: Any) -> Any:
+        """See `Snapshot.read_box`."""
+        return (self._snapshot or self.snapshot()).read_box(path, key)
+
     def undisturbed(self) -> contextlib.AbstractContextManager[object]:
         """Keeps other threads from changing the file. A commit could make a read fail."""
         return contextlib.nullcontext()

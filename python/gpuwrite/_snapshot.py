@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from . import _attribute_values, _devices, _selection
-from ._arrays import View
+from ._arrays import Shape, View
 from ._gpuwrite import Context, Info, Reader
 from ._identity import Identity, identity_of, is_same_file
 from ._selection import Axis
@@ -156,6 +156,15 @@ class Snapshot:
             found = self.reader.attributes(path)
             self._attributes[path] = {stored[0]: _attribute_values.decode(*stored) for stored in found}
         return self._attributes[path]
+
+    def read_box(self, path: str, key: Any, shape: Shape | None = None) -> Any:
+        """Reads numbers into a new NumPy array, if `key` has only integers, rising slices and an ellipsis.
+
+        Returns None for any other read. `shape` is the shape that `key` indexes, if that is not the file's.
+        """
+        opening = self._opening or self.opening()
+        dtype = (self._specs.get(path) or self.spec(path)).dtype
+        return opening.reader.read_box(opening.info(path), key, dtype, shape)
 
     def read(self, parts: Iterable[tuple[str, list[Axis], View]]) -> None:
         """Makes one call for each device, however many parts there are."""

@@ -7,13 +7,13 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from . import _arrays, _assigning, _attribute_values, _devices, _selection
 from ._arrays import Shape, View
 from ._attribute_values import FILL_VALUE
-from ._gpuwrite import Context, Writer
+from ._gpuwrite import Batch, Context, Writer
 from ._in_flight import InFlight
 from ._ranks import Ranks
 from ._reading import Reading
@@ -33,14 +33,6 @@ class Settings(NamedTuple):
     exact: bool
     stripe_count: int | None
     stripe_size: int | None
-
-
-class Prepared(NamedTuple):
-    """The values that a write gives to a dataset. The view keeps their memory alive."""
-
-    path: str
-    view: View
-    boxes: list[Box]
 
 
 class _CurrentAttributes(Mapping[str, Any]):
@@ -132,7 +124,8 @@ class Writing(Reading):
         # A thread of the parent may have held the lock at the fork, so this check comes before any locking.
         if self._process != os.getpid():
             raise ValueError("a forked process cannot write its parent's file")
-        super().check_open()
+        if self.is_closed:
+            super().check_open()
 
     def _check_usable(self) -> None:
         """Fails if this thread cannot take part in a collective call."""
@@ -147,9 +140,12 @@ class Writing(Reading):
         try:
             yield
         except Exception as failure:
-            if self._ranks and not self.is_alone:
-                self.writer.refuse(self._ranks.pickled(failure))
+            self._refuse(failure)
             raise
+
+    def _refuse(self, failure: Exception) -> None:
+        if self._ranks and not self.is_alone:
+            self.writer.refuse(self._ranks.pickled(failure))
 
     def undisturbed(self) -> contextlib.AbstractContextManager[object]:
         self.check_open()
@@ -201,6 +197,10 @@ class Writing(Reading):
             self._snapshot = self._snapshot or Snapshot(self._readable_path, self.memory)
             return self._snapshot
 
+    def read_box(self, path: str, key: Any) -> Any:
+        with self.undisturbed():
+            return self.snapshot(path).read_box(path, key, self.shape(path))
+
     def add_group(self, path: str) -> None:
         with self._lock:
             with self._checking():
@@ -250,8 +250,8 @@ class Writing(Reading):
             )
         return axes
 
-    def prepare(self, path: str, key: Any, array: Any) -> Prepared:
-        """Checks one array of a write. If `key` is None, `array` has rows to add to particles."""
+    def _prepare(self, path: str, key: Any, array: Any) -> tuple[View, list[Box]]:
+        """Checks and converts an array that `Batch` cannot take as it is. The view holds its memory."""
         spec, attributes = self.spec(path), self.attributes(path)
         axes = None if key is None and spec.kind == "particles" else self.select(path, key)
         array = _assigning.as_stored(array, spec, attributes, axes)
@@ -263,18 +263,38 @@ class Writing(Reading):
                 )
             axes = _selection.select(..., view.shape)
         view = view.broadcast_to(_selection.shape_of(axes))
-        return Prepared(path, view, _selection.boxes(axes, view, with_steps=False, most=_MOST_BLOCKS))
+        return view, _selection.boxes(axes, view, with_steps=False, most=_MOST_BLOCKS)
 
-    def write(self, preparing: Iterator[Prepared], wait: bool = True) -> None:
-        """Writes the arrays. `preparing` is lazy, so that its errors are raised on all ranks."""
+    def write(
+        self, entries: Iterable[tuple[Any, Any, Any]], wait: bool = True, path_of: Callable[[Any], str] = str
+    ) -> None:
+        """Writes `entries`, each of which is a dataset, an index and an array. Particles have the index None.
+
+        An error from iterating over `entries`, or from `path_of`, is raised on all ranks.
+        """
+
+        def find(dataset: Any) -> tuple[str, Any]:
+            path = path_of(dataset)
+            return path, (self._specs.get(path) or self.spec(path)).dtype
+
         with self._lock:
-            with self._checking():
-                parts = list(preparing)
-            self.writer.write([(part.path, part.boxes) for part in parts], wait)
+            self._check_usable()
+            try:
+                batch = Batch(self.writer, entries, find, self._prepare)
+            except Exception as failure:
+                self._refuse(failure)
+                raise
+            self.writer.write(batch, wait)
             if wait:
                 self._in_flight.clear()
             else:
-                self._in_flight.add([part.view for part in parts])
+                self._in_flight.add(batch)
+
+    def write_boxes(self, path: str, boxes: list[Box]) -> None:
+        """Writes boxes that have been checked already."""
+        with self._lock:
+            self._check_usable()
+            self.writer.write(Batch.of_boxes(path, boxes), True)
 
     def begin_step(self, time: float) -> int:
         with self._lock:
@@ -332,8 +352,7 @@ class Writing(Reading):
                     raise
                 failure.add_note(f"On closing: {error}")
             finally:
-                self._in_flight.clear()
-                del self.context
+                del self.context, self._in_flight
                 if self._ranks:
                     if self.writer.is_given_up():
                         self._ranks.watch.give_up("some ranks have left the file")

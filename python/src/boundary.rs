@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpuwrite::{Error, ErrorKind};
@@ -79,9 +79,15 @@ struct Messages {
     /// The process whose messages these are.
     process: AtomicU32,
     waiting: Mutex<Vec<(Level, String)>>,
+    /// Whether a message may be waiting. Most calls find none, and then need no lock and no system call.
+    has_news: AtomicBool,
 }
 
-static MESSAGES: Messages = Messages { process: AtomicU32::new(0), waiting: Mutex::new(Vec::new()) };
+static MESSAGES: Messages = Messages {
+    process: AtomicU32::new(0),
+    waiting: Mutex::new(Vec::new()),
+    has_news: AtomicBool::new(false),
+};
 
 impl Messages {
     /// Locks the waiting messages. Returns None in a forked child that finds the lock held, perhaps by a
@@ -110,6 +116,7 @@ impl Log for Messages {
             && let Some(mut waiting) = self.lock()
         {
             waiting.push((record.level(), record.args().to_string()));
+            self.has_news.store(true, Ordering::Release);
         }
     }
 
@@ -123,6 +130,9 @@ pub fn start_log() {
 }
 
 fn pass_on_log(py: Python<'_>) -> PyResult<()> {
+    if !MESSAGES.has_news.swap(false, Ordering::AcqRel) {
+        return Ok(());
+    }
     let messages = MESSAGES.lock().map(|mut waiting| std::mem::take(&mut *waiting));
     for (level, text) in messages.unwrap_or_default() {
         let logger = py.import("logging")?.call_method1("getLogger", ("gpuwrite",))?;

@@ -2,13 +2,17 @@
 
 use std::path::PathBuf;
 
-use gpuwrite::ForkDelay;
 use gpuwrite::read::{Container, DatasetInfo, Member, StoredChunk};
+use gpuwrite::{Destination, ForkDelay};
+use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
+use crate::arrays::{ElementType, Layout, numpy};
 use crate::boundary;
 use crate::context::Context;
 use crate::description::{Description, describe_attribute};
+use crate::selection::Selected;
 use crate::values::Elements;
 
 /// Runs `work` without the GIL, and holds back forks meanwhile. A child goes on to use its parent's
@@ -137,8 +141,47 @@ impl Reader {
         })
     }
 
-    fn texts(&self, py: Python<'_>, dataset: &Info) -> PyResult<Vec<String>> {
-        call(py, || self.reader.texts(&dataset.0))
+    /// Reads what a basic index selects into a new NumPy array of `dtype`. Returns None for any other index, and
+    /// for a dataset that does not hold numbers. `key` indexes `shape`, or else the dataset's own shape.
+    fn read_box<'py>(
+        &self,
+        dataset: &Info,
+        key: &Bound<'py, PyAny>,
+        dtype: Option<Bound<'py, PyAny>>,
+        shape: Option<Vec<u64>>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let py = key.py();
+        let dataset = &dataset.0;
+        let selected = Selected::new(key, shape.as_deref().unwrap_or(dataset.shape()));
+        let (Some(selected), Some(dtype), Some(_)) = (selected, dtype, dataset.dtype()) else {
+            return Ok(None);
+        };
+        let lengths = PyTuple::new(py, Vec::from_iter(selected.array_shape()))?;
+        let array = numpy(py)?.empty.bind(py).call1((lengths, &dtype))?;
+        let element = ElementType::new(dtype)?;
+        let no_buffer = || PyBufferError::new_err("NumPy's new array has no buffer");
+        let layout = Layout::of_numpy(&array, &element).ok_or_else(no_buffer)?;
+        let length = layout.elements() as usize * element.bytes;
+        if length > 0 {
+            // SAFETY: the array is new and contiguous, and nothing else can reach it before this call returns it.
+            let bytes = unsafe { std::slice::from_raw_parts_mut(layout.address as *mut u8, length) };
+            call(py, || {
+                let to = Destination::from_bytes(bytes, selected.offset(), selected.shape());
+                self.reader.read_independent(&[(dataset, to.every(selected.step()))])
+            })?;
+        }
+        Ok(Some(array))
+    }
+
+    fn texts(
+        &self,
+        py: Python<'_>,
+        dataset: &Info,
+        offset: Vec<u64>,
+        shape: Vec<u64>,
+        every: Vec<u64>,
+    ) -> PyResult<Vec<String>> {
+        call(py, || self.reader.texts_in(&dataset.0, &offset, &shape, &every))
     }
 
     fn particles(&self, py: Python<'_>, dataset: &Info, step: u64) -> PyResult<(u64, u64)> {
@@ -155,7 +198,15 @@ impl Reader {
         call(py, || self.reader.chunks_in(&dataset.0, &offset, &shape).map(listing))
     }
 
-    fn chunks_matching(&self, py: Python<'_>, dataset: &Info, low: f64, high: f64) -> PyResult<Vec<Chunk>> {
-        call(py, || self.reader.chunks_matching(&dataset.0, low..=high).map(listing))
+    fn chunks_matching(
+        &self,
+        py: Python<'_>,
+        dataset: &Info,
+        offset: Vec<u64>,
+        shape: Vec<u64>,
+        low: f64,
+        high: f64,
+    ) -> PyResult<Vec<Chunk>> {
+        call(py, || self.reader.chunks_matching_in(&dataset.0, &offset, &shape, low..=high).map(listing))
     }
 }

@@ -8,7 +8,7 @@ use crate::boundary::invalid;
 
 /// The `Box` of `_selection.py`: offset, shape, step, address, strides and stream.
 #[derive(FromPyObject)]
-pub struct Elements(Vec<u64>, Vec<u64>, Vec<u64>, usize, Vec<i64>, usize);
+pub struct Elements(pub Vec<u64>, pub Vec<u64>, pub Vec<u64>, pub usize, pub Vec<i64>, pub usize);
 
 impl Elements {
     pub fn block(&self) -> Block<'_> {

@@ -12,10 +12,11 @@ use gpuwrite::{
 };
 use pyo3::prelude::*;
 
+use crate::batch::Batch;
 use crate::boundary::{Unforked, call, exception, invalid, lock, refusal};
 use crate::context::Context;
 use crate::description::{Description, describe_attribute};
-use crate::values::{EFFORTS, Elements, KINDS, Values, codec_named};
+use crate::values::{EFFORTS, KINDS, Values, codec_named};
 
 /// The `Spec` of `_spec.py`, which that module has checked.
 #[derive(FromPyObject)]
@@ -146,7 +147,7 @@ impl Writer {
 
     /// Answers a question about the file's contents. The GIL is released only if the file is busy, since
     /// getting it back can take far longer than the answer.
-    fn ask<T: Send>(&self, py: Python<'_>, question: impl FnOnce(&Contents) -> T + Send) -> PyResult<T> {
+    pub fn ask<T: Send>(&self, py: Python<'_>, question: impl FnOnce(&Contents) -> T + Send) -> PyResult<T> {
         if let Ok(file) = self.file.get().map_err(exception)?.try_lock()
             && let Some(file) = &*file
         {
@@ -233,14 +234,10 @@ impl Writer {
         self.with(py, |file| file.set_attribute(object, name, values.attribute(is_list)?))
     }
 
-    /// Writes `arrays`, each of which is the path of a dataset and this rank's boxes of it.
-    fn write(&self, py: Python<'_>, arrays: Vec<(String, Vec<Elements>)>, wait: bool) -> PyResult<()> {
+    fn write(&self, py: Python<'_>, batch: &Batch, wait: bool) -> PyResult<()> {
         self.with(py, |file| {
-            let paths = Vec::from_iter(arrays.iter().map(|array| array.0.as_str()));
-            let mut blocks = Vec::new();
-            for (dataset, (_, boxes)) in handles(file, &paths)?.into_iter().zip(&arrays) {
-                blocks.extend(boxes.iter().map(|elements| (dataset, elements.block())));
-            }
+            let paths = Vec::from_iter(batch.paths.iter().map(String::as_str));
+            let blocks = batch.blocks(&handles(file, &paths)?);
             if wait { file.write_batch(&blocks) } else { file.write_batch_async(&blocks) }
         })
     }

@@ -46,6 +46,28 @@ def test_views_of_each_library_are_written(path, cupy, torch):
         same(opened(path)[name][...], expected)
 
 
+def test_boxes_with_ghost_cells_need_no_python_code_and_keep_their_streams_order(
+    path, cupy, dawdle, monkeypatch
+):
+    monkeypatch.setattr("gpuwrite._writing.Writing._prepare", None)
+    padded = cupy.zeros((4, 20, 100, 132), "f4")
+    with gpuwrite.File(path, "w") as file:
+        dataset = file.create_dataset("u", HOST.shape, kind="steps")
+        boxes = [
+            (dataset, np.s_[-1, 16 * at : 16 * at + 16], padded[at, 2:-2, 2:-2, 2:-2]) for at in range(4)
+        ]
+        given = cupy.asarray(HOST).reshape(4, 16, 96, 128)
+        cupy.cuda.Device().synchronize()
+        for step in range(3):
+            with file.step(step), cupy.cuda.Stream(non_blocking=True) as stream:
+                dawdle()
+                padded[:, 2:-2, 2:-2, 2:-2] = given + step
+                file.write(boxes, wait=False)
+                padded.fill(-1)
+                stream.synchronize()
+    same(opened(path)["u"][...], np.stack([HOST + step for step in range(3)]))
+
+
 def test_each_library_casts_on_the_gpu_but_loses_no_value(tmp_path, cupy, torch):
     jnp = pytest.importorskip("jax.numpy")
     with gpuwrite.File(tmp_path / "a.h5", "w") as file:

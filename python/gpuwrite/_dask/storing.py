@@ -33,7 +33,7 @@ from .. import _arrays, _assigning, _attribute_values, _devices, _selection
 from .._arrays import Shape, View
 from .._gpuwrite import Recipe
 from .._selection import Box
-from .._writing import Prepared, Writing
+from .._writing import Writing
 
 # Beyond so many bytes, waiting pieces are written early. Their chunks are written again with the rest.
 MOST_WAITING_BYTES = 256 << 20
@@ -188,7 +188,7 @@ class Sink:
         if whole:
             with self._writing.undisturbed():
                 if not self._is_stopped:
-                    self._writing.write(iter([Prepared(self._path, view, whole)]))
+                    self._writing.write_boxes(self._path, whole)
         self.accept([self.cutter.compress(view, tile, box) for tile, box in parts if box not in whole])
         return np.zeros((1,) * len(block_id), bool)
 
@@ -347,7 +347,7 @@ def store_all(writing: Writing, arrays: list[tuple[str, Any, Any]], retries: int
         ):
             raise ValueError(f"a dask array of shape {shape} can only be written to a box of that shape")
         if not shape:
-            writing.write(map(writing.prepare, [path], [key], [_arrays.Stored(array.compute())]))
+            writing.write([(path, key, _arrays.Stored(array.compute()))])
         elif array.size:
             if len(shape) < len(box):
                 array = array[tuple(None if isinstance(axis, int) else slice(None) for axis in axes)]

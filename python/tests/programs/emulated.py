@@ -1,6 +1,7 @@
 """Uses device arrays without CuPy, on two emulated GPUs."""
 
 import gc
+import sys
 import weakref
 from types import SimpleNamespace
 
@@ -94,6 +95,49 @@ with gpuwrite.File("queued.h5", "w", device="cuda:0") as file:
     assert [one() is not None for one in given] == [False, False, True, True]
     assert (dataset[...] == host).all() and not any(one() for one in given)
     assert dataset.read(np.s_[:0], device="cuda:1").shape == (0, *host.shape)
+
+
+class LikeCuPy:
+    """A view with the attributes of CuPy's arrays. As in CuPy, the interface names the current stream."""
+
+    stream, streams_named = 16, 0
+
+    def __init__(self, array, select):
+        self.owner, self.interface = array, view(array, select).__cuda_array_interface__
+        self.shape, self.strides, self.dtype = self.interface["shape"], self.interface["strides"], array.dtype
+        self.data = SimpleNamespace(ptr=self.interface["data"][0], device_id=0)
+
+    @property
+    def __cuda_array_interface__(self):
+        LikeCuPy.streams_named += 1
+        return {**self.interface, "stream": LikeCuPy.stream}
+
+
+# A list of CuPy's boxes is asked for its stream once, and a generator's boxes each time.
+sys.modules["cupy"] = SimpleNamespace(ndarray=LikeCuPy)
+recorded, record = [], gpuwrite._cuda.Event.record
+gpuwrite._cuda.Event.record = lambda event, stream: (recorded.append(stream), record(event, stream))
+with gpuwrite.File("boxes.h5", "w", device="cuda:0") as file:
+    dataset, array = file.create_dataset("a", (3, 4, 28, 8)), stored["a"].read(device="cuda:0")
+    selects = [lambda whole, at=at: whole[10 * at + 8 : 10 * at : -1, 1:-1].T for at in range(4)]
+    file.write([(dataset, (0, at), LikeCuPy(array, one)) for at, one in enumerate(selects)], wait=False)
+    assert (LikeCuPy.streams_named, recorded) == (1, [16])
+
+    def on_two_streams(array):
+        for at, select in enumerate(selects):
+            LikeCuPy.stream = 16 + at % 2 * 16
+            yield dataset, (1, at), LikeCuPy(array, select)
+
+    file.write(on_two_streams(array), wait=False)
+    assert (LikeCuPy.streams_named, sorted(recorded)) == (5, [16, 16, 32])
+    file.write([(dataset, (2, at), one(host)) for at, one in enumerate(selects)], wait=False)
+    with pytest.raises(ValueError, match="on GPU 1"):
+        dataset[0, 0] = LikeCuPy(stored["a"].read(device="cuda:1"), selects[0])
+    alive = weakref.ref(array)
+    del array
+    assert alive() is not None
+    assert (dataset[...] == [select(host) for select in selects]).all() and alive() is None
+del sys.modules["cupy"]
 
 # A capsule keeps the array alive for exactly as long as the capsule lives.
 array = stored["a"].read(device="cuda")
