@@ -98,8 +98,7 @@ class Dataset:
     @property
     def dims(self) -> tuple[str | None, ...]:
         """The name of each axis, or None for an axis without a name."""
-        spec = self._access.spec(self._path)
-        dims = spec.dims or (None,) * len(spec.shape)
+        dims = self._access.dims(self._path) or (None,) * len(self._access.spec(self._path).shape)
         return ("time", *dims) if len(dims) < self.ndim else dims
 
     @property

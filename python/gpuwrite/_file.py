@@ -19,6 +19,7 @@ from ._spec import Options, Spec
 from ._writing import Settings, Writing, writable
 
 Path = str | os.PathLike[str]
+Files = int | Literal["node", "rank"]
 
 
 class Group(Mapping[str, Any]):
@@ -240,6 +241,8 @@ class File(Group):
             not a lost node.
         statistics: Whether the file keeps the extremes, mean and spread of each chunk.
         exact: Whether all values must be stored exactly, as in a restart dump.
+        files: The number of HDF5 files that the ranks write, or "node" or "rank" for one each. Unless this is
+            1, `path` is a small main file of virtual datasets, through which readers see the whole set.
         stripe_count, stripe_size: The striping of a new file on Lustre.
     """
 
@@ -254,6 +257,7 @@ class File(Group):
         sync: bool = True,
         statistics: bool = True,
         exact: bool = False,
+        files: Files = 1,
         stripe_count: int | None = None,
         stripe_size: int | None = None,
     ) -> None:
@@ -265,7 +269,7 @@ class File(Group):
             super().__init__(Reading(path, Snapshot(path, memory)), "")
         else:
             flags = bool(sync), bool(statistics), bool(exact)
-            settings = Settings(device, memory, *flags, stripe_count, stripe_size)
+            settings = Settings(device, memory, *flags, stripe_count, stripe_size, str(files))
             super().__init__(Writing(path, mode, comm, settings), "")
 
     def __enter__(self) -> Self:

@@ -37,7 +37,7 @@ class Description:
     dtype: str | None
     type_name: str
     chunks: list[int] | None
-    dimensions: list[str | None]
+    dimensions: list[str | None] | None
     fill_value: bytes | None
 
 class Batch:

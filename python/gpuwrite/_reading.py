@@ -77,6 +77,11 @@ class Reading:
     def shape(self, path: str) -> Shape:
         return tuple(self.snapshot(path).info(path).shape)
 
+    def dims(self, path: str) -> tuple[str | None, ...] | None:
+        """Returns the names of a dataset's axes, without any axis of steps."""
+        names = self.snapshot().info(path).dimensions()
+        return tuple(names[self.spec(path).kind == "steps" :])
+
     def attributes(self, path: str) -> Mapping[str, Any]:
         return self.snapshot().attributes(path)
 

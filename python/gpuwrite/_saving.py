@@ -10,7 +10,7 @@ import numpy as np
 from . import _appending, _arrays, _devices
 from ._assigning import is_same
 from ._entry import Entry
-from ._file import File, Path
+from ._file import File, Files, Path
 from ._reading import join
 from ._spec import ROUNDINGS, Codec, Deflate, Effort, Options, axis_names, file_wide
 from ._writing import writable
@@ -112,6 +112,7 @@ def save(
     device: object = "auto",
     memory: int | None = None,
     sync: bool = True,
+    files: Files = 1,
 ) -> None:
     """Writes arrays to an HDF5, netCDF-4 (`.nc`) or Zarr (`.zarr`) file.
 
@@ -128,7 +129,7 @@ def save(
             share of each array's own range, so a dask array is computed twice.
         codec, effort, predictor: See `Group.create_dataset`.
         options: The options of `Group.create_dataset` for single datasets, by their names.
-        exact, device, memory, sync: See `File`.
+        exact, device, memory, sync, files: See `File`.
     """
     if not isinstance(arrays, Mapping):
         raise TypeError(f'save takes arrays by name, as {{"T": array}}, not a {type(arrays).__name__}')
@@ -160,7 +161,9 @@ def save(
         if entries.setdefault(join("", name), entry) is not entry:
             raise ValueError(f"two of the arrays have the path {name!r}")
 
-    with _all_or_nothing(path, mode, entries, device, memory=memory, sync=sync, exact=exact) as file:
+    with _all_or_nothing(
+        path, mode, entries, device, memory=memory, sync=sync, exact=exact, files=files
+    ) as file:
         if "coordinates" in file_attrs and "coordinates" in file.attrs:
             # xarray lists here the coordinates that no variable names.
             names = f"{file.attrs['coordinates']} {file_attrs['coordinates']}".split()
@@ -180,6 +183,7 @@ def store(
     device: object = "auto",
     memory: int | None = None,
     sync: bool = True,
+    files: Files = 1,
     **options: Unpack[Options],
 ) -> None:
     """Computes a dask array into a dataset. If the call fails, the file is as it was before.
@@ -195,7 +199,7 @@ def store(
         mode: See `File`. The default keeps the other datasets of a file that exists.
         attrs: The dataset's attributes, in addition to a DataArray's own.
         retries: How often a cluster tries a failed task again.
-        device, memory, sync: See `File`.
+        device, memory, sync, files: See `File`.
         options: See `Group.create_dataset`.
     """
     if not _arrays.is_dask(_arrays.unwrap(array)):
@@ -211,5 +215,5 @@ def store(
     given: Any = {key: value for key, value in options.items() if value is not None}
     _add_options(name, contents[base], given)
     entries = {join(group, own_name): entry for own_name, entry in contents.items()}
-    with _all_or_nothing(path, mode, entries, device, memory=memory, sync=sync) as file:
+    with _all_or_nothing(path, mode, entries, device, memory=memory, sync=sync, files=files) as file:
         _write(file, entries, Options(), retries)

@@ -178,7 +178,7 @@ class Spec:
             stored_type=stored.dtype or type_name,
             kind=stored.kind,
             chunks=None if stored.chunks is None else tuple(stored.chunks),
-            dims=tuple(stored.dimensions),
+            dims=None if stored.dimensions is None else tuple(stored.dimensions),
             fill_bytes=stored.fill_value,
         )
 

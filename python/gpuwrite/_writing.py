@@ -33,6 +33,7 @@ class Settings(NamedTuple):
     exact: bool
     stripe_count: int | None
     stripe_size: int | None
+    files: str
 
 
 class _CurrentAttributes(Mapping[str, Any]):
@@ -175,6 +176,9 @@ class Writing(Reading):
         self.check_open()
         shape = self.writer.shape(path)
         return super().shape(path) if shape is None else tuple(shape)
+
+    def dims(self, path: str) -> tuple[str | None, ...] | None:
+        return self.spec(path).dims
 
     def attributes(self, path: str) -> Mapping[str, Any]:
         self.check_open()

@@ -1,7 +1,7 @@
 //! The descriptions of datasets and attributes, which are alike for files that are read and written.
 
 use gpuwrite::read::{DatasetInfo, StoredAttribute};
-use gpuwrite::{DatasetEntry, Kind, Result};
+use gpuwrite::{DatasetEntry, Kind};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
@@ -15,29 +15,31 @@ pub struct Description {
     dtype: Option<String>,
     type_name: String,
     chunks: Option<Vec<u64>>,
-    dimensions: Vec<Option<String>>,
+    /// The names of the axes, which a file that is being read leaves out. Finding them may take a walk through
+    /// the whole file.
+    dimensions: Option<Vec<Option<String>>>,
     fill_value: Option<Vec<u8>>,
 }
 
 impl Description {
-    pub fn of_read(dataset: &DatasetInfo) -> Result<Self> {
+    pub fn of_read(dataset: &DatasetInfo) -> Self {
         let first_axis = usize::from(dataset.kind() == Kind::Steps);
-        Ok(Self {
+        Self {
             kind: KINDS.name(dataset.kind()),
             shape: dataset.shape()[first_axis..].to_vec(),
             dtype: dataset.dtype().map(|dtype| dtype.to_string()),
             type_name: dataset.type_name().to_owned(),
             chunks: dataset.chunks().map(|chunks| chunks[first_axis..].to_vec()),
-            dimensions: dataset.dimensions()?.into_iter().skip(first_axis).collect(),
+            dimensions: None,
             fill_value: dataset.fill_value().map(<[u8]>::to_vec),
-        })
+        }
     }
 
     pub fn of_written(dataset: &DatasetEntry) -> Self {
         let kind = KINDS.name(dataset.kind());
         let DatasetEntry { shape, dtype, type_name, chunks, dimensions, fill_value, .. } = dataset.clone();
         let dtype = dtype.map(|dtype| dtype.to_string());
-        Self { kind, shape, dtype, type_name, chunks, dimensions, fill_value }
+        Self { kind, shape, dtype, type_name, chunks, dimensions: Some(dimensions), fill_value }
     }
 }
 

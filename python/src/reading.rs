@@ -54,8 +54,8 @@ impl Info {
         call(py, || self.0.dimensions())
     }
 
-    fn describe(&self, py: Python<'_>) -> PyResult<Description> {
-        call(py, || Description::of_read(&self.0))
+    fn describe(&self) -> Description {
+        Description::of_read(&self.0)
     }
 }
 

@@ -80,6 +80,7 @@ struct Settings {
     exact: bool,
     stripe_count: Option<i32>,
     stripe_size: Option<u64>,
+    files: String,
 }
 
 #[pyclass(frozen, module = "gpuwrite._gpuwrite")]
@@ -187,7 +188,9 @@ impl Writer {
             _ => Mode::Append,
         };
         let file = call(py, || {
-            let mut file = File::create(context.0.get()?, path, &options)?;
+            let context = context.0.get()?;
+            options.files = settings.files.parse().map_err(|error| context.refuse(error))?;
+            let mut file = File::create(context, path, &options)?;
             if file.is_continued() {
                 file.load_contents()?;
             }

@@ -194,6 +194,16 @@ def test_only_the_selected_strings_are_read(path):
         same(dataset[key], words[key])
 
 
+def test_one_of_many_datasets_is_read_without_the_others(tmp_path):
+    arrays = {f"u{number}": values(3, seed=number) for number in range(300)}
+    gpuwrite.save(tmp_path / "a.nc", arrays, options={name: {"dims": ["x"]} for name in arrays}, sync=False)
+    before = bytes_read()
+    dataset = gpuwrite.File(tmp_path / "a.nc")["u150"]
+    same(dataset[...], arrays["u150"])
+    assert bytes_read() - before < 20_000
+    assert dataset.dims == ("x",)
+
+
 def test_the_chunks_of_a_step_are_listed_without_those_of_the_others(path):
     with gpuwrite.File(path, "w", sync=False) as file:
         dataset = file.create_dataset("u", 8, kind="steps", chunks=(4,))

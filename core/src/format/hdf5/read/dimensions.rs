@@ -13,29 +13,29 @@ use crate::model::paths::base_name;
 /// whole file for the name of each dimension scale.
 pub(super) type ScaleNames = HashMap<u64, HashMap<u64, String>>;
 
-/// Returns the names of the axes of the dataset at `path`, which has `rank` axes.
+/// Returns the names of the axes of `dataset`, which is at `path` and has `rank` axes.
 pub(super) fn axis_names(
     file: &h5::File,
+    dataset: &Object,
     path: &str,
     rank: usize,
     known: &mut ScaleNames,
 ) -> h5::Result<Vec<Option<String>>> {
-    let dataset = file.open(path)?;
     let mut names = vec![None; rank];
     let file_number = dataset.info()?.identity.file;
-    for (name, address) in names.iter_mut().zip(first_scales(&dataset, rank)?) {
+    for (name, address) in names.iter_mut().zip(first_scales(dataset, rank)?) {
         let Some(address) = address else { continue };
         // A scale that has been removed, or left behind by a copy, has no name.
-        *name = known.entry(file_number).or_insert_with(|| names_by_address(&dataset)).get(&address).cloned();
+        *name = known.entry(file_number).or_insert_with(|| names_by_address(dataset)).get(&address).cloned();
     }
     // A scale cannot have scales itself, so netCDF lists the dimensions of a scale with several axes by number.
-    if scale::is_scale(&dataset) && rank > 0 {
+    if scale::is_scale(dataset) && rank > 0 {
         names[0] = Some(base_name(path).to_owned());
-        for (name, id) in names.iter_mut().zip(scale::ids(&dataset)).skip(1) {
+        for (name, id) in names.iter_mut().zip(scale::ids(dataset)).skip(1) {
             *name = dimension_with_id(file, id, path)?;
         }
     }
-    if let Some(labels) = attribute::read(&dataset, DIMENSION_LABELS.as_bytes())?
+    if let Some(labels) = attribute::read(dataset, DIMENSION_LABELS.as_bytes())?
         && let Ok(labels) = labels.value
     {
         for (name, label) in names.iter_mut().zip(labels.texts().unwrap_or_default()) {

@@ -64,6 +64,8 @@ struct Opening {
     steps: Option<u64>,
     file: h5::File,
     datasets: HashMap<String, h5::Dataset>,
+    /// The object that was opened last, with its path. Callers tend to ask several things of one object in a row.
+    latest: Option<(String, h5::Object)>,
     scales: ScaleNames,
     members: MemberPaths,
     /// The statistics of each dataset, once the file's log has been read.
@@ -75,9 +77,23 @@ fn damaged(cause: h5::Error) -> Error {
 }
 
 impl Opening {
+    /// Returns the object at `path`, or None if the path leads nowhere.
+    fn find(&mut self, path: &str) -> Result<Option<&h5::Object>> {
+        if self.latest.as_ref().is_none_or(|latest| latest.0 != path) {
+            self.latest =
+                file::find(&self.file, path).map_err(damaged)?.map(|found| (path.to_owned(), found));
+        }
+        Ok(self.latest.as_ref().map(|latest| &latest.1))
+    }
+
+    fn object(&mut self, path: &str) -> Result<&h5::Object> {
+        self.find(path)?.ok_or_else(|| Error::input(format!("\"{path}\" is no longer in the file")))
+    }
+
     fn dataset(&mut self, name: &str) -> Result<&h5::Dataset> {
         if !self.datasets.contains_key(name) {
-            self.datasets.insert(name.to_owned(), self.file.open_dataset(name).map_err(damaged)?);
+            let dataset = self.object(name)?.to_dataset().map_err(damaged)?;
+            self.datasets.insert(name.to_owned(), dataset);
         }
         Ok(&self.datasets[name])
     }
@@ -169,6 +185,7 @@ impl Hdf5Source {
                         steps,
                         file,
                         datasets: HashMap::new(),
+                        latest: None,
                         scales: HashMap::new(),
                         members: HashMap::new(),
                         statistics: None,
@@ -227,11 +244,11 @@ impl Source for Hdf5Source {
 
     fn member(&self, path: &str) -> Result<Option<(Member, Identity)>> {
         self.with(|opening| {
-            let Some(object) = file::find(&opening.file, path).map_err(damaged)? else { return Ok(None) };
+            let Some(object) = opening.find(path)? else { return Ok(None) };
             let info = object.info().map_err(damaged)?;
             let member = match info.kind {
                 Kind::Group => Member::Group,
-                Kind::Dataset if is_bare_dimension(&object) => Member::Dimension,
+                Kind::Dataset if is_bare_dimension(object) => Member::Dimension,
                 Kind::Dataset => Member::Dataset,
                 Kind::Datatype | Kind::Unknown => return Ok(None),
             };
@@ -258,9 +275,7 @@ impl Source for Hdf5Source {
     }
 
     fn attributes(&self, path: &str) -> Result<Vec<StoredAttribute>> {
-        self.with(|opening| {
-            opening.file.open(path).and_then(|object| attributes::attributes_of(&object)).map_err(damaged)
-        })
+        self.with(|opening| attributes::attributes_of(opening.object(path)?).map_err(damaged))
     }
 
     fn describe(&self, path: &str) -> Result<Description> {
@@ -277,7 +292,10 @@ impl Source for Hdf5Source {
     fn dimensions(&self, dataset: &Description) -> Result<Vec<Option<String>>> {
         let rank = dataset.shape.len();
         self.with(|opening| {
-            dimensions::axis_names(&opening.file, &dataset.name, rank, &mut opening.scales).map_err(damaged)
+            opening.dataset(&dataset.name)?;
+            let Opening { file, datasets, scales, .. } = opening;
+            dimensions::axis_names(file, &datasets[&dataset.name], &dataset.name, rank, scales)
+                .map_err(damaged)
         })
     }
 
