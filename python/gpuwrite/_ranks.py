@@ -42,8 +42,25 @@ class Communicator:
 
     def exchange(self, outgoing: list[bytes]) -> list[bytes]:
         senders = self._comm.alltoall([bool(message) for message in outgoing])
-        sends = [self._large.isend(message, rank) for rank, message in enumerate(outgoing) if message]
-        incoming = [self._large.recv(source=rank, tag=0) if has else b"" for rank, has in enumerate(senders)]
+        messages = [(rank, message) for rank, message in enumerate(outgoing) if message]
+        incoming = iter(
+            self.exchange_with_neighbours(messages, [rank for rank, has in enumerate(senders) if has])
+        )
+        return [next(incoming) if has else b"" for has in senders]
+
+    def scatter(self, parts: list[bytes]) -> bytes:
+        short = [part if len(part) <= 2**30 // self.size else None for part in parts]
+        mine = self._comm.scatter(short or None)
+        for rank, part in enumerate(parts):
+            if rank and short[rank] is None:
+                self._large.send(part, rank)
+        if mine is None:
+            mine = self._large.recv(source=0, tag=0) if self.rank else parts[0]
+        return bytes(mine)
+
+    def exchange_with_neighbours(self, outgoing: list[tuple[int, bytes]], senders: list[int]) -> list[bytes]:
+        sends = [self._large.isend(message, rank) for rank, message in outgoing]
+        incoming = [self._large.recv(source=rank, tag=0) for rank in senders]
         for send in sends:
             send.wait()
         return incoming
@@ -69,7 +86,7 @@ class Communicator:
 class Ranks(Communicator):
     """A file's own duplicate of the caller's communicator.
 
-    The library starts every collective with an all-reduce. A rank therefore only has to watch that one, to
+    The library starts every call with an all-reduce. A rank therefore only has to watch that collective, to
     avoid waiting for ever for ranks that are in a call on another file, or that have forgotten this file.
     """
 

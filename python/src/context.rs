@@ -108,6 +108,21 @@ impl Group for Ranks {
         self.ask(|ranks| messages(ranks.call_method1("exchange", (outgoing,))?))
     }
 
+    fn scatter(&self, parts: Vec<Vec<u8>>) -> Result<Vec<u8>> {
+        self.ask(|ranks| Ok(ranks.call_method1("scatter", (parts,))?.extract::<&[u8]>()?.to_vec()))
+    }
+
+    fn exchange_with_neighbours(
+        &self,
+        outgoing: Vec<(usize, Vec<u8>)>,
+        incoming: &[(usize, usize)],
+    ) -> Result<Vec<(usize, Vec<u8>)>> {
+        let senders = Vec::from_iter(incoming.iter().map(|&(rank, _)| rank));
+        let received = self
+            .ask(|ranks| messages(ranks.call_method1("exchange_with_neighbours", (outgoing, &senders))?))?;
+        Ok(senders.into_iter().zip(received).collect())
+    }
+
     fn all_reduce_min(&self, values: &mut [i64]) -> Result<()> {
         let least: Vec<i64> =
             self.ask(|ranks| ranks.call_method1("all_reduce_min", (&*values,))?.extract())?;

@@ -5,8 +5,10 @@
 //!
 //! Each starts with one all-reduce of a fixed length, the *header*. Ranks that make different calls
 //! therefore never mismatch the transport's collectives: the header shows every rank that something is wrong,
-//! and only then do they send rank 0 the details. `doing` names the operation for that purpose.
+//! and only then do they send rank 0 the details. `doing` names the operation for that purpose. The collectives
+//! that take no `doing` have no header, and are for ranks that are known to be at the same point of one call.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Serialize;
@@ -17,7 +19,7 @@ use super::faults::{check_same, different_calls, first_error};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most values that a header can reduce for its caller.
-const MOST_VALUES: usize = 3;
+const MOST_VALUES: usize = 21;
 
 /// The collectives that follow a header. The ranks must agree on these too.
 #[derive(Hash)]
@@ -68,6 +70,53 @@ impl Communicator<'_> {
         self.reduce_header(doing, Sequel::GatherAndBroadcast, status)?;
         let messages = self.gather(&mine?)?;
         self.broadcast_result(|| on_root(all_from_bytes(&messages)?))
+    }
+
+    /// Gathers every rank's value, lets rank 0 work out an answer for each rank, and gives each rank its own.
+    /// This takes one gather and one scatter. Rank 0's value and answer are not serialised.
+    pub fn scatter_from_root<T: Serialize + DeserializeOwned, U: Serialize + DeserializeOwned>(
+        &self,
+        mine: Result<T>,
+        on_root: impl FnOnce(Vec<T>) -> Result<Vec<U>>,
+    ) -> Result<U> {
+        if self.rank() != 0 {
+            self.gather(&to_bytes(&mine)?)?;
+            return from_bytes(&self.scatter(Vec::new())?)?;
+        }
+        let messages = self.gather(&[])?;
+        let theirs = messages.iter().skip(1).map(|bytes| from_bytes::<Result<T>>(bytes)?);
+        let values: Vec<Result<T>> = std::iter::once(mine).chain(theirs).collect();
+        let answers = match first_error(values.iter().map(|value| value.as_ref().err().cloned()).collect()) {
+            Some(error) => Err(error),
+            None => on_root(values.into_iter().flatten().collect()).map_err(|error| self.as_roots(error)),
+        };
+        let packed = answers.and_then(|answers| {
+            let others = answers.iter().skip(1).map(|answer| to_bytes(&Result::<&U>::Ok(answer)));
+            let parts: Vec<Vec<u8>> = std::iter::once(Ok(Vec::new())).chain(others).collect::<Result<_>>()?;
+            let own = answers.into_iter().next().filter(|_| parts.len() == self.size());
+            Ok((own.ok_or_else(|| Error::internal("rank 0 has not one answer for each rank"))?, parts))
+        });
+        match packed {
+            Ok((own, parts)) => self.scatter(parts).map(|_| own),
+            Err(error) => {
+                self.scatter(vec![to_bytes(&Result::<()>::Err(error.clone()))?; self.size()]).and(Err(error))
+            }
+        }
+    }
+
+    /// Sends each value to the rank under which it is listed, and returns the values for this rank by their
+    /// senders. A value that a rank sends to itself is not serialised.
+    pub fn send_sparse<T: Serialize + DeserializeOwned>(
+        &self,
+        mut outgoing: BTreeMap<usize, T>,
+    ) -> Result<BTreeMap<usize, T>> {
+        if self.size() == 1 {
+            return Ok(outgoing);
+        }
+        let own = outgoing.remove_entry(&self.rank());
+        let packed = outgoing.into_iter().map(|(rank, value)| Ok((rank, to_bytes(&value)?)));
+        let incoming = self.exchange_sparse(packed.collect::<Result<_>>()?)?;
+        incoming.into_iter().map(|(rank, bytes)| Ok((rank, from_bytes(&bytes)?))).chain(own.map(Ok)).collect()
     }
 
     /// Gives every rank all ranks' values.
@@ -125,12 +174,16 @@ impl Communicator<'_> {
         &self,
         on_root: impl FnOnce() -> Result<U>,
     ) -> Result<U> {
-        let is_roots_own = |error: &Error| self.size() > 1 && error.kind() == ErrorKind::Io;
         let answer = match self.rank() {
-            0 => to_bytes(&on_root().map_err(|e| if is_roots_own(&e) { e.on_rank(0) } else { e }))?,
+            0 => to_bytes(&on_root().map_err(|error| self.as_roots(error)))?,
             _ => Vec::new(),
         };
         from_bytes(&self.broadcast(answer)?)?
+    }
+
+    /// Names rank 0 in an error of the work that it does for all ranks, if the error is that rank's own.
+    fn as_roots(&self, error: Error) -> Error {
+        if self.size() > 1 && error.kind() == ErrorKind::Io { error.on_rank(0) } else { error }
     }
 }
 

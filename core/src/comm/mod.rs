@@ -53,6 +53,36 @@ pub trait Group: Send {
     /// Sends `outgoing[r]` to rank r, and returns what each rank sent to this one.
     fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
 
+    /// Gives rank r the r-th of the `parts` that rank 0 passed. The others pass an empty list.
+    ///
+    /// The default is an [`exchange`](Self::exchange). Override it if you have a faster way.
+    fn scatter(&self, mut parts: Vec<Vec<u8>>) -> Result<Vec<u8>> {
+        parts.resize(self.size(), Vec::new());
+        Ok(self.exchange(parts)?.swap_remove(0))
+    }
+
+    /// Sends each message, which is not empty, to the rank that comes with it. Returns the messages to this
+    /// rank, each with its sender. Both lists are in rising order of the ranks.
+    ///
+    /// The default is an [`exchange`](Self::exchange).
+    fn exchange_sparse(&self, outgoing: Vec<(usize, Vec<u8>)>) -> Result<Vec<(usize, Vec<u8>)>> {
+        let mut dense = vec![Vec::new(); self.size()];
+        for (rank, bytes) in outgoing {
+            dense[rank] = bytes;
+        }
+        Ok(self.exchange(dense)?.into_iter().enumerate().filter(|(_, bytes)| !bytes.is_empty()).collect())
+    }
+
+    /// Works like [`exchange_sparse`](Self::exchange_sparse), where each rank knows the sender and the length
+    /// of every message that is `incoming`. Point-to-point messages are then enough, with no collective.
+    fn exchange_with_neighbours(
+        &self,
+        outgoing: Vec<(usize, Vec<u8>)>,
+        _incoming: &[(usize, usize)],
+    ) -> Result<Vec<(usize, Vec<u8>)>> {
+        self.exchange_sparse(outgoing)
+    }
+
     /// Replaces each of `values` by the least that any rank has in that place, as `MPI_Allreduce` does with
     /// `MPI_MIN`. All ranks pass the same number of values.
     ///

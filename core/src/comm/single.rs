@@ -31,4 +31,8 @@ impl Group for SingleProcess {
     fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
         Ok(outgoing)
     }
+
+    fn scatter(&self, mut parts: Vec<Vec<u8>>) -> Result<Vec<u8>> {
+        Ok(parts.pop().unwrap_or_default())
+    }
 }

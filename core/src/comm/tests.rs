@@ -123,8 +123,19 @@ fn check_reductions(comm: &Communicator) {
     assert_eq!(comm.share("testing", Ok(rank)), Ok(vec![0, 1, 2, 3]));
     for length in (0..140).chain([5000]) {
         let answer = Vec::from_iter((0..length).map(|at| at as u8));
+        let part = |rank: i64| answer[..length * rank as usize / 3].to_vec();
+        assert_eq!(
+            comm.scatter_from_root(Ok(rank), |all| Ok(all.into_iter().map(part).collect())),
+            Ok(part(rank))
+        );
         assert_eq!(comm.if_same("testing", Ok(length), || Ok(answer.clone())), Ok(answer));
     }
+    let to_lower_ranks = (0..=comm.rank()).map(|to| (to, rank)).collect();
+    assert_eq!(comm.send_sparse(to_lower_ranks), Ok((rank..4).map(|from| (from as usize, from)).collect()));
+    let (next, last) = ((comm.rank() + 1) % RANKS, (comm.rank() + RANKS - 1) % RANKS);
+    let passed_on =
+        comm.exchange_with_neighbours(vec![(next, vec![7; next + 1])], &[(last, comm.rank() + 1)]);
+    assert_eq!(passed_on, Ok(vec![(last, vec![7; comm.rank() + 1])]));
 }
 
 fn check_faults(comm: &Communicator) {
@@ -147,6 +158,12 @@ fn check_faults(comm: &Communicator) {
             assert_eq!(mixed("testing", Ok(())).is_ok(), i == j);
         }
     }
+    let refuse = |_: Vec<()>| Err::<Vec<()>, _>(Error::io("test", "no"));
+    says(
+        comm.scatter_from_root(if strays { Err(Error::invalid("no")) } else { Ok(()) }, refuse),
+        "rank 2: no",
+    );
+    says(comm.scatter_from_root(Ok(()), refuse), "rank 0: cannot test");
     says(comm.if_same("testing", Ok(strays), || unreachable!()), "ranks 0 and 2 passed different arguments");
     says(comm.if_same("testing", Ok(()), || Err(Error::io("test", "no"))), "rank 0: cannot test");
 }

@@ -20,7 +20,8 @@ use crate::error::{Error, ErrorKind, Result};
 /// The most bytes in one MPI message. MPI counts in 32 bits, so longer messages go in parts.
 const MAX_MESSAGE: usize = 1 << 30;
 
-/// The bytes of a broadcast that travel together with its length. Most answers are no longer than this.
+/// The bytes of a broadcast, or of a scatter's part, that travel together with its length. Most answers are no
+/// longer than this.
 const BROADCAST_HEAD: usize = 120;
 
 const ROOT: c_int = 0;
@@ -200,13 +201,18 @@ impl Mpi {
         Ok(bytes)
     }
 
-    /// Sends `outgoing[r]` to rank r, and receives `lengths[r]` bytes from it.
+    /// Sends each of the `outgoing` messages to its rank, and receives messages of the given lengths from the
+    /// `incoming` ranks.
     ///
     /// # Safety
     /// If this fails, sends may still be under way, so `outgoing` must never be freed.
-    unsafe fn send_and_receive(&self, outgoing: &[Vec<u8>], lengths: &[u64]) -> Result<Vec<Vec<u8>>> {
+    unsafe fn send_and_receive(
+        &self,
+        outgoing: &[(usize, Vec<u8>)],
+        incoming: &[(usize, usize)],
+    ) -> Result<Vec<(usize, Vec<u8>)>> {
         let mut sends = Vec::new();
-        for (rank, bytes) in outgoing.iter().enumerate() {
+        for &(rank, ref bytes) in outgoing {
             for part in bytes.chunks(MAX_MESSAGE) {
                 let count = part.len() as c_int;
                 // SAFETY: the part has `count` bytes, and lasts until the wait below or else for ever.
@@ -227,7 +233,8 @@ impl Mpi {
                 }
             }
         }
-        let incoming = (0..self.size).map(|rank| self.receive(rank, lengths[rank])).collect::<Result<_>>()?;
+        let receive = |&(rank, length): &(usize, usize)| Ok((rank, self.receive(rank, length as u64)?));
+        let incoming = incoming.iter().map(receive).collect::<Result<_>>()?;
         for mut send in sends {
             // SAFETY: the request is live.
             self.check("MPI_Wait", unsafe { ffi::MPI_Wait(&mut send, ffi::RSMPI_STATUS_IGNORE) })?;
@@ -344,8 +351,52 @@ impl Group for Mpi {
             ffi::MPI_Alltoall(sending.as_ptr().cast(), 1, number, to, 1, number, self.communicator)
         };
         self.check("MPI_Alltoall", code)?;
+        let incoming = Vec::from_iter(receiving.into_iter().map(|length| length as usize).enumerate());
+        let received =
+            self.exchange_with_neighbours(outgoing.into_iter().enumerate().collect(), &incoming)?;
+        Ok(received.into_iter().map(|(_, bytes)| bytes).collect())
+    }
+
+    fn scatter(&self, mut parts: Vec<Vec<u8>>) -> Result<Vec<u8>> {
+        const SLOT: usize = BROADCAST_HEAD + size_of::<usize>();
+        self.check_usable()?;
+        if parts.len() != if self.rank == 0 { self.size } else { 0 } {
+            return Err(Error::invalid("a scatter needs one message for each rank, from rank 0 alone"));
+        }
+        let own = parts.first_mut().map(std::mem::take);
+        let mut slots = vec![[0u8; SLOT]; parts.len().max(1)];
+        let mut tails = Vec::new();
+        for (rank, (slot, mut part)) in slots.iter_mut().zip(parts).enumerate() {
+            slot[BROADCAST_HEAD..].copy_from_slice(&part.len().to_le_bytes());
+            if part.len() > BROADCAST_HEAD {
+                tails.push((rank, part.split_off(BROADCAST_HEAD)));
+            }
+            slot[..part.len()].copy_from_slice(&part);
+        }
+        let mut slot = [0u8; SLOT];
+        // SAFETY: rank 0 has a slot for each rank, and each rank has space for one.
+        let code = unsafe {
+            let (from, to) = (slots.as_ptr().cast(), slot.as_mut_ptr().cast());
+            let (count, byte) = (SLOT as c_int, ffi::RSMPI_UINT8_T);
+            ffi::MPI_Scatter(from, count, byte, to, count, byte, ROOT, self.communicator)
+        };
+        self.check("MPI_Scatter", code)?;
+        if let Some(own) = own {
+            return self.exchange_with_neighbours(tails, &[]).map(|_| own);
+        }
+        let length: usize = bytemuck::pod_read_unaligned(&slot[BROADCAST_HEAD..]);
+        let tail = self.receive(0, length.saturating_sub(BROADCAST_HEAD) as u64)?;
+        Ok([&slot[..length.min(BROADCAST_HEAD)], &tail].concat())
+    }
+
+    fn exchange_with_neighbours(
+        &self,
+        outgoing: Vec<(usize, Vec<u8>)>,
+        incoming: &[(usize, usize)],
+    ) -> Result<Vec<(usize, Vec<u8>)>> {
+        self.check_usable()?;
         // SAFETY: `outgoing` is leaked after a failure.
-        let incoming = unsafe { self.send_and_receive(&outgoing, &receiving) };
+        let incoming = unsafe { self.send_and_receive(&outgoing, incoming) };
         if incoming.is_err() {
             std::mem::forget(outgoing);
         }
