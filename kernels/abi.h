@@ -102,6 +102,13 @@ typedef struct {
     uint32_t nans;
 } GwSummary;
 
+/* What the host needs to know of an encoded chunk. */
+typedef struct {
+    GwSummary summary;
+    uint32_t size; /* the stored size, or 0 for a chunk of fill values */
+    uint32_t unused;
+} GwReport;
+
 #define GW_SEGMENT_RUNS 1     /* the segment was searched for runs */
 #define GW_SEGMENT_ALL_FILL 2 /* the segment holds only the fill value's byte for its plane */
 #define GW_SEGMENT_MATCHED 4  /* high effort has written the segment to scratch space */
@@ -140,7 +147,7 @@ typedef struct {
     uint64_t codes_dev;      /* GwCode[segment] */
     uint64_t sums_dev;       /* GwSums[block][warp] */
     uint64_t shares_dev;     /* GwSummary[block][warp], or 0 if no chunk is rounded or has statistics */
-    uint64_t summaries_dev;  /* GwSummary[chunk], or 0 in the same case */
+    uint64_t reports_dev;    /* GwReport[chunk], in pinned host memory */
     uint64_t adlers_dev;     /* uint32_t[chunk] */
     uint64_t sizes_dev;      /* uint32_t[chunk]: the stream's size, or 0 for a chunk of fill values */
     uint64_t offsets_dev;    /* uint64_t[chunk]: the stream's position in the output */
@@ -163,8 +170,18 @@ typedef struct {
     int64_t to_stride[GW_MAX_DIMS + 1];
 } GwCopy;
 
-/* The number of grains that one thread block of gw_repack moves. */
-#define GW_REPACK_GRAINS 1024
+/* One of the copies of a launch. It has the axes of a GwCopy, which it may share, and addresses of its own. */
+typedef struct {
+    uint64_t from_dev;
+    uint64_t to_dev;
+    uint32_t layout;      /* an index into the launch's GwCopy table */
+    uint32_t first_block; /* the first of the copy's thread blocks */
+} GwMove;
+
+/* The number of grains that one thread block of gw_copy moves. */
+#define GW_COPIED_GRAINS 1024
+/* One thread block of gw_transpose moves a square with this many grains on each side. */
+#define GW_TILE_SIDE 32
 
 /* Bytes that get a Fletcher-32 appended. */
 typedef struct {

@@ -1,9 +1,10 @@
-// The kernels' entry points. A batch of chunks is encoded in four stages. The first pass (gw_measure) and the
+// The kernels' entry points. A batch of chunks is encoded in five stages. The first pass (gw_measure) and the
 // second pass (gw_pack) are launched once for each kind of element in the batch, however many arrays the
 // batch has. Each of the encoder's steps below has a header of that name.
 //
 //   gw_measure_W   gather > numbers > shuffle > tokens > histogram > code, and adler   (measure.cuh)
 //   gw_size        each chunk's segment offsets, size and checksum                     (scan.cuh)
+//   gw_report      each chunk's size and statistics, to the host                       (numbers.cuh)
 //   gw_place       each chunk's offset in the output                                   (scan.cuh)
 //   gw_pack_W      gather > numbers > shuffle > tokens > bits, and framing             (pack.cuh)
 //
@@ -79,7 +80,7 @@ GW_KERNEL(5) gw_measure_8(const GwBatch batch) { gw::measure_tile<8, gw::AsBytes
 using Summed = gw::Summarised<gw::AsBytes>;
 GW_KERNEL(7) gw_measure_summed_1(const GwBatch batch) { gw::measure_tile<1, Summed>(batch); }
 GW_KERNEL(7) gw_measure_summed_2(const GwBatch batch) { gw::measure_tile<2, Summed>(batch); }
-GW_KERNEL(7) gw_measure_summed_4(const GwBatch batch) { gw::measure_tile<4, Summed>(batch); }
+GW_KERNEL(8) gw_measure_summed_4(const GwBatch batch) { gw::measure_tile<4, Summed>(batch); }
 GW_KERNEL(5) gw_measure_summed_8(const GwBatch batch) { gw::measure_tile<8, Summed>(batch); }
 
 using Rounded = gw::Summarised<gw::Rounded>;
@@ -104,7 +105,7 @@ GW_KERNEL(8) gw_copy_matched(const GwBatch batch, const GwMatching* matchings_de
 
 GW_KERNEL(1) gw_size(const GwBatch batch) { gw::size_chunks(batch); }
 GW_KERNEL(1) gw_place(const GwBatch batch) { gw::place_chunks(batch); }
-GW_KERNEL(1) gw_summarise(const GwBatch batch) { gw::summarise_chunks(batch); }
+GW_KERNEL(1) gw_report(const GwBatch batch) { gw::report_chunks(batch); }
 
 GW_KERNEL(6) gw_pack_1(const GwBatch batch) { gw::pack_tile<1, gw::AsBytes>(batch); }
 GW_KERNEL(6) gw_pack_2(const GwBatch batch) { gw::pack_tile<2, gw::AsBytes>(batch); }
@@ -192,12 +193,14 @@ GW_KERNEL(8) gw_scatter(const GwScatter* scatters_dev, const uint32_t* first_blo
     gw::scatter_boxes(scatters_dev, first_blocks_dev, count);
 }
 
-GW_KERNEL(1) gw_copy(const GwCopy* copies_dev, uint32_t blocks_each) {
-    gw::copy_boxes(copies_dev, blocks_each);
+GW_KERNEL(6) gw_copy(const GwCopy* layouts_dev, const GwMove* moves_dev, uint32_t count) {
+    gw::copy_boxes({layouts_dev, moves_dev, count});
 }
-
-GW_KERNEL(6) gw_repack(const GwCopy* copies_dev, const uint32_t* first_blocks_dev, uint32_t count, uint32_t narrows) {
-    gw::repack_boxes(copies_dev, first_blocks_dev, count, narrows);
+GW_KERNEL(6) gw_narrow(const GwCopy* layouts_dev, const GwMove* moves_dev, uint32_t count) {
+    gw::narrow_boxes({layouts_dev, moves_dev, count});
+}
+GW_KERNEL(10) gw_transpose(const GwCopy* layouts_dev, const GwMove* moves_dev, uint32_t count) {
+    gw::transpose_boxes({layouts_dev, moves_dev, count});
 }
 
 GW_KERNEL(8) gw_range(const __grid_constant__ GwRanging ranging, const GwCopy* boxes_dev, uint32_t blocks_each, double* ranges_dev) {

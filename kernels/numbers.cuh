@@ -144,25 +144,34 @@ struct Summarised {
                 add_any<T>(summary, bits_of(i), tile.skips_fill, fill_of<T>(tile, 0));
     }
 
-    // Stores this warp's share of the statistics for `summarise_chunks`.
+    // Stores this warp's share of the statistics for `report_chunks`.
     __device__ __forceinline__ void finish(const GwBatch& batch, u32 block) {
         merge_warp(summary);
         if (lane_id() == 0) array_at<GwSummary>(batch.shares_dev)[u64(block) * WARPS + threadIdx.x / 32] = summary;
     }
 };
 
-// Merges the shares of each chunk's statistics, with one warp for each chunk.
-GW_DEVICE void summarise_chunks(const GwBatch& batch) {
+// Tells the host each chunk's size and statistics, with one warp for each chunk.
+GW_DEVICE void report_chunks(const GwBatch& batch) {
     const u32 index = blockIdx.x * WARPS + warp_id();
     if (index >= batch.chunk_count) return;
     const GwChunk& chunk = array_at<const GwChunk>(batch.chunks_dev)[index];
     const GwFormat& format = array_at<const GwFormat>(batch.formats_dev)[chunk.format];
-    const GwSummary* shares = array_at<const GwSummary>(batch.shares_dev) + u64(chunk.first_block) * WARPS;
-    const u32 count = format.summarised || format.rounding != GW_EXACT ? blocks_per_chunk(format) * WARPS : 0;
-    GwSummary summary = {};
-    for (u32 i = lane_id(); i < count; i += 32) merge(summary, shares[i]);
-    merge_warp(summary);
-    if (lane_id() == 0) array_at<GwSummary>(batch.summaries_dev)[index] = summary;
+    GwReport report = {{}, array_at<const u32>(batch.sizes_dev)[index], 0};
+    if (format.summarised || format.rounding != GW_EXACT) {
+        const GwSummary* shares = array_at<const GwSummary>(batch.shares_dev) + u64(chunk.first_block) * WARPS;
+        for (u32 i = lane_id(); i < blocks_per_chunk(format) * WARPS; i += 32) merge(report.summary, shares[i]);
+        merge_warp(report.summary);
+    }
+    // Each lane stores one word of the first lane's report, so that the report crosses PCIe in one piece.
+    constexpr u32 WORDS = sizeof(GwReport) / 4;
+    struct Words {
+        u32 word[WORDS];
+    } words = same_bits<Words>(report);
+#pragma unroll
+    for (u32& word : words.word) word = from_lane(word, 0);
+    const u32 own = pick(words.word, lane_id());
+    if (lane_id() < WORDS) array_at<u32>(batch.reports_dev)[u64(index) * WORDS + lane_id()] = own;
 }
 
 }  // namespace gw

@@ -1,9 +1,19 @@
 // Finds the range of the numbers in some boxes of the caller's arrays.
 #pragma once
-#include "copy.cuh"
 #include "range.h"
+#include "warp.cuh"
 
 namespace gw {
+
+GW_DEVICE u64 grain_address(const GwCopy& box, u32 index) {
+    u64 address = box.from_dev;
+    for (u32 d = 0; d < box.ndim; d++) {
+        const u32 at = d + 1 < box.ndim ? index % box.length[d] : index;
+        if (d + 1 < box.ndim) index /= box.length[d];
+        address += at * box.from_stride[d];
+    }
+    return address;
+}
 
 // One thread's share of a box whose grains each have N numbers. The number of threads is even, so if a grain
 // is half of a complex element, all of a thread's grains are the same part.
@@ -21,7 +31,7 @@ GW_DEVICE void range_of_grains(const GwRanging& ranging, const GwCopy& box, u32 
         Grain loaded[IN_FLIGHT];
 #pragma unroll
         for (u32 i = 0; i < IN_FLIGHT; i++)
-            loaded[i] = *array_at<const Grain>(place_grain(box, first + i * threads < grains ? first + i * threads : first).from);
+            loaded[i] = *array_at<const Grain>(grain_address(box, first + i * threads < grains ? first + i * threads : first));
 #pragma unroll
         for (const Grain& grain : loaded) {
             typename F::Bits numbers[N];

@@ -203,15 +203,29 @@ pub unsafe fn answer<T: Growable>(pointer: *mut T, ours: &T) -> Result<()> {
 }
 
 /// # Safety
-/// `blocks` must be null, or lead to `length` structs that all have the first one's size.
-pub unsafe fn blocks(blocks: *const gpuwrite_block, length: i64) -> Result<Vec<gpuwrite_block>> {
-    match count(length, "count")? {
-        0 => Ok(Vec::new()),
-        _ if blocks.is_null() => Err(null("blocks")),
+/// For as long as the result is used, `blocks` must be null, or lead to `length` structs that all have the first
+/// one's size.
+pub unsafe fn blocks(
+    blocks: *const gpuwrite_block,
+    length: i64,
+) -> Result<impl ExactSizeIterator<Item = Result<gpuwrite_block>>> {
+    let count = count(length, "count")?;
+    let size = match count {
+        0 => 0,
+        _ if blocks.is_null() => return Err(null("blocks")),
         // SAFETY: passed on from the caller.
-        count => unsafe {
-            let size = size_of_theirs(blocks)?;
-            (0..count).map(|index| read(blocks.byte_add(index * size))).collect()
-        },
+        _ => unsafe { size_of_theirs(blocks) }?,
+    };
+    // SAFETY: as above.
+    Ok((0..count).map(move |index| unsafe { read(blocks.byte_add(index * size)) }))
+}
+
+/// Collects results with one allocation, which `collect` does not do.
+pub fn all_of<T>(items: impl ExactSizeIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    let mut all = Vec::new();
+    all.try_reserve_exact(items.len()).map_err(|_| invalid("`count` is more than the memory holds"))?;
+    for item in items {
+        all.push(item?);
     }
+    Ok(all)
 }

@@ -2,10 +2,29 @@
 
 use std::ffi::c_void;
 
-use gpuwrite::{Block, DType, Destination, Result};
+use gpuwrite::{Block, DType, Destination, MAX_DIMS, Result};
 
-use crate::arguments::{self, dimensions, invalid, lengths};
+use crate::arguments::{self, dimensions, invalid, lengths, unsigned};
 use crate::header::*;
+
+/// A block's place in its dataset and in memory. A write may have many thousands of blocks, so this type
+/// allocates nothing.
+struct Layout {
+    ndim: usize,
+    offset: [u64; MAX_DIMS],
+    shape: [u64; MAX_DIMS],
+    strides: [i64; MAX_DIMS],
+    /// The address of the first element that is not a ghost cell.
+    first: *const c_void,
+}
+
+fn checked(values: &[i64], name: &str) -> Result<[u64; MAX_DIMS]> {
+    let mut lengths = [0; MAX_DIMS];
+    for (length, &value) in lengths.iter_mut().zip(values) {
+        *length = unsigned(value, name)?;
+    }
+    Ok(lengths)
+}
 
 impl gpuwrite_block {
     pub fn offset_and_shape(&self) -> Result<(Vec<u64>, Vec<u64>)> {
@@ -13,13 +32,12 @@ impl gpuwrite_block {
         Ok((lengths(&self.offset[..ndim], "offset")?, lengths(&self.shape[..ndim], "shape")?))
     }
 
-    /// Returns the block's strides, and the distance in elements from its first ghost cell to its first own
-    /// element.
-    fn layout(&self) -> Option<(Vec<i64>, i64)> {
-        let mut strides = self.strides[..self.ndim as usize].to_vec();
-        let is_packed = strides.iter().all(|&stride| stride == 0);
+    /// Returns the block's strides, and the distance in bytes from its first ghost cell to its first own element.
+    fn strides_and_skip(&self, ndim: usize, dtype: DType) -> Option<([i64; MAX_DIMS], i64)> {
+        let mut strides = self.strides;
+        let is_packed = strides[..ndim].iter().all(|&stride| stride == 0);
         let (mut packed, mut first) = (1i64, 0i64);
-        for (axis, stride) in strides.iter_mut().enumerate().rev() {
+        for (axis, stride) in strides[..ndim].iter_mut().enumerate().rev() {
             if is_packed {
                 *stride = packed;
                 let ghosts = self.ghosts_before[axis].checked_add(self.ghosts_after[axis])?;
@@ -27,22 +45,21 @@ impl gpuwrite_block {
             }
             first = first.checked_add(self.ghosts_before[axis].checked_mul(*stride)?)?;
         }
-        Some((strides, first))
+        Some((strides, first.checked_mul(dtype.size() as i64)?))
     }
 
-    /// Returns the address in `data` of the block's first element that is not a ghost cell, and the
-    /// strides.
-    fn place(&self, data: *const c_void, dtype: DType) -> Result<(*const c_void, Vec<i64>)> {
+    fn layout(&self, data: *const c_void, dtype: DType) -> Result<Layout> {
         let ndim = dimensions(self.ndim)?;
-        lengths(&self.ghosts_before[..ndim], "ghosts_before")?;
-        lengths(&self.ghosts_after[..ndim], "ghosts_after")?;
-        let layout = self
-            .layout()
-            .and_then(|(strides, first)| Some((strides, first.checked_mul(dtype.size() as i64)?)));
-        let (strides, skip) =
-            layout.ok_or_else(|| invalid("the block and its ghost cells are larger than any memory"))?;
+        let offset = checked(&self.offset[..ndim], "offset")?;
+        let shape = checked(&self.shape[..ndim], "shape")?;
+        checked(&self.ghosts_before[..ndim], "ghosts_before")?;
+        checked(&self.ghosts_after[..ndim], "ghosts_after")?;
+        let (strides, skip) = self
+            .strides_and_skip(ndim, dtype)
+            .ok_or_else(|| invalid("the block and its ghost cells are larger than any memory"))?;
         // Null stays null, for the library to refuse unless the block is empty.
-        Ok((if data.is_null() { data } else { data.wrapping_byte_offset(skip as isize) }, strides))
+        let first = if data.is_null() { data } else { data.wrapping_byte_offset(skip as isize) };
+        Ok(Layout { ndim, offset, shape, strides, first })
     }
 
     /// # Safety
@@ -53,9 +70,10 @@ impl gpuwrite_block {
         dtype: DType,
         stream: *mut c_void,
     ) -> Result<Block<'static>> {
-        let ((offset, shape), (first, strides)) = (self.offset_and_shape()?, self.place(data, dtype)?);
+        let Layout { ndim, offset, shape, strides, first } = self.layout(data, dtype)?;
         // SAFETY: passed on from the caller.
-        let block = unsafe { Block::from_pointer(first, &offset, &shape).stream(stream) }.strides(&strides);
+        let block = unsafe { Block::from_pointer(first, &offset[..ndim], &shape[..ndim]).stream(stream) }
+            .strides(&strides[..ndim]);
         Ok(if self.dtype == 0 { block } else { block.dtype(arguments::dtype(self.dtype)?) })
     }
 
@@ -67,10 +85,12 @@ impl gpuwrite_block {
         dtype: DType,
         stream: *mut c_void,
     ) -> Result<Destination<'static>> {
-        let ((offset, shape), (first, strides)) = (self.offset_and_shape()?, self.place(data, dtype)?);
+        let Layout { ndim, offset, shape, strides, first } = self.layout(data, dtype)?;
         // SAFETY: passed on from the caller.
-        let block = unsafe { Destination::from_pointer(first.cast_mut(), &offset, &shape).stream(stream) };
-        let block = block.strides(&strides);
+        let block = unsafe {
+            Destination::from_pointer(first.cast_mut(), &offset[..ndim], &shape[..ndim]).stream(stream)
+        };
+        let block = block.strides(&strides[..ndim]);
         Ok(if self.dtype == 0 { block } else { block.dtype(arguments::dtype(self.dtype)?) })
     }
 }

@@ -96,7 +96,7 @@ pub unsafe extern "C" fn gpuwrite_define(
             let shape = lengths(arguments::list(shape, ndim, "shape")?, "shape")?;
             let mut spec = DatasetSpec::new(name, &shape, dtype).kind(choice(kind, "kind", &KINDS)?);
             for block in arguments::blocks(blocks, block_count)? {
-                let (offset, shape) = block.offset_and_shape()?;
+                let (offset, shape) = block?.offset_and_shape()?;
                 spec = spec.block(&offset, &shape);
             }
             Ok((slot, name.to_owned(), dtype, with_options(spec, dtype, ndim, arguments::read(options)?)?))
@@ -126,7 +126,7 @@ unsafe fn write(
         let file = &mut (*file).file;
         let blocks: Result<Vec<Block<'_>>> = arguments::blocks(blocks, count).and_then(|blocks| {
             let data = arguments::list(data, blocks.len(), "data")?;
-            blocks.iter().zip(data).map(|(block, &data)| block.for_writing(data, dtype, stream)).collect()
+            arguments::all_of(blocks.zip(data).map(|(block, &data)| block?.for_writing(data, dtype, stream)))
         });
         let blocks: Vec<Block<'_>> = accept(file, blocks.map_err(|error| blame(&target.name, error)))?;
         if blocking { file.write(dataset, &blocks) } else { file.write_async(dataset, &blocks) }
@@ -146,14 +146,15 @@ unsafe fn read_batch(
     unsafe {
         let blocks = arguments::blocks(blocks, count)?;
         let datasets = arguments::list(datasets, blocks.len(), "datasets")?;
-        let item = |((block, &data), dataset): ((&gpuwrite_block, _), &*const CDataset)| {
+        let item = |((block, &data), dataset): ((Result<gpuwrite_block>, _), &*const CDataset)| {
             let target = dataset.as_ref().ok_or_else(|| invalid("`datasets` has a NULL"))?;
             Ok((
                 target.dataset,
-                block.for_writing(data, target.dtype, stream).map_err(|error| blame(&target.name, error))?,
+                block?.for_writing(data, target.dtype, stream).map_err(|error| blame(&target.name, error))?,
             ))
         };
-        blocks.iter().zip(arguments::list(data, blocks.len(), "data")?).zip(datasets).map(item).collect()
+        let data = arguments::list(data, blocks.len(), "data")?;
+        arguments::all_of(blocks.zip(data).zip(datasets).map(item))
     }
 }
 

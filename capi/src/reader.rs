@@ -98,7 +98,7 @@ unsafe fn destinations(
 ) -> Result<(Vec<DatasetInfo>, Vec<Destination<'static>>)> {
     // SAFETY: passed on from the caller.
     unsafe {
-        let blocks = arguments::blocks(blocks, count)?;
+        let blocks = arguments::all_of(arguments::blocks(blocks, count)?)?;
         let names = arguments::list(names, blocks.len(), "names")?;
         let data = arguments::list(data, blocks.len(), "data")?;
         let steps = arguments::list(steps, blocks.len(), "steps").ok();

@@ -11,6 +11,7 @@ use crate::codec::{Budget, Decoders, Processor, ValueRange, start_threads};
 use crate::comm::{Communicator, Group, Node};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
+use crate::system::memory::HostBudget;
 use crate::system::signals::{Catcher, Stop};
 use crate::system::worker::Worker;
 pub(crate) use crate::write::engine::Engine;
@@ -38,8 +39,12 @@ pub struct ContextOptions {
     /// The kind of processor that compresses chunks.
     pub device: Device,
     /// Working memory per rank in bytes, on the GPU and again on the host: 2 GiB unless set. Less
-    /// is used where the GPU has less free.
+    /// is used where the GPU has less free. See also [`set_memory`](Self::set_memory).
     pub memory: u64,
+    /// Further host memory per rank in bytes, in which compressed chunks wait for storage when `memory` is full.
+    /// It is taken only when needed. By default, the ranks of a host share a quarter of the memory that their
+    /// cgroup has free. If `memory` is set, the default is 0, so that `memory` bounds the host's memory too.
+    pub host_memory: Option<u64>,
     /// Whether SIGUSR1 and SIGTERM set [`State::stop_requested`](crate::State::stop_requested) for as
     /// long as the context lasts, instead of ending the process.
     pub catch_signals: bool,
@@ -47,11 +52,22 @@ pub struct ContextOptions {
 
 impl Default for ContextOptions {
     fn default() -> Self {
-        Self { device: Device::Auto, memory: Budget::DEFAULT.0, catch_signals: false }
+        Self { device: Device::Auto, memory: Budget::DEFAULT.0, host_memory: None, catch_signals: false }
     }
 }
 
 impl ContextOptions {
+    /// Sets `memory`, so that it counts as set even if `bytes` is its default.
+    pub fn set_memory(&mut self, bytes: u64) {
+        self.memory = bytes;
+        self.host_memory.get_or_insert(0);
+    }
+
+    fn host_budget(&self, node: Node) -> Arc<HostBudget> {
+        let limit = self.host_memory.or((self.memory != Budget::DEFAULT.0).then_some(0));
+        HostBudget::new(limit, node.local_ranks)
+    }
+
     #[doc(hidden)]
     pub fn budget(&self) -> Result<Budget> {
         if self.memory < Budget::MINIMUM {
@@ -110,12 +126,14 @@ impl Context {
         let gpu = comm.all_succeed("starting", gpu)?.map(Arc::new);
         let budget = agree_on_budget(&*comm, options, gpu.as_deref())?;
 
+        let host = options.host_budget(node);
         let parts = || {
             let processor = match gpu {
                 Some(gpu) => Processor::Gpu(gpu),
                 None => Processor::Cpu(start_threads(node.threads)?),
             };
-            let (encoder, device) = processor.encoder(budget, why_not)?;
+            let encoder = processor.encoder(budget, host.clone(), node.threads)?;
+            let device = processor.describe(why_not)?;
             Ok((processor, encoder, device, Arc::new(Worker::start("gpuwrite-write")?)))
         };
         let (processor, encoder, device, background) = comm.all_succeed("starting", parts())?;
@@ -131,6 +149,7 @@ impl Context {
             comm,
             background,
             encoder,
+            keeper: processor.keeper(budget, host),
             processor,
             budget,
             node,

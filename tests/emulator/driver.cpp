@@ -78,10 +78,10 @@ const std::map<std::string, Kernel> KERNELS = {
     ENTRY(gw_predict_lattice_4), ENTRY(gw_predict_lattice_8), ENTRY(gw_lay_out_streams), ENTRY(gw_gather_escapes),
     ENTRY(gw_size_predicted), ENTRY(gw_head_predicted), ENTRY(gw_count_escapes), ENTRY(gw_sum_far),
     ENTRY(gw_sum_near_1), ENTRY(gw_sum_near_2), ENTRY(gw_sum_near_4), ENTRY(gw_sum_near_8),
-    ENTRY(gw_sum_staged), ENTRY(gw_seal_staged), ENTRY(gw_mark_fill), ENTRY(gw_repack),
+    ENTRY(gw_sum_staged), ENTRY(gw_seal_staged), ENTRY(gw_mark_fill), ENTRY(gw_narrow), ENTRY(gw_transpose),
     ENTRY(gw_match), ENTRY(gw_copy_matched),
     ENTRY(gw_skip_fill), ENTRY(gw_size_frames), ENTRY(gw_place_frames), ENTRY(gw_pack_frames), ENTRY(gw_seal_frames),
-    ENTRY(gw_measure_1), ENTRY(gw_measure_2), ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_measure_summed_1), ENTRY(gw_measure_summed_2), ENTRY(gw_measure_summed_4), ENTRY(gw_measure_summed_8), ENTRY(gw_measure_rounded_2), ENTRY(gw_measure_rounded_4), ENTRY(gw_measure_rounded_8), ENTRY(gw_size), ENTRY(gw_place), ENTRY(gw_summarise), ENTRY(gw_pack_1), ENTRY(gw_pack_2), ENTRY(gw_pack_4), ENTRY(gw_pack_8), ENTRY(gw_pack_rounded_2), ENTRY(gw_pack_rounded_4), ENTRY(gw_pack_rounded_8), ENTRY(gw_plain_1), ENTRY(gw_plain_2), ENTRY(gw_plain_4), ENTRY(gw_plain_8), ENTRY(gw_copy), ENTRY(gw_range), ENTRY(gw_generate),
+    ENTRY(gw_measure_1), ENTRY(gw_measure_2), ENTRY(gw_measure_4), ENTRY(gw_measure_8), ENTRY(gw_measure_summed_1), ENTRY(gw_measure_summed_2), ENTRY(gw_measure_summed_4), ENTRY(gw_measure_summed_8), ENTRY(gw_measure_rounded_2), ENTRY(gw_measure_rounded_4), ENTRY(gw_measure_rounded_8), ENTRY(gw_size), ENTRY(gw_place), ENTRY(gw_report), ENTRY(gw_pack_1), ENTRY(gw_pack_2), ENTRY(gw_pack_4), ENTRY(gw_pack_8), ENTRY(gw_pack_rounded_2), ENTRY(gw_pack_rounded_4), ENTRY(gw_pack_rounded_8), ENTRY(gw_plain_1), ENTRY(gw_plain_2), ENTRY(gw_plain_4), ENTRY(gw_plain_8), ENTRY(gw_copy), ENTRY(gw_range), ENTRY(gw_generate),
 };
 
 uint64_t setting(const char* name, uint64_t otherwise) {
@@ -329,6 +329,8 @@ Result cuMemHostAlloc(void** address, size_t bytes, unsigned) {
     return give(address, allocate_shared(bytes, Allocation::PINNED)), in_context();
 }
 Result cuMemFreeHost(void* address) { return cuMemFree_v2(uint64_t(address)); }
+Result cuMemHostRegister_v2(void*, size_t, unsigned) { return in_context(); }
+Result cuMemHostUnregister(void*) { return wait_for_device(); }
 
 Result cuMemcpyHtoDAsync_v2(uint64_t to, const void* from, size_t bytes, uintptr_t stream) {
     log_upload(bytes);
@@ -371,6 +373,15 @@ Result cuPointerGetAttributes(unsigned count, const int* attributes, int** answe
             give(reinterpret_cast<uintptr_t*>(answers[i]), kind == Allocation::FROM_POOL ? 0 : allocation->device + 1);
     }
     return SUCCESS;
+}
+
+// Each allocation is a mapping of its own.
+Result cuPointerGetAttribute(uint64_t* answer, int attribute, uint64_t address) {
+    constexpr int MAPPING_SIZE = 18, MAPPING_BASE = 19;
+    const std::lock_guard guard(device_lock);
+    if (!holder(address, 1) || (attribute != MAPPING_SIZE && attribute != MAPPING_BASE)) return INVALID_VALUE;
+    const auto& [start, allocation] = *--allocations.upper_bound(address);
+    return give(answer, attribute == MAPPING_SIZE ? allocation.bytes : start);
 }
 
 Result cuLaunchKernel(const Kernel* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,

@@ -11,6 +11,7 @@ use gpuwrite_core::codec::{
 };
 use gpuwrite_core::layout::Order;
 use gpuwrite_core::storage::Stored;
+use gpuwrite_core::system::memory::HostBudget;
 use hdf5_sys::{h5d, h5p, h5s, h5t};
 
 use crate::backend::Backend;
@@ -47,7 +48,7 @@ fn format_of(order: &str, shape: &[u64], dtype: DType) -> ChunkFormat {
 
 /// Returns an encoder whose transfers are short enough to end within chunks.
 fn encoder(backend: Backend) -> Box<dyn Encoder> {
-    backend.processor().encoder(Budget(1 << 20), None).unwrap().0
+    backend.processor().encoder(Budget(1 << 20), HostBudget::new(Some(0), 1), 2).unwrap()
 }
 
 /// Encodes arrays, each with its format and its shape, as one batch. Returns the stored chunks.

@@ -41,6 +41,8 @@ mod restoring;
 mod rounding;
 mod slicing;
 mod sparing;
+mod staging;
 mod steps;
 mod streams;
 mod sub_chunks;
+mod waiting;

@@ -3,13 +3,14 @@
 use std::ffi::c_void;
 use std::marker::PhantomData;
 
+use tinyvec::TinyVec;
+
 use super::streams::Streams;
 use super::view::View;
-use crate::cuda;
 use crate::cuda::{Gpu, Memory};
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
-use crate::layout::{Grid, Order, Region, Strides, checked_shape};
+use crate::layout::{Grid, MAX_DIMS, Order, Region, Strides, checked_shape};
 
 /// The size of the smallest host array that kernels read in place. A smaller one is uploaded even where
 /// kernels could read it, so that the write need not wait for the kernels.
@@ -26,12 +27,15 @@ pub struct Block<'a> {
     /// The length of the slice in bytes. It is None for a pointer, about whose memory nothing is known.
     length: Option<usize>,
     dtype: Option<DType>,
-    offset: Vec<u64>,
-    shape: Vec<u64>,
-    strides: Option<Vec<i64>>,
+    offset: PerAxis<u64>,
+    shape: PerAxis<u64>,
+    strides: Option<PerAxis<i64>>,
     stream: *mut c_void,
     data: PhantomData<&'a [u8]>,
 }
+
+/// A caller's number for each axis. The list allocates only if it has more axes than a dataset can.
+type PerAxis<T> = TinyVec<[T; MAX_DIMS]>;
 
 /// The requirements that a dataset has of its blocks.
 pub struct BlockRules<'d> {
@@ -64,7 +68,7 @@ impl<'a> Block<'a> {
     }
 
     fn at(address: u64, length: Option<usize>, offset: &[u64], shape: &[u64]) -> Self {
-        let (offset, shape) = (offset.to_vec(), shape.to_vec());
+        let (offset, shape) = (offset.into(), shape.into());
         Self {
             address,
             length,
@@ -81,7 +85,7 @@ impl<'a> Block<'a> {
     /// pointer negative. Strides describe Fortran order, ghost cells and other views without a copy.
     #[must_use]
     pub fn strides(self, strides: &[i64]) -> Self {
-        Self { strides: Some(strides.to_vec()), ..self }
+        Self { strides: Some(strides.into()), ..self }
     }
 
     /// Sets the type of the elements, for the write to check. [`new`](Self::new) has set it already.
@@ -126,7 +130,7 @@ impl<'a> Block<'a> {
             None if self.address == 0 => {
                 return Err(Error::invalid("the block has elements, but its pointer is null"));
             }
-            None => cuda::locate(self.address, gpu)?,
+            None => streams.locate(self.address, gpu)?,
         };
         if self.length.is_none() {
             streams.note(self.stream, memory);
@@ -148,7 +152,7 @@ impl<'a> Block<'a> {
             return Region::inside(&dataset.grid.shape, &self.offset, &self.shape);
         }
         let rows = dataset.grid.with_length(self.shape.first().copied().unwrap_or(0)).shape;
-        if self.shape != rows[..] || self.offset != vec![0; rows.len()] {
+        if self.shape[..] != rows[..] || self.offset[..] != [0; MAX_DIMS][..rows.len()] {
             return Err(Error::invalid(format!(
                 "a block of particles needs shape {rows:?} and offsets of 0, not shape {:?} at offset {:?}",
                 self.shape, self.offset
@@ -158,8 +162,14 @@ impl<'a> Block<'a> {
     }
 
     fn byte_strides(&self, element_bytes: usize) -> Result<Strides> {
-        let packed = Order::C.strides(&self.shape, 1);
-        let strides = self.strides.as_deref().unwrap_or(&packed);
+        let packed;
+        let strides = match &self.strides {
+            Some(given) => &given[..],
+            None => {
+                packed = Order::C.strides(&self.shape, 1);
+                &packed
+            }
+        };
         let unsuitable =
             || Error::invalid(format!("strides {strides:?} do not suit a block of shape {:?}", self.shape));
         // An axis of length 1 has no neighbours, so its stride means nothing.
@@ -170,7 +180,7 @@ impl<'a> Block<'a> {
                 .map(|(&stride, &length)| (if length > 1 { stride } else { 0 }, length - 1))
         };
         let last: i128 = axes().map(|(stride, steps)| i128::from(stride).abs() * i128::from(steps)).sum();
-        let reach = (last + 1).saturating_mul(element_bytes as i128);
+        let reach = (last.min(1 << 61) + 1) * element_bytes as i128;
         if strides.len() != self.shape.len() || reach > 1 << 60 {
             return Err(unsuitable());
         }

@@ -4,18 +4,22 @@
 //! For a write, a `block` is checked to give a `view`. For a read, a `destination` is checked to give a
 //! `target`, of which each chunk fills a `cut`. `streams` orders our work with the caller's, and `host_copy`
 //! moves the bytes on the host. `staging` owns the host or GPU memory into which the tools load boxes, and
-//! `field` generates the synthetic field there. `packing` copies views into a new dense array.
+//! `field` generates the synthetic field there. `packing` copies views into a new dense array, and `kept` keeps
+//! copies beyond a call. `device_copy` moves the bytes on the device, and `upload` brings host arrays there.
 
 mod block;
 mod cut;
 mod destination;
+mod device_copy;
 pub mod field;
 mod grains;
 mod host_copy;
+mod kept;
 mod packing;
 pub mod staging;
 mod streams;
 mod target;
+mod upload;
 mod view;
 
 pub use self::block::Block;
@@ -23,10 +27,13 @@ pub(crate) use self::block::BlockRules;
 pub(crate) use self::cut::Cut;
 pub use self::destination::Destination;
 pub(crate) use self::destination::Window;
+pub(crate) use self::device_copy::{DeviceCopies, download, is_transposed};
 pub(crate) use self::grains::in_grains;
 pub(crate) use self::host_copy::Elements;
+pub use self::kept::{Keeper, Kept};
 pub(crate) use self::packing::Packing;
 pub use self::packing::{PackPiece, PackedArray};
 pub use self::streams::Streams;
 pub(crate) use self::target::{ReadTarget, strides_of};
+pub(crate) use self::upload::Uploader;
 pub use self::view::View;

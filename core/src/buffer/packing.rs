@@ -5,11 +5,10 @@ use std::alloc::{Layout, alloc_zeroed};
 use bytesize::ByteSize;
 use rayon::prelude::*;
 
-use super::grains::{in_elements, in_grains};
+use super::device_copy::DeviceCopies;
 use super::host_copy;
 use super::view::View;
-use crate::cuda::abi::GW_REPACK_GRAINS;
-use crate::cuda::{DeviceBuffer, Gpu, Memory, argument};
+use crate::cuda::{DeviceBuffer, Gpu, Memory};
 use crate::error::{Error, Result};
 use crate::layout::{Fate, StridedCopy, Strides};
 use crate::system::calls::prefer_huge_pages;
@@ -17,8 +16,6 @@ use crate::system::pool::Lease;
 
 /// The most bytes that one host thread copies at a time.
 const HOST_PART_BYTES: u64 = 2 << 20;
-/// The most bytes of one copy on the GPU, whose kernel counts in 32 bits.
-const DEVICE_PART_BYTES: u64 = 1 << 30;
 
 /// A view, and the place of its elements in a packed array.
 #[derive(Clone, Copy, Debug)]
@@ -84,19 +81,13 @@ impl<'p> Packing<'p> {
         Ok(Self { pieces: with_elements, narrows, from_bytes, to_bytes, array_bytes, memory })
     }
 
-    /// Returns the copies to an array at `address`, each of which reads at most `most_bytes`.
-    fn copies(&self, address: u64, most_bytes: u64) -> Vec<StridedCopy> {
-        let most_elements = most_bytes / self.from_bytes as u64;
-        let fate =
-            |copy: &StridedCopy| if copy.elements() > most_elements { Fate::Halve } else { Fate::Keep };
-        let mut copies = Vec::new();
-        for PackPiece { from, offset, strides } in &self.pieces {
+    /// Returns each piece's view, with the address and the strides that it has in an array at `address`.
+    fn places(&self, address: u64) -> impl Iterator<Item = (&View<'p>, u64, Strides)> {
+        self.pieces.iter().map(move |PackPiece { from, offset, strides }| {
             // The stride along an axis of length 1 means nothing, and may be any number.
-            let strides: Strides =
-                strides.iter().map(|stride| stride.wrapping_mul(self.to_bytes as i64)).collect();
-            copies.extend(from.copy_to(address + offset * self.to_bytes as u64, &strides).divide(fate));
-        }
-        copies
+            let strides = strides.iter().map(|stride| stride.wrapping_mul(self.to_bytes as i64)).collect();
+            (from, address + offset * self.to_bytes as u64, strides)
+        })
     }
 
     pub fn on_host(&self, threads: Option<&rayon::ThreadPool>) -> Result<PackedArray> {
@@ -104,7 +95,13 @@ impl<'p> Packing<'p> {
         let mut array = zeroed(self.array_bytes)?;
         prefer_huge_pages(&mut array);
         let address = array.as_mut_ptr() as u64;
-        let copies = self.copies(address, HOST_PART_BYTES);
+        let most_elements = HOST_PART_BYTES / self.from_bytes as u64;
+        let fate =
+            |copy: &StridedCopy| if copy.elements() > most_elements { Fate::Halve } else { Fate::Keep };
+        let parts = |(view, address, strides): (&View<'_>, u64, Strides)| {
+            view.copy_to(address, &strides).divide(fate)
+        };
+        let copies: Vec<_> = self.places(address).flat_map(parts).collect();
         // SAFETY: each copy reads a view on the host, and writes its own elements of the array.
         let make = |copy: &StridedCopy| unsafe {
             if self.narrows { host_copy::narrow(copy) } else { host_copy::copy(copy, self.from_bytes) }
@@ -119,36 +116,21 @@ impl<'p> Packing<'p> {
     pub fn on_device(&self, gpu: &Gpu) -> Result<PackedArray> {
         assert_eq!(self.memory, Memory::Device);
         let array = gpu.take_beside_batches(self.array_bytes)?;
-        // After a failure too, no kernel may be left reading the views.
-        let queued = self.queue(gpu, array.address());
+        // SAFETY: the array is new, and the stream is waited for, after a failure too.
+        let queued = unsafe { self.queue(gpu, array.address()) };
         queued.and(gpu.stream.synchronize())?;
         Ok(PackedArray { address: array.address(), _on_host: Vec::new(), _on_device: Some(array) })
     }
 
-    fn queue(&self, gpu: &Gpu, address: u64) -> Result<()> {
-        let describe = |copy: &StridedCopy| match self.narrows {
-            true => in_elements(copy, self.from_bytes),
-            false => in_grains(copy, self.from_bytes, |widest| widest),
-        };
-        let copies: Vec<_> = self.copies(address, DEVICE_PART_BYTES).iter().map(describe).collect();
-        let mut first_blocks = Vec::with_capacity(copies.len());
-        let mut blocks = 0;
-        for copy in &copies {
-            first_blocks.push(u32::try_from(blocks).map_err(Error::internal)?);
-            blocks += copy.grains.div_ceil(GW_REPACK_GRAINS.into());
+    /// # Safety
+    /// The array at `address` must be ours to write, and the caller must wait for the stream.
+    unsafe fn queue(&self, gpu: &Gpu, address: u64) -> Result<()> {
+        let mut copies = if self.narrows { DeviceCopies::narrowing() } else { DeviceCopies::default() };
+        for (view, address, strides) in self.places(address) {
+            copies.add(view, address, &strides);
         }
-        if blocks == 0 {
-            return Ok(());
-        }
-        let tables = [gpu.upload(&copies)?, gpu.upload(&first_blocks)?];
-        let [copies_dev, first_blocks_dev] = tables.each_ref().map(|table| table.address());
-        let count = copies.len() as u32;
-        let narrows = u32::from(self.narrows);
-        let arguments =
-            &mut [argument(&copies_dev), argument(&first_blocks_dev), argument(&count), argument(&narrows)];
-        // SAFETY: each copy reads a view on the device, and writes elements of the array. Buffers that go back
-        // to the pool are only reused by later work on this stream.
-        unsafe { gpu.stream.launch("gw_repack", blocks, arguments) }
+        // SAFETY: each copy reads a view on the device, and writes its own elements of the array.
+        unsafe { copies.queue(gpu) }
     }
 }
 

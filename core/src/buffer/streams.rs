@@ -1,6 +1,8 @@
 //! Orders our work on a caller's memory with the work on the caller's CUDA streams.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::cuda;
@@ -16,6 +18,10 @@ pub struct Streams {
     host_reads: bool,
     /// Our stream, if its kernels read a host array in place.
     pub(super) reading_host_array: Option<Arc<Stream>>,
+    /// The end of each known range of device memory, by its start, and the range that was found last.
+    device_ranges: (BTreeMap<u64, u64>, Range<u64>),
+    /// The number of pointers that the driver has been asked about.
+    located: usize,
 }
 
 /// A host array is free for reuse when its write returns, even from an asynchronous write or a failed one.
@@ -29,6 +35,25 @@ impl Drop for Streams {
 }
 
 impl Streams {
+    /// Returns the kind of memory that a block's pointer points to. Asking the driver takes longer than all else
+    /// that is done for a small block, so a call with many blocks asks once for each of the driver's mappings.
+    pub(super) fn locate(&mut self, address: u64, gpu: Option<&Gpu>) -> Result<Memory> {
+        const FEW_BLOCKS: usize = 4;
+        let (known, last) = &mut self.device_ranges;
+        if !last.contains(&address) {
+            *last = known.range(..=address).next_back().map_or(0..0, |(&start, &end)| start..end);
+        }
+        if last.contains(&address) {
+            return Ok(Memory::Device);
+        }
+        let memory = cuda::locate(address, gpu)?;
+        self.located += 1;
+        if let Some(gpu) = gpu.filter(|_| memory == Memory::Device && self.located > FEW_BLOCKS) {
+            known.extend(cuda::mapping_of(address, gpu).map(|mapping| (mapping.start, mapping.end)));
+        }
+        Ok(memory)
+    }
+
     pub(super) fn note(&mut self, stream: *mut c_void, memory: Memory) {
         if !self.all.contains(&stream) {
             self.all.push(stream);

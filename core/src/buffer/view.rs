@@ -58,6 +58,28 @@ impl<'a> View<'a> {
         self.memory
     }
 
+    pub fn is_on_device(&self) -> bool {
+        self.memory == Memory::Device
+    }
+
+    pub(super) fn has_layout(&self, shape: &Dims, strides: &Strides) -> bool {
+        self.shape.iter().eq(shape) && self.strides.iter().eq(strides)
+    }
+
+    /// Returns the strides of a copy in C order without gaps.
+    pub fn packed_strides(&self) -> Strides {
+        Order::C.strides(&self.shape, self.element_bytes)
+    }
+
+    /// Returns the view of such a copy.
+    ///
+    /// # Safety
+    /// The copy must lie at `address` in `memory`, on the conditions of [`new`](Self::new).
+    pub(super) unsafe fn packed_at<'c>(&self, address: u64, memory: Memory) -> View<'c> {
+        // SAFETY: passed on from the caller.
+        unsafe { View::new(address, self.shape, self.packed_strides(), self.element_bytes, memory) }
+    }
+
     /// Returns the size of the view's elements, without any gaps between them.
     pub fn bytes(&self) -> usize {
         volume(&self.shape) as usize * self.element_bytes

@@ -22,6 +22,12 @@ impl Budget {
         (self.0 / Self::BATCHES).min(2 << 30)
     }
 
+    /// Returns the share for the pieces of chunks that are not complete. On a GPU, they take the place of
+    /// batches that would be queued.
+    pub fn kept(self) -> u64 {
+        self.0 / 3
+    }
+
     /// Returns the most chunks of this format in one batch.
     pub fn batch_chunks(self, format: &ChunkFormat, ranks: usize) -> usize {
         ((self.batch() / format.footprint()) as usize).clamp(1, Self::most_chunks(ranks))

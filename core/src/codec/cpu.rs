@@ -1,6 +1,6 @@
 //! The CPU's encoder. Each chunk is gathered, rounded and compressed by one thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
@@ -14,6 +14,8 @@ use super::{
 };
 use crate::buffer::View;
 use crate::error::{Error, Result};
+use crate::system::lock;
+use crate::system::memory::HostBudget;
 use crate::system::pool::{Lease, Pool};
 
 pub(crate) struct CpuEncoder {
@@ -24,8 +26,16 @@ pub(crate) struct CpuEncoder {
 }
 
 impl CpuEncoder {
-    pub fn new(threads: Arc<rayon::ThreadPool>, budget: Budget) -> Self {
-        Self { threads, outputs: Pool::new(budget.0 / 2), transfer_bytes: budget.transfer() }
+    pub fn new(threads: Arc<rayon::ThreadPool>, budget: Budget, host: Arc<HostBudget>) -> Self {
+        let outputs = Pool::new(budget.0 / 2);
+        let claims = Mutex::new(Vec::new());
+        outputs.set_relief(move |pool, bytes| {
+            let Some(claim) = host.claim(bytes) else { return false };
+            lock(&claims).push(claim);
+            pool.set_budget(pool.budget() + bytes);
+            true
+        });
+        Self { threads, outputs, transfer_bytes: budget.transfer() }
     }
 }
 
@@ -73,7 +83,7 @@ impl Encoder for CpuEncoder {
             sizes: sizes.clone(),
             transfer_bytes: self.transfer_bytes,
         });
-        Ok(Box::new(|| Ok(Encoded { sizes, summaries, payload, kernel_time: Duration::ZERO })))
+        Ok(Box::new(|| Ok(Encoded { sizes, summaries, payload, end: Box::new(|| Duration::ZERO) })))
     }
 
     /// Returns false: a batch is finished as soon as it is started, so nothing is gained by queueing it.

@@ -63,9 +63,13 @@ pub struct Encoded {
     pub summaries: Vec<Summary>,
     /// The chunks' bytes, one after another.
     pub payload: Box<dyn Payload>,
-    /// The time from the first kernel's start to the last kernel's end.
-    pub kernel_time: Duration,
+    /// The kernels may still be reading the sources and writing the payload, which waits for them by itself.
+    pub end: KernelsEnd,
 }
+
+/// A function that waits for a batch's last kernel, and returns the time since the first kernel's start. Dropping
+/// it waits too.
+pub type KernelsEnd = Box<dyn FnOnce() -> Duration + Send>;
 
 /// Encoded bytes, on the host or on the device.
 pub trait Payload: Send {
@@ -84,8 +88,8 @@ pub trait Payload: Send {
     }
 }
 
-/// A function that waits for a batch and returns it. The encoder may read the batch's sources until the
-/// function has been called or dropped.
+/// A function that waits for a batch's sizes and returns the batch. The encoder may read sources on the device
+/// until this function or [`Encoded::end`] has been dropped. It has read those on the host already.
 pub(crate) type Encoding = Box<dyn FnOnce() -> Result<Encoded> + Send>;
 
 pub trait Encoder: Send {
@@ -98,6 +102,12 @@ pub trait Encoder: Send {
     /// is.
     fn ample_batch(&self, _: &ChunkFormat) -> u64 {
         u64::MAX
+    }
+
+    /// Returns whether a view's chunks are encoded without a copy of it. A batch of only such views may be twice
+    /// as large as others.
+    fn reads_in_place(&self, _: &View<'_>) -> bool {
+        false
     }
 
     /// Starts on a batch, which is not empty. Waits first if earlier batches fill the budget.

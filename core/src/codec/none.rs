@@ -69,6 +69,6 @@ impl GpuCodec for Uncompressed {
     fn queue(&self, launch: &Launch<'_>) -> Result<Launched> {
         let places = plain::places(launch.tables);
         let started = plain::queue(launch.gpu, launch.tables, launch.batch, &places, |_| false)?;
-        Ok(Launched { started, places: Some(places) })
+        Ok(Launched { started, reported: launch.report()?, places: Some(places) })
     }
 }

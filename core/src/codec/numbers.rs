@@ -2,7 +2,7 @@
 
 use super::{ChunkFormat, Codec, Rounding, Summary};
 use crate::cuda::abi;
-use crate::cuda::abi::{GW_SEGMENT_BYTES, GwFormat, GwSummary};
+use crate::cuda::abi::{GW_SEGMENT_BYTES, GwFormat, GwReport, GwSummary};
 use crate::dtype::{Class, DType};
 
 unsafe extern "C" {
@@ -14,10 +14,10 @@ unsafe extern "C" {
     ) -> GwSummary;
 }
 
-// SAFETY: `GwSummary` is six doubles and two words, with no padding.
-unsafe impl bytemuck::Zeroable for GwSummary {}
+// SAFETY: `GwReport` is six doubles and four words, with no padding.
+unsafe impl bytemuck::Zeroable for GwReport {}
 // SAFETY: as above.
-unsafe impl bytemuck::Pod for GwSummary {}
+unsafe impl bytemuck::Pod for GwReport {}
 
 /// Returns the exponent of the greatest power of two that is at most `value`. `value` is finite and above 0.
 fn floor_log2(value: f64) -> i32 {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::{Budget, CpuEncoder, Encoder, GpuEncoder};
-use crate::buffer::{PackPiece, PackedArray, Packing};
+use crate::buffer::{Keeper, PackPiece, PackedArray, Packing};
 use crate::cuda::{Gpu, Memory};
 use crate::error::{Error, Result};
+use crate::system::memory::HostBudget;
 
 #[derive(Clone)]
 pub enum Processor {
@@ -34,17 +35,29 @@ impl Processor {
         }
     }
 
-    /// Returns an encoder for this processor, and a description of the processor. `why_not` is the reason
-    /// why a GPU that was wanted is not used.
-    pub fn encoder(&self, budget: Budget, why_not: Option<Error>) -> Result<(Box<dyn Encoder>, String)> {
+    /// Returns an encoder for this processor. A GPU's encoder packs host arrays with up to `threads` threads.
+    pub fn encoder(&self, budget: Budget, host: Arc<HostBudget>, threads: usize) -> Result<Box<dyn Encoder>> {
         Ok(match self {
-            Self::Gpu(gpu) => {
-                (Box::new(GpuEncoder::new(gpu.clone(), budget)?), format!("cuda ({})", gpu.context.name()?))
-            }
+            Self::Gpu(gpu) => Box::new(GpuEncoder::new(gpu.clone(), budget, host, threads)?),
+            Self::Cpu(pool) => Box::new(CpuEncoder::new(pool.clone(), budget, host)),
+        })
+    }
+
+    pub(crate) fn keeper(&self, budget: Budget, host: Arc<HostBudget>) -> Keeper {
+        let gpu = match self {
+            Self::Gpu(gpu) => Some(gpu.clone()),
+            Self::Cpu(_) => None,
+        };
+        Keeper::new(gpu, budget.kept(), host)
+    }
+
+    /// Describes the processor. `why_not` is the reason why a GPU that was wanted is not used.
+    pub(crate) fn describe(&self, why_not: Option<Error>) -> Result<String> {
+        Ok(match self {
+            Self::Gpu(gpu) => format!("cuda ({})", gpu.context.name()?),
             Self::Cpu(threads) => {
                 let why = why_not.map(|why| format!("; no GPU is used: {why}")).unwrap_or_default();
-                let description = format!("cpu (threads per rank: {}{why})", threads.current_num_threads());
-                (Box::new(CpuEncoder::new(threads.clone(), budget)), description)
+                format!("cpu (threads per rank: {}{why})", threads.current_num_threads())
             }
         })
     }

@@ -12,6 +12,8 @@ use crate::error::Result;
 pub struct Node {
     /// This rank's number among the ranks on its machine.
     pub local_rank: usize,
+    /// The number of ranks on this rank's machine.
+    pub local_ranks: usize,
     /// The number of threads that this rank may run without taking another rank's cores.
     pub threads: usize,
     /// The alignment of the ranks' ranges in a file. Network file systems cache whole pages, so ranks on
@@ -59,6 +61,7 @@ impl Node {
         let available = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             local_rank: here().filter(|(rank, _)| *rank < near.rank()).count(),
+            local_ranks: here().count(),
             threads: (available / rivals.max(1)).max(1),
             alignment: if spans_machines { !page_complement as u64 } else { 1 },
         })

@@ -182,9 +182,12 @@ declare_checked! {
     cuMemFree_v2(address: CUdeviceptr);
     cuMemHostAlloc(start: *mut *mut c_void, bytes: usize, flags: c_uint);
     cuMemFreeHost(start: *mut c_void);
+    cuMemHostRegister_v2(start: *mut c_void, bytes: usize, flags: c_uint);
+    cuMemHostUnregister(start: *mut c_void);
     cuMemcpyHtoDAsync_v2(to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
     cuMemcpyDtoHAsync_v2(to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
     cuMemsetD8Async(to: CUdeviceptr, value: u8, bytes: usize, stream: CUstream);
+    cuPointerGetAttribute(value: *mut c_void, attribute: CUpointer_attribute, address: CUdeviceptr);
     cuPointerGetAttributes(
         count: c_uint, attributes: *mut CUpointer_attribute, values: *mut *mut c_void, address: CUdeviceptr
     );

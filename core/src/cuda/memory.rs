@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Context, driver};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub struct DeviceBuffer {
     context: Arc<Context>,
@@ -72,6 +72,57 @@ impl PinnedBuffer {
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the memory is ours and initialised. Whoever starts a copy into it waits for the copy first.
         unsafe { std::slice::from_raw_parts_mut(self.start, self.bytes) }
+    }
+}
+
+/// Pinned memory for large amounts. The driver blocks every thread's CUDA calls while it pins memory, so the
+/// pages are mapped and touched before the driver gets them.
+pub(crate) struct PinnedPages {
+    context: Arc<Context>,
+    start: *mut u8,
+    bytes: usize,
+}
+
+// SAFETY: the value owns its memory, and only gives out its address.
+unsafe impl Send for PinnedPages {}
+// SAFETY: as above.
+unsafe impl Sync for PinnedPages {}
+
+impl PinnedPages {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and all calls stay within it.
+        unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0);
+            if start == libc::MAP_FAILED {
+                return Err(Error::io("take host memory", std::io::Error::last_os_error()));
+            }
+            libc::madvise(start, bytes, libc::MADV_HUGEPAGE);
+            // A fork would copy all pinned pages at once.
+            libc::madvise(start, bytes, libc::MADV_DONTFORK);
+            (0..bytes)
+                .step_by(rustix::param::page_size())
+                .for_each(|at| start.cast::<u8>().add(at).write_volatile(0));
+            let pinned = context.run(|| driver::cuMemHostRegister_v2(start, bytes, 0).check());
+            pinned.inspect_err(|_| _ = libc::munmap(start, bytes))?;
+            Ok(Self { context: context.clone(), start: start.cast(), bytes })
+        }
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start
+    }
+}
+
+impl Drop for PinnedPages {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and whoever starts a copy into it waits for the copy. In a forked process,
+        // which does not have the mapping, the driver's call fails.
+        unsafe {
+            if self.context.run(|| driver::cuMemHostUnregister(self.start.cast()).check()).is_ok() {
+                libc::munmap(self.start.cast(), self.bytes);
+            }
+        }
     }
 }
 

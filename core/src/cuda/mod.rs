@@ -14,6 +14,8 @@ mod nvcomp;
 mod stream;
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, Once};
 
 use cudarc::driver::sys::{self, CUresult};
@@ -24,9 +26,9 @@ use self::device::CudaDevice;
 pub(crate) use self::device::{describe, device_count, driver_version};
 pub use self::driver::is_loaded;
 pub use self::foreign::{DeviceMemory, MemoryKind};
-pub(crate) use self::memory::{DeviceBuffer, PinnedBuffer};
+pub(crate) use self::memory::{DeviceBuffer, PinnedBuffer, PinnedPages};
 pub(crate) use self::nvcomp::{Compressor, Decompressor, ItemSizes, describe_nvcomp};
-pub(crate) use self::stream::{Event, Stream, argument};
+pub(crate) use self::stream::{Event, Fence, Stream, argument};
 use crate::error::{Error, ErrorKind, Result};
 use crate::system::lock;
 use crate::system::pool::{Lease, Pool};
@@ -95,6 +97,28 @@ pub(crate) fn locate(address: u64, gpu: Option<&Gpu>) -> Result<Memory> {
             Err(Error::invalid(format!("the array is on a GPU, but gpuwrite is running on the CPU{cause}")))
         }
     }
+}
+
+/// Returns the addresses that the driver has mapped together with a device `address`, and that are therefore the
+/// same kind of memory. Many small allocations share one mapping.
+pub(crate) fn mapping_of(address: u64, gpu: &Gpu) -> Option<Range<u64>> {
+    use sys::CUpointer_attribute::{
+        CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
+    };
+    let ask = |attribute| {
+        let mut answer = 0u64;
+        // SAFETY: both attributes take eight bytes, and any address may be asked about.
+        unsafe { driver::cuPointerGetAttribute((&raw mut answer).cast(), attribute, address) }
+            .check()
+            .map(|()| answer)
+    };
+    let found = gpu
+        .context
+        .run(|| Ok((ask(CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR)?, ask(CU_POINTER_ATTRIBUTE_MAPPING_SIZE)?)));
+    found
+        .ok()
+        .map(|(start, bytes)| start..start.saturating_add(bytes))
+        .filter(|mapping| mapping.contains(&address))
 }
 
 /// Waits for a caller's stream, if this thread uses CUDA. The CPU can read pinned and managed memory,
@@ -188,6 +212,11 @@ impl Gpu {
         self.buffers.set_budget(bytes);
     }
 
+    /// Sets a way to get buffers back from the background thread early. See [`Pool::set_relief`].
+    pub(crate) fn set_relief(&self, relieve: impl Fn(u64) -> bool + Send + Sync + 'static) {
+        self.buffers.set_relief(move |_, bytes| relieve(bytes));
+    }
+
     /// Returns the number of bytes of the budget that are in use, and not on their way to a file.
     pub fn held(&self) -> u64 {
         self.buffers.held()
@@ -210,7 +239,39 @@ impl Gpu {
     /// Copies `values` to the device, for later work on our stream. The caller may reuse `values` on return.
     pub fn upload<T: Copy + Send + 'static>(&self, values: &[T]) -> Result<Lease<DeviceBuffer>> {
         let buffer = self.take(size_of_val(values) as u64)?;
-        self.stream.upload_at(values, &buffer, 0)?;
+        self.stream.upload_owned(values.to_vec(), &buffer)?;
         Ok(buffer)
+    }
+
+    /// Does what `upload` does for several tables, with one copy. Also returns the address of each table, which
+    /// is 0 for an empty one.
+    pub(crate) fn upload_together<const N: usize>(
+        &self,
+        tables: [&dyn Table; N],
+    ) -> Result<(Lease<DeviceBuffer>, [u64; N])> {
+        let tables = tables.map(Table::bytes);
+        let total = tables.iter().map(|table| table.len().next_multiple_of(16)).sum();
+        let buffer = self.take(total as u64)?;
+        let mut joined = Vec::with_capacity(total);
+        let addresses = tables.map(|table| {
+            let address = buffer.address() + joined.len() as u64;
+            joined.extend_from_slice(table);
+            joined.resize(joined.len().next_multiple_of(16), MaybeUninit::new(0));
+            if table.is_empty() { 0 } else { address }
+        });
+        self.stream.upload_owned(joined, &buffer)?;
+        Ok((buffer, addresses))
+    }
+}
+
+/// An array for the kernels.
+pub(crate) trait Table {
+    fn bytes(&self) -> &[MaybeUninit<u8>];
+}
+
+impl<T: Copy> Table for Vec<T> {
+    fn bytes(&self) -> &[MaybeUninit<u8>] {
+        // SAFETY: any bytes of the elements, their padding included, are valid as `MaybeUninit`.
+        unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), size_of_val(&self[..])) }
     }
 }

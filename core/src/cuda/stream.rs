@@ -4,16 +4,14 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUstream_flags};
+use cudarc::driver::sys::{self, CUevent_flags, CUstream_flags};
 
 use super::abi::GW_BLOCK_THREADS;
 use super::{Context, DeviceBuffer, driver};
 use crate::error::{Error, Result};
 use crate::system::lock;
 
-/// An upload of up to this many bytes is made from a copy, so that the host need not wait for it.
-const LARGEST_KEPT_UPLOAD: usize = 1 << 20;
-/// A stream keeps no more than this many bytes of such copies.
+/// The host waits for a stream when the sources of its uploads take more than this many bytes.
 const MOST_KEPT_BYTES: usize = 16 << 20;
 
 pub struct Stream {
@@ -33,6 +31,27 @@ struct KeptUploads {
 pub struct Event {
     context: Arc<Context>,
     raw: sys::CUevent,
+}
+
+/// The end of the work that was queued on a stream. Dropping it waits for that work.
+pub struct Fence {
+    event: Arc<Event>,
+    uploads: KeptUploads,
+}
+
+impl Fence {
+    pub fn event(&self) -> &Arc<Event> {
+        &self.event
+    }
+}
+
+impl Drop for Fence {
+    fn drop(&mut self) {
+        if self.event.wait().is_err() {
+            // The driver may still read the sources of the uploads.
+            std::mem::forget(std::mem::take(&mut self.uploads));
+        }
+    }
 }
 
 // SAFETY: the driver's handles may be used from any thread, and it does its own locking.
@@ -79,6 +98,18 @@ impl Stream {
         unsafe { Event::on(&self.context, self.raw) }
     }
 
+    /// Does what `mark` does, with an event that also has a time. Such an event costs the GPU more.
+    pub fn mark_time(&self) -> Result<Event> {
+        // SAFETY: the stream lives as long as `self`.
+        unsafe { Event::record(&self.context, self.raw, CUevent_flags::CU_EVENT_DEFAULT) }
+    }
+
+    /// Returns a fence after the work queued so far, whose event has a time.
+    pub fn fence(&self) -> Result<Fence> {
+        let mut kept = lock(&self.kept);
+        Ok(Fence { event: Arc::new(self.mark_time()?), uploads: std::mem::take(&mut *kept) })
+    }
+
     /// Makes later work on this stream wait for what is queued on the caller's stream now.
     ///
     /// # Safety
@@ -104,28 +135,28 @@ impl Stream {
         self.context.run(|| unsafe { driver::cuStreamWaitEvent(stream.cast(), event.raw, 0) }.check())
     }
 
-    /// Copies `values` to `offset` in `buffer`, after the work queued so far. The caller may reuse `values`
-    /// on return.
-    pub fn upload_at<T: Copy + Send + 'static>(
+    /// Copies `values` to `offset` in `buffer` after the work queued so far, and waits for the copy.
+    pub fn upload_at<T: Copy>(&self, values: &[T], buffer: &DeviceBuffer, offset: u64) -> Result<()> {
+        // SAFETY: `values` are borrowed until the stream has been waited for.
+        let queued = unsafe { self.start_upload(values, buffer, offset) };
+        queued.and(self.synchronize())
+    }
+
+    /// Queues a copy of `values` to the start of `buffer`, and keeps them until it has ended.
+    pub fn upload_owned<T: Copy + Send + 'static>(
         &self,
-        values: &[T],
+        values: Vec<T>,
         buffer: &DeviceBuffer,
-        offset: u64,
     ) -> Result<()> {
-        let bytes = size_of_val(values);
-        if bytes > LARGEST_KEPT_UPLOAD || lock(&self.kept).bytes + bytes > MOST_KEPT_BYTES {
-            // SAFETY: `values` are borrowed until the stream has been waited for.
-            let queued = unsafe { self.start_upload(values, buffer, offset) };
-            return queued.and(self.synchronize());
-        }
-        let source = values.to_vec();
-        // SAFETY: `source` is kept until the stream has been waited for, and moving a `Vec` does not move its
+        // SAFETY: `values` are kept until the stream has been waited for, and moving a `Vec` does not move its
         // elements.
-        let queued = unsafe { self.start_upload(&source, buffer, offset) };
+        let queued = unsafe { self.start_upload(&values, buffer, 0) };
         let mut kept = lock(&self.kept);
-        kept.sources.push(Box::new(source));
-        kept.bytes += bytes;
-        queued
+        kept.bytes += size_of_val(&values[..]);
+        kept.sources.push(Box::new(values));
+        let is_too_much = kept.bytes > MOST_KEPT_BYTES;
+        drop(kept);
+        if is_too_much { queued.and(self.synchronize()) } else { queued }
     }
 
     /// Queues a copy to `offset` in `buffer`.
@@ -220,10 +251,17 @@ impl Event {
     /// # Safety
     /// `stream` must be a live stream of `context`, or one of the default streams.
     pub unsafe fn on(context: &Arc<Context>, stream: sys::CUstream) -> Result<Self> {
+        // SAFETY: passed on from the caller.
+        unsafe { Self::record(context, stream, CUevent_flags::CU_EVENT_DISABLE_TIMING) }
+    }
+
+    /// # Safety
+    /// The conditions are those of `on`.
+    unsafe fn record(context: &Arc<Context>, stream: sys::CUstream, flags: CUevent_flags) -> Result<Self> {
         context.run(|| {
             let mut raw = std::ptr::null_mut();
             // SAFETY: the call writes one handle.
-            unsafe { driver::cuEventCreate(&mut raw, 0) }.check()?;
+            unsafe { driver::cuEventCreate(&mut raw, flags as u32) }.check()?;
             let event = Self { context: context.clone(), raw };
             // SAFETY: the event is new, and the caller vouches for the stream.
             unsafe { driver::cuEventRecord(event.raw, stream) }.check()?;
@@ -231,7 +269,12 @@ impl Event {
         })
     }
 
-    /// Waits for this event, and returns how long after `earlier` it happened.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live and recorded.
+        self.context.run(|| unsafe { driver::cuEventSynchronize(self.raw) }.check())
+    }
+
+    /// Waits for this event, and returns how long after `earlier` it happened. Both must have a time.
     pub fn wait_since(&self, earlier: &Self) -> Result<Duration> {
         let mut milliseconds = 0.0;
         // SAFETY: both events are live and recorded.

@@ -1,7 +1,8 @@
-//! The edge to the operating system: threads, signals, and the raw calls of libc and Lustre.
+//! The edge to the operating system: threads, signals, free memory, and the raw calls of libc and Lustre.
 
 pub(crate) mod calls;
 pub(crate) mod lustre;
+pub mod memory;
 pub(crate) mod pool;
 pub mod profile;
 pub mod shield;

@@ -1,16 +1,23 @@
 //! Buffers within a memory budget.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use super::lock;
 use crate::error::Result;
+
+/// The time after which a full pool asks for relief again.
+const RETRY: Duration = Duration::from_millis(2);
+
+type Relief<B> = Box<dyn Fn(&Pool<B>, u64) -> bool + Send + Sync>;
 
 /// Lends buffers and keeps them for reuse, so that a steady series of writes allocates nothing.
 /// When the budget is spent, taking one waits until the background thread gives one back.
 pub(crate) struct Pool<B> {
     state: Mutex<Buffers<B>>,
     returned: Condvar,
+    relief: OnceLock<Relief<B>>,
 }
 
 struct Buffers<B> {
@@ -31,7 +38,13 @@ pub struct Lease<B> {
 impl<B> Pool<B> {
     pub fn new(budget: u64) -> Arc<Self> {
         let state = Buffers { budget, allocated: 0, idle: Vec::new(), in_background: Vec::new() };
-        Arc::new(Self { state: Mutex::new(state), returned: Condvar::new() })
+        Arc::new(Self { state: Mutex::new(state), returned: Condvar::new(), relief: OnceLock::new() })
+    }
+
+    /// Sets what the pool tries before it waits for a buffer. `relieve` gets the size that is wanted, and returns
+    /// whether it has given a buffer back or raised the budget.
+    pub fn set_relief(&self, relieve: impl Fn(&Self, u64) -> bool + Send + Sync + 'static) {
+        self.relief.get_or_init(|| Box::new(relieve));
     }
 
     pub fn set_budget(&self, budget: u64) {
@@ -65,7 +78,14 @@ impl<B> Pool<B> {
                 let (freed, _longest_idle) = state.idle.remove(0);
                 state.allocated -= freed;
             } else if !fits && !state.in_background.is_empty() {
-                state = self.returned.wait(state).unwrap_or_else(PoisonError::into_inner);
+                let lent = state.in_background.len();
+                drop(state);
+                let is_relieved = self.relief.get().is_some_and(|relieve| relieve(self, size));
+                state = lock(&self.state);
+                if !is_relieved && state.in_background.len() == lent {
+                    state =
+                        self.returned.wait_timeout(state, RETRY).unwrap_or_else(PoisonError::into_inner).0;
+                }
             } else {
                 let buffer = allocate(size)?;
                 state.allocated += size;
@@ -77,6 +97,11 @@ impl<B> Pool<B> {
 }
 
 impl<B> Lease<B> {
+    /// Returns the buffer's size, as the pool has rounded it.
+    pub fn size(&self) -> u64 {
+        self.buffer.as_ref().map_or(0, |buffer| buffer.0)
+    }
+
     /// Records that another thread will drop this lease, so that the pool may wait for the buffer.
     pub fn hand_to_background(&mut self) {
         if !std::mem::replace(&mut self.in_background, true) {

@@ -212,7 +212,7 @@ mod tests {
         let path = directory.path().join("missing/out.h5");
         let options = FileOptions { sync: false, ..FileOptions::default() };
         for alignment in [1, 4096] {
-            let node = Node { local_rank: 0, threads: 1, alignment };
+            let node = Node { local_rank: 0, local_ranks: 1, threads: 1, alignment };
             assert!(Root::open(&path, &options, node, note_sync).is_err());
             assert_eq!(SYNC.take(), Some(node.spans_machines()));
         }

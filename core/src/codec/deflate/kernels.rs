@@ -25,10 +25,11 @@ impl GpuCodec for DeflateKernels {
             return staged::queue(launch, &staged);
         }
         let passes = Passes::new(launch.gpu, launch.tables, launch.batch)?;
-        let started = launch.gpu.stream.mark()?;
+        let started = launch.gpu.stream.mark_time()?;
         passes.measure()?;
+        let reported = launch.report()?;
         passes.place_and_pack()?;
-        Ok(Launched { started, places: None })
+        Ok(Launched { started, reported, places: None })
     }
 
     fn content(&self, head: &[u8], stream: Range<u64>, _: u64) -> Option<StoredContent> {

@@ -101,8 +101,9 @@ pub(super) fn queue(launch: &Launch<'_>, formats: &[Staged]) -> Result<Launched>
     passes.measure_segments()?;
     passes.launch_on_chunks("gw_mark_fill")?;
     passes.launch_on_chunks("gw_size")?;
+    let reported = launch.report()?;
     passes.place_and_pack()?;
-    Ok(Launched { started, places: None })
+    Ok(Launched { started, reported, places: None })
 }
 
 /// # Safety

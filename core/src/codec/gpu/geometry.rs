@@ -18,22 +18,22 @@ pub(super) struct Geometries {
 /// 16-byte elements.
 pub(super) fn is_aligned(view: &View<'_>) -> bool {
     let bits = view.strides().iter().fold(view.address(), |bits, &stride| bits | stride as u64);
-    bits % (view.element_bytes() as u64).min(GW_MAX_PLANES.into()) == 0
+    bits.trailing_zeros() >= view.element_bytes().min(GW_MAX_PLANES as usize).trailing_zeros()
 }
 
 impl Geometries {
     /// Returns the index of a chunk's geometry, which is added unless it is a recent one, and its fastest
     /// axis.
-    pub fn index_of(&mut self, format: &ChunkFormat, present: Dims, strides: Strides) -> (u32, GwAxis) {
+    pub fn index_of(&mut self, format: &ChunkFormat, present: &Dims, strides: &Strides) -> (u32, GwAxis) {
         // A box has two kinds of chunk along each axis, so the same few geometries keep coming back.
         const REMEMBERED: usize = 16;
         let is_same = |known: &(Dims, Dims, Strides)| {
-            known.1 == present && known.2 == strides && known.0 == format.shape
+            known.1.iter().eq(present) && known.2.iter().eq(strides) && known.0.iter().eq(&format.shape)
         };
         let recent = self.layouts.iter().rev().take(REMEMBERED).position(is_same);
         if recent.is_none() {
-            self.layouts.push((format.shape, present, strides));
-            self.all.push(geometry(format, &present, &strides));
+            self.layouts.push((format.shape, *present, *strides));
+            self.all.push(geometry(format, present, strides));
         }
         let index = self.all.len() - 1 - recent.unwrap_or(0);
         (index as u32, self.all[index].axes[0])

@@ -3,12 +3,11 @@
 //! To encode a batch, `staging` makes its chunks readable on the device, and `tables` describes them to the
 //! kernels. Then the codec queues its kernels, through the trait in this file: its own, or those of `nvcomp`
 //! or `plain`. `encoder` runs these steps, and `transfer` brings the result to the host, where
-//! `later_filters` applies any filters that follow the codec. `range` measures
+//! `later_filters` applies any filters that follow the codec. `spill` has the host memory in which results wait for storage. `range` measures
 //! the values before a write, and `decoder` is for reading.
 
 #[allow(unsafe_code)]
 mod decoder;
-#[allow(unsafe_code)]
 mod encoder;
 mod geometry;
 mod later_filters;
@@ -18,6 +17,8 @@ mod nvcomp;
 pub(super) mod plain;
 #[allow(unsafe_code)]
 mod range;
+#[allow(unsafe_code)]
+mod spill;
 #[allow(unsafe_code)]
 mod staging;
 mod tables;
@@ -34,7 +35,7 @@ use super::{Budget, ChunkFormat, Codec};
 use crate::cuda::abi::{
     GW_BLOCK_THREADS, GW_MAX_PLANES, GW_SEGMENT_BYTES, GwBatch, GwPredictedHeader, GwRoute, GwSummary,
 };
-use crate::cuda::{Decompressor, DeviceBuffer, Event, Gpu};
+use crate::cuda::{Decompressor, DeviceBuffer, Event, Gpu, argument};
 use crate::error::Result;
 
 pub(super) const WARPS: u64 = GW_BLOCK_THREADS as u64 / 32;
@@ -51,7 +52,7 @@ pub(super) trait GpuCodec {
         Ok(0)
     }
 
-    /// Queues the kernels that gather, round and encode a batch.
+    /// Queues the kernels that gather, round and encode a batch, and the report as soon as the sizes are known.
     fn queue(&self, launch: &Launch<'_>) -> Result<Launched>;
 
     /// Returns what the GPU has to decode in the range `stream` of a stored chunk, to get `bytes` bytes.
@@ -84,9 +85,22 @@ pub(super) struct Launch<'l> {
     pub workspace_bytes: u64,
 }
 
+impl Launch<'_> {
+    /// Queues the kernel that tells the host the chunks' sizes and statistics, and returns the event of its end.
+    #[allow(unsafe_code)]
+    pub fn report(&self) -> Result<Event> {
+        let blocks = u64::from(self.batch.chunk_count).div_ceil(WARPS);
+        // SAFETY: the batch has a size and a report for each chunk, and shares for those that are numeric.
+        unsafe { self.gpu.stream.launch("gw_report", blocks, &mut [argument(&self.batch)]) }?;
+        self.gpu.stream.mark()
+    }
+}
+
 pub(super) struct Launched {
-    /// The event of the first kernel's start.
+    /// The event of the first kernel's start, which has a time.
     pub started: Event,
+    /// The event that [`Launch::report`] has returned.
+    pub reported: Event,
     /// The range of the output that each chunk has, if the chunks do not simply follow each other.
     pub places: Option<Vec<Range<u64>>>,
 }

@@ -73,7 +73,7 @@ impl GpuCodec for NvcompCodec {
         };
         // SAFETY: the places are aligned and within `planes`, and the batch has a size for each.
         let started = unsafe { self.compress(launch, &chunks, shuffle) }?;
-        Ok(Launched { started, places: None })
+        Ok(Launched { started, reported: launch.report()?, places: None })
     }
 
     fn content(&self, head: &[u8], stream: Range<u64>, bytes: u64) -> Option<StoredContent> {

@@ -41,7 +41,7 @@ pub(in crate::codec) fn queue(
     batch.offsets_dev = offsets.address();
     // SAFETY: the batch has a size for each chunk.
     unsafe { gpu.stream.clear(batch.sizes_dev, places.len() * size_of::<u32>()) }?;
-    let started = gpu.stream.mark()?;
+    let started = gpu.stream.mark_time()?;
     for (class, blocks) in &tables.launches {
         let (batch, shuffled) =
             (GwBatch { first_block: blocks.start, ..batch }, u32::from(is_shuffled(*class)));

@@ -2,13 +2,12 @@
 
 use super::WARPS;
 use super::geometry::is_aligned;
-use super::staging::{Staging, copy_in_grains};
-use crate::buffer::View;
+use crate::buffer::{View, download, in_grains};
 use crate::codec::{ChunkFormat, ValueRange};
 use crate::cuda::abi::{GW_BLOCK_THREADS, GwCopy};
 use crate::cuda::{Gpu, argument};
 use crate::error::Result;
-use crate::layout::{Dims, Order, volume};
+use crate::layout::{Dims, volume};
 
 /// The size of the boxes that views are cut into, which bounds the number of a box's grains.
 const BOX_BYTES: u64 = 1 << 30;
@@ -27,7 +26,7 @@ pub(super) fn on_device(gpu: &Gpu, format: &ChunkFormat, views: &[View<'_>]) -> 
         }
         for view in view.boxes(DOWNLOAD_BYTES) {
             let mut bytes = Vec::new();
-            Staging::new(gpu).download(&[view], &mut bytes)?;
+            download(Some(gpu), &[view], &mut bytes)?;
             let packed = View::packed(&bytes, Dims::from_iter([volume(&view.shape())]), view.element_bytes());
             range = range.and(format.range_on_host(&[packed]));
         }
@@ -40,9 +39,9 @@ pub(super) fn on_device(gpu: &Gpu, format: &ChunkFormat, views: &[View<'_>]) -> 
 
 /// Describes a view as a box whose grains are 16 bytes, or else single numbers.
 fn describe(format: &ChunkFormat, view: &View<'_>) -> GwCopy {
-    let strides = Order::C.strides(&view.shape(), view.element_bytes());
+    let copy = view.copy_to(0, &view.packed_strides());
     let number_bytes = format.dtype.part().size() as u64;
-    copy_in_grains(view, 0, &strides, |widest| if widest == 16 { 16 } else { number_bytes })
+    in_grains(&copy, view.element_bytes(), |widest| if widest == 16 { 16 } else { number_bytes })
 }
 
 fn launch(gpu: &Gpu, format: &ChunkFormat, boxes: &[GwCopy]) -> Result<ValueRange> {

@@ -60,39 +60,46 @@ fn blocks_per_chunk(format: &GwFormat) -> u32 {
 }
 
 impl Tables {
-    /// Builds the tables for a batch. The caller waits while this runs, so it does little for each chunk.
     pub fn of(sources: &[Readable<'_>]) -> Self {
         let mut tables = Self::default();
         for sources in sources.chunk_by(|a, b| std::ptr::eq(a.format, b.format)) {
-            let format = sources[0].format;
-            tables.descriptions.push(*format);
-            tables.formats.push(format.for_kernels());
-            tables.classes.push(KernelClass {
-                planes: (format.element_bytes as u32).min(GW_MAX_PLANES),
-                is_numeric: format.is_numeric(),
-                is_rounded: format.rounding.is_some(),
-                is_guarded: format.is_guarded(),
-                is_on_lattice: format.lattice().is_some(),
-            });
-            if format.is_guarded() {
-                tables.guards.extend(format.guard.values());
-            }
-            for source in sources {
-                tables.add(source, 0, source.view.address(), source.view.shape());
-            }
+            tables.start_format(sources[0].format);
+            sources.iter().for_each(|source| tables.add(source));
         }
         tables.number_blocks();
         tables
     }
 
+    /// Adds the format of the chunks that follow.
+    pub(super) fn start_format(&mut self, format: &ChunkFormat) {
+        self.descriptions.push(*format);
+        self.formats.push(format.for_kernels());
+        self.classes.push(KernelClass {
+            planes: (format.element_bytes as u32).min(GW_MAX_PLANES),
+            is_numeric: format.is_numeric(),
+            is_rounded: format.rounding.is_some(),
+            is_guarded: format.is_guarded(),
+            is_on_lattice: format.lattice().is_some(),
+        });
+        if format.is_guarded() {
+            self.guards.extend(format.guard.values());
+        }
+    }
+
+    /// Adds a source's chunks. The caller waits while this runs, so it does little for each chunk.
+    pub(super) fn add(&mut self, source: &Readable<'_>) {
+        self.add_along(source, 0, source.view.address(), &mut source.view.shape());
+    }
+
     /// Adds the chunks whose position along the axes before `axis` is already fixed. They start at the
     /// address `origin`, and have `present` elements along those axes.
-    fn add(&mut self, source: &Readable<'_>, axis: usize, origin: u64, mut present: Dims) {
+    fn add_along(&mut self, source: &Readable<'_>, axis: usize, origin: u64, present: &mut Dims) {
         let (format, view) = (source.format, &source.view);
-        let Some(&chunk) = format.shape.get(axis) else {
-            let (geometry, row) = self.geometries.index_of(format, present, view.strides());
+        let Some(axis) = (axis..present.len()).find(|&axis| present[axis] > format.shape[axis]) else {
+            let (geometry, row) = self.geometries.index_of(format, present, &view.strides());
             let is_dense =
                 row.stride == format.element_bytes as i64 && format.element_bytes <= GW_MAX_PLANES as usize;
+            let is_whole = present.iter().eq(&format.shape);
             let index = self.formats.len() - 1;
             self.chunks.push(GwChunk {
                 origin_dev: origin,
@@ -101,19 +108,29 @@ impl Tables {
                 dense: if is_dense { row.present } else { 0 },
                 first_block: 0,
                 first_segment: self.segments,
-                skips_fill: (format.has_fill_value || source.is_assembled || present != format.shape).into(),
+                skips_fill: (format.has_fill_value || source.is_assembled || !is_whole).into(),
             });
             self.segments += self.formats[index].tiles_per_chunk * format.element_bytes as u32;
             return;
         };
-        let (length, stride) = (present[axis], view.strides()[axis]);
+        let (length, stride, chunk) = (present[axis], view.strides()[axis], format.shape[axis]);
         for start in (0..length).step_by(chunk as usize) {
             present[axis] = chunk.min(length - start);
-            self.add(source, axis + 1, origin.wrapping_add_signed(start as i64 * stride), present);
+            self.add_along(source, axis + 1, origin.wrapping_add_signed(start as i64 * stride), present);
         }
+        present[axis] = length;
     }
 
-    fn number_blocks(&mut self) {
+    /// Returns the size of an output that has [`ChunkFormat::bound`] bytes for each chunk.
+    pub(super) fn output_bytes(&self) -> u64 {
+        let space = |chunks: &[GwChunk]| {
+            self.descriptions[chunks[0].format as usize].bound().next_multiple_of(16) * chunks.len() as u64
+        };
+        self.chunks.chunk_by(|a, b| a.format == b.format).map(space).sum()
+    }
+
+    /// Gives each chunk its thread blocks, after the last chunk has been added.
+    pub(super) fn number_blocks(&mut self) {
         let mut of_class = BTreeMap::<KernelClass, Vec<&mut [GwChunk]>>::new();
         for chunks in self.chunks.chunk_by_mut(|a, b| a.format == b.format) {
             of_class.entry(self.classes[chunks[0].format as usize]).or_default().push(chunks);
@@ -152,23 +169,21 @@ impl Tables {
                 address += u64::from(format.missing_values + format.fences) * size_of::<f64>() as u64;
             }
         }
-        let mut buffers =
-            vec![gpu.upload(&self.chunks)?, gpu.upload(&self.formats)?, gpu.upload(&self.geometries.all)?];
-        [batch.chunks_dev, batch.formats_dev, batch.geometries_dev] = [0, 1, 2].map(|i| buffers[i].address());
         (batch.chunk_count, batch.blocks_per_chunk) =
             (self.chunks.len() as u32, blocks_per_chunk(&self.formats[0]));
+        let mut owners = Vec::new();
         if self.launches.len() > 1
             || self.formats.iter().any(|f| blocks_per_chunk(f) != batch.blocks_per_chunk)
         {
-            let mut owners = vec![0u32; self.blocks() as usize];
+            owners.resize(self.blocks() as usize, 0u32);
             for (index, chunk) in self.chunks.iter().enumerate() {
                 let blocks = blocks_per_chunk(&self.formats[chunk.format as usize]);
                 owners[chunk.first_block as usize..][..blocks as usize].fill(index as u32);
             }
-            buffers.push(gpu.upload(&owners)?);
-            batch.owners_dev = buffers[3].address();
         }
-        buffers.extend(guards);
-        Ok(buffers)
+        let (buffer, addresses) =
+            gpu.upload_together([&self.chunks, &self.formats, &self.geometries.all, &owners])?;
+        [batch.chunks_dev, batch.formats_dev, batch.geometries_dev, batch.owners_dev] = addresses;
+        Ok([buffer].into_iter().chain(guards).collect())
     }
 }

@@ -1,135 +1,249 @@
-//! Brings encoded bytes to the host through two pinned buffers: one fills while the other is written.
+//! Brings encoded bytes to the host. They normally pass through two pinned buffers, of which one fills while
+//! the other is written. When the device's budget is full, bytes that wait for storage are spilled to the host.
 
+use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use super::spill::{HostPiece, SpillStore};
 use crate::codec::Payload;
 use crate::cuda::{Context, DeviceBuffer, Event, PinnedBuffer, Stream};
 use crate::error::Result;
 use crate::storage::{ByteSink, DevicePiece};
 use crate::system::lock;
+use crate::system::memory::HostBudget;
 use crate::system::pool::Lease;
 
 pub(super) struct Downloader {
     /// The stream for the copies. It is not the kernels' stream, so that copies overlap the next batch's
     /// encoding.
     stream: Stream,
-    buffers: [PinnedBuffer; 2],
-    buffer_bytes: usize,
+    buffers: Mutex<[PinnedBuffer; 2]>,
+    piece_bytes: u64,
+    /// The payloads on the device that the background thread will drain, the oldest first.
+    waiting: Mutex<VecDeque<Weak<EncodedBytes>>>,
+    spill: Mutex<SpillStore>,
+    /// The number of bytes that have been drained so far.
+    drained: AtomicU64,
 }
 
-/// A copy to one of the buffers that is under way.
-struct Filling {
-    bytes: usize,
-    started: Event,
-    ended: Event,
+/// A batch's encoded bytes, wherever they are.
+struct EncodedBytes {
+    /// The ranges of the batch's output that hold the bytes, each with its position among the bytes.
+    ranges: Vec<(u64, Range<u64>)>,
+    total: u64,
+    /// The end of the kernels that write the output.
+    written: Arc<Event>,
+    location: Mutex<Location>,
+}
+
+enum Location {
+    Device(Lease<DeviceBuffer>),
+    Host(Vec<HostPiece>),
+}
+
+impl EncodedBytes {
+    /// Returns the ranges of the output that hold the bytes in `wanted`, each with its position in `wanted`.
+    fn find(&self, wanted: Range<u64>) -> impl Iterator<Item = (u64, Range<u64>)> {
+        let first = self.ranges.partition_point(|(at, range)| at + range.end - range.start <= wanted.start);
+        let overlapping = self.ranges[first..].iter().take_while(move |(at, _)| *at < wanted.end);
+        overlapping.map(move |(at, range)| {
+            let start = wanted.start.max(*at);
+            let end = range.end.min(range.start + (wanted.end - at));
+            (start - wanted.start, range.start + (start - at)..end)
+        })
+    }
 }
 
 impl Downloader {
-    pub fn new(context: &Arc<Context>, buffer_bytes: usize) -> Result<Self> {
-        let buffers = [PinnedBuffer::new(context, buffer_bytes)?, PinnedBuffer::new(context, buffer_bytes)?];
-        Ok(Self { stream: Stream::new(context)?, buffers, buffer_bytes })
+    pub fn new(context: &Arc<Context>, piece_bytes: usize, host: Arc<HostBudget>) -> Result<Self> {
+        let buffers = [PinnedBuffer::new(context, piece_bytes)?, PinnedBuffer::new(context, piece_bytes)?];
+        Ok(Self {
+            stream: Stream::new(context)?,
+            buffers: Mutex::new(buffers),
+            piece_bytes: piece_bytes as u64,
+            waiting: Mutex::default(),
+            spill: Mutex::new(SpillStore::new(context.clone(), host, piece_bytes)),
+            drained: AtomicU64::new(0),
+        })
     }
 
-    /// Starts to fill one buffer from `ranges`, which are listed in reverse order, and removes what it has
-    /// taken.
-    fn fill(&mut self, turn: usize, output: &DeviceBuffer, ranges: &mut Vec<Range<u64>>) -> Result<Filling> {
-        let started = self.stream.mark()?;
-        let mut bytes = 0;
-        while bytes < self.buffer_bytes
-            && let Some(range) = ranges.pop()
-        {
-            let part = ((range.end - range.start) as usize).min(self.buffer_bytes - bytes);
-            let to = &mut self.buffers[turn].bytes()[bytes..][..part];
-            // SAFETY: `drain` waits for `ended` before it reads the buffer, and for the stream before it
-            // returns.
-            unsafe { self.stream.start_download(output, range.start, to) }?;
-            ranges.extend(Some(range.start + part as u64..range.end).filter(|rest| !rest.is_empty()));
-            bytes += part;
-        }
-        Ok(Filling { bytes, started, ended: self.stream.mark()? })
+    /// Returns the range of a payload's bytes that its piece number `index` has, if there is such a piece.
+    fn piece(&self, bytes: &EncodedBytes, index: usize) -> Option<Range<u64>> {
+        let start = index as u64 * self.piece_bytes;
+        (start < bytes.total).then(|| start..bytes.total.min(start + self.piece_bytes))
+    }
+
+    /// Queues the copy of one piece of a payload to the start of `to`.
+    ///
+    /// # Safety
+    /// `to` must be pinned. It must not be read, nor `output` reused, until the stream has done this work.
+    unsafe fn start_piece(
+        &self,
+        bytes: &EncodedBytes,
+        output: &DeviceBuffer,
+        piece: Range<u64>,
+        to: &mut [u8],
+    ) -> Result<()> {
+        bytes.find(piece).try_for_each(|(at, range)| {
+            let to = &mut to[at as usize..][..(range.end - range.start) as usize];
+            // SAFETY: passed on from the caller.
+            unsafe { self.stream.start_download(output, range.start, to) }
+        })
+    }
+
+    /// Starts to fill `buffer` with a piece, and returns the copy's start and end. Returns `None` if there is no
+    /// such piece on the device.
+    fn fill(
+        &self,
+        bytes: &EncodedBytes,
+        index: usize,
+        buffer: &mut PinnedBuffer,
+    ) -> Result<Option<[Event; 2]>> {
+        let location = lock(&bytes.location);
+        let (Location::Device(output), Some(piece)) = (&*location, self.piece(bytes, index)) else {
+            return Ok(None);
+        };
+        let started = self.stream.mark_time()?;
+        // SAFETY: `drain` waits for the end before it reads the buffer, and for the stream after a failure. A
+        // spill waits for this stream before it gives up the output.
+        unsafe { self.start_piece(bytes, output, piece, buffer.bytes()) }?;
+        Ok(Some([started, self.stream.mark_time()?]))
     }
 
     fn drain(
-        &mut self,
-        output: &DeviceBuffer,
-        ranges: &[Range<u64>],
+        &self,
+        bytes: &EncodedBytes,
+        buffers: &mut [PinnedBuffer; 2],
         sink: &mut dyn FnMut(&[u8]) -> Result<()>,
     ) -> Result<Duration> {
-        let mut ranges: Vec<Range<u64>> = ranges.iter().rev().cloned().collect();
+        let mut sink = |piece: &[u8]| {
+            self.drained.fetch_add(piece.len() as u64, Ordering::Relaxed);
+            sink(piece)
+        };
+        self.stream.wait(&bytes.written)?;
         let mut copying = Duration::ZERO;
-        let (mut turn, mut current) = (0, self.fill(0, output, &mut ranges)?);
-        while current.bytes > 0 {
-            let next = self.fill(1 - turn, output, &mut ranges)?;
-            copying += current.ended.wait_since(&current.started)?;
-            sink(&self.buffers[turn].bytes()[..current.bytes])?;
-            (turn, current) = (1 - turn, next);
+        let mut index = 0;
+        let mut filling = self.fill(bytes, 0, &mut buffers[0])?;
+        while let Some(([started, ended], piece)) = filling.zip(self.piece(bytes, index)) {
+            filling = self.fill(bytes, index + 1, &mut buffers[(index + 1) % 2])?;
+            copying += ended.wait_since(&started)?;
+            sink(&buffers[index % 2].bytes()[..(piece.end - piece.start) as usize])?;
+            index += 1;
+        }
+        if let Location::Host(pieces) = &mut *lock(&bytes.location) {
+            pieces[index..].iter_mut().try_for_each(|piece| sink(piece.bytes()))?;
         }
         Ok(copying)
     }
+
+    /// Moves one waiting payload to the host, and returns whether that has freed a device buffer. The newest is
+    /// taken, since storage will get to it last, and one whose buffer has the `wanted` size is preferred.
+    pub fn spill_one(&self, wanted: u64) -> bool {
+        let mut store = lock(&self.spill);
+        let size_on_device = |bytes: &EncodedBytes| match bytes.location.try_lock().as_deref() {
+            Ok(Location::Device(output)) => Some(output.size()),
+            _ => None,
+        };
+        let waiting = lock(&self.waiting);
+        let newest = |suits: &dyn Fn(u64) -> bool| {
+            waiting
+                .iter()
+                .rev()
+                .filter_map(Weak::upgrade)
+                .find(|bytes| size_on_device(bytes).is_some_and(suits))
+        };
+        let Some(chosen) = newest(&|size| size == wanted).or_else(|| newest(&|_| true)) else { return false };
+        drop(waiting);
+
+        // The memory is taken before the payload is locked, so that storage goes on meanwhile.
+        let pieces = (0..).map_while(|index| self.piece(&chosen, index));
+        let pieces = pieces.map(|piece| store.take((piece.end - piece.start) as usize, &self.drained));
+        let Some(pieces) = pieces.collect::<Option<Vec<_>>>() else { return false };
+        // A failure of the device is reported by the payload's own drain.
+        let is_spilled = self.move_to_host(&chosen, pieces).is_ok();
+        if is_spilled {
+            let mut waiting = lock(&self.waiting);
+            let place = waiting.iter().rposition(|other| other.as_ptr() == Arc::as_ptr(&chosen));
+            place.map(|place| waiting.remove(place));
+        }
+        is_spilled
+    }
+
+    fn move_to_host(&self, bytes: &EncodedBytes, mut pieces: Vec<HostPiece>) -> Result<()> {
+        let mut location = lock(&bytes.location);
+        let Location::Device(output) = &*location else { return Ok(()) };
+        self.stream.wait(&bytes.written)?;
+        let ranges = (0..).map_while(|index| self.piece(bytes, index));
+        // SAFETY: the pieces are pinned, and the stream is waited for below, after a failure too.
+        let start = |(range, piece): (_, &mut HostPiece)| unsafe {
+            self.start_piece(bytes, output, range, piece.bytes())
+        };
+        let queued = ranges.zip(&mut pieces).try_for_each(start);
+        queued.and(self.stream.synchronize())?;
+        *location = Location::Host(pieces);
+        Ok(())
+    }
 }
 
-/// A batch's encoded bytes on the device.
+/// A batch's bytes that the GPU has encoded.
 pub(super) struct DevicePayload {
-    output: Lease<DeviceBuffer>,
-    ranges: Vec<Range<u64>>,
-    transfer: Arc<Mutex<Downloader>>,
+    bytes: Arc<EncodedBytes>,
+    transfer: Arc<Downloader>,
 }
 
 impl DevicePayload {
-    /// Makes a payload of chunks that start at their `places` in `output`. Without `places`, the chunks lie
-    /// one after another.
+    /// Makes a payload of chunks that start at their `places` in `output`, once the event `written` has happened.
+    /// Without `places`, the chunks lie one after another.
     pub fn new(
         output: Lease<DeviceBuffer>,
+        written: Arc<Event>,
         sizes: &[u32],
         places: Option<&[Range<u64>]>,
-        transfer: Arc<Mutex<Downloader>>,
+        transfer: Arc<Downloader>,
     ) -> Self {
-        let mut ranges: Vec<Range<u64>> = Vec::new();
+        let mut ranges: Vec<(u64, Range<u64>)> = Vec::new();
+        let mut total = 0;
         for (index, &size) in sizes.iter().enumerate().filter(|(_, size)| **size > 0) {
-            let start = places.map(|places| places[index].start);
+            let start = places.map_or(total, |places| places[index].start);
             match ranges.last_mut() {
-                Some(last) if start.is_none_or(|start| start == last.end) => last.end += u64::from(size),
-                _ => ranges.push(start.unwrap_or(0)..start.unwrap_or(0) + u64::from(size)),
+                Some((_, last)) if start == last.end => last.end += u64::from(size),
+                _ => ranges.push((total, start..start + u64::from(size))),
             }
+            total += u64::from(size);
         }
-        Self { output, ranges, transfer }
-    }
-
-    /// Finds on the device the ranges of the payload's bytes that `pieces` give, each with its file address.
-    fn on_device(&self, pieces: &[(Range<u64>, u64)]) -> Vec<DevicePiece> {
-        // Each place is a range's offset on the device, and its position among the payload's bytes.
-        let mut places: Vec<(u64, Range<u64>)> = Vec::with_capacity(self.ranges.len());
-        for range in &self.ranges {
-            let start = places.last().map_or(0, |last| last.1.end);
-            places.push((range.start, start..start + range.end - range.start));
-        }
-        let mut found = Vec::new();
-        for (piece, address) in pieces {
-            let first = places.partition_point(|place| place.1.end <= piece.start);
-            for (offset, place) in places[first..].iter().take_while(|place| place.1.start < piece.end) {
-                let shared = place.start.max(piece.start)..place.end.min(piece.end);
-                let in_buffer = offset + shared.start - place.start..offset + shared.end - place.start;
-                found.push(DevicePiece { in_buffer, address: address + shared.start - piece.start });
-            }
-        }
-        found
+        let location = Mutex::new(Location::Device(output));
+        Self { bytes: Arc::new(EncodedBytes { ranges, total, written, location }), transfer }
     }
 }
 
 impl Payload for DevicePayload {
     fn hand_to_background(&mut self) {
-        self.output.hand_to_background();
+        if let Location::Device(output) = &mut *lock(&self.bytes.location) {
+            output.hand_to_background();
+        }
+        let mut waiting = lock(&self.transfer.waiting);
+        while waiting.front().is_some_and(|oldest| oldest.strong_count() == 0) {
+            waiting.pop_front();
+        }
+        waiting.push_back(Arc::downgrade(&self.bytes));
     }
 
     fn drain(&self, sink: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<Duration> {
-        let mut transfer = lock(&self.transfer);
-        let outcome = transfer.drain(&self.output, &self.ranges, sink);
-        outcome.inspect_err(|_| drop(transfer.stream.synchronize()))
+        let mut buffers = lock(&self.transfer.buffers);
+        let outcome = self.transfer.drain(&self.bytes, &mut buffers, sink);
+        outcome.inspect_err(|_| drop(self.transfer.stream.synchronize()))
     }
 
     fn write_from_device(&self, file: &dyn ByteSink, pieces: &[(Range<u64>, u64)]) -> bool {
-        file.write_from_device(&self.output, &self.on_device(pieces))
+        let Location::Device(output) = &*lock(&self.bytes.location) else { return false };
+        let on_device = pieces.iter().flat_map(|(piece, address)| {
+            self.bytes
+                .find(piece.clone())
+                .map(move |(at, in_buffer)| DevicePiece { in_buffer, address: address + at })
+        });
+        self.bytes.written.wait().is_ok() && file.write_from_device(output, &on_device.collect::<Vec<_>>())
     }
 }

@@ -111,15 +111,16 @@ impl GpuCodec for PredictorKernels {
             batches.shuffled = passes.batch;
         }
 
-        let started = gpu.stream.mark()?;
+        let started = gpu.stream.mark_time()?;
         batches.make_streams(tables)?;
         batches.on_streams("gw_measure_1", needs.blocks)?;
         batches.on_streams("gw_size", u64::from(batches.streams.chunk_count).div_ceil(WARPS))?;
         shuffled.as_ref().map_or(Ok(()), Passes::measure)?;
         batches.place()?;
+        let reported = launch.report()?;
         shuffled.as_ref().map_or(Ok(()), Passes::pack)?;
         batches.on_streams("gw_pack_1", needs.blocks)?;
-        Ok(Launched { started, places: None })
+        Ok(Launched { started, reported, places: None })
     }
 
     fn content(&self, head: &[u8], stream: Range<u64>, bytes: u64) -> Option<StoredContent> {

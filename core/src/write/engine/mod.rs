@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use self::call_start::{Ends, Partings};
 pub(crate) use self::closing::Closing;
+use crate::buffer::Keeper;
 use crate::codec::{Budget, Encoder, Processor};
 use crate::comm::{Communicator, Node};
 use crate::system::lock;
@@ -46,6 +47,7 @@ pub struct Engine {
     /// encoder.
     pub background: Arc<Worker>,
     pub encoder: Box<dyn Encoder>,
+    pub keeper: Keeper,
     pub processor: Processor,
     /// The working memory, which is the same on all ranks.
     pub budget: Budget,

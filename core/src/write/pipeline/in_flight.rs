@@ -119,6 +119,7 @@ impl<S: ChunkStore + ?Sized> Pipeline<S> {
         // The collective write of the previous round overlaps with this round's kernels.
         self.write_waiting();
         let (started, waiting) = (Instant::now(), ProfileRange::begin("wait for kernels"));
+        let mut ends = Vec::with_capacity(self.queued.len());
         let batches =
             std::mem::take(&mut self.queued).into_iter().map(|Queued { chunk_boxes, errors, finish }| {
                 let mut encoded = finish()?;
@@ -126,7 +127,7 @@ impl<S: ChunkStore + ?Sized> Pipeline<S> {
                     encoded.summaries.resize(encoded.sizes.len(), Summary::default());
                     encoded.summaries[chunk].error = error;
                 }
-                self.seconds.kernels += encoded.kernel_time.as_secs_f64();
+                ends.push(encoded.end);
                 Ok((
                     ChunkList { chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries },
                     encoded.payload,
@@ -138,7 +139,12 @@ impl<S: ChunkStore + ?Sized> Pipeline<S> {
         drop(waiting);
 
         let _stage = ProfileRange::begin("place");
-        self.store.place(&*engine.comm, batches)
+        // The sizes are known before the chunks are packed, so placing overlaps with the last kernel.
+        let placed = self.store.place(&*engine.comm, batches);
+        let started = Instant::now();
+        self.seconds.kernels += ends.into_iter().map(|end| end().as_secs_f64()).sum::<f64>();
+        self.seconds.compress += started.elapsed().as_secs_f64();
+        placed
     }
 
     /// Collective. Places all that has been written, so that an epoch can end.
