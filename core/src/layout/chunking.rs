@@ -5,6 +5,9 @@ use super::{Dims, volume};
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
+/// The number of elements of a byte plane that the GPU encodes at a time. A smaller chunk takes about as long.
+pub(super) const SEGMENT_ELEMENTS: u64 = 1 << 15;
+
 /// Returns the shape of chunks of about 1 MiB, and of at most `max_bytes`. Small datasets get smaller chunks,
 /// so that several ranks have work, and huge datasets get larger ones, so that indexing stays quick.
 ///

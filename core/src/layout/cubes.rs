@@ -3,8 +3,8 @@
 //! The costs here add to those of `fitting`, and are also rough shares of the time of a write.
 
 use super::chunking::bytes_for_a_short_index;
-use super::fitting::{ShapeSearch, cuts};
-use super::{Dims, Region, automatic_chunks, volume};
+use super::fitting::ShapeSearch;
+use super::{Dims, Outline, automatic_chunks, volume};
 
 const USUAL_BYTES: u64 = 1 << 20;
 /// The most axes along which a chunk is predicted.
@@ -27,12 +27,11 @@ const RAGGED_STRIPS: f64 = 0.005;
 
 /// Returns the shape of chunks of about 1 MiB, and of at most `max_bytes`, that are near cubes. The shape lines
 /// up with the `blocks` of all ranks, unless that makes chunks so thin that an exchange costs less.
-pub fn cubic_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks: &[Region]) -> Dims {
+pub fn cubic_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks: &Outline) -> Dims {
     let limit = max_bytes / element_bytes as u64;
     let usual_bytes = USUAL_BYTES.max(bytes_for_a_short_index(volume(shape) * element_bytes as u64));
     let wanted = (usual_bytes / element_bytes as u64).min(limit).max(1);
-    let cuts = cuts(shape, blocks);
-    if volume(shape) <= wanted && cuts.iter().all(|cuts| cuts.is_empty()) {
+    if volume(shape) <= wanted && blocks.lines_up_with(shape) {
         return shape.iter().map(|&length| length.max(1)).collect();
     }
 
@@ -50,7 +49,7 @@ pub fn cubic_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks:
         };
         if is_far { FAR } else { 0.0 }
     };
-    ShapeSearch { shape, cuts: &cuts, wanted, limit }
+    ShapeSearch { shape, blocks, wanted, limit }
         .run(fastest_first.iter().copied(), length_cost, size_cost)
         .unwrap_or_else(|| automatic_chunks(shape, element_bytes, max_bytes))
 }
@@ -80,10 +79,10 @@ fn row_cost(length: u64, chunk: u64) -> f64 {
 mod tests {
     use super::*;
     use crate::layout::Grid;
-    use crate::layout::fitting::tests::split;
+    use crate::layout::fitting::tests::{one_each, split};
 
     fn chunks(shape: &[u64]) -> Vec<u64> {
-        cubic_chunks(shape, 4, u64::MAX, &[]).to_vec()
+        cubic_chunks(shape, 4, u64::MAX, &Outline::default()).to_vec()
     }
 
     #[test]
@@ -128,7 +127,10 @@ mod tests {
         ];
         for (shape, ranks) in cases {
             let blocks = split(shape, ranks);
-            let grid = Grid::new(shape.iter().copied().collect(), cubic_chunks(shape, 4, u64::MAX, &blocks));
+            let grid = Grid::new(
+                shape.iter().copied().collect(),
+                cubic_chunks(shape, 4, u64::MAX, &one_each(shape, &blocks)),
+            );
             let whole: u64 = blocks.iter().map(|block| grid.elements_in(&grid.covered(block)).volume()).sum();
             let chunk = grid.chunk;
             assert_eq!(whole, volume(shape), "{shape:?}: {chunk:?}");
@@ -140,10 +142,11 @@ mod tests {
     fn little_is_exchanged_where_the_blocks_are_uneven() {
         for (shape, ranks) in [([1000, 1000, 1000], [3, 1, 1]), ([997, 1009, 1013], [3, 3, 3])] {
             let blocks = split(&shape, &ranks);
-            let chunk = cubic_chunks(&shape, 4, u64::MAX, &blocks);
-            for (cuts, length) in cuts(&shape, &blocks).iter().zip(chunk) {
-                let is_near = |at: &u64| (at % length).min(length - at % length) <= 3;
-                assert!(length >= 8 && cuts.iter().all(is_near), "{shape:?}: {chunk:?}");
+            let chunk = cubic_chunks(&shape, 4, u64::MAX, &one_each(&shape, &blocks));
+            for (axis, length) in chunk.into_iter().enumerate() {
+                let is_near = |at: u64| (at % length).min(length - at % length) <= 3;
+                let mut cuts = blocks.iter().map(|block| block.start[axis]);
+                assert!(length >= 8 && cuts.all(is_near), "{shape:?}: {chunk:?}");
             }
         }
     }
@@ -155,7 +158,7 @@ mod tests {
             let shape: Vec<u64> = (0..random.usize(1..5)).map(|_| random.u64(1..3000)).collect();
             let ranks: Vec<u64> = shape.iter().map(|_| random.u64(1..4)).collect();
             let limit = random.u64(8..1 << 21);
-            let chunk = cubic_chunks(&shape, 8, limit, &split(&shape, &ranks));
+            let chunk = cubic_chunks(&shape, 8, limit, &one_each(&shape, &split(&shape, &ranks)));
             assert!(
                 volume(&chunk) * 8 <= limit && chunk.iter().zip(&shape).all(|(c, n)| (1..=*n).contains(c))
             );

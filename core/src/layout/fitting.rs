@@ -6,48 +6,47 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::chunking::wanted_elements;
-use super::{Dims, Region, automatic_chunks};
+use super::chunking::{SEGMENT_ELEMENTS, wanted_elements};
+use super::outline::{AxisOutline, Outline, gcd};
+use super::{Dims, automatic_chunks, volume};
 
 /// The costs per element that goes to another rank, that is in a chunk with several pieces, or that is
 /// padding.
 const SENT: f64 = 8.0;
 const ASSEMBLED: f64 = 0.5;
 const PADDING: f64 = 1.0;
-/// The cost of having to exchange anything at all, which makes the host wait for the GPU.
-const EXCHANGE: f64 = 0.1;
+/// The cost of having to exchange or assemble anything at all.
+const CUT: f64 = 0.1;
+/// The cost of one more piece of a small block, as a number of elements.
+const PIECE: f64 = 2048.0;
+/// The cost of a chunk that is smaller than a segment, for each time that it fits into the rest of the segment.
+const SMALL: f64 = 0.25;
+/// No chunk is smaller than this share of a segment, whatever has to be exchanged.
+const FLOOR: f64 = 0.125;
 /// The cost of an unusual size. It is multiplied by the square of the number of octaves (doublings) between a
 /// chunk's size and the usual size.
 const SIZE: f64 = 0.02;
 /// Shapes whose sizes differ by less than an eighth of an octave compete with each other.
 const CLASSES_PER_OCTAVE: f64 = 8.0;
+/// The most borders along an axis against which each length is tried.
+const MOST_BORDERS: usize = 256;
 
-/// Returns a chunk shape that no block's border cuts, if there is one, and otherwise a shape that leaves the
-/// ranks little to exchange.
-pub(crate) fn fitted_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks: &[Region]) -> Dims {
+/// Returns a chunk shape that no block's border cuts, if there is one that is not too small. Otherwise the shape
+/// joins blocks of the same rank, and leaves the ranks little to exchange.
+pub(crate) fn fitted_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks: &Outline) -> Dims {
     let plain = automatic_chunks(shape, element_bytes, max_bytes);
-    let cuts = cuts(shape, blocks);
-    if cuts.iter().zip(plain).all(|(cuts, chunk)| cuts.iter().all(|at| at % chunk == 0)) {
+    if blocks.lines_up_with(&plain) {
         return plain;
     }
     let wanted = wanted_elements(shape, element_bytes, max_bytes);
-    let search = ShapeSearch { shape, cuts: &cuts, wanted, limit: max_bytes / element_bytes as u64 };
+    let search = ShapeSearch { shape, blocks, wanted, limit: max_bytes / element_bytes as u64 };
     search.run(0..shape.len(), |axis, chunk| slab_cost(shape, axis, chunk), |_, _| 0.0).unwrap_or(plain)
-}
-
-/// Returns for each axis the places, inside the dataset, at which a block starts or ends.
-pub(super) fn cuts(shape: &[u64], blocks: &[Region]) -> Vec<BTreeSet<u64>> {
-    let along = |axis: usize| {
-        let ends = blocks.iter().filter(|block| !block.is_empty()).flat_map(|b| [b.start[axis], b.end(axis)]);
-        ends.filter(|&at| at > 0 && at < shape[axis]).collect()
-    };
-    (0..shape.len()).map(along).collect()
 }
 
 /// A search for the cheapest chunk shape. It counts the costs of borders, of padding and of an unusual size.
 pub(super) struct ShapeSearch<'s> {
     pub shape: &'s [u64],
-    pub cuts: &'s [BTreeSet<u64>],
+    pub blocks: &'s Outline,
     /// The usual number of elements in a chunk.
     pub wanted: u64,
     /// The most elements that a chunk may have.
@@ -67,9 +66,16 @@ impl ShapeSearch<'_> {
         let most = (2 * self.wanted).min(self.limit).max(1);
         let mut best = vec![(0.0, 1, self.shape.iter().map(|_| 1).collect::<Dims>())];
         for axis in axes {
-            let (whole, cuts) = (self.shape[axis], &self.cuts[axis]);
-            let cost = |length| fitting_cost(whole, cuts, length) + length_cost(axis, length);
-            let lengths = cheapest(candidates(whole, cuts, most).map(|length| (cost(length), length, ())));
+            let whole = self.shape[axis];
+            let borders = Borders::along(self.shape, self.blocks, axis);
+            let cost = |length: u64| {
+                let padding = (whole.next_multiple_of(length) - whole) as f64 / whole as f64;
+                PADDING * padding
+                    + borders.as_ref().map_or(0.0, |borders| borders.cost(length))
+                    + length_cost(axis, length)
+            };
+            let tried = candidates(whole, self.blocks.along(axis), most);
+            let lengths = cheapest(tried.map(|length| (cost(length), length, ())));
             let size_cost = &size_cost;
             let longer = best.iter().flat_map(|&(so_far, elements, chunk)| {
                 let fitting = lengths.iter().filter(move |option| elements * option.1 <= most);
@@ -81,8 +87,11 @@ impl ShapeSearch<'_> {
             });
             best = cheapest(longer);
         }
+        let segment = SEGMENT_ELEMENTS.min(self.wanted).min(volume(self.shape)) as f64;
+        best.retain(|&(_, elements, _)| elements as f64 >= FLOOR * segment);
         let total = |&(cost, elements, _): &(f64, u64, Dims)| {
-            cost + SIZE * (elements as f64 / self.wanted as f64).log2().powi(2)
+            let small = (segment / elements as f64 - 1.0).max(0.0);
+            cost + SMALL * small + SIZE * (elements as f64 / self.wanted as f64).log2().powi(2)
         };
         best.into_iter().min_by(|a, b| total(a).total_cmp(&total(b))).map(|found| found.2)
     }
@@ -102,16 +111,12 @@ fn cheapest<T: Copy>(options: impl Iterator<Item = (f64, u64, T)>) -> Vec<(f64, 
 
 /// Returns the chunk lengths to try along an axis: all short lengths, the powers of two, and the lengths that
 /// divide the axis, its first part or all its parts nearly evenly.
-fn candidates(length: u64, cuts: &BTreeSet<u64>, most: u64) -> impl Iterator<Item = u64> {
+fn candidates(length: u64, blocks: Option<&AxisOutline>, most: u64) -> impl Iterator<Item = u64> {
     const TRIED: u64 = 1024;
-    let gcd = |mut a: u64, mut b: u64| {
-        while b > 0 {
-            (a, b) = (b, a % b);
-        }
-        a
-    };
-    let spans =
-        [length, cuts.first().copied().unwrap_or(length), cuts.iter().copied().reduce(gcd).unwrap_or(length)];
+    let spans = blocks.into_iter().flat_map(|blocks| {
+        [blocks.outer.positions().next().unwrap_or(0), blocks.outer.grain, blocks.grain()]
+    });
+    let spans: BTreeSet<u64> = spans.filter(|&span| span > 0).chain([length]).collect();
     let parts = spans.into_iter().flat_map(move |span| {
         (span.div_ceil(most)..).take(TRIED as usize).map(move |count| span.div_ceil(count))
     });
@@ -119,13 +124,50 @@ fn candidates(length: u64, cuts: &BTreeSet<u64>, most: u64) -> impl Iterator<Ite
     all.into_iter().filter(move |&part| part <= length.min(most))
 }
 
-/// Returns the cost of the padding, and of the borders that cut chunks, along an axis of `length`.
-fn fitting_cost(length: u64, cuts: &BTreeSet<u64>, chunk: u64) -> f64 {
-    let share = |elements: u64| elements as f64 / length as f64;
-    let cut = |into: u64| ASSEMBLED * share(chunk) + SENT * share(into.min(chunk - into));
-    let borders: f64 = cuts.iter().map(|at| at % chunk).filter(|&into| into > 0).map(cut).sum();
-    let padding = PADDING * share(length.next_multiple_of(chunk) - length);
-    padding + if borders > 0.0 { EXCHANGE + borders } else { 0.0 }
+/// The blocks' borders along one axis.
+struct Borders {
+    /// Each position between blocks of one rank, with the share of all the blocks' elements that one layer there
+    /// has.
+    inner: Vec<(u64, f64)>,
+    /// The same for the positions at which a rank's blocks end.
+    outer: Vec<(u64, f64)>,
+    grain: u64,
+    /// The number of the dataset's elements for each element of the blocks.
+    sparseness: f64,
+    /// The blocks' mean length, and the cost of cutting each in two, if the blocks are smaller than a segment.
+    small_blocks: Option<(u64, f64)>,
+}
+
+impl Borders {
+    fn along(shape: &[u64], blocks: &Outline, axis: usize) -> Option<Self> {
+        let outline = blocks.along(axis)?;
+        // A border between two blocks has two faces.
+        let share = |(at, area): (u64, f64)| (at, area / (2.0 * blocks.elements()));
+        let are_small = blocks.mean_volume() < SEGMENT_ELEMENTS as f64;
+        Some(Self {
+            inner: outline.inner.sample(MOST_BORDERS).into_iter().map(share).collect(),
+            outer: outline.outer.sample(MOST_BORDERS).into_iter().map(share).collect(),
+            grain: outline.grain(),
+            sparseness: (volume(shape) as f64 / blocks.elements()).max(1.0),
+            small_blocks: are_small.then(|| (blocks.mean_shape()[axis], PIECE / blocks.mean_volume())),
+        })
+    }
+
+    /// Returns the cost of the borders that cut chunks of this length, and of the chunks that cut small blocks.
+    fn cost(&self, chunk: u64) -> f64 {
+        let pieces = self.small_blocks.map_or(0.0, |(length, cost)| {
+            cost * length.saturating_sub(gcd(chunk, self.grain)) as f64 / chunk as f64
+        });
+        if self.grain.is_multiple_of(chunk) {
+            return pieces;
+        }
+        let cutting = self.inner.iter().chain(&self.outer).filter(|(at, _)| at % chunk > 0);
+        let assembled: f64 = cutting.map(|(_, layer)| layer * chunk as f64).sum();
+        // Where no rank has a block beyond a border, the rest of the chunk is filled in. That counts as sending.
+        let beyond = |&(at, layer): &(u64, f64)| layer * (at % chunk).min(chunk - at % chunk) as f64;
+        let sent: f64 = self.outer.iter().map(beyond).sum();
+        pieces + CUT + ASSEMBLED * assembled.min(1.0) + SENT * sent.min(self.sparseness)
+    }
 }
 
 /// Returns the cost of a length to a codec that reads a chunk as one run of bytes.
@@ -143,7 +185,7 @@ fn slab_cost(shape: &[u64], axis: usize, chunk: u64) -> f64 {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::layout::{Grid, volume};
+    use crate::layout::{Grid, Region};
 
     /// Splits `shape` evenly among the ranks. The first ranks along an axis take one more element.
     pub fn split(shape: &[u64], ranks: &[u64]) -> Vec<Region> {
@@ -153,10 +195,84 @@ pub(super) mod tests {
         Region::whole(ranks.iter().copied().collect()).points().map(block).collect()
     }
 
+    /// Outlines `blocks`, of which `rank_of` gives each one's rank from its number.
+    fn shared_out(shape: &[u64], blocks: &[Region], rank_of: impl Fn(usize) -> usize) -> Outline {
+        let mut ranks = BTreeMap::<usize, Vec<Region>>::new();
+        for (number, &block) in blocks.iter().enumerate() {
+            ranks.entry(rank_of(number)).or_default().push(block);
+        }
+        Outline::of_all(&Vec::from_iter(ranks.values().map(|own| Outline::of_rank(shape, own))))
+    }
+
+    /// Outlines `blocks`, each of which is on a rank of its own.
+    pub fn one_each(shape: &[u64], blocks: &[Region]) -> Outline {
+        shared_out(shape, blocks, |number| number)
+    }
+
+    /// Returns the chunks for cubes of this `side` that cover 256³ elements.
+    fn for_boxes(side: u64, rank_of: impl Fn(&Region) -> u64) -> Vec<u64> {
+        let shape = [256; 3];
+        let boxes = split(&shape, &[256 / side; 3]);
+        let outline = shared_out(&shape, &boxes, |number| rank_of(&boxes[number]) as usize);
+        fitted_chunks(&shape, 4, u64::MAX, &outline).to_vec()
+    }
+
+    #[test]
+    fn boxes_that_fill_a_segment_are_chunks() {
+        for side in [32, 64] {
+            assert_eq!(for_boxes(side, |_| 0), [side; 3]);
+            let scattered = for_boxes(side, |block| block.start.iter().sum::<u64>() / side % 5);
+            assert_eq!(scattered, [side; 3]);
+        }
+    }
+
+    #[test]
+    fn smaller_boxes_are_joined_within_a_rank() {
+        let joins_whole_boxes = |chunk: &[u64], side: u64| {
+            volume(chunk) >= SEGMENT_ELEMENTS && chunk.iter().all(|length| length.is_multiple_of(side))
+        };
+        for side in [8, 16] {
+            let alone = for_boxes(side, |_| 0);
+            assert!(joins_whole_boxes(&alone, side), "{alone:?}");
+            for part in [32, 64, 128] {
+                let chunk = for_boxes(side, |block| block.start.iter().map(|at| at / part).sum::<u64>() % 7);
+                let stays = chunk.iter().all(|&length| part.is_multiple_of(length));
+                assert!(joins_whole_boxes(&chunk, side) && stays, "{side} in {part}: {chunk:?}");
+            }
+        }
+        assert_eq!(for_boxes(16, |block| block.start.iter().sum::<u64>() / 16 % 5), [16; 3]);
+    }
+
+    #[test]
+    fn tiny_blocks_do_not_make_tiny_chunks() {
+        for (shape, counts) in [(&[320_000][..], &[160_000][..]), (&[400, 800], &[400, 400])] {
+            for ranks in [1, 3] {
+                let outline = shared_out(shape, &split(shape, counts), |number| number % ranks);
+                let chunk = fitted_chunks(shape, 4, u64::MAX, &outline);
+                assert!(volume(&chunk) >= SEGMENT_ELEMENTS, "{shape:?} on {ranks}: {chunk:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_few_boxes_in_a_huge_level_get_small_chunks() {
+        let shape = [1024; 3];
+        for (side, expected) in [(32, 32), (16, 16), (4, 16)] {
+            let at = |number: u64, axis: usize| (number * [7, 11, 13][axis] % 31) * 32 + side;
+            let block = |number| Region::from_bounds(3, |axis| (at(number, axis), at(number, axis) + side));
+            let outline = Outline::of_rank(&shape, &Vec::from_iter((0..20).map(block)));
+            let chunk = fitted_chunks(&shape, 4, u64::MAX, &outline);
+            assert!((4096..=2 * u64::pow(expected, 3)).contains(&volume(&chunk)), "{side}: {chunk:?}");
+        }
+    }
+
     /// Returns the chunk shape, and the share of the elements that lie in chunks which a border cuts.
     fn fit(shape: &[u64], ranks: &[u64]) -> (Dims, f64) {
         let blocks = split(shape, ranks);
-        let grid = Grid::new(shape.iter().copied().collect(), fitted_chunks(shape, 4, u64::MAX, &blocks));
+        let grid = Grid::new(
+            shape.iter().copied().collect(),
+            fitted_chunks(shape, 4, u64::MAX, &one_each(shape, &blocks)),
+        );
         let whole: u64 = blocks.iter().map(|block| grid.elements_in(&grid.covered(block)).volume()).sum();
         (grid.chunk, 1.0 - whole as f64 / volume(shape) as f64)
     }
@@ -191,7 +307,7 @@ pub(super) mod tests {
             let shape: Vec<u64> = (0..random.usize(1..5)).map(|_| random.u64(1..3000)).collect();
             let ranks: Vec<u64> = shape.iter().map(|_| random.u64(1..4)).collect();
             let limit = random.u64(8..1 << 21);
-            let chunk = fitted_chunks(&shape, 8, limit, &split(&shape, &ranks));
+            let chunk = fitted_chunks(&shape, 8, limit, &one_each(&shape, &split(&shape, &ranks)));
             assert!(
                 volume(&chunk) * 8 <= limit && chunk.iter().zip(&shape).all(|(c, n)| (1..=*n).contains(c))
             );

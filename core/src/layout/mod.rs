@@ -1,7 +1,8 @@
 //! Shapes, the chunk grid, and which rank owns which chunk. This module is pure: it has no CUDA, MPI or I/O.
 //!
 //! `grid`, `region` and `selection` describe chunks, boxes and evenly spaced elements, and `strided` a copy
-//! between two arrays. `chunking` and `fitting` choose a chunk shape, and `cubes` one for the predictor. `plan`
+//! between two arrays. `chunking` chooses a chunk shape, `fitting` one that suits the `outline` of the ranks'
+//! blocks, and `cubes` one for the predictor. `plan`
 //! shares out the chunks of a write among the ranks that hold its blocks, which it finds with `search`. `slab`
 //! shares out a dataset that is not yet divided.
 
@@ -9,6 +10,7 @@ mod chunking;
 mod cubes;
 mod fitting;
 mod grid;
+mod outline;
 mod plan;
 mod region;
 mod search;
@@ -22,6 +24,7 @@ pub use cubes::cubic_chunks;
 pub(crate) use fitting::fitted_chunks;
 pub use grid::Grid;
 pub(crate) use grid::WideGrid;
+pub use outline::Outline;
 pub(crate) use plan::{BlockPiece, BorderChunk, WritePlan};
 pub use region::Region;
 pub(crate) use selection::{Run, Selection};

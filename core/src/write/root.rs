@@ -13,7 +13,7 @@ use crate::comm::Node;
 use crate::error::Result;
 use crate::format;
 use crate::format::writing::{Committer, Decomposition, Defined, Opened, OutputFormat, Recovery};
-use crate::layout::Region;
+use crate::layout::Outline;
 use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition};
 use crate::model::rounding::Spared;
@@ -114,12 +114,12 @@ impl Root {
         Ok((Self { catalog, format, conventions }, paths, lock))
     }
 
-    /// Adds a dataset, or continues one that an earlier job has left. `blocks` are the blocks that all
-    /// `ranks` have declared. `is_prepared` says whether the ranks have been through a [`Reply::Prepare`].
+    /// Adds a dataset, or continues one that an earlier job has left. `blocks` outlines the blocks that each
+    /// rank has declared. `is_prepared` says whether the ranks have been through a [`Reply::Prepare`].
     pub(super) fn define(
         &mut self,
         request: &DatasetRequest<'_>,
-        blocks: &[Region],
+        blocks: &[Outline],
         is_prepared: bool,
     ) -> Result<Reply> {
         let &DatasetRequest { spec, admission, statistics, ranks, budget } = request;
@@ -131,6 +131,7 @@ impl Root {
             convention.plan_dataset(&self.catalog, spec, &mut wanted)?;
         }
         let rows = spec.shape.first().copied().unwrap_or(0);
+        let blocks = &Outline::of_all(blocks);
         let (wanted, shard) = self.format.arrange(wanted, &Decomposition { blocks, rows, ranks }, budget);
         let record = self.catalog.plan(wanted, shard, budget, admission)?;
         let format = record.definition.format;

@@ -13,7 +13,7 @@ use gpuwrite_core::error::{Error, Result};
 use gpuwrite_core::format::copying::{
     InputObject, NOT_A_COORDINATE, SMALL, Survey, Transfer, attribute_path, composed,
 };
-use gpuwrite_core::layout::{Region, automatic_chunks, checked_shape, cubic_chunks, volume};
+use gpuwrite_core::layout::{Outline, Region, automatic_chunks, checked_shape, cubic_chunks, volume};
 use gpuwrite_core::model::attribute::{Attribute, FILL_VALUE};
 use gpuwrite_core::model::definition::{Definition, Kind};
 use gpuwrite_core::model::paths::{base_name, object_path};
@@ -52,7 +52,7 @@ fn chunks(info: &DatasetInfo, transfer: &Transfer, budget: Budget) -> Option<Vec
     let chunk = match volume(chunk) * size as u64 {
         // The predictor needs neighbours along every axis, which the input's chunks seldom give it.
         _ if transfer.codec.predicts() && info.kind() != Kind::Particles && !transfer.is_sparse() => {
-            cubic_chunks(shape, size, most, &[]).to_vec()
+            cubic_chunks(shape, size, most, &Outline::default()).to_vec()
         }
         bytes if bytes > most => automatic_chunks(chunk, size, most).to_vec(),
         _ if transfer.is_sparse() || info.kind() != Kind::Fixed => chunk.to_vec(),

@@ -15,7 +15,7 @@ use crate::codec::Budget;
 use crate::comm::{Communicator, Node};
 use crate::error::Result;
 use crate::format::copying::ImportFormat;
-use crate::layout::{Dims, Region};
+use crate::layout::{Dims, Outline};
 use crate::model::definition::Definition;
 use crate::model::names::Names;
 use crate::model::steps::Timeline;
@@ -63,7 +63,7 @@ pub trait OutputFormat: ImportFormat + Sync {
 /// What is known of how the ranks will divide a dataset when it is defined.
 pub struct Decomposition<'d> {
     /// The blocks that the ranks say they will write.
-    pub blocks: &'d [Region],
+    pub blocks: &'d Outline,
     /// The estimated number of particles in a step.
     pub rows: u64,
     pub ranks: usize,

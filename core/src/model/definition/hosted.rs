@@ -3,7 +3,7 @@
 use super::{ChunkFormat, Codec, fit_chunks};
 use crate::codec::Budget;
 use crate::error::Result;
-use crate::layout::{Dims, automatic_chunks, cubic_chunks};
+use crate::layout::{Dims, Outline, automatic_chunks, cubic_chunks};
 
 /// An entry of an HDF5 filter pipeline.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ pub fn hosted_chunks(
     let most = codec.automatic_limit(budget.batch() / 2, u64::MAX);
     match given {
         Some(given) => fit_chunks(given, limits),
-        None if codec.predicts() => Ok(cubic_chunks(limits, element_bytes, most, &[])),
+        None if codec.predicts() => Ok(cubic_chunks(limits, element_bytes, most, &Outline::default())),
         None => Ok(automatic_chunks(limits, element_bytes, most)),
     }
 }

@@ -23,7 +23,8 @@ use crate::codec::{Budget, ChunkFormat, Codec, Effort, Rounding};
 use crate::dtype::{Class, DType, Number, repeated};
 use crate::error::{Error, Result};
 use crate::layout::{
-    Dims, Grid, Region, automatic_chunks, checked_shape, cubic_chunks, fitted_chunks, particle_chunks, volume,
+    Dims, Grid, Outline, Region, automatic_chunks, checked_shape, cubic_chunks, fitted_chunks,
+    particle_chunks, volume,
 };
 
 /// The dataset with each step's time.
@@ -187,11 +188,12 @@ impl DatasetSpec {
         self.shape.len()
     }
 
-    /// Returns this rank's blocks. Blocks of particles change from write to write, so they are left out.
-    pub(crate) fn regions(&self) -> Result<Vec<Region>> {
+    /// Outlines this rank's blocks. Blocks of particles change from write to write, so they are left out.
+    pub(crate) fn outline(&self) -> Result<Outline> {
         checked_shape(&self.shape, self.dtype.size())?;
         let blocks = self.blocks.iter().filter(|_| self.kind != Kind::Particles);
-        blocks.map(|[offset, shape]| Region::inside(&self.shape, offset, shape)).collect()
+        let blocks = blocks.map(|[offset, shape]| Region::inside(&self.shape, offset, shape));
+        Ok(Outline::of_rank(&self.shape, &blocks.collect::<Result<Vec<_>>>()?))
     }
 }
 
@@ -226,8 +228,9 @@ impl Definition {
         self.format.least_memory() <= budget.0
     }
 
-    /// Checks `spec`, and chooses chunks if it has none. `blocks` are the blocks of all ranks.
-    pub fn new(spec: &DatasetSpec, blocks: &[Region], budget: Budget) -> Result<Self> {
+    /// Checks `spec`, and chooses chunks if it has none. `ranks` has the outline of each rank's blocks.
+    pub fn new(spec: &DatasetSpec, ranks: &[Outline], budget: Budget) -> Result<Self> {
+        let blocks = &Outline::of_all(ranks);
         let name = object_path(&spec.name)?;
         if name.is_empty() {
             return Err(Error::invalid("a dataset needs a name"));

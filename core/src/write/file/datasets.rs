@@ -288,11 +288,11 @@ impl Open {
         self.note_unsealed();
         let mut is_prepared = false;
         let (defined, unsettled) = loop {
-            let mine = spec.regions().and_then(|regions| Ok((digest(Ok(spec))?, regions)));
+            let mine = spec.outline().and_then(|outline| Ok((digest(Ok(spec))?, outline)));
             let reply = engine.comm.reduce_on_root(DEFINING, mine, |ranks| {
-                let (digests, regions): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
+                let (digests, outlines): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
                 check_same(DEFINING, &digests)?;
-                self.pipeline.store.on_root()?.define(&request, &regions.concat(), is_prepared)
+                self.pipeline.store.on_root()?.define(&request, &outlines, is_prepared)
             })?;
             match reply {
                 Reply::Defined(defined, unsettled) => break (*defined, unsettled),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::codec::Budget;
 use crate::format::zarr::MOST_CHUNK_BYTES;
-use crate::layout::{Dims, Grid, Region, volume};
+use crate::layout::{Dims, Grid, Outline, volume};
 use crate::model::definition::{Definition, Kind};
 
 const MIB: u64 = 1 << 20;
@@ -21,7 +21,7 @@ const DENSE_CHUNKS: u64 = 1 << 20;
 
 /// Returns a shard's length in chunks along each axis. `blocks` are the blocks that the `ranks` say they will
 /// write, and `rows` is the estimated number of particles in a step.
-pub(crate) fn choose_shards(definition: &Definition, blocks: &[Region], rows: u64, ranks: usize) -> Dims {
+pub(crate) fn choose_shards(definition: &Definition, blocks: &Outline, rows: u64, ranks: usize) -> Dims {
     let mut grid = definition.grid;
     let chunk_bytes = definition.format.bytes();
     let mut small = SMALL_BYTES / chunk_bytes;
@@ -61,13 +61,14 @@ pub(crate) fn shard_large_chunks(wanted: Definition, shard: Dims, budget: Budget
 }
 
 /// Returns a shard's length in chunks along `axis`. The length is at most `slots_left` and, if possible, makes
-/// shards end where blocks do.
-fn along(grid: &Grid, axis: usize, blocks: &[Region], slots_left: u64) -> u64 {
+/// shards end where the ranks' blocks do.
+fn along(grid: &Grid, axis: usize, blocks: &Outline, slots_left: u64) -> u64 {
     let (count, chunk) = (grid.counts[axis].max(1), grid.chunk[axis]);
-    let ends = blocks.iter().filter(|block| !block.is_empty()).flat_map(|b| [b.start[axis], b.end(axis)]);
+    let outer = blocks.along(axis).map(|outline| &outline.outer);
+    let ends = outer.into_iter().flat_map(|cuts| cuts.positions());
     let cuts: BTreeSet<u64> =
         ends.map(|at| (at + chunk / 2) / chunk).filter(|&cut| cut > 0 && cut < count).collect();
-    let span = count.div_ceil(cuts.len() as u64 + 1);
+    let span = count.div_ceil(cuts.len() as u64 * outer.map_or(1, |cuts| cuts.sampling()) + 1);
     let even = span.div_ceil(span.div_ceil(slots_left));
     let fits = |length: &u64| cuts.iter().all(|cut| cut % length == 0);
     (even.div_ceil(4)..=span.min(slots_left)).rev().find(fits).filter(|_| !cuts.is_empty()).unwrap_or(even)
@@ -102,11 +103,14 @@ impl Sharding {
 mod tests {
     use super::*;
     use crate::dtype::DType;
+    use crate::layout::Region;
     use crate::model::definition::DatasetSpec;
 
     fn shards(shape: &[u64], chunks: &[u64], blocks: &[Region], ranks: usize) -> Vec<u64> {
         let spec = DatasetSpec::new("x", shape, DType::Float64).chunks(chunks);
-        choose_shards(&Definition::new(&spec, &[], Budget(1 << 31)).unwrap(), blocks, 0, ranks).to_vec()
+        let blocks =
+            Outline::of_all(&Vec::from_iter(blocks.iter().map(|&own| Outline::of_rank(shape, &[own]))));
+        choose_shards(&Definition::new(&spec, &[], Budget(1 << 31)).unwrap(), &blocks, 0, ranks).to_vec()
     }
 
     #[test]
