@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import time
-from itertools import groupby
+from itertools import groupby, product
 
 import numpy as np
 import pytest
@@ -196,7 +196,8 @@ def test_without_locks_a_commit_that_cannot_be_undone_is_still_finished(cpu_job)
     script.fault(call="lock", nth=1, error=errno.ENOLCK, lasts=True)
     file = start(script, path)
     file.flush()
-    script.fault(call="rename", nth=2, error=errno.EIO, lasts=True)
+    # The step's two shards are moved before the commit begins.
+    script.fault(call="rename", nth=4, error=errno.EIO, lasts=True)
     file.append()
     file.close()
     script.fault(call="lock", nth=1, error=errno.ENOLCK, lasts=True)
@@ -239,9 +240,41 @@ def test_a_commit_that_fails_at_any_move_never_takes_effect(cpu_job):
     exactly(read(files[-1].path), [files[-1].now])
 
 
+def test_a_step_whose_commit_fails_leaves_no_shards(cpu_job):
+    first = with_steps(cpu_job, "out.zarr", 1)
+    before, script = contents_of(first.path), Script(1)
+    file = File(script, first.path, "append", first.now, sync=False)
+    script.fault(call="rename", nth=4, error=errno.EACCES)
+    file.append()
+    assert failure_of(file.close(), play(cpu_job, script, may_fail=True, **with_folders()))
+    assert contents_of(first.path) == before
+
+
+def test_each_rank_moves_its_own_shards(cpu_job):
+    script, files, counts = Script(3), [], []
+    for shards in 1, 2:
+        script.fault(call="rename")
+        file = File(script, cpu_job.folder / f"{shards}.zarr", sync=False)
+        length = 1024 * shards
+        file.define("mesh", FIXED, "i1", (2 * length,), (1,), False)
+        file.define("field", STEPS, "i1", (2 * length,), (1,), False)
+        for names in ["mesh", "field"], ["field"]:
+            with file.step():
+                for name, rank in product(names, [1, 2]):
+                    file.write(name, (rank - 1) * length, rank * length, rank=rank)
+            file.flush()
+        files.append(file.close())
+        counts.append(script.fault())
+    logs = play(cpu_job, script, **with_folders())
+    few, many = ([log[line].value for log in logs] for line in counts)
+    assert (few[0], few[1:], many[1:]) == (many[0], [3, 3], [6, 6])
+    exactly(read(files[0].path), [files[0].now])
+
+
 def test_a_fault_on_one_rank_reaches_all_and_keeps_what_was_committed(cpu_job):
     script, files = Script(3), []
     faults = [(0, "rename", 7), (0, "append", 9), (0, "flush", 9), (1, "append", 2), (2, "flush", 1)]
+    faults.append((1, "rename", 1))
     for rank, call, stride in faults:
         for nth in range(1, 4 * stride, 1 if LONG else stride):
             script.fault(rank, call, nth, errno.ENOSPC, lasts=True)

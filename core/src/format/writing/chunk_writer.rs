@@ -127,4 +127,9 @@ pub trait ChunkWriter: Send {
     fn changes(&self) -> Vec<(usize, TallyChange)> {
         Vec::new()
     }
+
+    /// Returns the number of bytes by which this rank has grown the output, and that no commit has counted.
+    fn bytes_added(&self) -> i64 {
+        0
+    }
 }

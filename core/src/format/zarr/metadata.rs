@@ -1,5 +1,7 @@
 //! The `zarr.json` of any node, that is a group or an array, and the root's consolidated copy of all nodes.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value, json};
 use zarrs_metadata::v3::GroupMetadataV3;
 
@@ -68,27 +70,52 @@ pub(super) fn text(node: &NodeMetadata) -> Result<Vec<u8>> {
     Ok(json::with_bare_words(text).into_bytes())
 }
 
-/// Returns the root's metadata with a copy of every other node's, in zarr-python's consolidated form. `nodes`
-/// has each node with its path.
-pub(super) fn consolidated<'n>(
-    nodes: impl IntoIterator<Item = (&'n String, &'n NodeMetadata)>,
-) -> NodeMetadata {
-    let inline = |copies: Map<String, Value>| json!({ "kind": "inline", "must_understand": false, "metadata": copies });
-    let mut root = group();
-    let mut copies = Map::new();
-    for (path, node) in nodes {
-        let mut node = node.clone();
+/// The root's metadata with a copy of every other node's, in zarr-python's consolidated form. Each copy is kept
+/// as a line of text, so that a commit formats only the nodes that it changes.
+#[derive(Default)]
+pub(super) struct Consolidated {
+    root: Option<NodeMetadata>,
+    lines: BTreeMap<String, String>,
+}
+
+/// Returns the field in which a group holds these `copies`.
+fn inline(copies: Value) -> Value {
+    json!({ "kind": "inline", "must_understand": false, "metadata": copies })
+}
+
+impl Consolidated {
+    pub fn contains(&self, path: &str) -> bool {
+        if path.is_empty() { self.root.is_some() } else { self.lines.contains_key(path) }
+    }
+
+    pub fn insert(&mut self, path: String, mut node: NodeMetadata) {
         if path.is_empty() {
-            root = node;
-            continue;
+            self.root = Some(node);
+            return;
         }
         if is_group(&node) {
-            node.insert(CONSOLIDATED.into(), inline(Map::new()));
+            node.insert(CONSOLIDATED.into(), inline(json!({})));
         }
-        copies.insert(path.clone(), node.into());
+        let line = format!("\n      {}: {}", Value::from(&path[..]), Value::from(node));
+        self.lines.insert(path, json::with_bare_words(line));
     }
-    root.insert(CONSOLIDATED.into(), inline(copies));
-    root
+
+    /// Returns the text of the root's `zarr.json`.
+    pub fn text(&self) -> Result<Vec<u8>> {
+        let mut root = self.root.clone().unwrap_or_else(group);
+        root.insert(CONSOLIDATED.into(), inline(json!({})));
+        // The copies are the last value in the text, so the last opening brace is theirs.
+        let mut text = text(&root)?;
+        let end = text.split_off(text.iter().rposition(|&byte| byte == b'{').map_or(0, |at| at + 1));
+        text.reserve(self.lines.values().map(|line| line.len() + 1).sum::<usize>() + end.len());
+        for line in self.lines.values() {
+            text.extend_from_slice(line.as_bytes());
+            text.push(b',');
+        }
+        text.pop_if(|byte| *byte == b',');
+        text.extend(end);
+        Ok(text)
+    }
 }
 
 /// Removes the consolidated copies from a group's metadata, and returns them by path.

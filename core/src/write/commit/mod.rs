@@ -296,7 +296,7 @@ impl Store {
         let committed = self.commit_all(comm);
         let Self { auto_commit, mut writer, root, .. } = self;
         auto_commit.stop();
-        let mine = (seconds.max(writer.queue().seconds()), writer.changes());
+        let mine = (seconds.max(writer.queue().seconds()), writer.changes(), writer.bytes_added());
         let job_lock = root.is_some().then(|| writer.queue().progress.lock.clone());
         drop(writer);
         let totals = comm.reduce_on_root("closing the file", Ok(mine), |ranks| {
@@ -304,7 +304,7 @@ impl Store {
             catalog.metadata.remove_uncommitted();
             job_lock.inspect(|job_lock| job_lock.note_all_done());
             Ok(Totals {
-                bytes: catalog.bytes_added(),
+                bytes: catalog.bytes_added().saturating_add_signed(ranks.iter().map(|rank| rank.2).sum()),
                 stored: catalog.stored(ranks.iter().flat_map(|rank| rank.1.iter().copied())),
                 seconds: ranks.iter().map(|rank| rank.0).fold(catalog.metadata.seconds(), Seconds::max),
             })

@@ -7,7 +7,9 @@ use std::io::IoSlice;
 
 use serde::{Deserialize, Serialize};
 
-use super::open_shards::{Directories, OpenShards};
+use super::directories::Directories;
+use super::open_shards::OpenShards;
+use super::owners::ShardId;
 use crate::codec::{Payload, Statistics};
 use crate::error::{Error, Result};
 use crate::format::writing::queue::WriteProgress;
@@ -20,7 +22,7 @@ const MOST_OPEN: usize = 32;
 /// A chunk on its way to its shard.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Arrival {
-    pub serial: u64,
+    pub shard: ShardId,
     pub slot: u64,
     /// The chunk's encoded size, or 0 if the chunk holds only the fill value.
     pub size: u32,
@@ -58,8 +60,8 @@ impl<'d> Appender<'d> {
         sync: bool,
     ) -> Result<Self> {
         let mut pending = VecDeque::with_capacity(arrivals.len());
-        for &Arrival { serial, slot, size, statistics, error } in arrivals {
-            let open = open_shards.shard(serial)?;
+        for &Arrival { shard, slot, size, statistics, error } in arrivals {
+            let open = open_shards.shard(shard)?;
             let mut stored = None;
             if size > 0 {
                 let frame = Frame::new(&open.format, size);
@@ -67,11 +69,10 @@ impl<'d> Appender<'d> {
                     Some(ShardChunk { extent: Extent { address: open.end, size: frame.size() }, statistics });
                 let address = open.end;
                 open.end += u64::from(frame.size());
-                pending.push_back(Pending { serial, address, frame, size: size as usize });
+                pending.push_back(Pending { serial: open.serial, address, frame, size: size as usize });
             }
             open.chunks.insert(slot, stored);
-            let dataset = open.dataset;
-            let added = &mut open_shards.changes.entry(dataset).or_default().added;
+            let added = &mut open_shards.changes.entry(shard.0).or_default().added;
             added.error = added.error.max(error);
         }
         Ok(Self { at, sync, files: HashMap::new(), ends: HashMap::new(), pending, taken: 0, checksum: 0 })

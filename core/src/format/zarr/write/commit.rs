@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use super::output::OutputStore;
 use super::rollback::Rollback;
+use super::together::{sync_file, together};
 use crate::error::{Error, Result};
 use crate::format::zarr::checksum::{checked, with_checksum};
 use crate::format::zarr::{METADATA, if_there};
@@ -21,6 +23,8 @@ use crate::storage::posix::{close, sync_directory};
 /// metadata holds a copy of every other node's, and most readers rely on that copy.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum MoveOrder {
+    /// The directories of new arrays, with the shards that their owners have put there.
+    NewArrays,
     Chunks,
     Shapes,
     /// An emptied shard is removed only once the inventory, which moves with the shapes, no longer lists it.
@@ -32,11 +36,16 @@ pub(super) enum MoveOrder {
 
 pub(super) enum Content {
     Bytes(Vec<u8>),
-    /// A shard that a rank has staged under the name `serial`. Its size is known once all ranks have written.
-    Shard {
-        serial: u64,
+    /// A shard, or a new array's directory, that the ranks have staged under this `name`. Its size is known
+    /// once all ranks have written.
+    Staged {
+        name: String,
         size: Option<u64>,
     },
+    /// A shard that its owner puts in the staged directory of this name.
+    InNewArray(String),
+    /// A shard that its owner puts in the store, beyond the array's shape.
+    InPlace,
 }
 
 /// The files of a commit by stage, each with its path in the store.
@@ -51,6 +60,9 @@ struct Move {
     /// The staged file's size, or `None` if the journal is from an earlier job.
     #[serde(skip)]
     size: Option<u64>,
+    /// Whether the move counts towards the store's growth. The owners count their shards themselves.
+    #[serde(skip)]
+    is_counted: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,31 +78,17 @@ fn root_checksum(output: &OutputStore) -> Result<u32> {
     Ok(crc32c::crc32c(&root.map_err(|error| Error::io("read the store", error))?.unwrap_or_default()))
 }
 
-pub(super) fn sync_file(path: &Path) -> Result<()> {
-    let file = File::options().write(true).open(path);
-    file.and_then(|file| file.sync_data()).map_err(|error| Error::io("sync the file", error))
+/// Returns the size of a staged file. A directory counts as 1, since it stands for no removal.
+pub(super) fn staged_size(caching: Caching, path: &Path) -> io::Result<u64> {
+    caching.size(path).map(|size| if size == 0 && path.is_dir() { 1 } else { size })
 }
 
-/// Runs `sync` on each of `paths`, on several threads. A file system serves concurrent syncs with one flush.
-pub(super) fn sync_together(paths: &[PathBuf], sync: fn(&Path) -> Result<()>) -> Result<()> {
-    const THREADS: usize = 32;
-    const FEWEST: usize = 8;
-    let each = |paths: &[PathBuf]| paths.iter().try_for_each(|path| sync(path));
-    let mut shares = paths.chunks(paths.len().div_ceil(THREADS).max(FEWEST));
-    let own = shares.next().unwrap_or_default();
-    std::thread::scope(|scope| {
-        let start = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || each(share)));
-        let others = Vec::from_iter(shares.map(start));
-        each(own)?;
-        others.into_iter().try_for_each(|(share, thread)| match thread {
-            Ok(thread) => thread.join().map_err(|_| Error::internal("a thread that syncs has panicked"))?,
-            Err(_) => each(share),
-        })
-    })
+fn sync_directories(directories: BTreeSet<PathBuf>) -> Result<()> {
+    together(&directories, |directory| sync_directory(directory))
 }
 
-/// Commits `files` as epoch `number`. Returns the number of bytes by which the store has grown. A commit that
-/// fails is rolled back.
+/// Commits `files` as epoch `number`. Returns the number of bytes by which the store has grown, apart from
+/// its shards. A commit that fails is rolled back.
 pub(super) fn commit(
     output: &OutputStore,
     number: u64,
@@ -103,8 +101,10 @@ pub(super) fn commit(
     for (stage, files) in files {
         let mut moves = Vec::with_capacity(files.len());
         for (to, content) in files {
+            let is_counted = matches!(content, Content::Bytes(_));
             let (staged, size) = match content {
-                Content::Shard { serial, size } => (serial.to_string(), size),
+                Content::Staged { name, size } => (name, size),
+                Content::InNewArray(_) | Content::InPlace => continue,
                 Content::Bytes(bytes) => {
                     let staged = format!("{number}-{}", written.len());
                     close(output.stage(&staged, &bytes)?)?;
@@ -115,19 +115,19 @@ pub(super) fn commit(
                     (staged, Some(bytes.len() as u64))
                 }
             };
-            moves.push(Move { staged, to, size });
+            moves.push(Move { staged, to, size, is_counted });
         }
         journal.stages.insert(if backwards { 0 } else { journal.stages.len() }, moves);
     }
     if sync {
-        sync_together(&written, sync_file)?;
+        together(&written, |path| sync_file(path))?;
     }
     if !output.is_seen {
-        return apply(output, &journal, &mut Rollback::disabled(), sync);
+        return apply(output, &journal, &Rollback::disabled(), sync);
     }
     write_journal(output, &journal, sync).inspect_err(|_| drop(fs::remove_file(output.journal())))?;
-    let mut rollback = Rollback::new(&output.staging, number);
-    match apply(output, &journal, &mut rollback, sync) {
+    let rollback = Rollback::enabled();
+    match apply(output, &journal, &rollback, sync) {
         Ok(growth) => {
             rollback.forget();
             Ok(growth)
@@ -148,7 +148,7 @@ fn roll_back(output: &OutputStore, rollback: Rollback, sync: bool) -> Result<()>
     let failed = |error| Error::io("undo a commit", error);
     let changed = rollback.run().map_err(failed)?;
     if sync {
-        sync_together(&Vec::from_iter(changed), sync_directory)?;
+        sync_directories(changed)?;
     }
     fs::remove_file(output.journal()).map_err(failed)?;
     if sync { sync_directory(&output.staging) } else { Ok(()) }
@@ -165,44 +165,56 @@ fn write_journal(output: &OutputStore, journal: &MoveJournal, sync: bool) -> Res
     if sync { sync_file(&output.journal()).and_then(|()| sync_directory(&output.staging)) } else { Ok(()) }
 }
 
-fn apply(output: &OutputStore, journal: &MoveJournal, rollback: &mut Rollback, sync: bool) -> Result<i64> {
+fn apply(output: &OutputStore, journal: &MoveJournal, rollback: &Rollback, sync: bool) -> Result<i64> {
     let root = output.root();
     let caching = output.caching;
-    let mut growth = 0;
+    let growth = AtomicI64::new(0);
+    let failed = |to: &str, error: io::Error| Error::io(&format!("commit {to}"), error);
     for moves in &journal.stages {
         let mut directories = BTreeSet::new();
-        for Move { staged, to, size } in moves {
-            let (from, path) = (output.staging.join(staged), root.join(to));
-            let mut make = || {
+        let mut due = Vec::with_capacity(moves.len());
+        for one in moves {
+            let (from, path) = (output.staging.join(&one.staged), root.join(&one.to));
+            let mut prepare = || {
                 // An earlier job may have made this move already.
-                let size = size.map_or_else(|| if_there(caching.size(&from)), |size| Ok(Some(size)))?;
-                let Some(size) = size else { return Ok(()) };
+                let size =
+                    one.size.map_or_else(|| if_there(staged_size(caching, &from)), |size| Ok(Some(size)))?;
                 let directory = path.parent().unwrap_or(&root);
-                if directories.insert(directory.to_owned()) {
+                if size.is_some() && directories.insert(directory.to_owned()) {
                     directories.extend(create_directories(&root, directory, rollback)?);
                 }
+                Ok(size)
+            };
+            if let Some(size) = prepare().map_err(|error| failed(&one.to, error))? {
+                due.push((one, from, path, size));
+            }
+        }
+        together(due, |(one, from, path, size)| {
+            let make = || {
                 caching.revalidate_name(&path);
                 let old_size = if_there(path.metadata())?.map(|old| old.len());
-                growth += size as i64 - old_size.unwrap_or(0) as i64;
+                if one.is_counted {
+                    growth.fetch_add(size as i64 - old_size.unwrap_or(0) as i64, Ordering::Relaxed);
+                }
                 rollback.note_move(&from, &path, old_size.is_some(), size == 0);
                 match size {
                     0 => if_there(fs::remove_file(&path)).and_then(|_| fs::remove_file(&from)),
                     _ => fs::rename(&from, &path),
                 }
             };
-            make().map_err(|error: io::Error| Error::io(&format!("commit {to}"), error))?;
-        }
+            make().map_err(|error| failed(&one.to, error))
+        })?;
         if sync {
-            sync_together(&Vec::from_iter(directories), sync_directory)?;
+            sync_directories(directories)?;
         }
     }
     if_there(fs::remove_file(output.journal())).map_err(|error| Error::io("end a commit", error))?;
-    Ok(growth)
+    Ok(growth.into_inner())
 }
 
 /// Creates `directory` and its missing parents below the store's `root`. Returns the directories that have
 /// gained an entry.
-fn create_directories(root: &Path, directory: &Path, rollback: &mut Rollback) -> io::Result<Vec<PathBuf>> {
+fn create_directories(root: &Path, directory: &Path, rollback: &Rollback) -> io::Result<Vec<PathBuf>> {
     let Some(parent) = directory.parent().filter(|_| !fresh::exists(directory) && directory != root) else {
         Caching::at(directory).revalidate_directory(directory);
         return Ok(Vec::new());
@@ -223,7 +235,7 @@ pub(super) fn finish_last(output: &OutputStore, sync: bool) -> Result<bool> {
         bytes.as_deref().and_then(checked).and_then(|bytes| postcard::from_bytes::<MoveJournal>(bytes).ok());
     match journal {
         Some(journal) if journal.roots.contains(&root_checksum(output)?) => {
-            apply(output, &journal, &mut Rollback::disabled(), sync).map(|_| true)
+            apply(output, &journal, &Rollback::disabled(), sync).map(|_| true)
         }
         _ => Ok(false),
     }

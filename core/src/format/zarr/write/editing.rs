@@ -166,7 +166,9 @@ impl Metadata for Tree {
 
     fn publish(&mut self) -> Result<bool> {
         let is_new = !self.output.is_seen;
-        self.output.publish(self.sync).map(|()| is_new)
+        self.output.publish(self.sync)?;
+        self.note_published();
+        Ok(is_new)
     }
 
     fn check_output(&self) -> Result<()> {

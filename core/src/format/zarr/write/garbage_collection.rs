@@ -6,7 +6,8 @@ use std::io::Write;
 use std::path::Path;
 
 use super::Tree;
-use super::commit::sync_file;
+use super::commit::Content;
+use super::together::sync_file;
 use crate::codec::ChunkFormat;
 use crate::codec::cpu::encode_one;
 use crate::dtype::repeated;
@@ -14,14 +15,31 @@ use crate::error::{Error, Result};
 use crate::format::zarr::array::SERIES_CHUNK;
 use crate::format::zarr::keys::coords_of;
 use crate::format::zarr::shard::{ShardChunk, ShardChunks};
-use crate::format::zarr::{array, framing, inventory, shard};
+use crate::format::zarr::{array, framing, if_there, inventory, shard};
 use crate::layout::{Dims, volume};
 use crate::model::definition::{Kind, Role};
-use crate::storage::Extent;
 use crate::storage::posix::{close, sync_directory};
+use crate::storage::{Extent, fresh};
 
 fn failed(error: std::io::Error) -> Error {
     Error::io("remove what lies beyond the last step", error)
+}
+
+/// The shards that ranks have put in the store for a commit that never came are removed. If a journal is
+/// left, the next job needs them to finish that commit.
+impl Drop for Tree {
+    fn drop(&mut self) {
+        let sealed = self.sealed.iter().flat_map(|(_, changes)| &changes.files);
+        let in_place = sealed.filter(|file| matches!(file.1, Content::InPlace)).map(|file| file.0);
+        let unwanted = Vec::from_iter(in_place.chain(&self.being_committed));
+        let has_no_journal = || matches!(if_there(fresh::metadata(&self.output.journal())), Ok(None));
+        if !unwanted.is_empty() && has_no_journal() && self.output.check().is_ok() {
+            for path in unwanted.into_iter().map(|path| self.output.root().join(path)) {
+                fresh::look_up_name(&path);
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
 }
 
 impl Tree {
@@ -44,6 +62,7 @@ impl Tree {
         };
         let mut removed = 0;
         let mut is_changed = false;
+        self.output.caching.revalidate_directory(&directory);
         let entries =
             fs::read_dir(&directory).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(failed)?;
         for page in entries.iter().filter_map(|entry| inventory::page_named(entry.file_name().to_str()?)) {

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::Tree;
-use super::commit::{Content, Files, MoveOrder, sync_file};
+use super::commit::{Content, Files, MoveOrder, staged_size};
+use super::together::{sync_file, together};
 use super::tree::Pages;
 use crate::error::{Error, Result};
 use crate::format::zarr::inventory::{PAGE_LENGTH, Page};
@@ -19,18 +20,30 @@ const UNLISTED: &str = "unlisted";
 
 impl Tree {
     /// Sorts a commit's files into their stages, and adds the inventory pages that those files change.
-    pub(super) fn with_inventories(&mut self, all: BTreeMap<String, Content>) -> Result<Files> {
+    /// `new_arrays` has the staged directories of arrays, by the arrays' paths.
+    pub(super) fn with_inventories(
+        &mut self,
+        mut all: BTreeMap<String, Content>,
+        mut new_arrays: BTreeMap<String, Content>,
+    ) -> Result<Files> {
         let root = self.output.root();
+        let (caching, staging) = (self.output.caching, &self.output.staging);
+        caching.revalidate_directory(staging);
+        let staged = all.iter_mut().chain(&mut new_arrays).filter_map(|(path, content)| match content {
+            Content::Staged { name, size } => Some((path, name, size)),
+            _ => None,
+        });
+        together(Vec::from_iter(staged), |(path, name, size)| {
+            let found = staged_size(caching, &staging.join(name));
+            *size = Some(found.map_err(|error| Error::io(&format!("commit {path}"), error))?);
+            Ok(())
+        })?;
         let mut files = Files::new();
         let mut touched = Pages::new();
         let mut changed = BTreeSet::new();
-        self.output.caching.revalidate_directory(&self.output.staging);
-        for (path, mut content) in all {
-            if let Content::Shard { serial, size } = &mut content {
-                let found = self.output.caching.size(&self.output.staging.join(serial.to_string()));
-                *size = Some(found.map_err(|error| Error::io(&format!("commit {path}"), error))?);
-            }
-            let is_removal = matches!(content, Content::Shard { size: Some(0), .. });
+        let mut replaced = Vec::new();
+        for (path, content) in all {
+            let is_removal = matches!(content, Content::Staged { size: Some(0), .. });
             let (array, name) = path.rsplit_once('/').unwrap_or(("", &path));
             if let Some(coords) = coords_of(name).or((name == key([])).then(Vec::new)) {
                 let page = (array.to_owned(), inventory::page_of(&coords));
@@ -38,16 +51,24 @@ impl Tree {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(unknown) => unknown.insert(self.take_page(&page)?),
                 };
-                // If a listed shard has disappeared in the meantime, its new version would lack the old
-                // version's chunks.
-                if shards.contains(&coords) && matches!(content, Content::Shard { .. }) {
-                    check_there(&root.join(array), &coords).map_err(|error| error.in_dataset(array))?;
+                if shards.contains(&coords) && matches!(content, Content::Staged { .. }) {
+                    replaced.push((array.to_owned(), coords.clone()));
                 }
                 let is_changed = if is_removal { shards.remove(&coords) } else { shards.insert(coords) };
                 changed.extend(is_changed.then_some(page));
             }
-            let stage = if is_removal { MoveOrder::Removals } else { MoveOrder::Chunks };
-            files.entry(stage).or_default().push((path, content));
+            if matches!(content, Content::Bytes(_) | Content::Staged { .. }) {
+                let stage = if is_removal { MoveOrder::Removals } else { MoveOrder::Chunks };
+                files.entry(stage).or_default().push((path, content));
+            }
+        }
+        // If a listed shard has disappeared in the meantime, its new version would lack the old version's
+        // chunks.
+        together(replaced, |(array, coords)| {
+            check_there(&root.join(&array), &coords).map_err(|error| error.in_dataset(&array))
+        })?;
+        if !new_arrays.is_empty() {
+            files.insert(MoveOrder::NewArrays, Vec::from_iter(new_arrays));
         }
         for page in changed {
             let path = inside(&page.0, &inventory::page_name(page.1));

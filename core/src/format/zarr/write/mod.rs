@@ -1,19 +1,23 @@
 //! Writes a Zarr v3 store, and commits it.
 //!
 //! Each shard is owned by one rank, which appends the shard's chunks to a file in a staging directory beside
-//! the store (`output`). Rank 0 keeps the metadata, and commits by renaming the staged files into the store.
+//! the store (`output`). Rank 0 keeps the metadata, and commits by renaming its staged files into the store.
 //!
-//! On every rank, `writer` and `shard_messages` send chunks to their owners, and `appending` and
-//! `open_shards` write the shards. On rank 0, `sharding` chooses the shards' shape and `owners` assigns them.
-//! `opening` and `editing` build the metadata in the `tree`, and `sealing`, `commit` and `rollback` publish it.
+//! On every rank, `writer` and `shard_messages` send chunks to their `owners`, and `appending` and
+//! `open_shards` write the shards. `arrays` says which shards their owners move, and `outbox` moves those. On
+//! rank 0, `sharding` chooses the shards' shape. `opening` and `editing` build the metadata in the `tree`, and
+//! `sealing`, `commit` and `rollback` publish it.
 
 pub(crate) mod appending;
+mod arrays;
 pub(crate) mod commit;
+mod directories;
 mod editing;
 pub(crate) mod garbage_collection;
 pub(crate) mod listing;
 pub(crate) mod open_shards;
 pub(crate) mod opening;
+mod outbox;
 pub(crate) mod output;
 pub(crate) mod owners;
 pub(crate) mod rollback;
@@ -22,6 +26,7 @@ pub(crate) mod sealing;
 pub(crate) mod series;
 pub(crate) mod shard_messages;
 pub(crate) mod sharding;
+mod together;
 pub(crate) mod tree;
 pub(crate) mod writer;
 

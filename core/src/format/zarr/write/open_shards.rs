@@ -5,22 +5,18 @@ use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use super::owners::Earlier;
+use super::arrays::Route;
+use super::directories::Directories;
+use super::outbox::Outbox;
+use super::owners::{Earlier, ShardId};
 use crate::codec::ChunkFormat;
 use crate::error::{Error, Result};
 use crate::format::writing::TallyChange;
 use crate::format::zarr::shard;
 use crate::format::zarr::shard::{ShardChunk, ShardChunks};
+use crate::model::paths::base_name;
 use crate::storage::fresh;
 use crate::storage::posix::close;
-
-pub(super) struct Directories {
-    /// The store's root directory. It is held open, since a new store is renamed at its first commit.
-    pub root: File,
-    /// The store's path from its first commit on.
-    pub target: PathBuf,
-    pub staging: PathBuf,
-}
 
 /// What a rank knows about a finished shard without opening its file.
 #[derive(Clone, Copy)]
@@ -28,21 +24,21 @@ struct Finished {
     size: u64,
     /// The serial that the shard was staged under, and the shard's fingerprint, if this rank has written it.
     own: Option<(u64, u32)>,
+    /// The number of the shard's dataset, if the shard goes to the store with a new array's directory.
+    new_array: Option<usize>,
 }
 
 impl Directories {
-    pub fn staged(&self, serial: u64) -> PathBuf {
-        self.staging.join(serial.to_string())
-    }
-
     /// Opens a finished shard, which rank 0 may be moving to `path` in the store. A shard only moves from the
     /// staging directory towards the store, so looking in that order finds it. A file that is not the
     /// expected one is skipped.
     fn open(&self, path: &str, expected: Finished, slots: u64) -> Result<(File, ShardChunks)> {
-        let places: [&dyn Fn() -> io::Result<File>; 3] = [
-            &|| {
-                expected.own.map_or(Err(io::ErrorKind::NotFound.into()), |own| File::open(self.staged(own.0)))
-            },
+        let open_staged =
+            |path: Option<PathBuf>| path.map_or(Err(io::ErrorKind::NotFound.into()), File::open);
+        let in_new_array = |dataset| self.staging.join(self.new_array_name(dataset)).join(base_name(path));
+        let places: [&dyn Fn() -> io::Result<File>; 4] = [
+            &|| open_staged(expected.own.map(|own| self.staged(own.0))),
+            &|| open_staged(expected.new_array.map(in_new_array)),
             &|| fresh::open_in(&self.root, Path::new(path)),
             // Some FUSE file systems lose an open directory when another host renames it.
             &|| fresh::open(&self.target.join(path)),
@@ -78,11 +74,14 @@ impl Directories {
 
 /// A shard that is accepting chunks. The chunks are appended to its file in the order of their arrival.
 pub(super) struct OpenShard {
-    pub dataset: usize,
+    /// The name of the shard's file in the staging directory.
+    pub serial: u64,
     pub format: ChunkFormat,
     pub slots: u64,
-    /// The shard's path in the store, if a later epoch can write to it again.
-    pub lasting_path: Option<String>,
+    /// The shard's path in the store.
+    pub path: String,
+    /// Whether a later epoch can write to the shard again.
+    pub lasts: bool,
     /// The earlier version, which supplies the chunks that this version is not given.
     pub earlier: Earlier,
     pub end: u64,
@@ -93,43 +92,44 @@ pub(super) struct OpenShard {
 
 #[derive(Default)]
 pub(super) struct OpenShards {
-    /// The open shards, by serial.
-    pub open: BTreeMap<u64, OpenShard>,
+    pub open: BTreeMap<ShardId, OpenShard>,
     /// The last version that this rank has made of each shard that a later epoch can write again, by path. A
     /// version with no chunks is left out.
     finished: HashMap<String, Finished>,
     /// The tallies of the chunks that this rank has added and removed, by dataset.
     pub changes: HashMap<usize, TallyChange>,
-    /// The serials of the shards that are finished but not yet synced.
-    pub unsynced: Vec<u64>,
+    /// The number of bytes by which this rank's shards have grown the store.
+    pub growth: i64,
+    pub outbox: Outbox,
 }
 
 impl OpenShards {
-    pub fn shard(&mut self, serial: u64) -> Result<&mut OpenShard> {
-        self.open.get_mut(&serial).ok_or_else(|| Error::internal("a shard is not open"))
+    pub fn shard(&mut self, shard: ShardId) -> Result<&mut OpenShard> {
+        self.open.get_mut(&shard).ok_or_else(not_open)
+    }
+
+    fn earlier(&self, open: &OpenShard) -> Option<Finished> {
+        match open.earlier {
+            Earlier::None => None,
+            Earlier::OfOwner => self.finished.get(&open.path).copied(),
+            Earlier::InStore { size } => Some(Finished { size, own: None, new_array: None }),
+        }
     }
 
     /// Opens the earlier version of a shard, if it has one.
     fn open_earlier(&self, at: &Directories, open: &OpenShard) -> Result<Option<(File, ShardChunks)>> {
-        let Some(path) = &open.lasting_path else { return Ok(None) };
-        let expected = match open.earlier {
-            Earlier::None => None,
-            Earlier::OfOwner => self.finished.get(path).copied(),
-            Earlier::InStore { size } => Some(Finished { size, own: None }),
-        };
-        expected.map(|expected| at.open(path, expected, open.slots)).transpose()
+        self.earlier(open).map(|expected| at.open(&open.path, expected, open.slots)).transpose()
     }
 
     /// Returns the stored bytes of each of `chunks`, or `None` for a chunk that is not stored. Each chunk is
-    /// given as a serial and a slot.
-    pub fn read_chunks(&self, at: &Directories, chunks: &[(u64, u64)]) -> Result<Vec<Option<Vec<u8>>>> {
+    /// given as a shard and a slot.
+    pub fn read_chunks(&self, at: &Directories, chunks: &[(ShardId, u64)]) -> Result<Vec<Option<Vec<u8>>>> {
         let mut found = vec![None; chunks.len()];
         let mut order = Vec::from_iter(0..chunks.len());
         order.sort_by_key(|&index| chunks[index]);
         for of_shard in order.chunk_by(|&a, &b| chunks[a].0 == chunks[b].0) {
-            let serial = chunks[of_shard[0]].0;
-            let open = self.open.get(&serial).ok_or_else(|| Error::internal("a shard is not open"))?;
-            let staged = (open.end > 0).then(|| File::open(at.staged(serial))).transpose();
+            let open = self.open.get(&chunks[of_shard[0]].0).ok_or_else(not_open)?;
+            let staged = (open.end > 0).then(|| File::open(at.staged(open.serial))).transpose();
             let staged = staged.map_err(|error| Error::io("open a shard", error))?;
             let earlier = self.open_earlier(at, open)?;
             for &index in of_shard {
@@ -145,30 +145,46 @@ impl OpenShards {
         Ok(found)
     }
 
-    /// Completes the file of every open shard. A shard with no chunks becomes an empty file.
-    pub fn finish(&mut self, at: &Directories) -> Result<()> {
-        for (serial, open) in std::mem::take(&mut self.open) {
-            let earlier = self.open_earlier(at, &open)?;
-            let finished = finish(at, serial, &open, earlier, self.changes.entry(open.dataset).or_default())?;
-            match (open.lasting_path, finished) {
-                (Some(path), Some(finished)) => _ = self.finished.insert(path, finished),
-                (Some(path), None) => _ = self.finished.remove(&path),
-                (None, _) => {}
-            }
-            self.unsynced.push(serial);
+    /// Completes the file of an open shard, which is to take this `route`. A shard with no chunks becomes an
+    /// empty file.
+    pub fn finish(&mut self, at: &Directories, shard: ShardId, route: Route) -> Result<()> {
+        let open = self.open.remove(&shard).ok_or_else(not_open)?;
+        let earlier = self.open_earlier(at, &open)?;
+        let finished = finish(at, &open, earlier, self.changes.entry(shard.0).or_default())?;
+        let size = |version: Option<Finished>| version.map_or(0, |version| version.size as i64);
+        self.growth += size(finished) - size(self.earlier(&open));
+        if open.lasts {
+            let new_array = (route == Route::WithNewArray).then_some(shard.0);
+            match finished {
+                Some(finished) => self.finished.insert(open.path.clone(), Finished { new_array, ..finished }),
+                None => self.finished.remove(&open.path),
+            };
         }
+        let directory = match route {
+            Route::ByRoot => None,
+            // Rank 0 has not been told of this shard, so the file is of no use.
+            _ if finished.is_none() => {
+                return fs::remove_file(at.staged(open.serial)).map_err(|error| Error::io("write", error));
+            }
+            Route::WithNewArray => Some(at.staging.join(at.new_array_name(shard.0))),
+            Route::BeyondShape => at.target.join(&open.path).parent().map(Path::to_owned),
+        };
+        self.outbox.add(open.serial, route, directory.map(|directory| directory.join(base_name(&open.path))));
         Ok(())
     }
 }
 
+fn not_open() -> Error {
+    Error::internal("a shard is not open")
+}
+
 fn finish(
     at: &Directories,
-    serial: u64,
     open: &OpenShard,
     earlier: Option<(File, ShardChunks)>,
     change: &mut TallyChange,
 ) -> Result<Option<Finished>> {
-    let path = at.staged(serial);
+    let path = at.staged(open.serial);
     let failed = |error| Error::io("write", error);
     let open_file =
         |is_new| File::options().read(true).write(true).create_new(is_new).open(&path).map_err(failed);
@@ -198,6 +214,6 @@ fn finish(
     let ending = shard::ending(&contents, open.slots)?;
     let start = file.seek(SeekFrom::End(0)).map_err(failed)?;
     file.write_all(&ending).map_err(failed)?;
-    let own = Some((serial, shard::fingerprint(&ending, open.slots)));
-    close(file).map(|()| Some(Finished { size: start + ending.len() as u64, own }))
+    let own = Some((open.serial, shard::fingerprint(&ending, open.slots)));
+    close(file).map(|()| Some(Finished { size: start + ending.len() as u64, own, new_array: None }))
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::output::OutputStore;
 use super::series::Series;
@@ -14,7 +15,7 @@ use crate::format::writing::{DatasetRecord, Epoch, Opened, Recovery};
 use crate::format::zarr::array::SERIES_CHUNK;
 use crate::format::zarr::keys::coords_of;
 use crate::format::zarr::marker::ArrayMarker;
-use crate::format::zarr::metadata::NodeMetadata;
+use crate::format::zarr::metadata::{Consolidated, NodeMetadata};
 use crate::format::zarr::store::Directory;
 use crate::format::zarr::{
     FORMAT_VERSION, METADATA, array, if_there, inside, inventory, json, key, metadata, shard,
@@ -67,7 +68,10 @@ impl Tree {
             output,
             sync,
             nodes: BTreeMap::new(),
-            committed: BTreeMap::new(),
+            committed: Consolidated::default(),
+            last_commit: 0,
+            published: Arc::default(),
+            being_committed: Vec::new(),
             members: BTreeMap::new(),
             sealed_steps: 0,
             changed: BTreeSet::new(),
@@ -104,7 +108,9 @@ impl Tree {
         };
         let mut names = Names::default();
         self.visit("", root.clone(), &mut names)?;
-        self.committed = self.nodes.clone();
+        for (path, node) in &self.nodes {
+            self.committed.insert(path.clone(), node.clone());
+        }
         let mut timeline = self.find_steps(&mut names)?;
         let steps = timeline.steps().count;
         self.sealed_steps = steps;
@@ -113,7 +119,7 @@ impl Tree {
         // If a journal was lost, arrays may be ahead of the time coordinate, and the root's consolidated
         // metadata may be behind it.
         timeline.drop_unfinished(&mut self)?;
-        if !self.members.is_empty() && root != metadata::consolidated(&self.committed) {
+        if !self.members.is_empty() && json::parse(&self.committed.text()?).ok() != Some(root) {
             self.node("");
         }
         self.seal_epoch(Epoch { number: 0, steps });

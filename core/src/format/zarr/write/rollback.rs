@@ -8,6 +8,10 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::together::together;
+use crate::system::lock;
 
 enum Undo {
     Directory(PathBuf),
@@ -22,50 +26,52 @@ enum Undo {
 }
 
 pub(super) struct Rollback {
-    /// The staging directory and the commit's number, or `None` if rollback is disabled.
-    place: Option<(PathBuf, u64)>,
-    changes: Vec<Undo>,
+    is_enabled: bool,
+    changes: Mutex<Vec<Undo>>,
 }
 
 impl Rollback {
-    pub fn new(staging: &Path, commit: u64) -> Self {
-        Self { place: Some((staging.to_owned(), commit)), changes: Vec::new() }
+    pub fn enabled() -> Self {
+        Self { is_enabled: true, changes: Mutex::default() }
     }
 
     /// Returns a rollback that keeps no old files. It serves a store that no reader can see yet, and a commit
     /// that an earlier job has begun.
     pub fn disabled() -> Self {
-        Self { place: None, changes: Vec::new() }
+        Self { is_enabled: false, changes: Mutex::default() }
     }
 
     /// Records a new directory. Call this after creating the directory.
-    pub fn note_directory(&mut self, path: &Path) {
-        self.changes.push(Undo::Directory(path.to_owned()));
+    pub fn note_directory(&self, path: &Path) {
+        lock(&self.changes).push(Undo::Directory(path.to_owned()));
     }
 
     /// Records a move, and keeps a hard link to the file that it replaces. Call this before the move.
-    pub fn note_move(&mut self, from: &Path, to: &Path, replaces: bool, is_removal: bool) {
-        let Some((staging, commit)) = &self.place else { return };
+    pub fn note_move(&self, from: &Path, to: &Path, replaces: bool, is_removal: bool) {
+        if !self.is_enabled {
+            return;
+        }
         let old = replaces.then(|| {
-            let second_name = staging.join(format!("{commit}-old-{}", self.changes.len()));
+            let second_name = from.with_extension("old");
             fs::hard_link(to, &second_name).map(|()| second_name)
         });
-        self.changes.push(Undo::Move { from: from.to_owned(), to: to.to_owned(), old, is_removal });
+        lock(&self.changes).push(Undo::Move { from: from.to_owned(), to: to.to_owned(), old, is_removal });
     }
 
     /// Removes the links to the replaced files, once the commit has succeeded.
     pub fn forget(self) {
-        for change in self.changes {
+        let _ = together(std::mem::take(&mut *lock(&self.changes)), |change| {
             if let Undo::Move { old: Some(Ok(second_name)), .. } = change {
                 let _ = fs::remove_file(second_name);
             }
-        }
+            Ok(())
+        });
     }
 
     /// Undoes the recorded changes, last first. Returns the directories whose entries have changed.
     pub fn run(self) -> io::Result<BTreeSet<PathBuf>> {
         let mut changed = BTreeSet::new();
-        for change in self.changes.into_iter().rev() {
+        for change in lock(&self.changes).drain(..).rev() {
             let (Undo::Directory(path) | Undo::Move { to: path, .. }) = &change;
             changed.remove(path);
             changed.extend(path.parent().map(Path::to_owned));

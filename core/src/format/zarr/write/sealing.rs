@@ -1,17 +1,17 @@
 //! Seals a store's epochs, and collects the files that commit them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::commit::{Content, MoveOrder};
 use super::tree::Changes;
 use super::{Tree, commit};
 use crate::error::{Error, Result};
 use crate::format::writing::Epoch;
-use crate::format::zarr::metadata::NodeMetadata;
 use crate::format::zarr::{METADATA, inside, metadata};
 use crate::model::definition::Role;
 use crate::storage::fresh;
 use crate::storage::target::remove_leftover;
+use crate::system::lock;
 
 impl Tree {
     pub(super) fn seal_epoch(&mut self, epoch: Epoch) {
@@ -35,11 +35,20 @@ impl Tree {
     pub(super) fn commit_epochs(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {
         let mut last = None;
         let mut all = Changes::default();
+        let mut new_arrays = BTreeMap::new();
         let due = self.sealed.partition_point(|(epoch, _)| epoch.number <= number);
         for (epoch, changes) in self.sealed.drain(..due) {
             for (path, content) in changes.files {
-                if let Some(Content::Shard { serial: overtaken, .. }) = all.files.insert(path, content) {
-                    let _ = remove_leftover(&self.output.staging.join(overtaken.to_string()));
+                match (&content, path.rsplit_once('/')) {
+                    (Content::InNewArray(name), Some((array, _))) if !new_arrays.contains_key(array) => {
+                        new_arrays
+                            .insert(array.to_owned(), Content::Staged { name: name.clone(), size: None });
+                    }
+                    (Content::InPlace, _) => self.being_committed.push(path.clone()),
+                    _ => {}
+                }
+                if let Some(Content::Staged { name: overtaken, .. }) = all.files.insert(path, content) {
+                    let _ = remove_leftover(&self.output.staging.join(overtaken));
                 }
             }
             all.nodes.extend(changes.nodes);
@@ -48,10 +57,9 @@ impl Tree {
             last = Some(epoch);
         }
         let Some(last) = last else { return Ok(None) };
-        let text = |node: &NodeMetadata| metadata::text(node).map(Content::Bytes);
         let arrays = all.files.keys().filter_map(|path| Some(path.rsplit_once('/')?.0));
         self.check_in_place(arrays.chain(all.nodes.keys().map(String::as_str)).collect())?;
-        let mut files = self.with_inventories(all.files)?;
+        let mut files = self.with_inventories(all.files, new_arrays)?;
         let changes_root = !all.nodes.is_empty();
         for (path, node) in all.nodes {
             let stage = match self.members.get(&path).map(|member| member.role) {
@@ -60,19 +68,20 @@ impl Tree {
                 _ => MoveOrder::Shapes,
             };
             if !path.is_empty() {
-                files.entry(stage).or_default().push((inside(&path, METADATA), text(&node)?));
+                let text = Content::Bytes(metadata::text(&node)?);
+                files.entry(stage).or_default().push((inside(&path, METADATA), text));
             }
             self.committed.insert(path, node);
         }
         if changes_root {
-            files.insert(
-                MoveOrder::Root,
-                vec![(METADATA.into(), text(&metadata::consolidated(&self.committed))?)],
-            );
+            files.insert(MoveOrder::Root, vec![(METADATA.into(), Content::Bytes(self.committed.text()?))]);
         }
         if files.values().any(|files| !files.is_empty()) {
             self.growth += commit::commit(&self.output, last.number, files, all.drops_steps, self.sync)?;
         }
+        self.being_committed.clear();
+        self.last_commit = last.number;
+        self.note_published();
         if all.has_garbage {
             self.pages.clear();
             self.removed += self.collect_garbage()?;
@@ -80,10 +89,15 @@ impl Tree {
         Ok(Some((last, self.growth.max(0) as u64)))
     }
 
+    /// Lets the ranks know of the last commit, if readers can see it.
+    pub(super) fn note_published(&self) {
+        *lock(&self.published) = self.output.is_seen.then_some(self.last_commit);
+    }
+
     /// Fails if any of `nodes` that has been committed is gone. A commit would otherwise
     /// rebuild only part of what is missing.
     fn check_in_place(&self, nodes: BTreeSet<&str>) -> Result<()> {
-        for node in nodes.into_iter().filter(|node| self.committed.contains_key(*node)) {
+        for node in nodes.into_iter().filter(|node| self.committed.contains(node)) {
             if !fresh::exists(&self.output.root().join(node).join(METADATA)) {
                 let cause =
                     format!("\"{node}\" has been moved or deleted; leave the store alone until it is closed");

@@ -93,6 +93,11 @@ impl Sharding {
         (self.0.number_at(coords), slot)
     }
 
+    /// Returns the first coordinate of a shard's first chunk.
+    pub fn first_chunk(&self, shard: u64) -> u64 {
+        self.0.coords(shard)[0] * self.0.chunk[0]
+    }
+
     /// Returns a shard's coordinates in the grid of shards.
     pub fn coords(&self, shard: u64) -> impl Iterator<Item = u64> {
         self.0.coords(shard).into_iter()

@@ -1,13 +1,14 @@
 //! The store's metadata, as rank 0's metadata thread keeps it: its groups and arrays, and its epochs.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Arc, Mutex};
 
 use super::commit::Content;
 use super::output::OutputStore;
 use super::series::Series;
 use crate::format::writing::Epoch;
 use crate::format::zarr::marker::ArrayMarker;
-use crate::format::zarr::metadata::NodeMetadata;
+use crate::format::zarr::metadata::{Consolidated, NodeMetadata};
 use crate::format::zarr::{inside, metadata};
 use crate::model::definition::Role;
 
@@ -17,7 +18,13 @@ pub(crate) struct Tree {
     /// The metadata of every group and array, by path, with all of this job's changes.
     pub(super) nodes: BTreeMap<String, NodeMetadata>,
     /// The metadata as of the last commit, which is what readers see.
-    pub(super) committed: BTreeMap<String, NodeMetadata>,
+    pub(super) committed: Consolidated,
+    /// The number of the last epoch that has been committed.
+    pub(super) last_commit: u64,
+    /// The number of the last epoch that readers see, or None while the store lacks its name.
+    pub(super) published: Arc<Mutex<Option<u64>>>,
+    /// The shards that their owners have put in the store for a commit that is under way, or has failed.
+    pub(super) being_committed: Vec<String>,
     /// The arrays that gpuwrite has made.
     pub(super) members: BTreeMap<String, OwnArray>,
     /// The number of steps in the last epoch that was sealed.
@@ -28,7 +35,7 @@ pub(crate) struct Tree {
     pub(super) sealed: VecDeque<(Epoch, Changes)>,
     /// The inventory pages that the last commit has touched, which the next commit is likely to touch too.
     pub(super) pages: Pages,
-    /// The number of bytes that this job's commits have added.
+    /// The number of bytes that this job's commits have added, apart from the shards.
     pub(super) growth: i64,
     /// The number of bytes that garbage collection has removed from beyond the shapes.
     pub(super) removed: u64,
@@ -56,8 +63,12 @@ impl Tree {
         self.changes.files.insert(path.to_owned(), Content::Bytes(bytes));
     }
 
-    pub(super) fn put_shard(&mut self, path: String, serial: u64) {
-        self.changes.files.insert(path, Content::Shard { serial, size: None });
+    /// Records a shard of the current epoch. A shard that has no chunks and replaces none has no `content`.
+    pub(super) fn put_shard(&mut self, path: String, content: Option<Content>) {
+        match content {
+            Some(content) => self.changes.files.insert(path, content),
+            None => self.changes.files.remove(&path),
+        };
     }
 
     /// Adds an array of gpuwrite's. `series_fill` is its fill value, if it has one number for each step.
