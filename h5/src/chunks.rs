@@ -51,6 +51,16 @@ impl Dataset {
         Ok(ChunkIndex { dataset: self, kind, extent, chunk, filters_edges })
     }
 
+    /// Stores the chunk that starts at the element `origin`. Its `bytes` have passed the filters that `mask`
+    /// does not skip.
+    pub fn write_chunk(&self, origin: &[u64], bytes: &[u8], mask: u32) -> Result<()> {
+        let origin = padded(origin)?;
+        // SAFETY: the origin has an entry for each axis, and HDF5 is told the size of the buffer.
+        run(|| unsafe {
+            ffi::H5Dwrite_chunk(self.id(), DEFAULT, mask, origin.as_ptr(), bytes.len(), bytes.as_ptr().cast())
+        })
+    }
+
     /// Has HDF5 allocate and index a chunk of `size` bytes that starts at the element `origin`, but writes
     /// none of the chunk's bytes. Returns the chunk's address.
     pub fn allocate_chunk(&self, origin: &[u64], size: usize) -> Result<u64> {
@@ -153,6 +163,24 @@ impl ChunkIndex<'_> {
             ffi::H5Dchunk_iter(self.dataset.id(), DEFAULT, Some(next), (&raw mut step).cast())
         })?;
         is_whole
+    }
+
+    /// Returns the stored bytes and the [mask](Chunk::mask) of the chunk that starts at the element `origin`,
+    /// if that chunk is stored.
+    pub fn read_chunk(&self, origin: &[u64]) -> Result<Option<(Vec<u8>, u32)>> {
+        let Some(chunk) = self.look_up(origin)? else { return Ok(None) };
+        let start = padded(origin)?;
+        let mut bytes = vec![0u8; chunk.size as usize];
+        let mut size = bytes.len();
+        // SAFETY: the origin has an entry for each axis, and HDF5 is told the size of the buffer.
+        run(|| unsafe {
+            let buffer = bytes.as_mut_ptr().cast();
+            ffi::H5Dread_chunk2(self.dataset.id(), DEFAULT, start.as_ptr(), &mut 0, buffer, &mut size)
+        })?;
+        if size != bytes.len() {
+            return Err("a chunk has changed while it was read".into());
+        }
+        Ok(Some((bytes, chunk.mask)))
     }
 
     /// Returns the first element of each stored chunk.

@@ -200,6 +200,24 @@ impl Properties {
         Ok(filters)
     }
 
+    /// Returns what [`add_filter`](Self::add_filter) needs for each of a dataset's filters. Of over 256
+    /// parameters, only the first 256 are returned.
+    pub fn filter_settings(&self) -> Result<Vec<(i32, bool, Vec<u32>)>> {
+        let settings = |index| {
+            let mut flags = 0;
+            let mut parameters = vec![0; 256];
+            let mut count = parameters.len();
+            // SAFETY: HDF5 is told the number of parameters that there is space for, and of no space for a name.
+            let number = check(|| unsafe {
+                let to = parameters.as_mut_ptr();
+                ffi::H5Pget_filter2(self.id(), index, &mut flags, &mut count, to, 0, std::ptr::null_mut(), &mut 0)
+            })?;
+            parameters.truncate(count);
+            Ok((number, flags & ffi::H5Z_FLAG_OPTIONAL == 0, parameters))
+        };
+        (0..self.filters()?.len() as u32).map(settings).collect()
+    }
+
     /// Appends the filter of this `number` to a dataset's pipeline. A writer may skip a filter that is not
     /// mandatory.
     pub fn add_filter(&mut self, number: i32, is_mandatory: bool, parameters: &[u32]) -> Result<()> {

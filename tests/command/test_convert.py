@@ -48,6 +48,32 @@ def test_everything_that_hdf5_has_is_carried_over(job, awkward):
     assert job.start(["verify", target], None).returncode == 0
 
 
+def test_no_compressed_array_grows(job):
+    source, random = job.folder / "in.h5", np.random.default_rng(0)
+    quantised = random.choice(field(200), (100, 300))
+    table = np.zeros(5000, [("value", "f4"), ("name", "S12")])
+    table["value"], table["name"] = quantised.flat[:5000], random.choice(["alpha beta", "gamma"], 5000)
+    counts = random.poisson(np.linspace(1, 9, 30_000)).astype("i4")
+    with h5py.File(source, "w") as file:
+        file.create_dataset("quantised", data=quantised, chunks=(64, 128), compression=4, fletcher32=True)
+        file.create_dataset("table", data=table, compression=9)
+        file.create_dataset("counts", data=counts, chunks=(30_000,), compression=9, shuffle=True)
+        file.create_dataset("scaled", data=field((100, 300)), scaleoffset=1, fillvalue=-1)
+        file.create_dataset("smooth", data=field((100, 300)), compression=4)
+    target, summary = convert(job, source, "out.h5", ranks=2)
+    assert_same(source, target)
+    assert "smooth" in [dataset["name"] for dataset in summary["datasets"]]
+    with h5py.File(source) as before, h5py.File(target) as after:
+        growth = {name: after[name].id.get_storage_size() / before[name].id.get_storage_size() for name in after}
+        damaged = before["table"].id.get_chunk_info(1).byte_offset + 20
+    assert max(growth.values()) <= 1.04 and growth["smooth"] < 0.95, growth
+
+    with source.open("r+b") as file:
+        file.seek(damaged)
+        file.write(bytes(8))
+    assert "damaged" in refusal(job, source, "bad.h5")
+
+
 @pytest.mark.parametrize("codec", ["none", "zstd"])
 def test_the_newest_format_becomes_one_that_hdf5_1_10_reads(cpu_job, codec):
     pytest.importorskip("hdf5plugin")

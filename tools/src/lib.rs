@@ -15,5 +15,6 @@ pub mod inspect;
 pub mod job;
 mod paths;
 mod ranks;
+mod sample;
 mod sparing;
 mod tune;

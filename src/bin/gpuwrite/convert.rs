@@ -38,8 +38,8 @@ pub struct Convert {
     codec: Codec,
 
     /// How hard deflate tries; high makes smaller files, several times more slowly
-    #[arg(long, value_enum, ignore_case = true, default_value = "normal")]
-    effort: EffortName,
+    #[arg(long, value_enum, ignore_case = true)]
+    effort: Option<EffortName>,
 
     /// Replace OUT if it exists
     #[arg(long)]
@@ -92,7 +92,8 @@ impl Convert {
         settings.rounding = self.keep_bits.map(Rounding::KeepBits).or(error);
         settings.predictor = self.predictor;
         settings.codec = self.codec;
-        settings.effort = match self.effort {
+        settings.may_grow = matches!(self.effort, Some(EffortName::Normal));
+        settings.effort = match self.effort.unwrap_or(EffortName::Normal) {
             EffortName::Normal => Effort::Normal,
             EffortName::High => Effort::High,
         };

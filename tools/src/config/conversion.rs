@@ -74,6 +74,8 @@ pub struct ConvertOptions {
     pub predictor: bool,
     /// How hard deflate tries.
     pub effort: Effort,
+    /// Whether normal effort is kept even for an array that the input has compressed better.
+    pub may_grow: bool,
     /// The error that is accepted in floats other than coordinates.
     pub rounding: Option<Rounding>,
     /// Whether an output that exists is replaced.
@@ -106,7 +108,7 @@ impl ConvertOptions {
             compression: Compression {
                 codec: Some(self.codec),
                 predictor: Some(self.predictor),
-                effort: Some(self.effort),
+                effort: Some(self.effort).filter(|&effort| self.may_grow || effort != Effort::Normal),
                 rounding: Some(self.rounding.map(Rounding::check).transpose()?),
             },
             entries: BTreeMap::new(),

@@ -7,11 +7,11 @@ use super::{Carried, unknown};
 use crate::config::DatasetSettings;
 use crate::sparing;
 use crate::sparing::NamedIn;
-use gpuwrite_core::codec::{Budget, Guard, Rounding};
+use gpuwrite_core::codec::{Budget, Codec, Effort, Guard, Rounding};
 use gpuwrite_core::dtype::DType;
 use gpuwrite_core::error::{Error, Result};
 use gpuwrite_core::format::copying::{
-    InputObject, NOT_A_COORDINATE, SMALL, Survey, Transfer, attribute_path, composed,
+    InputObject, NOT_A_COORDINATE, Remedy, SMALL, Survey, Transfer, attribute_path, composed,
 };
 use gpuwrite_core::layout::{Outline, Region, automatic_chunks, checked_shape, cubic_chunks, volume};
 use gpuwrite_core::model::attribute::{Attribute, FILL_VALUE};
@@ -207,6 +207,7 @@ impl Planner<'_> {
             recorded: None,
             fill: info.fill_value().map(<[u8]>::to_vec),
             guard: Guard::default(),
+            last_remedy: Remedy::None,
         };
         // netCDF shows `_FillValue` beyond a variable's end, even if HDF5 has been told not to fill.
         let is_dense = transfer.stored_elements() == volume(info.shape());
@@ -227,12 +228,30 @@ impl Planner<'_> {
         {
             carried.not_rounded.insert(object.name.clone(), reason);
         }
+        let has_own_chunks = own.chunks.is_some();
         if volume(&transfer.shape) > 0 && !transfer.shape.is_empty() {
             transfer.chunks = self.chunks(&info, &transfer, own.chunks)?;
         }
         let definition = Definition::new(&transfer.spec(), &[], self.budget)?;
         transfer.chunks = definition.is_chunked().then(|| definition.grid.chunk.to_vec());
+        let may_grow = own.compression.effort.or(self.conversion.compression.effort) == Some(Effort::Normal);
+        if definition.is_chunked() && !may_grow && !has_own_chunks {
+            transfer.last_remedy = self.last_remedy(&info, &transfer)?;
+        }
         Ok(Some(transfer))
+    }
+
+    /// Returns how far a conversion may go to keep an array from growing. A predicted input is meant to grow.
+    fn last_remedy(&self, info: &DatasetInfo, transfer: &Transfer) -> Result<Remedy> {
+        /// An HDF5 index takes space for this many chunks, stored or not, before that matters.
+        const FEW_CHUNKS: u64 = 4096;
+        let is_compressed = info.chunks().is_some() && info.codec() != Some(Codec::None) && !info.predictor();
+        if !is_compressed || transfer.codec != Codec::Deflate || transfer.rounding.is_some() {
+            return Ok(Remedy::None);
+        }
+        let Some(exact) = self.exact else { return Ok(Remedy::HighEffort) };
+        let can_keep = transfer.sparse_chunks() <= FEW_CHUNKS && exact.keeps_chunks(&transfer.source)?;
+        Ok(if can_keep { Remedy::InputChunks } else { Remedy::HighEffort })
     }
 
     fn chunks(

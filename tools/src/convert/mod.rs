@@ -5,10 +5,11 @@
 //! Nothing is committed before the close, so the output gets its name only when it is whole.
 //!
 //! `planner` surveys the input, `choices` plans the transfers, and `translation` and `netcdf` find what the
-//! output cannot hold. `passes` divides the transfers by steps, and `shares` among the ranks. All that
+//! output cannot hold. `growth` finds the transfers that would become larger. `passes` divides the transfers by steps, and `shares` among the ranks. All that
 //! depends on a format is behind the traits of [`gpuwrite_core::format::copying`].
 
 mod choices;
+mod growth;
 mod netcdf;
 mod passes;
 mod planner;
@@ -29,13 +30,13 @@ use super::copy_loop::{Assignment, CopyLoop, Progress};
 use super::input::{ArrayLayout, JobDataset, Loader};
 use super::paths::{is_replaced, is_within};
 use super::ranks::JobRanks;
-use gpuwrite_core::codec::Rounding;
+use gpuwrite_core::codec::{Effort, Rounding};
 use gpuwrite_core::comm::{Communicator, SingleProcess};
 use gpuwrite_core::context::{Context, ContextOptions, Device};
 use gpuwrite_core::conventions::netcdf::is_netcdf;
 use gpuwrite_core::error::{Error, ErrorKind, Result};
 use gpuwrite_core::format;
-use gpuwrite_core::format::copying::{InputObject, Omissions, Survey, Transfer};
+use gpuwrite_core::format::copying::{InputObject, Omissions, Remedy, Survey, Transfer};
 use gpuwrite_core::layout::{Order, checked_shape};
 use gpuwrite_core::model::attribute::Attribute;
 use gpuwrite_core::model::definition::{Definition, Kind};
@@ -73,7 +74,7 @@ impl fmt::Display for Carried {
         match self.copied.len() as u64 {
             0 => Ok(()),
             copied => {
-                write!(f, "\ncopied    {} of few values or of other types, exactly", count(copied, "dataset"))
+                write!(f, "\ncopied    {} of few values, of other types or compressed better already, exactly", count(copied, "dataset"))
             }
         }
     }
@@ -215,6 +216,34 @@ impl Converter {
             })
             .map_err(|error| error.in_file(&conversion.input))?;
         Ok(Self { input: conversion.input.clone(), io: config.file.io, transfers, carried, survey })
+    }
+
+    /// Collective. Changes the plan for the arrays that would be larger in the output than in the input.
+    pub fn avoid_growth(&mut self, ranks: &JobRanks) -> Result<()> {
+        let at_risk = self.transfers.iter().enumerate().filter(|(_, one)| one.last_remedy != Remedy::None);
+        if at_risk.clone().next().is_none() {
+            return Ok(());
+        }
+        let reader = Reader::open(&ranks.context, &self.input)?;
+        let mine = at_risk.skip(ranks.rank).step_by(ranks.size);
+        let mine = mine.map(|(index, transfer)| Ok((index, growth::remedy(ranks, &reader, transfer)?)));
+        let mine: Result<Vec<_>> = mine.collect();
+        let remedies = BTreeMap::from_iter(ranks.with_comm(|comm| comm.share(DOING, mine))?.into_iter().flatten());
+        for (index, mut transfer) in std::mem::take(&mut self.transfers).into_iter().enumerate() {
+            match remedies.get(&index) {
+                Some(Remedy::InputChunks) => {
+                    if let Some(survey) = &mut self.survey {
+                        survey.objects[survey.indices[&transfer.name]].transfer = None;
+                    }
+                    self.carried.copied.push(transfer.name);
+                    continue;
+                }
+                Some(Remedy::HighEffort) => transfer.effort = Effort::High,
+                Some(Remedy::None) | None => {}
+            }
+            self.transfers.push(transfer);
+        }
+        Ok(())
     }
 
     pub fn carried(&self) -> Carried {

@@ -204,10 +204,14 @@ impl Job {
 
     /// Writes the file, calling `on_progress` after each batch.
     pub fn run(self, mut on_progress: impl FnMut(Progress<'_>)) -> Result<Summary> {
-        let Self { comm, config, continues, datasets, converter, started } = self;
+        let Self { comm, config, continues, mut datasets, mut converter, started } = self;
         let ranks = JobRanks::start(comm, &config.context)?;
         if ranks.rank == 0 {
             log::info!("writing {} with {ranks}", config.output.display());
+        }
+        if let Some(converter) = &mut converter {
+            converter.avoid_growth(&ranks)?;
+            datasets = converter.datasets()?;
         }
 
         let mut file = File::create(&ranks.context, &config.output, &config.file)?;

@@ -4,14 +4,13 @@
 //! the command reports.
 
 mod results;
-mod sample;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::results::Tuning;
 use self::results::{DatasetTrials, Trial, Unavailable};
-use self::sample::Sample;
+use super::sample::Sample;
 use super::input::{JobDataset, Loader, Wanted, as_encoded};
 use super::ranks::JobRanks;
 use gpuwrite_core::buffer::staging::BoxSlot;

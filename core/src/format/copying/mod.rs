@@ -21,6 +21,7 @@ pub use self::omissions::composed;
 pub use self::survey::InputObject;
 pub use self::survey::NOT_A_COORDINATE;
 pub use self::survey::Survey;
+pub use self::transfer::Remedy;
 pub use self::transfer::Transfer;
 use super::reading::{Description, StoredAttribute};
 use crate::codec::Codec;
@@ -93,6 +94,9 @@ pub trait ExactCopy {
 
     /// Returns whether the values of `dataset` can be copied without the read pipeline.
     fn can_decode(&self, dataset: &str) -> Result<bool>;
+
+    /// Returns whether the chunks of `dataset` are copied as they are stored, if it has no transfer.
+    fn keeps_chunks(&self, dataset: &str) -> Result<bool>;
 
     /// Refuses what cannot be copied, and fails if something that is to be copied is damaged. The transfers
     /// must have been chosen.

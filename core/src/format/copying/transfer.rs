@@ -28,6 +28,17 @@ pub struct Transfer {
     /// The rounding that the output records. Its bound may include the error of an earlier rounding.
     pub recorded: Option<Rounding>,
     pub guard: Guard,
+    /// The slowest remedy that may be used if the array would be larger in the output than in the input.
+    pub last_remedy: Remedy,
+}
+
+/// A way to keep an array from growing in a conversion.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Remedy {
+    None,
+    HighEffort,
+    /// The array has no transfer after all, and the importer copies its chunks as they are stored.
+    InputChunks,
 }
 
 impl Transfer {

@@ -1,17 +1,28 @@
 //! Reads the datasets that do not go through the pipelines, and chooses how each dataset is stored in the
 //! output.
 
-use h5::{Class, Dataspace, Datatype, Extent, Hyperslab, Layout, Properties, Values};
+use h5::{Class, Creating, Dataspace, Datatype, Encoding, Extent, Hyperslab, Layout, Properties, Values};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::copying::{SMALL, Transfer};
-use crate::format::hdf5::objects::creation::{allow_for_sparse, dataset_properties, format_for_library};
+use crate::format::hdf5::objects::comment::role_of;
+use crate::format::hdf5::objects::creation::{
+    allow_for_sparse, dataset_properties, format_for_library, object_properties,
+};
 use crate::format::hdf5::objects::datatype::{datatype, stored_type};
+use crate::format::hdf5::vfd::BackingStore;
 use crate::layout::volume;
+use crate::storage;
+use crate::model::definition::Role;
 
 /// The approximate size of the pieces in which a dataset without chunks is copied, and then stored.
 const PIECE_BYTES: u64 = 1 << 20;
+
+/// The numbers of the filters that every build of HDF5 has: deflate, N-bit and scale-offset, which compress,
+/// and the shuffle and Fletcher-32.
+const COMPRESSING_FILTERS: [i32; 3] = [1, 5, 6];
+const OTHER_FILTERS: [i32; 2] = [2, 3];
 
 pub(super) fn damaged(cause: h5::Error) -> Error {
     Error::input(format!("its values in the input are damaged ({})", Error::from(cause).message()))
@@ -105,6 +116,52 @@ impl Original {
             piece
         });
         Ok(piece.iter().zip(&self.extent.limits).map(|(&length, &limit)| length.min(limit.max(1))).collect())
+    }
+
+    /// Returns the storage with which the dataset's compressed chunks can be copied as they are, if every
+    /// reader can then decode them. A dataset with steps is left out, since later jobs append to it.
+    pub fn own_storage(&self) -> Result<Option<(Dataspace, Properties)>> {
+        let filters = Vec::from_iter(self.properties.filters()?.into_iter().map(|filter| filter.number));
+        let compresses = |number: &i32| COMPRESSING_FILTERS.contains(number);
+        let Some(chunk) = self.properties.chunk()?.filter(|_| filters.iter().any(compresses)) else {
+            return Ok(None);
+        };
+        let Ok(datatype) = twin(&self.dataset.datatype()?) else { return Ok(None) };
+        if !filters.iter().all(|number| compresses(number) || OTHER_FILTERS.contains(number))
+            || datatype.contains(|part| part.is_variable() || part.class() == Class::Reference)?
+            || role_of(&self.dataset)? != Role::Fixed
+            || self.piece_shape(&datatype)? != chunk
+        {
+            return Ok(None);
+        }
+        let space = Dataspace::with_limits(&self.extent.shape, &self.extent.limits)?;
+        let mut properties = object_properties(Creating::Dataset)?;
+        properties.set_chunk(&chunk)?;
+        let settings = self.properties.filter_settings()?;
+        for (number, is_mandatory, parameters) in &settings {
+            properties.add_filter(*number, *is_mandatory, parameters)?;
+        }
+        if let Some(fill) = self.properties.fill_value(&datatype).map_err(damaged)? {
+            properties.set_fill_value(&fill)?;
+        }
+        // HDF5 works out some parameters anew for each dataset, and the chunks need the original's.
+        let scratch = h5::File::in_memory()?;
+        let trial = scratch.create_dataset("trial", Encoding::Ascii, &datatype, &space, &properties);
+        let found = trial.and_then(|trial| trial.properties()?.filter_settings());
+        Ok((found == Ok(settings)).then_some((space, properties)))
+    }
+
+    /// Copies the stored chunks to a dataset that has [`own_storage`](Self::own_storage). Each chunk is also
+    /// decoded, so that damage is found.
+    pub fn copy_chunks(&self, to: &h5::Dataset, backing_store: &BackingStore) -> Result<()> {
+        let index = self.dataset.chunk_index()?;
+        self.visit(&twin(&self.dataset.datatype()?)?, |piece, _| {
+            let Some((bytes, mask)) = index.read_chunk(&piece.start)? else { return Ok(()) };
+            // The chunks are packed, whereas the space that HDF5 asks for would leave gaps at the ends of pages.
+            let size = u32::try_from(bytes.len()).map_err(|_| Error::input("a chunk has over 4 GiB"))?;
+            let extent = storage::Extent { address: backing_store.space.reserve(size.into(), 1), size };
+            Ok(backing_store.offering(extent, || to.write_chunk(&piece.start, &bytes, mask))?)
+        })
     }
 
     /// Chooses the storage for a dataset that HDF5 itself copies. If `may_compress`, the copy is deflated

@@ -75,7 +75,7 @@ impl Importer for Hdf5Metadata {
     fn prepare_import(&mut self, survey: &Survey) -> Result<()> {
         let file = self.file()?;
         if let Some(links) = links_of(&*survey.input) {
-            return Copier::new(links, survey, file.root()).copy_objects();
+            return Copier::new(links, survey, file).copy_objects();
         }
         for object in survey.kept() {
             translate(file, survey, object).map_err(|error| error.in_dataset(&object.name))?;
@@ -85,7 +85,7 @@ impl Importer for Hdf5Metadata {
 
     fn complete_import(&mut self, survey: &Survey) -> Result<()> {
         let Some(links) = links_of(&*survey.input) else { return Ok(()) };
-        Copier::new(links, survey, self.file()?.root()).copy_comments()
+        Copier::new(links, survey, self.file()?).copy_comments()
     }
 }
 

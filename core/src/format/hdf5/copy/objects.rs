@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use h5::{Creating, Dataspace, Datatype, Identity, Kind, Target, Values};
+use h5::{Creating, Dataspace, Datatype, Identity, Kind, Properties, Target, Values};
 
 use super::dataset::{Original, damaged, is_stored_as, transfer_space, twin};
 use super::links::{InputLink, Links, attribute_names};
@@ -12,6 +12,8 @@ use crate::format::copying::{Survey, Transfer};
 use crate::format::hdf5::objects::comment::role_of;
 use crate::format::hdf5::objects::creation::{dataset_properties, object_properties};
 use crate::format::hdf5::objects::datatype::stored_type;
+use crate::format::hdf5::objects::Hdf5File;
+use crate::format::hdf5::vfd::BackingStore;
 use crate::model::attribute::REFERENCE_LIST;
 use crate::model::definition::{OFFSET_AND_COUNT, Role, TIME};
 
@@ -19,6 +21,7 @@ pub(super) struct Copier<'c> {
     links: &'c Links,
     survey: &'c Survey,
     output: &'c h5::File,
+    backing_store: &'c BackingStore,
     /// The output's named types, by the identities of their originals.
     types: HashMap<Identity, Datatype>,
 }
@@ -28,8 +31,8 @@ fn changed() -> Error {
 }
 
 impl<'c> Copier<'c> {
-    pub fn new(links: &'c Links, survey: &'c Survey, output: &'c h5::File) -> Self {
-        Self { links, survey, output, types: HashMap::new() }
+    pub fn new(links: &'c Links, survey: &'c Survey, output: &'c Hdf5File) -> Self {
+        Self { links, survey, output: output.root(), backing_store: &output.backing_store, types: HashMap::new() }
     }
 
     /// Returns the links that are not left out, starting with the root.
@@ -142,6 +145,15 @@ impl<'c> Copier<'c> {
         link.surveyed(self.survey)?.transfer.as_ref()
     }
 
+    fn compresses(&self, link: &InputLink) -> bool {
+        link.surveyed(self.survey).map(|object| object.codec).unwrap_or_default().compresses()
+    }
+
+    /// Returns the storage of a dataset without a transfer, if its chunks are copied as they are.
+    fn kept_storage(&self, link: &InputLink, original: &Original) -> Result<Option<(Dataspace, Properties)>> {
+        if self.compresses(link) { original.own_storage() } else { Ok(None) }
+    }
+
     fn create_dataset(&self, link: &InputLink) -> Result<()> {
         let original = self.original(link)?;
         let stored = original.dataset.datatype()?;
@@ -158,8 +170,10 @@ impl<'c> Copier<'c> {
                 // A series stays uncompressed, since a later job appends to it in place.
                 let is_series = original.extent.shape.len() == 1
                     && matches!(role_of(&original.dataset)?, Role::Time | Role::OffsetOrCount | Role::Steps);
-                let codec = link.surveyed(self.survey).map(|object| object.codec).unwrap_or_default();
-                original.storage(&datatype, codec.compresses() && !is_series)?
+                match self.kept_storage(link, &original)? {
+                    Some(kept) => kept,
+                    None => original.storage(&datatype, self.compresses(link) && !is_series)?,
+                }
             }
         };
         if let Some(fill) = original.properties.fill_value(&datatype).map_err(damaged)? {
@@ -194,6 +208,9 @@ impl<'c> Copier<'c> {
         }
         let original = self.original(link)?;
         let to = to.to_dataset()?;
+        if self.kept_storage(link, &original)?.is_some() {
+            return original.copy_chunks(&to, self.backing_store);
+        }
         original.visit(&twin(&original.dataset.datatype()?)?, |piece, mut values| {
             match self.redirect(&mut values)?.contains(&false) {
                 true => Err(changed()),

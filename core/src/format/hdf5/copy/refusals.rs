@@ -31,6 +31,10 @@ impl ExactCopy for Links {
         Ok(Original::open(&self.file, dataset.as_bytes())?.check_filters().is_ok())
     }
 
+    fn keeps_chunks(&self, dataset: &str) -> Result<bool> {
+        Ok(Original::open(&self.file, dataset.as_bytes())?.own_storage()?.is_some())
+    }
+
     fn refuse_uncopyable(&self, survey: &mut Survey) -> Result<()> {
         self.refuse_objects(survey)?;
         let Survey { objects, omissions, .. } = survey;

@@ -17,7 +17,7 @@ use crate::model::definition::{Definition, Role};
 
 pub(crate) struct Hdf5File {
     file: h5::File,
-    backing_store: Arc<BackingStore>,
+    pub backing_store: Arc<BackingStore>,
     /// Whether text attributes are written as netCDF's `char`, which h5py reads as bytes, rather than as
     /// strings.
     pub is_netcdf: bool,

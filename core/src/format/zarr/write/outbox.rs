@@ -3,17 +3,15 @@
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::arrays::Route;
 use super::directories::Directories;
 use super::together::{sync_file, together};
 use crate::error::{Error, Result};
-use crate::storage::fresh::Caching;
 use crate::storage::lock::Lock;
 use crate::storage::posix::sync_directory;
-use crate::storage::{fresh, target};
+use crate::storage::fresh;
 
 #[derive(Default)]
 pub(super) struct Outbox {
@@ -36,7 +34,7 @@ impl Outbox {
         }
         if shards.iter().any(|shard| shard.1 == Route::BeyondShape) {
             job_lock.check_before_writing()?;
-            check_in_place(at)?;
+            at.check_in_place()?;
         }
         let mut changed = BTreeSet::new();
         for (serial, route, destination) in &shards {
@@ -62,16 +60,6 @@ impl Outbox {
 
 const MOVED: &str =
     "the shard or its array has been moved or deleted; leave the store alone until it is closed";
-
-/// Fails if the store's path no longer leads to this job's store. FUSE may lose track of an open directory
-/// that another host renames, so there only the commit checks this.
-fn check_in_place(at: &Directories) -> Result<()> {
-    if Caching::at(&at.staging) == Caching::ByName {
-        return Ok(());
-    }
-    let own = at.root.metadata().map_err(|error| Error::io("find the output", error))?;
-    target::check_in_place(&at.target, own.ino())
-}
 
 /// Makes `directory` usable on this host. Whichever rank comes first creates the directory of a new array.
 fn prepare(directory: &Path, route: Route) -> io::Result<()> {

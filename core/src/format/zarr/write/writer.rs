@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
 use super::appending::{Appender, Arrival};
@@ -87,7 +87,7 @@ impl ShardWriter {
             // No host can have cached anything about a name that no earlier job has used.
             Ok(unique_number() / 2)
         })?;
-        let at = Directories { root: root?, target: paths.target.into(), staging, job };
+        let at = Directories { root: root?, target: paths.target.into(), staging, job, published: OnceLock::new() };
         Ok(Self {
             queue,
             arrays: ShardedArrays::new(at, steps),
@@ -414,6 +414,9 @@ impl ChunkWriter for ShardWriter {
             Ok((self.arrays.published, all.iter().any(|rank| rank.1)))
         })?;
         (self.arrays.published, self.traffic.has_grown) = answer;
+        if self.arrays.published.is_some() {
+            self.arrays.at.note_published();
+        }
         for (&shard, version) in self.versions.iter_mut().filter(|(_, version)| version.is_first) {
             version.route = self.arrays.route(shard);
         }
