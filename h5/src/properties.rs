@@ -210,7 +210,16 @@ impl Properties {
             // SAFETY: HDF5 is told the number of parameters that there is space for, and of no space for a name.
             let number = check(|| unsafe {
                 let to = parameters.as_mut_ptr();
-                ffi::H5Pget_filter2(self.id(), index, &mut flags, &mut count, to, 0, std::ptr::null_mut(), &mut 0)
+                ffi::H5Pget_filter2(
+                    self.id(),
+                    index,
+                    &mut flags,
+                    &mut count,
+                    to,
+                    0,
+                    std::ptr::null_mut(),
+                    &mut 0,
+                )
             })?;
             parameters.truncate(count);
             Ok((number, flags & ffi::H5Z_FLAG_OPTIONAL == 0, parameters))

@@ -17,6 +17,8 @@ const ASSEMBLED: f64 = 0.5;
 const PADDING: f64 = 1.0;
 /// The cost of having to exchange or assemble anything at all.
 const CUT: f64 = 0.1;
+/// The share of those two costs of assembling that small blocks are charged along each axis.
+const JOINED: f64 = 0.1;
 /// The cost of one more piece of a small block, as a number of elements.
 const PIECE: f64 = 2048.0;
 /// The cost of a chunk that is smaller than a segment, for each time that it fits into the rest of the segment.
@@ -134,7 +136,7 @@ struct Borders {
     grain: u64,
     /// The number of the dataset's elements for each element of the blocks.
     sparseness: f64,
-    /// The blocks' mean length, and the cost of cutting each in two, if the blocks are smaller than a segment.
+    /// The blocks' mean length, and the cost of cutting each in two, if they fill at most half a segment.
     small_blocks: Option<(u64, f64)>,
 }
 
@@ -143,7 +145,7 @@ impl Borders {
         let outline = blocks.along(axis)?;
         // A border between two blocks has two faces.
         let share = |(at, area): (u64, f64)| (at, area / (2.0 * blocks.elements()));
-        let are_small = blocks.mean_volume() < SEGMENT_ELEMENTS as f64;
+        let are_small = blocks.mean_volume() <= SEGMENT_ELEMENTS as f64 / 2.0;
         Some(Self {
             inner: outline.inner.sample(MOST_BORDERS).into_iter().map(share).collect(),
             outer: outline.outer.sample(MOST_BORDERS).into_iter().map(share).collect(),
@@ -161,12 +163,14 @@ impl Borders {
         if self.grain.is_multiple_of(chunk) {
             return pieces;
         }
+        // Small blocks have to be joined along some axis, and joining them along more axes costs no more.
+        let weight = if self.small_blocks.is_some() { JOINED } else { 1.0 };
         let cutting = self.inner.iter().chain(&self.outer).filter(|(at, _)| at % chunk > 0);
         let assembled: f64 = cutting.map(|(_, layer)| layer * chunk as f64).sum();
         // Where no rank has a block beyond a border, the rest of the chunk is filled in. That counts as sending.
         let beyond = |&(at, layer): &(u64, f64)| layer * (at % chunk).min(chunk - at % chunk) as f64;
         let sent: f64 = self.outer.iter().map(beyond).sum();
-        pieces + CUT + ASSEMBLED * assembled.min(1.0) + SENT * sent.min(self.sparseness)
+        pieces + weight * (CUT + ASSEMBLED * assembled.min(1.0)) + SENT * sent.min(self.sparseness)
     }
 }
 

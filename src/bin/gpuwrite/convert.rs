@@ -37,7 +37,8 @@ pub struct Convert {
     #[arg(long, value_parser = codec_parser(), ignore_case = true, default_value = "deflate")]
     codec: Codec,
 
-    /// How hard deflate tries; high makes smaller files, several times more slowly
+    /// How hard deflate tries; high makes smaller files, several times more slowly. The default is normal,
+    /// except for an array that would then grow
     #[arg(long, value_enum, ignore_case = true)]
     effort: Option<EffortName>,
 

@@ -64,7 +64,8 @@ pub(super) fn remedy(ranks: &JobRanks, reader: &Reader, transfer: &Transfer) -> 
         reader.read_independent(&[(&input, destination)])?;
         values.push(bytes);
     }
-    let blocks = regions.iter().zip(&values).map(|(at, bytes)| Block::from_bytes(bytes, &at.start, &at.shape));
+    let blocks =
+        regions.iter().zip(&values).map(|(at, bytes)| Block::from_bytes(bytes, &at.start, &at.shape));
     let sample = Sample::new(ranks, &output, blocks)?;
     let normal = output.format;
     let high = ChunkFormat { effort: Effort::High, ..normal };

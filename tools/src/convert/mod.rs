@@ -74,7 +74,11 @@ impl fmt::Display for Carried {
         match self.copied.len() as u64 {
             0 => Ok(()),
             copied => {
-                write!(f, "\ncopied    {} of few values, of other types or compressed better already, exactly", count(copied, "dataset"))
+                write!(
+                    f,
+                    "\ncopied    {} of few values, of other types or compressed better already, exactly",
+                    count(copied, "dataset")
+                )
             }
         }
     }
@@ -228,7 +232,8 @@ impl Converter {
         let mine = at_risk.skip(ranks.rank).step_by(ranks.size);
         let mine = mine.map(|(index, transfer)| Ok((index, growth::remedy(ranks, &reader, transfer)?)));
         let mine: Result<Vec<_>> = mine.collect();
-        let remedies = BTreeMap::from_iter(ranks.with_comm(|comm| comm.share(DOING, mine))?.into_iter().flatten());
+        let remedies =
+            BTreeMap::from_iter(ranks.with_comm(|comm| comm.share(DOING, mine))?.into_iter().flatten());
         for (index, mut transfer) in std::mem::take(&mut self.transfers).into_iter().enumerate() {
             match remedies.get(&index) {
                 Some(Remedy::InputChunks) => {

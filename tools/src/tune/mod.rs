@@ -10,9 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::results::Tuning;
 use self::results::{DatasetTrials, Trial, Unavailable};
-use super::sample::Sample;
 use super::input::{JobDataset, Loader, Wanted, as_encoded};
 use super::ranks::JobRanks;
+use super::sample::Sample;
 use gpuwrite_core::buffer::staging::BoxSlot;
 use gpuwrite_core::codec::{ChunkFormat, Codec, Effort, Rounding, ValueRange};
 use gpuwrite_core::error::Result;

@@ -13,8 +13,8 @@ use crate::format::hdf5::objects::creation::{
 use crate::format::hdf5::objects::datatype::{datatype, stored_type};
 use crate::format::hdf5::vfd::BackingStore;
 use crate::layout::volume;
-use crate::storage;
 use crate::model::definition::Role;
+use crate::storage;
 
 /// The approximate size of the pieces in which a dataset without chunks is copied, and then stored.
 const PIECE_BYTES: u64 = 1 << 20;

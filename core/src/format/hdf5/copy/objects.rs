@@ -9,10 +9,10 @@ use super::dataset::{Original, damaged, is_stored_as, transfer_space, twin};
 use super::links::{InputLink, Links, attribute_names};
 use crate::error::{Error, Result};
 use crate::format::copying::{Survey, Transfer};
+use crate::format::hdf5::objects::Hdf5File;
 use crate::format::hdf5::objects::comment::role_of;
 use crate::format::hdf5::objects::creation::{dataset_properties, object_properties};
 use crate::format::hdf5::objects::datatype::stored_type;
-use crate::format::hdf5::objects::Hdf5File;
 use crate::format::hdf5::vfd::BackingStore;
 use crate::model::attribute::REFERENCE_LIST;
 use crate::model::definition::{OFFSET_AND_COUNT, Role, TIME};
@@ -32,7 +32,13 @@ fn changed() -> Error {
 
 impl<'c> Copier<'c> {
     pub fn new(links: &'c Links, survey: &'c Survey, output: &'c Hdf5File) -> Self {
-        Self { links, survey, output: output.root(), backing_store: &output.backing_store, types: HashMap::new() }
+        Self {
+            links,
+            survey,
+            output: output.root(),
+            backing_store: &output.backing_store,
+            types: HashMap::new(),
+        }
     }
 
     /// Returns the links that are not left out, starting with the root.

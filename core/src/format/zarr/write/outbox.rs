@@ -9,9 +9,9 @@ use super::arrays::Route;
 use super::directories::Directories;
 use super::together::{sync_file, together};
 use crate::error::{Error, Result};
+use crate::storage::fresh;
 use crate::storage::lock::Lock;
 use crate::storage::posix::sync_directory;
-use crate::storage::fresh;
 
 #[derive(Default)]
 pub(super) struct Outbox {

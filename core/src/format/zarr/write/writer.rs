@@ -87,7 +87,13 @@ impl ShardWriter {
             // No host can have cached anything about a name that no earlier job has used.
             Ok(unique_number() / 2)
         })?;
-        let at = Directories { root: root?, target: paths.target.into(), staging, job, published: OnceLock::new() };
+        let at = Directories {
+            root: root?,
+            target: paths.target.into(),
+            staging,
+            job,
+            published: OnceLock::new(),
+        };
         Ok(Self {
             queue,
             arrays: ShardedArrays::new(at, steps),
