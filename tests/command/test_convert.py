@@ -64,7 +64,9 @@ def test_no_compressed_array_grows(job):
     assert_same(source, target)
     assert "smooth" in [dataset["name"] for dataset in summary["datasets"]]
     with h5py.File(source) as before, h5py.File(target) as after:
-        growth = {name: after[name].id.get_storage_size() / before[name].id.get_storage_size() for name in after}
+        growth = {
+            name: after[name].id.get_storage_size() / before[name].id.get_storage_size() for name in after
+        }
         damaged = before["table"].id.get_chunk_info(1).byte_offset + 20
     assert max(growth.values()) <= 1.04 and growth["smooth"] < 0.95, growth
 
