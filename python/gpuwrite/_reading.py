@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pathlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +15,8 @@ def absolute(path: Any) -> str:
     """Returns an absolute path, because the working directory may change, and a dask worker has another."""
     if re.match(r"[a-z][a-z0-9+]+://", name := os.fsdecode(path)):
         raise ValueError(f"{name} is a URL, and only local files can be opened; copy or mount it")
-    return str(pathlib.Path(os.path.expanduser(name)).absolute())
+    name = os.path.expanduser(name)
+    return "/" + join("" if name.startswith("/") else os.getcwd(), name)
 
 
 def join(group: str, name: str) -> str:

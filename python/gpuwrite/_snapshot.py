@@ -5,7 +5,6 @@ import errno
 import functools
 import os
 import resource
-import uuid
 import weakref
 from collections.abc import Iterable
 from typing import Any, Self
@@ -91,7 +90,7 @@ class Snapshot:
     ) -> None:
         self.path = path
         self.memory = _devices.bytes_of(memory)
-        self.token = token or uuid.uuid4().hex
+        self.token = token or os.urandom(16).hex()
         # While any of these objects lives, the descriptor is not closed for the sake of other files.
         self.keepers: weakref.WeakSet[object] = weakref.WeakSet()
         self._identity = identity
