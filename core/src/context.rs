@@ -91,6 +91,7 @@ pub struct Context {
     /// The decoders. They are outside the engine's lock, so that several threads can read at once, even
     /// while another thread writes.
     decoders: Arc<Decoders>,
+    host: Arc<HostBudget>,
     engine: SharedEngine,
 }
 
@@ -149,13 +150,19 @@ impl Context {
             comm,
             background,
             encoder,
-            keeper: processor.keeper(budget, host),
+            keeper: processor.keeper(budget, host.clone()),
             processor,
             budget,
             node,
             device,
         });
-        Ok(Self { decoders, engine })
+        Ok(Self { decoders, host, engine })
+    }
+
+    /// Gives this rank's later writes another [`host_memory`](ContextOptions::host_memory), or with None that of
+    /// the options again. Memory that has been taken already is kept. Not collective.
+    pub fn set_host_memory(&self, bytes: Option<u64>) {
+        self.host.override_limit(bytes);
     }
 
     /// Describes what this rank compresses on, for people to read: `cuda (NVIDIA H100)`, say. If

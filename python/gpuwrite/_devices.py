@@ -43,9 +43,9 @@ def name_of(gpu: int | None) -> str:
     return "cpu" if gpu is None else f"cuda:{gpu}"
 
 
-def bytes_of(memory: object) -> int | None:
+def bytes_of(memory: object, name: str = "memory") -> int | None:
     if memory is not None and not (isinstance(memory, numbers.Real) and 0 <= float(memory) < 2**63):
-        raise ValueError(f"memory is a number of bytes, not {memory!r}")
+        raise ValueError(f"{name} is a number of bytes, not {memory!r}")
     return None if memory is None else int(float(memory))
 
 

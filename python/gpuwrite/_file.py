@@ -237,6 +237,9 @@ class File(Group):
             or else the CPU. Ranks that have selected no GPU take those of their node in turn.
         memory: The working memory of this process in bytes, on the GPU and again on the host. The default
             is 2 GiB.
+        host_memory: Further host memory in bytes, in which compressed chunks wait for storage so that a write
+            can return. It is taken only when needed. By default the ranks of a host share a quarter of its
+            free memory, but if you give `memory`, the default is 0.
         sync: Whether a commit waits for the disk. A commit that does not wait survives a killed job, but
             not a lost node.
         statistics: Whether the file keeps the extremes, mean and spread of each chunk.
@@ -254,6 +257,7 @@ class File(Group):
         comm: Any = None,
         device: object = "auto",
         memory: int | None = None,
+        host_memory: int | None = None,
         sync: bool = True,
         statistics: bool = True,
         exact: bool = False,
@@ -269,7 +273,7 @@ class File(Group):
             super().__init__(Reading(path, Snapshot(path, memory)), "")
         else:
             flags = bool(sync), bool(statistics), bool(exact)
-            settings = Settings(device, memory, *flags, stripe_count, stripe_size, str(files))
+            settings = Settings(device, memory, host_memory, *flags, stripe_count, stripe_size, str(files))
             super().__init__(Writing(path, mode, comm, settings), "")
 
     def __enter__(self) -> Self:

@@ -111,6 +111,7 @@ def save(
     options: Mapping[str, Options] | None = None,
     device: object = "auto",
     memory: int | None = None,
+    host_memory: int | None = 0,
     sync: bool = True,
     files: Files = 1,
 ) -> None:
@@ -129,6 +130,7 @@ def save(
             share of each array's own range, so a dask array is computed twice.
         codec, effort, predictor: See `Group.create_dataset`.
         options: The options of `Group.create_dataset` for single datasets, by their names.
+        host_memory: See `File`. The default is 0, since the call waits for storage anyway.
         exact, device, memory, sync, files: See `File`.
     """
     if not isinstance(arrays, Mapping):
@@ -162,7 +164,15 @@ def save(
             raise ValueError(f"two of the arrays have the path {name!r}")
 
     with _all_or_nothing(
-        path, mode, entries, device, memory=memory, sync=sync, exact=exact, files=files
+        path,
+        mode,
+        entries,
+        device,
+        memory=memory,
+        host_memory=host_memory,
+        sync=sync,
+        exact=exact,
+        files=files,
     ) as file:
         if "coordinates" in file_attrs and "coordinates" in file.attrs:
             # xarray lists here the coordinates that no variable names.
@@ -182,6 +192,7 @@ def store(
     retries: int = 0,
     device: object = "auto",
     memory: int | None = None,
+    host_memory: int | None = 0,
     sync: bool = True,
     files: Files = 1,
     **options: Unpack[Options],
@@ -199,6 +210,7 @@ def store(
         mode: See `File`. The default keeps the other datasets of a file that exists.
         attrs: The dataset's attributes, in addition to a DataArray's own.
         retries: How often a cluster tries a failed task again.
+        host_memory: See `save`.
         device, memory, sync, files: See `File`.
         options: See `Group.create_dataset`.
     """
@@ -215,5 +227,7 @@ def store(
     given: Any = {key: value for key, value in options.items() if value is not None}
     _add_options(name, contents[base], given)
     entries = {join(group, own_name): entry for own_name, entry in contents.items()}
-    with _all_or_nothing(path, mode, entries, device, memory=memory, sync=sync, files=files) as file:
+    with _all_or_nothing(
+        path, mode, entries, device, memory=memory, host_memory=host_memory, sync=sync, files=files
+    ) as file:
         _write(file, entries, Options(), retries)

@@ -28,6 +28,7 @@ _MOST_BLOCKS = 4096
 class Settings(NamedTuple):
     device: object
     memory: int | None
+    host_memory: int | None
     sync: bool
     statistics: bool
     exact: bool
@@ -106,6 +107,7 @@ class Writing(Reading):
                 Context.look_up(self.path)
                 os.stat(self.path if mode == "r+" else os.path.dirname(self.path))
             self.memory = _devices.bytes_of(settings.memory)
+            self._host_memory = _devices.bytes_of(settings.host_memory, "host_memory")
             _devices.check(settings.device)
         except Exception as failure:
             if self._ranks:
@@ -128,16 +130,18 @@ class Writing(Reading):
         if self.is_closed:
             super().check_open()
 
-    def _check_usable(self) -> None:
-        """Fails if this thread cannot take part in a collective call."""
+    def _start_call(self) -> None:
+        """Prepares for a collective call, or fails if this thread cannot take part in one."""
         self.check_open()
         if self._ranks:
             self._ranks.check_thread()
+        # Files with any `host_memory` share a context, since a second one would double the GPU's buffers.
+        self.context.set_host_memory(self._host_memory)
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[None]:
         """Encloses this rank's own checks before a call. If they fail, the other ranks' call fails too."""
-        self._check_usable()
+        self._start_call()
         try:
             yield
         except Exception as failure:
@@ -282,7 +286,7 @@ class Writing(Reading):
             return path, (self._specs.get(path) or self.spec(path)).dtype
 
         with self._lock:
-            self._check_usable()
+            self._start_call()
             try:
                 batch = Batch(self.writer, entries, find, self._prepare)
             except Exception as failure:
@@ -297,7 +301,7 @@ class Writing(Reading):
     def write_boxes(self, path: str, boxes: list[Box]) -> None:
         """Writes boxes that have been checked already."""
         with self._lock:
-            self._check_usable()
+            self._start_call()
             self.writer.write(Batch.of_boxes(path, boxes), True)
 
     def begin_step(self, time: float) -> int:
@@ -309,7 +313,7 @@ class Writing(Reading):
 
     def end_step(self) -> None:
         with self._lock:
-            self._check_usable()
+            self._start_call()
             self.writer.end_step()
             self._in_flight.clear()
 
@@ -325,7 +329,7 @@ class Writing(Reading):
 
     def flush(self) -> None:
         with self._lock:
-            self._check_usable()
+            self._start_call()
             self.writer.flush()
             self._snapshot = None
             self._readable_path = self.path
@@ -338,7 +342,7 @@ class Writing(Reading):
         with self._lock:
             if self.is_closed or not self._forgotten.alive:
                 return
-            self._check_usable()
+            self._start_call()
             self.writer.check_idle()
             self._forgotten.detach()
             super().close()

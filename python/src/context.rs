@@ -5,7 +5,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
-use crate::boundary::{Unforked, call, refusal};
+use crate::boundary::{Unforked, call, exception, refusal};
 
 #[pyclass(frozen, module = "gpuwrite._gpuwrite")]
 pub struct Context(pub Unforked<gpuwrite::Context>);
@@ -15,7 +15,9 @@ impl Context {
     #[new]
     fn new(py: Python<'_>, device: &str, memory: Option<u64>, ranks: Option<Py<PyAny>>) -> PyResult<Self> {
         let mut options = ContextOptions::default();
-        options.memory = memory.unwrap_or(options.memory);
+        if let Some(bytes) = memory {
+            options.set_memory(bytes);
+        }
         options.device = match device {
             "cpu" => Device::Cpu,
             "cuda" => Device::Cuda,
@@ -36,6 +38,10 @@ impl Context {
     #[staticmethod]
     fn look_up(py: Python<'_>, path: std::path::PathBuf) {
         py.detach(|| gpuwrite::look_up(&path));
+    }
+
+    fn set_host_memory(&self, bytes: Option<u64>) -> PyResult<()> {
+        self.0.get().map(|context| context.set_host_memory(bytes)).map_err(exception)
     }
 
     fn device(&self, py: Python<'_>) -> PyResult<String> {

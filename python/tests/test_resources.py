@@ -89,3 +89,24 @@ def test_a_child_reads_whatever_the_parents_threads_were_doing(run, activity):
 
 def test_tasks_on_a_cluster_save_lazy_arrays(run):
     run("saving_tasks.py")
+
+
+def test_files_with_any_host_memory_share_one_context(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpuwrite._devices._contexts", {})
+    limits, set_limit = [], gpuwrite._gpuwrite.Context.set_host_memory
+
+    def noting(context, limit):
+        limits.append(limit)
+        set_limit(context, limit)
+
+    monkeypatch.setattr(gpuwrite._gpuwrite.Context, "set_host_memory", noting)
+    with gpuwrite.File(tmp_path / "a.h5", "w", device="cpu", sync=False) as file:
+        for options, limit in [({}, 0), ({"host_memory": 1e6}, 10**6)]:
+            gpuwrite.save(tmp_path / "b.h5", {"a": [1]}, device="cpu", sync=False, **options)
+            assert limits[-1] == limit
+            file.attrs["n"] = 1
+            assert limits[-1] is None
+    assert len(gpuwrite._devices._contexts) == 1
+    for name, value in [("host_memory", "1 GiB"), ("host_memory", -1), ("files", 0), ("files", "socket")]:
+        with pytest.raises(ValueError, match=name):
+            gpuwrite.save(tmp_path / "c.h5", {"a": [1]}, **{name: value})

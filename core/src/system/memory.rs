@@ -13,6 +13,8 @@ const PARTS_OF_FREE_MEMORY: u64 = 4;
 pub struct HostBudget {
     /// The limit that the user has set. Without one, the limit follows the memory that is free.
     limit: Option<u64>,
+    /// The limit that holds in place of `limit` for now, or `u64::MAX` if there is none.
+    overriding: AtomicU64,
     ranks_on_host: u64,
     claimed: AtomicU64,
 }
@@ -25,13 +27,25 @@ pub struct Claim {
 
 impl HostBudget {
     pub fn new(limit: Option<u64>, ranks_on_host: usize) -> Arc<Self> {
-        Arc::new(Self { limit, ranks_on_host: ranks_on_host.max(1) as u64, claimed: AtomicU64::new(0) })
+        let ranks_on_host = ranks_on_host.max(1) as u64;
+        Arc::new(Self {
+            limit,
+            overriding: AtomicU64::new(u64::MAX),
+            ranks_on_host,
+            claimed: AtomicU64::new(0),
+        })
+    }
+
+    /// Gives later claims another limit, or with None the budget's own again.
+    pub fn override_limit(&self, limit: Option<u64>) {
+        self.overriding.store(limit.map_or(u64::MAX, |limit| limit.min(u64::MAX - 1)), Ordering::Relaxed);
     }
 
     /// Returns the most that the claims may add up to now. The solver's own use of memory changes, so the
     /// default is worked out afresh for each claim.
     pub fn limit(&self) -> u64 {
-        self.limit.unwrap_or_else(|| {
+        let overriding = Some(self.overriding.load(Ordering::Relaxed)).filter(|&limit| limit != u64::MAX);
+        overriding.or(self.limit).unwrap_or_else(|| {
             let without_ours = free_bytes(Path::new("/")) / self.ranks_on_host + self.claimed();
             without_ours / PARTS_OF_FREE_MEMORY
         })
@@ -168,6 +182,9 @@ mod tests {
         let first = budget.claim(70).unwrap();
         assert!(budget.claim(31).is_none());
         drop(first);
+        budget.override_limit(Some(0));
+        assert!(budget.claim(1).is_none());
+        budget.override_limit(None);
         assert!(budget.claim(100).is_some());
         assert!(HostBudget::new(None, 1).claim(free_bytes(Path::new("/")) / 2).is_none());
     }
