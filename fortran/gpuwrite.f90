@@ -69,7 +69,7 @@ module gpuwrite
     integer, parameter, public :: &
         GPUWRITE_EFFORT_DEFAULT = 0, GPUWRITE_EFFORT_NORMAL = 1, GPUWRITE_EFFORT_HIGH = 2
     integer, parameter, public :: GPUWRITE_COLLECTIVE = 0, GPUWRITE_LOCAL = 1
-    integer(c_int64_t), parameter, public :: GPUWRITE_NO_STEP = -1
+    integer(c_int64_t), parameter, public :: GPUWRITE_NO_STEP = -1, GPUWRITE_NO_HOST_MEMORY = -1
 
     include "gpuwrite_c.inc"
     include "gpuwrite_c_reading.inc"
@@ -219,24 +219,26 @@ contains
 
     ! ---- The context -----------------------------------------------------------------------------
 
-    integer function init_integer(comm, context, config, memory, device, catch_signals) result(status)
+    integer function init_integer(comm, context, config, memory, device, catch_signals, host_memory) &
+        result(status)
         integer, intent(in) :: comm
         type(gpuwrite_context), intent(out) :: context
         character(*), intent(in), optional :: config
-        integer(c_int64_t), intent(in), optional :: memory
+        integer(c_int64_t), intent(in), optional :: memory, host_memory
         integer, intent(in), optional :: device
         logical, intent(in), optional :: catch_signals
         type(MPI_Comm) :: typed
 
         typed%MPI_VAL = comm
-        status = init_f08(typed, context, config, memory, device, catch_signals)
+        status = init_f08(typed, context, config, memory, device, catch_signals, host_memory)
     end function
 
-    integer function init_f08(comm, context, config, memory, device, catch_signals) result(status)
+    integer function init_f08(comm, context, config, memory, device, catch_signals, host_memory) &
+        result(status)
         type(MPI_Comm), intent(in) :: comm
         type(gpuwrite_context), intent(out) :: context
         character(*), intent(in), optional :: config
-        integer(c_int64_t), intent(in), optional :: memory
+        integer(c_int64_t), intent(in), optional :: memory, host_memory
         integer, intent(in), optional :: device
         logical, intent(in), optional :: catch_signals
         character(:, c_char), allocatable, target :: path
@@ -249,6 +251,7 @@ contains
             if (config /= "") options%config = c_loc(path)
         end if
         if (present(memory)) options%memory = memory
+        if (present(host_memory)) options%host_memory = host_memory
         if (present(device)) options%device = device
         if (present(catch_signals)) options%catch_signals = merge(1, 0, catch_signals)
         status = c_init_fortran(int(comm%MPI_VAL, c_int), options, context%handle)

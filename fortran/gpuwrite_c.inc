@@ -7,6 +7,7 @@ type, bind(c) :: c_options
     type(c_ptr) :: config = c_null_ptr
     integer(c_int64_t) :: memory = 0
     integer(c_int32_t) :: device = 0, catch_signals = 0
+    integer(c_int64_t) :: host_memory = 0
 end type
 
 type, bind(c) :: c_file_options

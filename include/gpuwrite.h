@@ -94,6 +94,8 @@ typedef enum {
     GPUWRITE_DEVICE_CPU = 2
 } gpuwrite_device;
 
+#define GPUWRITE_NO_HOST_MEMORY (-1)
+
 typedef struct {
     size_t size;
     /* The path of a TOML file with the command's keys, whose settings override the program's. If this is
@@ -104,6 +106,10 @@ typedef struct {
     int32_t device; /* a gpuwrite_device */
     /* If not 0, SIGUSR1 and SIGTERM set `stop_requested` instead of ending the process. */
     int32_t catch_signals;
+    /* Further host memory for each rank in bytes, or GPUWRITE_NO_HOST_MEMORY. Compressed chunks wait there
+     * when the working memory is full, so that a write need not wait for storage. It is taken only when
+     * needed. 0 means a safe share of what the job has free, or none if `memory` is set. */
+    int64_t host_memory;
 } gpuwrite_options;
 
 /* Starts gpuwrite on a duplicate of `comm`. gpuwrite uses the calling thread's current CUDA device and
@@ -334,7 +340,8 @@ gpuwrite_status gpuwrite_set_text(gpuwrite_file *file, const char *object, const
  *
  * The ranks' blocks must not overlap. They may cut through chunks and leave holes, and an element that is in
  * no block keeps its value. On return, the array is compressed and you may reuse it, while the compressed
- * bytes go to the file in the background. The call waits if earlier writes still fill the working memory. */
+ * bytes go to the file in the background. The call waits if earlier writes still fill both `memory` and
+ * `host_memory`. */
 gpuwrite_status gpuwrite_write(gpuwrite_dataset *dataset, const void *data, const gpuwrite_block *block,
                                void *stream);
 

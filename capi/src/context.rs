@@ -100,8 +100,13 @@ unsafe fn read_options<'a>(options: *const gpuwrite_options) -> Result<(ContextO
     let mut options = ContextOptions::default();
     options.device = choice(given.device, "device", &DEVICES)?;
     options.catch_signals = given.catch_signals != 0;
+    options.host_memory = match given.host_memory {
+        0 => None,
+        bytes if bytes == i64::from(GPUWRITE_NO_HOST_MEMORY) => Some(0),
+        bytes => Some(unsigned(bytes, "host_memory")?),
+    };
     if given.memory != 0 {
-        options.memory = unsigned(given.memory, "memory")?;
+        options.set_memory(unsigned(given.memory, "memory")?);
     }
     Ok((options, config.map(|path| Path::new(OsStr::from_bytes(path)))))
 }

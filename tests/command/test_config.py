@@ -86,6 +86,7 @@ def test_any_other_text_is_refused_with_the_cause_and_the_fix(cpu_job, content, 
         ("float32", "float", "does not say its size"),
         ("[run]", "files = 0\n[run]", '`files` must be "node", "rank" or a whole number from 1 up'),
         ("[run]", 'files = "nodes"\n[run]', "line 4: `files` must be"),
+        ("memory =", 'host_memory = "auto"\nmemory =', "`host_memory` must be a size"),
         ("2 GiB", "lots", "`memory` must be a size"),
         ("2 GiB", "2", "memory of 2 B is too little"),
         ("2 GiB", "2 GiBB", "`memory` must be a size"),
@@ -151,6 +152,15 @@ def test_accents_match_whether_joined_to_their_letters_or_not(cpu_job, saved, ty
     cpu_job.write(2)
     with h5py.File(cpu_job.output) as file:
         assert list(file["x"].attrs) == [unicodedata.normalize("NFC", here)]
+
+
+def test_a_job_takes_further_host_memory_only_if_asked(cpu_job):
+    assert preview(cpu_job, CLEAN.replace('memory = "2 GiB"', "").encode())["host_memory"] == 0
+    assert preview(cpu_job, CLEAN.replace("memory", "host_memory").encode())["host_memory"] == 2 << 30
+    h5py.File(source := cpu_job.folder / "in.h5", "w").close()
+    flags = ["--dry-run", "--memory", "1G", "--host-memory", "3G"]
+    said = cpu_job.start(["convert", source, cpu_job.output, *flags], None).stdout
+    assert "at most 1.0 GiB a rank, on the GPU and on the host, and 3.0 GiB more on the host" in said
 
 
 def test_a_missing_config_is_named(cpu_job):

@@ -36,6 +36,7 @@ static void initialising(void) {
 #define INIT(name, fault) CASE("init " name, fault, gpuwrite_init(MPI_COMM_WORLD, &a.options, a.out))
     INIT("without a place for the result", a.out = NULL);
     INIT("with negative memory", a.options.memory = -1);
+    INIT("with negative host memory", a.options.host_memory = -2);
     INIT("with an unknown device", a.options.device = 77);
     INIT("with options of no size", a.options.size = 0);
 }

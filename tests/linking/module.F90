@@ -341,10 +341,14 @@ contains
 
         call get_command_argument(2, config)
         if (gpuwrite_init(comm, context, memory=1_l) /= GPUWRITE_ERROR_INVALID) error stop "memory is ignored"
+        if (gpuwrite_init(comm, context, host_memory=-2_l) /= GPUWRITE_ERROR_INVALID) &
+            error stop "host_memory is ignored"
         call gpuwrite_set_log(print_log, GPUWRITE_LOG_DEBUG)
         call ok(gpuwrite_init(comm, context, config=config, memory=2_l**28, catch_signals=.true.))
         if (gpuwrite_open(context, path, GPUWRITE_CREATE, file, stripe_size=1_l) /= GPUWRITE_ERROR_INVALID) &
             error stop "stripe_size is ignored"
+        if (gpuwrite_open(context, path, GPUWRITE_CREATE, file, files=-3) /= GPUWRITE_ERROR_INVALID) &
+            error stop "files is ignored"
         call ok(gpuwrite_open(context, path, GPUWRITE_CREATE, file, io=GPUWRITE_IO_MPI, no_sync=.true.))
         call ok(gpuwrite_define(file, "default", GPUWRITE_FIXED, GPUWRITE_INT8, [9_l], set))
         call ok(gpuwrite_define(file, "raw", GPUWRITE_FIXED, GPUWRITE_INT8, [9_l], set, &

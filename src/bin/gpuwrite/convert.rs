@@ -62,6 +62,10 @@ pub struct Convert {
     #[arg(long, value_name = "SIZE")]
     memory: Option<String>,
 
+    /// Further host memory per rank, in which compressed chunks may wait for storage
+    #[arg(long, value_name = "SIZE")]
+    host_memory: Option<String>,
+
     #[command(flatten)]
     pub(super) flags: super::Flags,
 }
@@ -107,6 +111,7 @@ impl Convert {
         settings.skip_unsupported = self.skip_unsupported;
         settings.exclude = self.exclude.clone();
         settings.memory = self.memory.clone();
+        settings.host_memory = self.host_memory.clone();
         settings
     }
 }

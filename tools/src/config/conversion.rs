@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::settings::{Common, Compression, DatasetSettings, flag, keys_of_contents};
 use super::table::{ConfigValue, Table};
-use super::{Config, INPUT, parse_size, values};
+use super::{Config, INPUT, job_context, size_of_flag, values};
 use gpuwrite_core::codec::{Codec, Effort, Rounding};
-use gpuwrite_core::context::{ContextOptions, Device};
-use gpuwrite_core::error::{Error, Result};
+use gpuwrite_core::context::Device;
+use gpuwrite_core::error::Result;
 use gpuwrite_core::storage::{FileOptions, Mode};
 
 /// The conversion that a config with an `[input]` asks for.
@@ -89,15 +89,19 @@ pub struct ConvertOptions {
     pub device: Device,
     /// The memory limit of each rank, written as `run.memory` is in a config.
     pub memory: Option<String>,
+    /// The further host memory of each rank, written as `run.host_memory` is in a config.
+    pub host_memory: Option<String>,
 }
 
 impl ConvertOptions {
     pub(crate) fn config(&self, input: &Path, output: &Path) -> Result<Config> {
-        let mut context = ContextOptions::default();
+        let mut context = job_context();
         context.device = self.device;
         if let Some(text) = &self.memory {
-            let fault = |what| Error::invalid(format!("the memory \"{text}\" must be {what}"));
-            context.memory = parse_size(text).map_err(fault)?;
+            context.set_memory(size_of_flag("memory", text)?);
+        }
+        if let Some(text) = &self.host_memory {
+            context.host_memory = Some(size_of_flag("host memory", text)?);
         }
         context.budget()?;
         self.codec.with_predictor(self.predictor)?;

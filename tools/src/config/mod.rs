@@ -25,7 +25,7 @@ pub use self::program::{Instructions, Settings};
 pub(super) use self::settings::DatasetSettings;
 use self::settings::{Common, Compression};
 use self::table::{ConfigValue, Place, Schema, Table};
-pub(super) use self::values::parse_size;
+pub(super) use self::values::size_of_flag;
 use gpuwrite_core::codec::Effort;
 use gpuwrite_core::comm::Communicator;
 use gpuwrite_core::context::{ContextOptions, Device};
@@ -54,7 +54,7 @@ static OUTPUT: Schema = Schema {
         "resume_time",
     ],
 };
-static RUN: Schema = Schema { title: "[run]", keys: &["device", "memory"] };
+static RUN: Schema = Schema { title: "[run]", keys: &["device", "memory", "host_memory"] };
 static COMPRESSION: Schema = Schema {
     title: "[compression]",
     keys: &["codec", "predictor", "effort", "keep_bits", "abs_error", "rel_error"],
@@ -138,6 +138,14 @@ pub(crate) struct InputConfig {
     pub variable: Option<String>,
     pub shape: Option<Vec<u64>>,
     pub dtype: Option<DType>,
+}
+
+/// Returns the defaults of a job. A job has no solver to release, so it gains nothing by running ahead of
+/// storage, and takes no further host memory.
+fn job_context() -> ContextOptions {
+    let mut options = ContextOptions::default();
+    options.host_memory = Some(0);
+    options
 }
 
 /// Parses `text`, and gives its top level to `read`.
@@ -236,7 +244,7 @@ impl Config {
             output: values::path(&output.required("path")?, base)?,
             resume: resume(&output, file.mode)?,
             file,
-            context: common.context(ContextOptions::default()),
+            context: common.context(job_context()),
             steps,
             datasets,
             conversion,

@@ -157,7 +157,7 @@ impl Settings {
         Ok((settings, ignored))
     }
 
-    /// Returns `options` with the config's `device` and `memory`.
+    /// Returns `options` with the config's `device`, `memory` and `host_memory`.
     pub fn context(&self, options: ContextOptions) -> ContextOptions {
         self.common.context(options)
     }
@@ -320,6 +320,21 @@ mod tests {
         }
         for name in ["v0", "whys", "u", "uv", "ab", "w", "wx"] {
             assert_eq!(bits(&settings, "a.h5", name), [0, 0], "{name}");
+        }
+    }
+
+    #[test]
+    fn a_memory_that_is_set_bounds_the_host_unless_host_memory_is_set_too() {
+        for (run, of_program, expected) in [
+            ("", None, None),
+            ("memory = '2 GiB'", None, Some(0)),
+            ("memory = '2 GiB'", Some(5), Some(5)),
+            ("memory = '2 GiB', host_memory = '1 KiB'", None, Some(1024)),
+            ("host_memory = 0", Some(5), Some(0)),
+        ] {
+            let mut options = ContextOptions::default();
+            options.host_memory = of_program;
+            assert_eq!(settings(&format!("run = {{ {run} }}")).context(options).host_memory, expected, "{run}");
         }
     }
 

@@ -19,6 +19,7 @@ pub(super) const OF_PROGRAMS: [&str; 3] = ["file", "exempt", "collective"];
 pub(super) struct Common {
     device: Option<Device>,
     memory: Option<u64>,
+    host_memory: Option<u64>,
     io: Option<Io>,
     files: Option<Files>,
     sync: Option<bool>,
@@ -143,6 +144,7 @@ impl Common {
                 options.memory = values::size(value)?;
                 options.budget().map(|budget| budget.0).map_err(|error| value.place.error(error))
             })?;
+            common.host_memory = run.optional("host_memory", values::size)?;
         }
         if let Some(output) = top.optional("output", |value| value.table(&OUTPUT))? {
             let check = |value: &ConfigValue<'_>, stripe_count, stripe_size| {
@@ -166,7 +168,10 @@ impl Common {
 
     pub fn context(&self, mut given: ContextOptions) -> ContextOptions {
         given.device = self.device.unwrap_or(given.device);
-        given.memory = self.memory.unwrap_or(given.memory);
+        given.host_memory = self.host_memory.or(given.host_memory);
+        if let Some(bytes) = self.memory {
+            given.set_memory(bytes);
+        }
         given
     }
 

@@ -8,7 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::table::ConfigValue;
 use gpuwrite_core::dtype::{DType, Number};
-use gpuwrite_core::error::Result;
+use gpuwrite_core::error::{Error, Result};
 use gpuwrite_core::format::copying::composed;
 use gpuwrite_core::layout::MAX_DIMS;
 use gpuwrite_core::model::attribute::Attribute;
@@ -79,7 +79,7 @@ pub(super) fn dtype(value: &ConfigValue<'_>) -> Result<DType> {
 
 /// Parses a size in bytes. As in Slurm, `2G` is 2 GiB. `2 GB` is taken as the same, since these are sizes of
 /// memory.
-pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
+fn parse_size(text: &str) -> Result<u64, &'static str> {
     let text = text.trim().to_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
     let unit = match &text.as_bytes()[number.len()..] {
@@ -96,6 +96,11 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, &'static str> {
 }
 
 const A_SIZE: &str = "a size, such as \"2 GiB\" or \"512 MiB\"";
+
+/// Parses a size from the command line. `name` says in a message what the size is of.
+pub(crate) fn size_of_flag(name: &str, text: &str) -> Result<u64> {
+    parse_size(text).map_err(|what| Error::invalid(format!("the {name} \"{text}\" must be {what}")))
+}
 
 pub(super) fn size(value: &ConfigValue<'_>) -> Result<u64> {
     let bytes = || value.integer().and_then(|bytes| u64::try_from(bytes).ok()).ok_or(A_SIZE);

@@ -17,7 +17,7 @@ pub use self::preview::Preview;
 use self::summary::JobOutcome;
 pub use self::summary::Summary;
 use self::writer::Writer;
-use super::config::Config;
+use super::config::{Config, size_of_flag};
 pub use super::config::{ConvertOptions, Instructions, Settings};
 use super::convert::Converter;
 pub use super::copy_loop::Progress;
@@ -74,10 +74,7 @@ impl JobOptions {
     }
 
     fn stripes(&self) -> Result<FileOptions> {
-        let size = |text: &String| {
-            let fault = |what| Error::invalid(format!("the stripe size \"{text}\" must be {what}"));
-            super::config::parse_size(text).map_err(fault)
-        };
+        let size = |text: &String| size_of_flag("stripe size", text);
         let stripe_size = self.stripe_size.as_ref().map(size).transpose()?;
         let mut options = FileOptions::default();
         options.stripe_count = self.stripe_count;

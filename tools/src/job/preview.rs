@@ -22,6 +22,8 @@ pub struct Preview {
     ranks: usize,
     /// The memory limit of each rank, in bytes.
     memory: u64,
+    /// The further host memory that each rank may take, in bytes.
+    host_memory: u64,
     bytes_in: u64,
     datasets: Vec<DatasetPreview>,
     #[serde(flatten)]
@@ -106,6 +108,7 @@ impl Preview {
             output: config.output.display().to_string(),
             ranks,
             memory: budget.0,
+            host_memory: config.context.host_memory.unwrap_or(0),
             bytes_in,
             datasets,
             carried,
@@ -123,6 +126,9 @@ impl fmt::Display for Preview {
             count(self.ranks as u64, "rank")
         )?;
         write!(f, "memory: at most {} a rank, on the GPU and on the host", ByteSize(self.memory))?;
+        if self.host_memory > 0 {
+            write!(f, ", and {} more on the host", ByteSize(self.host_memory))?;
+        }
         if let Some(carried) = &self.carried {
             write!(f, "\n{carried}")?;
         }
