@@ -339,7 +339,13 @@ def test_a_file_that_grows_meanwhile_is_sound(cpu_job):
                 dataset[-1] = 1
                 dataset.flush()
             assert verify.returncode == 0
-            assert 11 < json.load(verify.stdout)["sound_chunks"] < 11 * len(dataset)
+            assert 11 <= json.load(verify.stdout)["sound_chunks"] <= 11 * len(dataset)
+        # A writer that pauses leaves its chunk index beyond the length that the superblock records.
+        for _ in range(20):
+            dataset.resize(len(dataset) + 1, axis=0)
+            dataset[-1] = 1
+            dataset.flush()
+        assert inspect(cpu_job, "verify")["sound_chunks"] == 11 * len(dataset)
 
 
 def test_more_chunks_than_one_round_hands_out(cpu_job):

@@ -13,53 +13,55 @@ use crate::format::hdf5::objects::filters;
 use crate::format::hdf5::vfd::reading::{ReadingDriver, SIGNATURE};
 use crate::model::definition::{Role, TIME};
 
-/// A part of HDF5's error message for a file whose superblock is marked as open for writing.
-const MARKED: &str = "already open for write";
-
-/// Looks for HDF5's signature, which is at the start or after a user block of 512 bytes times a power of
-/// two.
-pub(crate) fn is_hdf5(file: &File) -> bool {
-    let mut signature = [0; 8];
+/// Returns the first bytes of the superblock, which is at the start or after a user block of 512 bytes times a
+/// power of two.
+fn superblock(file: &File) -> Option<[u8; 12]> {
+    let mut start = [0; 12];
     let places = std::iter::once(0).chain((9..32).map(|power| 1 << power));
     places
-        .map_while(|at| file.read_exact_at(&mut signature, at).ok().map(|()| signature))
-        .any(|found| &found == SIGNATURE)
+        .map_while(|at| file.read_exact_at(&mut start, at).ok().map(|()| start))
+        .find(|found| found.starts_with(SIGNATURE))
+}
+
+pub(crate) fn is_hdf5(file: &File) -> bool {
+    superblock(file).is_some()
+}
+
+/// Returns whether one of HDF5's own SWMR writers has marked the superblock. HDF5 itself looks at the mark only
+/// through a VFD that locks.
+fn has_swmr_writer(superblock: [u8; 12]) -> bool {
+    const SWMR_WRITE_ACCESS: u8 = 4;
+    let [.., version, _, _, flags] = superblock;
+    version >= 3 && flags & SWMR_WRITE_ACCESS != 0
 }
 
 fn unopenable(cause: h5::Error) -> Error {
-    match cause.message().contains(MARKED) {
-        true => Error::input(
-            "it is marked as open for writing; if its writer has died, `h5clear -s` removes the mark",
-        ),
-        false => Error::input(format!("the file's first metadata is damaged or cut short: {cause}")),
-    }
+    Error::input(format!("the file's first metadata is damaged or cut short: {cause}"))
 }
 
 /// Opens `file`, even if it is truncated, and also returns the length that it should have. With `is_growing`,
 /// HDF5 follows addresses beyond the end that the file had when opened, and reads again any metadata that it
 /// finds half written.
 pub(super) fn open_file(path: &Path, file: &Arc<File>, is_growing: bool) -> Result<(h5::File, u64)> {
-    if !is_hdf5(file) {
+    let Some(superblock) = superblock(file) else {
         let mut start = [0; 3];
         if file.read_exact_at(&mut start, 0).is_ok() && start == *b"CDF" {
             return Err(Error::input("this is classic netCDF; convert it with `nccopy -k nc4` first"));
         }
         return Err(Error::input("this is not an HDF5 or netCDF-4 file, or its start is damaged"));
-    }
+    };
     filters::register()?;
-    let open =
-        |access| h5::File::open(ReadingDriver::new(file.clone(), access == Access::SwmrRead), path, access);
-    match open(Access::Read) {
-        // HDF5's own SWMR writers mark a file, and record a length that it may not have yet.
-        Err(cause) if cause.message().contains(MARKED) => {
-            Ok((open(Access::SwmrRead).map_err(|_| unopenable(cause))?, 0))
-        }
-        opened => {
-            let file = opened.map_err(unopenable)?;
-            let recorded = file.recorded_length().map_err(unopenable)?;
-            Ok((if is_growing { open(Access::SwmrRead).map_err(unopenable)? } else { file }, recorded))
-        }
+    let open = |access| {
+        let driver = ReadingDriver::new(file.clone(), access == Access::SwmrRead);
+        h5::File::open(driver, path, access).map_err(unopenable)
+    };
+    // The length that a SWMR writer has recorded may be more than the file has yet, or less than it uses.
+    if has_swmr_writer(superblock) {
+        return Ok((open(Access::SwmrRead)?, 0));
     }
+    let opened = open(Access::Read)?;
+    let recorded = opened.recorded_length().map_err(unopenable)?;
+    Ok((if is_growing { open(Access::SwmrRead)? } else { opened }, recorded))
 }
 
 /// Opens the object at `path`. Returns `None` if there is no such link, or if a soft or external link leads
