@@ -334,7 +334,11 @@ mod tests {
         ] {
             let mut options = ContextOptions::default();
             options.host_memory = of_program;
-            assert_eq!(settings(&format!("run = {{ {run} }}")).context(options).host_memory, expected, "{run}");
+            assert_eq!(
+                settings(&format!("run = {{ {run} }}")).context(options).host_memory,
+                expected,
+                "{run}"
+            );
         }
     }
 
