@@ -142,6 +142,15 @@ impl Object {
         Ok(until_nul(&text).to_vec())
     }
 
+    /// Returns the comment of the object at `path`, which takes far less time than opening that object.
+    pub fn comment_at(&self, path: impl AsRef<[u8]>) -> Result<Vec<u8>> {
+        let path = c_string(path)?;
+        // SAFETY: the path is a C string, and `sized_output` passes a buffer and its size.
+        let get =
+            |to, size| unsafe { ffi::H5Oget_comment_by_name(self.id(), path.as_ptr(), to, size, DEFAULT) };
+        Ok(until_nul(&sized_output(get)?).to_vec())
+    }
+
     /// Replaces the object's comment.
     pub fn set_comment(&self, text: impl AsRef<[u8]>) -> Result<()> {
         let text = c_string(text)?;

@@ -249,6 +249,9 @@ class File(Group):
         stripe_count, stripe_size: The striping of a new file on Lustre.
     """
 
+    # See `Settings.only`.
+    _only: list[str] | None = None
+
     def __init__(
         self,
         path: Path,
@@ -273,7 +276,9 @@ class File(Group):
             super().__init__(Reading(path, Snapshot(path, memory)), "")
         else:
             flags = bool(sync), bool(statistics), bool(exact)
-            settings = Settings(device, memory, host_memory, *flags, stripe_count, stripe_size, str(files))
+            settings = Settings(
+                device, memory, host_memory, *flags, stripe_count, stripe_size, str(files), self._only
+            )
             super().__init__(Writing(path, mode, comm, settings), "")
 
     def __enter__(self) -> Self:

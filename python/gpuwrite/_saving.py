@@ -23,6 +23,14 @@ Mode = Literal["w", "x", "a"]
 _AXIS_SAMPLE = 65536
 
 
+class _FileFor(File):
+    """A file that lists only some of an earlier job's objects, so that it need not describe the rest."""
+
+    def __init__(self, paths: list[str], path: Path, mode: Mode, **settings: Any) -> None:
+        self._only = paths
+        super().__init__(path, mode, **settings)
+
+
 @contextlib.contextmanager
 def _all_or_nothing(
     path: Path, mode: Mode, entries: Mapping[str, Entry], device: object, **settings: Any
@@ -38,7 +46,7 @@ def _all_or_nothing(
         # On a cluster the workers compress, so this process leaves the GPU's memory to them.
         device = "cpu" if cluster() else device
     # An exception that leaves this block discards the file.
-    with File(path, mode, device=device, **settings) as file:
+    with _FileFor(list(entries), path, mode, device=device, **settings) as file:
         yield file
 
 

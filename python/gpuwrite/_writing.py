@@ -35,6 +35,8 @@ class Settings(NamedTuple):
     stripe_count: int | None
     stripe_size: int | None
     files: str
+    # These are the only objects of an earlier job that the caller will ask about. None stands for all.
+    only: list[str] | None
 
 
 class _CurrentAttributes(Mapping[str, Any]):

@@ -81,6 +81,7 @@ struct Settings {
     stripe_count: Option<i32>,
     stripe_size: Option<u64>,
     files: String,
+    only: Option<Vec<String>>,
 }
 
 #[pyclass(frozen, module = "gpuwrite._gpuwrite")]
@@ -191,8 +192,10 @@ impl Writer {
             let context = context.0.get()?;
             options.files = settings.files.parse().map_err(|error| context.refuse(error))?;
             let mut file = File::create(context, path, &options)?;
-            if file.is_continued() {
-                file.load_contents()?;
+            match &settings.only {
+                _ if !file.is_continued() => {}
+                Some(paths) => file.load_contents_at(paths)?,
+                None => file.load_contents()?,
             }
             Ok(file)
         })?;

@@ -204,6 +204,23 @@ def test_one_of_many_datasets_is_read_without_the_others(tmp_path):
     assert dataset.dims == ("x",)
 
 
+def test_appending_an_array_describes_none_of_the_others(path, monkeypatch):
+    gpuwrite.save(path, {"a": [1], "g/b": [2], "g/c": [3]}, attrs={"n": 1}, sync=False)
+    listed, write = [], gpuwrite._saving._write
+
+    def noting(file, *arguments):
+        listed.extend([file._access.paths(), dict(file.attrs)])
+        write(file, *arguments)
+
+    monkeypatch.setattr("gpuwrite._saving._write", noting)
+    gpuwrite.save(path, {"g/b": [4], "d": [5]}, mode="a", sync=False)
+    assert listed == [["g", "g/b"], {"n": 1}]
+    for taken in ["g", "a/x"]:
+        with pytest.raises(ValueError, match=r"name|inside"):
+            gpuwrite.save(path, {taken: [6]}, mode="a", sync=False)
+    assert [opened(path)[name][0] for name in ["a", "g/b", "g/c", "d"]] == [1, 4, 3, 5]
+
+
 def test_the_chunks_of_a_step_are_listed_without_those_of_the_others(path):
     with gpuwrite.File(path, "w", sync=False) as file:
         dataset = file.create_dataset("u", 8, kind="steps", chunks=(4,))

@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::format::reading::{Member, Source, StorageLayout};
 use crate::model::contents::{Contents, DatasetEntry, Inherited};
 use crate::model::definition::Role;
+use crate::model::paths::object_path;
 use crate::write::catalog::Admission;
 
 impl File {
@@ -21,6 +22,16 @@ impl File {
     /// Adds all that earlier jobs have left in the file to its [`contents`](Self::contents). This must come
     /// before any change to the file, since a commit could disturb the reading.
     pub fn load_contents(&mut self) -> Result<()> {
+        self.load(None)
+    }
+
+    /// Works like [`load_contents`](Self::load_contents), but adds only the root and those of `paths` that exist.
+    /// Its cost does not depend on the file's other objects.
+    pub fn load_contents_at(&mut self, paths: &[String]) -> Result<()> {
+        self.load(Some(paths))
+    }
+
+    fn load(&mut self, only: Option<&[String]>) -> Result<()> {
         const DOING: &str = "loading the contents";
         self.attempt(DOING, |file, engine| {
             if file.contents.paths().next().is_some() || !file.contents.attributes("").is_empty() {
@@ -28,7 +39,7 @@ impl File {
             }
             let store = &file.pipeline.store;
             if store.is_continued {
-                for object in engine.comm.if_same(DOING, Ok(()), || read_objects(&store.path))? {
+                for object in engine.comm.if_same(DOING, Ok(only), || read_objects(&store.path, only))? {
                     file.contents.inherit(object);
                 }
             }
@@ -68,8 +79,8 @@ impl File {
     }
 }
 
-/// Reads the descriptions and the attributes of all objects in a file, each group before its members.
-fn read_objects(path: &Path) -> Result<Vec<Inherited>> {
+/// Reads the descriptions and the attributes of a file's root, and of `only` those objects or else of all.
+fn read_objects(path: &Path, only: Option<&[String]>) -> Result<Vec<Inherited>> {
     let source = crate::format::open(path)?;
     let mut objects = Vec::new();
     let mut add = |path: String, member: Member| {
@@ -83,7 +94,15 @@ fn read_objects(path: &Path) -> Result<Vec<Inherited>> {
         Ok(())
     };
     add(String::new(), Member::Group)?;
-    source.walk(|path, member| add(path, member?))?;
+    let Some(only) = only else {
+        source.walk(|path, member| add(path, member?))?;
+        return Ok(objects);
+    };
+    for path in only.iter().filter_map(|path| object_path(path).ok()) {
+        if let Some((member, _)) = source.member(&path)? {
+            add(path, member)?;
+        }
+    }
     Ok(objects)
 }
 

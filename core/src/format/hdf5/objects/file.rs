@@ -82,7 +82,9 @@ impl Hdf5File {
                 Target::Object(info) | Target::Again(info, _) => match info.kind {
                     Kind::Group if name.is_empty() => continue,
                     Kind::Group => Object::Group,
-                    Kind::Dataset => Object::Dataset(comment::role_of(&self.file.open(&visit.path)?)?),
+                    Kind::Dataset => Object::Dataset(Role::from_comment(&String::from_utf8_lossy(
+                        &self.file.comment_at(&visit.path)?,
+                    ))),
                     Kind::Datatype | Kind::Unknown => Object::Other,
                 },
                 Target::Soft(_) | Target::External { .. } | Target::UserDefined => Object::Other,
