@@ -1,6 +1,7 @@
 """The file after every write of a job, as a kill or a power cut leaves it. See trial/__init__.py."""
 
 from collections import Counter
+from itertools import pairwise
 
 import h5py
 import numpy as np
@@ -285,6 +286,52 @@ def test_a_kill_during_recovery_tears_nothing_either(cpu_job):
     again = start(cpu_job, 1, "append", file.now)
     again.checkpoints.insert(0, (-1, crashed.window[0]))
     survives_kills(Recording(cpu_job, again.close()), appends=2)
+
+
+def has_overwritten_a_chunk(recording):
+    """Returns whether a zlib stream was written over an earlier one."""
+    streams = [event for event in recording.events if event.kind == WRITE and event.data[:1] == b"\x78"]
+    ranges = sorted((event.address, event.address + len(event.data)) for event in streams)
+    return any(later[0] < earlier[1] for earlier, later in pairwise(ranges))
+
+
+def test_reused_space_is_never_needed_by_a_commit(cpu_job):
+    contents = None
+    for ranks in (2, 3):
+        file = start(cpu_job, ranks, "append", contents, seed=ranks)
+        if not contents:
+            file.define("dump", FIXED, "i4", (60,), (30,))
+            file.define("p", PARTICLES, "i4", (0,), (500,))
+        for number in range(6):
+            file.write("dump", value=0 if number == 4 else None)
+            with file.step():
+                file.add_particles("p", 3)
+            if number % 3:
+                file.flush()
+        recording, contents = Recording(cpu_job, file.close()), file.now
+        assert has_overwritten_a_chunk(recording)
+        survives_kills(recording, appends=2)
+        append_to_states(cpu_job, sample(list(recording.power_cuts(np.random.default_rng(0), 1)), 12))
+
+
+def test_no_journal_copies_from_space_that_has_been_reused(cpu_job):
+    file = start(cpu_job, 2)
+    file.define("raw", FIXED, "f8", (300,), (300,), False)
+    for _ in range(4):
+        file.write("raw", rank=1)
+        file.flush()
+    recording = Recording(cpu_job, file.close())
+    root = next(event.process for event in recording.events if event.kind == NOTE)
+    theirs = [event.address for event in recording.events if event.kind == WRITE and event.process != root]
+    assert len(set(theirs)) == 2
+    # The journal must be cleared on the disk before the other rank writes again.
+    is_cleared = True
+    for event in recording.events:
+        if event.process == root:
+            is_cleared = event.kind == SYNC or (is_cleared and not event.data.startswith(b"gpuwrite: no"))
+        else:
+            assert is_cleared or event.kind != WRITE
+    append_to_states(cpu_job, sample(list(recording.power_cuts(np.random.default_rng(0), 1)), 12))
 
 
 def long_attributes(file):

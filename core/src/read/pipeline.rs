@@ -12,11 +12,24 @@ use crate::buffer::{ReadTarget, Streams};
 use crate::codec::Delivery;
 use crate::codec::decode::{Fill, FilterPipeline};
 use crate::cuda::Memory;
-use crate::error::Result;
-use crate::format::reading::Located;
+use crate::error::{Error, Result};
+use crate::format::reading::{Located, LocatedChunk};
 use crate::layout::{Run, Selection, WideGrid};
+use crate::model::definition::Kind;
 use crate::storage::Io;
 use crate::system::profile::ProfileRange;
+
+/// The most attempts at a read whose chunks a job keeps rewriting.
+const ATTEMPTS: usize = 20;
+
+/// The chunks that one attempt at a read takes. A job rewrites the last chunks of particles at every step, so
+/// after a first failure those are read by themselves, right after they are located.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    All,
+    AllButTails,
+    Tails,
+}
 
 /// The destinations of one read, checked.
 pub(super) struct ReadRequest<'r> {
@@ -64,20 +77,49 @@ impl<'r> ReadRequest<'r> {
                     continue;
                 }
             }
-            let planning = ProfileRange::begin("plan");
-            let plan = |&(dataset, targets)| {
-                DatasetInfo::placed(dataset, ReadPlan::new(self.reader, dataset, targets))
-            };
-            let plans = reads.iter().map(plan).collect::<Result<Vec<_>>>()?;
-            drop(planning);
-            let delivery = Delivery { memory, streams: &streams, is_direct: self.reader.io == Io::CuFile };
-            let mut batch = ReadBatch::new(decoders, delivery)?;
-            for plan in &plans {
-                plan.queue(self.reader, &mut batch)?;
+            if self.attempt(&reads, memory, &streams, Pass::All)? {
+                continue;
             }
-            batch.flush()?;
+            for pass in [Pass::AllButTails, Pass::Tails] {
+                let mut attempts = (0..ATTEMPTS).map(|_| self.attempt(&reads, memory, &streams, pass));
+                attempts.find(|outcome| !matches!(outcome, Ok(false))).ok_or_else(|| {
+                    Error::input(
+                        "a job keeps rewriting the chunks while they are read; read less at a time, or later",
+                    )
+                })??;
+            }
         }
         Ok(())
+    }
+
+    /// Locates and reads the chunks of `pass`. Returns false if that has failed and some of them have moved, since
+    /// a job may then have reused their file space.
+    fn attempt(
+        &self,
+        reads: &[small::HostRead<'_>],
+        memory: Memory,
+        streams: &Streams,
+        pass: Pass,
+    ) -> Result<bool> {
+        let locate = || {
+            let _stage = ProfileRange::begin("plan");
+            let plan = |&(dataset, targets)| {
+                DatasetInfo::placed(dataset, ReadPlan::new(self.reader, dataset, targets, pass))
+            };
+            reads.iter().map(plan).collect::<Result<Vec<_>>>()
+        };
+        let plans = locate()?;
+        let deliver = || {
+            let delivery = Delivery { memory, streams, is_direct: self.reader.io == Io::CuFile };
+            let mut batch = ReadBatch::new(&self.reader.decoders, delivery)?;
+            plans.iter().try_for_each(|plan| plan.queue(self.reader, &mut batch))?;
+            batch.flush()
+        };
+        let Err(error) = deliver() else { return Ok(true) };
+        match locate() {
+            Ok(now) if now.iter().zip(&plans).any(|(now, then)| !now.places().eq(then.places())) => Ok(false),
+            _ => Err(error),
+        }
     }
 }
 
@@ -87,10 +129,18 @@ struct ReadPlan<'r> {
     targets: &'r [ReadTarget<'r>],
     grid: WideGrid,
     located: Located,
+    pass: Pass,
+    /// The number of the first chunk that holds the last rows of particles.
+    first_tail: u64,
 }
 
 impl<'r> ReadPlan<'r> {
-    fn new(reader: &Reader, dataset: &'r DatasetInfo, targets: &'r [ReadTarget<'r>]) -> Result<Self> {
+    fn new(
+        reader: &Reader,
+        dataset: &'r DatasetInfo,
+        targets: &'r [ReadTarget<'r>],
+        pass: Pass,
+    ) -> Result<Self> {
         let stored = dataset.stored();
         let threads = reader.decoders.threads()?;
         let wanted: Vec<&Selection> = targets.iter().map(|target| target.selection()).collect();
@@ -98,7 +148,25 @@ impl<'r> ReadPlan<'r> {
             true => Located::default(),
             false => reader.file.source.locate(stored, &wanted, threads)?.whole()?,
         };
-        Ok(Self { dataset, targets, grid: stored.grid()?, located })
+        let grid = stored.grid()?;
+        let first_tail = match (dataset.kind(), grid.counts.first()) {
+            (Kind::Particles, Some(&rows)) if rows > 0 => grid.chunk_count() / rows * (rows - 1),
+            _ => u64::MAX,
+        };
+        Ok(Self { dataset, targets, grid, located, pass, first_tail })
+    }
+
+    fn takes(&self, chunk: &LocatedChunk) -> bool {
+        self.pass == Pass::All || (self.pass == Pass::Tails) == (chunk.number >= self.first_tail)
+    }
+
+    /// Returns the number and address of each chunk that the pass takes.
+    fn places(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.located
+            .chunks
+            .iter()
+            .filter(|chunk| self.takes(chunk))
+            .map(|chunk| (chunk.number, chunk.entry.address))
     }
 
     fn queue<'b>(&'b self, reader: &Reader, batch: &mut ReadBatch<'b>) -> Result<()> {
@@ -111,8 +179,11 @@ impl<'r> ReadPlan<'r> {
         let mut pairs = Vec::new();
         for (index, target) in self.targets.iter().enumerate() {
             let chunks = self.chunks_for(target);
-            self.fill_gaps(target, &chunks, batch)?;
-            pairs.extend(chunks.into_iter().map(|chunk| (chunk, index)));
+            if self.pass != Pass::Tails {
+                self.fill_gaps(target, &chunks, batch)?;
+            }
+            let taken = chunks.into_iter().filter(|&chunk| self.takes(&self.located.chunks[chunk]));
+            pairs.extend(taken.map(|chunk| (chunk, index)));
         }
         pairs.sort_unstable();
 

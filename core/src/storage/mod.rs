@@ -32,7 +32,7 @@ pub(crate) use self::local_file::StoredFile;
 pub use self::options::{FileOptions, Files, Io, Mode};
 pub(crate) use self::posix::PosixSink;
 pub use self::ranges::Stored;
-pub(crate) use self::ranges::{Address, ByteSink, ByteSource, DevicePiece};
+pub(crate) use self::ranges::{ByteSink, ByteSource, DevicePiece};
 
 /// The address and size of a chunk's bytes in the file. Journals store this type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -38,7 +38,7 @@ impl<T: ByteSource + ?Sized> ByteSource for Arc<T> {
 
 /// A file to which ranges of bytes are written, at addresses that the caller has allocated.
 pub trait ByteSink: Send + Sync {
-    /// Announces that `bytes` bytes are about to be written from `address` on.
+    /// Announces that `bytes` bytes are about to be written from `address` on, where nothing has been written.
     fn will_write(&self, _address: u64, _bytes: u64) {}
 
     fn write_at(&self, address: u64, bytes: &[u8]) -> Result<()>;
@@ -48,12 +48,6 @@ pub trait ByteSink: Send + Sync {
     fn write_from_device(&self, _buffer: &DeviceBuffer, _pieces: &[DevicePiece]) -> bool {
         false
     }
-}
-
-/// The place to which a run of bytes is written.
-pub struct Address {
-    pub file: Arc<dyn ByteSink>,
-    pub offset: u64,
 }
 
 /// A run of bytes that can be read: a range of a file, or bytes that are in memory already.

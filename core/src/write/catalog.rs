@@ -104,7 +104,7 @@ impl Catalog {
     }
 
     pub(super) fn for_writer(&mut self) -> OnRoot<'_> {
-        OnRoot { metadata: &self.metadata, datasets: &mut self.datasets }
+        OnRoot { epoch: self.next_epoch(), metadata: &self.metadata, datasets: &mut self.datasets }
     }
 
     /// Returns, for each of the `wanted` datasets, whether it is inherited from an earlier job. Fails if any
@@ -195,7 +195,7 @@ impl Catalog {
         let record = &mut self.datasets[dataset];
         let definition = record.definition.clone();
         let summary = format.process(&mut value, false);
-        record.note_errors(&[summary]);
+        record.note_error(summary.error);
         self.later(move |metadata| metadata.write_scalar(&definition, &value, summary));
     }
 

@@ -1,6 +1,6 @@
 //! Shares a file's chunks among the ranks, which check them, and sums up what they find.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -196,12 +196,38 @@ impl VerdictTally {
         Ok(())
     }
 
-    fn finish(self, path: &Path) -> Result<Findings> {
-        let Self { source, listing, expectations, gaps, mut findings, .. } = self;
-        // If the file was replaced, ranks may have read the new file by the old one's chunk index.
-        if !findings.damaged_chunks.is_empty() && source.is_replaced()? {
+    /// Counts as unchecked each chunk that seemed damaged and has been rewritten since it was listed. A running
+    /// job may have reused its file space.
+    fn excuse_rewritten(&mut self, path: &Path) {
+        if self.findings.damaged_chunks.is_empty() || self.listing.writer.is_none() {
+            return;
+        }
+        let Ok((_, now)) = super::list(path, Purpose::Verify) else { return };
+        let mut addresses = HashMap::new();
+        for dataset in &now.datasets {
+            for (index, (_, location)) in dataset.chunks.iter().enumerate() {
+                addresses.insert((&dataset.name[..], dataset.origin(index)), location.address);
+            }
+        }
+        let is_rewritten = |chunk: &mut DamagedChunk| {
+            addresses.get(&(&chunk.dataset[..], &chunk.origin[..])).is_some_and(|now| *now != chunk.address)
+        };
+        for chunk in self.findings.damaged_chunks.extract_if(.., is_rewritten) {
+            if let Some(place) =
+                self.listing.datasets.iter().position(|dataset| dataset.name == chunk.dataset)
+            {
+                *self.gaps[place].entry(Gap::Replaced).or_default() += 1;
+            }
+        }
+    }
+
+    fn finish(mut self, path: &Path) -> Result<Findings> {
+        if !self.findings.damaged_chunks.is_empty() && self.source.is_replaced()? {
+            // Ranks may have read the new file by the old one's chunk index.
             return Err(Error::input("the file was replaced while it was checked; verify it again"));
         }
+        self.excuse_rewritten(path);
+        let Self { listing, expectations, gaps, mut findings, .. } = self;
         for ((dataset, expected), gaps) in listing.datasets.iter().zip(&expectations).zip(gaps) {
             let mut add = |chunks, reason| {
                 findings.unchecked.push(Unchecked { dataset: dataset.name.clone(), chunks, reason })

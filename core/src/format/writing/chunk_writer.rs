@@ -64,6 +64,8 @@ pub struct Ranks<'r> {
 pub struct OnRoot<'r> {
     pub metadata: &'r MetadataThread,
     pub datasets: &'r mut [DatasetRecord],
+    /// The number of the epoch that will be sealed next.
+    pub epoch: u64,
 }
 
 impl<'r> Ranks<'r> {

@@ -1,11 +1,13 @@
 //! Rank 0's thread for a file's metadata. It indexes and commits, so that neither holds up the ranks.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Epoch;
 use super::committer::Committer;
+use super::due::DueEpochs;
 use super::metadata::Metadata;
 use crate::error::{Error, Result};
 use crate::report::Seconds;
@@ -14,6 +16,9 @@ use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
 use crate::system::worker::{FirstFailure, Worker};
 use h5::ForkDelay;
+
+/// The longest time for which commits are put off in favour of later ones.
+const LONGEST_UNCOMMITTED: Duration = Duration::from_millis(250);
 
 /// A handle to the thread. The thread ends and the file closes with the last handle.
 #[derive(Clone)]
@@ -27,10 +32,10 @@ pub struct MetadataThread {
 struct ThreadState {
     /// The file's metadata, which is taken out of the `Option` only to be dropped.
     metadata: Mutex<Option<Committer>>,
-    /// The last epoch whose bytes all ranks have written.
-    due: Mutex<u64>,
+    due: Mutex<DueEpochs>,
     /// The last epoch that is committed, and the file's size then.
     committed: Mutex<(Epoch, u64)>,
+    last_commit: Mutex<Instant>,
     seconds: Mutex<Seconds>,
     /// The last epoch whose commit does not give a new file its name.
     last_private: AtomicU64,
@@ -61,8 +66,9 @@ impl MetadataThread {
     pub fn start(metadata: Committer, steps: u64, size: u64) -> Result<Self> {
         let shared = Arc::new(ThreadState {
             metadata: Mutex::new(Some(metadata)),
-            due: Mutex::new(0),
+            due: Mutex::default(),
             committed: Mutex::new((Epoch { number: 0, steps }, size)),
+            last_commit: Mutex::new(Instant::now()),
             seconds: Mutex::default(),
             last_private: AtomicU64::new(0),
             next_check: Mutex::new(Instant::now()),
@@ -103,23 +109,40 @@ impl MetadataThread {
         self.thread.wait();
     }
 
-    /// Starts to commit the sealed epochs up to `number`, whose bytes all ranks have written. On return, the
-    /// commit is queued, even if another thread has asked for it too.
+    /// Notes that the program has asked for epoch `number` to be committed.
+    pub fn want(&self, number: u64) {
+        lock(&self.shared.due).want(number);
+    }
+
+    /// See [`DueEpochs::pass_over`].
+    pub fn pass_over(&self, epochs: Range<u64>) -> bool {
+        lock(&self.shared.due).pass_over(epochs)
+    }
+
+    /// Starts to commit the sealed epochs up to `number`, whose bytes all ranks have written. If that epoch has
+    /// been passed over, the commit ends with an earlier one. On return, the commit is queued, even if another
+    /// thread has asked for it too.
     pub fn commit(&self, number: u64) {
         let mut due = lock(&self.shared.due);
-        if *due >= number {
+        if due.written >= number {
             return;
         }
-        *due = number;
+        due.written = number;
         let shared = self.shared.clone();
         self.thread.submit(&self.outcome, move || {
             let started = Instant::now();
             let _stage = ProfileRange::begin("commit");
-            // If commits fall behind, this one takes in all the epochs that have become due meanwhile.
-            let due = *lock(&shared.due);
+            let mut epochs = lock(&shared.due);
+            // If commits fall behind, a later one in the queue takes in these epochs too.
+            if epochs.written > number && lock(&shared.last_commit).elapsed() < LONGEST_UNCOMMITTED {
+                return Ok(());
+            }
+            let due = epochs.start_commit(number);
+            drop(epochs);
             let may_publish = due > shared.last_private.load(Ordering::Relaxed);
             if let Some(committed) = shared.run(|committer| committer.commit(due, may_publish))? {
                 *lock(&shared.committed) = committed;
+                *lock(&shared.last_commit) = Instant::now();
             }
             lock(&shared.seconds).commit += started.elapsed().as_secs_f64();
             Ok(())

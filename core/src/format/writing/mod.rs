@@ -6,15 +6,19 @@
 //!
 //! An *epoch* is a state of the file that rank 0 has sealed. It is committed once every rank has reported that
 //! its bytes for that epoch are in the file. `committer` does the sealing and committing, on the
-//! `metadata_thread`. `records` has what rank 0 remembers of each dataset's chunks.
+//! `metadata_thread`, and `due` picks the epoch of each commit. `records` has what rank 0 remembers of each
+//! dataset, `stored` where the dataset's chunks are, and `slots` which space a rewritten chunk may reuse.
 
 pub(crate) mod chunk_writer;
 mod committer;
+mod due;
 mod metadata;
 mod metadata_thread;
 mod output_format;
 pub(crate) mod queue;
 mod records;
+pub(crate) mod slots;
+pub(crate) mod stored;
 
 use serde::{Deserialize, Serialize};
 

@@ -6,14 +6,25 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use crate::codec::Payload;
 use crate::error::{Error, Result};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
-use crate::storage::{Address, ByteSink, Io};
+use crate::storage::{ByteSink, Io};
 use crate::system::lock;
 use crate::system::profile::ProfileRange;
 use crate::system::worker::{FirstFailure, Marker, Worker};
+
+/// The range of a file to which the next bytes of a payload go.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Run {
+    pub address: u64,
+    pub bytes: u64,
+    /// Whether nothing has been written to the range before.
+    pub is_new: bool,
+}
 
 /// The state that a queue's jobs share. It holds the output's lock for as long as anything can still be
 /// written.
@@ -48,9 +59,27 @@ impl WriteProgress {
         is_written
     }
 
-    /// Writes a payload's bytes to `file` from `address` on, through host memory.
-    pub fn write(&self, payload: &dyn Payload, file: &dyn ByteSink, mut address: u64) -> Result<()> {
-        self.drain(payload, |bytes| file.write_at(address, bytes).map(|()| address += bytes.len() as u64))
+    /// Writes a payload's bytes to the `runs` of `file`, through host memory.
+    pub fn write(&self, payload: &dyn Payload, file: &dyn ByteSink, runs: &[Run]) -> Result<()> {
+        let mut runs = runs.iter();
+        let mut rest = 0..0;
+        self.drain(payload, |mut bytes| {
+            while !bytes.is_empty() {
+                if rest.is_empty() {
+                    let run =
+                        runs.next().ok_or_else(|| Error::internal("a batch is longer than its space"))?;
+                    rest = run.address..run.address + run.bytes;
+                    if run.is_new {
+                        file.will_write(run.address, run.bytes);
+                    }
+                }
+                let (now, later) = bytes.split_at(bytes.len().min((rest.end - rest.start) as usize));
+                file.write_at(rest.start, now)?;
+                rest.start += now.len() as u64;
+                bytes = later;
+            }
+            Ok(())
+        })
     }
 
     /// Passes a payload's bytes to `write`, and times both the transfer and the writing.
@@ -99,15 +128,21 @@ impl Queue {
         self.last_job = Some(self.background.marker());
     }
 
-    /// Queues the writing of a payload, which has this many `bytes`, at `to`.
-    pub fn write(&mut self, mut payload: Box<dyn Payload>, bytes: u64, to: Address, io: Io) {
+    /// Queues the writing of a payload to the `runs` of `file`.
+    pub fn write(&mut self, mut payload: Box<dyn Payload>, file: Arc<dyn ByteSink>, runs: Vec<Run>, io: Io) {
         payload.hand_to_background();
         self.submit(move |progress| {
-            if io == Io::CuFile && progress.write_directly(&*payload, &*to.file, &[(0..bytes, to.offset)]) {
+            let mut end = 0;
+            let piece = |run: &Run| {
+                end += run.bytes;
+                (end - run.bytes..end, run.address)
+            };
+            if io == Io::CuFile
+                && progress.write_directly(&*payload, &*file, &Vec::from_iter(runs.iter().map(piece)))
+            {
                 return Ok(());
             }
-            to.file.will_write(to.offset, bytes);
-            progress.write(&*payload, &*to.file, to.offset)
+            progress.write(&*payload, &*file, &runs)
         });
     }
 

@@ -1,20 +1,16 @@
 //! The record that rank 0 keeps of each dataset's stored chunks.
 
-use std::collections::HashMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::codec::Summary;
+use super::stored::StoredChunks;
 use crate::layout::Dims;
 use crate::model::definition::{Definition, Kind};
 use crate::storage::Extent;
 
 pub struct DatasetRecord {
     pub definition: Definition,
-    /// The extents of the chunks that can still be written again, by chunk number, in a format where
-    /// rank 0 hands out addresses. HDF5 could be asked instead, but only once the metadata thread has caught
-    /// up, and HDF5 finds a chunk's address by walking the whole index.
-    pub stored: HashMap<u64, Extent>,
+    /// The chunks that can still be written again, in a format where rank 0 hands out addresses.
+    pub stored: StoredChunks,
     /// The tally of the chunks that this job has stored and that have left `stored`. Its `error` covers all
     /// chunks, including those in `stored`.
     pub finished: Tally,
@@ -37,6 +33,14 @@ impl Tally {
     pub(crate) fn with(self, extent: &Extent) -> Self {
         Self { chunks: self.chunks + 1, bytes: self.bytes + u64::from(extent.size), ..self }
     }
+
+    fn and(self, other: Self) -> Self {
+        Self {
+            chunks: self.chunks + other.chunks,
+            bytes: self.bytes + other.bytes,
+            error: self.error.max(other.error),
+        }
+    }
 }
 
 /// The tallies of the chunks that have been stored and of those that have been removed.
@@ -48,12 +52,7 @@ pub struct TallyChange {
 
 impl TallyChange {
     pub(crate) fn and(self, other: Self) -> Self {
-        let sum = |a: Tally, b: Tally| Tally {
-            chunks: a.chunks + b.chunks,
-            bytes: a.bytes + b.bytes,
-            error: a.error.max(b.error),
-        };
-        Self { added: sum(self.added, other.added), removed: sum(self.removed, other.removed) }
+        Self { added: self.added.and(other.added), removed: self.removed.and(other.removed) }
     }
 
     /// Returns the added chunks less the removed ones. The result stops at 0, because chunks of particles
@@ -71,8 +70,8 @@ impl TallyChange {
 impl DatasetRecord {
     pub fn new(definition: Definition, rows: u64) -> Self {
         Self {
+            stored: StoredChunks::new(definition.format.codec.compresses()),
             definition,
-            stored: HashMap::new(),
             finished: Tally::default(),
             rows: rows..rows,
             shard: Dims::new(),
@@ -87,19 +86,16 @@ impl DatasetRecord {
             Kind::Steps => u64::MAX,
             Kind::Particles => self.rows.end / grid.chunk[0] * grid.counts[1..].iter().product::<u64>(),
         };
-        for (_, extent) in self.stored.extract_if(|&number, _| number < first_kept) {
-            self.finished = self.finished.with(&extent);
-        }
+        self.finished = self.finished.and(self.stored.forget_before(first_kept));
     }
 
     /// Returns the tally of the chunks that this job has stored or found.
     pub fn tally(&self) -> Tally {
-        self.stored.values().fold(self.finished, Tally::with)
+        self.finished.and(self.stored.tally())
     }
 
     /// Takes note of the largest change that rounding has made in some chunks.
-    pub fn note_errors(&mut self, summaries: &[Summary]) {
-        self.finished.error =
-            summaries.iter().map(|summary| summary.error).fold(self.finished.error, f64::max);
+    pub fn note_error(&mut self, error: f64) {
+        self.finished.error = self.finished.error.max(error);
     }
 }

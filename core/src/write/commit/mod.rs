@@ -181,6 +181,9 @@ impl Store {
 
     /// Asks for all sealed epochs to be committed, as soon as every rank has written them.
     fn mark(&mut self, is_last: bool) {
+        if let Some(root) = &self.root {
+            root.catalog.metadata.want(self.sealed);
+        }
         self.writer.mark(self.sealed, is_last);
         self.auto_commit.want(self.sealed);
         self.private_path = None;

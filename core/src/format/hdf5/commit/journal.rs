@@ -100,14 +100,31 @@ impl Journal {
     }
 }
 
-/// Writes the journal's `record` at `address`, and the pointer to the record just before `end`.
-pub(super) fn store(disk: Disk<'_>, record: &[u8], address: u64, end: u64) -> Result<()> {
+/// Returns a pointer, with the signature `mark`, to a `record` that is at `address`.
+pub(super) fn pointer_to(mark: &[u8; 8], record: &[u8], address: u64) -> Vec<u8> {
     let length = record.len() as u64;
     let mut pointer =
-        [&MARK[..], &address.to_le_bytes(), &length.to_le_bytes(), &checksum(record), &[0; 4]].concat();
+        [&mark[..], &address.to_le_bytes(), &length.to_le_bytes(), &checksum(record), &[0; 4]].concat();
     set_checksum(&mut pointer);
+    pointer
+}
+
+/// Returns the address and the bytes of a record, if a pointer with the signature `mark` lies just before `end`
+/// and the record has not been overwritten.
+pub(super) fn follow(disk: Disk<'_>, mark: &[u8; 8], end: u64) -> Result<Option<(u64, Vec<u8>)>> {
+    let pointer = disk.read(end.saturating_sub(POINTER_BYTES), POINTER_BYTES as usize)?;
+    let (address, length) = (number_at(&pointer, 8), number_at(&pointer, 16));
+    if !pointer.starts_with(mark) || !is_intact(&pointer) || address.saturating_add(length) > end {
+        return Ok(None);
+    }
+    let record = disk.read(address, length as usize)?;
+    Ok((!record.is_empty() && checksum(&record) == pointer[24..28]).then_some((address, record)))
+}
+
+/// Writes the journal's `record` at `address`, and the pointer to the record just before `end`.
+pub(super) fn store(disk: Disk<'_>, record: &[u8], address: u64, end: u64) -> Result<()> {
     disk.write(address, record)?;
-    disk.write(end - POINTER_BYTES, &pointer)
+    disk.write(end - POINTER_BYTES, &pointer_to(MARK, record, address))
 }
 
 pub(super) fn clear(disk: Disk<'_>, end: u64) -> Result<()> {
@@ -126,17 +143,8 @@ pub(super) fn is_pending(disk: Disk<'_>, end: u64) -> Result<bool> {
 
 /// Returns the journal of a commit that was cut short, if there is one and it is still valid.
 pub(super) fn load(disk: Disk<'_>, end: u64) -> Result<Option<Journal>> {
-    let pointer = disk.read(end.saturating_sub(POINTER_BYTES), POINTER_BYTES as usize)?;
-    let (address, length) = (number_at(&pointer, 8), number_at(&pointer, 16));
-    if !pointer.starts_with(MARK) || !is_intact(&pointer) || address.saturating_add(length) > end {
-        return Ok(None);
-    }
-    let record = disk.read(address, length as usize)?;
-    // A mismatch means that the next commit has reused the space, which happens only after this commit is
-    // complete.
-    if record.is_empty() || checksum(&record) != pointer[24..28] {
-        return Ok(None);
-    }
+    // The next commit overwrites the record only after this commit is complete.
+    let Some((_, record)) = follow(disk, MARK, end)? else { return Ok(None) };
     let journal: Journal = postcard::from_bytes(&record).map_err(|_| {
         Error::input("the file's journal is from a later gpuwrite; recover it with that version")
     })?;

@@ -14,6 +14,8 @@ pub(crate) mod space;
 mod superblock;
 mod trees;
 
+use std::collections::BTreeMap;
+
 pub(super) use self::blocks::{Blocks, WriteOrder};
 pub(super) use self::btree::BTrees;
 use self::copy_on_write::CopiedTree;
@@ -30,34 +32,40 @@ pub(super) const PAGE: u64 = 4096;
 /// The size of the slot after the superblock, which points to the log of statistics.
 pub(super) const SLOT_BYTES: u64 = 32;
 
+/// The signature of the pointer to the table of slots. That pointer lies just before the journal's.
+const SLOT_TABLE_MARK: &[u8; 8] = b"GPUWSLT1";
+
 /// The in-place changes that take a file from one consistent state to the next. Whatever is new in the next
 /// state has been written already, at addresses that nothing points to yet.
 #[derive(Default)]
 pub(super) struct Transaction {
     pub blocks: Blocks,
-    /// Uncompressed chunks that were written again, each with its old address. HDF5 keeps that address, so
-    /// the commit copies the new bytes there.
-    pub moves: Vec<(Extent, u64)>,
+    /// The latest versions of uncompressed chunks that were written again, by their old addresses. HDF5 keeps
+    /// such an address, so the commit copies the new bytes there.
+    pub moves: BTreeMap<u64, Extent>,
+    /// A new table of the slots of rewritten chunks.
+    pub slot_table: Option<Vec<u8>>,
     /// Whether the transaction drops steps, which must be hidden from readers before their index changes.
     pub shrinks: bool,
 }
 
 impl Transaction {
     pub fn is_empty(&self) -> bool {
-        self.blocks.is_empty() && self.moves.is_empty()
+        self.blocks.is_empty() && self.moves.is_empty() && self.slot_table.is_none()
     }
 
     /// Merges the transaction that follows into this one.
     pub fn absorb(&mut self, later: Self) {
         self.blocks.absorb(later.blocks);
         self.moves.extend(later.moves);
+        self.slot_table = later.slot_table.or(self.slot_table.take());
         self.shrinks |= later.shrinks;
     }
 
     fn into_journal(self, copied_trees: &[CopiedTree]) -> Journal {
         let write = |(to, bytes)| Change::Write { to, bytes };
         let mut stages = <[Vec<Change>; 4]>::default();
-        stages[0].extend(self.moves.into_iter().map(|(from, to)| Change::Copy { from, to }));
+        stages[0].extend(self.moves.into_iter().map(|(to, from)| Change::Copy { from, to }));
         for (number, (stage, blocks)) in stages.iter_mut().zip(self.blocks.into_stages()).enumerate() {
             let trees = || copied_trees.iter().filter(|tree| tree.stage as usize == number);
             // A block is allocated before the blocks that it points to, so writing by falling address writes
@@ -102,19 +110,61 @@ pub(super) struct TransactionWriter {
     journal_address: u64,
     /// The size of that file space.
     journal_capacity: u64,
+    /// The pointer to the table of slots, if the file has a table. The table's file space is as long as the
+    /// next power of two.
+    slot_table: Option<Vec<u8>>,
+}
+
+/// Returns the address and the bytes of the table of slots in a file whose address space has this `end`.
+fn find_slot_table(disk: Disk<'_>, end: u64) -> Result<Option<(u64, Vec<u8>)>> {
+    journal::follow(disk, SLOT_TABLE_MARK, end.saturating_sub(journal::POINTER_BYTES))
+}
+
+/// Returns the size of a file's table of slots, or 0 if none can be found.
+pub(super) fn slot_table_bytes(file: &std::fs::File) -> u64 {
+    let disk = Disk { file, sync: false };
+    let table = Superblock::read(disk).and_then(|superblock| find_slot_table(disk, superblock.end()));
+    table.ok().flatten().map_or(0, |(_, table)| table.len() as u64)
 }
 
 impl TransactionWriter {
+    /// Returns the table of slots of a file whose address space has this `end`. Later commits pass it on.
+    pub fn load_slot_table(&mut self, disk: Disk<'_>, end: u64) -> Result<Option<Vec<u8>>> {
+        let Some((address, table)) = find_slot_table(disk, end)? else { return Ok(None) };
+        self.slot_table = Some(journal::pointer_to(SLOT_TABLE_MARK, &table, address));
+        Ok(Some(table))
+    }
+
+    /// Writes any new table of slots, ends the address space with the pointers, and returns its end. The table
+    /// takes the place of the old one, whose loss in a kill costs only file space.
+    fn end_space(&mut self, disk: Disk<'_>, space: &Space, slot_table: Option<Vec<u8>>) -> Result<u64> {
+        if let Some(table) = slot_table {
+            let capacity = (table.len() as u64).next_power_of_two();
+            let address = match &self.slot_table {
+                Some(old) if number_at(old, 16).next_power_of_two() >= capacity => number_at(old, 8),
+                _ => space.reserve(capacity, 1),
+            };
+            disk.write(address, &table)?;
+            self.slot_table = Some(journal::pointer_to(SLOT_TABLE_MARK, &table, address));
+        }
+        let pointer = self.slot_table.as_deref().unwrap_or_default();
+        let bytes = pointer.len() as u64 + journal::POINTER_BYTES;
+        let address = space.reserve_block(bytes);
+        disk.write(address, pointer).map(|()| address + bytes)
+    }
+
     /// Commits to a file that no reader can see yet, so that the order of writes does not matter. Returns the
     /// file's size.
     pub fn commit_unseen(
+        &mut self,
         disk: Disk<'_>,
         space: &Space,
         superblock: Superblock,
-        changes: Transaction,
+        mut changes: Transaction,
     ) -> Result<u64> {
+        let slot_table = changes.slot_table.take();
         changes.into_journal(&[]).apply(Disk { sync: false, ..disk })?;
-        let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
+        let end = self.end_space(disk, space, slot_table)?;
         journal::clear(disk, end)?;
         disk.write(0, &superblock.ending_at(end))?;
         disk.barrier().map(|()| end)
@@ -131,6 +181,8 @@ impl TransactionWriter {
         copy_on_write: &mut CopyOnWrite,
     ) -> Result<u64> {
         let copied_trees = copy_on_write.prepare(disk, space, &mut changes.blocks)?;
+        let slot_table = changes.slot_table.take();
+        let has_moves = !changes.moves.is_empty();
         let mut journal = changes.into_journal(&copied_trees);
         journal.note_headers(disk)?;
         let record = journal.to_bytes()?;
@@ -139,13 +191,19 @@ impl TransactionWriter {
             self.journal_capacity = length.max(2 * self.journal_capacity);
             self.journal_address = space.reserve(self.journal_capacity, 1);
         }
-        let end = space.reserve_block(journal::POINTER_BYTES) + journal::POINTER_BYTES;
+        let end = self.end_space(disk, space, slot_table)?;
         journal::store(disk, &record, self.journal_address, end)?;
         disk.barrier()?;
         disk.write(0, &superblock.ending_at(end))?;
         disk.barrier()?;
         journal.apply(disk)?;
-        journal::clear(disk, end).map(|()| end)
+        journal::clear(disk, end)?;
+        if has_moves {
+            // The space that the chunks were copied from is now reused, so a power cut must not bring the
+            // journal back.
+            disk.barrier()?;
+        }
+        Ok(end)
     }
 }
 

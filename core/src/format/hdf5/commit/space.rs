@@ -1,6 +1,6 @@
-//! A file's address space, which HDF5 shares with the ranks. No address is ever given out twice.
+//! A file's address space, which HDF5 shares with the ranks. Each address is given out here only once.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use super::PAGE;
 use crate::system::lock;
@@ -15,6 +15,11 @@ impl Space {
     /// Returns the first address that has not been given out.
     pub fn end(&self) -> u64 {
         *lock(&self.end)
+    }
+
+    /// Returns that address for the caller to advance. Nothing else is allocated meanwhile.
+    pub fn lock_end(&self) -> MutexGuard<'_, u64> {
+        lock(&self.end)
     }
 
     pub fn set_end(&self, address: u64) {

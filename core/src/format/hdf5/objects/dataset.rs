@@ -131,7 +131,8 @@ impl Hdf5Dataset {
     }
 
     /// Indexes `extent` as the chunk that starts at `origin`, in the last step if the dataset has steps.
-    pub fn index_chunk(&self, origin: &[u64], extent: Extent) -> Result<()> {
+    /// Returns the address at which readers will find the chunk.
+    pub fn index_chunk(&self, origin: &[u64], extent: Extent) -> Result<u64> {
         let step = (self.role == Role::Steps).then(|| self.length() - 1);
         let origin: Vec<u64> = step.into_iter().chain(origin.iter().copied()).collect();
         assert_eq!(origin.len(), self.shape.len());
@@ -140,7 +141,7 @@ impl Hdf5Dataset {
         // another size for a moment, but the bytes of an unfiltered chunk must be moved.
         if address != extent.address && self.filters.is_empty() {
             self.backing_store.move_later(extent, address);
-            return Ok(());
+            return Ok(address);
         }
         if address != extent.address {
             self.offer(&origin, Extent { size: extent.size - 1, ..extent })?;
@@ -149,7 +150,7 @@ impl Hdf5Dataset {
         if address != extent.address {
             return Err(Error::internal(format!("HDF5 did not take the place of the chunk at {origin:?}")));
         }
-        Ok(())
+        Ok(address)
     }
 
     /// Has HDF5 allocate a chunk while the VFD offers `extent` as its file space. Returns the address that HDF5

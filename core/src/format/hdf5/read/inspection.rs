@@ -10,6 +10,7 @@ use super::heap_check::{check_attributes, check_values};
 use super::{ATTEMPTS, Hdf5Source, Stamp};
 use crate::codec::decode::Filter;
 use crate::error::Result;
+use crate::format::hdf5::commit::slot_table_bytes;
 use crate::format::hdf5::objects::comment::writer_of;
 use crate::format::hdf5::statistics;
 use crate::format::hdf5::vfd::reading::heap_bytes_read_by;
@@ -34,6 +35,7 @@ impl Inspect for Hdf5Source {
         };
         if listing.writer.is_some() {
             listing.add_metadata(log_bytes.ok());
+            listing.add_metadata(Some(slot_table_bytes(&self.file)));
         }
         // Values of variable length lie in parts of the global heap that only reading them would find.
         if listing.datasets.iter().any(|dataset| dataset.points_to_heap && dataset.stored_bytes > 0) {

@@ -173,7 +173,18 @@ impl BackingStore {
 
     /// Notes that the bytes at `from`, once written, belong at `to`.
     pub(crate) fn move_later(&self, from: Extent, to: u64) {
-        lock(&self.state).open.moves.push((from, to));
+        lock(&self.state).open.moves.insert(to, from);
+    }
+
+    /// Returns the table of slots that the file's last commit has left, if there is one.
+    pub fn load_slot_table(&self) -> Result<Option<Vec<u8>>> {
+        let state = &mut *lock(&self.state);
+        state.committer.load_slot_table(self.disk(false), state.size)
+    }
+
+    /// Has the commit of the open transaction replace the file's table of slots.
+    pub fn set_slot_table(&self, table: Vec<u8>) {
+        lock(&self.state).open.slot_table = Some(table);
     }
 
     /// Has the shapes that HDF5 writes from now on committed in `stage`.
@@ -223,7 +234,7 @@ impl BackingStore {
                     &mut state.copy_on_write,
                 )?
             }
-            false => TransactionWriter::commit_unseen(self.disk(sync), &self.space, superblock, changes)?,
+            false => state.committer.commit_unseen(self.disk(sync), &self.space, superblock, changes)?,
         };
         Ok(Some((epoch, state.size)))
     }

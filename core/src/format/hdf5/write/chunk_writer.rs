@@ -6,21 +6,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
 use super::placing::Allocator;
+use super::request::{Placement, Request, parts_of};
 use super::sub_chunks::SubChunks;
 use crate::codec::{Payload, decode};
 use crate::comm::Communicator;
 use crate::error::{Error, Result};
 use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, Ranks};
-use crate::format::writing::queue::{Queue, WriteProgress};
-use crate::format::writing::{ChunkList, Defined, WriterSetup};
-use crate::layout::Region;
+use crate::format::writing::queue::{Queue, Run, WriteProgress};
+use crate::format::writing::{Defined, WriterSetup};
+use crate::layout::{Dims, Grid, Region};
 use crate::storage::fresh::Caching;
 use crate::storage::posix::check_close;
 use crate::storage::same_file::not_shared;
-use crate::storage::{Address, CollectiveSink, Disk, Extent, Io, PosixSink, fresh, same_file};
+use crate::storage::{CollectiveSink, Disk, Extent, Io, PosixSink, fresh, same_file};
 use crate::system::lock;
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
@@ -36,21 +35,8 @@ struct SyncState {
     last_sync: Mutex<Instant>,
 }
 
-/// Rank 0's answer to the sizes of all ranks' batches.
-#[derive(Serialize, Deserialize)]
-struct Placement {
-    base: u64,
-    alignment: u64,
-    /// The largest number of write calls that any rank needs for its batches.
-    calls: u64,
-}
-
-/// A batch's bytes, with their address in the file.
-struct Placed {
-    payload: Box<dyn Payload>,
-    address: u64,
-    bytes: u64,
-}
+/// A batch's bytes, with their places in the file.
+type Placed = (Box<dyn Payload>, Vec<Run>);
 
 impl SyncState {
     fn sync(&self, progress: &WriteProgress) -> Result<()> {
@@ -67,6 +53,8 @@ pub(crate) struct FileWriter {
     queue: Queue,
     /// The file-space allocator, which only rank 0 has.
     allocator: Option<Allocator>,
+    /// Each dataset's number of stored chunks along each axis.
+    counts: Vec<Dims>,
     sub_chunks: SubChunks,
     shared: Arc<SyncState>,
     /// The file's paths before and after its first commit, if this host can have stale caches of the file.
@@ -109,6 +97,7 @@ impl FileWriter {
         let shared = SyncState { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
         Ok(Self {
             allocator: allocator?,
+            counts: Vec::new(),
             sink,
             queue,
             sub_chunks: SubChunks::new(paths.staging.into()),
@@ -122,33 +111,22 @@ impl FileWriter {
     }
 
     fn place_whole(&mut self, ranks: &mut Ranks<'_>, batches: Result<Vec<EncodedBatch>>) -> Result<()> {
-        let Ranks { comm, node, budget, .. } = &*ranks;
+        let comm = ranks.comm;
+        let page = ranks.node.alignment;
+        let transfer = ranks.budget.transfer() as u64;
         let mut payloads = Vec::new();
-        let comm = *comm;
-        let page = node.alignment;
-        let transfer = budget.transfer() as u64;
-        let list = |(list, payload): EncodedBatch| {
-            payloads.push((payload, list.bytes()));
-            list
+        let parts = |(list, payload): EncodedBatch| {
+            payloads.push(payload);
+            parts_of(list, &self.counts)
         };
-        let mine =
-            self.queue.check().and(batches).map(|batches| batches.into_iter().map(list).collect::<Vec<_>>());
-        let Placement { base, alignment, calls } = comm.reduce_on_root("placing chunks", mine, |lists| {
-            let pieces = |list: &ChunkList| list.bytes().div_ceil(transfer);
-            let calls = lists.iter().map(|lists| lists.iter().map(pieces).sum()).max().unwrap_or(0);
-            let batches: Vec<ChunkList> = lists.into_iter().flatten().collect();
+        let mine: Result<Request> =
+            self.queue.check().and(batches).map(|batches| batches.into_iter().map(parts).collect());
+        let Placement { batches, calls } = comm.scatter_from_root(mine, |requests| {
             let allocator =
                 self.allocator.as_ref().ok_or_else(|| Error::internal("only rank 0 allocates"))?;
-            let (base, alignment) = allocator.place(ranks.on_root()?, &batches, page)?;
-            Ok(Placement { base, alignment, calls })
+            allocator.place(ranks.on_root()?, requests, page, transfer)
         })?;
-        let range = |bytes: u64| bytes.next_multiple_of(alignment);
-        let mut end = base + comm.prefix_sum(payloads.iter().map(|payload| range(payload.1)).sum())?;
-        let placed = |(payload, bytes)| {
-            end += range(bytes);
-            Placed { payload, address: end - range(bytes), bytes }
-        };
-        self.submit(payloads.into_iter().map(placed).collect(), calls);
+        self.submit(payloads.into_iter().zip(batches).collect(), calls);
         Ok(())
     }
 
@@ -157,28 +135,29 @@ impl FileWriter {
     fn find(&mut self, ranks: &mut Ranks<'_>, mine: Vec<(usize, u64)>) -> Result<Vec<Option<Extent>>> {
         const DOING: &str = "reading chunks back";
         let comm = ranks.comm;
-        let mut extents: Vec<Vec<Option<Extent>>> = comm.reduce_on_root(DOING, Ok(mine), |all| {
-            let records = &ranks.on_root()?.datasets;
-            let find = |&(dataset, number): &(usize, u64)| records[dataset].stored.get(&number).copied();
-            Ok(all.iter().map(|chunks| chunks.iter().map(find).collect()).collect())
+        let (extents, is_any_stored) = comm.scatter_from_root(Ok(mine), |all| {
+            let records = &mut ranks.on_root()?.datasets;
+            let mut find = |&(dataset, number): &(usize, u64)| records[dataset].stored.find(number);
+            let found: Vec<Vec<_>> =
+                all.iter().map(|chunks| chunks.iter().map(&mut find).collect()).collect();
+            let is_any_stored = found.iter().flatten().any(Option::is_some);
+            Ok(found.into_iter().map(|extents| (extents, is_any_stored)).collect())
         })?;
-        if extents.iter().flatten().any(Option::is_some) {
+        if is_any_stored {
             comm.all_succeed(DOING, self.publish())?;
         }
-        Ok(extents.swap_remove(comm.rank()))
+        Ok(extents)
     }
 
-    /// Collective. Queues batches for writing. All ranks pass the same `calls`, which is the largest number
-    /// of pieces in which any rank's payloads drain.
-    fn submit(&mut self, all: Vec<Placed>, calls: u64) {
-        if self.collective.is_some() {
-            self.write_waiting();
+    /// Collective. Queues batches for writing. All ranks pass the same `calls`, as [`Placement`] has it.
+    fn submit(&mut self, all: Vec<Placed>, calls: Option<u64>) {
+        self.write_waiting();
+        if let Some(calls) = calls.filter(|_| self.collective.is_some()) {
             self.waiting = (all, calls);
             return;
         }
-        for Placed { payload, address, bytes } in all {
-            let to = Address { file: self.sink.clone(), offset: address };
-            self.queue.write(payload, bytes, to, self.io);
+        for (payload, runs) in all {
+            self.queue.write(payload, self.sink.clone(), runs, self.io);
         }
     }
 
@@ -207,6 +186,8 @@ impl ChunkWriter for FileWriter {
     }
 
     fn define(&mut self, dataset: usize, Defined { definition, large, .. }: &Defined) {
+        self.counts
+            .push(large.map_or(definition.grid, |chunk| Grid::new(definition.grid.shape, chunk)).counts);
         large.iter().for_each(|chunk| self.sub_chunks.add(dataset, definition, *chunk));
     }
 
@@ -269,7 +250,7 @@ impl ChunkWriter for FileWriter {
         let Some(file) = &self.collective else { return };
         let (all, calls) = std::mem::take(&mut self.waiting);
         let _limit = HeldBack::file_size_signal();
-        let write = |placed: &Placed| self.queue.progress.write(&*placed.payload, file, placed.address);
+        let write = |(payload, runs): &Placed| self.queue.progress.write(&**payload, file, runs);
         self.queue.outcome.record(file.in_step(calls, || all.iter().try_for_each(write)));
     }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::notes::chunk_notes;
+use super::slot_table::SlotTable;
 use crate::codec::{Budget, Rounding, Statistics, Summary};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -15,8 +16,9 @@ use crate::format::hdf5::objects::{Hdf5Dataset, Hdf5File, Scales};
 use crate::format::hdf5::output::OutputFile;
 use crate::format::hdf5::statistics::{Log, Note};
 use crate::format::hdf5::vfd::BackingStore;
+use crate::format::writing::slots::Author;
 use crate::format::writing::{DatasetRecord, Epoch, Metadata};
-use crate::layout::{Dims, Region};
+use crate::layout::Dims;
 use crate::model::attribute::Attribute;
 use crate::model::definition::{Definition, Field, Kind, Role, TIME};
 use crate::model::names::Axes;
@@ -31,6 +33,7 @@ pub(crate) struct Hdf5Metadata {
     pub(super) backing_store: Arc<BackingStore>,
     pub(super) output: OutputFile,
     log: Log,
+    pub(super) slot_table: SlotTable,
     pub(super) scales: Scales,
     /// The datasets that an earlier job has left, with their roles.
     pub(super) inherited: Vec<(String, Role)>,
@@ -61,6 +64,7 @@ impl Hdf5Metadata {
             backing_store,
             output,
             log,
+            slot_table: SlotTable::default(),
             scales: Scales::default(),
             inherited: Vec::new(),
             sync,
@@ -89,10 +93,13 @@ impl Hdf5Metadata {
         notes.into_iter().try_for_each(|note| self.log.add(&self.backing_store, note))
     }
 
-    /// Starts the stage of the shapes, and writes the scales and the statistics that are pending.
+    /// Starts the stage of the shapes, and writes the scales, slots and statistics that are pending.
     fn write_pending(&mut self, is_last: bool) -> Result<()> {
         self.begin_stage(CommitStage::Shapes);
         self.scales.write(self.file.as_ref().ok_or_else(closed)?, is_last)?;
+        if let Some(table) = self.slot_table.take_bytes(is_last)? {
+            self.backing_store.set_slot_table(table);
+        }
         self.log.flush(&self.backing_store)
     }
 }
@@ -192,7 +199,11 @@ impl Metadata for Hdf5Metadata {
         if record.definition.is_chunked() && record.definition.kind != Kind::Steps {
             dataset.visit_chunks(|origin, extent| {
                 if origin[0] + grid.chunk[0] > rows {
-                    record.stored.insert(grid.number_at(origin), extent);
+                    let number = grid.number_at(origin);
+                    let chunk = record.stored.add(number, extent, Author::default());
+                    if let Some(slots) = self.slot_table.get(&wanted.name, number, extent) {
+                        chunk.restore(slots);
+                    }
                 }
             })?;
         }
@@ -226,8 +237,7 @@ impl Metadata for Hdf5Metadata {
 
     fn write_scalar(&mut self, definition: &Definition, value: &[u8], summary: Summary) -> Result<()> {
         self.set_last(&definition.name, value)?;
-        let whole = Region::whole(definition.grid.counts);
-        self.note(chunk_notes(definition, self.step(), 0..0, &[whole], &[summary]))
+        self.note(chunk_notes(definition, self.step(), 0..0, 0..1, &[summary]))
     }
 
     fn note_rows(&mut self, dataset: &str, statistics: Statistics) -> Result<()> {

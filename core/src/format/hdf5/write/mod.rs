@@ -1,15 +1,17 @@
 //! Writes an HDF5 file. Chunks are placed first and indexed afterwards.
 //!
-//! Every rank writes its own bytes (`chunk_writer`), at addresses that rank 0 hands out (`placing`). Meanwhile
-//! rank 0 alone runs HDF5, and tells HDF5 where each chunk already is (`metadata`). `opening` creates or
-//! continues the file, `notes` feeds the log of statistics, and `sub_chunks` handles chunks that are too large
-//! for the working memory.
+//! Every rank writes its own bytes (`chunk_writer`), at addresses that it asks for (`request`) and rank 0 hands
+//! out (`placing`). Meanwhile rank 0 alone runs HDF5, and tells HDF5 where each chunk already is (`metadata`).
+//! `opening` creates or continues the file, `notes` feeds the log of statistics, `slot_table` leaves reusable
+//! space to the next job, and `sub_chunks` handles chunks that are too large for the working memory.
 
 mod chunk_writer;
 pub(crate) mod metadata;
 mod notes;
 mod opening;
 mod placing;
+mod request;
+mod slot_table;
 mod sub_chunks;
 
 use std::path::{Path, PathBuf};

@@ -4,16 +4,15 @@ use std::ops::Range;
 
 use crate::codec::{Statistics, Summary};
 use crate::format::hdf5::statistics::Note;
-use crate::layout::Region;
 use crate::model::definition::{Definition, Kind};
 
-/// Returns the notes for the chunks in `boxes`, which are boxes of chunk coordinates. `rows` are the rows that
-/// the write adds to a dataset of particles.
+/// Returns the notes for the chunks with these `numbers`. `rows` are the rows that the write adds to a dataset
+/// of particles.
 pub(super) fn chunk_notes(
     Definition { name, kind, grid, format, .. }: &Definition,
     step: u64,
     rows: Range<u64>,
-    boxes: &[Region],
+    numbers: impl Iterator<Item = u64>,
     summaries: &[Summary],
 ) -> Vec<Note> {
     let name = name.clone();
@@ -23,10 +22,10 @@ pub(super) fn chunk_notes(
     let grid = if *kind == Kind::Particles { grid.with_length(rows.end) } else { *grid };
     let mut chunks = Vec::with_capacity(summaries.len());
     let mut new_rows = Statistics::default();
-    for (coords, summary) in boxes.iter().flat_map(|coords| coords.points()).zip(summaries) {
-        let region = grid.chunk_region(&coords);
+    for (number, summary) in numbers.zip(summaries) {
+        let region = grid.chunk_region(&grid.coords(number));
         let statistics = summary.statistics.filled_to(region.volume(), format.has_fill_value);
-        chunks.push((grid.number(&coords), statistics));
+        chunks.push((number, statistics));
         if *kind == Kind::Particles && region.start[0] >= rows.start {
             new_rows = new_rows.and(statistics);
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::metadata::Hdf5Metadata;
+use super::slot_table::SlotTable;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit;
 use crate::format::hdf5::commit::LastCommit;
@@ -66,6 +67,11 @@ fn take_up(output: OutputFile, file: File, sync: bool) -> Result<(Opened, Recove
     let mut metadata =
         Hdf5Metadata::new(file, Log::open(&backing_store)?, backing_store.clone(), output, sync);
     backing_store.space.set_end(superblock.end());
+    if let Some(table) = backing_store.load_slot_table()? {
+        // The commit that made the table's spares must be on the disk before anything is written to them.
+        backing_store.disk(sync).barrier()?;
+        metadata.slot_table = SlotTable::from_bytes(&table);
+    }
     let (mut timeline, names) = backing_store.blame(find_datasets(&mut metadata))?;
     let bytes_removed = backing_store.disk(sync).cut_to(superblock.end())?;
     if last == LastCommit::Unknown {

@@ -1,14 +1,22 @@
 //! Rank 0 hands out addresses in an HDF5 file, and has its chunks indexed.
+//!
+//! New chunks follow each other in new file space, as they do in their batch. A chunk that is written again
+//! goes into one of its own slots if it can, as [`crate::format::writing::slots`] explains.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::metadata::Hdf5Metadata;
 use super::notes::chunk_notes;
+use super::request::{Part, Placement, Request, Summaries};
 use crate::codec::encode_fill;
 use crate::error::Result;
 use crate::format::hdf5::vfd::BackingStore;
-use crate::format::writing::{ChunkList, DatasetRecord, MetadataThread, OnRoot};
-use crate::layout::Region;
+use crate::format::writing::queue::Run;
+use crate::format::writing::slots::{Author, Rules, SHIFT, SavedSlots, Slot};
+use crate::format::writing::stored::NumberedChunks;
+use crate::format::writing::{DatasetRecord, MetadataThread, OnRoot};
+use crate::model::definition::{Definition, Kind};
 use crate::storage::{Extent, FileOptions, Io, stripes};
 use crate::system::signals::HeldBack;
 
@@ -16,11 +24,197 @@ use crate::system::signals::HeldBack;
 /// stay small.
 const STRIPES_WORTH_ALIGNING: u64 = 8;
 
+/// A smaller chunk gets no slack when it is first rewritten, since slack costs it a write call of its own.
+const WORTH_SLACK: u64 = 16 << 10;
+
 /// The file-space allocator: all that placing chunks needs while the metadata thread is busy with the index.
-pub(super) struct Allocator {
+pub(crate) struct Allocator {
     backing_store: Arc<BackingStore>,
     io: Io,
     stripe: Option<u64>,
+}
+
+/// The end of the file space, while one round of batches is placed.
+struct Cursor {
+    end: u64,
+    /// The alignment of the next range.
+    alignment: u64,
+}
+
+impl Cursor {
+    fn align(&mut self, alignment: u64) {
+        self.alignment = self.alignment.max(alignment);
+    }
+
+    fn take(&mut self, bytes: u64) -> Range<u64> {
+        let start = self.end.next_multiple_of(std::mem::replace(&mut self.alignment, 1));
+        self.end = start + bytes;
+        start..self.end
+    }
+}
+
+/// A chunk that was placed by itself.
+struct PlacedChunk {
+    number: u64,
+    extent: Extent,
+    /// The chunk's slots, if a later job can use them.
+    slots: Option<SavedSlots>,
+}
+
+/// The work that the metadata thread has for one part of a batch.
+struct Indexing {
+    definition: Definition,
+    rows: Range<u64>,
+    chunks: Arc<NumberedChunks>,
+    summaries: Summaries,
+    /// The address from which the chunks follow each other, unless they are in `each`.
+    packed_at: Option<u64>,
+    each: Vec<PlacedChunk>,
+}
+
+impl Indexing {
+    fn run(self, metadata: &mut Hdf5Metadata) -> Result<()> {
+        let Self { definition, rows, chunks, summaries, packed_at, each } = self;
+        let Definition { name, grid, .. } = &definition;
+        if let Some(address) = packed_at {
+            let dataset = metadata.dataset(name)?;
+            for (number, extent) in chunks.packed_at(address) {
+                dataset.index_chunk(&grid.chunk_origin(number), extent)?;
+            }
+        }
+        for PlacedChunk { number, extent, slots } in each {
+            let address = metadata.dataset(name)?.index_chunk(&grid.chunk_origin(number), extent)?;
+            if let Some(slots) = slots {
+                metadata.slot_table.set(name, number, Extent { address, ..extent }, slots);
+            }
+        }
+        let summaries = summaries.into_list()?;
+        metadata.note(chunk_notes(&definition, metadata.step(), rows, chunks.numbers(), &summaries))
+    }
+}
+
+/// The state of the placing of all ranks' batches.
+struct Round<'r> {
+    cursor: Cursor,
+    /// The rules for the part that is being placed.
+    rules: Rules<'r>,
+    work: Vec<Indexing>,
+    /// The stored chunks that now hold only the fill value. Each has its place in `work`, its dataset and its
+    /// number.
+    emptied: Vec<(usize, usize, u64)>,
+}
+
+/// Returns how much larger than its `size` the new slot of a chunk should be. The chunk has had `growths` new
+/// slots before, and the last write of particles added `rows`.
+fn slack(definition: &Definition, rows: &Range<u64>, number: u64, size: u64, growths: u8) -> u64 {
+    /// The number of further versions of a chunk of particles that make slack worth its space.
+    const FEW_VERSIONS: u64 = 4;
+    let Definition { kind, grid, format, .. } = definition;
+    let wanted = match kind {
+        _ if !format.codec.compresses() => return 0,
+        Kind::Particles => {
+            let present = rows.end.saturating_sub(grid.chunk_origin(number)[0]).max(1);
+            let missing = grid.chunk[0].saturating_sub(present);
+            if missing <= FEW_VERSIONS.saturating_mul(rows.end - rows.start) {
+                return 0;
+            }
+            (size.saturating_mul(missing) / present + size / 16).min(3 * size)
+        }
+        _ if growths == 0 && (size < WORTH_SLACK || *kind == Kind::Steps) => return 0,
+        // The slack doubles whenever two slots have been outgrown, so a growing chunk leaves few slots behind.
+        _ => size >> (4 - (growths / 2).min(4)),
+    };
+    let bound = format.bound();
+    wanted.min((bound + bound / 64).saturating_sub(size)) + 16 * SHIFT
+}
+
+/// Adds a run to a batch's `runs`, as part of the last one if it can.
+fn push_run(runs: &mut Vec<Run>, run: Run) {
+    match runs.last_mut() {
+        Some(last) if last.address + last.bytes == run.address && last.is_new == run.is_new => {
+            last.bytes += run.bytes
+        }
+        _ => runs.push(run),
+    }
+}
+
+impl Round<'_> {
+    /// Places one part of a batch, and adds the places of its bytes to `runs`.
+    fn place_part(&mut self, record: &mut DatasetRecord, part: Part, runs: &mut Vec<Run>) {
+        let Part { dataset, chunks, bytes, error, summaries } = part;
+        let chunks = Arc::new(chunks);
+        let mut packed_at = None;
+        let mut each = Vec::new();
+        record.note_error(error);
+        if record.stored.touch(&chunks.numbers) {
+            for (number, &size) in chunks.numbers().zip(&chunks.sizes) {
+                if size > 0 {
+                    let (chunk, is_new) = self.place_chunk(record, number, size);
+                    push_run(runs, Run { address: chunk.extent.address, bytes: size.into(), is_new });
+                    each.push(chunk);
+                } else if record.stored.find(number).is_some() {
+                    self.emptied.push((self.work.len(), dataset, number));
+                }
+            }
+        } else if bytes > 0 {
+            let address = self.cursor.take(bytes).start;
+            record.stored.add_packed(chunks.clone(), address, bytes, self.rules.author);
+            push_run(runs, Run { address, bytes, is_new: true });
+            packed_at = Some(address);
+        }
+        let definition = record.definition.clone();
+        self.work.push(Indexing {
+            definition,
+            rows: record.rows.clone(),
+            chunks,
+            summaries,
+            packed_at,
+            each,
+        });
+    }
+
+    /// Places a chunk that may be stored already. Also returns whether its file space is new.
+    fn place_chunk(&mut self, record: &mut DatasetRecord, number: u64, size: u32) -> (PlacedChunk, bool) {
+        let Self { cursor, rules, .. } = self;
+        let DatasetRecord { definition, stored, rows, .. } = record;
+        let bytes = u64::from(size);
+        rules.is_compressed = definition.format.codec.compresses();
+        let allocate = |growths| {
+            let slack = slack(definition, rows, number, bytes, growths);
+            // Only a slot's whole pages can be used again, so a slot that is meant for that gets whole pages.
+            let is_meant_for_reuse = slack > 0 || !rules.is_compressed && growths > 0;
+            let page = if is_meant_for_reuse { rules.page } else { 1 };
+            cursor.align(page);
+            Slot::new(cursor.take((bytes + slack).next_multiple_of(page)))
+        };
+        if let Some((chunk, is_reused)) = stored.rewrite(number, size, rules, allocate) {
+            let slots = (definition.kind == Kind::Fixed).then(|| chunk.save());
+            return (PlacedChunk { number, extent: chunk.extent(), slots }, !is_reused);
+        }
+        let extent = Extent { address: cursor.take(bytes).start, size };
+        stored.add(number, extent, rules.author);
+        (PlacedChunk { number, extent, slots: None }, true)
+    }
+
+    /// Places a chunk of the fill value for each emptied chunk, because HDF5 cannot delete a chunk. Returns the
+    /// addresses and the bytes, which rank 0 has to write.
+    fn place_emptied(&mut self, records: &mut [DatasetRecord]) -> Result<Vec<(Vec<u64>, Vec<u8>)>> {
+        self.rules.author.rank = None;
+        self.cursor.align(self.rules.page);
+        let mut fills = Vec::new();
+        for of_part in std::mem::take(&mut self.emptied).chunk_by(|a, b| a.0 == b.0) {
+            let (part, dataset, _) = of_part[0];
+            let bytes = encode_fill(&records[dataset].definition.format)?;
+            let mut addresses = Vec::new();
+            for &(_, _, number) in of_part {
+                let (chunk, _) = self.place_chunk(&mut records[dataset], number, bytes.len() as u32);
+                addresses.push(chunk.extent.address);
+                self.work[part].each.push(chunk);
+            }
+            fills.push((addresses, bytes));
+        }
+        Ok(fills)
+    }
 }
 
 impl Allocator {
@@ -31,97 +225,83 @@ impl Allocator {
         Ok(Self { backing_store, io: options.io, stripe })
     }
 
-    /// Allocates file space for the ranks' batches, and queues their indexing. Returns a base address and an
-    /// alignment, which is at least `page`. The batches follow each other from the base address, and the size
-    /// of each is rounded up to the alignment.
-    pub fn place(&self, root: &mut OnRoot<'_>, batches: &[ChunkList], page: u64) -> Result<(u64, u64)> {
+    /// Allocates file space for each rank's batches, and queues their indexing. A chunk may be in only one of
+    /// the batches. No two ranks get parts of the same `page`, and a rank writes `transfer` bytes at a time.
+    pub fn place(
+        &self,
+        root: &mut OnRoot<'_>,
+        requests: Vec<Request>,
+        page: u64,
+        transfer: u64,
+    ) -> Result<Vec<Placement>> {
         let Self { backing_store, io, stripe } = self;
-        let mean = batches.iter().map(ChunkList::bytes).sum::<u64>() / batches.len().max(1) as u64;
+        let batches = requests.iter().map(Vec::len).sum::<usize>() as u64;
+        let mean = requests.iter().flatten().flatten().map(|part| part.bytes).sum::<u64>() / batches.max(1);
         let stripe = stripe.filter(|stripe| mean / STRIPES_WORTH_ALIGNING >= *stripe);
         let alignment = stripe.map_or(page, |stripe| stripe.next_multiple_of(page));
-        let range = |chunks: &ChunkList| chunks.bytes().next_multiple_of(alignment);
-        let bytes = batches.iter().map(range).sum();
-        let base = backing_store.space.reserve(bytes, alignment);
+
+        let metadata = root.metadata;
+        let rules = Rules {
+            author: Author { epoch: root.epoch, rank: None },
+            committed: metadata.committed().0.number,
+            page,
+            is_compressed: true,
+            pass_over: &|epochs| metadata.pass_over(epochs),
+        };
+        let mut end = backing_store.space.lock_end();
+        let start = *end;
+        let cursor = Cursor { end: start, alignment };
+        let mut round = Round { cursor, rules, work: Vec::new(), emptied: Vec::new() };
+        let mut placements = Vec::with_capacity(requests.len());
+        for (rank, request) in requests.into_iter().enumerate() {
+            // With MPI-IO, a rank's bytes may be written by any rank.
+            round.rules.author.rank = (*io != Io::MpiIo).then_some(rank as u32);
+            let mut placement = Placement::default();
+            for batch in request {
+                let mut runs = Vec::new();
+                for part in batch {
+                    round.place_part(&mut root.datasets[part.dataset], part, &mut runs);
+                }
+                round.cursor.align(alignment);
+                placement.batches.push(runs);
+            }
+            placements.push(placement);
+        }
+        let fills = round.place_emptied(root.datasets)?;
+        if round.cursor.end > start {
+            *end = round.cursor.end.next_multiple_of(round.cursor.alignment.max(page));
+        }
+        let bytes = *end - start;
+        drop(end);
+
+        let disk = backing_store.disk(false);
+        let _limit = (*io == Io::MpiIo || !fills.is_empty()).then(HeldBack::file_size_signal);
         if *io == Io::MpiIo {
             // On a full disk, Open MPI's collective write may hang or report success.
-            let _limit = HeldBack::file_size_signal();
-            backing_store.disk(false).preallocate(base, bytes)?;
+            disk.preallocate(start, bytes)?;
+            let calls = collective_calls(&placements, transfer);
+            placements.iter_mut().for_each(|placement| placement.calls = calls);
         }
-        let mut address = base;
-        for chunks in batches {
-            self.index_batch(root, chunks, address)?;
-            address += range(chunks);
+        for (addresses, bytes) in fills {
+            addresses.into_iter().try_for_each(|address| disk.write(address, &bytes))?;
         }
-        Ok((base, alignment))
-    }
-
-    /// Records a batch that lies at `address`, and queues the work for each of its chunks, because all ranks
-    /// wait for this function.
-    fn index_batch(&self, root: &mut OnRoot<'_>, chunks: &ChunkList, mut address: u64) -> Result<()> {
-        let mut sizes = &chunks.sizes[..];
-        let mut summaries = &chunks.summaries[..];
-        let mut work = Vec::with_capacity(chunks.chunk_boxes.len());
-        for (dataset, chunk_boxes) in &chunks.chunk_boxes {
-            let count = chunk_boxes.iter().map(Region::volume).sum::<u64>() as usize;
-            let record = &mut root.datasets[*dataset];
-            let sizes = sizes.split_off(..count).unwrap_or_default();
-            let placed = enter(record, &self.backing_store, chunk_boxes, sizes, &mut address)?;
-            let summaries = summaries.split_off(..count).unwrap_or_default().to_vec();
-            record.note_errors(&summaries);
-            work.push((
-                record.definition.clone(),
-                record.rows.clone(),
-                chunk_boxes.clone(),
-                summaries,
-                placed,
-            ));
-        }
-        root.metadata.later(move |committer| {
+        let work = round.work;
+        metadata.later(move |committer| {
             let metadata = committer.metadata_as::<Hdf5Metadata>()?;
-            for (definition, rows, chunk_boxes, summaries, placed) in work {
-                let dataset = metadata.dataset(&definition.name)?;
-                for (number, extent) in placed {
-                    dataset.index_chunk(&definition.grid.chunk_origin(number), extent)?;
-                }
-                metadata.note(chunk_notes(&definition, metadata.step(), rows, &chunk_boxes, &summaries))?;
-            }
-            Ok(())
+            work.into_iter().try_for_each(|indexing| indexing.run(metadata))
         });
-        Ok(())
+        Ok(placements)
     }
 }
 
-/// Records one dataset's chunks, which lie from `address` on, and advances `address` past them. `chunk_boxes` holds
-/// their chunk coordinates. Returns the chunks' numbers and extents.
-fn enter(
-    DatasetRecord { definition, stored, .. }: &mut DatasetRecord,
-    backing_store: &BackingStore,
-    chunk_boxes: &[Region],
-    sizes: &[u32],
-    address: &mut u64,
-) -> Result<Vec<(u64, Extent)>> {
-    let mut placed = Vec::with_capacity(sizes.len());
-    let mut emptied = Vec::new();
-    for (coords, &size) in chunk_boxes.iter().flat_map(|chunk_boxes| chunk_boxes.points()).zip(sizes) {
-        let number = definition.grid.number(&coords);
-        if size > 0 {
-            placed.push((number, Extent { address: *address, size }));
-            *address += u64::from(size);
-        } else if stored.contains_key(&number) {
-            emptied.push(number);
-        }
-    }
-    if !emptied.is_empty() {
-        // HDF5 cannot delete a chunk, so a stored chunk that now holds only the fill value must be stored
-        // again.
-        let bytes = encode_fill(&definition.format)?;
-        let _limit = HeldBack::file_size_signal();
-        for number in emptied {
-            let address = backing_store.space.reserve(bytes.len() as u64, 1);
-            backing_store.disk(false).write(address, &bytes)?;
-            placed.push((number, Extent { address, size: bytes.len() as u32 }));
-        }
-    }
-    stored.extend(placed.iter().copied());
-    Ok(placed)
+/// Returns the largest number of collective writes that any rank needs, if each batch is one run of new file
+/// space. MPI-IO may read and write back the gaps between the ranks' bytes, so no gap may hold anything else.
+fn collective_calls(placements: &[Placement], transfer: u64) -> Option<u64> {
+    let of_batch = |runs: &Vec<Run>| match runs[..] {
+        [] => Some(0),
+        [Run { bytes, is_new: true, .. }] => Some(bytes.div_ceil(transfer)),
+        _ => None,
+    };
+    let of_rank = |placement: &Placement| placement.batches.iter().map(of_batch).sum::<Option<u64>>();
+    placements.iter().try_fold(0, |most, placement| Some(of_rank(placement)?.max(most)))
 }

@@ -17,11 +17,11 @@ use crate::codec::{ChunkFormat, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
 use crate::format::writing::chunk_writer::{EncodedBatch, Partial, Ranks};
-use crate::format::writing::queue::Queue;
+use crate::format::writing::queue::{Queue, Run};
 use crate::layout::{Dims, Grid, Region};
 use crate::model::definition::Definition;
 use crate::storage::fresh::Caching;
-use crate::storage::{Address, Disk, Extent, Io, PosixSink, fresh, same_file};
+use crate::storage::{Disk, Extent, Io, PosixSink, fresh, same_file};
 
 const DOING: &str = "setting sub-chunks of chunks aside";
 
@@ -127,12 +127,12 @@ impl SubChunks {
         let mut payloads = payloads.into_iter();
         for (rank, lists) in ranks.comm.share(DOING, mine)?.into_iter().enumerate() {
             for list in lists {
-                let offset = self.enter(&list, ranks.node.alignment);
+                let address = self.enter(&list, ranks.node.alignment);
                 if rank == ranks.comm.rank()
                     && let Some(payload) = payloads.next()
                 {
-                    let to = Address { file: sink.clone(), offset };
-                    queue.write(payload, list.bytes(), to, Io::Pwrite);
+                    let run = Run { address, bytes: list.bytes(), is_new: true };
+                    queue.write(payload, sink.clone(), vec![run], Io::Pwrite);
                 }
             }
         }
