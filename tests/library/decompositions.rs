@@ -1,6 +1,6 @@
 //! Whatever the shapes, types, blocks and layouts in memory, the file holds what a plain array would.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
 use gpuwrite::{Block, Codec, DType, DatasetSpec, File, FileOptions, SingleProcess};
@@ -159,6 +159,7 @@ pub fn random_case_among(codecs: &[Codec], backend: Backend, seed: u64, elements
 
     let mut expected = vec![0; shape.iter().product::<u64>() as usize * size];
     let mut ever_held_a_value = HashSet::new();
+    let mut chunks_of_values = HashMap::new();
     for (parts, values) in &writes {
         for (part, position) in
             parts.iter().flat_map(|part| part.positions().map(move |position| (part, position)))
@@ -166,17 +167,20 @@ pub fn random_case_among(codecs: &[Codec], backend: Backend, seed: u64, elements
             let element =
                 part.index_in(&shape, &position) * size..(part.index_in(&shape, &position) + 1) * size;
             expected[element.clone()].copy_from_slice(&values[element.clone()]);
-            if ndim > 0 && values[element].iter().any(|&byte| byte != 0) {
-                ever_held_a_value.insert(
-                    (0..ndim)
-                        .map(|axis| (part.offset[axis] + position[axis]) / chunks[axis])
-                        .collect::<Vec<_>>(),
-                );
+            chunks_of_values.remove(&element.start);
+            if ndim > 0 && values[element.clone()].iter().any(|&byte| byte != 0) {
+                let chunk =
+                    Vec::from_iter((0..ndim).map(|axis| (part.offset[axis] + position[axis]) / chunks[axis]));
+                ever_held_a_value.insert(chunk.clone());
+                chunks_of_values.insert(element.start, chunk);
             }
         }
     }
     assert_same(&reading::values(&path, "x"), &expected, &case);
-    assert_eq!(reports[ranks - 1].datasets[0].chunks_stored, ever_held_a_value.len() as u64, "{case}");
+    // A chunk whose values were overwritten with zeros while they were buffered is never stored.
+    let holds_a_value: HashSet<_> = chunks_of_values.into_values().collect();
+    let stored = reports[ranks - 1].datasets[0].chunks_stored as usize;
+    assert!((holds_a_value.len()..=ever_held_a_value.len()).contains(&stored), "{case}: {stored} chunks");
 }
 
 fn small_random_cases(backend: Backend) {

@@ -21,6 +21,7 @@ macro_rules! on_every_backend {
 
 mod backend;
 mod batches;
+mod buffering;
 mod closing;
 mod compressed;
 mod contents;
@@ -32,6 +33,7 @@ mod jobs;
 mod logs;
 mod misuse;
 mod packing;
+mod planning;
 mod plugins;
 mod program_memory;
 mod ranks;

@@ -17,13 +17,13 @@ typedef MPI_Datatype type;
 
 FAILING(MPI_Comm_dup, (MPI_Comm a, MPI_Comm *b), (a, b))
 FAILING(MPI_Allreduce, (const void *a, void *b, int c, type d, MPI_Op e, MPI_Comm f), (a, b, c, d, e, f))
-FAILING(MPI_Bcast, (void *a, int b, type c, int d, MPI_Comm e), (a, b, c, d, e))
 FAILING(MPI_Gather, (const void *a, int b, type c, void *d, int e, type f, int g, MPI_Comm h),
         (a, b, c, d, e, f, g, h))
 FAILING(MPI_Gatherv,
         (const void *a, int b, type c, void *d, const int *e, const int *f, type g, int h, MPI_Comm i),
         (a, b, c, d, e, f, g, h, i))
-FAILING(MPI_Scan, (const void *a, void *b, int c, type d, MPI_Op e, MPI_Comm f), (a, b, c, d, e, f))
+FAILING(MPI_Scatter, (const void *a, int b, type c, void *d, int e, type f, int g, MPI_Comm h),
+        (a, b, c, d, e, f, g, h))
 FAILING(MPI_Alltoall, (const void *a, int b, type c, void *d, int e, type f, MPI_Comm g), (a, b, c, d, e, f, g))
 FAILING(MPI_Isend, (const void *a, int b, type c, int d, int e, MPI_Comm f, MPI_Request *g), (a, b, c, d, e, f, g))
 FAILING(MPI_Recv, (void *a, int b, type c, int d, int e, MPI_Comm f, MPI_Status *g), (a, b, c, d, e, f, g))

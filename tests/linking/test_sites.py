@@ -55,7 +55,7 @@ def test_a_program_of_another_mpi_is_refused(cpu_site):
 
 @pytest.mark.every_mpi
 @pytest.mark.parametrize(
-    "function", ["Allreduce", "Gather", "Gatherv", "Bcast", "Scan", "Alltoall", "Isend", "Recv", "Wait"]
+    "function", ["Allreduce", "Gather", "Gatherv", "Scatter", "Alltoall", "Isend", "Recv", "Wait"]
 )
 def test_a_failed_mpi_call_is_an_error_and_keeps_the_old_file(cpu_site, function):
     cpu_site.output.write_text("precious")

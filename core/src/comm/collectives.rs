@@ -19,7 +19,7 @@ use super::faults::{check_same, different_calls, first_error};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The most values that a header can reduce for its caller.
-const MOST_VALUES: usize = 21;
+const MOST_VALUES: usize = 25;
 
 /// The collectives that follow a header. The ranks must agree on these too.
 #[derive(Hash)]
@@ -204,7 +204,7 @@ pub(crate) fn digest(arguments: Result<impl Serialize>) -> Result<u64> {
     Ok(hash(to_bytes(&arguments?)?))
 }
 
-pub(super) fn hash(value: impl Hash) -> u64 {
+pub(crate) fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

@@ -18,9 +18,9 @@ mod tests;
 
 use std::path::Path;
 
-pub(crate) use self::collectives::digest;
 pub use self::collectives::from_bytes;
 pub use self::collectives::to_bytes;
+pub(crate) use self::collectives::{digest, hash};
 pub(crate) use self::faults::{check_same, different_calls, first_error};
 pub use self::launcher::check_launcher;
 #[cfg(feature = "mpi")]

@@ -2,17 +2,21 @@
 //!
 //! `grid`, `region` and `selection` describe chunks, boxes and evenly spaced elements, and `strided` a copy
 //! between two arrays. `chunking` chooses a chunk shape, `fitting` one that suits the `outline` of the ranks'
-//! blocks, and `cubes` one for the predictor. `plan`
-//! shares out the chunks of a write among the ranks that hold its blocks, which it finds with `search`. `slab`
-//! shares out a dataset that is not yet divided.
+//! blocks, and `cubes` one for the predictor. `rendezvous` shares out the chunks of a write among the ranks
+//! that hold its blocks, which it finds with `search`, and `plan` has one rank's share. `regions` is a compact list
+//! of blocks, and `coverage` tracks the parts of a chunk that have been written. `slab` shares out a dataset that is
+//! not yet divided.
 
 mod chunking;
+mod coverage;
 mod cubes;
 mod fitting;
 mod grid;
 mod outline;
 mod plan;
 mod region;
+mod regions;
+mod rendezvous;
 mod search;
 mod selection;
 mod slab;
@@ -20,13 +24,16 @@ mod strided;
 
 pub use chunking::automatic_chunks;
 pub(crate) use chunking::{bytes_for_a_short_index, particle_chunks};
+pub(crate) use coverage::Coverage;
 pub use cubes::cubic_chunks;
 pub(crate) use fitting::fitted_chunks;
 pub use grid::Grid;
 pub(crate) use grid::WideGrid;
 pub use outline::Outline;
-pub(crate) use plan::{BlockPiece, BorderChunk, WritePlan};
+pub(crate) use plan::{BlockPiece, BorderChunk, Census, WritePlan};
 pub use region::Region;
+pub(crate) use regions::Regions;
+pub(crate) use rendezvous::{Arbiters, arbitrate, spread};
 pub(crate) use selection::{Run, Selection};
 pub use slab::Slab;
 pub use strided::offset_of;

@@ -1,14 +1,61 @@
-//! Which rank encodes which chunk of a write, given every rank's blocks.
+//! One rank's share of a write: the chunks that it encodes, and the pieces that it sends to other ranks.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::search::Search;
-use super::{Dims, Grid, Region};
-use crate::error::{Error, Result};
+use serde::{Deserialize, Serialize};
 
-/// The part of one chunk that one block holds.
-#[derive(Clone, Copy, Debug)]
+use super::rendezvous::{Arbiters, Claims, Verdicts};
+use super::{Dims, Grid, Region, Regions};
+
+/// The totals of some blocks, which are all that a rank learns of the blocks far from its own. Empty blocks do
+/// not count.
+#[derive(Clone, Debug, Hash, Serialize, Deserialize)]
+pub(crate) struct Census {
+    pub blocks: u64,
+    pub elements: u64,
+    /// The sum of the blocks' lengths along each axis.
+    pub lengths: Dims,
+    /// The smallest region that holds all the blocks.
+    pub hull: Option<Region>,
+    /// Whether any block has only a part of some chunk.
+    pub has_borders: bool,
+}
+
+impl Census {
+    pub fn of(grid: &Grid, blocks: &Regions) -> Self {
+        let lengths = grid.shape.iter().map(|_| 0).collect();
+        let mut census = Self { blocks: 0, elements: 0, lengths, hull: None, has_borders: false };
+        for block in blocks.iter().filter(|block| !block.is_empty()) {
+            let cuts = |axis: usize, at: u64| at != grid.shape[axis] && !at.is_multiple_of(grid.chunk[axis]);
+            let has_borders = census.has_borders
+                || (0..grid.ndim()).any(|axis| cuts(axis, block.start[axis]) || cuts(axis, block.end(axis)));
+            census.add(&Self {
+                blocks: 1,
+                elements: block.volume(),
+                lengths: block.shape,
+                hull: Some(block),
+                has_borders,
+            });
+        }
+        census
+    }
+
+    #[inline]
+    pub fn add(&mut self, other: &Self) {
+        self.blocks += other.blocks;
+        self.elements = self.elements.saturating_add(other.elements);
+        for (sum, &length) in self.lengths.iter_mut().zip(&other.lengths) {
+            *sum = sum.saturating_add(length);
+        }
+        if let Some(theirs) = &other.hull {
+            self.hull = Some(self.hull.map_or(*theirs, |hull| hull.hull(theirs)));
+        }
+        self.has_borders |= other.has_borders;
+    }
+}
+
+/// A block, or the part of it that lies in one chunk.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct BlockPiece {
     pub rank: usize,
     pub block: usize,
@@ -16,113 +63,142 @@ pub(crate) struct BlockPiece {
 }
 
 /// A chunk that no single block covers.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct BorderChunk {
     pub number: u64,
-    /// The chunk's coordinates in the grid.
-    pub coords: Dims,
-    pub region: Region,
+    /// The pieces, in the order of the ranks and then of their blocks.
     pub pieces: Vec<BlockPiece>,
+    /// Whether the write gives all of the chunk's elements.
+    pub is_complete: bool,
 }
 
-impl BorderChunk {
-    /// Returns whether this write gives all of the chunk's elements.
-    pub fn is_complete(&self) -> bool {
-        self.pieces.iter().map(|piece| piece.region.volume()).sum::<u64>() == self.region.volume()
-    }
-
-    /// Returns the rank that holds the most of the chunk, so that the least has to be sent. Ties are broken
-    /// by the chunk's number, which shares out the chunks of an evenly cut border.
-    fn owner(&self) -> Option<usize> {
-        let mut held = BTreeMap::<usize, u64>::new();
-        for piece in &self.pieces {
-            *held.entry(piece.rank).or_default() += piece.region.volume();
-        }
-        let mut ranks: Vec<(usize, u64)> = held.into_iter().collect();
-        ranks.sort_by_key(|&(_, elements)| Reverse(elements));
-        let most = ranks.first()?.1;
-        let tied = ranks.iter().take_while(|rank| rank.1 == most).count();
-        Some(ranks[(self.number % tied as u64) as usize].0)
-    }
+/// A piece of a block that goes to the rank that owns the piece's chunk.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct OwedPiece {
+    /// The number of the chunk.
+    pub number: u64,
+    pub block: usize,
+    pub owner: usize,
+    pub region: Region,
 }
 
-/// One rank's share of a write. Every chunk that the write touches is in one rank's plan.
+/// A block that covers whole chunks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cover {
+    pub block: usize,
+    pub chunks: u64,
+    /// Whether the block has no elements outside those chunks.
+    pub is_exact: bool,
+}
+
+/// One rank's share of a write to one grid. Every chunk that the write touches is in one rank's plan.
 #[derive(Debug)]
 pub(crate) struct WritePlan {
-    /// The index of each of this rank's blocks that is not empty, with the coordinates of the chunks that the
-    /// block covers.
-    pub covered: Vec<(usize, Region)>,
+    pub grid: Grid,
+    /// The totals of all ranks' blocks.
+    pub census: Census,
+    pub blocks: Regions,
+    pub covers: Vec<Cover>,
+    /// The coordinates of the chunks of each entry in `covers`.
+    pub covered: Regions,
+    /// The number of chunks in `covered`.
+    pub whole_chunks: u64,
+    /// The border chunks that this rank owns, by rising number.
     pub borders: Vec<BorderChunk>,
-    /// Whether any rank has border chunks. All ranks agree on this.
-    pub any_borders: bool,
+    /// The number of those border chunks that are not complete, and of the elements in their pieces.
+    pub partial_chunks: usize,
+    pub partial_elements: u64,
+    /// The pieces that this rank sends, by rising chunk number and block.
+    pub owed: Vec<OwedPiece>,
+    /// The rising numbers of the chunks of which this rank was keeping earlier pieces when the plan was made.
+    kept: Vec<u64>,
+    /// Those of the `kept` chunks that the write replaces, and that are not among `borders`.
+    pub replaced: Vec<u64>,
+    /// The blocks of every rank, if the format has asked for them.
+    pub all_blocks: Option<Vec<Vec<Region>>>,
 }
 
 impl WritePlan {
-    /// Plans the share of `rank`. `blocks[r]` are the blocks of rank r, all inside the dataset. Fails if a
-    /// block of `rank` overlaps any other block.
-    pub fn new(grid: &Grid, blocks: &[Vec<Region>], rank: usize) -> Result<Self> {
-        let all = blocks.iter().enumerate().flat_map(|(rank, regions)| {
-            let pieces =
-                regions.iter().enumerate().map(move |(block, &region)| BlockPiece { rank, block, region });
-            pieces.filter(|piece| !piece.region.is_empty())
-        });
-        let mine: Vec<BlockPiece> = all.clone().filter(|block| block.rank == rank).collect();
-        let reach =
-            mine.iter().map(|block| grid.elements_in(&grid.touched(&block.region))).reduce(|a, b| a.hull(&b));
-        let mut near: Vec<BlockPiece> =
-            all.clone().filter(|block| reach.is_some_and(|reach| block.region.overlaps(&reach))).collect();
-        let search = Search::of(&mut near);
-        let within = |region: &Region| {
-            let mut found = Vec::new();
-            if let Some(search) = &search {
-                search.find(region, &mut found);
+    /// Starts the plan of a rank that has `blocks`, all inside the grid, and that keeps earlier pieces of the
+    /// chunks numbered in `kept`. Also returns the claims that the rank must send to each arbiter. The plan is
+    /// complete once it has [accepted](Self::accept) their verdicts.
+    pub fn start(
+        grid: Grid,
+        census: Census,
+        blocks: Regions,
+        kept: Vec<u64>,
+        arbiters: &Arbiters,
+    ) -> (Self, BTreeMap<usize, Claims>) {
+        let mut claims = BTreeMap::<usize, Claims>::new();
+        let mut covers = Vec::with_capacity(blocks.len());
+        let mut all_covered = Regions::with_capacity(blocks.len(), grid.ndim());
+        let mut concerned = Vec::new();
+        for (index, block) in blocks.iter().enumerate().filter(|(_, block)| !block.is_empty()) {
+            let touched = grid.touched(&block);
+            let covered = if census.has_borders { grid.covered(&block) } else { touched };
+            arbiters.of_chunks(&touched, &mut concerned);
+            for &arbiter in &concerned {
+                claims.entry(arbiter).or_default().add_block(index, &block);
             }
-            found.sort_unstable_by_key(|piece| (piece.rank, piece.block));
-            found
-        };
-
-        let mut borders = BTreeMap::new();
-        for block in &mine {
-            refuse_overlap(block, &within(&block.region))?;
-            let (touched, covered) = (grid.touched(&block.region), grid.covered(&block.region));
-            if touched != covered {
+            let is_exact = !census.has_borders || touched == covered;
+            if !is_exact {
                 for coords in touched.points().filter(|coords| !covered.contains(coords)) {
-                    let chunk = || border(grid, &coords, &within(&grid.chunk_region(&coords)));
-                    borders.entry(grid.number(&coords)).or_insert_with(chunk);
+                    claims.entry(arbiters.of_chunk(&coords)).or_default().add_border(grid.number(&coords));
                 }
             }
+            // A scalar has no chunks.
+            if !covered.is_empty() && grid.ndim() > 0 {
+                covers.push(Cover { block: index, chunks: covered.volume(), is_exact });
+                all_covered.push(&covered);
+            }
         }
-        Ok(Self {
-            covered: mine.iter().map(|block| (block.block, grid.covered(&block.region))).collect(),
-            borders: borders.into_values().filter(|chunk| chunk.owner() == Some(rank)).collect(),
-            any_borders: all
-                .into_iter()
-                .any(|block| grid.touched(&block.region) != grid.covered(&block.region)),
-        })
-    }
-}
-
-fn border(grid: &Grid, coords: &Dims, blocks: &[&BlockPiece]) -> BorderChunk {
-    let region = grid.chunk_region(coords);
-    let piece =
-        |block: &&BlockPiece| Some(BlockPiece { region: block.region.intersection(&region)?, ..**block });
-    BorderChunk {
-        number: grid.number(coords),
-        coords: *coords,
-        region,
-        pieces: blocks.iter().filter_map(piece).collect(),
-    }
-}
-
-fn refuse_overlap(block: &BlockPiece, others: &[&BlockPiece]) -> Result<()> {
-    for other in others.iter().filter(|other| (other.rank, other.block) != (block.rank, block.block)) {
-        if let Some(common) = block.region.intersection(&other.region) {
-            return Err(Error::invalid(format!(
-                "block {} of rank {} and block {} of rank {} overlap in {common}; \
-                 give each element once, without ghost cells",
-                block.region, block.rank, other.region, other.rank
-            )));
+        for &number in &kept {
+            claims.entry(arbiters.of_chunk(&grid.coords(number))).or_default().kept.push(number);
         }
+        let plan = Self {
+            grid,
+            census,
+            blocks,
+            whole_chunks: covers.iter().map(|cover| cover.chunks).sum(),
+            covers,
+            covered: all_covered,
+            borders: Vec::new(),
+            partial_chunks: 0,
+            partial_elements: 0,
+            owed: Vec::new(),
+            kept,
+            replaced: Vec::new(),
+            all_blocks: None,
+        };
+        (plan, claims)
     }
-    Ok(())
+
+    /// Completes the plan with the verdicts of all arbiters.
+    pub fn accept(&mut self, verdicts: Vec<Verdicts>) {
+        for Verdicts { owned, owed, replaced } in verdicts {
+            self.borders.extend(owned);
+            self.owed.extend(owed);
+            self.replaced.extend(replaced);
+        }
+        self.borders.sort_unstable_by_key(|chunk| chunk.number);
+        self.owed.sort_unstable_by_key(|piece| (piece.number, piece.block));
+        let partial = self.borders.iter().filter(|chunk| !chunk.is_complete);
+        self.partial_chunks = partial.clone().count();
+        self.partial_elements =
+            partial.flat_map(|chunk| &chunk.pieces).map(|piece| piece.region.volume()).sum();
+    }
+
+    /// Returns whether the plan still holds if this rank keeps earlier pieces of the chunk with this number.
+    pub fn allows_kept(&self, number: u64) -> bool {
+        self.kept.binary_search(&number).is_ok()
+            || self.borders.binary_search_by_key(&number, |chunk| chunk.number).is_ok()
+    }
+
+    /// Returns about how much memory the plan takes.
+    pub fn bytes(&self) -> usize {
+        let pieces = self.borders.iter().map(|chunk| chunk.pieces.len()).sum::<usize>() + self.owed.len();
+        let foreign = self.all_blocks.iter().flatten().map(Vec::len).sum::<usize>();
+        let for_a_block = size_of::<Cover>() + 4 * self.grid.ndim() * size_of::<u64>();
+        size_of::<Self>() + self.blocks.len() * for_a_block + (pieces + foreign) * size_of::<OwedPiece>()
+    }
 }

@@ -2,9 +2,10 @@
 //! queues the work for the metadata thread, so that neither indexing nor committing holds up the ranks.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use super::namespace::Namespace;
-use crate::codec::{Budget, ChunkFormat};
+use crate::codec::{Budget, ChunkFormat, Statistics};
 use crate::error::Result;
 use crate::format::writing::{
     CommitHook, Committer, DatasetRecord, Defined, Metadata, MetadataThread, OnRoot, Tally, TallyChange,
@@ -199,19 +200,20 @@ impl Catalog {
         self.later(move |metadata| metadata.write_scalar(&definition, &value, summary));
     }
 
-    /// Extends a dataset of particles to `rows` rows. `head` holds the new rows that share a chunk with old
-    /// rows, and the write's `format` says how they are rounded.
-    pub(super) fn grow(&mut self, dataset: usize, format: &ChunkFormat, rows: u64, mut head: Vec<u8>) {
+    /// Extends a dataset of particles to the end of `rows`. The chunks that start within `rows` add their statistics
+    /// to those of the step when they are placed.
+    pub(super) fn grow(&mut self, dataset: usize, rows: Range<u64>) {
         let record = &mut self.datasets[dataset];
-        record.rows = record.rows.end..rows;
         let name = record.definition.name.clone();
-        let elements = (head.len() / format.element_bytes) as u64;
-        let statistics =
-            format.process(&mut head, false).statistics.filled_to(elements, format.has_fill_value);
-        self.later(move |metadata| {
-            metadata.grow(&name, rows)?;
-            if elements > 0 { metadata.note_rows(&name, statistics) } else { Ok(()) }
-        });
+        let end = rows.end;
+        record.rows = rows;
+        self.later(move |metadata| metadata.grow(&name, end));
+    }
+
+    /// Adds to the step's statistics those of new rows of particles that share a chunk with stored rows.
+    pub(super) fn note_rows(&mut self, dataset: usize, statistics: Statistics) {
+        let name = self.datasets[dataset].definition.name.clone();
+        self.later(move |metadata| metadata.note_rows(&name, statistics));
     }
 
     /// Returns, for each dataset, the tally of the chunks that this job has stored or found. `changes` are

@@ -10,7 +10,7 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::engine::Engine;
-use super::pipeline::{ChunkStore, Pipeline, Rows, Target, Write};
+use super::pipeline::{Blocks, Call, ChunkStore, Pipeline, Rows, Target, Write};
 use crate::buffer::Block;
 use crate::codec::decode::Decoder;
 use crate::codec::{Decoders, Payload, encode_fill};
@@ -182,9 +182,11 @@ pub(crate) fn write(
     let targets = &mut [Target::new(definition, true, Rows::default())];
     let mut pipeline =
         Pipeline::new(GuestStore { dataset, host, decoders, fill: None, untold: bytes, totals: None });
-    let mine =
-        engine.encoder.prepare(&dataset.format).map(|()| blocks.iter().map(|block| (0, block)).collect());
-    let written = Write { engine, pipeline: &mut pipeline, targets, blocking: true }.run(mine, Some(0));
+    let call = Call::Write { only: Some(0), blocking: true };
+    let prepared = engine.encoder.prepare(&dataset.format);
+    let mine = prepared
+        .and_then(|()| Blocks::resolve(engine, targets, call, blocks.iter().map(|block| (0, block)), Ok));
+    let written = Write { engine, pipeline: &mut pipeline, targets, blocking: true }.run(mine, None);
     match (written, pipeline.store.totals) {
         (Err(why), None) => GuestOutcome::Untouched(why),
         (Err(error), Some(_)) => GuestOutcome::Failed(error),

@@ -10,6 +10,7 @@ mod receipts;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use self::receipts::AutoCommit;
@@ -51,6 +52,17 @@ pub struct Store {
     budget: Budget,
     /// The last committed epoch, as of the last collective in which rank 0 reported it.
     pub committed: Epoch,
+}
+
+/// A file's numbers in the all-reduce that starts a call, which finds the least of each.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Progress {
+    /// The last epoch whose bytes the rank has written.
+    written: i64,
+    /// The last epoch that is committed, and its number of steps. Only rank 0 knows these.
+    committed: i64,
+    steps: i64,
 }
 
 /// What a rank tells rank 0: the last epoch whose bytes it has written, and any failure.
@@ -245,16 +257,44 @@ impl Store {
         Written(self.reported, failure.err())
     }
 
+    /// On rank 0, records a failure if the output has been moved or deleted.
+    fn check_output(&self) {
+        let Some(Root { catalog, .. }) = &self.root else { return };
+        // Once the final epoch has been committed, the user may move the file.
+        if !self.is_closing || self.sealed != catalog.metadata.committed().0.number {
+            catalog.metadata.check_output();
+        }
+    }
+
+    /// Returns this rank's numbers for the all-reduce, or None if it has a failure to report.
+    pub fn progress(&mut self) -> Option<Progress> {
+        self.check_output();
+        let Written(written, None) = self.written() else { return None };
+        let committed = self.root.as_ref().map(|root| root.catalog.metadata.committed().0);
+        Some(Progress {
+            written: written as i64,
+            committed: committed.map_or(i64::MAX, |epoch| epoch.number as i64),
+            steps: committed.map_or(i64::MAX, |epoch| epoch.steps as i64),
+        })
+    }
+
+    /// Takes the least of all ranks' numbers. Rank 0 starts to commit the epochs that all have written.
+    pub fn accept_progress(&mut self, least: Progress) {
+        self.committed = Epoch { number: least.committed as u64, steps: least.steps as u64 };
+        self.auto_commit.note_told(least.written as u64);
+        if let Some(root) = &self.root {
+            root.catalog
+                .metadata
+                .commit(self.auto_commit.note_heard(std::iter::repeat(least.written as u64)));
+        }
+    }
+
     /// Starts to commit the epochs that all `ranks` have written, and waits for the commit if `wait` is set.
     /// Only rank 0 may call this.
     pub fn advance(&mut self, ranks: Vec<Written>, wait: bool) -> Result<Standing> {
         let due = self.auto_commit.note_heard(ranks.iter().map(|rank| rank.0));
-        let last = self.is_closing.then_some(self.sealed);
+        self.check_output();
         let catalog = &self.on_root()?.catalog;
-        // Once the final epoch has been committed, the user may move the file.
-        if last != Some(catalog.metadata.committed().0.number) {
-            catalog.metadata.check_output();
-        }
         catalog.metadata.commit(due);
         if wait {
             catalog.metadata.wait();

@@ -1,15 +1,42 @@
 //! The collective that starts every call. It advances commits, spreads failures to all ranks, and catches
 //! ranks that make different calls.
+//!
+//! It is one all-reduce. Only if that shows something out of the ordinary do the ranks send rank 0 the details.
 
 use std::collections::BTreeMap;
 
+use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
-use crate::comm::{different_calls, first_error};
+use crate::comm::{different_calls, first_error, hash};
 use crate::error::{Error, ErrorKind, Result};
 use crate::system::signals::{Catcher, Stop};
-use crate::write::commit::{Standing, Store, Written};
+use crate::write::commit::{Progress, Standing, Store, Written};
+
+const DOING: &str = "starting a call";
+
+/// The most files whose progress fits in the all-reduce: the call's own, and those that are closing.
+const MOST_FILES: usize = 3;
+
+/// Numbers that a call adds to the all-reduce for a purpose of its own.
+pub type Votes = [i64; 6];
+
+/// The numbers of which the all-reduce finds the least.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Header {
+    /// A hash of the call and its file. The least `complement` is that of the greatest hash, so the two show whether
+    /// the calls differ.
+    call: i64,
+    complement: i64,
+    /// Whether the rank has nothing to report but these numbers.
+    is_ordinary: i64,
+    votes: Votes,
+    files: [Progress; MOST_FILES],
+}
+
+const HEADER_NUMBERS: usize = size_of::<Header>() / size_of::<i64>();
 
 /// The thing that a call ends for the rank that makes it, whether the call succeeds or not.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +46,7 @@ pub enum Ends {
     Context,
 }
 
-/// The message that a rank sends to rank 0 at the start of a call.
+/// The details that a rank sends to rank 0.
 #[derive(Serialize, Deserialize)]
 struct Call {
     doing: String,
@@ -118,34 +145,47 @@ impl Engine {
         arguments: Result<()>,
         own: Option<(u64, &mut Store)>,
     ) -> Result<()> {
-        self.start_last_call(Ends::Nothing, doing, arguments, own)
+        self.start_call_with(Ends::Nothing, doing, arguments.map(|()| Votes::default()), own).map(drop)
     }
 
-    /// Works like `start_call`, for a call that may end a file or the context. If only some ranks end it,
-    /// that is recorded in `partings`.
-    pub fn start_last_call(
+    /// Works like `start_call`, and returns the least of each of the ranks' `votes`. The call may end a file or the
+    /// context. If only some ranks end it, that is recorded in `partings`.
+    pub fn start_call_with(
         &mut self,
         ends: Ends,
         doing: &str,
-        arguments: Result<()>,
+        votes: Result<Votes>,
         own: Option<(u64, &mut Store)>,
-    ) -> Result<()> {
+    ) -> Result<Votes> {
         let (file, own) = own.unzip();
         self.partings.check(file)?;
         let closing = self.closing.remaining();
         let mut stores: Vec<&mut Store> = self.closing.stores.iter_mut().chain(own).collect();
-        let call = Call {
-            doing: doing.to_owned(),
-            file,
-            ends,
-            refusal: arguments.err(),
-            stop: self.catcher.as_ref().map_or(Stop::No, Catcher::caught),
-            written: stores.iter_mut().map(|store| store.written()).collect(),
+        let stop = self.catcher.as_ref().map_or(Stop::No, Catcher::caught);
+
+        let progress: Option<Vec<Progress>> = stores.iter_mut().map(|store| store.progress()).collect();
+        let progress = progress.filter(|all| all.len() <= MOST_FILES && votes.is_ok() && stop == Stop::No);
+        let call = hash((doing, file)).cast_signed();
+        let mut mine = Header {
+            call,
+            complement: !call,
+            is_ordinary: progress.is_some().into(),
+            votes: votes.clone().unwrap_or_default(),
+            ..Header::default()
         };
-        let standings = match self
-            .comm
-            .reduce_on_root("starting a call", Ok(call), |calls| answer(calls, &mut stores))?
-        {
+        mine.files.iter_mut().zip(progress.into_iter().flatten()).for_each(|(slot, file)| *slot = file);
+        let least: Header =
+            bytemuck::cast(self.comm.minima::<HEADER_NUMBERS>(DOING, Ok(bytemuck::cast(mine)))?);
+        if least.is_ordinary == 1 && least.call == !least.complement {
+            self.stop = Stop::No;
+            stores.into_iter().zip(least.files).for_each(|(store, least)| store.accept_progress(least));
+            self.finish_closing(|store| store.backlog() == 0);
+            return Ok(least.votes);
+        }
+
+        let written = stores.iter_mut().map(|store| store.written()).collect();
+        let call = Call { doing: doing.to_owned(), file, ends, refusal: votes.err(), stop, written };
+        let standings = match self.comm.reduce_on_root(DOING, Ok(call), |calls| answer(calls, &mut stores))? {
             Answer::Proceed(stop, standings) => {
                 self.stop = stop;
                 standings
@@ -163,6 +203,6 @@ impl Engine {
         let own = outcomes.next().unwrap_or(Ok(()));
         let mut failed = failed.into_iter();
         self.finish_closing(|store| failed.next().unwrap_or(false) || store.backlog() == 0);
-        own
+        own.map(|()| least.votes)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
-use super::{Ends, Engine};
+use super::{Ends, Engine, Votes};
 use crate::error::{Error, Result};
 use crate::report::Seconds;
 use crate::write::commit::Store;
@@ -60,7 +60,8 @@ impl Engine {
 
     /// Collective. Finishes all closes, as the last call on the context.
     pub fn leave(&mut self) -> Result<()> {
-        let started = self.start_last_call(Ends::Context, "leaving gpuwrite", Ok(()), None);
+        let started =
+            self.start_call_with(Ends::Context, "leaving gpuwrite", Ok(Votes::default()), None).map(drop);
         if started.is_ok() {
             self.finish_closing(|_| true);
         }

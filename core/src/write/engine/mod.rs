@@ -9,7 +9,7 @@ mod closing;
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub(crate) use self::call_start::{Ends, Partings};
+pub(crate) use self::call_start::{Ends, Partings, Votes};
 pub(crate) use self::closing::Closing;
 use crate::buffer::Keeper;
 use crate::codec::{Budget, Encoder, Processor};

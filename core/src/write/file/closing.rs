@@ -4,7 +4,7 @@ use super::{File, Open};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::contents::Contents;
 use crate::report::{Report, Seconds};
-use crate::write::engine::{Ends, Engine};
+use crate::write::engine::{Ends, Engine, Votes};
 
 impl File {
     /// Commits everything, waits for the commit, and closes the file. A step that has begun and not ended
@@ -72,7 +72,7 @@ impl File {
         let engine = &mut *self.engine.lock();
         let own = own.map_err(|error| error.with_kind(ErrorKind::Invalid));
         let started = file.start_close(engine, "discarding the file", own)?;
-        file.pipeline.discard();
+        file.pipeline.discard(engine);
         let is_all_committed = file.pipeline.store.is_all_wanted_committed();
         let finished = file.pipeline.store.finish(&*engine.comm, Seconds::default());
         if !is_all_committed {
@@ -117,11 +117,13 @@ impl Open {
     /// file or the context, so each rank must drop the file without communicating. The inner error means
     /// that the file has failed, or that `own` is an error on some rank.
     fn start_close(&mut self, engine: &mut Engine, doing: &str, own: Result<()>) -> Result<Result<()>> {
-        let started =
-            engine.start_last_call(Ends::File, doing, own, Some((self.id, &mut self.pipeline.store)));
+        let own = own.map(|()| Votes::default());
+        let started = engine
+            .start_call_with(Ends::File, doing, own, Some((self.id, &mut self.pipeline.store)))
+            .map(drop);
         let started = self.failure.clone().map_or(started, Err);
         if started.is_err() {
-            self.pipeline.discard();
+            self.pipeline.discard(engine);
         }
         engine.partings.check(Some(self.id))?;
         Ok(started.map_err(|error| error.in_file(&self.pipeline.store.path)))
@@ -129,7 +131,7 @@ impl Open {
 
     fn seal_last(&mut self, engine: &mut Engine) -> Result<()> {
         let mut seal = || {
-            self.pipeline.complete(engine)?;
+            self.complete(engine)?;
             let store = &mut self.pipeline.store;
             if !self.contents.is_in_step() {
                 store.seal_last();
@@ -148,7 +150,7 @@ impl Open {
             )))
         };
         let sealed = seal();
-        self.pipeline.discard();
+        self.pipeline.discard(engine);
         sealed.map_err(|error| error.in_file(&self.pipeline.store.path))
     }
 }

@@ -40,7 +40,7 @@ impl File {
     ///
     /// Whole chunks go to the file as they are, in the background. The call waits while the chunks of
     /// earlier calls take over half the working memory. The pieces of other chunks are decoded, put
-    /// together and compressed here, so give all pieces of one chunk in one call if you can.
+    /// together and compressed here.
     pub fn write_compressed(&mut self, dataset: Dataset, blocks: &[Compressed]) -> Result<()> {
         self.attempt("writing compressed blocks", |file, engine| {
             file.note_unsealed();

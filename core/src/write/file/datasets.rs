@@ -16,11 +16,11 @@ use crate::model::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::report::DatasetReport;
 use crate::write::catalog::Admission;
 use crate::write::engine::Engine;
-use crate::write::pipeline::{Rows, Target, Write};
+use crate::write::pipeline::{Blocks, Call, Rows, Target, Write};
 use crate::write::root::{DatasetRequest, Reply};
 
 /// A dataset of a [`File`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dataset {
     /// The numbers of the context and of the file that the dataset belongs to.
     file: (u64, u64),
@@ -127,15 +127,14 @@ impl File {
     /// overlap, even on different ranks. Elements outside the blocks keep their values.
     ///
     /// Blocks whose borders are those of chunks are the fastest. Otherwise the pieces of each cut
-    /// chunk are sent to the rank that has most of it.
+    /// chunk are sent to the rank that has most of it. If a chunk is not complete, its pieces are buffered until it
+    /// is, or until the next commit. A write whose blocks lie where those of an earlier write did reuses its plan.
     ///
-    /// On return the blocks are compressed and free for reuse, and their bytes go to the file in the
+    /// On return the blocks are compressed or copied, and free for reuse, and their bytes go to the file in the
     /// background. The next call reports any failure of that. This call waits while earlier writes still
     /// fill the working memory.
     pub fn write(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.attempt("writing", |file, engine| {
-            file.write(engine, blocks.iter().map(|block| (dataset, block)), Some(dataset), true)
-        })
+        self.write_blocks(blocks.iter().map(|block| (dataset, block)), Some(dataset), true)
     }
 
     /// Works like [`write`](Self::write), but in stream order: the call queues the kernels, and makes each
@@ -148,25 +147,19 @@ impl File {
     /// rounding also waits, to see whether the values are monotonic. So does every write with a relative
     /// bound, for the range of the values, unless that has been [given](Self::set_range).
     pub fn write_async(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.attempt("writing", |file, engine| {
-            file.write(engine, blocks.iter().map(|block| (dataset, block)), Some(dataset), false)
-        })
+        self.write_blocks(blocks.iter().map(|block| (dataset, block)), Some(dataset), false)
     }
 
     /// Works like [`write`](Self::write), for blocks of any number of datasets. All the blocks share their
     /// kernel launches and collectives. Each rank lists only the blocks that it holds.
     pub fn write_batch(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
-        self.attempt("writing", |file, engine| {
-            file.write(engine, blocks.iter().map(|(at, block)| (*at, block)), None, true)
-        })
+        self.write_blocks(blocks.iter().map(|(at, block)| (*at, block)), None, true)
     }
 
     /// Works like [`write_batch`](Self::write_batch), but in stream order: see
     /// [`write_async`](Self::write_async).
     pub fn write_batch_async(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
-        self.attempt("writing", |file, engine| {
-            file.write(engine, blocks.iter().map(|(at, block)| (*at, block)), None, false)
-        })
+        self.write_blocks(blocks.iter().map(|(at, block)| (*at, block)), None, false)
     }
 
     /// Returns the shape of the chunks that a dataset is stored in, without an axis of steps. Not
@@ -222,7 +215,7 @@ impl File {
     #[doc(hidden)]
     pub fn wait_for_writes(&mut self) -> Result<()> {
         self.attempt("waiting for the writes", |file, engine| {
-            file.pipeline.complete(engine)?;
+            file.complete(engine)?;
             file.pipeline.store.writer.queue().wait();
             Ok(())
         })
@@ -307,7 +300,9 @@ impl Open {
         let Defined { definition, rows, large, .. } = defined;
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let rows = Rows::stored(rows.unwrap_or(0));
-        let mut target = Target { large, unsettled, ..Target::new(definition, was_written, rows) };
+        let mut target = Target::new(definition, was_written, rows);
+        target.large = large;
+        target.unsettled = unsettled;
         target.inherited = target.length(self.contents.steps.count);
         self.contents.define(&target.definition, &target.stored_chunk());
         self.datasets.push(target);
@@ -337,22 +332,39 @@ impl Open {
         self.contents.note_rounding(dataset, self.datasets[dataset].definition.format.rounding);
     }
 
+    /// Checks this rank's `blocks` for a call.
+    pub(super) fn resolve<'b>(
+        &self,
+        engine: &Engine,
+        call: Call,
+        blocks: impl ExactSizeIterator<Item = (Dataset, &'b Block<'b>)>,
+    ) -> Result<Blocks<'b>> {
+        Blocks::resolve(engine, &self.datasets, call, blocks, |dataset| self.writable(dataset))
+    }
+}
+
+impl File {
     /// Writes `blocks`. `only` names the dataset if the public call takes a single one.
-    fn write<'b>(
+    fn write_blocks<'b>(
         &mut self,
-        engine: &mut Engine,
-        blocks: impl Iterator<Item = (Dataset, &'b Block<'b>)>,
+        blocks: impl ExactSizeIterator<Item = (Dataset, &'b Block<'b>)>,
         only: Option<Dataset>,
         blocking: bool,
     ) -> Result<()> {
-        self.note_unsealed();
-        let only = only.map(|dataset| self.writable(dataset)).transpose();
-        let blocks = blocks.map(|(dataset, block)| Ok((self.writable(dataset)?, block)));
-        let mine = only.clone().and_then(|_| blocks.collect());
-        let write = Write { engine, pipeline: &mut self.pipeline, targets: &mut self.datasets, blocking };
-        for dataset in write.run(mine, only.unwrap_or_default())? {
-            self.note_written(dataset);
-        }
-        Ok(())
+        let engine = &mut *self.engine.lock();
+        let file = &mut self.state;
+        // The blocks are checked before the call's first collective, so that the ranks can agree on a plan in it.
+        let only = only.map(|dataset| file.writable(dataset)).transpose();
+        let mine = only.and_then(|only| file.resolve(engine, Call::Write { only, blocking }, blocks));
+        let votes = mine.as_ref().map(|mine| file.pipeline.vote(engine, &file.datasets, mine));
+        file.run_with_votes(engine, "writing", Ok(votes.unwrap_or_default()), |file, engine, votes| {
+            file.note_unsealed();
+            let write = Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking };
+            for dataset in write.run(mine, Some(votes))? {
+                file.note_written(dataset);
+            }
+            Ok(())
+        })?;
+        engine.closing.take_failure()
     }
 }

@@ -16,9 +16,9 @@ use std::path::Path;
 pub use self::datasets::Dataset;
 pub use self::steps::State;
 use super::commit::Store;
-use super::engine::{Engine, SharedEngine};
+use super::engine::{Ends, Engine, SharedEngine, Votes};
 pub use super::pipeline::{Compressed, Recipe};
-use super::pipeline::{Pipeline, Target};
+use super::pipeline::{Pipeline, Target, Write};
 use super::root::ConventionsFor;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::contents::Contents;
@@ -131,10 +131,28 @@ impl Open {
         arguments: Result<()>,
         call: impl FnOnce(&mut Self, &mut Engine) -> Result<T>,
     ) -> Result<T> {
+        self.run_with_votes(engine, doing, arguments.map(|()| Votes::default()), |file, engine, _| {
+            call(file, engine)
+        })
+    }
+
+    /// Collective. Places all that has been written, so that an epoch can end.
+    fn complete(&mut self, engine: &mut Engine) -> Result<()> {
+        Write { engine, pipeline: &mut self.pipeline, targets: &mut self.datasets, blocking: true }.complete()
+    }
+
+    /// Works like [`run`](Self::run), and passes `call` the least of each of the ranks' `votes`.
+    fn run_with_votes<T>(
+        &mut self,
+        engine: &mut Engine,
+        doing: &str,
+        votes: Result<Votes>,
+        call: impl FnOnce(&mut Self, &mut Engine, Votes) -> Result<T>,
+    ) -> Result<T> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let outcome = engine
-            .start_call(doing, arguments, Some((self.id, &mut self.pipeline.store)))
-            .and_then(|()| call(self, engine))
+            .start_call_with(Ends::Nothing, doing, votes, Some((self.id, &mut self.pipeline.store)))
+            .and_then(|votes| call(self, engine, votes))
             .map_err(|error| error.in_file(&self.pipeline.store.path));
         match &outcome {
             Ok(_) => {}
@@ -148,7 +166,7 @@ impl Open {
             }
             Err(error) => {
                 self.failure = Some(error.clone());
-                self.pipeline.discard();
+                self.pipeline.discard(engine);
             }
         }
         outcome

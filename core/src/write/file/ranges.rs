@@ -4,7 +4,7 @@ use super::{Dataset, File};
 use crate::buffer::Block;
 use crate::codec::ValueRange;
 use crate::error::{Error, Result};
-use crate::write::pipeline::{CopiedStep, Write};
+use crate::write::pipeline::{Call, CopiedStep, Write};
 
 const DOING: &str = "setting a range";
 
@@ -51,7 +51,8 @@ impl File {
     pub fn widen_range(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
         self.attempt("widening a range", |file, engine| {
             file.note_unsealed();
-            let mine = blocks.iter().map(|(dataset, block)| Ok((file.writable(*dataset)?, block))).collect();
+            let mine =
+                file.resolve(engine, Call::Measure, blocks.iter().map(|(dataset, block)| (*dataset, block)));
             Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
                 .measure(mine)
         })

@@ -8,7 +8,6 @@ use crate::model::definition::{Kind, MOST_CHUNKS};
 use crate::model::steps::Resume;
 use crate::system::signals::Stop;
 use crate::write::engine::Engine;
-use crate::write::pipeline::Rows;
 
 /// The number of uncommitted steps at which ending a step waits for the commits. The working memory alone
 /// is no limit on small steps.
@@ -39,7 +38,7 @@ impl File {
             let begun = before.begun(time).and_then(|begun| file.check_chunk_counts().map(|()| begun));
             // Earlier changes are sealed now, so that a flush within the step can commit them.
             if std::mem::take(&mut file.is_unsealed) {
-                file.pipeline.complete(engine)?;
+                file.complete(engine)?;
                 file.pipeline.store.seal_and_hold();
             }
             engine
@@ -60,7 +59,7 @@ impl File {
     pub fn end_step(&mut self) -> Result<()> {
         self.attempt("ending a step", |file, engine| {
             let ended = file.contents.steps.ended()?;
-            file.pipeline.complete(engine)?;
+            file.complete(engine)?;
             file.pipeline.store.seal_step();
             file.refusal = None;
             file.contents.set_steps(ended);
@@ -138,11 +137,11 @@ impl File {
 impl Open {
     /// Places all queued batches, and seals an epoch unless a step has begun. Whatever came before such a
     /// step was sealed when the step began.
-    fn seal_before_step(&mut self, engine: &Engine) -> Result<()> {
+    fn seal_before_step(&mut self, engine: &mut Engine) -> Result<()> {
         if self.contents.is_in_step() {
             return self.pipeline.settle(engine);
         }
-        self.pipeline.complete(engine)?;
+        self.complete(engine)?;
         self.pipeline.store.seal_and_hold();
         self.is_unsealed = false;
         Ok(())
@@ -163,7 +162,7 @@ impl Open {
         }
     }
 
-    fn drop_steps(&mut self, engine: &Engine, resume: Resume) -> Result<()> {
+    fn drop_steps(&mut self, engine: &mut Engine, resume: Resume) -> Result<()> {
         // The request is checked first, so that a call that is refused commits nothing.
         let checked = self.contents.steps.check_resume(resume).map(|()| resume);
         engine.comm.if_same("resuming", checked, || Ok(()))?;
@@ -171,11 +170,11 @@ impl Open {
             // There are no steps to drop yet, and the program has not asked to replace the old file.
             return Ok(());
         }
-        self.pipeline.complete(engine)?;
+        self.complete(engine)?;
         let (steps, rows) = self.pipeline.store.resume(&*engine.comm, resume)?;
         self.contents.set_steps(steps);
         for (dataset, rows) in self.datasets.iter_mut().zip(rows) {
-            dataset.rows = Rows::stored(rows);
+            dataset.cut(rows);
             dataset.inherited = dataset.inherited.min(dataset.length(steps.count));
         }
         Ok(())

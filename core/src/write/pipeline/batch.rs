@@ -1,7 +1,7 @@
 //! Sorting chunks into batches.
 
 use crate::codec::{ChunkFormat, ChunkSource, Part};
-use crate::layout::Region;
+use crate::layout::{Region, Regions};
 
 /// The chunks that a rank encodes with one sequence of launches. They may belong to any datasets that have
 /// the same codec.
@@ -9,7 +9,7 @@ use crate::layout::Region;
 pub(super) struct Batch<'a> {
     /// For each entry of `parts`, the index of its dataset, and a box of chunk coordinates for each
     /// of its sources.
-    pub chunk_boxes: Vec<(usize, Vec<Region>)>,
+    pub chunk_boxes: Vec<(usize, Regions)>,
     pub parts: Vec<Part<'a>>,
     pub load: Load,
     /// The errors of the chunks that were rounded before they got here, each after the chunk's place in the
@@ -43,6 +43,23 @@ impl<'a> Batch<'a> {
         if suits { self.load.capacity(format, limit) } else { 0 }
     }
 
+    /// Counts this many more `chunks`, and returns the lists to which their coordinates and sources must be added.
+    pub fn extend(
+        &mut self,
+        dataset: usize,
+        format: &ChunkFormat,
+        chunks: u64,
+    ) -> (&mut Regions, &mut Vec<ChunkSource<'a>>) {
+        self.load.add(format, chunks);
+        let last = self.chunk_boxes.last().zip(self.parts.last());
+        if last.is_none_or(|((last, _), part)| *last != dataset || part.format.rounding != format.rounding) {
+            self.chunk_boxes.push((dataset, Regions::default()));
+            self.parts.push(Part { format: *format, sources: Vec::new() });
+        }
+        let last = self.parts.len() - 1;
+        (&mut self.chunk_boxes[last].1, &mut self.parts[last].sources)
+    }
+
     pub fn add(
         &mut self,
         dataset: usize,
@@ -50,16 +67,13 @@ impl<'a> Batch<'a> {
         chunk_boxes: Region,
         source: ChunkSource<'a>,
     ) {
-        self.load.add(format, chunk_boxes.volume());
-        match self.chunk_boxes.last_mut().zip(self.parts.last_mut()) {
-            Some(((last, boxes), part)) if *last == dataset && part.format.rounding == format.rounding => {
-                boxes.push(chunk_boxes);
-                part.sources.push(source);
-            }
-            _ => {
-                self.chunk_boxes.push((dataset, vec![chunk_boxes]));
-                self.parts.push(Part { format: *format, sources: vec![source] });
-            }
-        }
+        let (boxes, sources) = self.extend(dataset, format, chunk_boxes.volume());
+        boxes.push(&chunk_boxes);
+        sources.push(source);
     }
+}
+
+/// Returns a batch's boxes of chunk coordinates as a [`ChunkList`](crate::format::writing::ChunkList) has them.
+pub(super) fn listed(chunk_boxes: &[(usize, Regions)]) -> Vec<(usize, Vec<Region>)> {
+    chunk_boxes.iter().map(|(dataset, boxes)| (*dataset, boxes.iter().collect())).collect()
 }

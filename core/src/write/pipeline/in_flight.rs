@@ -1,14 +1,15 @@
 //! Batches on their way from the encoder to the file.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::time::Instant;
 
-use super::batch::{Batch, Load};
+use super::batch::{Batch, Load, listed};
+use super::steady::PlanCache;
 use crate::codec::{Budget, Encoding, Summary};
 use crate::comm::Communicator;
 use crate::error::{Error, Result};
 use crate::format::writing::{ChunkList, EncodedBatch, Partial};
-use crate::layout::Region;
+use crate::layout::Regions;
 use crate::report::Seconds;
 use crate::system::profile::ProfileRange;
 use crate::write::commit::Store;
@@ -16,7 +17,7 @@ use crate::write::engine::Engine;
 
 /// A batch whose kernels are queued.
 struct Queued {
-    chunk_boxes: Vec<(usize, Vec<Region>)>,
+    chunk_boxes: Vec<(usize, Regions)>,
     /// See [`Batch::errors`].
     errors: Vec<(usize, f64)>,
     finish: Encoding,
@@ -54,20 +55,28 @@ pub(crate) struct Pipeline<S: ?Sized = Store> {
     queued: Vec<Queued>,
     queued_chunks: u64,
     /// The datasets of which any rank has a batch queued. The set is the same on all ranks.
-    pub(super) unplaced: HashSet<usize>,
+    pub(super) unplaced: BTreeSet<usize>,
+    /// The datasets of which any rank may keep pieces that the file lacks. The set is the same on all ranks.
+    pub(super) unfinished: BTreeSet<usize>,
+    /// Whether the pieces of incomplete chunks may be kept. Another program's file must have them when a write returns.
+    pub(super) keeps_pieces: bool,
+    pub(super) plans: PlanCache,
     pub seconds: Seconds,
     pub store: S,
 }
 
 impl<S: ChunkStore + ?Sized> Pipeline<S> {
-    pub fn new(store: S) -> Self
+    pub fn new(mut store: S) -> Self
     where
         S: Sized,
     {
         Self {
             queued: Vec::new(),
             queued_chunks: 0,
-            unplaced: HashSet::new(),
+            unplaced: BTreeSet::new(),
+            unfinished: BTreeSet::new(),
+            keeps_pieces: store.own_file().is_some(),
+            plans: PlanCache::default(),
             store,
             seconds: Seconds::default(),
         }
@@ -107,34 +116,41 @@ impl<S: ChunkStore + ?Sized> Pipeline<S> {
         Ok(())
     }
 
-    /// Drops the queued batches, after waiting until their kernels no longer read the caller's arrays.
-    pub fn discard(&mut self) {
-        (self.queued_chunks, self.unplaced) = (0, HashSet::new());
-        self.queued.clear();
+    /// Drops the queued batches, after waiting until no kernel reads the caller's arrays.
+    pub fn discard(&mut self, engine: &mut Engine) {
+        self.take_queued();
+        // The file has failed already, or is being given up.
+        let _ = engine.keeper.wait();
+    }
+
+    fn take_queued(&mut self) -> Vec<Queued> {
+        self.queued_chunks = 0;
+        self.unplaced.clear();
+        std::mem::take(&mut self.queued)
     }
 
     /// Collective. Waits for the queued batches, has rank 0 allocate file space for them, and starts to
-    /// write them.
-    pub(super) fn place(&mut self, engine: &Engine) -> Result<()> {
+    /// write them. Fails on all ranks if `so_far` is an error on any.
+    pub(super) fn place(&mut self, engine: &mut Engine, so_far: Result<()>) -> Result<()> {
         // The collective write of the previous round overlaps with this round's kernels.
         self.write_waiting();
         let (started, waiting) = (Instant::now(), ProfileRange::begin("wait for kernels"));
         let mut ends = Vec::with_capacity(self.queued.len());
-        let batches =
-            std::mem::take(&mut self.queued).into_iter().map(|Queued { chunk_boxes, errors, finish }| {
-                let mut encoded = finish()?;
-                for (chunk, error) in errors {
-                    encoded.summaries.resize(encoded.sizes.len(), Summary::default());
-                    encoded.summaries[chunk].error = error;
-                }
-                ends.push(encoded.end);
-                Ok((
-                    ChunkList { chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries },
-                    encoded.payload,
-                ))
-            });
-        let batches = batches.collect();
-        self.discard();
+        let batches = self.take_queued().into_iter().map(|Queued { chunk_boxes, errors, finish }| {
+            let chunk_boxes = listed(&chunk_boxes);
+            let mut encoded = finish()?;
+            for (chunk, error) in errors {
+                encoded.summaries.resize(encoded.sizes.len(), Summary::default());
+                encoded.summaries[chunk].error = error;
+            }
+            ends.push(encoded.end);
+            Ok((
+                ChunkList { chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries },
+                encoded.payload,
+            ))
+        });
+        let batches: Result<_> = batches.collect();
+        let batches = so_far.and(engine.keeper.wait()).and(batches);
         self.seconds.compress += started.elapsed().as_secs_f64();
         drop(waiting);
 
@@ -147,17 +163,11 @@ impl<S: ChunkStore + ?Sized> Pipeline<S> {
         placed
     }
 
-    /// Collective. Places all that has been written, so that an epoch can end.
-    pub fn complete(&mut self, engine: &Engine) -> Result<()> {
-        self.settle(engine)?;
-        self.store.own_file().map_or(Ok(()), |file| file.join_sub_chunks(&*engine.comm))
-    }
-
     /// Collective. Places the batches that stream-ordered writes have left queued, and makes any collective
     /// write that is waiting.
-    pub fn settle(&mut self, engine: &Engine) -> Result<()> {
+    pub fn settle(&mut self, engine: &mut Engine) -> Result<()> {
         if !self.unplaced.is_empty() {
-            self.place(engine)?;
+            self.place(engine, Ok(()))?;
         }
         self.write_waiting();
         Ok(())

@@ -1,92 +1,115 @@
 //! Appending rows of particles. New rows follow those of earlier writes, in the order of the ranks.
 
-use super::layouts::BlockLayout;
-use super::{Held, Target};
-use crate::buffer::View;
+use super::batch::Batch;
+use super::{Array, Target, Write};
+use crate::codec::{ChunkFormat, ChunkSource, Codec, Statistics};
 use crate::error::{Error, Result};
-use crate::layout::{Grid, Region, checked_shape};
-use crate::model::definition::MOST_CHUNKS;
+use crate::layout::{Census, Grid, Region, Regions, checked_shape};
+use crate::model::definition::{Kind, MOST_CHUNKS};
 
-/// The rows that a dataset of particles has so far. All ranks have the same, except for the tail's bytes.
+/// The rows that a dataset of particles has so far. All ranks have the same.
 #[derive(Default)]
 pub(crate) struct Rows {
     pub count: u64,
-    /// The rows of the last chunk, which is not full, or None if they are not known. Only rank 0 has the
-    /// bytes. It adds them to the next write, which then need not wait for the chunk to reach the file and
-    /// read it back. Where bounds may be mixed, the rows have been rounded.
-    pub(super) tail: Option<Vec<u8>>,
+    /// The number of rows when the kept pieces of chunks were last written. The chunks that start at or after that
+    /// row have not been stored since, so each adds its statistics to those of the step once.
+    pub(super) stored: u64,
 }
 
 impl Rows {
-    /// Makes the record for `count` stored rows whose tail is not known.
+    /// Makes the record for `count` rows that are in the file.
     pub fn stored(count: u64) -> Self {
-        Self { count, tail: None }
+        Self { count, stored: count }
     }
 }
 
-/// The rows that a write adds to a dataset of particles.
-pub(super) struct Growth {
-    pub grid: Grid,
-    /// The new rows that share a chunk with old ones. That chunk's statistics include the old rows, so they
-    /// do not describe the new rows alone.
-    pub head: Option<Region>,
-    /// The rows that become the tail.
-    pub tail: Option<Region>,
-    /// Whether the old tail has been added as rank 0's first block.
-    pub has_old_tail: bool,
-}
+impl Target {
+    pub(super) fn has_rows(&self) -> bool {
+        self.definition.kind == Kind::Particles
+    }
 
-impl Growth {
-    /// Moves the blocks of `layout`, and this rank's `held`, to their rows in the dataset, and adds the old
-    /// `tail` as a block of rank 0. `allowance` is the number of bytes that may still be sent to rank 0. The
-    /// new head and tail are subtracted from it, and are left out if they do not fit.
-    pub fn of<'a>(
-        target: &Target,
-        tail: Option<&'a [u8]>,
-        layout: &mut BlockLayout,
-        rank: usize,
-        held: &mut Vec<Held<'a>>,
-        allowance: &mut u64,
-    ) -> Result<Self> {
-        let (before, mut end) = (target.rows.count, target.rows.count);
-        for region in layout.iter_mut().flatten() {
-            (region.start[0], end) = (end, end.saturating_add(region.shape[0]));
-        }
-        held.iter_mut().zip(&layout[rank]).for_each(|(block, region)| block.0 = *region);
-        let (mut grid, element_bytes) = (target.definition.grid, target.definition.dtype.size());
+    /// Returns the dataset's grid, which for particles has the rows that have been written.
+    pub(super) fn present_grid(&self) -> Grid {
+        let grid = self.definition.grid;
+        if self.has_rows() { grid.with_length(self.rows.count) } else { grid }
+    }
+
+    /// Moves this rank's `blocks`, and the `census` of all ranks' blocks, to their rows in the dataset. Lower ranks
+    /// add `rows_below`. Returns the grid to plan with. It ends with a whole chunk, so that a last chunk which has
+    /// room for more rows counts as incomplete.
+    pub(super) fn append(&self, census: &mut Census, blocks: &mut Regions, rows_below: u64) -> Result<Grid> {
+        let mut grid = self.definition.grid;
+        let end = self.rows.count.saturating_add(census.lengths[0]);
         grid.shape[0] = end;
-        let grid = Grid::new(checked_shape(&grid.shape, element_bytes)?, grid.chunk);
+        checked_shape(&grid.shape, self.definition.dtype.size())?;
+        let grid = grid.with_length(end.next_multiple_of(grid.chunk[0]));
         if grid.chunk_count() > MOST_CHUNKS {
             return Err(Error::invalid(format!(
                 "it would have over {MOST_CHUNKS} chunks; go on in a new file"
             )));
         }
-
-        let rows = |first: u64, end: u64| {
-            let mut region = Region::whole(grid.shape);
-            (region.start[0], region.shape[0]) = (first, end - first);
-            region
+        census.hull = census.hull.map(|hull| hull.along(0, self.rows.count..end));
+        census.has_borders = true;
+        let mut next = self.rows.count + rows_below;
+        let place = |block: Region| {
+            next += block.shape[0];
+            block.along(0, next - block.shape[0]..next)
         };
-        let last_chunk = |count: u64| rows(count - count % grid.chunk[0], count);
-        if let Some(bytes) = tail.filter(|_| end > before) {
-            layout[0].insert(0, last_chunk(before));
-            if rank == 0 {
-                held.insert(0, (layout[0][0], View::packed(bytes, layout[0][0].shape, element_bytes)));
+        *blocks = blocks.iter().map(place).collect();
+        Ok(grid)
+    }
+
+    /// Returns the rows of a write that share a chunk with stored rows, if the step's statistics need them. That
+    /// chunk's own statistics include the stored rows.
+    pub(super) fn head(&self, array: &Array<'_>) -> Option<Region> {
+        let new = array.plan.census.hull.filter(|_| self.has_rows() && array.format.statistics)?;
+        new.intersection(&new.along(0, 0..self.rows.stored.next_multiple_of(array.plan.grid.chunk[0])))
+    }
+}
+
+impl Write<'_> {
+    /// Lengthens the datasets of particles by the rows of a write. This must come before their chunks are placed.
+    pub(super) fn grow(&mut self, arrays: &[Array<'_>]) -> Result<()> {
+        for array in arrays {
+            let target = &mut self.targets[array.dataset];
+            if let Some(new) = array.plan.census.hull.as_ref().filter(|_| target.has_rows()) {
+                target.rows.count = new.end(0);
+                let file = self.pipeline.file()?;
+                file.writer.grow(array.dataset, target.rows.count);
+                if let Some(catalog) = file.catalog() {
+                    catalog.grow(array.dataset, target.rows.stored..target.rows.count);
+                }
             }
         }
-        let mut suits_root = |region: &Region| {
-            allowance
-                .checked_sub(region.volume() * element_bytes as u64)
-                .map(|left| *allowance = left)
-                .is_some()
-        };
-        let head = rows(before, before.next_multiple_of(grid.chunk[0]).min(end));
-        let knows_tail = tail.is_some() || last_chunk(end).start[0] >= before;
-        Ok(Self {
-            grid,
-            head: Some(head).filter(|head| target.definition.format.statistics && suits_root(head)),
-            tail: Some(last_chunk(end)).filter(|tail| knows_tail && suits_root(tail)),
-            has_old_tail: tail.is_some() && end > before,
-        })
+        Ok(())
+    }
+
+    /// Returns the statistics of this rank's elements in the `head` of an array. The encoder finds them where the
+    /// elements are, as it would for chunks of just those rows.
+    pub(super) fn statistics_of(&mut self, array: &Array<'_>, head: &Region) -> Result<Statistics> {
+        // The predictor rounds to a lattice of its own.
+        let codec = if array.format.codec.predicts() { array.format.codec } else { Codec::None };
+        let limit = self.batch_limit(0, 0);
+        let mut batches = vec![Batch::default()];
+        let mut elements = 0;
+        for (block, region) in array.plan.blocks.iter().enumerate() {
+            let Some(rows) = region.intersection(head) else { continue };
+            let mut format = ChunkFormat { codec, ..array.format };
+            format.shape[0] = rows.shape[0];
+            elements += rows.volume();
+            for coords in array.plan.grid.touched(&rows).points() {
+                let Some(part) = array.plan.grid.chunk_region(&coords).intersection(&rows) else { continue };
+                let mut batch = batches.pop_if(|last| last.capacity(&format, limit) > 0).unwrap_or_default();
+                let one = Region::from_bounds(coords.len(), |_| (0, 1));
+                batch.add(block, &format, one, ChunkSource::Direct(array.part(block, &part)));
+                batches.push(batch);
+            }
+        }
+        let mut statistics = Statistics::default();
+        for batch in batches.iter().filter(|batch| !batch.parts.is_empty()) {
+            let summaries = self.engine.encoder.start(&batch.parts)?()?.summaries;
+            statistics = summaries.iter().fold(statistics, |all, summary| all.and(summary.statistics));
+        }
+        Ok(statistics.filled_to(elements, array.format.has_fill_value))
     }
 }

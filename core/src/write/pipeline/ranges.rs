@@ -1,8 +1,7 @@
 //! Resolves each relative bound of a write to an absolute one, since the encoders know no other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::layouts::{BlockLayout, Distinct};
 use super::{Array, Target, Write};
 use crate::buffer::View;
 use crate::codec::{ChunkFormat, Rounding, ValueRange};
@@ -75,10 +74,10 @@ impl Target {
         Some(self.copied_steps[..last].partition_point(|step| step.end <= block.start[0]))
     }
 
-    /// Returns the format for the values of `block`, where `format` is that of the block's array.
-    pub(super) fn format_at(&self, format: &ChunkFormat, block: &Region) -> ChunkFormat {
-        let Some(step) = self.copied_step(block) else { return *format };
-        ChunkFormat { rounding: self.rounding_within(self.copied_steps[step].range, false), ..*format }
+    /// Returns the rounding for the values of `block`, where `format` is that of the block's array.
+    pub(super) fn rounding_at(&self, format: &ChunkFormat, block: &Region) -> Option<Rounding> {
+        let Some(step) = self.copied_step(block) else { return format.rounding };
+        self.rounding_within(self.copied_steps[step].range, false)
     }
 }
 
@@ -96,17 +95,11 @@ impl Write<'_> {
 
     /// Collective, if any array has a relative bound and no given range. Gives each array the rounding that
     /// the encoder is to apply.
-    pub(super) fn resolve_bounds(
-        &mut self,
-        arrays: &mut [Array<'_>],
-        layouts: &Distinct<BlockLayout>,
-    ) -> Result<()> {
+    pub(super) fn resolve_bounds(&mut self, arrays: &mut [Array<'_>]) -> Result<()> {
         let has_one_range = |target: &Target| target.is_relative() && target.copied_steps.is_empty();
         let lacks_range = |target: &Target| has_one_range(target) && target.range.is_none();
         let measured = arrays.iter().filter(|array| lacks_range(&self.targets[array.dataset]));
-        let rank = self.engine.comm.rank();
-        let parts =
-            measured.map(|array| (array, Vec::from_iter(array.new_blocks(rank).iter().map(|block| block.1))));
+        let parts = measured.map(|array| (array, array.views.clone()));
         let mut ranges = self.ranges(&Vec::from_iter(parts))?.into_iter();
         for array in arrays.iter_mut().filter(|array| has_one_range(&self.targets[array.dataset])) {
             let target = &self.targets[array.dataset];
@@ -114,9 +107,7 @@ impl Write<'_> {
                 Some(given) => target.rounding_within(given, true),
                 None => {
                     // Blocks do not overlap, so their volumes show whether they cover the dataset.
-                    let written: u64 =
-                        layouts.values[array.layout].iter().flatten().map(Region::volume).sum();
-                    let is_whole = written == volume(&array.grid.shape);
+                    let is_whole = array.plan.census.elements == volume(&array.plan.grid.shape);
                     ranges.next().and_then(|range| target.rounding_within(range, is_whole))
                 }
             };
@@ -126,21 +117,26 @@ impl Write<'_> {
 
     /// Collective, if any array has a relative bound. Widens the given range of each such array's dataset, or
     /// the ranges of its copied steps, to hold the array's values.
-    pub(super) fn widen_ranges(
-        &mut self,
-        arrays: &[Array<'_>],
-        layouts: &Distinct<BlockLayout>,
-    ) -> Result<()> {
+    pub(super) fn widen_ranges(&mut self, arrays: &[Array<'_>]) -> Result<()> {
         let mut parts = Vec::new();
         let mut steps = Vec::new();
         for array in arrays.iter().filter(|array| self.targets[array.dataset].is_relative()) {
             let target = &self.targets[array.dataset];
+            let mut by_step = BTreeMap::<_, Vec<_>>::new();
+            for (region, view) in array.blocks() {
+                by_step.entry(target.copied_step(&region)).or_default().push(*view);
+            }
             // Every rank lists the steps that any rank has a block of.
-            let blocks = layouts.values[array.layout].iter().flatten();
-            let mut by_step =
-                BTreeMap::from_iter(blocks.map(|block| (target.copied_step(block), Vec::new())));
-            for (region, view) in array.new_blocks(self.engine.comm.rank()) {
-                by_step.entry(target.copied_step(region)).or_default().push(*view);
+            let mine = Vec::from_iter(by_step.keys().copied());
+            let all = match target.copied_steps.is_empty() {
+                true => BTreeSet::from([None]),
+                false => self
+                    .engine
+                    .comm
+                    .reduce_on_root(DOING, Ok(mine), |ranks| Ok(BTreeSet::from_iter(ranks.concat())))?,
+            };
+            for step in all {
+                by_step.entry(step).or_default();
             }
             steps.extend(by_step.keys().copied());
             parts.extend(by_step.into_values().map(|views| (array, views)));

@@ -5,18 +5,26 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::batch::{Batch, Load};
+use super::batch::{Batch, Load, listed};
 use super::compressed::{Compressed, Manifest, fingerprint, piece_format, pieces};
-use super::layouts::BlockLayout;
-use super::{DOING, Held, Write, part_of};
-use crate::buffer::{Block, Streams};
+use super::planning::Plan;
+use super::{Blocks, Call, DOING, Write};
+use crate::buffer::{Block, Streams, View};
 use crate::codec::cpu::HostPayload;
 use crate::codec::{Budget, ChunkFormat, ChunkSource, Payload, Rounding, ValueRange, cpu};
 use crate::error::{Error, Result};
 use crate::format::writing::ChunkList;
-use crate::layout::{Order, Region, WritePlan};
+use crate::layout::{Order, Region, Regions};
 use crate::model::definition::Definition;
 use crate::write::engine::Engine;
+
+/// A block that has been checked: its region in the dataset, and its elements in memory.
+type Held<'a> = (Region, View<'a>);
+
+/// Returns the elements of a block that lie in the region `part` of the dataset.
+fn part_of<'a>((region, view): &Held<'a>, part: &Region) -> View<'a> {
+    view.part(&part.relative_to(&region.start))
+}
 
 /// Checks a block, and makes our stream wait for the work on the block's stream.
 fn hold<'a>(engine: &Engine, definition: &Definition, block: &Block<'a>) -> Result<Held<'a>> {
@@ -57,8 +65,11 @@ pub(crate) fn compress(
         (Vec::new(), Load { chunks: Budget::most_chunks(1) as u64, footprint: engine.budget.batch() });
     let mut encode = |batch: Batch<'_>| {
         let encoded = engine.encoder.start(&batch.parts)?()?;
-        let list =
-            ChunkList { chunk_boxes: batch.chunk_boxes, sizes: encoded.sizes, summaries: encoded.summaries };
+        let list = ChunkList {
+            chunk_boxes: listed(&batch.chunk_boxes),
+            sizes: encoded.sizes,
+            summaries: encoded.summaries,
+        };
         // This also reserves space for the manifest, so that the bytes need not move again.
         bytes.reserve(list.bytes() as usize + 128 * list.sizes.len() + 4096);
         let drained = encoded.payload.drain(&mut |part| {
@@ -134,11 +145,10 @@ impl Write<'_> {
                 self.pipeline.settle_rounding(self.engine, self.targets, &[dataset], Ok(vec![None]))?;
             }
         }
-        let (dataset, blocks, layout) = self.check_compressed(mine)?;
+        let (dataset, blocks, plan) = self.check_compressed(mine)?;
         let Definition { grid, format, .. } = self.targets[dataset].definition;
         let budget = self.engine.budget;
-        self.prepare_for(&[dataset])?;
-        self.pipeline.file()?.writer.note_written(dataset, &layout);
+        self.prepare_for(&plan)?;
 
         let held = blocks.iter().map(|block| block.as_bytes().len() as u64).sum();
         let (mut batches, mut cut) = (Vec::new(), Vec::new());
@@ -158,6 +168,7 @@ impl Write<'_> {
             cut.extend(pieces.map(|(region, &size)| Piece { region, block, range: next(size.into()) }));
         }
         self.pipeline.store.place(&*self.engine.comm, Ok(batches))?;
+        self.targets[dataset].was_written = true;
         self.pipeline.settle(self.engine)?;
         self.pipeline.file()?.writer.queue().keep_pace(held, budget.0 / 2);
 
@@ -173,7 +184,6 @@ impl Write<'_> {
             let mine = decoded.as_ref().map(|_| [count > 0]).map_err(Error::clone);
             let [has_more] = self.engine.comm.any(DOING, mine)?;
             if !has_more {
-                self.targets[dataset].was_written = true;
                 return Ok(());
             }
             let decoded = decoded?;
@@ -181,18 +191,24 @@ impl Write<'_> {
                 Block::from_bytes(Vec::as_slice(bytes), &piece.region.start, &piece.region.shape)
             };
             let blocks: Vec<Block<'_>> = decoded.iter().zip(now).map(block).collect();
-            let write =
-                Write { engine: self.engine, pipeline: self.pipeline, targets: self.targets, blocking: true };
-            write.run(Ok(blocks.iter().map(|block| (dataset, block)).collect()), Some(dataset))?;
+            let call = Call::Write { only: Some(dataset), blocking: true };
+            let mine = Blocks::resolve(
+                self.engine,
+                self.targets,
+                call,
+                blocks.iter().map(|block| (dataset, block)),
+                Ok,
+            );
+            Write { engine: self.engine, pipeline: self.pipeline, targets: self.targets, blocking: true }
+                .run(mine, None)?;
         }
     }
 
-    /// Collective. Returns the dataset's index, this rank's blocks without repeats, and the regions of all
-    /// ranks' blocks.
+    /// Collective. Returns the dataset's index, this rank's blocks without repeats, and the plan of a write of them.
     fn check_compressed<'c>(
         &self,
         mine: Result<(usize, &'c [Compressed])>,
-    ) -> Result<(usize, Vec<&'c Compressed>, BlockLayout)> {
+    ) -> Result<(usize, Vec<&'c Compressed>, Plan)> {
         let mine = mine.and_then(|(dataset, blocks)| {
             let (definition, mut seen) = (&self.targets[dataset].definition, HashSet::new());
             let wanted = fingerprint(&self.targets[dataset].with_given_range())?;
@@ -208,22 +224,10 @@ impl Write<'_> {
                 Vec::from_iter(blocks.iter().rev().filter(|block| seen.insert(block.manifest.block))),
             ))
         });
-        let regions = |(dataset, blocks): &(usize, Vec<&Compressed>)| {
-            (*dataset, Vec::from_iter(blocks.iter().map(|block| block.manifest.block)))
-        };
-        let comm = &self.engine.comm;
-        let all =
-            comm.share("writing compressed blocks", mine.as_ref().map(regions).map_err(Error::clone))?;
-        let ((dataset, blocks), (datasets, layout)): (_, (Vec<usize>, Vec<_>)) =
-            (mine?, all.into_iter().unzip());
-        if datasets.iter().any(|&other| other != dataset) {
-            return Err(Error::disagreement(
-                "the ranks are writing different datasets; all must do the same",
-            ));
-        }
-        let definition = &self.targets[dataset].definition;
-        let plan = WritePlan::new(&definition.grid, &layout, comm.rank())
-            .map_err(|error| error.in_dataset(&definition.name));
-        comm.all_succeed(DOING, plan).map(|_| (dataset, blocks, layout))
+        let regions =
+            Regions::from_iter(mine.iter().flat_map(|mine| &mine.1).map(|block| block.manifest.block));
+        let lists = |dataset: usize| (Call::Compressed(dataset), vec![(dataset, &regions)]);
+        let plan = self.plan(mine.as_ref().map(|mine| lists(mine.0)).map_err(Error::clone))?;
+        mine.map(|(dataset, blocks)| (dataset, blocks, plan))
     }
 }

@@ -1,8 +1,7 @@
 //! Settles the rounding of datasets when they are first written, so that their attributes can be honoured.
 
-use super::{Array, ChunkStore, Held, Pipeline, Target, Write};
+use super::{Array, ChunkStore, Pipeline, Target, Write};
 use crate::codec::Encoder;
-use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::Region;
 use crate::model::rounding::{Spared, Trend};
@@ -13,12 +12,12 @@ const DOING: &str = "settling the rounding";
 /// The trend of each of a rank's blocks of one dataset, with the block's place along the long axis.
 type Trends = Vec<(u64, Trend)>;
 
-/// Returns the trends of `blocks`. Elements are downloaded in pieces, and only until some are found out of
+/// Returns the trends of an array's blocks. Elements are downloaded in pieces, and only until some are found out of
 /// order.
-fn trends(encoder: &mut dyn Encoder, blocks: &[Held<'_>], dtype: DType, axis: usize) -> Result<Trends> {
+fn trends(encoder: &mut dyn Encoder, array: &Array<'_>, axis: usize) -> Result<Trends> {
     let mut trends = Trends::new();
-    for (region, view) in blocks.iter().filter(|(region, _)| !region.is_empty()) {
-        let trend = Trend::scan(dtype, region.shape[axis], |range| {
+    for (region, view) in array.blocks().filter(|(region, _)| !region.is_empty()) {
+        let trend = Trend::scan(array.format.dtype, region.shape[axis], |range| {
             let piece = Region::whole(region.shape).along(axis, range);
             let mut bytes = Vec::new();
             encoder.download(&[view.part(&piece)], &mut bytes).map(|()| bytes)
@@ -74,17 +73,22 @@ impl Target {
 }
 
 impl Write<'_> {
-    /// Collective. Settles the rounding of each array whose dataset is in `datasets`, which must be sorted.
-    pub(super) fn settle_arrays(&mut self, arrays: &mut [Array<'_>], datasets: &[usize]) -> Result<()> {
-        let mut first: Vec<&mut Array<'_>> =
-            arrays.iter_mut().filter(|array| datasets.binary_search(&array.dataset).is_ok()).collect();
-        first.sort_by_key(|array| array.dataset);
+    /// Collective, if any of the arrays has the first values of a dataset whose rounding is not settled.
+    pub(super) fn settle_arrays(&mut self, arrays: &mut [Array<'_>]) -> Result<()> {
+        let is_first = |array: &&mut Array<'_>| {
+            self.targets[array.dataset].unsettled.is_some() && array.plan.census.blocks > 0
+        };
+        let first = Vec::from_iter(arrays.iter_mut().filter(is_first));
+        if first.is_empty() {
+            return Ok(());
+        }
         let scan = |array: &&mut Array<'_>| match self.targets[array.dataset].trend_axis() {
-            Some(axis) => trends(&mut *self.engine.encoder, &array.held, array.format.dtype, axis).map(Some),
+            Some(axis) => trends(&mut *self.engine.encoder, array, axis).map(Some),
             None => Ok(None),
         };
         let mine = first.iter().map(scan).collect();
-        self.pipeline.settle_rounding(self.engine, self.targets, datasets, mine)?;
+        let datasets = Vec::from_iter(first.iter().map(|array| array.dataset));
+        self.pipeline.settle_rounding(self.engine, self.targets, &datasets, mine)?;
         for array in first {
             array.format = self.targets[array.dataset].definition.format;
         }

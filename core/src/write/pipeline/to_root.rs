@@ -1,77 +1,50 @@
-//! Sends rank 0 the few elements that it needs itself: scalars, which have no chunks, and the rows at
-//! either end of a write of particles.
+//! Sends rank 0 the little that it needs itself: scalars, which have no chunks, and the statistics of the first rows
+//! in a write of particles.
 
-use super::rewriting::round;
-use super::{Array, DOING, Rows, Write, part_of};
-use crate::buffer::View;
+use super::rounds::Rounds;
+use super::{Array, Write};
+use crate::codec::Statistics;
+use crate::comm::{from_bytes, to_bytes};
 use crate::error::Result;
 use crate::layout::Region;
 
+/// The places of a rank's scalars among those of the write, their bytes, and the rank's statistics of each head.
+type Findings = (Vec<usize>, Vec<u8>, Vec<Statistics>);
+
 impl Write<'_> {
-    /// Collective. Writes the scalars, and grows the datasets of particles.
-    pub(super) fn send_to_root(&mut self, arrays: &[Array<'_>]) -> Result<()> {
-        let grows = |array: &Array<'_>| {
-            array.growth.is_some() && array.grid.shape[0] > self.targets[array.dataset].rows.count
-        };
-        let concerned: Vec<&Array<'_>> =
-            arrays.iter().filter(|array| array.grid.ndim() == 0 || grows(array)).collect();
-        if concerned.is_empty() {
+    /// Collective, if the write has scalars or needs such statistics. This takes one gather, and the write's last
+    /// collective carries any failure.
+    pub(super) fn send_to_root(&mut self, rounds: &mut Rounds, arrays: &[Array<'_>]) -> Result<()> {
+        let scalars = Vec::from_iter(arrays.iter().filter(|array| array.plan.grid.ndim() == 0));
+        let heads = arrays.iter().filter_map(|array| Some((array, self.targets[array.dataset].head(array)?)));
+        let heads = Vec::from_iter(heads);
+        if scalars.is_empty() && heads.is_empty() {
             return Ok(());
         }
-        let wanted = concerned.iter().flat_map(|&array| {
-            let regions = array
-                .growth
-                .as_ref()
-                .map_or([Some(Region::whole(array.grid.shape)), None], |g| [g.head, g.tail]);
-            regions.map(|region| (array, region))
-        });
-        let mut found = self.gather(wanted)?.into_iter();
-        for array in concerned {
-            let [first, mut second] = [(); 2].map(|()| found.next().unwrap_or_default());
-            if let Some(growth) = &array.growth {
-                let target = &mut self.targets[array.dataset];
-                if let Some(tail) = growth.tail.filter(|_| target.may_mix_bounds()) {
-                    // The next write will not round the tail, so the new rows are kept as the file has them.
-                    let old = target.rows.count.saturating_sub(tail.start[0]) * target.definition.row_bytes();
-                    round(&array.format, second.get_mut(old as usize..).unwrap_or_default());
-                }
-                let count = array.grid.shape[0];
-                target.rows = Rows { count, tail: growth.tail.map(|_| second) };
-                self.pipeline.file()?.writer.grow(array.dataset, count);
-                if let Some(catalog) = self.pipeline.file()?.catalog() {
-                    catalog.grow(array.dataset, &array.format, count, first);
-                }
-            } else if let Some(catalog) = self.pipeline.file()?.catalog().filter(|_| !first.is_empty()) {
-                catalog.write_scalar(array.dataset, &array.format, first);
+        let mine = rounds.note(self.findings(&scalars, &heads)).unwrap_or_default();
+        let ranks = self.engine.comm.gather(&to_bytes(&mine)?)?;
+        let Some(catalog) = self.pipeline.file()?.catalog() else { return Ok(()) };
+        let mut statistics = vec![Statistics::default(); heads.len()];
+        for message in ranks {
+            let (places, bytes, theirs): Findings = from_bytes(&message)?;
+            let mut bytes = bytes.into_iter();
+            for Array { dataset, format, .. } in places.into_iter().map(|place| scalars[place]) {
+                catalog.write_scalar(*dataset, format, bytes.by_ref().take(format.element_bytes).collect());
             }
+            statistics.iter_mut().zip(theirs).for_each(|(all, theirs)| *all = all.and(theirs));
+        }
+        for ((array, _), statistics) in heads.iter().zip(statistics) {
+            catalog.note_rows(array.dataset, statistics);
         }
         Ok(())
     }
 
-    /// Collective. Gives rank 0 all ranks' elements in each region, joined in the order of the ranks.
-    fn gather<'a>(
-        &mut self,
-        wanted: impl Iterator<Item = (&'a Array<'a>, Option<Region>)>,
-    ) -> Result<Vec<Vec<u8>>> {
-        let (mut views, mut lengths) = (Vec::<View<'_>>::new(), Vec::<usize>::new());
-        for (array, region) in wanted {
-            let start = views.len();
-            views.extend(
-                array.held.iter().filter_map(|block| Some(part_of(block, &block.0.intersection(&region?)?))),
-            );
-            lengths.push(views[start..].iter().map(View::bytes).sum());
-        }
-        let (mut bytes, mut joined) = (Vec::new(), vec![Vec::new(); lengths.len()]);
-        let mine = self.engine.encoder.download(&views, &mut bytes).map(|()| (lengths, bytes));
-        self.engine.comm.reduce_on_root(DOING, mine, |ranks| {
-            for (lengths, bytes) in &ranks {
-                let mut rest = &bytes[..];
-                for (all, &length) in joined.iter_mut().zip(lengths) {
-                    all.extend_from_slice(rest.split_off(..length).unwrap_or_default());
-                }
-            }
-            Ok(())
-        })?;
-        Ok(joined)
+    fn findings(&mut self, scalars: &[&Array<'_>], heads: &[(&Array<'_>, Region)]) -> Result<Findings> {
+        let mut bytes = Vec::new();
+        let views = Vec::from_iter(scalars.iter().flat_map(|array| array.views.iter().copied()));
+        self.engine.encoder.download(&views, &mut bytes)?;
+        let places = (0..scalars.len()).filter(|&place| !scalars[place].views.is_empty()).collect();
+        let statistics = heads.iter().map(|(array, head)| self.statistics_of(array, head));
+        Ok((places, bytes, statistics.collect::<Result<_>>()?))
     }
 }
