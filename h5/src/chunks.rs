@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use crate::call::{Result, callback, run};
-use crate::dataset::{Dataset, padded};
-use crate::dataspace::{Extent, MAX_RANK, UNLIMITED};
+use crate::dataset::Dataset;
+use crate::dataspace::{Extent, MAX_RANK, UNLIMITED, padded};
 use crate::driver::address_of_transfer;
 use crate::ffi::{self, DEFAULT};
 

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use crate::call::{Handle, Result, c_string, check, run};
-use crate::dataspace::{Dataspace, Extent, Hyperslab, MAX_RANK};
+use crate::dataspace::{Dataspace, Extent, Hyperslab, padded};
 use crate::datatype::{Datatype, Number};
 use crate::ffi::{self, DEFAULT};
 use crate::object::Object;
@@ -63,13 +63,6 @@ impl Object {
     }
 }
 
-/// Pads a list with an entry for each axis, so that HDF5 cannot read past its end whatever the rank is.
-pub(crate) fn padded(list: &[u64]) -> Result<[u64; MAX_RANK]> {
-    let mut padded = [0; MAX_RANK];
-    padded.get_mut(..list.len()).ok_or("there are too many axes")?.copy_from_slice(list);
-    Ok(padded)
-}
-
 impl Dataset {
     /// Returns the stored type.
     pub fn datatype(&self) -> Result<Datatype> {
@@ -86,6 +79,12 @@ impl Dataset {
     /// Returns the shape and its limits, or `None` if the dataspace is null.
     pub fn extent(&self) -> Result<Option<Extent>> {
         self.space()?.extent()
+    }
+
+    /// Works like [`Self::extent`], but opens no source of a virtual dataset. See
+    /// [`Properties::virtual_extent`].
+    pub fn stored_extent(&self) -> Result<Option<Extent>> {
+        self.properties()?.virtual_extent()?.map_or_else(|| self.extent(), |extent| Ok(Some(extent)))
     }
 
     /// Grows or shrinks the dataset to `shape`, which must have an entry for each axis.

@@ -11,6 +11,13 @@ pub const UNLIMITED: u64 = u64::MAX;
 /// The most axes that HDF5 allows.
 pub(crate) const MAX_RANK: usize = ffi::H5S_MAX_RANK as usize;
 
+/// Pads a list with an entry for each axis, so that HDF5 cannot read past its end whatever the rank is.
+pub(crate) fn padded(list: &[u64]) -> Result<[u64; MAX_RANK]> {
+    let mut padded = [0; MAX_RANK];
+    padded.get_mut(..list.len()).ok_or("there are too many axes")?.copy_from_slice(list);
+    Ok(padded)
+}
+
 /// A dataspace. It never changes once it has been made.
 pub struct Dataspace(pub(crate) Handle);
 
@@ -73,6 +80,22 @@ impl Dataspace {
     /// Returns the number of elements in the whole shape. The count saturates, whereas HDF5's own wraps round.
     pub fn count(&self) -> Result<u64> {
         Ok(self.extent()?.map_or(0, |extent| extent.shape.into_iter().fold(1, u64::saturating_mul)))
+    }
+
+    /// Selects the box of `shape` at `start`. With a `period`, the box repeats without end along the first
+    /// axis, as only the mappings of a virtual dataset may.
+    pub fn select_repeating(self, start: &[u64], shape: &[u64], period: Option<u64>) -> Result<Self> {
+        let (start, shape) = (padded(start)?, padded(shape)?);
+        let (mut step, mut count) = ([1; MAX_RANK], [1; MAX_RANK]);
+        if let Some(period) = period {
+            (step[0], count[0]) = (period, UNLIMITED);
+        }
+        let [start, step, count, shape] = [&start, &step, &count, &shape].map(|list| list.as_ptr());
+        // SAFETY: each list is live, and has an entry for each axis that a dataspace can have.
+        run(|| unsafe {
+            ffi::H5Sselect_hyperslab(self.0.id(), ffi::H5S_SELECT_SET, start, step, count, shape)
+        })?;
+        Ok(self)
     }
 
     /// Selects `slab`. A hyperslab without axes selects the element of a scalar.

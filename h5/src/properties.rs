@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use crate::call::{Handle, Result, c_string, check, run, sized_output, until_nul};
-use crate::dataspace::{Dataspace, MAX_RANK};
+use crate::dataspace::{Dataspace, Extent, MAX_RANK};
 use crate::datatype::Datatype;
 use crate::ffi::{self, hid_t};
 use crate::values::Values;
@@ -276,6 +276,49 @@ impl Properties {
         })
     }
 
+    /// Returns the number of a virtual dataset's mappings, and 0 for any other dataset.
+    fn virtual_count(&self) -> Result<usize> {
+        let mut count = 0;
+        if self.layout()? == Layout::Virtual {
+            // SAFETY: the pointer is to a live number.
+            run(|| unsafe { ffi::H5Pget_virtual_count(self.id(), &mut count) })?;
+        }
+        Ok(count)
+    }
+
+    /// Returns the file and the path that were given to [`Self::add_virtual`], if the dataset is virtual and has
+    /// exactly one mapping.
+    pub fn sole_source(&self) -> Result<Option<[Vec<u8>; 2]>> {
+        if self.virtual_count()? != 1 {
+            return Ok(None);
+        }
+        // SAFETY: `sized_output` passes a buffer and its size.
+        let names = unsafe {
+            [
+                sized_output(|to, size| ffi::H5Pget_virtual_filename(self.id(), 0, to, size))?,
+                sized_output(|to, size| ffi::H5Pget_virtual_dsetname(self.id(), 0, to, size))?,
+            ]
+        };
+        Ok(Some(names.map(|mut name| {
+            let mut is_escaped = false;
+            name.retain(|&byte| {
+                is_escaped = byte == b'%' && !is_escaped;
+                !is_escaped
+            });
+            name
+        })))
+    }
+
+    /// Returns the extent that a virtual dataset had in its file when it was opened, or `None` for any other
+    /// dataset. Asking the dataset itself would make HDF5 open its sources, and give it their length.
+    pub fn virtual_extent(&self) -> Result<Option<Extent>> {
+        if self.virtual_count()? == 0 {
+            return Ok(None);
+        }
+        // SAFETY: the call takes no pointers.
+        Dataspace(Handle::new(|| unsafe { ffi::H5Pget_virtual_vspace(self.id(), 0) })?).extent()
+    }
+
     fn external_count(&self) -> Result<u32> {
         // SAFETY: the call takes no pointers.
         check(|| unsafe { ffi::H5Pget_external_count(self.id()) }).map(|count| count as u32)
@@ -285,12 +328,7 @@ impl Properties {
     /// source in the dataset's own file is named `.`.
     pub fn source_files(&self) -> Result<Vec<Vec<u8>>> {
         let mut names = Vec::new();
-        let mut sources = 0;
-        if self.layout()? == Layout::Virtual {
-            // SAFETY: the pointer is to a live number.
-            run(|| unsafe { ffi::H5Pget_virtual_count(self.id(), &mut sources) })?;
-        }
-        for index in 0..sources {
+        for index in 0..self.virtual_count()? {
             // SAFETY: `sized_output` passes a buffer and its size.
             names.push(sized_output(|to, size| unsafe {
                 ffi::H5Pget_virtual_filename(self.id(), index, to, size)

@@ -109,6 +109,22 @@ def test_jobs_on_any_hosts_continue_each_other(processes, path, fill_caches):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_set_has_a_part_for_each_host_and_is_continued_on_any_hosts(processes, folder, fill_caches):
+    path, job = folder / "out.h5", processes.job([0, 1, 2, 3])
+    job.call(lambda rank: rank.open(path, "w", files="node"))
+    job.call(add_step)
+    job.call(close)
+    for steps, members in enumerate([[1], [2, 0], [3, 2, 1, 0]], 2):
+        fill_caches(path)
+        job = processes.job(members)
+        append(job, path, 1)
+        assert same(processes.job([1]).call(lambda _: read_steps(path))[0], expected(steps)["u"])
+        job.call(close)
+        check(path, steps)
+    [parts] = set(folder.iterdir()) - {path}
+    assert sorted(part.name for part in parts.iterdir()) == ["0.h5", "1.h5", "2.h5"]
+
+
 def test_every_rank_reads_the_new_values_after_a_flush(processes, path):
     job = processes.job([0, 1, 2])
     job.call(lambda rank: rank.open(path, "w"))

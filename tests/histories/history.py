@@ -63,10 +63,11 @@ def steps_in(values):
 class History:
     """An operation changes `now`, and gives `call` the function that does the same to the file."""
 
-    def __init__(self, processes, path, seed):
+    def __init__(self, processes, path, seed, files=1):
         self.processes = processes
         self.path = path
         self.seed = seed
+        self.files = files
         self.random = np.random.default_rng(seed)
         self.log = []
         # What the closed file holds. It is None while there is no file.
@@ -91,9 +92,9 @@ class History:
         self.job = self.processes.job(self.random.permutation(count)[: self.random.integers(1, count + 1)])
         self.now = self.stored.copy() if self.stored and mode == "a" else Contents()
         self.commits = [(-1, self.stored)]
-        path, sync = self.path, self.random.random() < 0.3
-        text = f"open {mode!r} with sync={sync} on the processes {self.job.processes}"
-        self.call(text, lambda rank: rank.open(path, mode, sync=sync))
+        path, files, sync = self.path, self.files, self.random.random() < 0.3
+        text = f"open {mode!r} with sync={sync} and files={files!r} on the processes {self.job.processes}"
+        self.call(text, lambda rank: rank.open(path, mode, sync=sync, files=files))
         self.run_queue()
 
     def call(self, text, function):

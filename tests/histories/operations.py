@@ -253,9 +253,9 @@ def kill(history):
     assert done.returncode == 0 or not history.path.exists(), done.stderr
 
 
-def play(processes, path, seed, jobs=6):
+def play(processes, path, seed, jobs=6, files=1):
     register_plugins()
-    history = History(processes, path, seed)
+    history = History(processes, path, seed, files)
     try:
         killed = history.pick(range(1, jobs - 1))
         for number in range(jobs):

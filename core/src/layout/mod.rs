@@ -7,6 +7,7 @@
 //! of blocks, and `coverage` tracks the parts of a chunk that have been written. `slab` shares out a dataset that is
 //! not yet divided.
 
+mod assignment;
 mod chunking;
 mod coverage;
 mod cubes;
@@ -22,6 +23,7 @@ mod selection;
 mod slab;
 mod strided;
 
+pub(crate) use assignment::{Assignment, PartBox};
 pub use chunking::automatic_chunks;
 pub(crate) use chunking::{bytes_for_a_short_index, particle_chunks};
 pub(crate) use coverage::Coverage;

@@ -157,6 +157,8 @@ impl Catalog {
         let shard = record.shard;
         let mut rows = None;
         let mut needs_quantization = false;
+        let exists = admission == Admission::Adopted || self.inherits(&definition.name);
+        let home = exists.then(|| self.now(|metadata| metadata.home_of(&definition.name))).transpose()?;
         if admission == Admission::Adopted {
             self.later(move |metadata| metadata.adopt_dataset(&definition, shard));
         } else if self.inherits(&definition.name) {
@@ -175,7 +177,7 @@ impl Catalog {
         self.unclaimed.remove(&stored.name);
         self.defined.insert(stored.name.clone());
         self.datasets.push(record);
-        Ok((Defined { definition, rows, shard, large }, needs_quantization))
+        Ok((Defined { definition, rows, shard, large, home }, needs_quantization))
     }
 
     pub fn create_group(&mut self, path: String) -> Result<()> {

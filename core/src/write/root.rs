@@ -10,7 +10,7 @@ use super::convention::{Convention, DefinedDataset, Settled, Unsettled};
 use super::namespace::Namespace;
 use crate::codec::{Budget, ChunkFormat};
 use crate::comm::Node;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format;
 use crate::format::writing::{Committer, Decomposition, Defined, Opened, OutputFormat, Recovery};
 use crate::layout::Outline;
@@ -18,10 +18,10 @@ use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition};
 use crate::model::rounding::Spared;
 use crate::model::steps::Steps;
-use crate::storage::FileOptions;
 use crate::storage::fresh::Caching;
 use crate::storage::lock::{Lock, Ticket};
 use crate::storage::target::{Paths, follow_links};
+use crate::storage::{FileOptions, Files};
 use crate::system::signals::HeldBack;
 use crate::system::unique_number;
 
@@ -51,6 +51,8 @@ pub(super) struct Announcement {
     /// Whether the file is new, and takes the place of an old one.
     pub replaces: bool,
     pub is_continued: bool,
+    /// Whether the file is the main file of a set.
+    pub has_parts: bool,
 }
 
 /// Rank 0's answer to a request for a dataset.
@@ -80,6 +82,16 @@ impl Root {
         let _limit = HeldBack::file_size_signal();
         let format = format::for_output(path)?;
         let mut options = options.clone();
+        if options.files == Files::Count(0) {
+            return Err(Error::invalid("files must be at least 1"));
+        }
+        if options.files.is_set() && !format.ranks_share_a_file() {
+            log::warn!(
+                "files = {} is ignored, because {} has a file for each shard",
+                options.files,
+                format.name()
+            );
+        }
         if !options.sync && node.spans_machines() && format.ranks_share_a_file() {
             // Hosts that cache a shared file see each other's bytes only after a sync.
             let target = follow_links(path)?;
@@ -89,6 +101,7 @@ impl Root {
         let opened = format.open(path, &options)?;
         let steps = opened.timeline.steps();
         let replaces = opened.replaces;
+        let has_parts = opened.metadata.has_parts();
         let (root, paths, lock) = Self::start(format, opened, conventions)?;
         let announcement = Announcement {
             paths,
@@ -97,6 +110,7 @@ impl Root {
             steps,
             sync: options.sync,
             replaces,
+            has_parts,
             is_continued: root.catalog.is_continued(),
         };
         Ok((root, lock, announcement))

@@ -7,6 +7,7 @@ readers.py     what netCDF, VTK and `gpuwrite info` must find in a file, given w
 programs.py    builds and runs the C programs: player.c makes the calls, beneath which shim.c records
 trace.py       rebuilds from a record every state that a kill or a power cut can leave
 repair.py      recovers such states, and appends to them
+sets.py        does the work of trace.py and repair.py for a set of files
 
 A feature that writes gets a method in script.File and a call in player.c, and is then used in one of
 the jobs of test_crashes.py.

@@ -44,6 +44,7 @@ static gpuwrite_status open_file(void) {
     gpuwrite_file_options options = gpuwrite_default_file_options();
     options.io = numbers[1];
     options.no_sync = !numbers[2];
+    options.files = numbers[3];
     return gpuwrite_open(context, bytes, numbers[0], &options, &file);
 }
 

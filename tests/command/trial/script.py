@@ -13,6 +13,7 @@ from .predicting import RECORD, within_share
 DTYPES = {"i1": 1, "i2": 2, "i4": 3, "i8": 4, "f2": 9, "f4": 10, "f8": 11}
 MODES = ["create", "overwrite", "append"]
 IOS = ["pwrite", "mpi-io"]
+FILES = {"node": -1, "rank": -2}
 CUDA, CPU = 1, 2
 
 
@@ -55,9 +56,9 @@ class Script:
 class File:
     """`before` is what is at `path`, if anything. To append, its datasets are defined again."""
 
-    def __init__(self, script, path, mode="create", before=None, io="pwrite", sync=True):
+    def __init__(self, script, path, mode="create", before=None, io="pwrite", sync=True, files=1):
         self.script, self.path, self.random = script, path, script.random
-        options = [MODES.index(mode), IOS.index(io), sync]
+        options = [MODES.index(mode), IOS.index(io), sync, FILES.get(files, files)]
         self.first_line = script.add("open", numbers=options, data=bytes(path))
         self.now = before.copy() if before and mode == "append" else Contents()
         # Each epoch comes with the line that begins it. The lines in `waiting` return only after the commit.
@@ -117,10 +118,10 @@ class File:
             numbers = [DTYPES[array.dtype.str[1:]], array.size if array.ndim else -1]
             self.script.add("attribute", owner, name, numbers, array.tobytes())
 
-    def send(self, name, start, data, only=None):
+    def send(self, name, start, data, only=None, even=False):
         """Cuts `data` among the ranks along its first axis, anywhere, so that some get none.
 
-        With `only`, that rank has all of it.
+        With `only`, that rank has all of it. With `even`, the ranks have equal shares.
         """
         ranks, slot = self.script.ranks, self.slots[name]
         if data.ndim == 0:
@@ -128,6 +129,7 @@ class File:
         else:
             cuts = [0, *np.sort(self.random.integers(0, len(data) + 1, ranks - 1)), len(data)]
             cuts = cuts if only is None else [0] * (only + 1) + [len(data)]
+            cuts = [len(data) * rank // ranks for rank in range(ranks + 1)] if even else cuts
             by_rank = {}
             for rank, (low, high) in enumerate(pairwise(cuts)):
                 offset = [0 if start is None else start + low] + [0] * (data.ndim - 1)
@@ -144,7 +146,7 @@ class File:
         dataset = self.now.datasets[name]
         return keep_bits(data, dataset.keep_bits) if dataset.keep_bits else within_share(dataset, data)
 
-    def write(self, name, start=0, stop=None, value=None, rank=None):
+    def write(self, name, start=0, stop=None, value=None, rank=None, even=False):
         """Writes these rows of a fixed dataset, or of this step."""
         dataset, whole = self.now.datasets[name], self.now.values[name].copy()
         target = whole[-1, ...] if dataset.kind == STEPS else whole
@@ -155,7 +157,7 @@ class File:
         for number, place in enumerate(dataset.sparse[start:stop]):
             self.send(name, place, data[number : number + 1])
         if not dataset.sparse:
-            self.send(name, start, data, rank)
+            self.send(name, start, data, rank, even)
 
     def add_particles(self, name, data):
         """`data` is the rows, or their number."""

@@ -65,28 +65,37 @@ static int fails(const char *call) {
     return error;
 }
 
-/* MPI-IO has files of its own, which it names after the output. */
-static int is_output(const char *path) {
-    const char *end = strstr(path, ".h5");
-    return end && (!end[3] || strcmp(end, ".h5.gpuwrite-partial") == 0);
+enum { MAIN = -1, OTHER = -2 };
+
+/* Returns the number of a set's part, MAIN for an output itself, or OTHER. MPI-IO has files of its own, which
+ * it names after the output. */
+static int part_at(const char *path) {
+    const char *folder = strstr(path, ".parts/"), *end = strstr(path, ".h5");
+    if (folder) return atoi(folder + strlen(".parts/"));
+    return end && (!end[3] || strcmp(end, ".h5.gpuwrite-partial") == 0) ? MAIN : OTHER;
 }
 
-static int is_ours(int file) {
+static int is_output(const char *path) { return part_at(path) != OTHER; }
+
+static int part_of(int file) {
     char link[32], path[4096] = "";
     const int before = errno;
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
     const int is_named = readlink(link, path, sizeof path - 1) > 0;
     errno = before;
-    return is_named && is_output(path);
+    return is_named ? part_at(path) : OTHER;
 }
+
+static int is_ours(int file) { return part_of(file) != OTHER; }
 
 /* A rename may bypass libc, so each record says whether the file has its name yet. */
 static void record(int64_t kind, int file, int64_t address, const void *bytes, int64_t length) {
     struct stat found;
     if (trace < 0) return;
-    if (file >= 0 && fstat(file, &found) == 0) inode = found.st_ino;
+    const int part = file >= 0 ? part_of(file) : MAIN;
+    if (part == MAIN && file >= 0 && fstat(file, &found) == 0) inode = found.st_ino;
     const int is_named = stat(getenv("TRIAL_OUTPUT"), &found) == 0 && found.st_ino == inode;
-    int64_t head[] = {kind, getpid(), is_named, address, length};
+    int64_t head[] = {kind, getpid(), part, is_named, address, length};
     const struct iovec parts[] = {{head, sizeof head}, {(void *)bytes, length}};
     if (writev(trace, parts, 2) != (ssize_t)sizeof head + length) abort();
 }

@@ -8,11 +8,14 @@ from .programs import play
 
 WRITE, SYNC, TRUNCATE, SYNC_FOLDER, NOTE = range(5)
 PAGE, SECTOR = 4096, 512
+# This stands for the output itself, where the number of a set's part could be.
+MAIN = -1
 
 
 class Event(NamedTuple):
     kind: int
     process: int
+    part: int
     is_named: bool
     address: int
     data: bytes
@@ -48,9 +51,9 @@ class State(NamedTuple):
 def read_events(trace):
     data, at, events = trace.read_bytes(), 0, []
     while at < len(data):
-        *head, length = struct.unpack_from("=5q", data, at)
-        events.append(Event(*head, data[at + 40 : at + 40 + length]))
-        at += 40 + length
+        *head, length = struct.unpack_from("=6q", data, at)
+        events.append(Event(*head, data[at + 48 : at + 48 + length]))
+        at += 48 + length
     trace.unlink()
     return events
 

@@ -1,5 +1,6 @@
 //! One rank's part of `verify`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -17,18 +18,18 @@ pub(super) struct Share {
     files: Vec<FileReference>,
     /// The chunks, each with its dataset's index in the listing, and its file's index in `files`.
     chunks: Vec<(usize, usize, ChunkLocation)>,
-    /// The file of the chunk that rank 0 has added last.
+    /// The index in `files` of each file that rank 0 has added, by the file's address in rank 0's memory.
     #[serde(skip)]
-    last_file: Option<Arc<dyn ChunkFile>>,
+    places: HashMap<usize, usize>,
 }
 
 impl Share {
     pub fn add(&mut self, dataset: usize, file: &Arc<dyn ChunkFile>, location: ChunkLocation) -> Result<()> {
-        if !self.last_file.as_ref().is_some_and(|last| Arc::ptr_eq(last, file)) {
+        let place = *self.places.entry(Arc::as_ptr(file).addr()).or_insert(self.files.len());
+        if place == self.files.len() {
             self.files.push(file.reference().map_err(unreadable)?);
-            self.last_file = Some(file.clone());
         }
-        self.chunks.push((dataset, self.files.len() - 1, location));
+        self.chunks.push((dataset, place, location));
         Ok(())
     }
 

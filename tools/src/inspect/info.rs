@@ -30,6 +30,9 @@ struct FileInfo {
     file: String,
     writer: Option<String>,
     format: Option<u32>,
+    /// The number of parts and their folder, if the file is the main file of a set.
+    parts: Option<u32>,
+    parts_folder: Option<String>,
     file_bytes: u64,
     space: SpaceUse,
     /// The number of committed steps.
@@ -148,6 +151,8 @@ impl FileInfo {
             file: path.display().to_string(),
             writer: listing.writer.as_ref().map(|(version, _)| format!("gpuwrite {version}")),
             format: listing.writer.as_ref().map(|&(_, format)| format),
+            parts: listing.parts.as_ref().map(|&(parts, _)| parts),
+            parts_folder: listing.parts.as_ref().map(|(_, folder)| folder.display().to_string()),
             file_bytes: listing.bytes,
             space: SpaceUse::new(&listing),
             steps: committed,
@@ -231,6 +236,9 @@ impl fmt::Display for Info {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(info) = self;
         writeln!(f, "file      {}, {}", info.file, ByteSize(info.file_bytes))?;
+        if let Some((parts, folder)) = info.parts.zip(info.parts_folder.as_ref()) {
+            writeln!(f, "parts     {parts} in {folder}, which the size includes")?;
+        }
         writeln!(f, "space     {}", info.space)?;
         match info.writer.as_ref().zip(info.format) {
             Some((writer, format)) => write!(f, "writer    {writer}, format {format}")?,

@@ -1,5 +1,6 @@
 //! Manages an HDF5 file's path. A new file is written under a temporary name beside the final one, and is
-//! renamed at its first commit.
+//! renamed at its first commit. A part of a set has its final name from the start, since only the main file
+//! leads readers to it.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use tempfile::TempPath;
 
+use super::set::folder;
 use crate::error::{Error, Result};
 use crate::storage::guard::OutputGuard;
 use crate::storage::lock::Lock;
@@ -23,6 +25,11 @@ pub(crate) struct OutputFile {
     sub_chunks: PathBuf,
     target: PathBuf,
     may_replace: bool,
+    is_part: bool,
+    /// The folder of the set that the new file replaces, if it replaces one.
+    old_folder: Option<String>,
+    /// Whether this job has left a note of folders beside the output. See [`folder`].
+    has_note: bool,
     /// Whether the file is new, and another file had its name when the job started.
     pub replaces: bool,
     /// The guard on the file that this job writes, once the file is open.
@@ -54,14 +61,44 @@ impl OutputFile {
         check_target(path, mode)?;
         let is_placeholder = stripes::is_placeholder(&target);
         let replaces = mode == Mode::Overwrite && !is_placeholder && target.exists();
-        if replaces && let Ok(old) = File::open(&target) {
+        let mut old_folder = None;
+        if replaces && let Ok(old) = fresh::open(&target) {
             OutputGuard::of_file(&target, &old)?;
+            old_folder = folder::owned_by(&target, &old);
         }
-        let sub_chunks = beside(&target, "portions");
-        let _ = remove_leftover(&beside(&target, "partial"));
-        let _ = remove_leftover(&sub_chunks);
-        let may_replace = mode == Mode::Overwrite || is_placeholder;
-        Ok(Self { temporary: None, sub_chunks, target, may_replace, replaces, guard: None, lock })
+        let partial = beside(&target, "partial");
+        folder::remove_unused(&target, || !fresh::exists(&partial));
+        let _ = remove_leftover(&partial);
+        let mut output = Self::at(target, lock, false);
+        let _ = remove_leftover(&output.sub_chunks);
+        output.may_replace = mode == Mode::Overwrite || is_placeholder;
+        output.replaces = replaces;
+        output.old_folder = old_folder;
+        Ok(output)
+    }
+
+    /// Starts to manage the part of a set at `path`. `lock` is that of the set's main file.
+    pub fn of_part(path: PathBuf, lock: Arc<Lock>) -> Self {
+        Self::at(path, lock, true)
+    }
+
+    fn at(target: PathBuf, lock: Arc<Lock>, is_part: bool) -> Self {
+        Self {
+            temporary: None,
+            sub_chunks: beside(&target, "portions"),
+            target,
+            may_replace: false,
+            is_part,
+            old_folder: None,
+            has_note: false,
+            replaces: false,
+            guard: None,
+            lock,
+        }
+    }
+
+    pub fn target(&self) -> &Path {
+        &self.target
     }
 
     /// Opens the file at the target path, if there is one.
@@ -73,21 +110,41 @@ impl OutputFile {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(|error| Error::io("open the file", error))?,
         };
-        self.guard.insert(OutputGuard::of_file(&self.target, &file)?).listen()?;
-        fresh::refresh(&file);
-        Ok(Some(file))
+        self.guard(&file).map(|()| Some(file))
     }
 
-    pub fn create(&mut self, options: &FileOptions) -> Result<File> {
-        let path = beside(&self.target, "partial");
+    /// Keeps other writers out of the existing `file`, which is open at the target path.
+    pub fn guard(&mut self, file: &File) -> Result<()> {
+        self.guard.insert(OutputGuard::of_file(&self.target, file)?).listen()?;
+        fresh::refresh(file);
+        Ok(())
+    }
+
+    /// Creates the file, and the folder of parts that is named `new_folder` if the file is the main file of a set.
+    pub fn create(&mut self, options: &FileOptions, new_folder: Option<&str>) -> Result<File> {
+        let file = self.create_like(beside(&self.target, "partial"), &self.target.clone(), options)?;
+        if new_folder.is_some() || self.old_folder.is_some() {
+            self.has_note = true;
+            folder::write_note(&self.target, new_folder, self.old_folder.as_deref())?;
+        }
+        if let Some(name) = new_folder {
+            let created = fs::create_dir(self.target.with_file_name(name));
+            created.map_err(|error| Error::io("create the folder of the parts", error))?;
+            self.target.parent().filter(|_| options.sync).map_or(Ok(()), sync_directory)?;
+        }
+        Ok(file)
+    }
+
+    /// Creates the file at `path`, with the owner and the permissions of any file at `model`.
+    pub fn create_like(&mut self, path: PathBuf, model: &Path, options: &FileOptions) -> Result<File> {
         let file = stripes::create_file(&path, &self.target, options);
         let file = file.map_err(|error| Error::io("create the file", error))?;
         self.temporary = Some(path.clone());
-        if let Ok(old) = fs::metadata(&self.target) {
+        if let Ok(old) = fs::metadata(model) {
             // A file that replaces a private one must not be readable by everyone. The owner may still read
             // and write, because every rank has to open the file.
-            if let Err(error) = inheritance::copy_acls(&self.target, &path) {
-                log::warn!("cannot keep the access control list of {}: {error}", self.target.display());
+            if let Err(error) = inheritance::copy_acls(model, &path) {
+                log::warn!("cannot keep the access control list of {}: {error}", model.display());
             }
             let _ = file.set_permissions(PermissionsExt::from_mode(old.permissions().mode() | 0o600));
             target::keep_owner(&old, &file)?;
@@ -117,7 +174,8 @@ impl OutputFile {
     /// Fails unless the file and its lock still belong to this job, and are still at their paths.
     pub fn check(&self) -> Result<()> {
         self.guard.as_ref().map_or(Ok(()), |guard| target::check_in_place(self.path(), guard.inode))?;
-        self.lock.check()
+        // The main file has the lock file looked up by its name, so the many parts need not.
+        if self.is_part { self.lock.check_before_writing() } else { self.lock.check() }
     }
 
     /// See [`OutputGuard::beat`].
@@ -127,7 +185,19 @@ impl OutputFile {
 
     /// Renames a new file to its final name. Does nothing if the file has that name already.
     pub fn publish(&mut self, sync: bool) -> Result<()> {
-        let Some(temporary) = &self.temporary else { return Ok(()) };
+        let Some(temporary) = self.temporary.clone() else { return Ok(()) };
+        if !self.is_part {
+            self.rename(&temporary)?;
+        }
+        self.temporary = None;
+        let synced = self.target.parent().filter(|_| sync).map_or(Ok(()), sync_directory);
+        if std::mem::take(&mut self.has_note) && synced.is_ok() {
+            folder::remove_unused(&self.target, || true);
+        }
+        synced
+    }
+
+    fn rename(&mut self, temporary: &Path) -> Result<()> {
         let temporary =
             TempPath::try_from_path(temporary).map_err(|error| Error::io("use this path", error))?;
         let renamed = match self.may_replace {
@@ -145,19 +215,22 @@ impl OutputFile {
             io::ErrorKind::AlreadyExists => exists(),
             _ => Error::io("give the file its name", refused.error),
         })?;
-        self.temporary = None;
         // If the name was given by a hard link, some FUSE file systems assign a new inode number.
         if let (Some(guard), Ok(inode)) = (&mut self.guard, fresh::inode(&self.target)) {
             guard.inode = inode;
         }
-        self.target.parent().filter(|_| sync).map_or(Ok(()), sync_directory)
+        Ok(())
     }
 }
 
 /// Removes the unfinished files before the lock is released, unless another job has taken the lock over.
 impl Drop for OutputFile {
     fn drop(&mut self) {
-        if !self.lock.is_taken_over() {
+        // The parts of an unfinished set are removed with its main file.
+        if !self.is_part && !self.lock.is_taken_over() {
+            if self.has_note {
+                folder::remove_unused(&self.target, || false);
+            }
             for unfinished in self.temporary.iter().chain([&self.sub_chunks]) {
                 let _ = remove_leftover(unfinished);
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Deref;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -41,9 +42,11 @@ pub struct Listing {
     pub purpose: Purpose,
     /// The version of the gpuwrite that wrote the file, and the number of its format.
     pub writer: Option<(String, u32)>,
+    /// The number of parts and their folder, if the file is the main file of a set.
+    pub parts: Option<(u32, PathBuf)>,
     pub datasets: Vec<ListedDataset>,
     pub faults: Vec<Fault>,
-    /// The size of the file, or of all files of a store, if the purpose is to describe it.
+    /// The size of the file, or of all files of a set or a store, if the purpose is to describe it.
     pub bytes: u64,
     /// The part of `bytes` that describes or indexes the values, or `None` if it was not, or could not be,
     /// counted.
@@ -57,6 +60,7 @@ impl Listing {
         Self {
             purpose,
             writer: None,
+            parts: None,
             datasets: Vec::new(),
             faults: Vec::new(),
             bytes: 0,
@@ -131,6 +135,25 @@ impl ListedDataset {
         if purpose == Purpose::Verify {
             self.chunks.push((file, entry));
             self.origins.extend_from_slice(origin);
+        }
+    }
+
+    /// Adds the `share` of this dataset that lies in `file`, which is one of a set's parts.
+    pub fn add_share(&mut self, share: Self, file: Arc<dyn ChunkFile>) {
+        if share.shape.len() != self.shape.len() {
+            return;
+        }
+        let place = self.files.len();
+        self.files.push(file);
+        self.chunks.extend(share.chunks.into_iter().map(|(_, entry)| (place, entry)));
+        self.origins.extend(share.origins);
+        self.stored_steps.extend(share.stored_steps);
+        self.stored_bytes = self.stored_bytes.saturating_add(share.stored_bytes);
+        self.covered_elements = self.covered_elements.saturating_add(share.covered_elements);
+        self.chunk_count += share.chunk_count;
+        self.chunks_beyond += share.chunks_beyond;
+        if let Some(statistics) = share.statistics {
+            self.statistics.get_or_insert_default().add_share(statistics);
         }
     }
 

@@ -19,6 +19,19 @@ pub struct RecordedStatistics {
 }
 
 impl RecordedStatistics {
+    /// Adds the statistics of other chunks of the same dataset.
+    pub fn add_share(&mut self, share: Self) {
+        for (step, statistics) in share.steps {
+            let so_far = self.steps.entry(step).or_default();
+            *so_far = so_far.and(statistics);
+        }
+        for (step, chunks) in share.step_chunks {
+            self.step_chunks.entry(step).or_default().extend(chunks);
+        }
+        self.chunks.extend(share.chunks);
+        self.has_gaps |= share.has_gaps;
+    }
+
     /// Adds a step, given the statistics of all of its stored chunks.
     pub fn add_step(&mut self, step: u64, chunks: BTreeMap<u64, Statistics>, keep_chunks: bool) {
         self.steps.insert(step, chunks.values().copied().fold(Statistics::default(), Statistics::and));

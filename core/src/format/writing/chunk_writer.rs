@@ -1,15 +1,29 @@
 //! The interface through which the write pipeline, on every rank, writes chunks in any format.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::joint_commit::JointCommit;
 use super::metadata_thread::MetadataThread;
 use super::queue::Queue;
 use super::records::{DatasetRecord, TallyChange};
 use crate::codec::{Budget, ChunkFormat, Payload, Summary};
 use crate::comm::{Communicator, Node};
 use crate::error::{Error, Result};
-use crate::layout::{Dims, Region};
-use crate::model::definition::Definition;
+use crate::layout::{Assignment, Dims, Region};
+use crate::model::definition::{Definition, Role};
+
+/// The files that hold a dataset's chunks.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Home {
+    /// The chunks are in the output itself.
+    MainFile,
+    /// The chunks are in the parts of a set, where the dataset has this role. The assignment is made at the first
+    /// write.
+    Parts(Role, Option<Assignment>),
+}
 
 /// What all ranks need to know of a dataset that rank 0 has defined.
 #[derive(Serialize, Deserialize)]
@@ -21,6 +35,8 @@ pub struct Defined {
     pub shard: Dims,
     /// The shape of the stored chunks, if they are so large that `definition` describes their sub-chunks.
     pub large: Option<Dims>,
+    /// The home of a dataset that a conversion or an earlier job has created, or None if the dataset is new.
+    pub home: Option<Home>,
 }
 
 /// The chunks of one rank's batch, in the order of their bytes.
@@ -83,9 +99,31 @@ pub struct Partial {
     pub format: ChunkFormat,
 }
 
-/// One rank's writer of chunks. Every method is collective, except `queue` and `changes`.
+/// The calls that only the writer of a set of files takes. All ranks make them alike, except `expect`.
+pub trait PartWriting {
+    fn joint_commit(&self) -> Arc<JointCommit>;
+
+    /// Says that this rank is going to write these `blocks` of a dataset, which may decide the parts of its chunks.
+    fn expect(&mut self, dataset: usize, blocks: &mut dyn Iterator<Item = Region>);
+
+    /// Extends a dataset of particles to the end of `rows`, which are the rows that the next chunks add.
+    fn grow(&mut self, dataset: usize, rows: Range<u64>);
+
+    /// Ends an epoch. `steps` is the number of steps that have ended by then.
+    fn seal(&mut self, steps: u64, is_last: bool);
+
+    /// Collective. Drops from the parts the steps that the main file has dropped. Everything must be committed.
+    fn drop_steps(&mut self, ranks: Ranks<'_>) -> Result<()>;
+}
+
+/// One rank's writer of chunks. Every method is collective, except `queue`, `parts` and `changes`.
 pub trait ChunkWriter: Send {
     fn queue(&mut self) -> &mut Queue;
+
+    /// Returns the writer's side of the parts, if the output is a set.
+    fn parts(&mut self) -> Option<&mut dyn PartWriting> {
+        None
+    }
 
     /// Adds the dataset with the next index.
     fn define(&mut self, dataset: usize, defined: &Defined);

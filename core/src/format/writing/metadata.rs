@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::path::Path;
 
-use super::{DatasetRecord, Epoch};
+use super::{DatasetRecord, Epoch, Home};
 use crate::codec::{Budget, Rounding, Statistics, Summary};
 use crate::error::Result;
 use crate::format::copying::Importer;
@@ -28,6 +28,16 @@ pub trait Metadata: Arrays + Importer + Any + Send {
     /// Returns the record for continuing a dataset that an earlier job has left. Fails if that dataset does
     /// not match `wanted`.
     fn continue_dataset(&mut self, wanted: &Definition, budget: Budget) -> Result<DatasetRecord>;
+
+    /// Returns whether the output is the main file of a set.
+    fn has_parts(&self) -> bool {
+        false
+    }
+
+    /// Returns the files that hold the chunks of an existing dataset.
+    fn home_of(&self, _dataset: &str) -> Result<Home> {
+        Ok(Home::MainFile)
+    }
 
     /// Sets the dimensions of some datasets, which must have been created by the end of the epoch.
     fn set_axes(&mut self, axes: Vec<Axes>);
@@ -86,6 +96,11 @@ pub trait Metadata: Arrays + Importer + Any + Send {
 
     /// Ends the changes that make up `epoch`. `shrinks` says whether the epoch was made to drop steps.
     fn seal(&mut self, epoch: Epoch, shrinks: bool);
+
+    /// Does the part of the commit up to epoch `number` that readers do not see. Only a file of a set is asked to.
+    fn prepare(&mut self, _number: u64) -> Result<()> {
+        Ok(())
+    }
 
     /// Commits the sealed epochs up to `number`. Returns the last of them, if there is one, and the size from
     /// which [`Opened::size`](super::Opened::size) is subtracted to find what the job has added.

@@ -33,6 +33,8 @@ struct ThreadState {
     /// The file's metadata, which is taken out of the `Option` only to be dropped.
     metadata: Mutex<Option<Committer>>,
     due: Mutex<DueEpochs>,
+    /// The last epoch whose commit has been prepared, in a file of a set.
+    prepared: AtomicU64,
     /// The last epoch that is committed, and the file's size then.
     committed: Mutex<(Epoch, u64)>,
     last_commit: Mutex<Instant>,
@@ -70,6 +72,7 @@ impl MetadataThread {
             committed: Mutex::new((Epoch { number: 0, steps }, size)),
             last_commit: Mutex::new(Instant::now()),
             seconds: Mutex::default(),
+            prepared: AtomicU64::new(0),
             last_private: AtomicU64::new(0),
             next_check: Mutex::new(Instant::now()),
         });
@@ -146,6 +149,35 @@ impl MetadataThread {
             }
             lock(&shared.seconds).commit += started.elapsed().as_secs_f64();
             Ok(())
+        });
+    }
+
+    /// Starts on [`Metadata::prepare`]. The next commit must be of the same epoch.
+    pub fn prepare(&self, number: u64) {
+        let shared = self.shared.clone();
+        self.thread.submit(&self.outcome, move || {
+            let started = Instant::now();
+            let _stage = ProfileRange::begin("commit");
+            shared.run(|Committer { metadata, .. }| {
+                metadata.check_output().and_then(|()| metadata.prepare(number))
+            })?;
+            shared.prepared.store(number, Ordering::Release);
+            lock(&shared.seconds).commit += started.elapsed().as_secs_f64();
+            Ok(())
+        });
+    }
+
+    /// Returns the last epoch that [`prepare`](Self::prepare) has been done for.
+    pub fn prepared(&self) -> u64 {
+        self.shared.prepared.load(Ordering::Acquire)
+    }
+
+    /// Makes later work wait for the work that `other` has queued so far, and fail if that does.
+    pub fn follow(&self, other: &Self) {
+        let (marker, outcome) = (other.thread.marker(), other.outcome.clone());
+        self.thread.submit(&self.outcome, move || {
+            marker.wait();
+            outcome.check()
         });
     }
 

@@ -8,10 +8,12 @@
 //! its bytes for that epoch are in the file. `committer` does the sealing and committing, on the
 //! `metadata_thread`, and `due` picks the epoch of each commit. `records` has what rank 0 remembers of each
 //! dataset, `stored` where the dataset's chunks are, and `slots` which space a rewritten chunk may reuse.
+//! `joint_commit` commits the several files of a set together.
 
 pub(crate) mod chunk_writer;
 mod committer;
 mod due;
+mod joint_commit;
 mod metadata;
 mod metadata_thread;
 mod output_format;
@@ -22,8 +24,11 @@ pub(crate) mod stored;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::chunk_writer::{ChunkList, ChunkWriter, Defined, EncodedBatch, OnRoot, Partial, Ranks};
+pub(crate) use self::chunk_writer::{
+    ChunkList, ChunkWriter, Defined, EncodedBatch, Home, OnRoot, PartWriting, Partial, Ranks,
+};
 pub(crate) use self::committer::{CommitHook, Committer};
+pub(crate) use self::joint_commit::JointCommit;
 pub(crate) use self::metadata::Metadata;
 pub(crate) use self::metadata_thread::MetadataThread;
 pub use self::output_format::OutputFormat;

@@ -88,6 +88,8 @@ pub struct WriterSetup<'s> {
     pub paths: Paths,
     pub queue: Queue,
     pub options: &'s FileOptions,
+    /// Whether the output is the main file of a set.
+    pub has_parts: bool,
     /// The number of steps that the output has.
     pub steps: u64,
     /// The metadata thread, which only rank 0 has.

@@ -191,9 +191,13 @@ impl DatasetSpec {
     /// Outlines this rank's blocks. Blocks of particles change from write to write, so they are left out.
     pub(crate) fn outline(&self) -> Result<Outline> {
         checked_shape(&self.shape, self.dtype.size())?;
+        Ok(Outline::of_rank(&self.shape, &self.regions().collect::<Result<Vec<_>>>()?))
+    }
+
+    /// Returns the blocks of [`outline`](Self::outline), which must have checked the dataset's shape.
+    pub(crate) fn regions(&self) -> impl Iterator<Item = Result<Region>> {
         let blocks = self.blocks.iter().filter(|_| self.kind != Kind::Particles);
-        let blocks = blocks.map(|[offset, shape]| Region::inside(&self.shape, offset, shape));
-        Ok(Outline::of_rank(&self.shape, &blocks.collect::<Result<Vec<_>>>()?))
+        blocks.map(|[offset, shape]| Region::inside(&self.shape, offset, shape))
     }
 }
 

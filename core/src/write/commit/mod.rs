@@ -4,8 +4,12 @@
 //! release the same epochs. Commits advance in the collective of `engine::call_start`, which starts every call.
 //! Rank 0 carries them out in `format::writing::committer`, and the order of their writes is in
 //! `format::hdf5::commit` and `format::zarr::write::commit`.
+//!
+//! Between calls, `receipts` takes commits further, and `relay` does so for a set of files. Both write to `slots`.
 
 mod receipts;
+mod relay;
+mod slots;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,7 +25,9 @@ use crate::comm::{Communicator, Node, first_error};
 use crate::error::{Error, Result};
 use crate::format;
 use crate::format::writing::queue::Queue;
-use crate::format::writing::{ChunkWriter, EncodedBatch, Epoch, Partial, Ranks, Tally, WriterSetup};
+use crate::format::writing::{
+    ChunkWriter, EncodedBatch, Epoch, JointCommit, Partial, Ranks, Tally, WriterSetup,
+};
 use crate::model::steps::{Resume, Steps};
 use crate::report::Seconds;
 use crate::storage::lock::Lock;
@@ -63,15 +69,30 @@ pub struct Progress {
     /// The last epoch that is committed, and its number of steps. Only rank 0 knows these.
     committed: i64,
     steps: i64,
+    /// In a set, the phase of the [`JointCommit`] that the rank has reached, and the phase that rank 0 has ordered.
+    reached: i64,
+    order: i64,
 }
 
-/// What a rank tells rank 0: the last epoch whose bytes it has written, and any failure.
+/// What a rank tells rank 0.
 #[derive(Serialize, Deserialize)]
-pub struct Written(u64, Option<Error>);
+pub struct Written {
+    /// The last epoch whose bytes the rank has written.
+    epoch: u64,
+    /// In a set, the phase of the [`JointCommit`] that the rank has reached.
+    reached: u64,
+    failure: Option<Error>,
+}
 
-/// What rank 0 answers: the last epoch that is committed, and any rank's failure.
+/// What rank 0 answers.
 #[derive(Serialize, Deserialize)]
-pub struct Standing(Epoch, Option<Error>);
+pub struct Standing {
+    committed: Epoch,
+    /// In a set, the phase that rank 0 has ordered, unless all ranks have reached it.
+    order: Option<u64>,
+    /// The failure of any rank.
+    failure: Option<Error>,
+}
 
 /// What a job has done to a file that is now closed.
 #[derive(Serialize, Deserialize)]
@@ -102,13 +123,14 @@ impl Store {
         let (root, job_lock) = root.unzip();
         let queue = Queue::new(Lock::share(comm, job_lock, opened.ticket)?, background);
         let metadata = root.as_ref().map(|root| &root.catalog.metadata);
-        let auto_commit = AutoCommit::start(comm, node, opened.secret, &queue, metadata.cloned());
-        let auto_commit = comm.all_succeed("opening the file", auto_commit)?;
         let steps = opened.steps.count;
         let private_path = opened.replaces.then(|| opened.paths.at_first.clone().into());
         let options = FileOptions { sync: opened.sync, ..options.clone() };
-        let setup = WriterSetup { node, paths: opened.paths, queue, options: &options, steps, metadata };
-        let writer = format::for_output(path)?.open_writer(comm, setup)?;
+        let Announcement { paths, has_parts, .. } = opened;
+        let setup = WriterSetup { node, paths, queue, options: &options, has_parts, steps, metadata };
+        let mut writer = format::for_output(path)?.open_writer(comm, setup)?;
+        let auto_commit = AutoCommit::start(comm, node, opened.secret, &mut *writer, metadata.cloned());
+        let auto_commit = comm.all_succeed("opening the file", auto_commit)?;
         let store = Self {
             path: path.to_owned(),
             auto_commit,
@@ -177,13 +199,20 @@ impl Store {
         self.sealed - self.committed.number
     }
 
-    fn end_epoch(&mut self) {
+    fn joint_commit(&self) -> Option<&Arc<JointCommit>> {
+        self.auto_commit.relay().map(|relay| &relay.joint)
+    }
+
+    fn end_epoch(&mut self, is_last: bool) {
         self.sealed += 1;
         self.writer.seal(self.steps);
+        if let Some(parts) = self.writer.parts() {
+            parts.seal(self.steps, is_last);
+        }
     }
 
     fn seal(&mut self, is_last: bool, on_root: impl FnOnce(&mut Catalog, u64)) {
-        self.end_epoch();
+        self.end_epoch(is_last);
         // Once the epoch is marked, another thread may start its commit, so rank 0 seals it first.
         if let Some(root) = &mut self.root {
             on_root(&mut root.catalog, self.sealed);
@@ -193,7 +222,8 @@ impl Store {
 
     /// Asks for all sealed epochs to be committed, as soon as every rank has written them.
     fn mark(&mut self, is_last: bool) {
-        if let Some(root) = &self.root {
+        // The files of a set commit the same epochs, so none may pass over one.
+        if let Some(root) = self.root.as_ref().filter(|_| self.joint_commit().is_none()) {
             root.catalog.metadata.want(self.sealed);
         }
         self.writer.mark(self.sealed, is_last);
@@ -226,7 +256,7 @@ impl Store {
     /// Seals the changes so far as an epoch, which is committed only with the next epoch, or after `release`.
     /// So a new file does not replace an old one before it has a step.
     pub fn seal_and_hold(&mut self) {
-        self.end_epoch();
+        self.end_epoch(false);
         if let Some(root) = &mut self.root {
             root.catalog.seal_changes(self.sealed);
         }
@@ -253,8 +283,13 @@ impl Store {
         // leaves whole.
         let on_root = |root: &Root| root.catalog.metadata.check();
         let failure = self.writer.queue().check().and(self.root.as_ref().map_or(Ok(()), on_root));
+        let failure = failure.and(self.joint_commit().map_or(Ok(()), |joint| joint.check())).err();
         self.reported = self.writer.queue().progress.written();
-        Written(self.reported, failure.err())
+        Written {
+            epoch: self.reported,
+            reached: self.joint_commit().map_or(0, |joint| joint.reached()),
+            failure,
+        }
     }
 
     /// On rank 0, records a failure if the output has been moved or deleted.
@@ -269,12 +304,14 @@ impl Store {
     /// Returns this rank's numbers for the all-reduce, or None if it has a failure to report.
     pub fn progress(&mut self) -> Option<Progress> {
         self.check_output();
-        let Written(written, None) = self.written() else { return None };
+        let Written { epoch, reached, failure: None } = self.written() else { return None };
         let committed = self.root.as_ref().map(|root| root.catalog.metadata.committed().0);
         Some(Progress {
-            written: written as i64,
+            written: epoch as i64,
             committed: committed.map_or(i64::MAX, |epoch| epoch.number as i64),
             steps: committed.map_or(i64::MAX, |epoch| epoch.steps as i64),
+            reached: reached as i64,
+            order: committed.and(self.joint_commit()).map_or(i64::MAX, |joint| joint.order() as i64),
         })
     }
 
@@ -282,31 +319,43 @@ impl Store {
     pub fn accept_progress(&mut self, least: Progress) {
         self.committed = Epoch { number: least.committed as u64, steps: least.steps as u64 };
         self.auto_commit.note_told(least.written as u64);
+        self.auto_commit.relay().inspect(|relay| relay.hear(least.order as u64));
         if let Some(root) = &self.root {
-            root.catalog
-                .metadata
-                .commit(self.auto_commit.note_heard(std::iter::repeat(least.written as u64)));
+            let due = self.auto_commit.note_heard(std::iter::repeat(least.written as u64));
+            self.start_commit(root, due, least.reached as u64);
         }
     }
 
-    /// Starts to commit the epochs that all `ranks` have written, and waits for the commit if `wait` is set.
-    /// Only rank 0 may call this.
+    /// Starts to commit the epochs up to `due`. In a set, all ranks have `reached` that phase.
+    fn start_commit(&self, root: &Root, due: u64, reached: u64) {
+        match self.joint_commit() {
+            Some(joint) => joint.advance(due, reached),
+            None => root.catalog.metadata.commit(due),
+        }
+    }
+
+    /// Starts to commit the epochs that all `ranks` have written. If `wait` is set, it waits for what rank 0 can
+    /// do alone. Only rank 0 may call this.
     pub fn advance(&mut self, ranks: Vec<Written>, wait: bool) -> Result<Standing> {
-        let due = self.auto_commit.note_heard(ranks.iter().map(|rank| rank.0));
+        let due = self.auto_commit.note_heard(ranks.iter().map(|rank| rank.epoch));
+        let reached = ranks.iter().map(|rank| rank.reached).min().unwrap_or(0);
         self.check_output();
-        let catalog = &self.on_root()?.catalog;
-        catalog.metadata.commit(due);
-        if wait {
-            catalog.metadata.wait();
+        let root = self.root.as_ref().ok_or_else(|| Error::internal("only rank 0 commits"))?;
+        self.start_commit(root, due, reached);
+        let order = self.joint_commit().map(|joint| joint.order()).filter(|&order| order > reached);
+        let metadata = &root.catalog.metadata;
+        if wait && order.is_none() {
+            metadata.wait();
         }
-        let mut failures: Vec<Option<Error>> = ranks.into_iter().map(|rank| rank.1).collect();
-        failures[0] = failures[0].take().or(catalog.metadata.check().err());
-        Ok(Standing(catalog.metadata.committed().0, first_error(failures)))
+        let mut failures: Vec<Option<Error>> = ranks.into_iter().map(|rank| rank.failure).collect();
+        failures[0] = failures[0].take().or(metadata.check().err());
+        Ok(Standing { committed: metadata.committed().0, order, failure: first_error(failures) })
     }
 
-    pub fn accept(&mut self, Standing(committed, failure): Standing) -> Result<()> {
+    pub fn accept(&mut self, Standing { committed, order, failure }: Standing) -> Result<()> {
         self.committed = committed;
         self.auto_commit.note_told(self.reported);
+        self.auto_commit.relay().inspect(|relay| relay.hear(order.unwrap_or(0)));
         failure.map_or(Ok(()), |error| Err(error.in_file(&self.path)))
     }
 
@@ -314,9 +363,18 @@ impl Store {
     pub fn commit_all(&mut self, comm: &Communicator) -> Result<()> {
         self.writer.write_waiting();
         self.writer.queue().wait();
-        let standing =
-            comm.reduce_on_root("committing", Ok(self.written()), |ranks| self.advance(ranks, true))?;
-        self.accept(standing)
+        // A set takes a round for each phase. An order is repeated only if a rank has failed to carry it out.
+        let mut last_order = None;
+        loop {
+            self.joint_commit().inspect(|joint| joint.wait());
+            let standing =
+                comm.reduce_on_root("committing", Ok(self.written()), |ranks| self.advance(ranks, true))?;
+            let order = standing.order;
+            let outcome = self.accept(standing);
+            if order.is_none() || order == std::mem::replace(&mut last_order, order) {
+                return outcome;
+            }
+        }
     }
 
     /// Drops steps, and commits that change. Returns the steps that are left, and each dataset's remaining
@@ -330,6 +388,10 @@ impl Store {
         self.seal(false, |_, _| {});
         self.commit_all(comm)?;
         self.writer.note_resumed();
+        if let Some(parts) = self.writer.parts() {
+            let root = self.root.as_mut().map(|root| root.catalog.for_writer());
+            parts.drop_steps(Ranks { comm, node: self.node, budget: self.budget, root })?;
+        }
         Ok(left)
     }
 
@@ -337,8 +399,10 @@ impl Store {
     pub fn finish(mut self, comm: &Communicator, seconds: Seconds) -> Result<Totals> {
         self.writer.close_collective();
         let committed = self.commit_all(comm);
+        let joint_commit = self.joint_commit().cloned();
         let Self { auto_commit, mut writer, root, .. } = self;
         auto_commit.stop();
+        joint_commit.into_iter().for_each(|joint| joint.remove_uncommitted());
         let mine = (seconds.max(writer.queue().seconds()), writer.changes(), writer.bytes_added());
         let job_lock = root.is_some().then(|| writer.queue().progress.lock.clone());
         drop(writer);

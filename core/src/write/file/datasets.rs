@@ -297,6 +297,9 @@ impl Open {
         };
         let index = self.datasets.len();
         self.pipeline.store.writer.define(index, &defined);
+        if let Some(parts) = self.pipeline.store.writer.parts() {
+            parts.expect(index, &mut spec.regions().flatten());
+        }
         let Defined { definition, rows, large, .. } = defined;
         let was_written = rows.is_some() && definition.kind != Kind::Steps;
         let rows = Rows::stored(rows.unwrap_or(0));

@@ -76,8 +76,12 @@ impl Write<'_> {
                 target.rows.count = new.end(0);
                 let file = self.pipeline.file()?;
                 file.writer.grow(array.dataset, target.rows.count);
+                let rows = target.rows.stored..target.rows.count;
+                if let Some(parts) = file.writer.parts() {
+                    parts.grow(array.dataset, rows.clone());
+                }
                 if let Some(catalog) = file.catalog() {
-                    catalog.grow(array.dataset, target.rows.stored..target.rows.count);
+                    catalog.grow(array.dataset, rows);
                 }
             }
         }

@@ -47,13 +47,19 @@ impl Journal {
         postcard::to_stdvec(self).map_err(Error::internal)
     }
 
+    /// Returns the address and the bytes of each block that the journal writes, in the order of the writes.
+    pub fn writes(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.0.iter().flatten().filter_map(|change| match change {
+            Change::Write { to, bytes } => Some((*to, &bytes[..])),
+            _ => None,
+        })
+    }
+
     /// Returns the extent and checksum of each part of an object header that the journal writes.
     fn headers(&self) -> impl Iterator<Item = (Extent, [u8; 4])> {
-        self.0.iter().flatten().filter_map(|change| match change {
-            Change::Write { to, bytes } if trees::is_header(bytes) => {
-                Some((Extent { address: *to, size: bytes.len() as u32 }, *bytes.last_chunk()?))
-            }
-            _ => None,
+        let headers = self.writes().filter(|(_, bytes)| trees::is_header(bytes));
+        headers.filter_map(|(address, bytes)| {
+            Some((Extent { address, size: bytes.len() as u32 }, *bytes.last_chunk()?))
         })
     }
 

@@ -170,16 +170,16 @@ impl TransactionWriter {
         disk.barrier().map(|()| end)
     }
 
-    /// Commits `changes` through the write-ahead journal, and returns the file's size. All the ranks' bytes
-    /// that `changes` point to must be in the file.
-    pub fn commit(
+    /// Stores the write-ahead journal of `changes`, which readers do not see before it is applied. All the ranks'
+    /// bytes that `changes` point to must be in the file.
+    pub fn prepare(
         &mut self,
         disk: Disk<'_>,
         space: &Space,
         superblock: Superblock,
         mut changes: Transaction,
         copy_on_write: &mut CopyOnWrite,
-    ) -> Result<u64> {
+    ) -> Result<Prepared> {
         let copied_trees = copy_on_write.prepare(disk, space, &mut changes.blocks)?;
         let slot_table = changes.slot_table.take();
         let has_moves = !changes.moves.is_empty();
@@ -195,15 +195,35 @@ impl TransactionWriter {
         journal::store(disk, &record, self.journal_address, end)?;
         disk.barrier()?;
         disk.write(0, &superblock.ending_at(end))?;
-        disk.barrier()?;
-        journal.apply(disk)?;
-        journal::clear(disk, end)?;
-        if has_moves {
+        disk.barrier().map(|()| Prepared { journal, end, has_moves })
+    }
+}
+
+/// A commit whose journal is in the file.
+pub(super) struct Prepared {
+    journal: Journal,
+    /// The file's size.
+    pub end: u64,
+    has_moves: bool,
+}
+
+impl Prepared {
+    /// Returns the blocks as applying the journal will leave them.
+    pub fn blocks(&self) -> Blocks {
+        let mut blocks = Blocks::default();
+        self.journal.writes().for_each(|(address, bytes)| blocks.insert(address, WriteOrder::Index, bytes));
+        blocks
+    }
+
+    pub fn apply(self, disk: Disk<'_>) -> Result<()> {
+        self.journal.apply(disk)?;
+        journal::clear(disk, self.end)?;
+        if self.has_moves {
             // The space that the chunks were copied from is now reused, so a power cut must not bring the
             // journal back.
             disk.barrier()?;
         }
-        Ok(end)
+        Ok(())
     }
 }
 
@@ -231,6 +251,18 @@ pub(super) enum LastCommit {
     Finished,
     /// Another program has changed the file. If the commit was cut short, part of it remains.
     Unknown,
+}
+
+/// Returns the block that a file's last commit writes at `address`, if that commit is unfinished and writes one.
+pub(super) fn pending_block(disk: Disk<'_>, address: u64) -> Result<Option<Vec<u8>>> {
+    let Some(journal) = journal::load(disk, Superblock::read(disk)?.end())? else { return Ok(None) };
+    Ok(journal.writes().find(|write| write.0 == address).map(|write| write.1.to_vec()))
+}
+
+/// Discards the journal of a file's last commit, of which nothing may have been applied.
+pub(super) fn give_up_last(disk: Disk<'_>) -> Result<()> {
+    journal::clear(disk, Superblock::read(disk)?.end())?;
+    disk.barrier()
 }
 
 /// Finishes a file's last commit if that was cut short.

@@ -11,6 +11,7 @@ use super::dataset::Original;
 use super::links::{InputLink, Links};
 use crate::error::Result;
 use crate::format::copying::Omissions;
+use crate::format::hdf5::read::Parts;
 use crate::storage::fresh;
 
 fn path_in(bytes: &[u8]) -> PathBuf {
@@ -42,6 +43,9 @@ fn is_missing(input: &Path, name: &Path) -> bool {
 /// Returns the source files of a virtual dataset, or the files of a dataset's external storage. Also warns of
 /// such a dataset, or refuses it if a source is missing, for which HDF5 would give the fill value.
 fn files_of_dataset(links: &Links, link: &InputLink, omissions: &mut Omissions) -> Result<BTreeSet<PathBuf>> {
+    if links.in_parts(link)?.is_some() {
+        return Ok(BTreeSet::new());
+    }
     let original = Original::open(&links.file, &link.path)?;
     let mut files = BTreeSet::from_iter(original.properties.source_files()?.iter().map(|name| path_in(name)));
     files.remove(Path::new("."));
@@ -65,6 +69,7 @@ fn files_of_dataset(links: &Links, link: &InputLink, omissions: &mut Omissions) 
 /// Returns every path at which the input may refer to another file, each with the name of the link that leads
 /// there.
 pub(super) fn other_files(links: &Links, omissions: &mut Omissions) -> Result<Vec<(String, PathBuf)>> {
+    links.source.parts().map_or(Ok(()), Parts::check_all)?;
     let mut all = Vec::new();
     for link in &links.all {
         let files = match &link.target {

@@ -18,10 +18,11 @@ use crate::format::hdf5::objects::attribute::replace;
 use crate::format::hdf5::objects::creation::{dataset_properties, object_properties};
 use crate::format::hdf5::objects::datatype::stored_type;
 use crate::format::hdf5::write::Hdf5;
+use crate::format::hdf5::write::membership::Membership;
 use crate::format::hdf5::write::metadata::Hdf5Metadata;
 use crate::format::reading::{Description, StoredAttribute};
 use crate::model::attribute::{Attribute, FILL_VALUE};
-use crate::model::definition::Kind;
+use crate::model::definition::{Kind, Role};
 use crate::model::names::{Axes, Length, Names, UNNAMED};
 use crate::model::paths::base_name;
 use crate::model::rounding::groups_above;
@@ -75,17 +76,18 @@ impl Importer for Hdf5Metadata {
     fn prepare_import(&mut self, survey: &Survey) -> Result<()> {
         let file = self.file()?;
         if let Some(links) = links_of(&*survey.input) {
-            return Copier::new(links, survey, file).copy_objects();
+            return Copier::new(links, survey, file, self.main_of_set()).copy_objects();
         }
         for object in survey.kept() {
-            translate(file, survey, object).map_err(|error| error.in_dataset(&object.name))?;
+            translate(file, self.main_of_set(), survey, object)
+                .map_err(|error| error.in_dataset(&object.name))?;
         }
         file.name_dimensions(dimensions(survey).0)
     }
 
     fn complete_import(&mut self, survey: &Survey) -> Result<()> {
         let Some(links) = links_of(&*survey.input) else { return Ok(()) };
-        Copier::new(links, survey, self.file()?).copy_comments()
+        Copier::new(links, survey, self.file()?, None).copy_comments()
     }
 }
 
@@ -141,14 +143,16 @@ fn add_axes(names: &mut Names, dataset: &InputObject) -> Result<()> {
 }
 
 /// Creates an object with its attributes. A dataset without a transfer holds strings, and gets them here.
-fn translate(file: &Hdf5File, survey: &Survey, object: &InputObject) -> Result<()> {
+fn translate(file: &Hdf5File, set: Option<&Membership>, survey: &Survey, object: &InputObject) -> Result<()> {
     let path = &object.name;
     let root = file.root();
     match (&object.dataset, &object.transfer) {
         (None, _) if path.is_empty() => {}
         (None, _) => drop(root.create_group(path, Encoding::Utf8, &object_properties(Creating::Group)?)?),
         (Some(dataset), None) => create_strings(root, path, dataset, &(survey.read_texts)(&object.source)?)?,
-        (Some(dataset), Some(transfer)) => create_for_transfer(root, transfer, dataset.element.name == BOOL)?,
+        (Some(dataset), Some(transfer)) => {
+            create_for_transfer(root, set, transfer, dataset.element.name == BOOL)?
+        }
     }
     if let Some(fill) = &object.implied_fill_value {
         file.set_attribute(path, FILL_VALUE, fill)?;
@@ -171,14 +175,22 @@ fn translate(file: &Hdf5File, survey: &Survey, object: &InputObject) -> Result<(
 }
 
 /// Creates the dataset of a transfer, without its values.
-fn create_for_transfer(root: &h5::File, transfer: &Transfer, is_bool: bool) -> Result<()> {
+fn create_for_transfer(
+    root: &h5::File,
+    set: Option<&Membership>,
+    transfer: &Transfer,
+    is_bool: bool,
+) -> Result<()> {
     let datatype = if is_bool { Datatype::boolean()? } else { stored_type(transfer.dtype)? };
+    let space = transfer_space(transfer, &transfer.shape)?;
     let mut properties =
         dataset_properties(transfer.chunks.as_deref(), &transfer.format(), transfer.shape.is_empty())?;
+    if let Some(set) = set {
+        properties = set.properties_for(transfer, Role::Fixed, &datatype, &space)?.unwrap_or(properties);
+    }
     if let Some(fill) = &transfer.fill {
         properties.set_fill_value(&Values::from_bytes(&datatype, fill)?)?;
     }
-    let space = transfer_space(transfer, &transfer.shape)?;
     root.create_dataset(&transfer.name, Encoding::Utf8, &datatype, &space, &properties)?;
     Ok(())
 }

@@ -9,7 +9,7 @@ use h5::{Class, Encoding, Identity, Kind, Order, Target};
 use crate::error::{Error, Result};
 use crate::format::copying::{InputObject, Omissions, Survey, attribute_path};
 use crate::format::hdf5::objects::comment::writer;
-use crate::format::hdf5::read::Hdf5Source;
+use crate::format::hdf5::read::{Hdf5Source, Parts};
 use crate::model::definition::Role;
 
 /// The names under which these parts of a file are refused or excluded.
@@ -94,6 +94,11 @@ impl Links {
             }
         }
         Ok(Self { source, path: path.to_owned(), file, all, first })
+    }
+
+    /// See [`Hdf5Source::in_parts`]. `link` must lead to a dataset.
+    pub(super) fn in_parts(&self, link: &InputLink) -> Result<Option<(&Parts, String)>> {
+        if link.is_utf8() { self.source.in_parts(&link.name) } else { Ok(None) }
     }
 
     /// Returns the first hard link to each object.

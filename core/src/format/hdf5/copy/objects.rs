@@ -14,6 +14,7 @@ use crate::format::hdf5::objects::comment::role_of;
 use crate::format::hdf5::objects::creation::{dataset_properties, object_properties};
 use crate::format::hdf5::objects::datatype::stored_type;
 use crate::format::hdf5::vfd::BackingStore;
+use crate::format::hdf5::write::membership::Membership;
 use crate::model::attribute::REFERENCE_LIST;
 use crate::model::definition::{OFFSET_AND_COUNT, Role, TIME};
 
@@ -22,6 +23,8 @@ pub(super) struct Copier<'c> {
     survey: &'c Survey,
     output: &'c h5::File,
     backing_store: &'c BackingStore,
+    /// The set of which the output is the main file, if it is.
+    set: Option<&'c Membership>,
     /// The output's named types, by the identities of their originals.
     types: HashMap<Identity, Datatype>,
 }
@@ -31,12 +34,18 @@ fn changed() -> Error {
 }
 
 impl<'c> Copier<'c> {
-    pub fn new(links: &'c Links, survey: &'c Survey, output: &'c Hdf5File) -> Self {
+    pub fn new(
+        links: &'c Links,
+        survey: &'c Survey,
+        output: &'c Hdf5File,
+        set: Option<&'c Membership>,
+    ) -> Self {
         Self {
             links,
             survey,
             output: output.root(),
             backing_store: &output.backing_store,
+            set,
             types: HashMap::new(),
         }
     }
@@ -144,6 +153,13 @@ impl<'c> Copier<'c> {
         {
             original.extent.shape.clone_from(&committed.shape);
         }
+        // A dataset of a set that has no steps or rows yet keeps the chunks that later jobs will fill.
+        if original.extent.shape.contains(&0)
+            && let Some((parts, name)) = self.links.in_parts(link)?
+        {
+            original.properties = parts.properties(&name)?;
+            original.layout = original.properties.layout()?;
+        }
         Ok(original)
     }
 
@@ -182,6 +198,11 @@ impl<'c> Copier<'c> {
                 }
             }
         };
+        if let Some((set, transfer)) = self.set.zip(self.transfer(link)) {
+            let role = Some(role_of(&original.dataset)?).filter(|&role| self.keeps_role(&link.name, role));
+            let in_parts = set.properties_for(transfer, role.unwrap_or(Role::Fixed), &datatype, &space)?;
+            properties = in_parts.unwrap_or(properties);
+        }
         if let Some(fill) = original.properties.fill_value(&datatype).map_err(damaged)? {
             properties.set_fill_value(&fill)?;
         }

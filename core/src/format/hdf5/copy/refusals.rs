@@ -26,9 +26,10 @@ impl ExactCopy for Links {
         Ok(is_stored_as(&datatype, dtype)? || is_number && datatype.identity()?.is_none())
     }
 
-    /// Our HDF5 lacks some filters that the read pipeline has.
+    /// Our HDF5 lacks some filters that the read pipeline has, and only the pipeline knows the chunks of a set.
     fn can_decode(&self, dataset: &str) -> Result<bool> {
-        Ok(Original::open(&self.file, dataset.as_bytes())?.check_filters().is_ok())
+        Ok(self.source.in_parts(dataset)?.is_none()
+            && Original::open(&self.file, dataset.as_bytes())?.check_filters().is_ok())
     }
 
     fn keeps_chunks(&self, dataset: &str) -> Result<bool> {

@@ -2,8 +2,10 @@
 
 use crate::model::definition::Role;
 
-/// The version of the format that docs/format.md describes. The file records this version.
-pub(super) const FORMAT_VERSION: u32 = 1;
+/// The formats that docs/format.md describes: that of one file, and that of the files of a set. Each file
+/// records its format.
+pub(crate) const ONE_FILE_FORMAT: u32 = 1;
+pub(crate) const SET_FORMAT: u32 = 2;
 
 pub(super) fn text_of(object: &h5::Object) -> h5::Result<String> {
     Ok(String::from_utf8_lossy(&object.comment()?).into_owned())
@@ -13,8 +15,8 @@ pub(crate) fn role_of(dataset: &h5::Object) -> h5::Result<Role> {
     Ok(Role::from_comment(&text_of(dataset)?))
 }
 
-pub(super) fn record_writer(root: &h5::Object) -> h5::Result<()> {
-    root.set_comment(format!("gpuwrite {}, format {FORMAT_VERSION}", env!("CARGO_PKG_VERSION")))
+pub(super) fn record_writer(root: &h5::Object, format: u32) -> h5::Result<()> {
+    root.set_comment(format!("gpuwrite {}, format {format}", env!("CARGO_PKG_VERSION")))
 }
 
 /// Returns the gpuwrite version and the format version in the root group's comment, if gpuwrite wrote that

@@ -128,6 +128,18 @@ impl<'d> NewDataset<'d> {
         Self { role, dtype, shape, limits, chunk, format: definition.format, fill_value }
     }
 
+    /// Adapts the dataset to a part of a set, where it will have `role`. `entries` is the number of entries that
+    /// array indexes would have in all parts together, although each chunk is in only one part.
+    pub fn shared(mut self, role: Role, entries: u64) -> Self {
+        if role.grows() {
+            self.limits[0] = UNLIMITED;
+        }
+        if role != Role::Particles {
+            allow_for_sparse(&mut self.limits, entries);
+        }
+        self
+    }
+
     pub fn create(&self, parent: &h5::Object, name: &str) -> h5::Result<h5::Dataset> {
         let datatype = stored_type(self.dtype)?;
         let mut properties = dataset_properties(self.chunk.as_deref(), &self.format, self.shape.is_empty())?;

@@ -27,12 +27,26 @@ pub(crate) struct Hdf5Dataset {
 
 impl Hdf5Dataset {
     pub(super) fn new(dataset: h5::Dataset, backing_store: Arc<BackingStore>) -> Result<Self> {
-        let shape = dataset.extent()?.unwrap_or_default().shape;
+        let properties = dataset.properties()?;
+        let extent =
+            properties.virtual_extent()?.map_or_else(|| dataset.extent(), |extent| Ok(Some(extent)))?;
+        let shape = extent.unwrap_or_default().shape;
         let role = role_of(&dataset)?;
         let role = if shape.is_empty() && role != Role::Quantization { Role::Fixed } else { role };
-        let properties = dataset.properties()?;
         let filters = properties.filters()?.iter().map(|filter| filter.number).collect();
         Ok(Self { dataset, role, shape, chunk: properties.chunk()?, filters, backing_store })
+    }
+
+    pub fn object(&self) -> &h5::Dataset {
+        &self.dataset
+    }
+
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
     }
 
     /// Returns the dataset's length along its first axis.
@@ -50,6 +64,9 @@ impl Hdf5Dataset {
 
     /// Makes the dataset long enough to include every chunk in its index.
     pub fn grow_to_index(&mut self) -> Result<()> {
+        if self.chunk.is_none() {
+            return Ok(());
+        }
         let rows = self.chunk_rows();
         let mut length = self.length();
         self.visit_chunks(|origin, _| length = length.max(origin[0] + rows))?;
@@ -97,6 +114,11 @@ impl Hdf5Dataset {
     /// Describes a dataset that an earlier job made. Fails unless its elements are `dtype` and gpuwrite can
     /// write it.
     pub fn describe(&self, dtype: DType) -> Result<Existing> {
+        self.describe_as(dtype, self.chunk.as_deref(), Codec::with_hdf5_filters(&self.filters))
+    }
+
+    /// Works like [`describe`](Self::describe), for values that are stored with this `chunk` shape and `codec`.
+    pub fn describe_as(&self, dtype: DType, chunk: Option<&[u64]>, codec: Option<Codec>) -> Result<Existing> {
         let unfit = |why: &str| {
             Error::invalid(format!("the file has a dataset of this name, {why}; choose another name"))
         };
@@ -105,11 +127,10 @@ impl Hdf5Dataset {
         if datatype != stored_type(dtype)? {
             return Err(unfit(&format!("whose elements are not {dtype}")));
         }
-        let codec = Codec::with_hdf5_filters(&self.filters)
-            .ok_or_else(|| unfit("with filters that gpuwrite does not write"))?;
+        let codec = codec.ok_or_else(|| unfit("with filters that gpuwrite does not write"))?;
         let fill = self.dataset.properties()?.fill_value(&datatype)?.map(h5::Values::into_bytes);
         let first = usize::from(kind == Kind::Steps);
-        let chunk = self.chunk.as_ref().map(|chunk| chunk[first..].to_vec());
+        let chunk = chunk.map(|chunk| chunk[first..].to_vec());
         if chunk.is_none() && !self.shape.is_empty() && !self.shape.contains(&0) {
             return Err(unfit("which has no chunks"));
         }

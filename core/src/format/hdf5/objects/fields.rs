@@ -29,7 +29,7 @@ fn recorded(path: &str, has_steps: bool, dataset: &h5::Dataset) -> Option<Field>
     let [origin, spacing] = Geometry::ATTRIBUTES;
     let geometry =
         Geometry { origin: read_numbers(dataset, origin)?, spacing: read_numbers(dataset, spacing)? };
-    let shape = Vec::from_iter(dataset.extent().ok()??.shape.into_iter().skip(has_steps.into()));
+    let shape = Vec::from_iter(dataset.stored_extent().ok()??.shape.into_iter().skip(has_steps.into()));
     geometry.check(&shape).ok()?;
     let datatype = dataset.datatype().ok()?;
     let dtype = Numbers::of(&datatype).ok()??.dtype;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use h5::{Creating, Encoding, Kind, Target};
 
-use super::comment::FORMAT_VERSION;
 use super::creation::{NewDataset, object_properties};
 use super::dataset::Hdf5Dataset;
+use super::datatype::stored_type;
 use super::{attribute, comment, filters};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -37,27 +37,27 @@ impl From<h5::Error> for Error {
 }
 
 impl Hdf5File {
-    /// Creates an HDF5 file in `backing_store`, which must be empty.
-    pub fn create(backing_store: &Arc<BackingStore>) -> Result<Self> {
+    /// Creates an HDF5 file of gpuwrite's `format` in `backing_store`, which must be empty.
+    pub fn create(backing_store: &Arc<BackingStore>, format: u32) -> Result<Self> {
         filters::register()?;
         let mut properties = object_properties(Creating::File)?;
         // Every allocation must come straight to our VFD, and freed space must never be reused.
         properties.set_no_free_space()?;
         let file = h5::File::create(WritingDriver(backing_store.clone()), &properties)?;
-        comment::record_writer(&file)?;
+        comment::record_writer(&file, format)?;
         Ok(Self { file, backing_store: backing_store.clone(), is_netcdf: false })
     }
 
     /// Opens an existing file. Refuses a file that gpuwrite did not make, since commits to such a file would
-    /// not be safe.
-    pub fn open(backing_store: &Arc<BackingStore>) -> Result<Self> {
+    /// not be safe, and a file of a later format than `format`.
+    pub fn open(backing_store: &Arc<BackingStore>, format: u32) -> Result<Self> {
         filters::register()?;
         let file =
             h5::File::open(WritingDriver(backing_store.clone()), Path::new("output"), h5::Access::Write)?;
         let has_our_allocation = file.properties()?.has_no_free_space()?;
         let comment = comment::text_of(&file)?;
         match comment::writer(&comment).filter(|_| has_our_allocation) {
-            Some((_, ..=FORMAT_VERSION)) => {
+            Some((_, found)) if found <= format => {
                 Ok(Self { file, backing_store: backing_store.clone(), is_netcdf: false })
             }
             Some(_) => {
@@ -112,16 +112,55 @@ impl Hdf5File {
         Hdf5Dataset::new(dataset.create(&self.open_or_create(parent)?, name)?, self.backing_store.clone())
     }
 
+    /// Creates the dataset in which one of a set's `parts` holds its chunks of `definition`. A conversion's
+    /// dataset is written as a fixed one, but the file records the `role` that later jobs need.
+    pub fn create_share(&self, definition: &Definition, role: Role, parts: u32) -> Result<Hdf5Dataset> {
+        let new = NewDataset::of(definition)
+            .shared(role, definition.grid.chunk_count().saturating_mul(parts.into()));
+        let dataset = self.create_at(&definition.name, &new)?;
+        if let Some(comment) = role.comment().filter(|_| role != dataset.role()) {
+            dataset.object().set_comment(comment)?;
+        }
+        Ok(dataset)
+    }
+
+    /// Creates a virtual dataset at `path`, with the elements of `definition` and the mappings in `properties`.
+    pub fn create_virtual(
+        &self,
+        path: &str,
+        definition: &Definition,
+        role: Role,
+        extent: &h5::Extent,
+        mut properties: h5::Properties,
+    ) -> Result<Hdf5Dataset> {
+        let (parent, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let datatype = stored_type(definition.dtype)?;
+        if let Some(value) = definition.fill_value() {
+            properties.set_fill_value(&h5::Values::from_bytes(&datatype, value)?)?;
+        }
+        let space = h5::Dataspace::with_limits(&extent.shape, &extent.limits)?;
+        let parent = self.open_or_create(parent)?;
+        let dataset = parent.create_dataset(name, Encoding::Utf8, &datatype, &space, &properties)?;
+        if let Some(comment) = role.comment() {
+            dataset.set_comment(comment)?;
+        }
+        Hdf5Dataset::new(dataset, self.backing_store.clone())
+    }
+
     pub fn create_dataset(&self, definition: &Definition) -> Result<Hdf5Dataset> {
+        self.create_at(&definition.name, &NewDataset::of(definition))
+    }
+
+    /// Gives a new dataset of the caller's what netCDF's readers need of it.
+    pub fn label_for_netcdf(&self, definition: &Definition) -> Result<()> {
         let Definition { name, dtype, .. } = definition;
         if self.is_netcdf && matches!(dtype, DType::Complex64 | DType::Complex128) {
             log::warn!("netCDF has no {dtype}, so not all its readers can open dataset \"{name}\"");
         }
-        let dataset = self.create_at(name, &NewDataset::of(definition))?;
         if let Some(bytes) = definition.fill_value() {
             self.set_attribute(name, FILL_VALUE, &Attribute::list_from_bytes(*dtype, bytes))?;
         }
-        Ok(dataset)
+        Ok(())
     }
 
     /// Creates one of gpuwrite's own datasets with one number for each step.

@@ -277,7 +277,7 @@ impl<'p> ExistingDataset<'p> {
     fn read(file: &Hdf5File, path: &'p str, role: Role) -> Result<Self> {
         let dataset = file.root().open_dataset(path)?;
         let declared = scale::declared(&dataset)?;
-        let h5::Extent { shape, limits } = dataset.extent()?.unwrap_or_default();
+        let h5::Extent { shape, limits } = dataset.stored_extent()?.unwrap_or_default();
         let can_grow = limits.contains(&h5::UNLIMITED);
         let mut lengths: Vec<Length> = shape.into_iter().map(Length::Fixed).collect();
         if let Some(first) = lengths.first_mut() {

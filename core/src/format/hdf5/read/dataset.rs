@@ -23,7 +23,10 @@ pub(super) fn shape_of(dataset: &Dataset) -> h5::Result<Vec<u64>> {
 pub(super) fn describe(dataset: &Dataset, name: &str) -> h5::Result<Description> {
     let properties = dataset.properties()?;
     let datatype = dataset.datatype()?;
-    let extent = dataset.extent()?;
+    let role = role_of(dataset)?;
+    // A virtual dataset with one of gpuwrite's roles belongs to a set, whose commits store its length.
+    let stored_extent = if role.grows() { properties.virtual_extent()? } else { None };
+    let extent = stored_extent.map_or_else(|| dataset.extent(), |extent| Ok(Some(extent)))?;
     let is_null = extent.is_none();
     let h5::Extent { shape, limits } = extent.unwrap_or(h5::Extent { shape: vec![0], limits: vec![0] });
     let numbers = Numbers::of(&datatype)?;
@@ -54,7 +57,7 @@ pub(super) fn describe(dataset: &Dataset, name: &str) -> h5::Result<Description>
     };
     Ok(Description {
         name: name.to_owned(),
-        role: role_of(dataset)?,
+        role,
         is_null,
         unlimited: limits.iter().map(|&limit| limit == h5::UNLIMITED).collect(),
         layout,

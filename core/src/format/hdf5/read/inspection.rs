@@ -11,7 +11,7 @@ use super::{ATTEMPTS, Hdf5Source, Stamp};
 use crate::codec::decode::Filter;
 use crate::error::Result;
 use crate::format::hdf5::commit::slot_table_bytes;
-use crate::format::hdf5::objects::comment::writer_of;
+use crate::format::hdf5::objects::comment::{ONE_FILE_FORMAT, SET_FORMAT, writer_of};
 use crate::format::hdf5::statistics;
 use crate::format::hdf5::vfd::reading::heap_bytes_read_by;
 use crate::format::reading::listing::{Fault, Inspect, ListedDataset, Listing, Purpose};
@@ -20,7 +20,21 @@ use crate::layout::Selection;
 use crate::storage::fresh;
 
 impl Inspect for Hdf5Source {
-    fn list(&self, purpose: Purpose, _: &rayon::ThreadPool) -> Result<Listing> {
+    fn list(&self, purpose: Purpose, threads: &rayon::ThreadPool) -> Result<Listing> {
+        let mut listing = self.list_own(purpose)?;
+        self.list_parts(&mut listing, threads);
+        Ok(listing)
+    }
+
+    fn is_replaced(&self) -> Result<bool> {
+        let opened = self.file.metadata().map_err(unreadable)?;
+        Ok(fresh::metadata(&self.path).map_err(unreadable)?.ino() != opened.ino())
+    }
+}
+
+impl Hdf5Source {
+    /// Lists what this file holds itself, which leaves out the parts of a set.
+    fn list_own(&self, purpose: Purpose) -> Result<Listing> {
         let mut listing = self.list_until_settled(purpose)?;
         for dataset in &mut listing.datasets {
             dataset.files.push(self.stored.clone());
@@ -52,13 +66,6 @@ impl Inspect for Hdf5Source {
         Ok(listing)
     }
 
-    fn is_replaced(&self) -> Result<bool> {
-        let opened = self.file.metadata().map_err(unreadable)?;
-        Ok(fresh::metadata(&self.path).map_err(unreadable)?.ino() != opened.ino())
-    }
-}
-
-impl Hdf5Source {
     /// Lists the file, again if need be. A commit that lands during a listing can look like damage, but real
     /// damage stays.
     fn list_until_settled(&self, purpose: Purpose) -> Result<Listing> {
@@ -134,8 +141,9 @@ impl Hdf5Source {
 fn add_dataset(listing: &mut Listing, object: &h5::Dataset, name: &str) -> h5::Result<()> {
     let mut description = describe(object, name)?;
     // gpuwrite writes no Blosc in HDF5, so another program has added any dataset that has it.
-    description.pipeline.ours = listing.writer.as_ref().is_some_and(|writer| writer.1 == 1)
-        && !description.pipeline.filters.contains(&Filter::Blosc);
+    description.pipeline.ours =
+        listing.writer.as_ref().is_some_and(|writer| [ONE_FILE_FORMAT, SET_FORMAT].contains(&writer.1))
+            && !description.pipeline.filters.contains(&Filter::Blosc);
     if description.is_bare_dimension && listing.writer.is_some() {
         return Ok(());
     }

@@ -3,7 +3,8 @@
 //! This module has the reader itself, which opens the file again when `stamp` notices a change. `file` opens a
 //! file and finds its objects. `dataset`, `attributes` and `dimensions` describe those objects, and `index`
 //! finds the chunks that a read needs. `inspection` lists a whole file, `heap_check` looks for damage in values
-//! of variable length, and `netcdf` looks for what netCDF's library cannot open.
+//! of variable length, and `netcdf` looks for what netCDF's library cannot open. `parts` follows the virtual
+//! datasets of a set to their chunks.
 
 mod attributes;
 mod dataset;
@@ -13,6 +14,7 @@ mod heap_check;
 mod index;
 mod inspection;
 mod netcdf;
+mod parts;
 mod stamp;
 
 use std::collections::HashMap;
@@ -27,9 +29,11 @@ use h5::Kind;
 use self::dimensions::ScaleNames;
 pub(crate) use self::file::is_hdf5;
 use self::netcdf::{MemberPaths, NetcdfFault};
+pub(crate) use self::parts::Parts;
 use self::stamp::Stamp;
-use super::objects::comment::writer_of;
+use super::objects::comment::{SET_FORMAT, writer_of};
 use super::objects::scale_attributes::is_bare_dimension;
+use super::set::{SetRecord, folder};
 use super::statistics;
 pub(crate) use super::vfd::reading::open_regular;
 use crate::codec::Statistics;
@@ -39,6 +43,7 @@ use crate::format::reading::{
     RecordedStatistics, Source, StorageLayout, StoredAttribute, unreadable,
 };
 use crate::layout::Selection;
+use crate::model::definition::Role;
 use crate::storage::StoredFile;
 use crate::system::lock;
 
@@ -50,6 +55,8 @@ pub(crate) struct Hdf5Source {
     path: PathBuf,
     file: Arc<File>,
     stored: Arc<StoredFile>,
+    /// The parts of the set, if this is the main file of one.
+    parts: Option<Box<Parts>>,
     opening: Mutex<Option<Opening>>,
     openings_made: AtomicU64,
 }
@@ -117,6 +124,7 @@ impl Hdf5Source {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let mut source = Self::without_heading(path)?;
         source.read_heading()?;
+        source.find_parts()?;
         Ok(source)
     }
 
@@ -124,6 +132,7 @@ impl Hdf5Source {
     pub(crate) fn open_despite_damage(path: &Path) -> Result<Self> {
         let mut source = Self::without_heading(path)?;
         let _ = source.read_heading();
+        source.find_parts()?;
         Ok(source)
     }
 
@@ -133,11 +142,22 @@ impl Hdf5Source {
         Ok(Self {
             heading: Heading { container: Container::Hdf5, writer: None, steps: None },
             stored: Arc::new(StoredFile::open(path.clone(), file.clone())),
+            parts: None,
             opening: Mutex::new(None),
             openings_made: AtomicU64::new(0),
             path,
             file,
         })
+    }
+
+    fn find_parts(&mut self) -> Result<()> {
+        if self.heading.writer.as_ref().is_none_or(|writer| writer.1 == SET_FORMAT)
+            && let Some(record) = SetRecord::read(&self.file)?.filter(|record| record.part.is_none())
+        {
+            let folder = folder::locate(&self.path, &record);
+            self.parts = Some(Box::new(Parts::new(record, folder)));
+        }
+        Ok(())
     }
 
     fn read_heading(&mut self) -> Result<()> {
@@ -279,14 +299,18 @@ impl Source for Hdf5Source {
     }
 
     fn describe(&self, path: &str) -> Result<Description> {
-        self.with(|opening| {
+        let found = self.with(|opening| {
             let file_of = |object: &h5::Object| object.info().map(|info| info.identity.file).map_err(damaged);
             let ours = file_of(&opening.file)?;
             let object = opening.dataset(path)?;
             let found = dataset::describe(object, path).map_err(damaged)?;
             // The addresses that an external link leads to are in another file.
             Ok(Description { needs_library: found.needs_library || file_of(object)? != ours, ..found })
-        })
+        })?;
+        match self.in_parts(path)? {
+            Some((parts, name)) => parts.complete(&name, &found),
+            None => Ok(found),
+        }
     }
 
     fn dimensions(&self, dataset: &Description) -> Result<Vec<Option<String>>> {
@@ -299,7 +323,19 @@ impl Source for Hdf5Source {
         })
     }
 
-    fn locate(&self, dataset: &Description, wanted: &[&Selection], _: &rayon::ThreadPool) -> Result<Located> {
+    fn locate(
+        &self,
+        dataset: &Description,
+        wanted: &[&Selection],
+        threads: &rayon::ThreadPool,
+    ) -> Result<Located> {
+        if let Some((parts, name)) = self.in_parts(&dataset.name)? {
+            let locate = || parts.locate(&name, dataset, wanted, threads);
+            let located = if dataset.role == Role::Fixed { self.between_rewrites(locate) } else { locate() };
+            // The main file drops steps before any part does, so it is asked last.
+            self.with_latest(|opening| self.heading.check_steps(dataset, || Ok(opening.steps)))?;
+            return located;
+        }
         let grid = dataset.grid()?;
         let (chunks, stamp) = self.with_latest(|opening| {
             self.heading.check_steps(dataset, || Ok(opening.steps))?;
@@ -338,6 +374,9 @@ impl Source for Hdf5Source {
     }
 
     fn statistics(&self, dataset: &Description, located: &Located) -> Result<HashMap<u64, Statistics>> {
+        if let Some((parts, name)) = self.in_parts(&dataset.name)? {
+            return parts.statistics(&name, dataset, located);
+        }
         let per_step = dataset.grid()?.counts.iter().skip(1).product();
         // No value depends on the log, so a damaged one only means that nothing is known.
         let read_log = || self.heading.writer.as_ref().and_then(|_| statistics::read(&self.file, true).ok());

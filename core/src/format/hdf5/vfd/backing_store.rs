@@ -9,7 +9,7 @@ use super::heap::Collection;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit::space::Space;
 use crate::format::hdf5::commit::{
-    BTrees, CopyOnWrite, SLOT_BYTES, Superblock, Transaction, TransactionWriter, WriteOrder,
+    BTrees, Blocks, CopyOnWrite, Prepared, SLOT_BYTES, Superblock, Transaction, TransactionWriter, WriteOrder,
 };
 use crate::format::writing::Epoch;
 use crate::storage::{Disk, Extent, fresh};
@@ -19,6 +19,8 @@ use crate::system::worker::FirstFailure;
 pub(crate) struct BackingStore {
     file: File,
     pub space: Space,
+    /// The size of the private blocks that follow the superblock of a new file.
+    private_bytes: u64,
     state: Mutex<HeldWrites>,
     /// The first read or write that has failed. HDF5 cannot close a file cleanly after a failed write, so
     /// HDF5 is never told of a failure.
@@ -37,6 +39,10 @@ struct HeldWrites {
     stage: WriteOrder,
     open: Transaction,
     sealed: VecDeque<(Epoch, Transaction)>,
+    /// The epoch whose commit has been prepared, with its journal if it needs one.
+    prepared: Option<(Epoch, Option<Prepared>)>,
+    /// The blocks of that journal, if HDF5 can read before it is applied.
+    unapplied: Blocks,
     copy_on_write: CopyOnWrite,
     btrees: BTrees,
     committer: TransactionWriter,
@@ -47,7 +53,19 @@ impl BackingStore {
     pub fn new(file: File, superblock: Option<Superblock>) -> Self {
         let size = superblock.map_or(0, |found| found.end());
         let state = HeldWrites { superblock, settled: size, size, ..HeldWrites::default() };
-        Self { file, space: Space::default(), state: Mutex::new(state), outcome: FirstFailure::default() }
+        let state = Mutex::new(state);
+        Self {
+            file,
+            space: Space::default(),
+            private_bytes: SLOT_BYTES,
+            state,
+            outcome: FirstFailure::default(),
+        }
+    }
+
+    /// Makes a new file keep this many `bytes` free after the slot of the statistics.
+    pub fn reserving(self, bytes: u64) -> Self {
+        Self { private_bytes: SLOT_BYTES + bytes, ..self }
     }
 
     /// Fails if any read or write has failed.
@@ -79,7 +97,7 @@ impl BackingStore {
         let address = offered.map_or_else(|| self.space.reserve_block(bytes), |extent| extent.address);
         // The block at address 0 is the superblock, and the slot that points to the statistics follows it.
         if address == 0 {
-            self.space.reserve(SLOT_BYTES, 1);
+            self.space.reserve(self.private_bytes, 1);
         }
         address
     }
@@ -116,6 +134,7 @@ impl BackingStore {
     fn read_unchecked(&self, is_raw_data: bool, address: u64, buffer: &mut [u8]) {
         self.outcome.record(self.disk(false).read_into(address, buffer));
         let mut state = lock(&self.state);
+        state.unapplied.overlay(address, buffer);
         state.btrees.overlay(address, buffer);
         let held = state.sealed.iter().map(|sealed| &sealed.1).chain([&state.open]);
         held.for_each(|changes| changes.blocks.overlay(address, buffer));
@@ -206,36 +225,55 @@ impl BackingStore {
         state.sealed.push_back((epoch, changes));
     }
 
-    /// Commits the sealed epochs up to number `last` as one transaction. Returns the last of those epochs and
-    /// the file's size, or `None` if there are no such epochs.
-    pub fn commit(&self, last: u64, sync: bool, is_seen: bool) -> Result<Option<(Epoch, u64)>> {
-        self.check()?;
+    /// Does the first half of [`commit`](Self::commit), which changes nothing that a reader sees.
+    pub fn prepare(&self, last: u64, sync: bool, is_seen: bool) -> Result<()> {
         let state = &mut *lock(&self.state);
+        self.store_journal(state, last, sync, is_seen)?;
+        if let Some((_, Some(journal))) = &state.prepared {
+            state.unapplied = journal.blocks();
+        }
+        Ok(())
+    }
+
+    /// Commits the sealed epochs up to number `last` as one transaction, or the epochs that have been prepared.
+    /// Returns the last of those epochs and the file's size, or `None` if there are no such epochs.
+    pub fn commit(&self, last: u64, sync: bool, is_seen: bool) -> Result<Option<(Epoch, u64)>> {
+        let state = &mut *lock(&self.state);
+        if state.prepared.is_none() {
+            self.store_journal(state, last, sync, is_seen)?;
+        }
+        let Some((epoch, journal)) = state.prepared.take() else { return Ok(None) };
+        journal.map_or(Ok(()), |journal| journal.apply(self.disk(sync)))?;
+        state.unapplied = Blocks::default();
+        Ok(Some((epoch, state.size)))
+    }
+
+    fn store_journal(&self, state: &mut HeldWrites, last: u64, sync: bool, is_seen: bool) -> Result<()> {
+        self.check()?;
         let due = state.sealed.iter().take_while(|sealed| sealed.0.number <= last).count();
         let merged = state.sealed.drain(..due).reduce(|(_, mut changes), (epoch, later)| {
             changes.absorb(later);
             (epoch, changes)
         });
-        let Some((epoch, mut changes)) = merged else { return Ok(None) };
+        let Some((epoch, mut changes)) = merged else { return Ok(()) };
         if !changes.moves.is_empty() {
             self.refresh();
         }
         let superblock =
             state.superblock.ok_or_else(|| Error::internal("HDF5 made a superblock of another kind"))?;
+        let disk = self.disk(sync);
+        let mut journal = None;
         state.size = match is_seen {
             true if changes.is_empty() => state.size,
             true => {
-                state.btrees.prepare(self.disk(sync), &self.space, &mut changes.blocks)?;
-                state.committer.commit(
-                    self.disk(sync),
-                    &self.space,
-                    superblock,
-                    changes,
-                    &mut state.copy_on_write,
-                )?
+                state.btrees.prepare(disk, &self.space, &mut changes.blocks)?;
+                let prepared =
+                    state.committer.prepare(disk, &self.space, superblock, changes, &mut state.copy_on_write);
+                journal.insert(prepared?).end
             }
-            false => state.committer.commit_unseen(self.disk(sync), &self.space, superblock, changes)?,
+            false => state.committer.commit_unseen(disk, &self.space, superblock, changes)?,
         };
-        Ok(Some((epoch, state.size)))
+        state.prepared = Some((epoch, journal));
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::parts::{PartFiles, PartsWriter};
 use super::placing::Allocator;
 use super::request::{Placement, Request, parts_of};
 use super::sub_chunks::SubChunks;
@@ -14,12 +15,12 @@ use crate::comm::Communicator;
 use crate::error::{Error, Result};
 use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, Ranks};
 use crate::format::writing::queue::{Queue, Run, WriteProgress};
-use crate::format::writing::{Defined, WriterSetup};
+use crate::format::writing::{ChunkList, Defined, PartWriting, TallyChange, WriterSetup};
 use crate::layout::{Dims, Grid, Region};
 use crate::storage::fresh::Caching;
 use crate::storage::posix::check_close;
 use crate::storage::same_file::not_shared;
-use crate::storage::{CollectiveSink, Disk, Extent, Io, PosixSink, fresh, same_file};
+use crate::storage::{ByteSink, CollectiveSink, Disk, Extent, FileOptions, Io, PosixSink, fresh, same_file};
 use crate::system::lock;
 use crate::system::profile::ProfileRange;
 use crate::system::signals::HeldBack;
@@ -30,6 +31,8 @@ const LONGEST_UNSYNCED: Duration = Duration::from_secs(1);
 /// The state that the writer shares with the background thread.
 struct SyncState {
     file: Arc<File>,
+    /// The files of a set, which then take the place of `file`.
+    parts: Option<Arc<PartFiles>>,
     /// The number of the last epoch that is queued.
     queued: AtomicU64,
     last_sync: Mutex<Instant>,
@@ -42,7 +45,10 @@ impl SyncState {
     fn sync(&self, progress: &WriteProgress) -> Result<()> {
         let started = Instant::now();
         let _stage = ProfileRange::begin("sync");
-        self.file.sync_data().map_err(|error| Error::io("sync the file", error))?;
+        match &self.parts {
+            Some(parts) => parts.sync()?,
+            None => Disk { file: &self.file, sync: true }.barrier()?,
+        }
         lock(&progress.seconds).sync += started.elapsed().as_secs_f64();
         *lock(&self.last_sync) = Instant::now();
         Ok(())
@@ -53,13 +59,15 @@ pub(crate) struct FileWriter {
     queue: Queue,
     /// The file-space allocator, which only rank 0 has.
     allocator: Option<Allocator>,
+    /// This rank's side of the parts, if the output is a set.
+    parts: Option<PartsWriter>,
     /// Each dataset's number of stored chunks along each axis.
     counts: Vec<Dims>,
     sub_chunks: SubChunks,
     shared: Arc<SyncState>,
     /// The file's paths before and after its first commit, if this host can have stale caches of the file.
     cached_at: Option<[PathBuf; 2]>,
-    sink: Arc<PosixSink>,
+    sink: Arc<dyn ByteSink>,
     /// The file as MPI-IO has it open, which then takes the place of `sink`.
     collective: Option<CollectiveSink>,
     /// The batches that wait for the next collective write, with the number of calls that the busiest rank
@@ -79,7 +87,12 @@ fn is_on_nfs(comm: &Communicator, file: &File) -> Result<bool> {
 impl FileWriter {
     /// Collective. Opens the file on every rank, and proves that all ranks have the same file.
     pub fn open(comm: &Communicator, setup: WriterSetup<'_>) -> Result<Self> {
-        let WriterSetup { node, paths, queue, options, metadata, .. } = setup;
+        let options = setup.options;
+        let io = if setup.has_parts && options.io == Io::MpiIo { Io::Pwrite } else { options.io };
+        let options = &FileOptions { io, ..options.clone() };
+        let setup = WriterSetup { options, ..setup };
+        let parts = setup.has_parts.then(|| PartsWriter::open(comm, &setup)).transpose()?;
+        let WriterSetup { node, paths, queue, metadata, .. } = setup;
         let allocator = metadata.map(|metadata| Allocator::new(metadata, options)).transpose();
         let path = PathBuf::from(paths.at_first);
         fresh::look_up(&path);
@@ -93,10 +106,20 @@ impl FileWriter {
             Io::MpiIo => Some(comm.all_succeed("opening the file", comm.open_collective(&path))?),
         };
         let collective = collective.map(|collective| CollectiveSink::new(collective, file.clone()));
-        let sink = Arc::new(PosixSink { file: file.clone(), will_sync: options.sync });
-        let shared = SyncState { file, queued: AtomicU64::new(0), last_sync: Mutex::new(Instant::now()) };
+        let part_files = parts.as_ref().map(|parts| parts.files.clone());
+        let sink: Arc<dyn ByteSink> = match &part_files {
+            Some(files) => files.clone(),
+            None => Arc::new(PosixSink { file: file.clone(), will_sync: options.sync }),
+        };
+        let shared = SyncState {
+            file,
+            parts: part_files,
+            queued: AtomicU64::new(0),
+            last_sync: Mutex::new(Instant::now()),
+        };
         Ok(Self {
             allocator: allocator?,
+            parts,
             counts: Vec::new(),
             sink,
             queue,
@@ -115,34 +138,47 @@ impl FileWriter {
         let page = ranks.node.alignment;
         let transfer = ranks.budget.transfer() as u64;
         let mut payloads = Vec::new();
-        let parts = |(list, payload): EncodedBatch| {
+        let list = |(list, payload): EncodedBatch| {
             payloads.push(payload);
-            parts_of(list, &self.counts)
+            list
         };
+        let lists: Result<Vec<ChunkList>> =
+            self.queue.check().and(batches).map(|batches| batches.into_iter().map(list).collect());
+        if let Some(parts) = &mut self.parts {
+            match parts.place(ranks, self.allocator.as_ref(), &self.counts, lists)? {
+                Ok(batches) => self.submit(payloads.into_iter().zip(batches).collect(), None),
+                // The other ranks hear of a leader's failure in their next call.
+                Err(error) => self.queue.outcome.record(Err(error)),
+            }
+            return Ok(());
+        }
         let mine: Result<Request> =
-            self.queue.check().and(batches).map(|batches| batches.into_iter().map(parts).collect());
+            lists.map(|lists| lists.into_iter().map(|list| parts_of(list, &self.counts)).collect());
         let Placement { batches, calls } = comm.scatter_from_root(mine, |requests| {
             let allocator =
                 self.allocator.as_ref().ok_or_else(|| Error::internal("only rank 0 allocates"))?;
-            allocator.place(ranks.on_root()?, requests, page, transfer)
+            allocator.place(ranks.on_root()?, requests.into_iter().enumerate().collect(), page, transfer)
         })?;
         self.submit(payloads.into_iter().zip(batches).collect(), calls);
         Ok(())
     }
 
     /// Collective. Returns where the file has each chunk in `mine`, which lists dataset indices and chunk
-    /// numbers. The chunks can then be read through `reopen`.
+    /// numbers. The chunks can then be read through `holder_of`.
     fn find(&mut self, ranks: &mut Ranks<'_>, mine: Vec<(usize, u64)>) -> Result<Vec<Option<Extent>>> {
         const DOING: &str = "reading chunks back";
         let comm = ranks.comm;
-        let (extents, is_any_stored) = comm.scatter_from_root(Ok(mine), |all| {
-            let records = &mut ranks.on_root()?.datasets;
-            let mut find = |&(dataset, number): &(usize, u64)| records[dataset].stored.find(number);
-            let found: Vec<Vec<_>> =
-                all.iter().map(|chunks| chunks.iter().map(&mut find).collect()).collect();
-            let is_any_stored = found.iter().flatten().any(Option::is_some);
-            Ok(found.into_iter().map(|extents| (extents, is_any_stored)).collect())
-        })?;
+        let (extents, is_any_stored) = match &mut self.parts {
+            Some(parts) => parts.find(ranks, &mine),
+            None => comm.scatter_from_root(Ok(mine), |all| {
+                let records = &mut ranks.on_root()?.datasets;
+                let mut find = |&(dataset, number): &(usize, u64)| records[dataset].stored.find(number);
+                let found: Vec<Vec<_>> =
+                    all.iter().map(|chunks| chunks.iter().map(&mut find).collect()).collect();
+                let is_any_stored = found.iter().flatten().any(Option::is_some);
+                Ok(found.into_iter().map(|extents| (extents, is_any_stored)).collect())
+            }),
+        }?;
         if is_any_stored {
             comm.all_succeed(DOING, self.publish())?;
         }
@@ -171,12 +207,18 @@ impl FileWriter {
         self.queue.check()
     }
 
-    /// Opens the file again, if that is needed to read what other hosts have published. Rank 0 may be
-    /// renaming the file at this moment, so the temporary path must be tried before the final one.
-    fn reopen(&self) -> Result<Option<File>> {
-        let Some([at_first, target]) = &self.cached_at else { return Ok(None) };
-        let file = fresh::open(at_first).or_else(|_| fresh::open(target));
-        file.map(Some).map_err(|error| Error::io("read a chunk back", error))
+    /// Returns the file in which a published `chunk` can be read, and the chunk's extent there. `reopened` keeps
+    /// the file for the next chunk, if it has to be opened again in order to read what other hosts have written.
+    fn holder_of(&self, chunk: Extent, reopened: &mut Option<Arc<File>>) -> Result<(Arc<File>, Extent)> {
+        if let Some(parts) = &self.shared.parts {
+            return parts.open_to_read(chunk).map(|(file, extent)| (Arc::new(file), extent));
+        }
+        if let (Some([at_first, target]), None) = (&self.cached_at, &reopened) {
+            // Rank 0 may be renaming the file at this moment, so the temporary path is tried first.
+            let file = fresh::open(at_first).or_else(|_| fresh::open(target));
+            *reopened = Some(Arc::new(file.map_err(|error| Error::io("read a chunk back", error))?));
+        }
+        Ok((reopened.as_ref().unwrap_or(&self.shared.file).clone(), chunk))
     }
 }
 
@@ -185,7 +227,15 @@ impl ChunkWriter for FileWriter {
         &mut self.queue
     }
 
-    fn define(&mut self, dataset: usize, Defined { definition, large, .. }: &Defined) {
+    fn parts(&mut self) -> Option<&mut dyn PartWriting> {
+        Some(self.parts.as_mut()?)
+    }
+
+    fn define(&mut self, dataset: usize, defined: &Defined) {
+        let Defined { definition, large, .. } = defined;
+        if let Some(parts) = &mut self.parts {
+            self.queue.outcome.record(parts.define(defined));
+        }
         self.counts
             .push(large.map_or(definition.grid, |chunk| Grid::new(definition.grid.shape, chunk)).counts);
         large.iter().for_each(|chunk| self.sub_chunks.add(dataset, definition, *chunk));
@@ -209,14 +259,14 @@ impl ChunkWriter for FileWriter {
         let whole = wanted.iter().filter(|chunk| !self.sub_chunks.has(chunk.dataset));
         let mut extents =
             self.find(&mut ranks, whole.map(|chunk| (chunk.dataset, chunk.number)).collect())?.into_iter();
-        let reopened = if extents.as_slice().iter().any(Option::is_some) { self.reopen() } else { Ok(None) };
+        let mut reopened = None;
         let read = |chunk: &Partial| {
             if self.sub_chunks.has(chunk.dataset) {
                 return self.sub_chunks.read_back(chunk);
             }
-            let file = reopened.as_ref().map_err(Error::clone)?.as_ref().unwrap_or(&self.shared.file);
-            let stored = extents.next().flatten().map(|extent| Disk { file, sync: false }.read_chunk(extent));
-            stored.map(|bytes| decode(&chunk.format, bytes?)).transpose()
+            let Some(extent) = extents.next().flatten() else { return Ok(None) };
+            let (file, extent) = self.holder_of(extent, &mut reopened)?;
+            decode(&chunk.format, Disk { file: &file, sync: false }.read_chunk(extent)?).map(Some)
         };
         Ok(wanted.iter().map(read).collect())
     }
@@ -231,8 +281,8 @@ impl ChunkWriter for FileWriter {
             let _stage = ProfileRange::begin("join sub-chunks");
             let stored = self.find(&mut ranks, Vec::from_iter(mine))?.pop().flatten();
             let joined = mine.map(|chunk| {
-                let reopened = if stored.is_some() { self.reopen()? } else { None };
-                let stored = stored.map(|extent| (reopened.as_ref().unwrap_or(&self.shared.file), extent));
+                let stored = stored.map(|extent| self.holder_of(extent, &mut None)).transpose()?;
+                let stored = stored.as_ref().map(|(file, extent)| (&**file, *extent));
                 self.sub_chunks.join(chunk, stored, ranks.budget, ranks.node.threads)
             });
             self.place_whole(&mut ranks, joined.into_iter().collect())?;
@@ -271,11 +321,19 @@ impl ChunkWriter for FileWriter {
                 shared.sync(progress)?;
             }
             if is_last {
-                check_close(&shared.file)?;
+                shared.parts.as_ref().map_or_else(|| check_close(&shared.file), |parts| parts.close())?;
             }
             progress.set_written(number);
             Ok(())
         });
+    }
+
+    fn changes(&self) -> Vec<(usize, TallyChange)> {
+        self.parts.as_ref().map(PartsWriter::changes).unwrap_or_default()
+    }
+
+    fn bytes_added(&self) -> i64 {
+        self.parts.as_ref().map_or(0, PartsWriter::bytes_added) as i64
     }
 
     fn close_collective(&mut self) {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::membership::Membership;
 use super::notes::chunk_notes;
 use super::slot_table::SlotTable;
 use crate::codec::{Budget, Rounding, Statistics, Summary};
@@ -17,7 +18,7 @@ use crate::format::hdf5::output::OutputFile;
 use crate::format::hdf5::statistics::{Log, Note};
 use crate::format::hdf5::vfd::BackingStore;
 use crate::format::writing::slots::Author;
-use crate::format::writing::{DatasetRecord, Epoch, Metadata};
+use crate::format::writing::{DatasetRecord, Epoch, Home, Metadata};
 use crate::layout::Dims;
 use crate::model::attribute::Attribute;
 use crate::model::definition::{Definition, Field, Kind, Role, TIME};
@@ -28,7 +29,7 @@ use crate::storage::posix::check_close;
 pub(crate) struct Hdf5Metadata {
     // Fields are dropped in order: the datasets close before the file, and only then may the file be deleted.
     /// The open datasets: those that this job has defined, and all that grow with the steps.
-    datasets: BTreeMap<String, Hdf5Dataset>,
+    pub(super) datasets: BTreeMap<String, Hdf5Dataset>,
     file: Option<Hdf5File>,
     pub(super) backing_store: Arc<BackingStore>,
     pub(super) output: OutputFile,
@@ -37,6 +38,8 @@ pub(crate) struct Hdf5Metadata {
     pub(super) scales: Scales,
     /// The datasets that an earlier job has left, with their roles.
     pub(super) inherited: Vec<(String, Role)>,
+    /// The set that the file belongs to, as its main file or as a part.
+    pub(super) set: Option<Membership>,
     sync: bool,
 }
 
@@ -67,12 +70,18 @@ impl Hdf5Metadata {
             slot_table: SlotTable::default(),
             scales: Scales::default(),
             inherited: Vec::new(),
+            set: None,
             sync,
         }
     }
 
     pub fn file(&self) -> Result<&Hdf5File> {
         self.file.as_ref().ok_or_else(closed)
+    }
+
+    /// Returns the set of which this file is the main file, if it is.
+    pub fn main_of_set(&self) -> Option<&Membership> {
+        self.set.as_ref().filter(|set| set.is_main())
     }
 
     pub(super) fn dataset(&self, name: &str) -> Result<&Hdf5Dataset> {
@@ -85,7 +94,11 @@ impl Hdf5Metadata {
 
     /// Returns the number of the step that is being written, which only matters in a file with steps.
     pub(super) fn step(&self) -> u64 {
-        self.length(TIME)
+        // A part has no time coordinate.
+        self.set
+            .as_ref()
+            .filter(|set| !set.is_main())
+            .map_or_else(|| self.length(TIME), |set| set.record.steps)
     }
 
     /// Adds to the log of statistics.
@@ -180,7 +193,12 @@ impl Metadata for Hdf5Metadata {
     fn create_dataset(&mut self, definition: &Definition, _shard: Dims) -> Result<()> {
         let file = self.file.as_ref().ok_or_else(closed)?;
         self.scales.remove_bare_dimension(file, &definition.name)?;
-        self.datasets.insert(definition.name.clone(), file.create_dataset(definition)?);
+        let dataset = match self.main_of_set().filter(|_| definition.is_chunked()) {
+            Some(set) => set.create_virtual(file, definition)?,
+            None => file.create_dataset(definition)?,
+        };
+        file.label_for_netcdf(definition)?;
+        self.datasets.insert(definition.name.clone(), dataset);
         Ok(())
     }
 
@@ -192,11 +210,14 @@ impl Metadata for Hdf5Metadata {
     fn continue_dataset(&mut self, wanted: &Definition, budget: Budget) -> Result<DatasetRecord> {
         self.reopen(&wanted.name)?;
         let dataset = self.dataset(&wanted.name)?;
-        let definition = wanted.continuing(&dataset.describe(wanted.dtype)?, budget)?;
+        let in_parts = self.main_of_set().map_or(Ok(None), |set| set.describe(wanted, dataset))?;
+        let has_chunks = in_parts.is_none();
+        let definition =
+            wanted.continuing(&in_parts.map_or_else(|| dataset.describe(wanted.dtype), Ok)?, budget)?;
         let rows = if definition.kind == Kind::Particles { dataset.length() } else { 0 };
         let mut record = DatasetRecord::new(definition, rows);
         let grid = record.definition.grid;
-        if record.definition.is_chunked() && record.definition.kind != Kind::Steps {
+        if has_chunks && record.definition.is_chunked() && record.definition.kind != Kind::Steps {
             dataset.visit_chunks(|origin, extent| {
                 if origin[0] + grid.chunk[0] > rows {
                     let number = grid.number_at(origin);
@@ -208,6 +229,15 @@ impl Metadata for Hdf5Metadata {
             })?;
         }
         Ok(record)
+    }
+
+    fn has_parts(&self) -> bool {
+        self.main_of_set().is_some()
+    }
+
+    fn home_of(&self, dataset: &str) -> Result<Home> {
+        let Some(set) = self.main_of_set() else { return Ok(Home::MainFile) };
+        set.home_of(dataset, &self.file()?.open_dataset(dataset)?)
     }
 
     fn set_axes(&mut self, axes: Vec<Axes>) {
@@ -257,7 +287,10 @@ impl Metadata for Hdf5Metadata {
     }
 
     fn has_values(&self, dataset: &str) -> Result<bool> {
-        self.file()?.has_values(dataset)
+        match self.home_of(dataset)? {
+            Home::MainFile => self.file()?.has_values(dataset),
+            Home::Parts(_, assignment) => Ok(assignment.is_some()),
+        }
     }
 
     fn linkable_path(&self) -> Option<&Path> {
@@ -282,7 +315,14 @@ impl Metadata for Hdf5Metadata {
     }
 
     fn seal(&mut self, epoch: Epoch, shrinks: bool) {
+        if let Some(set) = &mut self.set {
+            set.seal(&self.backing_store, epoch);
+        }
         self.backing_store.seal(epoch, shrinks);
+    }
+
+    fn prepare(&mut self, number: u64) -> Result<()> {
+        self.backing_store.prepare(number, self.sync, self.output.is_seen())
     }
 
     fn commit(&mut self, number: u64) -> Result<Option<(Epoch, u64)>> {

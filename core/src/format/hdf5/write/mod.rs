@@ -4,11 +4,16 @@
 //! out (`placing`). Meanwhile rank 0 alone runs HDF5, and tells HDF5 where each chunk already is (`metadata`).
 //! `opening` creates or continues the file, `notes` feeds the log of statistics, `slot_table` leaves reusable
 //! space to the next job, and `sub_chunks` handles chunks that are too large for the working memory.
+//!
+//! In a set of files, `parts` gives each part an allocator and metadata of its own, and `membership` is what a
+//! file's metadata knows of its set.
 
 mod chunk_writer;
+pub(crate) mod membership;
 pub(crate) mod metadata;
 mod notes;
 mod opening;
+mod parts;
 mod placing;
 mod request;
 mod slot_table;
@@ -43,7 +48,9 @@ impl OutputFormat for Hdf5 {
     }
 
     fn recover(&self, path: &Path) -> Result<(Opened, Recovery)> {
-        opening::recover(path)
+        let (mut opened, mut recovery) = opening::recover(path)?;
+        recovery.bytes_removed += parts::recover(&mut opened)?;
+        Ok((opened, recovery))
     }
 
     fn open_writer(&self, comm: &Communicator, setup: WriterSetup<'_>) -> Result<Box<dyn ChunkWriter>> {

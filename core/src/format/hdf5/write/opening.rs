@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::membership::Membership;
 use super::metadata::Hdf5Metadata;
 use super::slot_table::SlotTable;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit;
 use crate::format::hdf5::commit::LastCommit;
+use crate::format::hdf5::objects::comment::{ONE_FILE_FORMAT, SET_FORMAT};
 use crate::format::hdf5::objects::{Hdf5File, Object, Scales};
 use crate::format::hdf5::output::OutputFile;
+use crate::format::hdf5::set::recovery::settle_parts;
+use crate::format::hdf5::set::{SetRecord, folder};
 use crate::format::hdf5::statistics::Log;
 use crate::format::hdf5::vfd::BackingStore;
 use crate::format::writing::{Epoch, Metadata, Opened, Recovery};
@@ -20,6 +24,7 @@ use crate::model::names::Names;
 use crate::model::paths::QUANTIZATION;
 use crate::model::steps::Timeline;
 use crate::storage::{Disk, FileOptions, Mode};
+use crate::system::unique_number;
 use h5::ForkDelay;
 
 pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
@@ -30,12 +35,63 @@ pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
     {
         return take_up(output, file, options.sync).map(|(opened, _)| opened);
     }
-    let backing_store = Arc::new(BackingStore::new(output.create(options)?, None));
-    let file = Hdf5File::create(&backing_store)?;
+    let set = options.files.is_set().then(|| {
+        let id = unique_number();
+        let name = folder::name_for(output.target(), id);
+        let folder = output.target().with_file_name(&name);
+        // The ranks settle the number of parts when they open their writers.
+        Membership::new(
+            SetRecord { id, folder: name, parts: 1, part: None, commit: 0, steps: 0, rewritten: 0 },
+            folder,
+        )
+    });
+    let file = output.create(options, set.as_ref().map(|set| &set.record.folder[..]))?;
+    Ok(opened(start(output, file, set, options.sync)?, Timeline::default(), Names::default()))
+}
+
+/// Makes the empty `file` an HDF5 file.
+pub(super) fn start(
+    output: OutputFile,
+    file: File,
+    set: Option<Membership>,
+    sync: bool,
+) -> Result<Hdf5Metadata> {
+    let (format, record_bytes) =
+        if set.is_some() { (SET_FORMAT, SetRecord::BYTES) } else { (ONE_FILE_FORMAT, 0) };
+    let backing_store = Arc::new(BackingStore::new(file, None).reserving(record_bytes));
+    let file = Hdf5File::create(&backing_store, format)?;
     let log = Log::create(&backing_store);
-    let metadata = Hdf5Metadata::new(file, log, backing_store, output, options.sync);
-    metadata.check_storage()?;
-    Ok(opened(metadata, Timeline::default(), Names::default()))
+    let mut metadata = Hdf5Metadata::new(file, log, backing_store, output, sync);
+    metadata.set = set;
+    metadata.check_storage().map(|()| metadata)
+}
+
+/// Finishes any interrupted commit, and loads the existing `file`. If the file belongs to a set, `folder_of`
+/// returns the folder of that set's parts. The bytes that were never committed are still there on return.
+pub(super) fn load(
+    output: OutputFile,
+    file: File,
+    folder_of: impl FnOnce(&SetRecord) -> PathBuf,
+    sync: bool,
+) -> Result<(Hdf5Metadata, LastCommit)> {
+    let (superblock, last) = commit::finish_last(Disk { file: &file, sync })?;
+    let set = SetRecord::read(&file)?.map(|record| {
+        let folder = folder_of(&record);
+        Membership::new(record, folder)
+    });
+    let backing_store = Arc::new(BackingStore::new(file, Some(superblock)));
+    let format = if set.is_some() { SET_FORMAT } else { ONE_FILE_FORMAT };
+    let file = backing_store.blame(Hdf5File::open(&backing_store, format))?;
+    let log = Log::open(&backing_store)?;
+    backing_store.space.set_end(superblock.end());
+    let mut metadata = Hdf5Metadata::new(file, log, backing_store, output, sync);
+    metadata.set = set;
+    if let Some(table) = metadata.backing_store.load_slot_table()? {
+        // The commit that made the table's spares must be on the disk before anything is written to them.
+        metadata.backing_store.disk(sync).barrier()?;
+        metadata.slot_table = SlotTable::from_bytes(&table);
+    }
+    Ok((metadata, last))
 }
 
 pub(super) fn recover(path: &Path) -> Result<(Opened, Recovery)> {
@@ -61,19 +117,13 @@ fn opened(metadata: Hdf5Metadata, timeline: Timeline, names: Names) -> Opened {
 
 /// Finishes any interrupted commit, removes what was never committed, and loads the existing `file`.
 fn take_up(output: OutputFile, file: File, sync: bool) -> Result<(Opened, Recovery)> {
-    let (superblock, last) = commit::finish_last(Disk { file: &file, sync })?;
-    let backing_store = Arc::new(BackingStore::new(file, Some(superblock)));
-    let file = backing_store.blame(Hdf5File::open(&backing_store))?;
-    let mut metadata =
-        Hdf5Metadata::new(file, Log::open(&backing_store)?, backing_store.clone(), output, sync);
-    backing_store.space.set_end(superblock.end());
-    if let Some(table) = backing_store.load_slot_table()? {
-        // The commit that made the table's spares must be on the disk before anything is written to them.
-        backing_store.disk(sync).barrier()?;
-        metadata.slot_table = SlotTable::from_bytes(&table);
-    }
+    let target = output.target().to_owned();
+    settle_parts(Disk { file: &file, sync }, &target)?;
+    let (mut metadata, last) = load(output, file, |record| target.with_file_name(&record.folder), sync)?;
+    let backing_store = metadata.backing_store.clone();
+    let end = backing_store.space.end();
     let (mut timeline, names) = backing_store.blame(find_datasets(&mut metadata))?;
-    let bytes_removed = backing_store.disk(sync).cut_to(superblock.end())?;
+    let bytes_removed = backing_store.disk(sync).cut_to(end)?;
     if last == LastCommit::Unknown {
         backing_store.blame(drop_leftovers(&mut metadata, &mut timeline))?;
     }

@@ -225,18 +225,21 @@ impl Allocator {
         Ok(Self { backing_store, io: options.io, stripe })
     }
 
-    /// Allocates file space for each rank's batches, and queues their indexing. A chunk may be in only one of
+    /// Allocates file space for each rank's batches, and queues their indexing. Each request comes after its rank.
+    /// A chunk may be in only one of
     /// the batches. No two ranks get parts of the same `page`, and a rank writes `transfer` bytes at a time.
     pub fn place(
         &self,
         root: &mut OnRoot<'_>,
-        requests: Vec<Request>,
+        requests: Vec<(usize, Request)>,
         page: u64,
         transfer: u64,
     ) -> Result<Vec<Placement>> {
         let Self { backing_store, io, stripe } = self;
-        let batches = requests.iter().map(Vec::len).sum::<usize>() as u64;
-        let mean = requests.iter().flatten().flatten().map(|part| part.bytes).sum::<u64>() / batches.max(1);
+        let batches = requests.iter().map(|(_, request)| request.len()).sum::<usize>() as u64;
+        let mean =
+            requests.iter().flat_map(|(_, request)| request).flatten().map(|part| part.bytes).sum::<u64>()
+                / batches.max(1);
         let stripe = stripe.filter(|stripe| mean / STRIPES_WORTH_ALIGNING >= *stripe);
         let alignment = stripe.map_or(page, |stripe| stripe.next_multiple_of(page));
 
@@ -253,7 +256,7 @@ impl Allocator {
         let cursor = Cursor { end: start, alignment };
         let mut round = Round { cursor, rules, work: Vec::new(), emptied: Vec::new() };
         let mut placements = Vec::with_capacity(requests.len());
-        for (rank, request) in requests.into_iter().enumerate() {
+        for (rank, request) in requests {
             // With MPI-IO, a rank's bytes may be written by any rank.
             round.rules.author.rank = (*io != Io::MpiIo).then_some(rank as u32);
             let mut placement = Placement::default();
