@@ -466,11 +466,11 @@ def test_a_pickled_dataset_survives_appending_but_reads_no_file_that_replaced_it
         gpuwrite.save(path, {"a": [3]}, sync=False)
         with pytest.raises(OSError, match="replaced"):
             pickle.loads(pickle.dumps(dataset))
-    if path.suffix == ".zarr":
-        with pytest.raises(OSError, match="replaced"):
-            dataset[0]
-    else:
-        assert copy.deepcopy(dataset)[0] == 1
+        if path.suffix == ".zarr":
+            with pytest.raises(OSError, match="replaced"):
+                dataset[0]
+        else:
+            assert copy.deepcopy(dataset)[0] == 1
 
 
 def test_the_library_speaks_through_logging(tmp_path, caplog, capfd):

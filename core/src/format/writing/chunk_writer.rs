@@ -8,22 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::joint_commit::JointCommit;
 use super::metadata_thread::MetadataThread;
 use super::queue::Queue;
-use super::records::{DatasetRecord, TallyChange};
+use super::records::{DatasetRecord, Home, TallyChange};
 use crate::codec::{Budget, ChunkFormat, Payload, Summary};
 use crate::comm::{Communicator, Node};
 use crate::error::{Error, Result};
-use crate::layout::{Assignment, Dims, Region};
-use crate::model::definition::{Definition, Role};
-
-/// The files that hold a dataset's chunks.
-#[derive(Clone, Serialize, Deserialize)]
-pub enum Home {
-    /// The chunks are in the output itself.
-    MainFile,
-    /// The chunks are in the parts of a set, where the dataset has this role. The assignment is made at the first
-    /// write.
-    Parts(Role, Option<Assignment>),
-}
+use crate::layout::{Dims, Region};
+use crate::model::definition::Definition;
 
 /// What all ranks need to know of a dataset that rank 0 has defined.
 #[derive(Serialize, Deserialize)]

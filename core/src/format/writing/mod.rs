@@ -25,7 +25,7 @@ pub(crate) mod stored;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::chunk_writer::{
-    ChunkList, ChunkWriter, Defined, EncodedBatch, Home, OnRoot, PartWriting, Partial, Ranks,
+    ChunkList, ChunkWriter, Defined, EncodedBatch, OnRoot, PartWriting, Partial, Ranks,
 };
 pub(crate) use self::committer::{CommitHook, Committer};
 pub(crate) use self::joint_commit::JointCommit;
@@ -34,7 +34,7 @@ pub(crate) use self::metadata_thread::MetadataThread;
 pub use self::output_format::OutputFormat;
 pub use self::output_format::Recovery;
 pub(crate) use self::output_format::{Decomposition, Opened, WriterSetup};
-pub(crate) use self::records::{DatasetRecord, Tally, TallyChange};
+pub(crate) use self::records::{DatasetRecord, Home, Tally, TallyChange};
 
 /// A state of the file that can be committed. A job numbers its epochs from 1.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -3,9 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use super::stored::StoredChunks;
-use crate::layout::Dims;
-use crate::model::definition::{Definition, Kind};
+use crate::layout::{Assignment, Dims};
+use crate::model::definition::{Definition, Kind, Role};
 use crate::storage::Extent;
+
+/// The files that hold a dataset's chunks.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Home {
+    /// The chunks are in the output itself.
+    MainFile,
+    /// The chunks are in the parts of a set, where the dataset has this role. The assignment is made at the first
+    /// write.
+    Parts(Role, Option<Assignment>),
+}
 
 pub struct DatasetRecord {
     pub definition: Definition,

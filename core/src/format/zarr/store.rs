@@ -10,6 +10,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use rayon::prelude::*;
 
@@ -79,8 +80,10 @@ impl Directory {
     }
 }
 
+/// The number of a removed inode is soon given out again, so the time of birth counts too where it is known.
 fn identity_of(found: &Metadata) -> Identity {
-    (found.dev(), found.ino().into())
+    let birth = found.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    (found.dev(), birth.unwrap_or_default().as_nanos() << u64::BITS | u128::from(found.ino()))
 }
 
 /// Returns the metadata of what is at `path`, after looking its last name up anew.

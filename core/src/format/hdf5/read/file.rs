@@ -16,11 +16,12 @@ use crate::model::definition::{Role, TIME};
 /// Returns the first bytes of the superblock, which is at the start or after a user block of 512 bytes times a
 /// power of two.
 fn superblock(file: &File) -> Option<[u8; 12]> {
-    let mut start = [0; 12];
+    let read = |at: u64| {
+        let mut start = [0; 12];
+        file.read_at(&mut start, at).is_ok_and(|length| length > 0).then_some(start)
+    };
     let places = std::iter::once(0).chain((9..32).map(|power| 1 << power));
-    places
-        .map_while(|at| file.read_exact_at(&mut start, at).ok().map(|()| start))
-        .find(|found| found.starts_with(SIGNATURE))
+    places.map_while(read).find(|found| found.starts_with(SIGNATURE))
 }
 
 pub(crate) fn is_hdf5(file: &File) -> bool {
