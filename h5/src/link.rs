@@ -171,6 +171,26 @@ impl Object {
         run(|| unsafe { ffi::H5Olink(datatype.id(), self.id(), path.as_ptr(), link.id(), DEFAULT) })
     }
 
+    /// Makes this group's hard link `name` anew, so that it is the last in the order of creation.
+    pub fn relink(&self, name: &[u8]) -> Result<()> {
+        let link = self.link(name)?.filter(|link| link.kind == LinkKind::Hard).ok_or("not a hard link")?;
+        let properties = link.encoding.for_link()?;
+        // An object lasts for as long as it is open, even without a link.
+        let object = self.open(name)?;
+        self.unlink(name)?;
+        let name = c_string(name)?;
+        // SAFETY: the name is a C string.
+        run(|| unsafe { ffi::H5Olink(object.id(), self.id(), name.as_ptr(), properties.id(), DEFAULT) })
+    }
+
+    /// Returns whether this group keeps its links in its header, and not in a heap and B-trees.
+    pub fn has_links_in_header(&self) -> Result<bool> {
+        let mut info = ffi::H5G_info_t::default();
+        // SAFETY: `info` is live.
+        run(|| unsafe { ffi::H5Gget_info(self.id(), &mut info) })?;
+        Ok(info.storage_type == ffi::H5G_STORAGE_TYPE_COMPACT)
+    }
+
     /// Deletes the link at `path`.
     pub fn unlink(&self, path: impl AsRef<[u8]>) -> Result<()> {
         let path = c_string(path)?;

@@ -92,7 +92,7 @@ class Dataset:
     @property
     def chunks(self) -> Shape | None:
         """The shape of the chunks, if there are any. In Zarr, these are the chunks within the shards."""
-        chunks = self._access.spec(self._path).chunks
+        chunks = self._access.chunks(self._path)
         return (1, *chunks) if chunks is not None and self.kind == "steps" else chunks
 
     @property

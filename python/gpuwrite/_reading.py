@@ -77,6 +77,9 @@ class Reading:
     def shape(self, path: str) -> Shape:
         return tuple(self.snapshot(path).info(path).shape)
 
+    def chunks(self, path: str) -> Shape | None:
+        return self.spec(path).chunks
+
     def dims(self, path: str) -> tuple[str | None, ...] | None:
         """Returns the names of a dataset's axes, without any axis of steps."""
         names = self.snapshot().info(path).dimensions()

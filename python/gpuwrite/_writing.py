@@ -183,6 +183,12 @@ class Writing(Reading):
         shape = self.writer.shape(path)
         return super().shape(path) if shape is None else tuple(shape)
 
+    def chunks(self, path: str) -> Shape | None:
+        """The library is asked each time, because a dataset's first write can change its chunks."""
+        self.check_open()
+        description = self.writer.describe(path)
+        return None if description is None or description.chunks is None else tuple(description.chunks)
+
     def dims(self, path: str) -> tuple[str | None, ...] | None:
         return self.spec(path).dims
 

@@ -111,7 +111,9 @@ def test_a_job_writes_large_and_predicted_chunks_to_a_set(job):
     job.tables["run"]["memory"] = "16 MiB"
     job.add("large", (np.arange(2 << 21, dtype="f4") % 1000).reshape(2, -1), chunks=[1, 1 << 21])
     job.add("plain", np.arange(6000, dtype="f4").reshape(60, 100), chunks=[7, 30])
-    job.add("predicted", generate="turbulence", shape=[16, 16], chunks=[8, 8], compression={"predictor": True})
+    job.add(
+        "predicted", generate="turbulence", shape=[16, 16], chunks=[8, 8], compression={"predictor": True}
+    )
     summary = job.write(3)
     assert [dataset["chunks_stored"] for dataset in summary["datasets"]] == [2, 36, 4]
     files = [job.output, *folder_of(job.output).iterdir()]
@@ -215,7 +217,9 @@ def test_every_state_of_a_killed_set_opens_unrepaired_and_can_be_continued(cpu_j
     recording = SetRecording(cpu_job, file.close())
     states = list(recording.kills())
     for state in states:
-        assert flaw(read(state.save(cpu_job.folder / "state"), file.now.datasets), state.window) is None, state.place
+        assert flaw(read(state.save(cpu_job.folder / "state"), file.now.datasets), state.window) is None, (
+            state.place
+        )
     power_cuts = list(recording.power_cuts(np.random.default_rng(0)))
     append_to_set_states(cpu_job, sample(states, 16) + sample(power_cuts, 8), 2)
 

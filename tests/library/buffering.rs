@@ -124,7 +124,7 @@ fn pieces_beyond_the_budget_are_written_and_read_back() {
     const COLUMNS: u64 = 8192;
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("tight.h5");
-    let values = Vec::from_iter(1..=(ROWS * COLUMNS) as u64);
+    let values = Vec::from_iter(1..=ROWS * COLUMNS);
     let reports = on_ranks(2, |rank, group| {
         let mut file = File::create(&Backend::Cpu.context(group, 1 << 20), &path, &appending()).unwrap();
         let spec =

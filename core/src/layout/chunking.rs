@@ -41,6 +41,15 @@ pub(crate) fn particle_chunks(shape: &[u64], element_bytes: usize, max_bytes: u6
     chunks_of(&endless, wanted_elements(shape, element_bytes, max_bytes.min(limit)))
 }
 
+/// Returns the chunk shape for particles whose first write has this `shape`. Later steps may be far larger, so
+/// the chunks are not as small as those for an estimate.
+pub(crate) fn chunks_for_first_rows(shape: &[u64], element_bytes: usize, max_bytes: u64) -> Dims {
+    const LEAST_STEP: u64 = 512 * KIB;
+    let mut step: Dims = shape.iter().copied().collect();
+    step[0] = step[0].max(LEAST_STEP / (volume(&shape[1..]) * element_bytes as u64));
+    particle_chunks(&step, element_bytes, max_bytes)
+}
+
 fn chunks_of(shape: &[u64], mut most: u64) -> Dims {
     let mut chunk: Dims = shape.iter().map(|_| 1).collect();
     for (axis, &length) in shape.iter().enumerate().rev() {

@@ -3,7 +3,7 @@
 //! The costs here add to those of `fitting`, and are also rough shares of the time of a write.
 
 use super::chunking::bytes_for_a_short_index;
-use super::fitting::ShapeSearch;
+use super::fitting::{FLOOR, ShapeSearch};
 use super::{Dims, Outline, automatic_chunks, volume};
 
 const USUAL_BYTES: u64 = 1 << 20;
@@ -49,7 +49,7 @@ pub fn cubic_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks:
         };
         if is_far { FAR } else { 0.0 }
     };
-    ShapeSearch { shape, blocks, wanted, limit }
+    ShapeSearch { shape, blocks, wanted, floor: FLOOR, limit }
         .run(fastest_first.iter().copied(), length_cost, size_cost)
         .unwrap_or_else(|| automatic_chunks(shape, element_bytes, max_bytes))
 }

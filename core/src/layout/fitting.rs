@@ -24,7 +24,7 @@ const PIECE: f64 = 2048.0;
 /// The cost of a chunk that is smaller than a segment, for each time that it fits into the rest of the segment.
 const SMALL: f64 = 0.25;
 /// No chunk is smaller than this share of a segment, whatever has to be exchanged.
-const FLOOR: f64 = 0.125;
+pub(super) const FLOOR: f64 = 0.125;
 /// The cost of an unusual size. It is multiplied by the square of the number of octaves (doublings) between a
 /// chunk's size and the usual size.
 const SIZE: f64 = 0.02;
@@ -36,12 +36,29 @@ const MOST_BORDERS: usize = 256;
 /// Returns a chunk shape that no block's border cuts, if there is one that is not too small. Otherwise the shape
 /// joins blocks of the same rank, and leaves the ranks little to exchange.
 pub(crate) fn fitted_chunks(shape: &[u64], element_bytes: usize, max_bytes: u64, blocks: &Outline) -> Dims {
+    fitted_above(FLOOR, shape, element_bytes, max_bytes, blocks)
+}
+
+/// Works like [`fitted_chunks`], for the blocks of a dataset's first write. A few blocks may be no more than a
+/// patch, which must not leave tiny chunks to all later writes.
+pub(crate) fn chunks_for_first_blocks(
+    shape: &[u64],
+    element_bytes: usize,
+    max_bytes: u64,
+    blocks: &Outline,
+) -> Dims {
+    const FEW: f64 = 8.0;
+    let floor = if blocks.elements() < FEW * blocks.mean_volume() { 1.0 } else { FLOOR };
+    fitted_above(floor, shape, element_bytes, max_bytes, blocks)
+}
+
+fn fitted_above(floor: f64, shape: &[u64], element_bytes: usize, max_bytes: u64, blocks: &Outline) -> Dims {
     let plain = automatic_chunks(shape, element_bytes, max_bytes);
     if blocks.lines_up_with(&plain) {
         return plain;
     }
     let wanted = wanted_elements(shape, element_bytes, max_bytes);
-    let search = ShapeSearch { shape, blocks, wanted, limit: max_bytes / element_bytes as u64 };
+    let search = ShapeSearch { shape, blocks, wanted, floor, limit: max_bytes / element_bytes as u64 };
     search.run(0..shape.len(), |axis, chunk| slab_cost(shape, axis, chunk), |_, _| 0.0).unwrap_or(plain)
 }
 
@@ -51,6 +68,8 @@ pub(super) struct ShapeSearch<'s> {
     pub blocks: &'s Outline,
     /// The usual number of elements in a chunk.
     pub wanted: u64,
+    /// The least share of a segment that a chunk may have.
+    pub floor: f64,
     /// The most elements that a chunk may have.
     pub limit: u64,
 }
@@ -90,7 +109,7 @@ impl ShapeSearch<'_> {
             best = cheapest(longer);
         }
         let segment = SEGMENT_ELEMENTS.min(self.wanted).min(volume(self.shape)) as f64;
-        best.retain(|&(_, elements, _)| elements as f64 >= FLOOR * segment);
+        best.retain(|&(_, elements, _)| elements as f64 >= self.floor * segment);
         let total = |&(cost, elements, _): &(f64, u64, Dims)| {
             let small = (segment / elements as f64 - 1.0).max(0.0);
             cost + SMALL * small + SIZE * (elements as f64 / self.wanted as f64).log2().powi(2)

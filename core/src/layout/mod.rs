@@ -25,10 +25,10 @@ mod strided;
 
 pub(crate) use assignment::{Assignment, PartBox};
 pub use chunking::automatic_chunks;
-pub(crate) use chunking::{bytes_for_a_short_index, particle_chunks};
+pub(crate) use chunking::{bytes_for_a_short_index, chunks_for_first_rows, particle_chunks};
 pub(crate) use coverage::Coverage;
 pub use cubes::cubic_chunks;
-pub(crate) use fitting::fitted_chunks;
+pub(crate) use fitting::{chunks_for_first_blocks, fitted_chunks};
 pub use grid::Grid;
 pub(crate) use grid::WideGrid;
 pub use outline::Outline;

@@ -323,11 +323,12 @@ impl Contents {
         }
     }
 
-    /// Records the rounding that has been settled for the dataset with this handle. An earlier job's record
-    /// stays, even if new values are exact.
-    pub(crate) fn note_rounding(&mut self, handle: usize, rounding: Option<Rounding>) {
+    /// Records the rounding and the chunks that have been settled for the dataset with this handle. An earlier job's
+    /// record of rounding stays, even if new values are exact.
+    pub(crate) fn note_settled(&mut self, handle: usize, rounding: Option<Rounding>, chunk: &[u64]) {
         if let Some(dataset) = &mut self.objects[self.defined[handle]].dataset {
             dataset.rounding = dataset.rounding.or(rounding);
+            dataset.chunks.iter_mut().for_each(|known| chunk.clone_into(known));
         }
     }
 

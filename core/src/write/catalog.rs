@@ -30,6 +30,8 @@ pub struct Catalog {
     size_before: Option<u64>,
     /// The number of the last epoch that has been sealed.
     sealed: u64,
+    /// The number of those `datasets` that were defined by then.
+    sealed_datasets: usize,
 }
 
 /// How a dataset comes into the catalog.
@@ -54,6 +56,7 @@ impl Catalog {
             unclaimed,
             size_before: size,
             sealed: 0,
+            sealed_datasets: 0,
         })
     }
 
@@ -180,6 +183,22 @@ impl Catalog {
         Ok((Defined { definition, rows, shard, large, home }, needs_quantization))
     }
 
+    /// Gives a dataset without values the chunks of `definition`, if that is safe. Returns whether it has done so.
+    pub(super) fn change_chunks(
+        &mut self,
+        dataset: usize,
+        definition: &Definition,
+        shard: Dims,
+    ) -> Result<bool> {
+        // A reader that has seen the old chunks would look for them in a fixed dataset, but reads no later steps.
+        let may_be_misread = definition.kind == Kind::Fixed && dataset < self.sealed_datasets;
+        let is_changed = !may_be_misread && self.now(|metadata| metadata.change_chunks(definition, shard))?;
+        if is_changed {
+            self.datasets[dataset] = DatasetRecord { shard, ..DatasetRecord::new(definition.clone(), 0) };
+        }
+        Ok(is_changed)
+    }
+
     pub fn create_group(&mut self, path: String) -> Result<()> {
         self.namespace.add_group(&path)?;
         self.later(move |metadata| metadata.create_group(&path));
@@ -239,22 +258,27 @@ impl Catalog {
         Ok(())
     }
 
+    fn note_sealed(&mut self, number: u64) {
+        self.sealed = number;
+        self.sealed_datasets = self.datasets.len();
+    }
+
     /// Queues the end of the open step, and its sealing as epoch `number`.
     pub(super) fn seal_step(&mut self, number: u64) {
         self.datasets.iter_mut().for_each(DatasetRecord::end_step);
-        self.sealed = number;
+        self.note_sealed(number);
         self.metadata.later(move |committer| committer.seal_step(number));
     }
 
     pub(super) fn seal_changes(&mut self, number: u64) {
-        self.sealed = number;
+        self.note_sealed(number);
         self.metadata.later(move |committer| committer.seal_changes(number));
     }
 
     /// Queues the sealing of the job's last epoch. If a step has not ended, every chunk that has been placed
     /// must be in the file already.
     pub(super) fn seal_last(&mut self, number: u64) {
-        self.sealed = number;
+        self.note_sealed(number);
         self.metadata.later(move |committer| committer.seal_last(number));
     }
 
@@ -275,7 +299,7 @@ impl Catalog {
             }
             Ok(steps)
         })?;
-        self.sealed = number;
+        self.note_sealed(number);
         Ok((steps, self.datasets.iter().map(|record| record.rows.end).collect()))
     }
 

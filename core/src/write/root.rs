@@ -13,7 +13,7 @@ use crate::comm::Node;
 use crate::error::{Error, Result};
 use crate::format;
 use crate::format::writing::{Committer, Decomposition, Defined, Opened, OutputFormat, Recovery};
-use crate::layout::Outline;
+use crate::layout::{Census, Dims, Outline};
 use crate::model::attribute::Attribute;
 use crate::model::definition::{DatasetSpec, Definition};
 use crate::model::rounding::Spared;
@@ -58,7 +58,12 @@ pub(super) struct Announcement {
 /// Rank 0's answer to a request for a dataset.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
-    Defined(Box<Defined>, Option<Unsettled>),
+    Defined {
+        defined: Box<Defined>,
+        unsettled: Option<Unsettled>,
+        /// Whether the chunks are only a guess.
+        is_provisional: bool,
+    },
     /// Nothing has changed yet, because the ranks must first prepare their encoders for these chunks.
     Prepare(Box<ChunkFormat>),
 }
@@ -144,6 +149,7 @@ impl Root {
         for convention in &mut *conventions {
             convention.plan_dataset(&self.catalog, spec, &mut wanted)?;
         }
+        let is_guess = admission == Admission::Defined && spec.leaves_chunks_open(blocks);
         let rows = spec.shape.first().copied().unwrap_or(0);
         let blocks = &Outline::of_all(blocks);
         let (wanted, shard) = self.format.arrange(wanted, &Decomposition { blocks, rows, ranks }, budget);
@@ -163,7 +169,26 @@ impl Root {
         for convention in conventions {
             unsettled = convention.dataset_defined(&mut self.catalog, &dataset).or(unsettled);
         }
-        Ok(Reply::Defined(defined.into(), unsettled))
+        let is_provisional = is_guess && defined.rows.is_none() && defined.definition.is_chunked();
+        Ok(Reply::Defined { defined: defined.into(), unsettled, is_provisional })
+    }
+
+    /// Gives a dataset without values the chunks that suit its `first` write, whose blocks each rank has outlined.
+    /// Returns the new definition and the shape of its shards, or None if the chunks stay.
+    pub(super) fn adapt_chunks(
+        &mut self,
+        dataset: usize,
+        first: &Census,
+        ranks: &[Outline],
+        budget: Budget,
+    ) -> Result<Option<(Definition, Dims)>> {
+        let blocks = &Outline::of_all(ranks);
+        let Some(wanted) = self.catalog.datasets[dataset].definition.adapted(first, blocks, budget) else {
+            return Ok(None);
+        };
+        let decomposition = Decomposition { blocks, rows: first.lengths[0], ranks: ranks.len() };
+        let (definition, shard) = self.format.arrange(wanted, &decomposition, budget);
+        Ok(self.catalog.change_chunks(dataset, &definition, shard)?.then_some((definition, shard)))
     }
 
     /// Settles the rounding of datasets that are about to be written for the first time. See

@@ -157,7 +157,7 @@ class Sink:
             fill=writing.attributes(path).get(_attribute_values.FILL_VALUE),
             memory=writing.memory,
             block_edges=edges,
-            tile_edges=list(map(_tile_edges, edges, spec.chunks or ())),
+            tile_edges=list(map(_tile_edges, edges, writing.chunks(path) or ())),
         )
         self._lock = threading.Lock()
         # For each tile that has arrived in part, this counts the elements that are still to come.

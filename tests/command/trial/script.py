@@ -159,6 +159,14 @@ class File:
         if not dataset.sparse:
             self.send(name, start, data, rank, even)
 
+    def write_box(self, name, corner, shape):
+        """Has rank 0 write one box of this step."""
+        whole, data, slot = self.now.values[name].copy(), self.make(name, shape), self.slots[name]
+        whole[(-1, *map(slice, corner, np.add(corner, shape)))] = data
+        self.now.values[name] = whole
+        box = ([slot, 1, len(shape), *corner, *shape], data.tobytes())
+        self.script.add("write", numbers=[slot, 0, 0], by_rank={0: box})
+
     def add_particles(self, name, data):
         """`data` is the rows, or their number."""
         if isinstance(data, int):
@@ -198,7 +206,8 @@ class File:
                 for name in self.of_kind(STEPS):
                     self.write(name)
                 for name in self.of_kind(PARTICLES):
-                    self.add_particles(name, int(self.random.integers(3 * self.now.datasets[name].chunks[0])))
+                    rows = self.now.datasets[name].chunks[0] or 8
+                    self.add_particles(name, int(self.random.integers(3 * rows)))
             if flush:
                 self.flush()
 

@@ -66,7 +66,9 @@ class SetRecording(Recording):
                 visible = {part: image[: end_of_addresses(image)] for part, image in images.items()}
                 if is_named and visible != seen:
                     seen, place = visible, f"event {number}, at {piece.address} of part {piece.part}"
-                    yield SetState(place, self.folder, {part: bytes(image) for part, image in images.items()}, window)
+                    yield SetState(
+                        place, self.folder, {part: bytes(image) for part, image in images.items()}, window
+                    )
 
     def power_cuts(self, random):
         """Yields before each sync a state of the named set with some of the sectors that are not synced."""
@@ -85,7 +87,9 @@ class SetRecording(Recording):
                 written.append((event, False))
             elif event.kind == SYNC:
                 synced = (event.process, event.part)
-                written = [(change, safe or (change.process, change.part) == synced) for change, safe in written]
+                written = [
+                    (change, safe or (change.process, change.part) == synced) for change, safe in written
+                ]
 
 
 def append_to_set_states(job, states, ranks):

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::joint_commit::JointCommit;
 use super::metadata_thread::MetadataThread;
 use super::queue::Queue;
-use super::records::{DatasetRecord, Home, TallyChange};
+use super::records::{DatasetRecord, Home};
+use super::tally::TallyChange;
 use crate::codec::{Budget, ChunkFormat, Payload, Summary};
 use crate::comm::{Communicator, Node};
 use crate::error::{Error, Result};
@@ -120,6 +121,9 @@ pub trait ChunkWriter: Send {
 
     /// Records where each rank's blocks lie. It is called before their chunks are placed.
     fn note_written(&mut self, _dataset: usize, _layout: &[Vec<Region>]) {}
+
+    /// Takes note that a dataset without values has got other chunks, and shards of this shape.
+    fn change_chunks(&mut self, _dataset: usize, _definition: &Definition, _shard: Dims) {}
 
     /// Sets the length of a dataset of particles for the chunks that follow.
     fn grow(&mut self, _dataset: usize, _rows: u64) {}

@@ -22,6 +22,10 @@ pub trait Metadata: Arrays + Importer + Any + Send {
     /// Creates a dataset with no steps or rows. `shard` is the shape of its shards, counted in chunks.
     fn create_dataset(&mut self, definition: &Definition, shard: Dims) -> Result<()>;
 
+    /// Gives a dataset that this job has created, and that has no values yet, the chunks of `definition`.
+    /// Returns false, and changes nothing, if a reader or a kill could then find the dataset damaged.
+    fn change_chunks(&mut self, definition: &Definition, shard: Dims) -> Result<bool>;
+
     /// Gets ready for the chunks of a fixed dataset whose other metadata a conversion provides.
     fn adopt_dataset(&mut self, definition: &Definition, shard: Dims) -> Result<()>;
 

@@ -8,7 +8,7 @@
 //! its bytes for that epoch are in the file. `committer` does the sealing and committing, on the
 //! `metadata_thread`, and `due` picks the epoch of each commit. `records` has what rank 0 remembers of each
 //! dataset, `stored` where the dataset's chunks are, and `slots` which space a rewritten chunk may reuse.
-//! `joint_commit` commits the several files of a set together.
+//! `tally` counts the chunks, and `joint_commit` commits the several files of a set together.
 
 pub(crate) mod chunk_writer;
 mod committer;
@@ -21,6 +21,7 @@ pub(crate) mod queue;
 mod records;
 pub(crate) mod slots;
 pub(crate) mod stored;
+mod tally;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +35,8 @@ pub(crate) use self::metadata_thread::MetadataThread;
 pub use self::output_format::OutputFormat;
 pub use self::output_format::Recovery;
 pub(crate) use self::output_format::{Decomposition, Opened, WriterSetup};
-pub(crate) use self::records::{DatasetRecord, Home, Tally, TallyChange};
+pub(crate) use self::records::{DatasetRecord, Home};
+pub(crate) use self::tally::{Tally, TallyChange};
 
 /// A state of the file that can be committed. A job numbers its epochs from 1.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::stored::StoredChunks;
+use super::tally::Tally;
 use crate::layout::{Assignment, Dims};
 use crate::model::definition::{Definition, Kind, Role};
-use crate::storage::Extent;
 
 /// The files that hold a dataset's chunks.
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,53 +28,6 @@ pub struct DatasetRecord {
     pub rows: std::ops::Range<u64>,
     /// The shape of a shard, counted in chunks.
     pub shard: Dims,
-}
-
-/// The number, total size and rounding error of some stored chunks.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Tally {
-    pub chunks: u64,
-    pub bytes: u64,
-    /// The largest change that rounding has made to a value.
-    pub error: f64,
-}
-
-impl Tally {
-    pub(crate) fn with(self, extent: &Extent) -> Self {
-        Self { chunks: self.chunks + 1, bytes: self.bytes + u64::from(extent.size), ..self }
-    }
-
-    fn and(self, other: Self) -> Self {
-        Self {
-            chunks: self.chunks + other.chunks,
-            bytes: self.bytes + other.bytes,
-            error: self.error.max(other.error),
-        }
-    }
-}
-
-/// The tallies of the chunks that have been stored and of those that have been removed.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct TallyChange {
-    pub added: Tally,
-    pub removed: Tally,
-}
-
-impl TallyChange {
-    pub(crate) fn and(self, other: Self) -> Self {
-        Self { added: self.added.and(other.added), removed: self.removed.and(other.removed) }
-    }
-
-    /// Returns the added chunks less the removed ones. The result stops at 0, because chunks of particles
-    /// that an earlier job stored can be removed without having been counted.
-    pub(crate) fn net(self) -> Tally {
-        let Self { added, removed } = self;
-        Tally {
-            chunks: added.chunks.saturating_sub(removed.chunks),
-            bytes: added.bytes.saturating_sub(removed.bytes),
-            ..added
-        }
-    }
 }
 
 impl DatasetRecord {

@@ -1,7 +1,9 @@
 //! The definition of a dataset: as the caller asks for it ([`DatasetSpec`]), and as it is then stored
 //! ([`Definition`]). `axes` has dimension names and geometry, `predictor` joins that setting with the codec,
 //! and `role` marks gpuwrite's own datasets. `hosted` is for datasets that a program makes with its own HDF5.
+//! `adapting` chooses automatic chunks again at the first write.
 
+mod adapting;
 mod axes;
 mod field;
 mod hosted;
@@ -117,7 +119,8 @@ impl DatasetSpec {
     }
 
     /// Adds a block that this rank will write. Chunks are then chosen to line up with all ranks'
-    /// blocks, so that little or nothing has to move between ranks.
+    /// blocks, so that little or nothing has to move between ranks. If no rank adds a block, a first
+    /// write of boxes can still change the chunks.
     #[must_use]
     pub fn block(mut self, offset: &[u64], shape: &[u64]) -> Self {
         self.blocks.push([offset.to_vec(), shape.to_vec()]);
@@ -246,10 +249,7 @@ impl Definition {
 
         let codec = spec.codec.with_predictor(spec.predictor)?;
 
-        // Half a batch leaves room for the encoder's tables.
-        let most = budget.batch() / 2;
-        let total = volume(&shape) * element_bytes as u64;
-        let most = codec.automatic_limit(most, total);
+        let most = automatic_limit(codec, volume(&shape) * element_bytes as u64, budget);
         let automatic = match spec.kind {
             Kind::Particles if shape.is_empty() || shape[1..].contains(&0) => {
                 return Err(Error::invalid(
@@ -382,6 +382,12 @@ impl<'d> From<&'d Definition> for BlockRules<'d> {
     fn from(definition: &'d Definition) -> Self {
         Self { dtype: definition.dtype, grid: &definition.grid, has_rows: definition.kind == Kind::Particles }
     }
+}
+
+/// Returns the most bytes that an automatic chunk may have, in a dataset of `total` bytes.
+fn automatic_limit(codec: Codec, total: u64, budget: Budget) -> u64 {
+    // Half a batch leaves room for the encoder's tables.
+    codec.automatic_limit(budget.batch() / 2, total)
 }
 
 /// Fails if a chunk is too large for the file, the codec or the working memory. `otherwise` ends the error

@@ -31,7 +31,9 @@ impl File {
                 file.pipeline.settle_rounding(engine, &mut file.datasets, &[dataset.index], Ok(vec![None]))
             })?;
         }
-        Ok(Recipe(self.state.datasets[dataset.index].with_given_range()))
+        let target = &mut self.state.datasets[dataset.index];
+        target.has_recipe = true;
+        Ok(Recipe(target.with_given_range()))
     }
 
     /// Works like [`write`](Self::write), for blocks that were compressed with this dataset's
@@ -47,6 +49,7 @@ impl File {
             let mine = file.writable(dataset).map(|dataset| (dataset, blocks));
             Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
                 .run_compressed(mine)?;
+            file.datasets[dataset.index].has_provisional_chunks = false;
             file.note_written(dataset.index);
             Ok(())
         })

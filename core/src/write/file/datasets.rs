@@ -163,7 +163,8 @@ impl File {
     }
 
     /// Returns the shape of the chunks that a dataset is stored in, without an axis of steps. Not
-    /// collective.
+    /// collective. The first write can change automatic chunks for which no [blocks](DatasetSpec::block) were
+    /// declared.
     ///
     /// # Panics
     /// This may panic if the dataset belongs to another file.
@@ -280,7 +281,7 @@ impl Open {
         };
         self.note_unsealed();
         let mut is_prepared = false;
-        let (defined, unsettled) = loop {
+        let (defined, unsettled, is_provisional) = loop {
             let mine = spec.outline().and_then(|outline| Ok((digest(Ok(spec))?, outline)));
             let reply = engine.comm.reduce_on_root(DEFINING, mine, |ranks| {
                 let (digests, outlines): (Vec<u64>, Vec<_>) = ranks.into_iter().unzip();
@@ -288,7 +289,9 @@ impl Open {
                 self.pipeline.store.on_root()?.define(&request, &outlines, is_prepared)
             })?;
             match reply {
-                Reply::Defined(defined, unsettled) => break (*defined, unsettled),
+                Reply::Defined { defined, unsettled, is_provisional } => {
+                    break (*defined, unsettled, is_provisional);
+                }
                 Reply::Prepare(format) => {
                     engine.comm.all_succeed(DEFINING, engine.encoder.prepare(&format))?
                 }
@@ -306,6 +309,7 @@ impl Open {
         let mut target = Target::new(definition, was_written, rows);
         target.large = large;
         target.unsettled = unsettled;
+        target.has_provisional_chunks = is_provisional;
         target.inherited = target.length(self.contents.steps.count);
         self.contents.define(&target.definition, &target.stored_chunk());
         self.datasets.push(target);
@@ -332,7 +336,8 @@ impl Open {
     /// Records in the contents that the dataset with this index has been written.
     pub(super) fn note_written(&mut self, dataset: usize) {
         self.contents.note_written(dataset);
-        self.contents.note_rounding(dataset, self.datasets[dataset].definition.format.rounding);
+        let target = &self.datasets[dataset];
+        self.contents.note_settled(dataset, target.definition.format.rounding, &target.stored_chunk());
     }
 
     /// Checks this rank's `blocks` for a call.

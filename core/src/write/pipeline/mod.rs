@@ -5,23 +5,28 @@
 //! launches and collectives depend on the bytes and the budget, not on the number of arrays. A stream-ordered write
 //! leaves its last batches queued, for a later call to place.
 //!
-//! - `blocks` checks the caller's blocks, `planning` makes a plan, and `steady` reuses one.
+//! - `blocks` checks the caller's blocks, `planning` makes a plan, and `steady` reuses one. `adapting` may
+//!   give a dataset other chunks at its first write.
+//! - `voting` is how the ranks agree on a plan and a `pace`.
 //! - `whole` sorts the chunks that a block covers into a `batch`, `rounds` keeps the ranks in step, and `in_flight`
 //!   takes batches from the encoder to the store.
-//! - `borders` brings the pieces of other chunks to their owners, `kept` buffers those of incomplete chunks, and
-//!   `assembling` encodes such chunks.
+//! - `borders` brings the pieces of other chunks to their owners, `buffering` has those of incomplete chunks
+//!   `kept`, and `assembling` encodes such chunks.
 //! - `particles` appends rows, and `to_root` sends rank 0 what it needs itself.
 //! - `settling` decides the rounding, `ranges` resolves relative bounds, and `rewriting` keeps old values from being
 //!   rounded again.
 //! - `remote` and `compressed` serve blocks that another process compresses.
 
+mod adapting;
 mod assembling;
 mod batch;
 mod blocks;
 mod borders;
+mod buffering;
 mod compressed;
 pub(crate) mod in_flight;
 mod kept;
+mod pace;
 mod particles;
 mod planning;
 mod ranges;
@@ -31,6 +36,7 @@ mod rounds;
 mod settling;
 mod steady;
 mod to_root;
+mod voting;
 mod whole;
 
 use std::sync::Arc;
@@ -40,11 +46,12 @@ use self::borders::Exchange;
 pub use self::compressed::{Compressed, Recipe};
 pub(crate) use self::in_flight::{ChunkStore, Pipeline};
 use self::kept::KeptChunks;
+use self::pace::Pace;
 pub(crate) use self::particles::Rows;
 use self::planning::Plan;
 pub(crate) use self::ranges::CopiedStep;
 pub(crate) use self::remote::{compress, range_of};
-use self::rounds::{Pace, Rounds};
+use self::rounds::Rounds;
 use super::convention::Unsettled;
 use super::engine::{Engine, Votes};
 use crate::buffer::View;
@@ -67,6 +74,10 @@ pub(crate) struct Target {
     pub range: Option<ValueRange>,
     /// The steps of particles that a conversion copies as one fixed dataset. Each has its own range.
     pub copied_steps: Vec<CopiedStep>,
+    /// Whether the chunks are only a guess, which the first write of values may change.
+    pub has_provisional_chunks: bool,
+    /// Whether this rank has handed out a [`Recipe`] for the dataset.
+    pub has_recipe: bool,
     /// Whether a write may find stored chunks.
     pub was_written: bool,
     /// Whether a write may find chunks that an earlier job has stored.
@@ -88,6 +99,8 @@ impl Target {
             unsettled: None,
             range: None,
             copied_steps: Vec::new(),
+            has_provisional_chunks: false,
+            has_recipe: false,
             was_written: has_values,
             has_earlier_values: has_values,
             rows,
@@ -146,9 +159,12 @@ impl Write<'_> {
     /// of the ranks' [votes](Pipeline::vote), if the write may reuse a plan. Returns the datasets that any rank has
     /// written.
     pub fn run(mut self, mine: Result<Blocks<'_>>, votes: Option<Votes>) -> Result<Vec<usize>> {
-        let (plan, pace) = self.find_plan(mine.as_ref().map_err(Error::clone), votes)?;
+        let (mut plan, mut pace) = self.find_plan(mine.as_ref().map_err(Error::clone), votes)?;
         // Nothing has changed up to here.
         let mut blocks = mine?;
+        if self.adapt_chunks(&plan, &blocks)? {
+            (plan, pace) = self.find_plan(Ok(&blocks), votes.map(|_| Votes::default()))?;
+        }
         let mut arrays = self.arrays(&plan, &mut blocks)?;
         self.resolve_bounds(&mut arrays)?;
         let datasets = Vec::from_iter(arrays.iter().map(|array| array.dataset));

@@ -5,75 +5,9 @@
 //! bytes while it encodes the next round.
 
 use super::batch::{Batch, Load};
-use super::planning::Plan;
-use super::{ChunkStore, DOING, Pipeline, Target, Write};
-use crate::codec::Budget;
+use super::pace::{Pace, Room};
+use super::{DOING, Write};
 use crate::error::Result;
-use crate::write::engine::Engine;
-
-/// How much of a write a rank's budget holds. The votes are these numbers, and 0 is a vote against the plan.
-#[derive(Clone, Copy, PartialEq)]
-enum Room {
-    Part = 1,
-    /// The batches can all be queued, but must then be placed at once.
-    All = 2,
-    /// The batches can stay queued until a later call.
-    Ample = 3,
-}
-
-/// The way in which all ranks go through a write.
-#[derive(Clone, Copy)]
-pub(super) struct Pace {
-    room: Room,
-    /// Whether the pieces of chunks that the write leaves incomplete are kept for later.
-    pub keeps: bool,
-}
-
-impl Pace {
-    /// Returns the pace for the minima of all ranks' [votes](Pipeline::pace_vote), unless a rank is against the plan.
-    pub fn elected([room, keeps]: [i64; 2]) -> Option<Self> {
-        let room = [Room::Part, Room::All, Room::Ample].into_iter().find(|&known| known as i64 == room)?;
-        Some(Self { room, keeps: keeps == 1 })
-    }
-}
-
-impl<S: ChunkStore + ?Sized> Pipeline<S> {
-    /// Returns this rank's vote for the [`Pace`] of a plan. A write that `is_steady` takes as few rounds as it can.
-    /// Any other may be a job's only one, so its first bytes should reach the file early.
-    pub(super) fn pace_vote(
-        &self,
-        engine: &Engine,
-        targets: &[Target],
-        plan: &Plan,
-        is_steady: bool,
-    ) -> [i64; 2] {
-        let mut load = Load::default();
-        let mut partial_bytes = 0;
-        let mut limit = engine.budget.batch();
-        for (dataset, plan) in &plan.arrays {
-            let format = &targets[*dataset].definition.format;
-            // A partial chunk is encoded only if kept pieces complete it. Assembling takes memory too.
-            let postponed = plan.partial_chunks.saturating_sub(targets[*dataset].kept.0.len());
-            let assembled = (plan.borders.len() - postponed) as u64;
-            load.add(format, plan.whole_chunks + assembled);
-            load.footprint += assembled * format.bytes();
-            partial_bytes += plan.partial_elements * format.element_bytes as u64;
-            if !is_steady {
-                limit = limit.min(engine.encoder.ample_batch(format));
-            }
-        }
-        let keeps = partial_bytes == 0 || (self.keeps_pieces && engine.keeper.can_keep(partial_bytes));
-        let most_chunks = Budget::QUEUED * Budget::most_chunks(engine.comm.size()) as u64;
-        let room = match () {
-            // Chunks that are not kept may have to be read back, which is collective.
-            () if !keeps => Room::Part,
-            () if self.has_capacity(engine, load) => Room::Ample,
-            () if self.is_idle() && load.footprint <= limit && load.chunks <= most_chunks => Room::All,
-            () => Room::Part,
-        };
-        [room as i64, keeps.into()]
-    }
-}
 
 /// The progress of a rank through one write.
 pub(super) struct Rounds {

@@ -8,12 +8,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::pace::Pace;
 use super::planning::Plan;
-use super::rounds::Pace;
-use super::{Blocks, Call, ChunkStore, Pipeline, Target};
+use super::{Blocks, Call, Target};
 use crate::comm::hash;
 use crate::layout::Regions;
-use crate::write::engine::{Engine, Votes};
+use crate::write::engine::Votes;
 
 /// The number of plans that are cached, in addition to two for each dataset.
 const SPARE_PLANS: usize = 64;
@@ -67,7 +67,8 @@ impl CachedPlan {
             && (self.has_particles || !blocks.lists.keys().any(|&dataset| targets[dataset].has_rows()))
             && self.plan.arrays.iter().all(|(dataset, plan)| {
                 let kept = targets[*dataset].kept.numbers_near(&plan.grid, &plan.census);
-                kept.into_iter().all(|number| plan.allows_kept(number))
+                plan.grid.chunk == targets[*dataset].definition.grid.chunk
+                    && kept.into_iter().all(|number| plan.allows_kept(number))
             })
     }
 }
@@ -84,6 +85,21 @@ impl PlanCache {
         self.writes += 1;
         self.entries.entry(id).and_modify(|entry| entry.used = self.writes);
         self.by_look.insert(look(blocks, targets), id);
+    }
+
+    /// Returns this rank's votes, of which [`Self::recall`] takes the minima. `pace` votes for a plan that suits.
+    pub fn vote(&self, blocks: &Blocks<'_>, targets: &[Target], pace: impl Fn(&Plan) -> [i64; 2]) -> Votes {
+        let ballot = |id: Option<i64>| {
+            let cached = &self.entries.get(&id?)?.cached;
+            cached.suits(blocks, targets).then(|| pace(&cached.plan))
+        };
+        let predicted = self.predicted();
+        let similar = self.by_look.get(&look(blocks, targets)).copied();
+        let first = ballot(predicted).unwrap_or_default();
+        let second = if similar == predicted { first } else { ballot(similar).unwrap_or_default() };
+        // The least complement is the complement of the greatest identifier.
+        let id = similar.unwrap_or_default();
+        [first[0], first[1], id, !id, second[0], second[1]]
     }
 
     /// Returns the plan that all ranks have voted for, if there is one, and the pace that all can keep.
@@ -141,22 +157,5 @@ impl PlanCache {
         if self.by_look.len() > 2 * most_plans {
             self.by_look.clear();
         }
-    }
-}
-
-impl<S: ChunkStore + ?Sized> Pipeline<S> {
-    /// Returns this rank's votes for the plan of a write, of which [`PlanCache::recall`] takes the minima.
-    pub fn vote(&self, engine: &Engine, targets: &[Target], blocks: &Blocks<'_>) -> Votes {
-        let ballot = |id: Option<i64>| {
-            let cached = &self.plans.entries.get(&id?)?.cached;
-            cached.suits(blocks, targets).then(|| self.pace_vote(engine, targets, &cached.plan, true))
-        };
-        let predicted = self.plans.predicted();
-        let similar = self.plans.by_look.get(&look(blocks, targets)).copied();
-        let first = ballot(predicted).unwrap_or_default();
-        let second = if similar == predicted { first } else { ballot(similar).unwrap_or_default() };
-        // The least complement is the complement of the greatest identifier.
-        let id = similar.unwrap_or_default();
-        [first[0], first[1], id, !id, second[0], second[1]]
     }
 }

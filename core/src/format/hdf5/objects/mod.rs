@@ -3,6 +3,7 @@
 //!
 //! - `file` and `dataset` are the output file and its datasets, which only rank 0 has open.
 //! - `creation` chooses the storage of a new object, and `filters` maps codecs to HDF5's filters.
+//!   `replacing` gives an empty dataset other chunks.
 //! - `datatype` and `attribute` map element types and attributes to HDF5's, in both directions.
 //! - `comment` has the records that gpuwrite keeps in comments. `rounding` and `fields` have the records of
 //!   rounding and geometry, which are attributes.
@@ -17,10 +18,12 @@ pub(crate) mod datatype;
 mod fields;
 mod file;
 pub(super) mod filters;
+mod replacing;
 pub(super) mod rounding;
 pub(super) mod scale_attributes;
 mod scales;
 
 pub(crate) use self::dataset::Hdf5Dataset;
 pub(crate) use self::file::{Hdf5File, Object};
+pub(crate) use self::replacing::Replacements;
 pub(crate) use self::scales::Scales;

@@ -78,6 +78,25 @@ impl Scales {
         Ok(())
     }
 
+    pub fn has_scale(&self, path: &str) -> bool {
+        self.scales.contains_key(path)
+    }
+
+    /// Takes note that a dataset has been replaced by one with the same attributes.
+    pub(super) fn replace_user(&mut self, old: Reference, new: Reference) {
+        let Some(axes) = self.attached.get(&old).cloned() else { return };
+        self.detach(old);
+        for (axis, dimension) in (0..).zip(&axes.1) {
+            self.change_users(&dimension.path, |users| users.insert((new, axis)));
+            // Even a long list is written again, since it must not refer to the old dataset.
+            self.stale.insert(dimension.path.clone(), self.attached.len() * axes.1.len() + 1);
+        }
+        self.attached.insert(new, axes);
+        if self.orphans.remove(&old) {
+            self.orphans.insert(new);
+        }
+    }
+
     pub fn write(&mut self, file: &Hdf5File, is_last: bool) -> Result<()> {
         if !self.is_on {
             return Ok(());

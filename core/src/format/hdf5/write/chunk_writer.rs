@@ -17,6 +17,7 @@ use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, R
 use crate::format::writing::queue::{Queue, Run, WriteProgress};
 use crate::format::writing::{ChunkList, Defined, PartWriting, TallyChange, WriterSetup};
 use crate::layout::{Dims, Grid, Region};
+use crate::model::definition::Definition;
 use crate::storage::fresh::Caching;
 use crate::storage::posix::check_close;
 use crate::storage::same_file::not_shared;
@@ -239,6 +240,13 @@ impl ChunkWriter for FileWriter {
         self.counts
             .push(large.map_or(definition.grid, |chunk| Grid::new(definition.grid.shape, chunk)).counts);
         large.iter().for_each(|chunk| self.sub_chunks.add(dataset, definition, *chunk));
+    }
+
+    fn change_chunks(&mut self, dataset: usize, definition: &Definition, _shard: Dims) {
+        self.counts[dataset] = definition.grid.counts;
+        if let Some(parts) = &mut self.parts {
+            parts.change_chunks(dataset, definition);
+        }
     }
 
     fn note_written(&mut self, dataset: usize, layout: &[Vec<Region>]) {

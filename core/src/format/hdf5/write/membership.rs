@@ -76,6 +76,13 @@ impl Membership {
         file.create_virtual(name, definition, role, &extent, properties)
     }
 
+    /// Takes note that the parts have given a dataset of this job the chunks of `definition`.
+    pub fn change_chunks(&self, definition: &Definition) {
+        if let Some(Stored { chunk, .. }) = self.added.borrow_mut().get_mut(&definition.name) {
+            chunk.splice(chunk.len() - definition.grid.ndim().., definition.grid.chunk);
+        }
+    }
+
     /// Returns the creation properties that put a conversion's `transfer` into the parts, or None if it has to
     /// stay in the main file. `role` is the role that the conversion will give the dataset.
     pub fn properties_for(

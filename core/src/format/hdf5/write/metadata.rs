@@ -13,7 +13,7 @@ use crate::codec::{Budget, Rounding, Statistics, Summary};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::format::hdf5::commit::WriteOrder;
-use crate::format::hdf5::objects::{Hdf5Dataset, Hdf5File, Scales};
+use crate::format::hdf5::objects::{Hdf5Dataset, Hdf5File, Replacements, Scales};
 use crate::format::hdf5::output::OutputFile;
 use crate::format::hdf5::statistics::{Log, Note};
 use crate::format::hdf5::vfd::BackingStore;
@@ -36,6 +36,7 @@ pub(crate) struct Hdf5Metadata {
     log: Log,
     pub(super) slot_table: SlotTable,
     pub(super) scales: Scales,
+    replacements: Replacements,
     /// The datasets that an earlier job has left, with their roles.
     pub(super) inherited: Vec<(String, Role)>,
     /// The set that the file belongs to, as its main file or as a part.
@@ -69,6 +70,7 @@ impl Hdf5Metadata {
             log,
             slot_table: SlotTable::default(),
             scales: Scales::default(),
+            replacements: Replacements::default(),
             inherited: Vec::new(),
             set: None,
             sync,
@@ -109,6 +111,7 @@ impl Hdf5Metadata {
     /// Starts the stage of the shapes, and writes the scales, slots and statistics that are pending.
     fn write_pending(&mut self, is_last: bool) -> Result<()> {
         self.begin_stage(CommitStage::Shapes);
+        self.replacements.restore_order(self.file.as_ref().ok_or_else(closed)?)?;
         self.scales.write(self.file.as_ref().ok_or_else(closed)?, is_last)?;
         if let Some(table) = self.slot_table.take_bytes(is_last)? {
             self.backing_store.set_slot_table(table);
@@ -200,6 +203,21 @@ impl Metadata for Hdf5Metadata {
         file.label_for_netcdf(definition)?;
         self.datasets.insert(definition.name.clone(), dataset);
         Ok(())
+    }
+
+    fn change_chunks(&mut self, definition: &Definition, _shard: Dims) -> Result<bool> {
+        let file = self.file.as_ref().ok_or_else(closed)?;
+        if !Replacements::is_safe(file, &self.scales, &definition.name, self.output.is_seen())? {
+            return Ok(false);
+        }
+        if let Some(set) = self.main_of_set() {
+            set.change_chunks(definition);
+            return Ok(true);
+        }
+        let mut new = self.replacements.replace(file, &mut self.scales, definition)?;
+        new.set_length(self.length(&definition.name))?;
+        self.datasets.insert(definition.name.clone(), new);
+        Ok(true)
     }
 
     /// The conversion has created the dataset, so it only has to be opened.

@@ -13,6 +13,7 @@ use super::sharding::Sharding;
 use crate::error::{Error, Result};
 use crate::format::writing::Defined;
 use crate::format::zarr::{if_there, inside, key};
+use crate::layout::Dims;
 use crate::model::definition::{Definition, Kind};
 use crate::storage::fresh::Caching;
 
@@ -93,6 +94,12 @@ impl ShardedArrays {
             rows: stored_rows,
             sealed_rows: stored_rows,
         });
+    }
+
+    pub fn change_chunks(&mut self, dataset: usize, definition: &Definition, shard: Dims) {
+        let array = &mut self.all[dataset];
+        array.definition = definition.clone();
+        array.sharding = Sharding::new(&definition.grid, shard);
     }
 
     pub fn grow(&mut self, dataset: usize, rows: u64) {

@@ -87,6 +87,13 @@ impl Metadata for Tree {
         Ok(())
     }
 
+    fn change_chunks(&mut self, definition: &Definition, shard: Dims) -> Result<bool> {
+        let mut new = array::dataset(definition, shard)?;
+        new.retain(|field, _| ["chunk_grid", "codecs"].contains(&&field[..]));
+        self.node(&definition.name).extend(new);
+        Ok(true)
+    }
+
     /// The conversion adds the attributes and the dimensions afterwards.
     fn adopt_dataset(&mut self, definition: &Definition, shard: Dims) -> Result<()> {
         let is_series = definition.kind == Kind::Steps && definition.grid.ndim() == 0;

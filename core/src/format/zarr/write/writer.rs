@@ -23,6 +23,7 @@ use crate::format::writing::chunk_writer::{ChunkWriter, EncodedBatch, Partial, R
 use crate::format::writing::queue::Queue;
 use crate::format::writing::{ChunkList, Defined, TallyChange, WriterSetup};
 use crate::format::zarr::framing;
+use crate::layout::Dims;
 use crate::model::definition::Definition;
 use crate::storage::same_file::not_shared;
 use crate::storage::{Io, fresh};
@@ -301,6 +302,10 @@ impl ChunkWriter for ShardWriter {
 
     fn define(&mut self, _: usize, defined: &Defined) {
         self.arrays.define(defined);
+    }
+
+    fn change_chunks(&mut self, dataset: usize, definition: &Definition, shard: Dims) {
+        self.arrays.change_chunks(dataset, definition, shard);
     }
 
     fn grow(&mut self, dataset: usize, rows: u64) {

@@ -137,6 +137,12 @@ impl Hdf5Metadata {
         Ok(())
     }
 
+    /// Removes part 0's share of the dataset `name`, which has never been written, and the link to that share.
+    pub(super) fn remove_share(&mut self, name: &str) -> Result<()> {
+        let root = self.file()?.root();
+        Ok([map_path(name), chunks_path(name)].iter().try_for_each(|path| root.unlink(path))?)
+    }
+
     /// Puts the map of the dataset `name` in the place of its link, in part 0. `grid` has no axis of steps, and
     /// `length` is the number of steps or rows that have ended, if the dataset is being grown.
     pub(super) fn add_map(

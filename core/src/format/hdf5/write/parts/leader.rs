@@ -74,6 +74,18 @@ impl LedPart {
         }
     }
 
+    /// Makes the part's share anew, if it has one, for a dataset without values that has got other chunks.
+    pub fn change_chunks(&mut self, index: usize, dataset: &SharedDataset) {
+        self.records[index] = DatasetRecord::new(dataset.share.clone(), 0);
+        if std::mem::take(&mut self.holds[index]) {
+            let name = dataset.name.clone();
+            self.later(move |part| part.remove_share(&name));
+            self.add_share(index, dataset, Role::of(dataset.share.kind));
+            // Readers can reach the share before its map is in place, so it must not start with the open step.
+            self.later(Hdf5Metadata::flush);
+        }
+    }
+
     /// Takes up the share of a dataset as the file has it now.
     pub fn continue_share(&mut self, index: usize, dataset: &SharedDataset) -> Result<()> {
         let found = self.now(|part| part.continue_dataset(&dataset.share, Budget(u64::MAX)))?;

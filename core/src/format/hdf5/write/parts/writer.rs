@@ -22,7 +22,7 @@ use crate::format::writing::{
     ChunkList, Defined, Epoch, Home, JointCommit, OnRoot, PartWriting, Ranks, TallyChange,
 };
 use crate::layout::{Assignment, Dims, PartBox, Region};
-use crate::model::definition::Kind;
+use crate::model::definition::{Definition, Kind};
 use crate::storage::Extent;
 
 const PLACING: &str = "placing chunks";
@@ -58,6 +58,14 @@ impl PartsWriter {
             }
         }
         Ok(())
+    }
+
+    /// Gives a dataset that has no values yet the chunks of `definition`.
+    pub fn change_chunks(&mut self, index: usize, definition: &Definition) {
+        let dataset = &mut self.datasets[index];
+        dataset.share.grid = definition.grid;
+        dataset.share.format.shape = definition.format.shape;
+        self.led.iter_mut().for_each(|part| part.change_chunks(index, dataset));
     }
 
     /// Collective. Divides among the parts each dataset that is in any rank's `lists`, and has no assignment yet.
