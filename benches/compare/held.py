@@ -78,7 +78,7 @@ class Row:
     def starts(self) -> Array:
         """The place of each box's first element that is not a ghost cell."""
         if self.kind == "fixed":
-            return self.offsets @ np.array(self.strides)
+            return np.asarray(self.offsets @ np.array(self.strides))
         return np.arange(len(self.offsets)) * math.prod(self.padded) + self.ghosts * sum(self.strides)
 
     @property
@@ -219,7 +219,7 @@ def check(path: Path, row: Row, field: Array, steps: int, checks: int) -> None:
             first[0] += step * row.shape[0] * row.has_particles
             place = tuple(map(slice, first, first + window))
             found = file["u"][place if row.has_particles else (step, *place)]
-            inside = np.stack(np.indices(window), -1) + corner
+            inside = np.moveaxis(np.indices(window.tolist()), 0, -1) + corner
             samples.check(found, field[(row.starts[box] + inside @ row.strides - step) % len(field)])
 
 

@@ -8,12 +8,14 @@
 //! not yet divided.
 
 mod assignment;
+mod census;
 mod chunking;
 mod coverage;
 mod cubes;
 mod fitting;
 mod grid;
 mod outline;
+mod pieces;
 mod plan;
 mod region;
 mod regions;
@@ -24,6 +26,7 @@ mod slab;
 mod strided;
 
 pub(crate) use assignment::{Assignment, PartBox};
+pub(crate) use census::Census;
 pub use chunking::automatic_chunks;
 pub(crate) use chunking::{bytes_for_a_short_index, chunks_for_first_rows, particle_chunks};
 pub(crate) use coverage::Coverage;
@@ -32,7 +35,8 @@ pub(crate) use fitting::{chunks_for_first_blocks, fitted_chunks};
 pub use grid::Grid;
 pub(crate) use grid::WideGrid;
 pub use outline::Outline;
-pub(crate) use plan::{BlockPiece, BorderChunk, Census, WritePlan};
+pub(crate) use pieces::{BlockPiece, BorderChunk};
+pub(crate) use plan::WritePlan;
 pub use region::Region;
 pub(crate) use regions::Regions;
 pub(crate) use rendezvous::{Arbiters, arbitrate, spread};

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::OwedPiece;
+use super::pieces::OwedPiece;
 use super::search::Search;
 use super::{BlockPiece, BorderChunk, Census, Dims, Grid, Region, Regions};
 use crate::error::{Error, Result};
@@ -95,7 +95,7 @@ impl Claims {
     }
 }
 
-/// What one arbiter tells one rank. See the fields of [`WritePlan`](super::WritePlan).
+/// What one arbiter tells one rank. `WritePlan` describes the fields.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Verdicts {
     pub(super) owned: Vec<BorderChunk>,
