@@ -57,7 +57,9 @@ class Row:
 
     @functools.cached_property
     def offsets(self) -> Array:
-        grid = np.indices(np.floor_divide(self.shape, self.box)).reshape(len(self.box), -1)
+        grid = np.indices([n // side for n, side in zip(self.shape, self.box, strict=True)]).reshape(
+            len(self.box), -1
+        )
         return np.ascontiguousarray(grid.T * self.box, "i8")
 
     @property
