@@ -65,6 +65,7 @@ pub unsafe fn list<'a, T>(pointer: *const T, count: usize, name: &str) -> Result
     }
 }
 
+#[inline]
 pub fn unsigned(value: i64, name: &str) -> Result<u64> {
     u64::try_from(value).map_err(|_| invalid(format!("`{name}` has {value}; it cannot be negative")))
 }
@@ -79,6 +80,7 @@ pub fn count(value: i64, name: &str) -> Result<usize> {
         .map_err(|_| invalid(format!("`{name}` cannot be {value}")))
 }
 
+#[inline]
 pub fn dimensions(ndim: i32) -> Result<usize> {
     let known = usize::try_from(ndim).ok().filter(|&ndim| ndim <= MAX_DIMS);
     known.ok_or_else(|| {

@@ -18,6 +18,7 @@ struct Layout {
     first: *const c_void,
 }
 
+#[inline]
 fn checked(values: &[i64], name: &str) -> Result<[u64; MAX_DIMS]> {
     let mut lengths = [0; MAX_DIMS];
     for (length, &value) in lengths.iter_mut().zip(values) {
@@ -33,6 +34,7 @@ impl gpuwrite_block {
     }
 
     /// Returns the block's strides, and the distance in bytes from its first ghost cell to its first own element.
+    #[inline]
     fn strides_and_skip(&self, ndim: usize, dtype: DType) -> Option<([i64; MAX_DIMS], i64)> {
         let mut strides = self.strides;
         let is_packed = strides[..ndim].iter().all(|&stride| stride == 0);
@@ -48,6 +50,7 @@ impl gpuwrite_block {
         Some((strides, first.checked_mul(dtype.size() as i64)?))
     }
 
+    #[inline]
     fn layout(&self, data: *const c_void, dtype: DType) -> Result<Layout> {
         let ndim = dimensions(self.ndim)?;
         let offset = checked(&self.offset[..ndim], "offset")?;
@@ -64,6 +67,7 @@ impl gpuwrite_block {
 
     /// # Safety
     /// The contracts of [`Block::from_pointer`] and [`Block::stream`] apply.
+    #[inline]
     pub unsafe fn for_writing(
         &self,
         data: *const c_void,

@@ -124,12 +124,12 @@ unsafe fn write(
         let target @ &CDataset { file, dataset, dtype, .. } =
             dataset.as_ref().ok_or_else(|| null("dataset"))?;
         let file = &mut (*file).file;
-        let blocks: Result<Vec<Block<'_>>> = arguments::blocks(blocks, count).and_then(|blocks| {
+        let blocks = arguments::blocks(blocks, count).and_then(|blocks| {
             let data = arguments::list(data, blocks.len(), "data")?;
-            arguments::all_of(blocks.zip(data).map(|(block, &data)| block?.for_writing(data, dtype, stream)))
+            Ok(blocks.zip(data).map(|(block, &data)| block?.for_writing(data, dtype, stream)))
         });
-        let blocks: Vec<Block<'_>> = accept(file, blocks.map_err(|error| blame(&target.name, error)))?;
-        if blocking { file.write(dataset, &blocks) } else { file.write_async(dataset, &blocks) }
+        let blocks = accept(file, blocks.map_err(|error| blame(&target.name, error)))?;
+        file.write_each(dataset, blocks, blocking)
     })
 }
 

@@ -63,10 +63,12 @@ impl<'a> Block<'a> {
     /// Every element that the shape and strides reach from `first` must be readable, and must not
     /// change, from when the block's stream reaches the write until the write has read it: see
     /// [`File::write`](crate::File::write) and [`File::write_async`](crate::File::write_async).
+    #[inline]
     pub unsafe fn from_pointer(first: *const c_void, offset: &[u64], shape: &[u64]) -> Self {
         Self::at(first as u64, None, offset, shape)
     }
 
+    #[inline]
     fn at(address: u64, length: Option<usize>, offset: &[u64], shape: &[u64]) -> Self {
         let (offset, shape) = (offset.into(), shape.into());
         Self {
@@ -84,6 +86,7 @@ impl<'a> Block<'a> {
     /// Sets the distance between neighbours along each axis, in elements. A stride may be zero, and for a
     /// pointer negative. Strides describe Fortran order, ghost cells and other views without a copy.
     #[must_use]
+    #[inline]
     pub fn strides(self, strides: &[i64]) -> Self {
         Self { strides: Some(strides.into()), ..self }
     }
@@ -100,12 +103,14 @@ impl<'a> Block<'a> {
     /// # Safety
     /// The stream must be live when the block is written, and belong to gpuwrite's CUDA context.
     #[must_use]
+    #[inline]
     pub unsafe fn stream(self, stream: *mut c_void) -> Self {
         Self { stream, ..self }
     }
 
     /// Checks the block against its dataset, and adds its stream to `streams`.
     #[doc(hidden)]
+    #[inline]
     pub fn resolve<'d>(
         &self,
         dataset: impl Into<BlockRules<'d>>,
@@ -147,6 +152,7 @@ impl<'a> Block<'a> {
         Ok((region, unsafe { View::new(self.address, region.shape, strides, element_bytes, memory) }))
     }
 
+    #[inline]
     fn region(&self, dataset: &BlockRules<'_>) -> Result<Region> {
         if !dataset.has_rows {
             return Region::inside(&dataset.grid.shape, &self.offset, &self.shape);
@@ -161,6 +167,7 @@ impl<'a> Block<'a> {
         checked_shape(&rows, dataset.dtype.size()).map(Region::whole)
     }
 
+    #[inline]
     fn byte_strides(&self, element_bytes: usize) -> Result<Strides> {
         let packed;
         let strides = match &self.strides {

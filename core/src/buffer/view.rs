@@ -85,6 +85,7 @@ impl<'a> View<'a> {
         volume(&self.shape) as usize * self.element_bytes
     }
 
+    #[inline]
     pub fn part(&self, region: &Region) -> Self {
         assert!((0..self.shape.len()).all(|axis| region.end(axis) <= self.shape[axis]));
         let address = self.address.wrapping_add_signed(offset_of(&region.start, &self.strides));

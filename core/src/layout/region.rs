@@ -21,6 +21,7 @@ impl Region {
 
     /// Returns a caller's block as a region, if it lies inside the dataset. The dataset's own shape must have
     /// been checked.
+    #[inline]
     pub fn inside(dataset: &[u64], offset: &[u64], shape: &[u64]) -> Result<Self> {
         let fits =
             |axis: usize| offset[axis].checked_add(shape[axis]).is_some_and(|end| end <= dataset[axis]);
@@ -87,9 +88,11 @@ impl Region {
     }
 
     /// Returns the same region, counted from `origin`.
+    #[inline]
     pub fn relative_to(&self, origin: &[u64]) -> Self {
-        let start = self.start.iter().zip(origin).map(|(at, origin)| at - origin).collect();
-        Self { start, shape: self.shape }
+        let mut relative = *self;
+        relative.start.iter_mut().zip(origin).for_each(|(at, origin)| *at -= origin);
+        relative
     }
 
     /// Returns the largest box of at most `most` consecutive positions that starts at position number

@@ -185,7 +185,7 @@ pub(crate) fn write(
     let call = Call::Write { only: Some(0), blocking: true };
     let prepared = engine.encoder.prepare(&dataset.format);
     let mine = prepared
-        .and_then(|()| Blocks::resolve(engine, targets, call, blocks.iter().map(|block| (0, block)), Ok));
+        .and_then(|()| Blocks::resolve(engine, targets, call, blocks.iter().map(|block| (0, Ok(block))), Ok));
     let written = Write { engine, pipeline: &mut pipeline, targets, blocking: true }.run(mine, None);
     match (written, pipeline.store.totals) {
         (Err(why), None) => GuestOutcome::Untouched(why),

@@ -1,5 +1,6 @@
 //! Defining datasets and groups, and writing blocks and attributes.
 
+use std::borrow::Borrow;
 use std::borrow::Cow;
 
 use serde::Serialize;
@@ -134,7 +135,7 @@ impl File {
     /// background. The next call reports any failure of that. This call waits while earlier writes still
     /// fill the working memory.
     pub fn write(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|block| (dataset, block)), Some(dataset), true)
+        self.write_blocks(blocks.iter().map(|block| (dataset, Ok(block))), Some(dataset), true)
     }
 
     /// Works like [`write`](Self::write), but in stream order: the call queues the kernels, and makes each
@@ -147,19 +148,31 @@ impl File {
     /// rounding also waits, to see whether the values are monotonic. So does every write with a relative
     /// bound, for the range of the values, unless that has been [given](Self::set_range).
     pub fn write_async(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|block| (dataset, block)), Some(dataset), false)
+        self.write_blocks(blocks.iter().map(|block| (dataset, Ok(block))), Some(dataset), false)
+    }
+
+    /// Works like [`write`](Self::write) or, unless `blocking` is set, like [`write_async`](Self::write_async). A
+    /// binding makes its blocks one at a time for this, since a list of thousands would hold the solver up.
+    #[doc(hidden)]
+    pub fn write_each<'b>(
+        &mut self,
+        dataset: Dataset,
+        blocks: impl ExactSizeIterator<Item = Result<Block<'b>>>,
+        blocking: bool,
+    ) -> Result<()> {
+        self.write_blocks(blocks.map(|block| (dataset, block)), Some(dataset), blocking)
     }
 
     /// Works like [`write`](Self::write), for blocks of any number of datasets. All the blocks share their
     /// kernel launches and collectives. Each rank lists only the blocks that it holds.
     pub fn write_batch(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|(at, block)| (*at, block)), None, true)
+        self.write_blocks(blocks.iter().map(|(at, block)| (*at, Ok(block))), None, true)
     }
 
     /// Works like [`write_batch`](Self::write_batch), but in stream order: see
     /// [`write_async`](Self::write_async).
     pub fn write_batch_async(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|(at, block)| (*at, block)), None, false)
+        self.write_blocks(blocks.iter().map(|(at, block)| (*at, Ok(block))), None, false)
     }
 
     /// Returns the shape of the chunks that a dataset is stored in, without an axis of steps. Not
@@ -345,7 +358,7 @@ impl Open {
         &self,
         engine: &Engine,
         call: Call,
-        blocks: impl ExactSizeIterator<Item = (Dataset, &'b Block<'b>)>,
+        blocks: impl ExactSizeIterator<Item = (Dataset, Result<impl Borrow<Block<'b>>>)>,
     ) -> Result<Blocks<'b>> {
         Blocks::resolve(engine, &self.datasets, call, blocks, |dataset| self.writable(dataset))
     }
@@ -355,7 +368,7 @@ impl File {
     /// Writes `blocks`. `only` names the dataset if the public call takes a single one.
     fn write_blocks<'b>(
         &mut self,
-        blocks: impl ExactSizeIterator<Item = (Dataset, &'b Block<'b>)>,
+        blocks: impl ExactSizeIterator<Item = (Dataset, Result<impl Borrow<Block<'b>>>)>,
         only: Option<Dataset>,
         blocking: bool,
     ) -> Result<()> {

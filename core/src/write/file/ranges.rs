@@ -51,8 +51,11 @@ impl File {
     pub fn widen_range(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
         self.attempt("widening a range", |file, engine| {
             file.note_unsealed();
-            let mine =
-                file.resolve(engine, Call::Measure, blocks.iter().map(|(dataset, block)| (*dataset, block)));
+            let mine = file.resolve(
+                engine,
+                Call::Measure,
+                blocks.iter().map(|(dataset, block)| (*dataset, Ok(block))),
+            );
             Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
                 .measure(mine)
         })

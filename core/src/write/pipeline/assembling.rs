@@ -60,6 +60,7 @@ impl<'a> Assembly<'a> {
         assembly
     }
 
+    #[inline]
     pub fn add(&mut self, region: &Region, view: View<'a>, rounding: Option<Rounding>) {
         self.pieces.push((region.relative_to(&self.region.start).start, view));
         self.roundings.push(rounding);

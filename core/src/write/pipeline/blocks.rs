@@ -1,13 +1,15 @@
 //! The blocks that a rank passes to one call, checked and sorted by dataset.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::Target;
 use crate::buffer::{Block, Streams, View};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::layout::Regions;
+use crate::model::definition::Definition;
 use crate::write::engine::Engine;
 
 /// The public call that a rank is in. All ranks must be in the same one.
@@ -41,39 +43,39 @@ impl<'a> Blocks<'a> {
     /// stream then waits for the work on the blocks' streams.
     ///
     /// A solver waits for this loop in every write, so it allocates nothing for a block.
-    pub fn resolve<'b, D: Copy + PartialEq>(
+    pub fn resolve<D: Copy + PartialEq>(
         engine: &Engine,
         targets: &[Target],
         call: Call,
-        blocks: impl ExactSizeIterator<Item = (D, &'b Block<'a>)>,
+        blocks: impl ExactSizeIterator<Item = (D, Result<impl Borrow<Block<'a>>>)>,
         index_of: impl Fn(D) -> Result<usize>,
-    ) -> Result<Self>
-    where
-        'a: 'b,
-    {
+    ) -> Result<Self> {
         let gpu = engine.processor.gpu();
         let mut streams = Streams::default();
         let mut lists = BTreeMap::new();
-        let mut blocks = blocks.peekable();
         // A dataset most likely has as many blocks as the one before it.
         let mut expected = blocks.len();
-        while let Some(&(handle, _)) = blocks.peek() {
-            let dataset = index_of(handle)?;
-            let definition = &targets[dataset].definition;
-            let list = lists.entry(dataset).or_insert_with(|| BlockList {
-                regions: Regions::with_capacity(expected, definition.grid.ndim()),
-                views: Vec::with_capacity(expected),
-            });
-            while let Some((_, block)) = blocks.next_if(|next| next.0 == handle) {
-                match block.resolve(definition, gpu, &mut streams) {
-                    Ok((ref region, view)) => {
-                        list.regions.push(region);
-                        list.views.push(view);
-                    }
-                    Err(error) => return Err(error.in_dataset(&definition.name)),
+        let mut current: Option<(D, &Definition, &mut BlockList<'a>)> = None;
+        for (handle, block) in blocks {
+            let (_, definition, list) = match current.take() {
+                Some(same) if same.0 == handle => same,
+                other => {
+                    expected = other.map_or(expected, |(.., list)| list.views.len());
+                    let dataset = index_of(handle)?;
+                    let definition = &targets[dataset].definition;
+                    let list = lists.entry(dataset).or_insert_with(|| BlockList {
+                        regions: Regions::with_capacity(expected, definition.grid.ndim()),
+                        views: Vec::with_capacity(expected),
+                    });
+                    (handle, definition, list)
                 }
-            }
-            expected = list.views.len();
+            };
+            let blame = |error: &Error| error.clone().in_dataset(&definition.name);
+            let resolved = block.as_ref().map_err(blame)?.borrow().resolve(definition, gpu, &mut streams);
+            let (region, view) = resolved.as_ref().map_err(blame)?;
+            list.regions.push(region);
+            list.views.push(*view);
+            current = Some((handle, definition, list));
         }
         streams.follow(gpu).map(|()| Self { call, lists, streams })
     }

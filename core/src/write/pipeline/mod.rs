@@ -144,6 +144,7 @@ struct Array<'a> {
 
 impl<'a> Array<'a> {
     /// Returns the elements of a block that lie in the region `part` of the dataset.
+    #[inline]
     fn part(&self, block: usize, part: &Region) -> View<'a> {
         self.views[block].part(&part.relative_to(self.plan.blocks.start(block)))
     }

@@ -196,7 +196,7 @@ impl Write<'_> {
                 self.engine,
                 self.targets,
                 call,
-                blocks.iter().map(|block| (dataset, block)),
+                blocks.iter().map(|block| (dataset, Ok(block))),
                 Ok,
             );
             Write { engine: self.engine, pipeline: self.pipeline, targets: self.targets, blocking: true }
