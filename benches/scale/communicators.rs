@@ -1,8 +1,8 @@
-//! Two communicators: one that times rank 0, and one whose ranks are threads.
+//! Two communicators: one that times its rank, and one whose ranks are threads.
 
 use std::cell::Cell;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use gpuwrite::{Error, ErrorKind, Group, Result};
@@ -11,13 +11,14 @@ use gpuwrite::{Error, ErrorKind, Group, Result};
 pub struct Costs {
     /// The CPU time between a gather and its answer, for which all other ranks wait.
     pub allocating: Duration,
+    /// The CPU time within collective calls, much of which MPI spends in polling.
+    pub communicating: Duration,
     pub collectives: u64,
     pub gathered: usize,
-    pub broadcast: usize,
 }
 
 /// Returns the CPU time of this thread alone, so that ranks which share its core do not count.
-fn cpu_time() -> Duration {
+pub fn cpu_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: this writes one `timespec`.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
@@ -35,10 +36,24 @@ impl<G> Timed<G> {
         Self { comm, costs, waiting_since: Cell::new(None) }
     }
 
-    fn count(&self, add: impl FnOnce(&mut Costs)) {
-        let costs = &mut *self.costs.lock().expect("no rank has panicked");
+    /// Makes a collective call, and counts it and its CPU time.
+    fn call<T>(&self, call: impl FnOnce(&G) -> T) -> T {
+        let start = cpu_time();
+        let outcome = call(&self.comm);
+        let mut costs = self.costs();
         costs.collectives += 1;
-        add(costs);
+        costs.communicating += cpu_time() - start;
+        outcome
+    }
+
+    /// Makes a collective call in which rank 0 answers the others.
+    fn answer<T>(&self, call: impl FnOnce(&G) -> T) -> T {
+        self.costs().allocating += self.waiting_since.take().map_or(Duration::ZERO, |then| cpu_time() - then);
+        self.call(call)
+    }
+
+    fn costs(&self) -> MutexGuard<'_, Costs> {
+        self.costs.lock().expect("no rank has panicked")
     }
 }
 
@@ -52,36 +67,34 @@ impl<G: Group> Group for Timed<G> {
     }
 
     fn gather(&self, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let all = self.comm.gather(mine)?;
-        self.count(|costs| costs.gathered += all.iter().map(Vec::len).sum::<usize>());
+        let all = self.call(|comm| comm.gather(mine))?;
+        self.costs().gathered += all.iter().map(Vec::len).sum::<usize>();
         self.waiting_since.set(Some(cpu_time()));
         Ok(all)
     }
 
     fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        self.count(|costs| {
-            costs.allocating += self.waiting_since.take().map_or(Duration::ZERO, |then| cpu_time() - then);
-            costs.broadcast += bytes.len();
-        });
-        self.comm.broadcast(bytes)
+        self.answer(|comm| comm.broadcast(bytes))
+    }
+
+    fn scatter(&self, parts: Vec<Vec<u8>>) -> Result<Vec<u8>> {
+        self.answer(|comm| comm.scatter(parts))
     }
 
     fn prefix_sum(&self, mine: u64) -> Result<u64> {
-        self.count(|_| {});
-        self.comm.prefix_sum(mine)
+        self.call(|comm| comm.prefix_sum(mine))
     }
 
     fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        self.count(|_| {});
-        self.comm.exchange(outgoing)
+        self.call(|comm| comm.exchange(outgoing))
+    }
+
+    fn exchange_sparse(&self, outgoing: Vec<(usize, Vec<u8>)>) -> Result<Vec<(usize, Vec<u8>)>> {
+        self.call(|comm| comm.exchange_sparse(outgoing))
     }
 
     fn all_reduce_min(&self, values: &mut [i64]) -> Result<()> {
-        self.count(|_| {});
-        self.comm.all_reduce_min(values)?;
-        // Rank 0 may work out an answer now, with no gather.
-        self.waiting_since.set(Some(cpu_time()));
-        Ok(())
+        self.call(|comm| comm.all_reduce_min(values))
     }
 }
 
@@ -113,7 +126,7 @@ fn gone<E>(_: E) -> Error {
 
 impl Thread {
     /// Gives rank r the r-th of rank 0's `parts`.
-    fn scatter(&self, mut parts: impl Iterator<Item = Vec<u8>>) -> Result<Vec<u8>> {
+    fn deal(&self, mut parts: impl Iterator<Item = Vec<u8>>) -> Result<Vec<u8>> {
         if self.rank > 0 {
             return self.lines[0].1.recv().map_err(gone);
         }
@@ -141,7 +154,11 @@ impl Group for Thread {
     }
 
     fn broadcast(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        self.scatter(std::iter::repeat(bytes))
+        self.deal(std::iter::repeat(bytes))
+    }
+
+    fn scatter(&self, parts: Vec<Vec<u8>>) -> Result<Vec<u8>> {
+        self.deal(parts.into_iter())
     }
 
     fn prefix_sum(&self, mine: u64) -> Result<u64> {
@@ -150,7 +167,7 @@ impl Group for Thread {
             *sum += bytemuck::pod_read_unaligned::<u64>(&bytes);
             Some(before.to_ne_bytes().to_vec())
         });
-        self.scatter(sums).map(|bytes| bytemuck::pod_read_unaligned(&bytes))
+        self.deal(sums).map(|bytes| bytemuck::pod_read_unaligned(&bytes))
     }
 
     fn exchange(&self, outgoing: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
@@ -159,6 +176,6 @@ impl Group for Thread {
             |bytes: &[u8]| postcard::from_bytes::<Vec<Vec<u8>>>(bytes).expect("they were packed here");
         let mut all: Vec<_> = self.gather(&pack(&outgoing))?.iter().map(|bytes| unpack(bytes)).collect();
         let to = |rank: usize| pack(&all.iter_mut().map(|from| std::mem::take(&mut from[rank])).collect());
-        self.scatter((0..self.size).map(to)).map(|bytes| unpack(&bytes))
+        self.deal((0..self.size).map(to)).map(|bytes| unpack(&bytes))
     }
 }

@@ -1,10 +1,10 @@
-//! Measures the part of a step that only rank 0 can do. docs/scale.md has the results.
+//! Measures what a step costs rank 0, and what it costs the last rank. docs/scale.md has the results.
 //!
 //!     mpirun -n 64 bench-scale OUTPUT CHUNKS...
 //!     bench-scale --threads 1024 OUTPUT CHUNKS...
 //!
-//! That part depends on the numbers of ranks and chunks, and not on the bytes. So the chunks are tiny, no GPU is
-//! needed, and the ranks can be threads. Each line of JSON has the medians of the steps for one number of chunks.
+//! Those costs depend on the numbers of ranks and chunks, and not on the bytes. So the chunks are tiny, no GPU is
+//! needed, and the ranks can be threads. Each line of JSON has the medians of one rank's steps for one number of chunks.
 
 #[allow(dead_code, reason = "some of it is for the other benchmarks")]
 #[path = "../common/mod.rs"]
@@ -14,19 +14,19 @@ mod communicators;
 use std::sync::{Arc, Mutex};
 
 use common::{Result, median};
-use communicators::{Costs, Timed, on_threads};
+use communicators::{Costs, Timed, cpu_time, on_threads};
 use gpuwrite::{Block, Context, ContextOptions, DType, DatasetSpec, Device, File, Group, Kind, Mpi, mpi};
 
 const ROW: u64 = 16;
 /// A slab of 4 GiB goes through the default working memory in so many rounds.
 const ROUNDS: u64 = 4;
-/// A run writes up to five steps, until it has written about so many chunks.
+/// A run writes three to five steps, until it has written about so many chunks.
 const CHUNKS_IN_ALL: u64 = 1 << 20;
 
 fn measure(context: &Context, costs: &Mutex<Costs>, ranks: [u64; 2], path: &str, chunks: u64) -> Result<()> {
     let [rank, ranks] = ranks;
     let rows = chunks.div_ceil(ranks * ROUNDS);
-    let (chunks, steps) = (rows * ROUNDS * ranks, (CHUNKS_IN_ALL / chunks).clamp(1, 5));
+    let (chunks, steps) = (rows * ROUNDS * ranks, (CHUNKS_IN_ALL / chunks).clamp(3, 5));
     let values: Vec<f32> = (0..rows * ROW).map(|i| (i + rank) as f32).collect();
 
     let mut file = File::create(context, path, &common::unsynced())?;
@@ -36,28 +36,31 @@ fn measure(context: &Context, costs: &Mutex<Costs>, ranks: [u64; 2], path: &str,
     let mut each = Vec::new();
     for step in 0..steps {
         take();
+        let start = cpu_time();
         file.begin_step(step as f64)?;
         for round in 0..ROUNDS {
             file.write(dataset, &[Block::new(&values, &[(rank * ROUNDS + round) * rows, 0], &[rows, ROW])])?;
         }
         file.end_step()?;
-        each.push(take());
+        each.push((take(), cpu_time() - start));
         file.flush()?;
     }
     let report = file.close()?;
     if report.datasets[0].chunks_stored != chunks * steps {
         return Err("some chunks were not stored".into());
     }
-    if rank == 0 {
-        let of = |figure: fn(&Costs) -> f64| median(each.iter().map(figure));
+    if rank == 0 || rank == ranks - 1 {
+        let of = |figure: fn(&Costs) -> f64| median(each.iter().map(|(costs, _)| figure(costs)));
+        let working = each.iter().map(|(costs, all)| (*all - costs.communicating).as_secs_f64() * 1e3);
         let line = serde_json::json!({
+            "rank": rank,
             "ranks": ranks,
             "chunks": chunks,
             "steps": steps,
             "allocating_ms": of(|costs| costs.allocating.as_secs_f64() * 1e3),
             "collectives": of(|costs| costs.collectives as f64),
             "gathered_bytes": of(|costs| costs.gathered as f64),
-            "broadcast_bytes": of(|costs| costs.broadcast as f64),
+            "working_ms": median(working),
             "index_ms": report.seconds.index * 1e3 / steps as f64,
             "commit_ms": report.seconds.commit * 1e3 / steps as f64,
         });
