@@ -23,6 +23,8 @@ if [ ! -d "$CARGO_TARGET_DIR/release" ]; then
     mkdir -p "$CARGO_TARGET_DIR"
     cp -a --reflink=auto "$1/release" "$CARGO_TARGET_DIR"
 fi
+# The HDF5 plugin links no MPI either.
+ln -sfn ../plugin "$CARGO_TARGET_DIR/plugin"
 scripts/setup.sh
 # Optimising our own code again would take longer than these tests do.
 cargo build --release --locked --workspace --config=profile.release.package.gpuwrite{,-core,-tools,-h5,-capi,-python,-dropin}.opt-level=0
