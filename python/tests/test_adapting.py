@@ -33,6 +33,16 @@ def test_boxes_get_their_own_chunks_and_an_earlier_reader_is_not_misled(path):
         assert np.array_equal([file["level"][(2, *place)] for place in PLACES], boxes)
 
 
+def test_boxes_of_a_huge_level_get_the_smallest_chunks_that_leave_room_for_steps(path):
+    with gpuwrite.File(path, "w", sync=False) as file:
+        level = file.create_dataset("level", (2048,) * 3, "f4", kind="steps")
+        with file.step(0):
+            boxes = write_boxes(file, level, 0)
+    with gpuwrite.File(path) as file:
+        assert file["level"].chunks == (1, 16, 16, 32)
+        assert np.array_equal([file["level"][(0, *place)] for place in PLACES], boxes)
+
+
 @pytest.mark.parametrize("is_committed", [False, True])
 def test_a_fixed_dataset_keeps_the_chunks_that_a_reader_may_have_seen(path, is_committed):
     with gpuwrite.File(path, "w", sync=False) as file:

@@ -57,7 +57,7 @@ impl Definition {
     /// `None` if there are no better chunks.
     pub(crate) fn adapted(&self, first: &Census, blocks: &Outline, budget: Budget) -> Option<Self> {
         let mut shape = self.grid.shape;
-        let chunk = match self.kind {
+        let mut chunk = match self.kind {
             Kind::Particles => {
                 let chunk = self.chunks_for_rows(first, budget);
                 shape[0] = chunk[0];
@@ -65,14 +65,20 @@ impl Definition {
             }
             _ => chunks_for_first_blocks(&shape, self.dtype.size(), self.limit(budget), blocks),
         };
+        // A dataset with steps must have room for many of them. Chunks that are doubled still line up with the blocks.
+        let most_chunks = if self.kind == Kind::Steps { MOST_CHUNKS.div_ceil(4096) } else { MOST_CHUNKS };
+        while Grid::new(shape, chunk).chunk_count() > most_chunks {
+            let shortest = (0..chunk.len())
+                .rev()
+                .filter(|&axis| chunk[axis] < shape[axis])
+                .min_by_key(|&axis| chunk[axis])?;
+            chunk[shortest] = shape[shortest].min(2 * chunk[shortest]);
+            if volume(&chunk) >= volume(&self.grid.chunk) {
+                return None;
+            }
+        }
         let grid = Grid::new(shape, chunk);
-        // A dataset with steps must have room for many of them.
-        let most_chunks = if self.kind == Kind::Steps { MOST_CHUNKS >> 12 } else { MOST_CHUNKS };
         let format = ChunkFormat { shape: chunk, ..self.format };
-        (chunk != self.grid.chunk && grid.chunk_count() <= most_chunks).then(|| Self {
-            grid,
-            format,
-            ..self.clone()
-        })
+        (chunk != self.grid.chunk).then(|| Self { grid, format, ..self.clone() })
     }
 }
