@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -150,3 +151,9 @@ class Site:
 
     def run(self, *command, **how):
         return succeed(*self.command(*command, **how), cwd=self.folder, **self.variables)
+
+
+def python_path():
+    """Returns PYTHONPATH with the package of this tree in front."""
+    package = succeed(sys.executable, ROOT / "python/tests/staging.py").strip()
+    return os.pathsep.join(filter(None, [package, os.environ.get("PYTHONPATH")]))

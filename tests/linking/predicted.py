@@ -4,8 +4,7 @@ import sys
 
 import numpy as np
 
-from installation import succeed
-from launching import ROOT
+from installation import python_path, succeed
 
 # These programs never import gpuwrite. Their arguments are a path and the names of datasets.
 HDF5_READER = """
@@ -31,8 +30,7 @@ np.savez("read.npz", *(array[...] for array in arrays))
 def predicted_arrays(site, path, *names):
     """Returns the values of datasets that must use the predictor."""
     if path.endswith(".zarr"):
-        package = succeed(sys.executable, ROOT / "python/tests/staging.py").strip()
-        program, variables = ZARR_READER, {"PYTHONPATH": package}
+        program, variables = ZARR_READER, {"PYTHONPATH": python_path()}
     else:
         program, variables = HDF5_READER, {"HDF5_PLUGIN_PATH": site.installation.lib / "hdf5/plugin"}
     succeed(sys.executable, "-c", program, path, *names, cwd=site.folder, **variables)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from calls import Calls
-from installation import succeed
-from launching import BIN, ROOT
+from installation import python_path, succeed
+from launching import BIN
 from reference import abs_error, keep_bits, noise, spared
 
 RANKS = 3
@@ -110,9 +110,10 @@ def by_fortran(site):
 
 def by_python(site, setting):
     (site.folder / "datasets.pickle").write_bytes(pickle.dumps(DATASETS))
-    package = succeed(sys.executable, ROOT / "python/tests/staging.py").strip()
     arguments = [json.dumps(setting), site.variables["TEST_DEVICE"]]
-    succeed(sys.executable, "-c", SAVING, *arguments, cwd=site.folder, PYTHONPATH=package, **site.variables)
+    succeed(
+        sys.executable, "-c", SAVING, *arguments, cwd=site.folder, PYTHONPATH=python_path(), **site.variables
+    )
     return "python.h5"
 
 
