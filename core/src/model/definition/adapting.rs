@@ -4,7 +4,7 @@
 //! none. And each step of particles writes the last chunk again, so that chunk must not be far larger than a step.
 
 use super::{DatasetSpec, Definition, Kind, MOST_CHUNKS, automatic_limit};
-use crate::codec::{Budget, ChunkFormat};
+use crate::codec::Budget;
 use crate::layout::{Census, Dims, Grid, Outline, chunks_for_first_blocks, chunks_for_first_rows, volume};
 
 /// Any write to a dataset of fewer bytes is quick in any chunks.
@@ -77,8 +77,6 @@ impl Definition {
                 return None;
             }
         }
-        let grid = Grid::new(shape, chunk);
-        let format = ChunkFormat { shape: chunk, ..self.format };
-        (chunk != self.grid.chunk).then(|| Self { grid, format, ..self.clone() })
+        (chunk != self.grid.chunk).then(|| self.with_grid(Grid::new(shape, chunk)))
     }
 }

@@ -357,6 +357,11 @@ impl Definition {
         long_axis(&self.shape_for_rule(), self.dtype)
     }
 
+    /// Returns this definition with another grid, and with the format for that grid's chunks.
+    pub(crate) fn with_grid(&self, grid: Grid) -> Self {
+        Self { grid, format: ChunkFormat { shape: grid.chunk, ..self.format }, ..self.clone() }
+    }
+
     /// Returns whether the dataset has chunks. Scalars and empty arrays have none.
     pub fn is_chunked(&self) -> bool {
         self.grid.ndim() > 0 && volume(&self.grid.shape) > 0

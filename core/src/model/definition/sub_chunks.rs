@@ -1,7 +1,7 @@
 //! Divides chunks that are too large for the working memory into smaller ones, *sub-chunks*.
 
 use super::Definition;
-use crate::codec::{Budget, ChunkFormat};
+use crate::codec::Budget;
 use crate::layout::Grid;
 
 const SUB_CHUNK_BYTES: u64 = 2 << 20;
@@ -18,7 +18,6 @@ impl Definition {
             *length = (most.div_ceil(4)..=most).rev().find(|part| whole % part == 0).unwrap_or(most);
             elements_left = if *length == whole { elements_left / whole } else { 1 };
         }
-        let grid = Grid::new(self.grid.shape, shape);
-        Self { grid, format: ChunkFormat { shape, ..self.format }, ..self.clone() }
+        self.with_grid(Grid::new(self.grid.shape, shape))
     }
 }

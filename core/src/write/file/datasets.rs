@@ -1,7 +1,6 @@
 //! Defining datasets and groups, and writing blocks and attributes.
 
-use std::borrow::Borrow;
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

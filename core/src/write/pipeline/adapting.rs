@@ -48,8 +48,7 @@ impl Write<'_> {
         for (dataset, (definition, shard)) in &changes {
             file.writer.change_chunks(*dataset, definition, *shard);
             let known = &mut self.targets[*dataset].definition;
-            known.grid = definition.grid;
-            known.format.shape = definition.format.shape;
+            *known = known.with_grid(definition.grid);
         }
         Ok(!changes.is_empty())
     }

@@ -10,8 +10,8 @@
 //! - `voting` is how the ranks agree on a plan and a `pace`.
 //! - `whole` sorts the chunks that a block covers into a `batch`, `rounds` keeps the ranks in step, and `in_flight`
 //!   takes batches from the encoder to the store.
-//! - `borders` brings the pieces of other chunks to their owners, `buffering` has those of incomplete chunks
-//!   `kept`, and `assembling` encodes such chunks.
+//! - `borders` brings the pieces of other chunks to their owners, and `assembling` encodes such chunks.
+//!   `buffering` holds back the pieces of incomplete chunks, and `kept` is the record of those pieces.
 //! - `particles` appends rows, and `to_root` sends rank 0 what it needs itself.
 //! - `settling` decides the rounding, `ranges` resolves relative bounds, and `rewriting` keeps old values from being
 //!   rounded again.

@@ -8,8 +8,8 @@ use crate::codec::Budget;
 use crate::write::engine::{Engine, Votes};
 
 impl<S: ChunkStore + ?Sized> Pipeline<S> {
-    /// Returns this rank's vote for the [`Pace`] of a plan. A write that `is_steady` takes as few rounds as it can.
-    /// Any other may be a job's only one, so its first bytes should reach the file early.
+    /// Returns this rank's vote for the [`Pace`](super::pace::Pace) of a plan. A write that `is_steady` takes as few
+    /// rounds as it can. Any other may be a job's only one, so its first bytes should reach the file early.
     pub(super) fn pace_vote(
         &self,
         engine: &Engine,

@@ -33,8 +33,7 @@ impl SharedDataset {
     pub fn new(Defined { definition, rows, large, home, .. }: &Defined, epoch: u64) -> Self {
         let mut share = Definition { name: chunks_path(&definition.name), ..definition.clone() };
         if let Some(chunk) = *large {
-            share.grid = Grid::new(share.grid.shape, chunk);
-            share.format.shape = chunk;
+            share = share.with_grid(Grid::new(share.grid.shape, chunk));
         }
         let new = if share.is_chunked() { Home::Parts(Role::of(share.kind), None) } else { Home::MainFile };
         Self {

@@ -63,8 +63,7 @@ impl PartsWriter {
     /// Gives a dataset that has no values yet the chunks of `definition`.
     pub fn change_chunks(&mut self, index: usize, definition: &Definition) {
         let dataset = &mut self.datasets[index];
-        dataset.share.grid = definition.grid;
-        dataset.share.format.shape = definition.format.shape;
+        dataset.share = dataset.share.with_grid(definition.grid);
         self.led.iter_mut().for_each(|part| part.change_chunks(index, dataset));
     }
 
