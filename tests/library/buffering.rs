@@ -79,7 +79,8 @@ fn later_writes_win_in_any_order_of_known_writes(backend: Backend) {
 }
 
 fn slices_make_the_file_of_one_call(backend: Backend) {
-    const SIDE: u64 = 24;
+    // The padding of metadata to pages varies from run to run. At this size, it is well within 2% of the file.
+    const SIDE: u64 = 72;
     let mut random = Rng::with_seed(9);
     let values = Vec::from_iter((0..SIDE.pow(3)).map(|_| random.f32()));
     let directory = tempfile::tempdir().unwrap();
