@@ -13,13 +13,20 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled).ok_or("cannot start MPI")?;
     let world = universe.world();
 
+    let context = Context::new(Mpi::new(&world)?, &ContextOptions::default())?;
+    let written = write_slab(&context, &world, &path);
+    // A rank leaves even after an error of its own, so that the others fail too and do not wait for it.
+    let left = context.leave();
+    Ok(written.and(left)?)
+}
+
+fn write_slab(context: &Context, world: &impl Communicator, path: &str) -> gpuwrite::Result<()> {
     // Slabs need not line up with chunks.
     let row_of = |rank: i32| ROWS * rank as u64 / world.size() as u64;
     let (first, end) = (row_of(world.rank()), row_of(world.rank() + 1));
     let values: Vec<f64> = (first * COLUMNS..end * COLUMNS).map(|index| index as f64 / 8.0).collect();
 
-    let context = Context::new(Mpi::new(&world)?, &ContextOptions::default())?;
-    let mut file = File::create(&context, path, &FileOptions::default())?;
+    let mut file = File::create(context, path, &FileOptions::default())?;
     let ramp = file.create_dataset(&DatasetSpec::new("ramp", &[ROWS, COLUMNS], DType::Float64))?;
     file.set_attribute("ramp", "units", "m")?;
     file.write(ramp, &[Block::new(&values, &[first, 0], &[end - first, COLUMNS])])?;
