@@ -217,6 +217,17 @@ def test_one_rank_writes_past_every_32_bit_limit(cpu_job, has_gpu):
         path.unlink()
 
 
+@pytest.mark.parametrize("files", [1, "node"])
+def test_ranks_that_share_a_local_file_write_large_ranges_side_by_side(cpu_job, files):
+    """Ranges of this size go through mappings, which share huge pages with their neighbours and the metadata."""
+    random = np.random.default_rng(3)
+    cpu_job.tables["output"]["files"] = files
+    for name, length in {"first": 1301, "small": 7, "second": 907}.items():
+        cpu_job.add(name, bits(random, (length, 5003), "f4"))
+    cpu_job.write(5)
+    assert cpu_job.start(["verify", cpu_job.output], None).returncode == 0
+
+
 def test_real_arrays_read_back_and_are_as_small_as_zlib_makes_them(job, device, real_data):
     for path in sorted(real_data.glob("*.npy")):
         job.add(path.stem, np.load(path), input=path)

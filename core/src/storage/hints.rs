@@ -18,11 +18,9 @@ fn is_worth_it(file: &File, bytes: u64) -> bool {
     bytes >= LARGE && is_local()
 }
 
-/// Allocates the disk blocks of a range that is about to be written, all at once.
-pub(super) fn will_write(file: &File, address: u64, bytes: u64) {
-    if is_worth_it(file, bytes) {
-        let _ = fallocate(file, FallocateFlags::empty(), address, bytes);
-    }
+/// Allocates the disk blocks of a range that is about to be written, all at once. Returns whether it has.
+pub(super) fn will_write(file: &File, address: u64, bytes: u64) -> bool {
+    is_worth_it(file, bytes) && fallocate(file, FallocateFlags::empty(), address, bytes).is_ok()
 }
 
 /// Starts the write-back of a range that will be synced, so that the disk works while later bytes are

@@ -1,23 +1,51 @@
-//! Writing with `pwrite`, or from the GPU with cuFile, as a [`ByteSink`].
+//! Writing with `pwrite`, through a mapping, or from the GPU with cuFile, as a [`ByteSink`].
 
 use std::fs::File;
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::{ByteSink, DevicePiece, Disk, hints};
 use crate::cuda::{DeviceBuffer, DirectFile};
 use crate::error::{Error, Result};
-use crate::system::calls;
+use crate::system::{calls, lock, mapped};
+
+/// A local file system lets one `pwrite` at a time into a file. A mapping lets all ranks in at once, but costs each
+/// more, so it pays only with this many ranks, and for ranges of this size.
+const FEWEST_MAPPING_RANKS: usize = 4;
+const SMALLEST_MAPPED: u64 = 2 << 20;
 
 /// A file that this rank writes independently of the other ranks.
 pub(crate) struct PosixSink {
     pub file: Arc<File>,
     /// Whether the file will be synced, in which case write-back starts at once.
-    pub will_sync: bool,
+    will_sync: bool,
+    /// The number of ranks that write to the file.
+    writers: usize,
+    /// The range that is still to be written through a mapping. Its disk blocks are allocated, and hold no data.
+    to_map: Mutex<Range<u64>>,
 }
 
 impl PosixSink {
+    /// `writers` is the number of ranks that write to the file. The file must be open for reading too, if that is
+    /// more than one.
+    pub fn new(file: Arc<File>, will_sync: bool, writers: usize) -> Self {
+        Self { file, will_sync, writers, to_map: Mutex::default() }
+    }
+
+    /// Writes `bytes` through a mapping, if they are the next of a range that suits one. Returns whether it has.
+    fn write_mapped(&self, address: u64, bytes: &[u8]) -> bool {
+        let range = std::mem::take(&mut *lock(&self.to_map));
+        let end = address + bytes.len() as u64;
+        let is_next = address == range.start && end <= range.end && !bytes.is_empty();
+        let is_written = is_next && mapped::write(&self.file, address, bytes).is_ok();
+        if is_written {
+            *lock(&self.to_map) = end..range.end;
+        }
+        is_written
+    }
+
     /// Writes `slices` one after another from `address` on. No other thread may be using the file's position.
     pub fn write_vectored(&self, address: u64, slices: &mut [IoSlice<'_>]) -> Result<()> {
         let bytes = slices.iter().map(|slice| slice.len() as u64).sum();
@@ -53,11 +81,17 @@ fn write_all_vectored(mut file: &File, address: u64, mut slices: &mut [IoSlice<'
 
 impl ByteSink for PosixSink {
     fn will_write(&self, address: u64, bytes: u64) {
-        hints::will_write(&self.file, address, bytes);
+        let is_allocated = hints::will_write(&self.file, address, bytes);
+        if is_allocated && self.writers >= FEWEST_MAPPING_RANKS && bytes >= SMALLEST_MAPPED {
+            *lock(&self.to_map) = address..address + bytes;
+        }
     }
 
     fn write_at(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        Disk { file: &self.file, sync: false }.write(address, bytes)?;
+        // If a mapping fails, `pwrite` either succeeds or says why it cannot.
+        if !self.write_mapped(address, bytes) {
+            Disk { file: &self.file, sync: false }.write(address, bytes)?;
+        }
         self.start_write_back(address, bytes.len() as u64);
         Ok(())
     }

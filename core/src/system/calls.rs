@@ -6,6 +6,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, IntoRawFd};
 
+pub(super) const HUGE_PAGE: usize = 2 << 20;
+
 pub(super) fn check(status: libc::c_int) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
@@ -70,7 +72,6 @@ pub(crate) fn libraries_ever_loaded() -> u64 {
 
 /// Asks for huge pages for fresh memory, which then takes far fewer page faults to fill.
 pub(crate) fn prefer_huge_pages<T>(memory: &mut [T]) {
-    const HUGE_PAGE: usize = 2 << 20;
     let range = memory.as_mut_ptr_range();
     let start = (range.start as usize).next_multiple_of(HUGE_PAGE);
     let end = range.end as usize / HUGE_PAGE * HUGE_PAGE;

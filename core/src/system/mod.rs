@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 pub(crate) mod lustre;
+pub(crate) mod mapped;
 pub mod memory;
 pub(crate) mod pool;
 pub mod profile;

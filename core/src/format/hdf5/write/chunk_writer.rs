@@ -110,7 +110,7 @@ impl FileWriter {
         let part_files = parts.as_ref().map(|parts| parts.files.clone());
         let sink: Arc<dyn ByteSink> = match &part_files {
             Some(files) => files.clone(),
-            None => Arc::new(PosixSink { file: file.clone(), will_sync: options.sync }),
+            None => Arc::new(PosixSink::new(file.clone(), options.sync, comm.size())),
         };
         let shared = SyncState {
             file,

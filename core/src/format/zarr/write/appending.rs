@@ -149,7 +149,7 @@ impl<'d> Appender<'d> {
             }
             let file = File::options().write(true).create(true).truncate(false).open(self.at.staged(serial));
             let file = file.map_err(|error| Error::io("create a shard", error))?;
-            self.files.insert(serial, PosixSink { file: file.into(), will_sync: self.sync });
+            self.files.insert(serial, PosixSink::new(file.into(), self.sync, 1));
         }
         Ok(&self.files[&serial])
     }

@@ -35,13 +35,21 @@ pub(crate) struct PartFiles {
     /// The main file's paths before and after its first commit.
     main: [PathBuf; 2],
     will_sync: bool,
+    /// The number of ranks that write the set.
+    ranks: usize,
     /// The files that this rank has open for writing.
     written: Mutex<BTreeMap<u32, Arc<PosixSink>>>,
 }
 
 impl PartFiles {
-    pub(super) fn new(folder: PathBuf, parts: u32, main: [PathBuf; 2], will_sync: bool) -> Self {
-        Self { folder, parts, main, will_sync, written: Mutex::default() }
+    pub(super) fn new(
+        folder: PathBuf,
+        parts: u32,
+        main: [PathBuf; 2],
+        will_sync: bool,
+        ranks: usize,
+    ) -> Self {
+        Self { folder, parts, main, will_sync, ranks, written: Mutex::default() }
     }
 
     fn open_with(&self, part: u32, open: impl Fn(&PathBuf) -> std::io::Result<File>) -> Result<File> {
@@ -74,7 +82,7 @@ impl PartFiles {
             fresh::look_up(path);
             File::options().read(true).write(true).open(path)
         })?;
-        let sink = Arc::new(PosixSink { file: Arc::new(file), will_sync: self.will_sync });
+        let sink = Arc::new(PosixSink::new(Arc::new(file), self.will_sync, self.ranks / self.parts as usize));
         lock(&self.written).insert(part, sink.clone());
         Ok(sink)
     }

@@ -99,7 +99,7 @@ impl PartsWriter {
         other_leaders.dedup();
         let main = [&setup.paths.at_first, &setup.paths.target].map(PathBuf::from);
         let mut writer = Self {
-            files: Arc::new(PartFiles::new(folder, teams.parts(), main, setup.options.sync)),
+            files: Arc::new(PartFiles::new(folder, teams.parts(), main, setup.options.sync, comm.size())),
             joint_commit: Arc::new(JointCommit::new(threads, setup.metadata.cloned(), other_leaders)),
             teams,
             team,

@@ -111,7 +111,7 @@ impl SubChunks {
         }
         let mut payloads = Vec::new();
         let mut others = Vec::new();
-        let sink = Arc::new(PosixSink { file: self.file(ranks)?, will_sync: false });
+        let sink = Arc::new(PosixSink::new(self.file(ranks)?, false, 1));
         let mine = batches.map(|batches| {
             let mut lists = Vec::new();
             for (list, payload) in batches {
