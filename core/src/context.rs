@@ -1,7 +1,6 @@
 //! The state that a rank sets up once: its communicator, its GPU or CPU threads, and its buffers.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, MutexGuard};
 
 use bytesize::ByteSize;
@@ -103,15 +102,32 @@ impl Context {
 
     #[doc(hidden)]
     pub fn on(comm: Box<Communicator<'static>>, options: &ContextOptions) -> Result<Self> {
+        Self::succeeding(None, comm, options)
+    }
+
+    /// Works like [`new`](Self::new), but takes over the device and the buffers of a `spare` context if they suit.
+    /// That context must have been made with the same options, its files must be closed, and it must not be used
+    /// again. Only some ranks may have one.
+    #[doc(hidden)]
+    pub fn succeeding(
+        spare: Option<Self>,
+        comm: Box<Communicator<'static>>,
+        options: &ContextOptions,
+    ) -> Result<Self> {
         let catcher = options.catch_signals.then(Catcher::install);
         let node = Node::survey(&*comm)?;
-        let (gpu, why_not) = match options.device {
-            Device::Cpu => (Ok(None), None),
-            Device::Cuda => (Gpu::open(node.local_rank).map(Some).map_err(needs_gpu), None),
-            Device::Auto => Gpu::open_or_warn(node.local_rank)
-                .map_or_else(|why| (Ok(None), Some(why)), |gpu| (Ok(Some(gpu)), None)),
+        let Some(spare) = spare.filter(|spare| spare.engine().node == node) else {
+            return Self::with_device(comm, options, node, open_device(options, node), catcher);
         };
-        Self::with_device(comm, options, node, (gpu, why_not), catcher)
+        let processor = spare.engine().processor.clone();
+        let budget = agree_on_budget(&*comm, options, Ok(processor.gpu()))?;
+        if budget.0 != spare.engine().budget.0 {
+            drop((spare, processor));
+            return Self::with_budget(comm, options, node, open_device(options, node), catcher, budget);
+        }
+        comm.all_succeed("starting", Ok(()))?;
+        spare.engine().start_over(comm, catcher);
+        Ok(spare)
     }
 
     /// Collective. Makes a context that uses a GPU if one is given, and otherwise says why it does not.
@@ -119,18 +135,26 @@ impl Context {
         comm: Box<Communicator<'static>>,
         options: &ContextOptions,
         node: Node,
-        (gpu, why_not): (Result<Option<Gpu>>, Option<Error>),
+        device: OpenedDevice,
         catcher: Option<Catcher>,
     ) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        // Free memory is measured after this, when every rank that shares the GPU has its context.
-        let gpu = comm.all_succeed("starting", gpu)?.map(Arc::new);
-        let budget = agree_on_budget(&*comm, options, gpu.as_deref())?;
+        let budget =
+            agree_on_budget(&*comm, options, device.0.as_ref().map(Option::as_ref).map_err(Error::clone))?;
+        Self::with_budget(comm, options, node, device, catcher, budget)
+    }
 
+    fn with_budget(
+        comm: Box<Communicator<'static>>,
+        options: &ContextOptions,
+        node: Node,
+        (gpu, why_not): OpenedDevice,
+        catcher: Option<Catcher>,
+        budget: Budget,
+    ) -> Result<Self> {
         let host = options.host_budget(node);
         let parts = || {
-            let processor = match gpu {
-                Some(gpu) => Processor::Gpu(gpu),
+            let processor = match gpu? {
+                Some(gpu) => Processor::Gpu(Arc::new(gpu)),
                 None => Processor::Cpu(start_threads(node.threads)?),
             };
             let encoder = processor.encoder(budget, host.clone(), node.threads)?;
@@ -141,7 +165,7 @@ impl Context {
         log::debug!("rank {} compresses on {device}", comm.rank());
         let decoders = Arc::new(Decoders::new(Some(processor.clone()), node.threads, budget));
         let engine = SharedEngine::new(Engine {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            id: Engine::next_id(),
             closing: Closing::default(),
             partings: Partings::default(),
             files_opened: 0,
@@ -228,14 +252,33 @@ impl Context {
     }
 }
 
+/// The GPU that a rank has opened, if any, and the reason why one that was wanted is not used.
+type OpenedDevice = (Result<Option<Gpu>>, Option<Error>);
+
+fn open_device(options: &ContextOptions, node: Node) -> OpenedDevice {
+    match options.device {
+        Device::Cpu => (Ok(None), None),
+        Device::Cuda => (Gpu::open(node.local_rank).map(Some).map_err(needs_gpu), None),
+        Device::Auto => Gpu::open_or_warn(node.local_rank)
+            .map_or_else(|why| (Ok(None), Some(why)), |gpu| (Ok(Some(gpu)), None)),
+    }
+}
+
 fn needs_gpu(why: Error) -> Error {
     Error::new(why.kind(), format!("device = \"cuda\" needs a GPU, but {why}; \"auto\" would use the CPU"))
 }
 
 /// Collective. Returns the least memory that any rank asks for, or that any GPU can spare for each of its
 /// ranks.
-fn agree_on_budget(comm: &Communicator, options: &ContextOptions, gpu: Option<&Gpu>) -> Result<Budget> {
-    let spare = gpu.map(|gpu| Ok((gpu.context.uuid()?, gpu.context.free_bytes()?))).transpose();
+fn agree_on_budget(
+    comm: &Communicator,
+    options: &ContextOptions,
+    gpu: Result<Option<&Gpu>>,
+) -> Result<Budget> {
+    // Free memory is measured after this, when every rank that shares the GPU has its context.
+    let gpu = comm.all_succeed("starting", gpu)?;
+    let spare =
+        gpu.map(|gpu| Ok((gpu.context.uuid()?, gpu.context.free_bytes()? + gpu.allocated()))).transpose();
     let mine = spare.and_then(|spare| Ok((options.budget()?.0, spare)));
     let bytes = comm.reduce_on_root("starting", mine, |ranks| {
         let mut sharers = HashMap::<[u8; 16], u64>::new();

@@ -4,12 +4,15 @@ import numbers
 import os
 import re
 import threading
+from collections.abc import Callable
 
 from . import _cuda
 from ._gpuwrite import Context
 from ._ranks import Ranks
 
 _contexts: dict[tuple[str, int | None, int | None], Context] = {}
+# This has at most one entry: the context of the file with a communicator that was closed last.
+_spares: dict[tuple[str, int | None, int | None], Context] = {}
 _lock = threading.Lock()
 
 
@@ -18,6 +21,7 @@ def _start_afresh() -> None:
     global _lock
     _lock = threading.Lock()
     _contexts.clear()
+    _spares.clear()
 
 
 os.register_at_fork(after_in_child=_start_afresh)
@@ -55,10 +59,30 @@ def check(device: object) -> None:
         pass
 
 
-def start(device: object, memory: int | None, ranks: Ranks | None = None) -> Context:
+def start(device: object, memory: int | None, ranks: Ranks | None = None, spare: Context | None = None) -> Context:
     kind, gpu = parse(device)
     with _cuda.selected(gpu):
-        return Context(kind, memory, ranks)
+        return Context(kind, memory, ranks, spare)
+
+
+def start_on(ranks: Ranks, device: object, memory: int | None) -> tuple[Context, Callable[[], None]]:
+    """Starts a file's own context, which takes over the buffers of the last one if it can.
+
+    Also returns the function that leaves the buffers to the next file, once this one has been closed.
+    """
+    kind, gpu = parse(device)
+    choice = kind, _cuda.current_gpu() if gpu is None and kind != "cpu" else gpu, memory
+    with _lock:
+        spare = _spares.pop(choice, None)
+        _spares.clear()
+    context = start(device, memory, ranks, spare)
+
+    def leave() -> None:
+        with _lock:
+            _spares.clear()
+            _spares[choice] = context
+
+    return context, leave
 
 
 def shared(device: object, memory: int | None) -> Context:
@@ -80,3 +104,4 @@ def free_memory() -> None:
     """Frees the buffers that are kept for reuse. Those that an open file needs are freed when it closes."""
     with _lock:
         _contexts.clear()
+        _spares.clear()

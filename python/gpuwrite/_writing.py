@@ -118,7 +118,7 @@ class Writing(Reading):
                     _devices.start("cpu", None, self._ranks).refuse(self._ranks.pickled(failure))
             raise
         if self._ranks:
-            self.context = _devices.start(settings.device, self.memory, self._ranks)
+            self.context, self._leave_buffers = _devices.start_on(self._ranks, settings.device, self.memory)
         else:
             self.context = _devices.shared(settings.device, self.memory)
 
@@ -363,6 +363,8 @@ class Writing(Reading):
                     self.writer.discard()
                 if self._ranks:
                     self._ranks.watch.check()
+                    if failure is None:
+                        self._leave_buffers()
             except Exception as error:
                 if failure is None:
                     raise
@@ -370,6 +372,7 @@ class Writing(Reading):
             finally:
                 del self.context, self._in_flight
                 if self._ranks:
+                    del self._leave_buffers
                     if self.writer.is_given_up():
                         self._ranks.watch.give_up("some ranks have left the file")
                     self._ranks.free()

@@ -13,7 +13,14 @@ pub struct Context(pub Unforked<gpuwrite::Context>);
 #[pymethods]
 impl Context {
     #[new]
-    fn new(py: Python<'_>, device: &str, memory: Option<u64>, ranks: Option<Py<PyAny>>) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        device: &str,
+        memory: Option<u64>,
+        ranks: Option<Py<PyAny>>,
+        spare: Option<&Self>,
+    ) -> PyResult<Self> {
+        let spare = spare.and_then(|spare| spare.0.get().ok().cloned());
         let mut options = ContextOptions::default();
         if let Some(bytes) = memory {
             options.set_memory(bytes);
@@ -24,7 +31,7 @@ impl Context {
             _ => Device::Auto,
         };
         let context = match ranks.map(|ranks| Ranks::new(py, ranks)).transpose()? {
-            Some(ranks) => call(py, || gpuwrite::Context::new(ranks, &options)),
+            Some(ranks) => call(py, || gpuwrite::Context::succeeding(spare, Box::new(ranks), &options)),
             None => call(py, || gpuwrite::Context::new(SingleProcess, &options)),
         };
         Ok(Self(Unforked::new(context?)))

@@ -8,7 +8,7 @@ use super::Communicator;
 use super::collectives::hash;
 use crate::error::Result;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Node {
     /// This rank's number among the ranks on its machine.
     pub local_rank: usize,

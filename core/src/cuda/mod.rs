@@ -222,6 +222,11 @@ impl Gpu {
         self.buffers.held()
     }
 
+    /// Returns the size of all buffers, whether they are in use or not.
+    pub fn allocated(&self) -> u64 {
+        self.buffers.allocated()
+    }
+
     /// Takes device memory from the budget.
     pub fn take(&self, bytes: u64) -> Result<Lease<DeviceBuffer>> {
         self.buffers.take(bytes, |bytes| DeviceBuffer::new(&self.context, bytes))

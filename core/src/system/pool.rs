@@ -55,6 +55,10 @@ impl<B> Pool<B> {
         lock(&self.state).budget
     }
 
+    pub fn allocated(&self) -> u64 {
+        lock(&self.state).allocated
+    }
+
     /// Returns the number of bytes that are lent, and that waiting would not bring back.
     pub fn held(&self) -> u64 {
         let state = lock(&self.state);

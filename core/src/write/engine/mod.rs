@@ -7,6 +7,7 @@
 mod call_start;
 mod closing;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub(crate) use self::call_start::{Ends, Partings, Votes};
@@ -53,4 +54,22 @@ pub struct Engine {
     pub budget: Budget,
     pub node: Node,
     pub device: String,
+}
+
+impl Engine {
+    pub(crate) fn next_id() -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Makes this the engine of a new context on `comm`. Only the device, the buffers and the threads stay.
+    pub(crate) fn start_over(&mut self, comm: Box<Communicator<'static>>, catcher: Option<Catcher>) {
+        self.id = Self::next_id();
+        self.closing = Closing::default();
+        self.partings = Partings::default();
+        self.files_opened = 0;
+        self.catcher = catcher;
+        self.stop = Stop::No;
+        self.comm = comm;
+    }
 }
