@@ -8,6 +8,9 @@
 //   gw_place       each chunk's offset in the output                                   (scan.cuh)
 //   gw_pack_W      gather > numbers > shuffle > tokens > bits, and framing             (pack.cuh)
 //
+// Unless other kernels come between them, gw_conclude does the work of gw_size and gw_report, and for a few
+// chunks that of gw_place too.
+//
 // High effort adds one kernel after each pass.
 //
 //   gw_match          gather > numbers > shuffle > parse > code > bits, to scratch     (match.cuh)
@@ -18,7 +21,7 @@
 //   gw_plain_W       gather > numbers > perhaps shuffle, to scratch                    (plain.cuh)
 //   gw_sum_staged    the shares of each chunk's Fletcher-32                            (staged.cuh)
 //   gw_seal_staged   appends that checksum                                             (staged.cuh)
-//   gw_mark_fill     tells gw_size which chunks hold only the fill value               (staged.cuh)
+//   gw_mark_fill     tells gw_conclude which chunks hold only the fill value           (staged.cuh)
 //
 // The predictor's kernels come before the deflate encoder's, which then take the chunks' streams as bytes.
 //
@@ -103,9 +106,10 @@ GW_KERNEL(8) gw_copy_matched(const GwBatch batch, const GwMatching* matchings_de
     gw::copy_matched(batch, matchings_dev);
 }
 
-GW_KERNEL(1) gw_size(const GwBatch batch) { gw::size_chunks(batch); }
+GW_KERNEL(1) gw_size(const GwBatch batch) { gw::size_chunk(batch, gw::chunk_of_warp()); }
 GW_KERNEL(1) gw_place(const GwBatch batch) { gw::place_chunks(batch); }
-GW_KERNEL(1) gw_report(const GwBatch batch) { gw::report_chunks(batch); }
+GW_KERNEL(1) gw_report(const GwBatch batch) { gw::report_chunk(batch, gw::chunk_of_warp()); }
+GW_KERNEL(1) gw_conclude(const GwBatch batch) { gw::conclude_chunks(batch); }
 
 GW_KERNEL(6) gw_pack_1(const GwBatch batch) { gw::pack_tile<1, gw::AsBytes>(batch); }
 GW_KERNEL(6) gw_pack_2(const GwBatch batch) { gw::pack_tile<2, gw::AsBytes>(batch); }

@@ -144,16 +144,18 @@ struct Summarised {
                 add_any<T>(summary, bits_of(i), tile.skips_fill, fill_of<T>(tile, 0));
     }
 
-    // Stores this warp's share of the statistics for `report_chunks`.
+    // Stores this warp's share of the statistics for `report_chunk`.
     __device__ __forceinline__ void finish(const GwBatch& batch, u32 block) {
         merge_warp(summary);
         if (lane_id() == 0) array_at<GwSummary>(batch.shares_dev)[u64(block) * WARPS + threadIdx.x / 32] = summary;
     }
 };
 
-// Tells the host each chunk's size and statistics, with one warp for each chunk.
-GW_DEVICE void report_chunks(const GwBatch& batch) {
-    const u32 index = blockIdx.x * WARPS + warp_id();
+// Returns this warp's chunk, in a kernel that takes each chunk with one warp.
+GW_DEVICE u32 chunk_of_warp() { return blockIdx.x * WARPS + warp_id(); }
+
+// One warp tells the host a chunk's size and statistics.
+GW_DEVICE void report_chunk(const GwBatch& batch, u32 index) {
     if (index >= batch.chunk_count) return;
     const GwChunk& chunk = array_at<const GwChunk>(batch.chunks_dev)[index];
     const GwFormat& format = array_at<const GwFormat>(batch.formats_dev)[chunk.format];

@@ -2,13 +2,13 @@
 // pass then writes every byte where it belongs, and nothing has to be compacted.
 #pragma once
 #include "adler.cuh"
+#include "numbers.cuh"
 
 namespace gw {
 
-// Computes each chunk's segment offsets, size and checksum, with one warp for each chunk. A chunk on a lattice has
-// no segments of its own.
-GW_DEVICE void size_chunks(const GwBatch& batch) {
-    const u32 lane = lane_id(), chunk = blockIdx.x * WARPS + warp_id();
+// One warp computes a chunk's segment offsets, size and checksum. A chunk on a lattice has no segments of its own.
+GW_DEVICE void size_chunk(const GwBatch& batch, u32 chunk) {
+    const u32 lane = lane_id();
     if (chunk >= batch.chunk_count) return;
 
     const GwChunk source = array_at<const GwChunk>(batch.chunks_dev)[chunk];
@@ -43,7 +43,7 @@ GW_DEVICE void place_chunks(const GwBatch& batch) {
     const u32 warp = warp_id();
 
     u32 units = 0;
-    for (u32 i = first; i < end; i++) units += __ldg(&sizes[i]) / GW_UNIT_BYTES;
+    for (u32 i = first; i < end; i++) units += sizes[i] / GW_UNIT_BYTES;
     const u32 through = warp_scan(units);
     if (lane_id() == 31) warp_units[warp] = through;
     __syncthreads();
@@ -53,8 +53,21 @@ GW_DEVICE void place_chunks(const GwBatch& batch) {
     u64 offset = u64(before) * GW_UNIT_BYTES;
     for (u32 i = first; i < end; i++) {
         array_at<u64>(batch.offsets_dev)[i] = offset;
-        offset += __ldg(&sizes[i]);
+        offset += sizes[i];
     }
+}
+
+// Sizes and reports the chunks in one launch. A single thread block also places them, since a small batch spends
+// much of its time between launches.
+GW_DEVICE void conclude_chunks(const GwBatch& batch) {
+    for (u32 chunk = chunk_of_warp(); chunk < batch.chunk_count; chunk += gridDim.x * WARPS) {
+        size_chunk(batch, chunk);
+        __syncwarp();
+        report_chunk(batch, chunk);
+    }
+    if (gridDim.x > 1) return;
+    __syncthreads();
+    place_chunks(batch);
 }
 
 }  // namespace gw

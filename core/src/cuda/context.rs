@@ -1,18 +1,25 @@
 //! A CUDA context, with our kernels loaded into it.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
+use std::sync::Mutex;
 
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 use gpuwrite_kernels::FATBIN;
 
 use super::device::CudaDevice;
 use super::driver;
 use crate::error::{Error, Result};
+use crate::system::lock;
 
 pub struct Context {
     raw: sys::CUcontext,
     device: CudaDevice,
     module: sys::CUmodule,
+    /// The kernels that have been launched, by name.
+    kernels: Mutex<BTreeMap<String, sys::CUfunction>>,
+    /// The events that are free for reuse: those without a time, and those with one.
+    spare_events: Mutex<[Vec<sys::CUevent>; 2]>,
     /// Our hold on the device's primary context, unless we use the caller's context.
     _primary: Option<Primary>,
 }
@@ -44,6 +51,9 @@ pub(super) fn current_with_device() -> Result<Option<(sys::CUcontext, CudaDevice
 /// # Safety
 /// The context must be live.
 pub(super) unsafe fn run_in<T>(context: sys::CUcontext, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    if current()? == Some(context) {
+        return work();
+    }
     // SAFETY: passed on from the caller.
     unsafe { driver::cuCtxPushCurrent_v2(context) }.check()?;
     let outcome = work();
@@ -82,7 +92,14 @@ impl Context {
             Some((current, its_device)) if its_device.0 == device.0 => (current, None),
             _ => Primary::retain(device).map(|primary| (primary.raw, Some(primary)))?,
         };
-        let mut context = Self { raw, device, module: std::ptr::null_mut(), _primary: primary };
+        let mut context = Self {
+            raw,
+            device,
+            module: std::ptr::null_mut(),
+            kernels: Mutex::default(),
+            spare_events: Mutex::default(),
+            _primary: primary,
+        };
         context.module = context.run(|| {
             let mut module = std::ptr::null_mut();
             // SAFETY: the image is a whole fatbin, as nvcc made it.
@@ -104,11 +121,35 @@ impl Context {
 
     /// Returns the entry point of `kernels/kernels.cu` that has this name.
     pub(super) fn kernel(&self, name: &str) -> Result<sys::CUfunction> {
-        let name = CString::new(name).map_err(Error::internal)?;
+        if let Some(&kernel) = lock(&self.kernels).get(name) {
+            return Ok(kernel);
+        }
+        let symbol = CString::new(name).map_err(Error::internal)?;
         let mut kernel = std::ptr::null_mut();
         // SAFETY: the module stays loaded until `drop`, and the name ends in NUL.
-        self.run(|| unsafe { driver::cuModuleGetFunction(&mut kernel, self.module, name.as_ptr()) }.check())?;
+        self.run(|| {
+            unsafe { driver::cuModuleGetFunction(&mut kernel, self.module, symbol.as_ptr()) }.check()
+        })?;
+        lock(&self.kernels).insert(name.to_owned(), kernel);
         Ok(kernel)
+    }
+
+    /// Returns an event that nothing else uses, which must be [given back](Self::give_back_event).
+    pub(super) fn take_event(&self, has_time: bool) -> Result<sys::CUevent> {
+        if let Some(event) = lock(&self.spare_events)[usize::from(has_time)].pop() {
+            return Ok(event);
+        }
+        let flags =
+            if has_time { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
+        let mut event = std::ptr::null_mut();
+        // SAFETY: the call writes one handle.
+        self.run(|| unsafe { driver::cuEventCreate(&mut event, flags as u32) }.check())?;
+        Ok(event)
+    }
+
+    /// Keeps an event for reuse. A stream that waits for the event is not affected when it is recorded again.
+    pub(super) fn give_back_event(&self, event: sys::CUevent, has_time: bool) {
+        lock(&self.spare_events)[usize::from(has_time)].push(event);
     }
 
     pub fn ordinal(&self) -> i32 {
@@ -140,6 +181,10 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        for &event in lock(&self.spare_events).iter().flatten() {
+            // SAFETY: this is the event's last use; the driver keeps it for streams that wait on it.
+            let _ = self.run(|| unsafe { driver::cuEventDestroy_v2(event) }.check());
+        }
         if !self.module.is_null() {
             // SAFETY: every stream holds the context, so none is left to run a kernel.
             let _ = self.run(|| unsafe { driver::cuModuleUnload(self.module) }.check());

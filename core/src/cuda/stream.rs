@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cudarc::driver::sys::{self, CUevent_flags, CUstream_flags};
+use cudarc::driver::sys::{self, CUstream_flags};
 
 use super::abi::GW_BLOCK_THREADS;
 use super::{Context, DeviceBuffer, driver};
@@ -31,6 +31,7 @@ struct KeptUploads {
 pub struct Event {
     context: Arc<Context>,
     raw: sys::CUevent,
+    has_time: bool,
 }
 
 /// The end of the work that was queued on a stream. Dropping it waits for that work.
@@ -101,7 +102,7 @@ impl Stream {
     /// Does what `mark` does, with an event that also has a time. Such an event costs the GPU more.
     pub fn mark_time(&self) -> Result<Event> {
         // SAFETY: the stream lives as long as `self`.
-        unsafe { Event::record(&self.context, self.raw, CUevent_flags::CU_EVENT_DEFAULT) }
+        unsafe { Event::record(&self.context, self.raw, true) }
     }
 
     /// Returns a fence after the work queued so far, whose event has a time.
@@ -252,21 +253,16 @@ impl Event {
     /// `stream` must be a live stream of `context`, or one of the default streams.
     pub unsafe fn on(context: &Arc<Context>, stream: sys::CUstream) -> Result<Self> {
         // SAFETY: passed on from the caller.
-        unsafe { Self::record(context, stream, CUevent_flags::CU_EVENT_DISABLE_TIMING) }
+        unsafe { Self::record(context, stream, false) }
     }
 
     /// # Safety
     /// The conditions are those of `on`.
-    unsafe fn record(context: &Arc<Context>, stream: sys::CUstream, flags: CUevent_flags) -> Result<Self> {
-        context.run(|| {
-            let mut raw = std::ptr::null_mut();
-            // SAFETY: the call writes one handle.
-            unsafe { driver::cuEventCreate(&mut raw, flags as u32) }.check()?;
-            let event = Self { context: context.clone(), raw };
-            // SAFETY: the event is new, and the caller vouches for the stream.
-            unsafe { driver::cuEventRecord(event.raw, stream) }.check()?;
-            Ok(event)
-        })
+    unsafe fn record(context: &Arc<Context>, stream: sys::CUstream, has_time: bool) -> Result<Self> {
+        let event = Self { context: context.clone(), raw: context.take_event(has_time)?, has_time };
+        // SAFETY: nothing else uses the event, and the caller vouches for the stream.
+        context.run(|| unsafe { driver::cuEventRecord(event.raw, stream) }.check())?;
+        Ok(event)
     }
 
     pub fn wait(&self) -> Result<()> {
@@ -288,7 +284,6 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: this is the event's last use; the driver keeps it for streams that wait on it.
-        let _ = self.context.run(|| unsafe { driver::cuEventDestroy_v2(self.raw) }.check());
+        self.context.give_back_event(self.raw, self.has_time);
     }
 }

@@ -26,9 +26,8 @@ impl GpuCodec for DeflateKernels {
         }
         let passes = Passes::new(launch.gpu, launch.tables, launch.batch)?;
         let started = launch.gpu.stream.mark_time()?;
-        passes.measure()?;
-        let reported = launch.report()?;
-        passes.place_and_pack()?;
+        passes.measure_segments()?;
+        let reported = passes.report_and_pack()?;
         Ok(Launched { started, reported, places: None })
     }
 

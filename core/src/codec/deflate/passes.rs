@@ -6,7 +6,7 @@ use super::matching::{self, Distances};
 use crate::codec::ChunkFormat;
 use crate::codec::gpu::{KernelClass, Tables, WARPS, blocks, segments};
 use crate::cuda::abi::{GwBatch, GwCode, GwSegment, GwSums};
-use crate::cuda::{DeviceBuffer, Gpu, argument};
+use crate::cuda::{DeviceBuffer, Event, Gpu, argument};
 use crate::error::Result;
 use crate::system::pool::Lease;
 
@@ -130,10 +130,21 @@ impl<'b> Passes<'b> {
         self.launch(kernel, 0..self.batch.chunk_count.div_ceil(WARPS as u32))
     }
 
-    /// Queues the kernel that gives the chunks their offsets, and then the second pass.
-    pub(super) fn place_and_pack(&self) -> Result<()> {
+    /// Queues the kernels that size, report and place the measured chunks, and then the second pass. Returns the
+    /// event of the report's end.
+    pub(super) fn report_and_pack(&self) -> Result<Event> {
+        /// One thread block takes this many chunks in less time than another launch would need.
+        const FEW_CHUNKS: u32 = 2 * WARPS as u32;
+        if self.batch.chunk_count <= FEW_CHUNKS {
+            self.launch("gw_conclude", 0..1)?;
+            // An event between the kernels would delay so short a pass by more than the host could gain.
+            self.pack()?;
+            return self.gpu.stream.mark();
+        }
+        self.launch_on_chunks("gw_conclude")?;
+        let reported = self.gpu.stream.mark()?;
         self.launch("gw_place", 0..1)?;
-        self.pack()
+        self.pack().map(|()| reported)
     }
 
     /// Queues the second pass, which writes each chunk that has a size to its offset.

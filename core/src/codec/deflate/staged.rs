@@ -100,9 +100,7 @@ pub(super) fn queue(launch: &Launch<'_>, formats: &[Staged]) -> Result<Launched>
     unsafe { append_checksums(gpu, &checked) }?;
     passes.measure_segments()?;
     passes.launch_on_chunks("gw_mark_fill")?;
-    passes.launch_on_chunks("gw_size")?;
-    let reported = launch.report()?;
-    passes.place_and_pack()?;
+    let reported = passes.report_and_pack()?;
     Ok(Launched { started, reported, places: None })
 }
 
