@@ -119,7 +119,7 @@ bench-pack: bench-build
 
 bench-build: plugin
 	@scripts/setup.sh bench
-	cargo build --release --locked --workspace --example ours
+	cargo build --release --locked --workspace --lib --bins --example ours
 
 # The quick checks come first. Clippy needs the kernels to exist, but for one architecture only; its run with
 # them comes last, so that a build which follows need not compile them again.
