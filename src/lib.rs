@@ -32,6 +32,8 @@
 #![forbid(unsafe_code)]
 
 #[doc(hidden)]
+pub use gpuwrite_core::BlockRef;
+#[doc(hidden)]
 pub use gpuwrite_core::system::shield::shielded;
 pub use gpuwrite_core::{
     Attribute, Block, Codec, Compressed, Contents, Context, ContextOptions, DType, Dataset, DatasetEntry,

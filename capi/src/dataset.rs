@@ -2,11 +2,12 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use gpuwrite::{Block, Codec, DType, Dataset, DatasetSpec, Effort, Number, Result, Rounding};
+use gpuwrite::{Codec, DType, Dataset, DatasetSpec, Effort, File, Number, Result, Rounding};
 
 use crate::arguments::{
     self, KINDS, blame, choice, dimensions, handle_slot, invalid, lengths, null, required,
 };
+use crate::block::Strides;
 use crate::boundary::guarded;
 use crate::file::{CFile, accept};
 use crate::header::*;
@@ -109,53 +110,58 @@ pub unsafe extern "C" fn gpuwrite_define(
     })
 }
 
+/// Writes blocks to the datasets that `dataset_of` gives for their indices. `only` is the dataset of a call that
+/// takes a single one.
+///
+/// # Safety
+/// The header's contract for `gpuwrite_write_batch` applies.
+unsafe fn write<'d>(
+    file: &mut File,
+    only: Option<&CDataset>,
+    dataset_of: impl Fn(usize) -> Result<&'d CDataset>,
+    (count, data, blocks): (i64, *const *const c_void, *const gpuwrite_block),
+    stream: *mut c_void,
+    blocking: bool,
+) -> Result<()> {
+    // SAFETY: passed on from the caller.
+    let lists = unsafe {
+        arguments::blocks(blocks, count)
+            .and_then(|blocks| Ok((arguments::list(data, blocks.len(), "data")?, blocks)))
+    };
+    let (data, blocks) = accept(
+        file,
+        lists.map_err(|error| match only {
+            Some(target) => blame(&target.name, error),
+            None => error,
+        }),
+    )?;
+    file.write_given(only.map(|target| target.dataset), blocking, data.len(), |add| {
+        let mut space = Strides::default();
+        for (index, (block, &data)) in blocks.zip(data).enumerate() {
+            let target = dataset_of(index)?;
+            let blamed = |error| blame(&target.name, error);
+            let block = block.map_err(blamed)?;
+            // SAFETY: passed on from the caller.
+            let block = unsafe { block.for_writing(data, target.dtype, stream, &mut space) };
+            add(target.dataset, &block.map_err(blamed)?)?;
+        }
+        Ok(())
+    })
+}
+
 /// # Safety
 /// The header's contract for `gpuwrite_write_blocks` applies.
-unsafe fn write(
+unsafe fn write_one_dataset(
     dataset: *const CDataset,
-    count: i64,
-    data: *const *const c_void,
-    blocks: *const gpuwrite_block,
+    blocks: (i64, *const *const c_void, *const gpuwrite_block),
     stream: *mut c_void,
     blocking: bool,
 ) -> gpuwrite_status {
     // SAFETY: passed on from the caller, and a file outlives its datasets.
     guarded(|| unsafe {
-        let target @ &CDataset { file, dataset, dtype, .. } =
-            dataset.as_ref().ok_or_else(|| null("dataset"))?;
-        let file = &mut (*file).file;
-        let blocks = arguments::blocks(blocks, count).and_then(|blocks| {
-            let data = arguments::list(data, blocks.len(), "data")?;
-            Ok(blocks.zip(data).map(|(block, &data)| block?.for_writing(data, dtype, stream)))
-        });
-        let blocks = accept(file, blocks.map_err(|error| blame(&target.name, error)))?;
-        file.write_each(dataset, blocks, blocking)
+        let target = dataset.as_ref().ok_or_else(|| null("dataset"))?;
+        write(&mut (*target.file).file, Some(target), |_| Ok(target), blocks, stream, blocking)
     })
-}
-
-/// # Safety
-/// The header's contract for `gpuwrite_write_batch` applies.
-unsafe fn read_batch(
-    count: i64,
-    datasets: *const *const CDataset,
-    data: *const *const c_void,
-    blocks: *const gpuwrite_block,
-    stream: *mut c_void,
-) -> Result<Vec<(Dataset, Block<'static>)>> {
-    // SAFETY: passed on from the caller.
-    unsafe {
-        let blocks = arguments::blocks(blocks, count)?;
-        let datasets = arguments::list(datasets, blocks.len(), "datasets")?;
-        let item = |((block, &data), dataset): ((Result<gpuwrite_block>, _), &*const CDataset)| {
-            let target = dataset.as_ref().ok_or_else(|| invalid("`datasets` has a NULL"))?;
-            Ok((
-                target.dataset,
-                block?.for_writing(data, target.dtype, stream).map_err(|error| blame(&target.name, error))?,
-            ))
-        };
-        let data = arguments::list(data, blocks.len(), "data")?;
-        arguments::all_of(blocks.zip(data).zip(datasets).map(item))
-    }
 }
 
 macro_rules! writes {
@@ -172,8 +178,12 @@ macro_rules! writes {
             // SAFETY: the header has the caller vouch for every pointer.
             guarded(|| unsafe {
                 let file = &mut required(file, "file")?.file;
-                let batch = accept(file, read_batch(count, datasets, data, blocks, stream))?;
-                if $blocking { file.write_batch(&batch) } else { file.write_batch_async(&batch) }
+                let datasets = arguments::count(count, "count")
+                    .and_then(|count| arguments::list(datasets, count, "datasets"));
+                let datasets = accept(file, datasets)?;
+                let dataset_of =
+                    |index: usize| datasets[index].as_ref().ok_or_else(|| invalid("`datasets` has a NULL"));
+                write(file, None, dataset_of, (count, data, blocks), stream, $blocking)
             })
         }
 
@@ -185,7 +195,9 @@ macro_rules! writes {
             stream: *mut c_void,
         ) -> gpuwrite_status {
             // SAFETY: the header has the caller vouch for every pointer.
-            unsafe { write(dataset, (!block.is_null()).into(), &data, block, stream, $blocking) }
+            unsafe {
+                write_one_dataset(dataset, ((!block.is_null()).into(), &data, block), stream, $blocking)
+            }
         }
 
         #[unsafe(no_mangle)]
@@ -197,7 +209,7 @@ macro_rules! writes {
             stream: *mut c_void,
         ) -> gpuwrite_status {
             // SAFETY: the header has the caller vouch for every pointer.
-            unsafe { write(dataset, count, data, blocks, stream, $blocking) }
+            unsafe { write_one_dataset(dataset, (count, data, blocks), stream, $blocking) }
         }
     };
 }

@@ -74,6 +74,8 @@ pub mod system;
 pub mod write;
 
 pub use buffer::Block;
+#[doc(hidden)]
+pub use buffer::BlockRef;
 pub use codec::{Codec, Effort, Rounding, ValueRange};
 #[cfg(feature = "mpi")]
 pub use comm::Mpi;

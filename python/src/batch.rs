@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use gpuwrite::{Block, Contents, Dataset, Kind};
+use gpuwrite::{BlockRef, Contents, Dataset, File, Kind};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
@@ -97,8 +97,7 @@ impl Batch {
 
 impl Batch {
     fn push(&mut self, placed: Placed, offset: &[u64], shape: &[u64], strides: &[i64]) {
-        self.corners.extend_from_slice(&offset[..placed.axes]);
-        self.corners.extend_from_slice(&shape[..placed.axes]);
+        self.corners.extend(offset[..placed.axes].iter().chain(&shape[..placed.axes]));
         self.strides.extend_from_slice(&strides[..placed.axes]);
         self.boxes.push(placed);
     }
@@ -109,20 +108,20 @@ impl Batch {
         }
     }
 
-    /// Returns the blocks to write. `datasets` has the handle of each path.
-    pub fn blocks(&self, datasets: &[Dataset]) -> Vec<(Dataset, Block<'_>)> {
-        let mut first = 0;
-        let block = |&Placed { dataset, axes, address, stream }: &Placed| {
-            let (offset, shape) = self.corners[2 * first..][..2 * axes].split_at(axes);
-            let strides = &self.strides[first..][..axes];
-            first += axes;
-            // SAFETY: the box is from an array of the dataset's type, which is kept until the write has read it.
-            let block = unsafe {
-                Block::from_pointer(address as _, offset, shape).strides(strides).stream(stream as _)
-            };
-            (datasets[dataset], block)
-        };
-        self.boxes.iter().map(block).collect()
+    /// Writes the boxes. `datasets` has the handle of each path.
+    pub fn write(&self, file: &mut File, datasets: &[Dataset], wait: bool) -> gpuwrite::Result<()> {
+        file.write_given(None, wait, self.boxes.len(), |add| {
+            let mut first = 0;
+            self.boxes.iter().try_for_each(|&Placed { dataset, axes, address, stream }| {
+                let place = self.corners[2 * first..][..2 * axes].split_at(axes).into();
+                let strides = &self.strides[first..][..axes];
+                first += axes;
+                // SAFETY: the box is from an array of the dataset's type, which is kept until the write has read it.
+                add(datasets[dataset], &unsafe {
+                    BlockRef::new(address as _, place, strides, None, stream as _)
+                })
+            })
+        })
     }
 }
 

@@ -243,8 +243,8 @@ impl Writer {
     fn write(&self, py: Python<'_>, batch: &Batch, wait: bool) -> PyResult<()> {
         self.with(py, |file| {
             let paths = Vec::from_iter(batch.paths.iter().map(String::as_str));
-            let blocks = batch.blocks(&handles(file, &paths)?);
-            if wait { file.write_batch(&blocks) } else { file.write_batch_async(&blocks) }
+            let datasets = handles(file, &paths)?;
+            batch.write(file, &datasets, wait)
         })
     }
 

@@ -7,10 +7,11 @@ use tinyvec::TinyVec;
 
 use super::streams::Streams;
 use super::view::View;
+use super::views::Views;
 use crate::cuda::{Gpu, Memory};
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
-use crate::layout::{Grid, MAX_DIMS, Order, Region, Strides, checked_shape};
+use crate::layout::{Grid, MAX_DIMS, Order, Region, checked_shape, volume};
 
 /// The size of the smallest host array that kernels read in place. A smaller one is uploaded even where
 /// kernels could read it, so that the write need not wait for the kernels.
@@ -30,6 +31,20 @@ pub struct Block<'a> {
     offset: PerAxis<u64>,
     shape: PerAxis<u64>,
     strides: Option<PerAxis<i64>>,
+    stream: *mut c_void,
+    data: PhantomData<&'a [u8]>,
+}
+
+/// A [`Block`] that borrows its numbers. A binding passes these, since making thousands of blocks would hold the
+/// solver up.
+#[doc(hidden)]
+pub struct BlockRef<'n, 'a> {
+    address: u64,
+    length: Option<usize>,
+    dtype: Option<DType>,
+    pub(crate) offset: &'n [u64],
+    pub(crate) shape: &'n [u64],
+    strides: Option<&'n [i64]>,
     stream: *mut c_void,
     data: PhantomData<&'a [u8]>,
 }
@@ -63,12 +78,10 @@ impl<'a> Block<'a> {
     /// Every element that the shape and strides reach from `first` must be readable, and must not
     /// change, from when the block's stream reaches the write until the write has read it: see
     /// [`File::write`](crate::File::write) and [`File::write_async`](crate::File::write_async).
-    #[inline]
     pub unsafe fn from_pointer(first: *const c_void, offset: &[u64], shape: &[u64]) -> Self {
         Self::at(first as u64, None, offset, shape)
     }
 
-    #[inline]
     fn at(address: u64, length: Option<usize>, offset: &[u64], shape: &[u64]) -> Self {
         let (offset, shape) = (offset.into(), shape.into());
         Self {
@@ -86,7 +99,6 @@ impl<'a> Block<'a> {
     /// Sets the distance between neighbours along each axis, in elements. A stride may be zero, and for a
     /// pointer negative. Strides describe Fortran order, ghost cells and other views without a copy.
     #[must_use]
-    #[inline]
     pub fn strides(self, strides: &[i64]) -> Self {
         Self { strides: Some(strides.into()), ..self }
     }
@@ -103,59 +115,102 @@ impl<'a> Block<'a> {
     /// # Safety
     /// The stream must be live when the block is written, and belong to gpuwrite's CUDA context.
     #[must_use]
-    #[inline]
     pub unsafe fn stream(self, stream: *mut c_void) -> Self {
         Self { stream, ..self }
     }
 
+    pub(crate) fn borrowed(&self) -> BlockRef<'_, 'a> {
+        let Self { address, length, dtype, ref offset, ref shape, ref strides, stream, data } = *self;
+        BlockRef { address, length, dtype, offset, shape, strides: strides.as_deref(), stream, data }
+    }
+
     /// Checks the block against its dataset, and adds its stream to `streams`.
     #[doc(hidden)]
-    #[inline]
     pub fn resolve<'d>(
         &self,
         dataset: impl Into<BlockRules<'d>>,
         gpu: Option<&Gpu>,
         streams: &mut Streams,
     ) -> Result<(Region, View<'a>)> {
-        let dataset = dataset.into();
+        let mut views = Views::default();
+        self.borrowed().resolve(&dataset.into(), gpu, streams, &mut views)?;
+        let view = views.get(0);
+        Ok((Region { start: self.offset.iter().copied().collect(), shape: view.shape() }, view))
+    }
+}
+
+impl<'n, 'a> BlockRef<'n, 'a> {
+    /// # Safety
+    /// The contracts of [`Block::from_pointer`] and [`Block::stream`] apply.
+    #[inline]
+    pub unsafe fn new(
+        first: *const c_void,
+        [offset, shape]: [&'n [u64]; 2],
+        strides: &'n [i64],
+        dtype: Option<DType>,
+        stream: *mut c_void,
+    ) -> Self {
+        let strides = Some(strides);
+        Self { address: first as u64, length: None, dtype, offset, shape, strides, stream, data: PhantomData }
+    }
+
+    /// Checks the block against its dataset, and adds its stream to `streams` and its elements to `views`.
+    #[inline]
+    pub(crate) fn resolve(
+        &self,
+        dataset: &BlockRules<'_>,
+        gpu: Option<&Gpu>,
+        streams: &mut Streams,
+        views: &mut Views<'a>,
+    ) -> Result<()> {
         if let Some(dtype) = self.dtype.filter(|&dtype| dtype != dataset.dtype) {
             return Err(Error::invalid(format!(
                 "the block holds {dtype}, but the dataset {}",
                 dataset.dtype
             )));
         }
-        let region = self.region(&dataset)?;
+        self.check_place(dataset)?;
         let element_bytes = dataset.dtype.size();
-        if region.is_empty() {
-            return Ok((region, View::packed(&[], region.shape, element_bytes)));
+        let bytes = volume(self.shape) * element_bytes as u64;
+        let strides = &mut [0; MAX_DIMS][..self.shape.len()];
+        let mut address = align_of::<u128>() as u64;
+        let mut memory = Memory::Host;
+        if bytes > 0 {
+            self.find_byte_strides(element_bytes, strides)?;
+            address = self.address;
+            memory = self.locate(bytes, gpu, streams)?;
         }
-        let strides = self.byte_strides(element_bytes)?;
-        let mut memory = match self.length {
-            Some(_) => Memory::Host,
-            None if self.address == 0 => {
+        // SAFETY: a slice holds every element, as `find_byte_strides` checked. A pointer's caller vouches for it.
+        unsafe { views.push(address, self.shape, strides, element_bytes, memory) };
+        Ok(())
+    }
+
+    /// Returns the memory in which the block's `bytes` are read.
+    #[inline]
+    fn locate(&self, bytes: u64, gpu: Option<&Gpu>, streams: &mut Streams) -> Result<Memory> {
+        let mut memory = Memory::Host;
+        if self.length.is_none() {
+            if self.address == 0 {
                 return Err(Error::invalid("the block has elements, but its pointer is null"));
             }
-            None => streams.locate(self.address, gpu)?,
-        };
-        if self.length.is_none() {
+            memory = streams.locate(self.address, gpu)?;
             streams.note(self.stream, memory);
         }
         if let Some(gpu) = gpu
             && gpu.reads_host_memory
             && memory == Memory::Host
-            && region.volume() * element_bytes as u64 >= SMALLEST_READ_IN_PLACE
+            && bytes >= SMALLEST_READ_IN_PLACE
         {
             memory = Memory::Device;
             streams.reading_host_array = Some(gpu.stream.clone());
         }
-        // SAFETY: a slice holds every element, as `byte_strides` checked. A pointer's caller vouches for it.
-        Ok((region, unsafe { View::new(self.address, region.shape, strides, element_bytes, memory) }))
+        Ok(memory)
     }
 
     #[inline]
-    fn region(&self, dataset: &BlockRules<'_>) -> Result<Region> {
+    fn check_place(&self, dataset: &BlockRules<'_>) -> Result<()> {
         if !dataset.has_rows {
-            return Region::inside(&dataset.grid.shape, &self.offset, &self.shape);
+            return Region::check_inside(&dataset.grid.shape, self.offset, self.shape);
         }
         let rows = dataset.grid.with_length(self.shape.first().copied().unwrap_or(0)).shape;
         if self.shape[..] != rows[..] || self.offset[..] != [0; MAX_DIMS][..rows.len()] {
@@ -164,42 +219,42 @@ impl<'a> Block<'a> {
                 self.shape, self.offset
             )));
         }
-        checked_shape(&rows, dataset.dtype.size()).map(Region::whole)
+        checked_shape(&rows, dataset.dtype.size()).map(drop)
     }
 
+    /// Checks the strides of a block that is not empty, and sets `in_bytes` to them.
     #[inline]
-    fn byte_strides(&self, element_bytes: usize) -> Result<Strides> {
+    fn find_byte_strides(&self, element_bytes: usize, in_bytes: &mut [i64]) -> Result<()> {
         let packed;
-        let strides = match &self.strides {
-            Some(given) => &given[..],
+        let strides = match self.strides {
+            Some(given) => given,
             None => {
-                packed = Order::C.strides(&self.shape, 1);
+                packed = Order::C.strides(self.shape, 1);
                 &packed
             }
         };
         let unsuitable =
             || Error::invalid(format!("strides {strides:?} do not suit a block of shape {:?}", self.shape));
-        // An axis of length 1 has no neighbours, so its stride means nothing.
-        let axes = || {
-            strides
-                .iter()
-                .zip(&self.shape)
-                .map(|(&stride, &length)| (if length > 1 { stride } else { 0 }, length - 1))
-        };
-        let last: i128 = axes().map(|(stride, steps)| i128::from(stride).abs() * i128::from(steps)).sum();
-        let reach = (last.min(1 << 61) + 1) * element_bytes as i128;
+        let mut elements_reached = 1u64;
+        for ((in_bytes, &stride), &length) in in_bytes.iter_mut().zip(strides).zip(self.shape) {
+            elements_reached =
+                elements_reached.saturating_add(stride.unsigned_abs().saturating_mul(length - 1));
+            // An axis of length 1 has no neighbours, so its stride means nothing.
+            *in_bytes = if length > 1 { stride.saturating_mul(element_bytes as i64) } else { 0 };
+        }
+        let reach = elements_reached.saturating_mul(element_bytes as u64);
         if strides.len() != self.shape.len() || reach > 1 << 60 {
             return Err(unsuitable());
         }
-        match self.length {
-            Some(_) if axes().any(|(stride, _)| stride < 0) => Err(unsuitable()),
-            Some(length) if reach > length as i128 || (self.strides.is_none() && reach != length as i128) => {
+        match self.length.map(|length| length as u64) {
+            Some(_) if in_bytes.iter().any(|&stride| stride < 0) => Err(unsuitable()),
+            Some(length) if reach > length || (self.strides.is_none() && reach != length) => {
                 Err(Error::invalid(format!(
                     "a block of shape {:?} takes {reach} bytes, but its slice has {length}",
                     self.shape
                 )))
             }
-            _ => Ok(axes().map(|(stride, _)| stride * element_bytes as i64).collect()),
+            _ => Ok(()),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::grains::{in_elements, in_grains};
 use super::view::View;
+use super::views::ChunkPiece;
 use crate::cuda::abi::{GW_COPIED_GRAINS, GW_TILE_SIDE, GwCopy, GwMove};
 use crate::cuda::{Gpu, argument};
 use crate::error::{Error, Result};
@@ -91,13 +92,25 @@ impl DeviceCopies {
 
     /// Adds the copy of a view on the device to the array with `strides` at `address`.
     pub fn add(&mut self, view: &View<'_>, address: u64, strides: &Strides) {
-        let sizes = (view.element_bytes(), (view.address() | address | 16).trailing_zeros());
+        self.add_piece(&ChunkPiece::borrowing(0, view), address, strides);
+    }
+
+    /// Adds the copy of a piece on the device to its place in the chunk with `strides` at `chunk`.
+    #[inline]
+    pub fn add_piece(&mut self, piece: &ChunkPiece<'_>, chunk: u64, strides: &Strides) {
+        let layout = piece.layout();
+        let address = chunk + piece.first * layout.element_bytes() as u64;
+        let sizes = (layout.element_bytes(), (piece.address() | address | 16).trailing_zeros());
         let is_same = |key: &LayoutKey| {
-            key.sizes == sizes && view.has_layout(&key.shape, &key.from) && key.to.iter().eq(strides)
+            key.sizes == sizes && layout.has_layout(&key.shape, &key.from) && key.to.iter().eq(strides)
         };
-        if let Some(&(_, entry)) = self.recent.iter().rev().find(|known| is_same(&known.0)) {
-            return self.add_move(entry, view.address(), address);
+        match self.recent.iter().rev().find(|known| is_same(&known.0)) {
+            Some(&(_, entry)) => self.add_move(entry, piece.address(), address),
+            None => self.add_with_new_layout(&piece.view(), address, strides, sizes),
         }
+    }
+
+    fn add_with_new_layout(&mut self, view: &View<'_>, address: u64, strides: &Strides, sizes: (usize, u32)) {
         let bytes = view.bytes() as u64;
         if bytes == 0 {
             return;
@@ -135,6 +148,7 @@ impl DeviceCopies {
         }
     }
 
+    #[inline]
     fn add_move(&mut self, entry: LayoutEntry, from_dev: u64, to_dev: u64) {
         let table = self.table(entry.is_tiled);
         table.moves.push(GwMove { from_dev, to_dev, layout: entry.index, first_block: table.blocks as u32 });

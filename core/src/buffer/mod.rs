@@ -1,7 +1,8 @@
 //! The caller's memory. Raw addresses enter the library here, and are checked once. The types that carry them
 //! are then valid by construction, so the pipelines and the codecs use them in safe code.
 //!
-//! For a write, a `block` is checked to give a `view`. For a read, a `destination` is checked to give a
+//! For a write, a `block` is checked to give a `view`, and `views` holds many of those compactly.
+//! For a read, a `destination` is checked to give a
 //! `target`, of which each chunk fills a `cut`. `streams` orders our work with the caller's, and `host_copy`
 //! moves the bytes on the host. `staging` owns the host or GPU memory into which the tools load boxes, and
 //! `field` generates the synthetic field there. `packing` copies views into a new dense array, and `kept` keeps
@@ -21,9 +22,10 @@ mod streams;
 mod target;
 mod upload;
 mod view;
+mod views;
 
-pub use self::block::Block;
 pub(crate) use self::block::BlockRules;
+pub use self::block::{Block, BlockRef};
 pub(crate) use self::cut::Cut;
 pub use self::destination::Destination;
 pub(crate) use self::destination::Window;
@@ -37,3 +39,5 @@ pub use self::streams::Streams;
 pub(crate) use self::target::{ReadTarget, strides_of};
 pub(crate) use self::upload::Uploader;
 pub use self::view::View;
+pub use self::views::ChunkPiece;
+pub(crate) use self::views::Views;

@@ -37,12 +37,15 @@ impl Drop for Streams {
 impl Streams {
     /// Returns the kind of memory that a block's pointer points to. Asking the driver takes longer than all else
     /// that is done for a small block, so a call with many blocks asks once for each of the driver's mappings.
+    #[inline]
     pub(super) fn locate(&mut self, address: u64, gpu: Option<&Gpu>) -> Result<Memory> {
+        if self.device_ranges.1.contains(&address) { Ok(Memory::Device) } else { self.look_up(address, gpu) }
+    }
+
+    fn look_up(&mut self, address: u64, gpu: Option<&Gpu>) -> Result<Memory> {
         const FEW_BLOCKS: usize = 4;
         let (known, last) = &mut self.device_ranges;
-        if !last.contains(&address) {
-            *last = known.range(..=address).next_back().map_or(0..0, |(&start, &end)| start..end);
-        }
+        *last = known.range(..=address).next_back().map_or(0..0, |(&start, &end)| start..end);
         if last.contains(&address) {
             return Ok(Memory::Device);
         }
@@ -54,8 +57,9 @@ impl Streams {
         Ok(memory)
     }
 
+    #[inline]
     pub(super) fn note(&mut self, stream: *mut c_void, memory: Memory) {
-        if !self.all.contains(&stream) {
+        if self.all.last() != Some(&stream) && !self.all.contains(&stream) {
             self.all.push(stream);
         }
         self.host_reads |= memory == Memory::Host;

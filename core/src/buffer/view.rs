@@ -62,8 +62,24 @@ impl<'a> View<'a> {
         self.memory == Memory::Device
     }
 
-    pub(super) fn has_layout(&self, shape: &Dims, strides: &Strides) -> bool {
-        self.shape.iter().eq(shape) && self.strides.iter().eq(strides)
+    #[inline]
+    pub(super) fn has_shape(&self, shape: &[u64]) -> bool {
+        self.shape.len() == shape.len() && self.shape.iter().zip(shape).all(|(own, other)| own == other)
+    }
+
+    /// `strides` must be as long as `shape`.
+    #[inline]
+    pub(super) fn has_layout(&self, shape: &[u64], strides: &[i64]) -> bool {
+        self.has_shape(shape) && self.strides.iter().zip(strides).all(|(own, other)| own == other)
+    }
+
+    /// Returns a view with the same layout, whose first element is at `address`.
+    ///
+    /// # Safety
+    /// The conditions of [`new`](Self::new) must hold there.
+    #[inline]
+    pub(super) unsafe fn moved_to(&self, address: u64) -> Self {
+        Self { address, ..*self }
     }
 
     /// Returns the strides of a copy in C order without gaps.
@@ -81,6 +97,7 @@ impl<'a> View<'a> {
     }
 
     /// Returns the size of the view's elements, without any gaps between them.
+    #[inline]
     pub fn bytes(&self) -> usize {
         volume(&self.shape) as usize * self.element_bytes
     }

@@ -123,8 +123,8 @@ fn gather(format: &ChunkFormat, source: &ChunkSource<'_>, chunk: &mut [u8]) {
     if let Some(view) = base {
         view.copy_into(chunk, &format.shape, &[]);
     }
-    for (at, view) in pieces {
-        view.copy_into(chunk, &format.shape, at);
+    for piece in pieces {
+        piece.copy_into(chunk, &format.shape);
     }
 }
 

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::{ChunkFormat, Summary, ValueRange};
-use crate::buffer::View;
+use crate::buffer::{ChunkPiece, View};
 use crate::error::Result;
-use crate::layout::{Dims, Grid, Region};
+use crate::layout::{Grid, Region};
 use crate::storage::ByteSink;
 
 /// The place of some chunks' elements. Elements that a source does not give have the fill value.
@@ -15,9 +15,9 @@ pub enum ChunkSource<'a> {
     /// A view that starts at a chunk's first element. It gives every chunk that it reaches into,
     /// in C order.
     Direct(View<'a>),
-    /// One chunk: views that do not overlap, each with its position, laid over what the whole
+    /// One chunk: pieces that do not overlap, laid over what the whole
     /// chunk held before.
-    Pieces { before: Option<View<'a>>, pieces: Vec<(Dims, View<'a>)> },
+    Pieces { before: Option<View<'a>>, pieces: Vec<ChunkPiece<'a>> },
 }
 
 impl ChunkFormat {

@@ -21,8 +21,14 @@ impl Region {
 
     /// Returns a caller's block as a region, if it lies inside the dataset. The dataset's own shape must have
     /// been checked.
-    #[inline]
     pub fn inside(dataset: &[u64], offset: &[u64], shape: &[u64]) -> Result<Self> {
+        Self::check_inside(dataset, offset, shape)?;
+        Ok(Self { start: offset.iter().copied().collect(), shape: shape.iter().copied().collect() })
+    }
+
+    /// Makes the check of [`inside`](Self::inside) alone.
+    #[inline]
+    pub(crate) fn check_inside(dataset: &[u64], offset: &[u64], shape: &[u64]) -> Result<()> {
         let fits =
             |axis: usize| offset[axis].checked_add(shape[axis]).is_some_and(|end| end <= dataset[axis]);
         if offset.len() != dataset.len() || shape.len() != dataset.len() || !(0..dataset.len()).all(fits) {
@@ -30,7 +36,7 @@ impl Region {
                 "a block of shape {shape:?} at offset {offset:?} does not lie inside the dataset's shape {dataset:?}"
             )));
         }
-        Ok(Self { start: offset.iter().copied().collect(), shape: shape.iter().copied().collect() })
+        Ok(())
     }
 
     /// Makes a region from its start and end along each axis. An end before its start makes the region empty.

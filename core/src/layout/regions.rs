@@ -31,10 +31,15 @@ impl Regions {
 
     #[inline]
     pub fn push(&mut self, region: &Region) {
+        self.push_box(&region.start, &region.shape);
+    }
+
+    /// `start` and `shape` must have the same length.
+    #[inline]
+    pub fn push_box(&mut self, start: &[u64], shape: &[u64]) {
         self.count += 1;
-        self.ndim = region.ndim();
-        self.numbers.extend_from_slice(&region.start);
-        self.numbers.extend_from_slice(&region.shape);
+        self.ndim = shape.len();
+        self.numbers.extend(start.iter().chain(shape));
     }
 
     /// Appends a range of the regions in `other`.

@@ -10,7 +10,7 @@ use std::path::Path;
 use rayon::prelude::*;
 
 use super::engine::Engine;
-use super::pipeline::{Blocks, Call, ChunkStore, Pipeline, Rows, Target, Write};
+use super::pipeline::{Blocks, Call, ChunkStore, Pipeline, Rows, Target, Write, each_of};
 use crate::buffer::Block;
 use crate::codec::decode::Decoder;
 use crate::codec::{Decoders, Payload, encode_fill};
@@ -184,8 +184,16 @@ pub(crate) fn write(
         Pipeline::new(GuestStore { dataset, host, decoders, fill: None, untold: bytes, totals: None });
     let call = Call::Write { only: Some(0), blocking: true };
     let prepared = engine.encoder.prepare(&dataset.format);
-    let mine = prepared
-        .and_then(|()| Blocks::resolve(engine, targets, call, blocks.iter().map(|block| (0, Ok(block))), Ok));
+    let mine = prepared.and_then(|()| {
+        Blocks::resolve(
+            engine,
+            targets,
+            call,
+            blocks.len(),
+            each_of(blocks.iter().map(|block| (0, block))),
+            Ok,
+        )
+    });
     let written = Write { engine, pipeline: &mut pipeline, targets, blocking: true }.run(mine, None);
     match (written, pipeline.store.totals) {
         (Err(why), None) => GuestOutcome::Untouched(why),

@@ -3,11 +3,11 @@
 
 use super::geometry::is_aligned;
 use super::tables::{Readable, Tables};
-use crate::buffer::{DeviceCopies, Uploader, View, is_transposed};
+use crate::buffer::{ChunkPiece, DeviceCopies, Uploader, View, is_transposed};
 use crate::codec::{ChunkFormat, ChunkSource, Part};
 use crate::cuda::{DeviceBuffer, Gpu, Memory};
 use crate::error::Result;
-use crate::layout::{Order, Strides, offset_of};
+use crate::layout::{Order, Strides};
 use crate::system::pool::Lease;
 
 /// A batch whose chunks the kernels can read.
@@ -22,7 +22,7 @@ impl ChunkSource<'_> {
         match self {
             Self::Direct(view) => !view.is_on_device(),
             Self::Pieces { before, pieces } => {
-                !before.iter().chain(pieces.iter().map(|piece| &piece.1)).all(View::is_on_device)
+                !before.iter().all(View::is_on_device) || !pieces.iter().all(ChunkPiece::is_on_device)
             }
         }
     }
@@ -47,7 +47,7 @@ fn host_views_of<'s, 'a>(source: &'s mut ChunkSource<'a>) -> impl Iterator<Item 
         ChunkSource::Direct(view) => (Some(view), &mut [][..]),
         ChunkSource::Pieces { before, pieces } => (before.as_mut(), &mut pieces[..]),
     };
-    base.into_iter().chain(pieces.iter_mut().map(|piece| &mut piece.1)).filter(|view| !view.is_on_device())
+    base.into_iter().chain(pieces.iter_mut().map(ChunkPiece::view_mut)).filter(|view| !view.is_on_device())
 }
 
 /// Queues the uploads and the copies that a batch needs, and describes its chunks to the kernels.
@@ -135,9 +135,9 @@ impl Assembly {
             ChunkSource::Direct(view) => self.on_top.add(view, address, &strides),
             ChunkSource::Pieces { before, pieces } => {
                 let mut given = 0;
-                for (at, view) in pieces {
-                    self.on_top.add(view, address + offset_of(at, &strides) as u64, &strides);
-                    given += view.bytes() as u64;
+                for piece in pieces {
+                    self.on_top.add_piece(piece, address, &strides);
+                    given += piece.bytes() as u64;
                 }
                 if given < format.bytes() {
                     let base = before.map_or_else(|| self.fill_value(gpu, format), Ok)?;

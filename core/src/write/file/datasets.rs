@@ -1,6 +1,6 @@
 //! Defining datasets and groups, and writing blocks and attributes.
 
-use std::borrow::{Borrow, Cow};
+use std::borrow::Cow;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +16,7 @@ use crate::model::definition::{DatasetSpec, Definition, Kind, object_path};
 use crate::report::DatasetReport;
 use crate::write::catalog::Admission;
 use crate::write::engine::Engine;
-use crate::write::pipeline::{Blocks, Call, Rows, Target, Write};
+use crate::write::pipeline::{AddBlock, Blocks, Call, Rows, Target, Write, each_of};
 use crate::write::root::{DatasetRequest, Reply};
 
 /// A dataset of a [`File`].
@@ -134,7 +134,12 @@ impl File {
     /// background. The next call reports any failure of that. This call waits while earlier writes still
     /// fill the working memory.
     pub fn write(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|block| (dataset, Ok(block))), Some(dataset), true)
+        self.write_given(
+            Some(dataset),
+            true,
+            blocks.len(),
+            each_of(blocks.iter().map(|block| (dataset, block))),
+        )
     }
 
     /// Works like [`write`](Self::write), but in stream order: the call queues the kernels, and makes each
@@ -147,31 +152,24 @@ impl File {
     /// rounding also waits, to see whether the values are monotonic. So does every write with a relative
     /// bound, for the range of the values, unless that has been [given](Self::set_range).
     pub fn write_async(&mut self, dataset: Dataset, blocks: &[Block<'_>]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|block| (dataset, Ok(block))), Some(dataset), false)
-    }
-
-    /// Works like [`write`](Self::write) or, unless `blocking` is set, like [`write_async`](Self::write_async). A
-    /// binding makes its blocks one at a time for this, since a list of thousands would hold the solver up.
-    #[doc(hidden)]
-    pub fn write_each<'b>(
-        &mut self,
-        dataset: Dataset,
-        blocks: impl ExactSizeIterator<Item = Result<Block<'b>>>,
-        blocking: bool,
-    ) -> Result<()> {
-        self.write_blocks(blocks.map(|block| (dataset, block)), Some(dataset), blocking)
+        self.write_given(
+            Some(dataset),
+            false,
+            blocks.len(),
+            each_of(blocks.iter().map(|block| (dataset, block))),
+        )
     }
 
     /// Works like [`write`](Self::write), for blocks of any number of datasets. All the blocks share their
     /// kernel launches and collectives. Each rank lists only the blocks that it holds.
     pub fn write_batch(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|(at, block)| (*at, Ok(block))), None, true)
+        self.write_given(None, true, blocks.len(), each_of(blocks.iter().map(|(at, block)| (*at, block))))
     }
 
     /// Works like [`write_batch`](Self::write_batch), but in stream order: see
     /// [`write_async`](Self::write_async).
     pub fn write_batch_async(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
-        self.write_blocks(blocks.iter().map(|(at, block)| (*at, Ok(block))), None, false)
+        self.write_given(None, false, blocks.len(), each_of(blocks.iter().map(|(at, block)| (*at, block))))
     }
 
     /// Returns the shape of the chunks that a dataset is stored in, without an axis of steps. Not
@@ -352,30 +350,35 @@ impl Open {
         self.contents.note_settled(dataset, target.definition.format.rounding, &target.stored_chunk());
     }
 
-    /// Checks this rank's `blocks` for a call.
+    /// Checks this rank's blocks for a call. See [`Blocks::resolve`].
     pub(super) fn resolve<'b>(
         &self,
         engine: &Engine,
         call: Call,
-        blocks: impl ExactSizeIterator<Item = (Dataset, Result<impl Borrow<Block<'b>>>)>,
+        count: usize,
+        give: impl FnOnce(AddBlock<'_, 'b, Dataset>) -> Result<()>,
     ) -> Result<Blocks<'b>> {
-        Blocks::resolve(engine, &self.datasets, call, blocks, |dataset| self.writable(dataset))
+        Blocks::resolve(engine, &self.datasets, call, count, give, |dataset| self.writable(dataset))
     }
 }
 
 impl File {
-    /// Writes `blocks`. `only` names the dataset if the public call takes a single one.
-    fn write_blocks<'b>(
+    /// Writes the `count` blocks that `give` passes on, as [`write`](Self::write) does or, unless `blocking` is set,
+    /// as [`write_async`](Self::write_async) does. `only` names the dataset if the public call takes a single one.
+    /// An error from `give` fails the call on all ranks.
+    #[doc(hidden)]
+    pub fn write_given<'b>(
         &mut self,
-        blocks: impl ExactSizeIterator<Item = (Dataset, Result<impl Borrow<Block<'b>>>)>,
         only: Option<Dataset>,
         blocking: bool,
+        count: usize,
+        give: impl FnOnce(AddBlock<'_, 'b, Dataset>) -> Result<()>,
     ) -> Result<()> {
         let engine = &mut *self.engine.lock();
         let file = &mut self.state;
         // The blocks are checked before the call's first collective, so that the ranks can agree on a plan in it.
         let only = only.map(|dataset| file.writable(dataset)).transpose();
-        let mine = only.and_then(|only| file.resolve(engine, Call::Write { only, blocking }, blocks));
+        let mine = only.and_then(|only| file.resolve(engine, Call::Write { only, blocking }, count, give));
         let votes = mine.as_ref().map(|mine| file.pipeline.vote(engine, &file.datasets, mine));
         file.run_with_votes(engine, "writing", Ok(votes.unwrap_or_default()), |file, engine, votes| {
             file.note_unsealed();

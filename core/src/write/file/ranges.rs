@@ -4,7 +4,7 @@ use super::{Dataset, File};
 use crate::buffer::Block;
 use crate::codec::ValueRange;
 use crate::error::{Error, Result};
-use crate::write::pipeline::{Call, CopiedStep, Write};
+use crate::write::pipeline::{Call, CopiedStep, Write, each_of};
 
 const DOING: &str = "setting a range";
 
@@ -51,11 +51,8 @@ impl File {
     pub fn widen_range(&mut self, blocks: &[(Dataset, Block<'_>)]) -> Result<()> {
         self.attempt("widening a range", |file, engine| {
             file.note_unsealed();
-            let mine = file.resolve(
-                engine,
-                Call::Measure,
-                blocks.iter().map(|(dataset, block)| (*dataset, Ok(block))),
-            );
+            let each = each_of(blocks.iter().map(|(dataset, block)| (*dataset, block)));
+            let mine = file.resolve(engine, Call::Measure, blocks.len(), each);
             Write { engine, pipeline: &mut file.pipeline, targets: &mut file.datasets, blocking: true }
                 .measure(mine)
         })

@@ -1,11 +1,11 @@
 //! Encodes chunks that consist of pieces. If the pieces leave part of a stored chunk out, this is a read-modify-write.
 
 use super::batch::{Batch, Load};
-use super::kept::{KeptChunk, KeptChunks};
+use super::kept::{KeptChunk, KeptChunks, KeptPiece};
 use super::rewriting::Piece;
 use super::rounds::Rounds;
 use super::{DOING, Write};
-use crate::buffer::View;
+use crate::buffer::{ChunkPiece, View};
 use crate::codec::{ChunkFormat, ChunkSource, Rounding};
 use crate::error::Result;
 use crate::format::writing::Partial;
@@ -22,8 +22,8 @@ pub(super) struct Assembly<'a> {
     coords: Dims,
     region: Region,
     pub kept: KeptChunk,
-    /// The new pieces, which do not overlap each other, each after its position in the chunk.
-    pub pieces: Vec<(Dims, View<'a>)>,
+    /// The new pieces, which do not overlap each other.
+    pub pieces: Vec<ChunkPiece<'a>>,
     /// The rounding of each new piece.
     pub roundings: Vec<Option<Rounding>>,
     pub is_complete: bool,
@@ -60,22 +60,25 @@ impl<'a> Assembly<'a> {
         assembly
     }
 
+    /// Returns the [first element](ChunkPiece::first) of a piece that has this `region` of a dataset with this `grid`.
     #[inline]
-    pub fn add(&mut self, region: &Region, view: View<'a>, rounding: Option<Rounding>) {
-        self.pieces.push((region.relative_to(&self.region.start).start, view));
+    pub fn first_of(&self, grid: &Grid, region: &Region) -> u64 {
+        let axes = region.start.iter().zip(&self.region.start).zip(&grid.chunk);
+        axes.fold(0, |first, ((at, origin), length)| first * length + (at - origin))
+    }
+
+    #[inline]
+    pub fn add(&mut self, piece: ChunkPiece<'a>, rounding: Option<Rounding>) {
+        self.pieces.push(piece);
         self.roundings.push(rounding);
     }
 
     /// Returns all pieces, the earliest first.
     fn all_pieces(&self) -> impl Iterator<Item = Piece<'_>> + Clone {
-        let kept = self
-            .kept
-            .pieces
-            .iter()
-            .map(|piece| (&piece.at, &piece.copy.0.views()[piece.copy.1], piece.rounding));
-        kept.chain(
-            self.pieces.iter().zip(&self.roundings).map(|((at, view), &rounding)| (at, view, rounding)),
-        )
+        let kept = self.kept.pieces.iter().map(|KeptPiece { first, copy, rounding }| {
+            (ChunkPiece::borrowing(*first, &copy.0.views()[copy.1]), *rounding)
+        });
+        kept.chain(self.pieces.iter().map(ChunkPiece::borrowed).zip(self.roundings.iter().copied()))
     }
 }
 
@@ -201,9 +204,9 @@ fn batch_of<'s, 'a: 's>(
 ) -> Batch<'s> {
     let mut batch = Batch::default();
     for (place, (assembly, (format, error))) in assemblies.iter_mut().zip(prepared).enumerate() {
-        let mut pieces: Vec<(Dims, View<'s>)> = std::mem::take(&mut assembly.pieces);
+        let mut pieces: Vec<ChunkPiece<'s>> = std::mem::take(&mut assembly.pieces);
         let assembly = &*assembly;
-        pieces.extend(assembly.all_pieces().map(|(at, view, _)| (*at, *view)));
+        pieces.extend(assembly.all_pieces().map(|(piece, _)| piece));
         let before = assembly
             .kept
             .before

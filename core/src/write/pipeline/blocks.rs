@@ -1,15 +1,13 @@
 //! The blocks that a rank passes to one call, checked and sorted by dataset.
 
-use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use crate::buffer::{Block, Streams, View};
-use crate::error::{Error, Result};
+use crate::buffer::{Block, BlockRef, BlockRules, Streams, Views};
+use crate::error::Result;
 use crate::layout::Regions;
-use crate::model::definition::Definition;
 use crate::write::engine::Engine;
 
 /// The public call that a rank is in. All ranks must be in the same one.
@@ -28,7 +26,17 @@ pub(crate) enum Call {
 /// A rank's blocks of one dataset: their regions in the dataset, and their elements in memory.
 pub(super) struct BlockList<'a> {
     pub regions: Regions,
-    pub views: Vec<View<'a>>,
+    pub views: Views<'a>,
+}
+
+/// The function to which a call gives each of its blocks, after the handle of the block's dataset.
+pub type AddBlock<'f, 'a, D> = &'f mut dyn FnMut(D, &BlockRef<'_, 'a>) -> Result<()>;
+
+/// Returns what gives these blocks to an [`AddBlock`].
+pub(crate) fn each_of<'b, 'a: 'b, D>(
+    mut blocks: impl Iterator<Item = (D, &'b Block<'a>)>,
+) -> impl FnOnce(AddBlock<'_, 'a, D>) -> Result<()> {
+    move |add| blocks.try_for_each(|(dataset, block)| add(dataset, &block.borrowed()))
 }
 
 pub(crate) struct Blocks<'a> {
@@ -39,44 +47,48 @@ pub(crate) struct Blocks<'a> {
 }
 
 impl<'a> Blocks<'a> {
-    /// Checks `blocks`, each of which comes with a handle of its dataset. `index_of` checks such a handle. Our
-    /// stream then waits for the work on the blocks' streams.
+    /// Checks the blocks that `give` passes on, which are about `count`. `index_of` checks the handle of a
+    /// dataset. Our stream then waits for the work on the blocks' streams.
     ///
-    /// A solver waits for this loop in every write, so it allocates nothing for a block.
+    /// A solver waits for this in every write, so it allocates nothing for a block.
     pub fn resolve<D: Copy + PartialEq>(
         engine: &Engine,
         targets: &[Target],
         call: Call,
-        blocks: impl ExactSizeIterator<Item = (D, Result<impl Borrow<Block<'a>>>)>,
+        count: usize,
+        give: impl FnOnce(AddBlock<'_, 'a, D>) -> Result<()>,
         index_of: impl Fn(D) -> Result<usize>,
     ) -> Result<Self> {
+        const MOST_RESERVED: usize = 1 << 20;
         let gpu = engine.processor.gpu();
         let mut streams = Streams::default();
-        let mut lists = BTreeMap::new();
-        // A dataset most likely has as many blocks as the one before it.
-        let mut expected = blocks.len();
-        let mut current: Option<(D, &Definition, &mut BlockList<'a>)> = None;
-        for (handle, block) in blocks {
-            let (_, definition, list) = match current.take() {
-                Some(same) if same.0 == handle => same,
-                other => {
-                    expected = other.map_or(expected, |(.., list)| list.views.len());
-                    let dataset = index_of(handle)?;
-                    let definition = &targets[dataset].definition;
-                    let list = lists.entry(dataset).or_insert_with(|| BlockList {
-                        regions: Regions::with_capacity(expected, definition.grid.ndim()),
-                        views: Vec::with_capacity(expected),
-                    });
-                    (handle, definition, list)
-                }
+        let mut lists = Vec::<(usize, BlockRules<'_>, BlockList<'a>)>::new();
+        let mut places = BTreeMap::new();
+        let mut last = None;
+        give(&mut |handle, block| {
+            let place = match last {
+                Some((same, place)) if same == handle => place,
+                _ => *places.entry(index_of(handle)?).or_insert_with_key(|&dataset| {
+                    // A dataset most likely has as many blocks as the one before it.
+                    let expected = lists.last().map_or(count.min(MOST_RESERVED), |list| list.2.views.len());
+                    let rules = BlockRules::from(&targets[dataset].definition);
+                    let regions = Regions::with_capacity(expected, rules.grid.ndim());
+                    lists.push((
+                        dataset,
+                        rules,
+                        BlockList { regions, views: Views::with_capacity(expected) },
+                    ));
+                    lists.len() - 1
+                }),
             };
-            let blame = |error: &Error| error.clone().in_dataset(&definition.name);
-            let resolved = block.as_ref().map_err(blame)?.borrow().resolve(definition, gpu, &mut streams);
-            let (region, view) = resolved.as_ref().map_err(blame)?;
-            list.regions.push(region);
-            list.views.push(*view);
-            current = Some((handle, definition, list));
-        }
+            last = Some((handle, place));
+            let (dataset, rules, list) = &mut lists[place];
+            let resolved = block.resolve(rules, gpu, &mut streams, &mut list.views);
+            resolved.map_err(|error| error.in_dataset(&targets[*dataset].definition.name))?;
+            list.regions.push_box(block.offset, block.shape);
+            Ok(())
+        })?;
+        let lists = lists.into_iter().map(|(dataset, _, list)| (dataset, list)).collect();
         streams.follow(gpu).map(|()| Self { call, lists, streams })
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::assembling::Assembly;
 use super::rounds::Rounds;
 use super::{Array, Write};
-use crate::buffer::View;
+use crate::buffer::{ChunkPiece, View};
 use crate::error::{Error, Result};
 use crate::layout::{BorderChunk, WritePlan, spread};
 use crate::system::profile::ProfileRange;
@@ -105,15 +105,20 @@ impl Write<'_> {
             let target = &mut self.targets[array.dataset];
             let mut assembly = Assembly::new(array.dataset, &array.plan.grid, chunk, &mut target.kept);
             for piece in &chunk.pieces {
-                let view = if piece.rank == rank {
-                    array.part(piece.block, &piece.region)
+                let first = assembly.first_of(&array.plan.grid, &piece.region);
+                let elements = if piece.rank == rank {
+                    let whole = array.views.as_piece(piece.block, &piece.region.shape, first);
+                    whole.unwrap_or_else(|| ChunkPiece::new(first, array.part(piece.block, &piece.region)))
                 } else {
                     let length = piece.region.volume() as usize * array.format.element_bytes;
                     let bytes = unread.get_mut(&piece.rank).and_then(|rest| rest.split_off(..length));
                     let bytes = bytes.ok_or_else(|| Error::internal("a rank has sent too few pieces"))?;
-                    View::packed(bytes, piece.region.shape, array.format.element_bytes)
+                    ChunkPiece::new(
+                        first,
+                        View::packed(bytes, piece.region.shape, array.format.element_bytes),
+                    )
                 };
-                assembly.add(&piece.region, view, target.rounding_at(&array.format, &piece.region));
+                assembly.add(elements, target.rounding_at(&array.format, &piece.region));
             }
             if assembly.is_complete || !keeps { ready.push(assembly) } else { incomplete.push(assembly) }
         }

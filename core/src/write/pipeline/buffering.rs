@@ -9,6 +9,7 @@ use super::Write;
 use super::assembling::Assembly;
 use super::kept::KeptPiece;
 use super::rounds::Rounds;
+use crate::buffer::ChunkPiece;
 use crate::error::Result;
 
 impl Write<'_> {
@@ -18,12 +19,12 @@ impl Write<'_> {
         let (particles, others): (Vec<_>, Vec<_>) =
             assemblies.into_iter().partition(|assembly| self.targets[assembly.dataset].has_rows());
         for assemblies in [particles, others].into_iter().filter(|assemblies| !assemblies.is_empty()) {
-            let views = assemblies.iter().flat_map(|assembly| &assembly.pieces).map(|piece| piece.1);
+            let views = assemblies.iter().flat_map(|assembly| &assembly.pieces).map(ChunkPiece::view);
             let copies = Arc::new(self.engine.keeper.keep(&Vec::from_iter(views))?);
             let mut index = 0;
             for Assembly { dataset, number, mut kept, pieces, roundings, .. } in assemblies {
-                for ((at, _), rounding) in pieces.into_iter().zip(roundings) {
-                    kept.pieces.push(KeptPiece { at, copy: (copies.clone(), index), rounding });
+                for (ChunkPiece { first, .. }, rounding) in pieces.into_iter().zip(roundings) {
+                    kept.pieces.push(KeptPiece { first, copy: (copies.clone(), index), rounding });
                     index += 1;
                 }
                 kept.is_stored = false;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use crate::buffer::Kept;
 use crate::codec::Rounding;
-use crate::layout::{Census, Coverage, Dims, Grid};
+use crate::layout::{Census, Coverage, Grid};
 
 pub(super) struct KeptPiece {
-    /// The piece's position in its chunk.
-    pub at: Dims,
+    /// See [`ChunkPiece::first`](crate::buffer::ChunkPiece::first).
+    pub first: u64,
     /// The copies that one write has made, and the piece's index among them.
     pub copy: (Arc<Kept>, usize),
     /// The rounding that the piece's write would have applied.

@@ -41,7 +41,8 @@ mod whole;
 
 use std::sync::Arc;
 
-pub(crate) use self::blocks::{Blocks, Call};
+pub use self::blocks::AddBlock;
+pub(crate) use self::blocks::{Blocks, Call, each_of};
 use self::borders::Exchange;
 pub use self::compressed::{Compressed, Recipe};
 pub(crate) use self::in_flight::{ChunkStore, Pipeline};
@@ -54,7 +55,7 @@ pub(crate) use self::remote::{compress, range_of};
 use self::rounds::Rounds;
 use super::convention::Unsettled;
 use super::engine::{Engine, Votes};
-use crate::buffer::View;
+use crate::buffer::{View, Views};
 use crate::codec::{ChunkFormat, Codec, ValueRange};
 use crate::error::{Error, Result};
 use crate::layout::{Dims, Region, WritePlan};
@@ -138,7 +139,7 @@ struct Array<'a> {
     /// steps, [`Target::rounding_at`] does that for each block instead.
     format: ChunkFormat,
     /// The elements of each of the plan's blocks.
-    views: Vec<View<'a>>,
+    views: Views<'a>,
     plan: Arc<WritePlan>,
 }
 
@@ -146,12 +147,12 @@ impl<'a> Array<'a> {
     /// Returns the elements of a block that lie in the region `part` of the dataset.
     #[inline]
     fn part(&self, block: usize, part: &Region) -> View<'a> {
-        self.views[block].part(&part.relative_to(self.plan.blocks.start(block)))
+        self.views.get(block).part(&part.relative_to(self.plan.blocks.start(block)))
     }
 
     /// Returns the region and the elements of each of this rank's blocks.
-    fn blocks(&self) -> impl Iterator<Item = (Region, &View<'a>)> {
-        self.plan.blocks.iter().zip(&self.views)
+    fn blocks(&self) -> impl Iterator<Item = (Region, View<'a>)> {
+        self.plan.blocks.iter().zip(self.views.iter())
     }
 }
 

@@ -75,6 +75,7 @@ impl Target {
     }
 
     /// Returns the rounding for the values of `block`, where `format` is that of the block's array.
+    #[inline]
     pub(super) fn rounding_at(&self, format: &ChunkFormat, block: &Region) -> Option<Rounding> {
         let Some(step) = self.copied_step(block) else { return format.rounding };
         self.rounding_within(self.copied_steps[step].range, false)
@@ -99,7 +100,7 @@ impl Write<'_> {
         let has_one_range = |target: &Target| target.is_relative() && target.copied_steps.is_empty();
         let lacks_range = |target: &Target| has_one_range(target) && target.range.is_none();
         let measured = arrays.iter().filter(|array| lacks_range(&self.targets[array.dataset]));
-        let parts = measured.map(|array| (array, array.views.clone()));
+        let parts = measured.map(|array| (array, array.views.iter().collect()));
         let mut ranges = self.ranges(&Vec::from_iter(parts))?.into_iter();
         for array in arrays.iter_mut().filter(|array| has_one_range(&self.targets[array.dataset])) {
             let target = &self.targets[array.dataset];
@@ -124,7 +125,7 @@ impl Write<'_> {
             let target = &self.targets[array.dataset];
             let mut by_step = BTreeMap::<_, Vec<_>>::new();
             for (region, view) in array.blocks() {
-                by_step.entry(target.copied_step(&region)).or_default().push(*view);
+                by_step.entry(target.copied_step(&region)).or_default().push(view);
             }
             // Every rank lists the steps that any rank has a block of.
             let mine = Vec::from_iter(by_step.keys().copied());

@@ -196,7 +196,8 @@ impl Write<'_> {
                 self.engine,
                 self.targets,
                 call,
-                blocks.iter().map(|block| (dataset, Ok(block))),
+                blocks.len(),
+                super::each_of(blocks.iter().map(|block| (dataset, block))),
                 Ok,
             );
             Write { engine: self.engine, pipeline: self.pipeline, targets: self.targets, blocking: true }

@@ -5,13 +5,12 @@
 //! is. The same is done for a chunk whose new values have several bounds.
 
 use super::{Target, Write};
-use crate::buffer::View;
+use crate::buffer::{ChunkPiece, View};
 use crate::codec::{ChunkFormat, Rounding};
 use crate::error::Result;
-use crate::layout::Dims;
 
-/// A piece of a chunk: its position in the chunk, its elements and their rounding.
-pub(super) type Piece<'p> = (&'p Dims, &'p View<'p>, Option<Rounding>);
+/// A piece of a chunk, and the rounding of its elements.
+pub(super) type Piece<'p> = (ChunkPiece<'p>, Option<Rounding>);
 
 /// Rounds `elements` in place, and returns the largest change.
 fn round(format: &ChunkFormat, elements: &mut [u8]) -> f64 {
@@ -31,7 +30,7 @@ impl Target {
 
     /// Returns the dataset's format, with the rounding of a piece.
     pub(super) fn format_with(&self, piece: Option<Piece<'_>>) -> ChunkFormat {
-        ChunkFormat { rounding: piece.and_then(|piece| piece.2), ..self.definition.format }
+        ChunkFormat { rounding: piece.and_then(|piece| piece.1), ..self.definition.format }
     }
 
     /// Returns whether an encoder may round all of a chunk as `format` says. The chunk consists of `pieces` and of
@@ -44,7 +43,7 @@ impl Target {
     ) -> bool {
         let is_unchanged = |old: &[u8]| format.rounding.is_none() || round(format, &mut old.to_vec()) == 0.0;
         !self.may_mix_bounds()
-            || (pieces.all(|piece| piece.2 == format.rounding) && before.is_none_or(is_unchanged))
+            || (pieces.all(|piece| piece.1 == format.rounding) && before.is_none_or(is_unchanged))
     }
 }
 
@@ -60,17 +59,16 @@ impl Write<'_> {
         let unwritten = || format.fill[..format.element_bytes].repeat(format.elements() as usize);
         let mut elements = before.unwrap_or_else(unwritten);
         let mut bytes = Vec::new();
-        self.engine.encoder.download(&Vec::from_iter(pieces.clone().map(|piece| *piece.1)), &mut bytes)?;
+        self.engine
+            .encoder
+            .download(&Vec::from_iter(pieces.clone().map(|piece| piece.0.view())), &mut bytes)?;
         let mut rest = &mut bytes[..];
         let mut error = 0f64;
-        for (at, view, rounding) in pieces {
-            let piece = rest.split_off_mut(..view.bytes()).unwrap_or_default();
-            error = error.max(round(&ChunkFormat { rounding, ..*format }, piece));
-            View::packed(piece, view.shape(), format.element_bytes).copy_into(
-                &mut elements,
-                &format.shape,
-                at,
-            );
+        for (piece, rounding) in pieces {
+            let own = rest.split_off_mut(..piece.bytes()).unwrap_or_default();
+            error = error.max(round(&ChunkFormat { rounding, ..*format }, own));
+            let rounded = View::packed(own, piece.view().shape(), format.element_bytes);
+            ChunkPiece::borrowing(piece.first, &rounded).copy_into(&mut elements, &format.shape);
         }
         Ok((elements, error))
     }

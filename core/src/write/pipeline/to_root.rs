@@ -41,7 +41,7 @@ impl Write<'_> {
 
     fn findings(&mut self, scalars: &[&Array<'_>], heads: &[(&Array<'_>, Region)]) -> Result<Findings> {
         let mut bytes = Vec::new();
-        let views = Vec::from_iter(scalars.iter().flat_map(|array| array.views.iter().copied()));
+        let views = Vec::from_iter(scalars.iter().flat_map(|array| array.views.iter()));
         self.engine.encoder.download(&views, &mut bytes)?;
         let places = (0..scalars.len()).filter(|&place| !scalars[place].views.is_empty()).collect();
         let statistics = heads.iter().map(|(array, head)| self.statistics_of(array, head));

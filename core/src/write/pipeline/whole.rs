@@ -30,8 +30,8 @@ impl Write<'_> {
             && (limit.footprint..=2 * limit.footprint).contains(&total.footprint)
             && arrays
                 .iter()
-                .flat_map(|array| &array.views)
-                .all(|view| self.engine.encoder.reads_in_place(view));
+                .flat_map(|array| array.views.iter())
+                .all(|view| self.engine.encoder.reads_in_place(&view));
         if is_one_batch { total } else { limit }
     }
 
@@ -73,8 +73,9 @@ impl Write<'_> {
                     let run = next..next + fitting;
                     let (chunk_boxes, sources) = batch.extend(*dataset, format, capacity - left);
                     chunk_boxes.extend_from(&plan.covered, run.clone());
-                    sources
-                        .extend(plan.covers[run].iter().map(|cover| ChunkSource::Direct(views[cover.block])));
+                    sources.extend(
+                        plan.covers[run].iter().map(|cover| ChunkSource::Direct(views.get(cover.block))),
+                    );
                     next += fitting;
                 } else {
                     let part =
