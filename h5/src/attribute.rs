@@ -48,14 +48,6 @@ impl Object {
         Ok(check(|| unsafe { ffi::H5Aexists(self.id(), name.as_ptr()) })? > 0)
     }
 
-    /// Returns whether the object at `path` has the attribute `name`, without opening that object.
-    pub fn has_attribute_at(&self, path: impl AsRef<[u8]>, name: impl AsRef<[u8]>) -> Result<bool> {
-        let path = c_string(path)?;
-        let name = c_string(name)?;
-        // SAFETY: the path and the name are C strings.
-        Ok(check(|| unsafe { ffi::H5Aexists_by_name(self.id(), path.as_ptr(), name.as_ptr(), DEFAULT) })? > 0)
-    }
-
     /// Opens the attribute `name`, if the object has it.
     pub fn attribute(&self, name: impl AsRef<[u8]>) -> Result<Option<Attribute>> {
         self.has_attribute(&name)?.then(|| self.open_attribute(name)).transpose()

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use crate::call::{Result, bytes_at, c_string, check, run, until_nul};
 use crate::datatype::Datatype;
 use crate::ffi::{self, DEFAULT, herr_t, hid_t};
-use crate::object::Object;
+use crate::object::{Object, address_of};
 use crate::properties::Encoding;
 
 /// The order in which links are listed.
@@ -37,6 +37,8 @@ pub struct Link {
     pub kind: LinkKind,
     /// The character set that the file records for the name.
     pub encoding: Encoding,
+    /// The address of the object's header, if the link is hard.
+    pub(crate) address: Option<u64>,
     creation_order: Option<i64>,
 }
 
@@ -49,7 +51,9 @@ impl Link {
             _ => LinkKind::UserDefined,
         };
         let creation_order = info.corder_valid.then_some(info.corder);
-        Self { name: name.to_vec(), kind, encoding: Encoding::of(info.cset), creation_order }
+        // SAFETY: the union holds a token if the link is hard.
+        let address = (kind == LinkKind::Hard).then(|| address_of(unsafe { info.u.token }));
+        Self { name: name.to_vec(), kind, encoding: Encoding::of(info.cset), address, creation_order }
     }
 }
 

@@ -64,10 +64,13 @@ impl ObjectInfo {
             ffi::H5O_TYPE_NAMED_DATATYPE => Kind::Datatype,
             _ => Kind::Unknown,
         };
-        // The token of an object in HDF5's native format is its address.
-        let address = u128::from_le_bytes(info.token.__data) as u64;
-        Ok(Self { kind, identity: Identity { file: info.fileno, address } })
+        Ok(Self { kind, identity: Identity { file: info.fileno, address: address_of(info.token) } })
     }
+}
+
+/// The token of an object in HDF5's native format is its address.
+pub(crate) fn address_of(token: ffi::H5O_token_t) -> u64 {
+    u128::from_le_bytes(token.__data) as u64
 }
 
 fn kind_of(reference: &[u8]) -> Result<ffi::H5R_type_t> {
@@ -140,15 +143,6 @@ impl Object {
         // SAFETY: `sized_output` passes a buffer and its size.
         let text = sized_output(|to, size| unsafe { ffi::H5Oget_comment(self.id(), to, size) })?;
         Ok(until_nul(&text).to_vec())
-    }
-
-    /// Returns the comment of the object at `path`, which takes far less time than opening that object.
-    pub fn comment_at(&self, path: impl AsRef<[u8]>) -> Result<Vec<u8>> {
-        let path = c_string(path)?;
-        // SAFETY: the path is a C string, and `sized_output` passes a buffer and its size.
-        let get =
-            |to, size| unsafe { ffi::H5Oget_comment_by_name(self.id(), path.as_ptr(), to, size, DEFAULT) };
-        Ok(until_nul(&sized_output(get)?).to_vec())
     }
 
     /// Replaces the object's comment.

@@ -13,7 +13,8 @@ use crate::properties::Encoding;
 pub struct Walk<'f> {
     file: &'f Object,
     order: Order,
-    pending: VecDeque<(Vec<u8>, LinkKind, Encoding)>,
+    /// The links that have yet to be visited, each with its path and, if it is hard, its object's address.
+    pending: VecDeque<(Vec<u8>, LinkKind, Encoding, Option<u64>)>,
     /// The group that was visited last, if its links have yet to be listed.
     unlisted: Option<Vec<u8>>,
     first_paths: HashMap<Identity, Vec<u8>>,
@@ -63,23 +64,24 @@ impl Object {
     /// Walks the file that this object is in. [`Order::ByName`] goes depth first, as a sorted listing does.
     /// [`Order::AsCreated`] goes breadth first, so an object's first path is one of its shallowest.
     pub fn walk(&self, order: Order) -> Walk<'_> {
-        let pending = VecDeque::from([(b"/".to_vec(), LinkKind::Hard, Encoding::Ascii)]);
+        let pending = VecDeque::from([(b"/".to_vec(), LinkKind::Hard, Encoding::Ascii, None)]);
         Walk { file: self, order, pending, unlisted: None, first_paths: HashMap::new() }
     }
 }
 
 impl Walk<'_> {
-    /// Works like `next`, but passes over each link whose path `is_skipped` picks, and over all that is below
-    /// such a link. The target of a skipped link is not read. The root group is never skipped.
-    pub fn next_except(&mut self, mut is_skipped: impl FnMut(&[u8]) -> bool) -> Option<Visit> {
+    /// Works like `next`, but passes over each link that `is_skipped` picks, and over all that is below such a
+    /// link. `is_skipped` gets the link's path and, if the link is hard, the address of its object's header. The
+    /// target of a skipped link is not read. The root group is never skipped.
+    pub fn next_except(&mut self, mut is_skipped: impl FnMut(&[u8], Option<u64>) -> bool) -> Option<Visit> {
         if let Some(path) = self.unlisted.take()
             && let Err(error) = self.list(&path)
         {
             return Some(Visit { path, encoding: Encoding::Ascii, target: Target::Unlistable(error) });
         }
         loop {
-            let (path, kind, encoding) = self.pending.pop_front()?;
-            if path == b"/" || !is_skipped(&path) {
+            let (path, kind, encoding, address) = self.pending.pop_front()?;
+            if path == b"/" || !is_skipped(&path, address) {
                 let target = self.follow(&path, kind).unwrap_or_else(Target::Damaged);
                 return Some(Visit { path, encoding, target });
             }
@@ -89,7 +91,8 @@ impl Walk<'_> {
     fn list(&mut self, group: &[u8]) -> Result<()> {
         let parent = group.strip_suffix(b"/").unwrap_or(group);
         let links = self.file.open(group)?.links(self.order)?.into_iter();
-        let members = links.map(|link| ([parent, b"/", &link.name].concat(), link.kind, link.encoding));
+        let members =
+            links.map(|link| ([parent, b"/", &link.name].concat(), link.kind, link.encoding, link.address));
         match self.order {
             Order::ByName => members.rev().for_each(|member| self.pending.push_front(member)),
             Order::AsCreated => self.pending.extend(members),
@@ -124,6 +127,6 @@ impl Iterator for Walk<'_> {
     type Item = Visit;
 
     fn next(&mut self) -> Option<Visit> {
-        self.next_except(|_| false)
+        self.next_except(|_, _| false)
     }
 }

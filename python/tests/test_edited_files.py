@@ -1,6 +1,8 @@
 """Tests of continuing an HDF5 file that h5py has changed."""
 
 import h5py
+import numpy as np
+import pytest
 
 import gpuwrite
 
@@ -42,3 +44,51 @@ def test_new_particles_add_no_scales_to_a_file_with_steps_and_without_scales(tmp
         assert set(file) == {"time", "p", "p_offset", "p_count"}
         assert not file["time"].is_scale
         assert list(file["p_count"]) == [0, 2]
+
+
+def save_along_x(path, name, length=3):
+    gpuwrite.save(path, {name: np.arange(length)}, mode="a", options={name: {"dims": ["x"]}}, sync=False)
+
+
+def test_a_scale_keeps_its_users_whatever_the_form_of_their_headers(tmp_path):
+    path = tmp_path / "out.h5"
+    ours = ["plain", "several_parts", "long_part", "attributes_in_a_heap", "titled"]
+    for name in ours:
+        save_along_x(path, name)
+    with h5py.File(path, "a") as file:
+        for name, count in ("several_parts", 40), ("attributes_in_a_heap", 100):
+            for number in range(count):
+                file[name].attrs[f"a{number}"] = number
+                file[f"{name}_spacer{number}"] = number
+        file["long_part"].attrs["table"] = np.arange(5000)
+        file["titled"].attrs["NAME"] = "a title"
+        for name, is_ordered in ("foreign", False), ("ordered", True):
+            file.create_dataset(name, data=np.arange(3), track_order=is_ordered).dims[0].attach_scale(file["x"])
+
+    for name in ours:
+        with pytest.raises(ValueError, match="the file has this dataset with dims"):
+            gpuwrite.save(path, {name: np.arange(3)}, mode="a", options={name: {"dims": ["y"]}})
+    with pytest.raises(ValueError, match="has length 3 already"):
+        save_along_x(path, "longer", 4)
+    # The coordinate takes the place of the bare dimension, so every user must be pointed at it.
+    save_along_x(path, "x")
+    with h5py.File(path) as file:
+        users = {file[user].name[1:] for user, _ in file["x"].attrs["REFERENCE_LIST"]}
+        assert users == {*ours, "foreign", "ordered"}
+        assert all(file[name].dims[0][0] == file["x"] for name in users)
+
+
+@pytest.mark.parametrize("signature", [b"OHDR", b"OCHK"])
+def test_a_damaged_header_of_another_dataset_stops_an_append(tmp_path, signature):
+    path = tmp_path / "out.h5"
+    save_along_x(path, "victim")
+    with h5py.File(path) as file:
+        address = h5py.h5o.get_info(file["victim"].id).addr
+    content = bytearray(path.read_bytes())
+    part = address if signature == b"OHDR" else content.rindex(signature, 0, content.index(b"DIMENSION_LIST"))
+    assert content[part : part + 4] == signature
+    content[part + 24] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(OSError, match="checksum"):
+        gpuwrite.save(path, {"new": np.arange(3)}, mode="a")
+    assert path.read_bytes() == content

@@ -4,7 +4,9 @@
 //! with the same path is the dimension's coordinate. Every axis has a dimension: an axis that the caller has
 //! not named gets a name made from its length.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Bound;
 
 use super::{Names, parents};
 use crate::error::{Error, Result};
@@ -101,13 +103,15 @@ impl Names {
 
     /// Returns the path of every dimension.
     pub fn dimension_paths(&self) -> impl Iterator<Item = &str> {
-        self.dimensions.keys().map(|(_, path)| &path[..])
+        self.dimensions.values().flat_map(BTreeMap::keys).map(String::as_str)
     }
 
     /// Records a dimension that the file already has.
     pub fn add_dimension(&mut self, dimension: &Dimension) {
         let Dimension { path, length } = dimension;
-        self.dimensions.insert((base_name(path).to_owned(), path.clone()), *length);
+        if self.length_of(path) != Some(*length) {
+            self.dimensions.entry(base_name(path).to_owned()).or_default().insert(path.clone(), *length);
+        }
     }
 
     /// Records the axes of a dataset that the file already has. Call this once all names are added, and for
@@ -136,9 +140,13 @@ impl Names {
         Ok(())
     }
 
+    /// Returns the length of the dimension at `path`, if there is one.
+    fn length_of(&self, path: &str) -> Option<Length> {
+        self.dimensions.get(base_name(path))?.get(path).copied()
+    }
+
     pub(super) fn dimension(&self, path: &str) -> Option<Dimension> {
-        let length = *self.dimensions.get(&(base_name(path).to_owned(), path.to_owned()))?;
-        Some(Dimension { path: path.to_owned(), length })
+        self.length_of(path).map(|length| Dimension { path: path.to_owned(), length })
     }
 
     /// Returns the dimensions that a dataset would get, without changing anything. Returns `None` for a
@@ -213,10 +221,11 @@ impl Names {
 
     /// Returns the dimensions that have the same base name as `path`, in the group of `path` and below.
     pub(super) fn below(&self, path: &str) -> impl Iterator<Item = Dimension> {
-        let (name, group) = (base_name(path), group_of(path));
-        (self.dimensions.range((name.to_owned(), group.to_owned())..))
-            .take_while(move |((found, path), _)| found == name && path.starts_with(group))
-            .map(|((_, path), &length)| Dimension { path: path.clone(), length })
+        let group = group_of(path);
+        (self.dimensions.get(base_name(path)).into_iter())
+            .flat_map(move |paths| paths.range::<str, _>((Bound::Included(group), Bound::Unbounded)))
+            .take_while(move |(path, _)| path.starts_with(group))
+            .map(|(path, &length)| Dimension { path: path.clone(), length })
     }
 
     /// Returns whether `path` is a dataset whose only axis has `length` and is still unnamed.
@@ -270,8 +279,8 @@ impl Names {
                 format!("{}{UNNAMED}{name}_rows", group_of(dataset))
             }
         };
-        let is_free = |path: &str| match self.dimension(path) {
-            Some(found) => found.length == length,
+        let is_free = |path: &str| match self.length_of(path) {
+            Some(found) => found == length,
             None => self.check_free(path, |_| String::new()).is_ok(),
         };
         let is_own = |path: &str| {

@@ -4,7 +4,7 @@
 
 mod dimensions;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub(crate) use self::dimensions::{Axes, Dimension, Length, UNNAMED};
 use super::attribute::{OF_DIMENSIONS, OF_SCALES};
@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Default)]
 pub struct Names {
     /// The paths of the datasets, and of everything else that is not a group.
-    datasets: BTreeSet<String>,
+    datasets: HashSet<String>,
     groups: BTreeSet<String>,
     /// The entries of `datasets` that only occupy a name: in a Zarr store, plain files and links to groups.
     strangers: BTreeSet<String>,
@@ -28,8 +28,8 @@ pub struct Names {
     /// The objects that have an attribute of the caller's, which they would lose by becoming coordinates.
     never_coordinates: BTreeSet<String>,
     /// The length of each dimension, keyed by its name and then by its path.
-    dimensions: BTreeMap<(String, String), Length>,
-    axes: BTreeMap<String, Vec<Dimension>>,
+    dimensions: BTreeMap<String, BTreeMap<String, Length>>,
+    axes: HashMap<String, Vec<Dimension>>,
     changed_axes: Vec<Axes>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::trees::gives_shape;
+use super::header::gives_shape;
 
 /// The stages of a commit. A commit that adds steps goes through them in order, and one that drops steps goes
 /// backwards.

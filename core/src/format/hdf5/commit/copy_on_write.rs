@@ -11,7 +11,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::space::Space;
-use super::{Blocks, PAGE, WriteOrder, set_checksum, trees};
+use super::{Blocks, PAGE, WriteOrder, header, set_checksum, trees};
 use crate::error::Result;
 use crate::storage::Disk;
 
@@ -60,7 +60,7 @@ impl CopyOnWrite {
     fn changed_trees(&self, blocks: &Blocks) -> BTreeMap<u64, Changed> {
         let mut changed = BTreeMap::<u64, Changed>::new();
         for (address, stage, bytes) in blocks.iter() {
-            let is_header = trees::is_header(bytes);
+            let is_header = header::is_header(bytes);
             let may_tear = address % PAGE + bytes.len() as u64 > PAGE;
             // HDF5 writes each page of a data block separately, so the block is guessed to be the nearest one
             // that starts at or before this address. A wrong guess costs only a needless copy.
@@ -75,7 +75,7 @@ impl CopyOnWrite {
             if is_header {
                 tree.parts_of_header.push(address);
             }
-            tree.is_group |= trees::has_links(bytes);
+            tree.is_group |= header::has_links(bytes);
             tree.may_tear |= may_tear;
             tree.stage = tree.stage.max(stage);
         }

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{checksum, is_intact, number_at, set_checksum, trees};
+use super::{checksum, header, is_intact, number_at, set_checksum};
 use crate::error::{Error, Result};
 use crate::storage::{Disk, Extent};
 
@@ -57,7 +57,7 @@ impl Journal {
 
     /// Returns the extent and checksum of each part of an object header that the journal writes.
     fn headers(&self) -> impl Iterator<Item = (Extent, [u8; 4])> {
-        let headers = self.writes().filter(|(_, bytes)| trees::is_header(bytes));
+        let headers = self.writes().filter(|(_, bytes)| header::is_header(bytes));
         headers.filter_map(|(address, bytes)| {
             Some((Extent { address, size: bytes.len() as u32 }, *bytes.last_chunk()?))
         })

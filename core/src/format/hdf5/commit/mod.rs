@@ -3,12 +3,14 @@
 //!
 //! - `blocks` holds back HDF5's writes, and `journal` is the write-ahead journal that a commit makes of them.
 //! - `copy_on_write` keeps readers off the trees of blocks that `trees` parses, while those are rewritten.
+//!   `header` parses the messages of object headers.
 //! - `btree` commits the B-trees of sparse datasets without changing a node in place.
 //! - `superblock` reads and makes HDF5's superblock, and `space` allocates the file's addresses.
 
 mod blocks;
 mod btree;
 mod copy_on_write;
+pub(crate) mod header;
 mod journal;
 pub(crate) mod space;
 mod superblock;

@@ -1,14 +1,10 @@
-//! Parses the three kinds of HDF5 metadata that a commit changes in place: object headers, and the extensible
-//! and fixed arrays that index chunks. Each is a tree of blocks with a small root.
+//! Finds the blocks of the three kinds of HDF5 metadata that a commit changes in place: object headers, and the
+//! extensible and fixed arrays that index chunks. Each is a tree of blocks with a small root.
 //!
 //! <https://support.hdfgroup.org/documentation/hdf5/latest/_f_m_t3.html>
 
+use super::header::{self, CHECKSUM};
 use super::number_at;
-
-const DATASPACE: u8 = 1;
-const LINK: u8 = 6;
-const CONTINUATION: u8 = 16;
-const CHECKSUM: usize = 4;
 
 // HDF5 creates every chunk index with the next three parameters.
 const SMALLEST_DATA_BLOCK: u64 = 16;
@@ -28,53 +24,11 @@ pub(super) struct Child {
     pub is_leaf: bool,
 }
 
-pub(super) fn is_header(block: &[u8]) -> bool {
-    messages_of(block).is_some()
-}
-
-/// Returns where the messages lie in a part of an object header. gpuwrite tracks the creation order of
-/// attributes in every object, and that setting decides the size of a message's own header.
-fn messages_of(block: &[u8]) -> Option<std::ops::Range<usize>> {
-    match block {
-        [b'O', b'H', b'D', b'R', 2, flags, ..] if flags & 4 != 0 => {
-            let at = 6 + usize::from(flags >> 5 & 1) * 16 + usize::from(flags >> 4 & 1) * 4;
-            let size = block.get(at..at + (1 << (flags & 3)))?;
-            let start = at + size.len();
-            Some(start..start.checked_add(size.iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte)))?)
-        }
-        [b'O', b'C', b'H', b'K', ..] => Some(4..block.len().checked_sub(CHECKSUM)?),
-        _ => None,
-    }
-}
-
-/// Returns the type of each message in a part of an object header, and the offset of the message's body.
-fn messages(block: &[u8]) -> impl Iterator<Item = (u8, usize)> {
-    let range = messages_of(block).unwrap_or_default();
-    let block = &block[..range.end.min(block.len())];
-    let mut at = range.start;
-    std::iter::from_fn(move || {
-        let &[kind, low, high, _, _, _, ..] = block.get(at..)? else { return None };
-        let body = at + 6;
-        at = body + usize::from(u16::from_le_bytes([low, high]));
-        Some((kind, body))
-    })
-}
-
-/// Returns whether `block` is the part of an object header that has the dataspace message.
-pub(super) fn gives_shape(block: &[u8]) -> bool {
-    messages(block).any(|message| message.0 == DATASPACE)
-}
-
-/// Returns whether `block` is a part of a group's header that has links.
-pub(super) fn has_links(block: &[u8]) -> bool {
-    messages(block).any(|message| message.0 == LINK)
-}
-
 /// Returns the length of the root block at the start of `bytes`, or None if there is none. HDF5 reads an
 /// object header before it knows the length, so the two lengths can differ.
 pub(super) fn root_length(bytes: &[u8]) -> Option<u64> {
     match bytes.get(..4)? {
-        b"OHDR" => messages_of(bytes).map(|messages| (messages.end + CHECKSUM) as u64),
+        b"OHDR" => header::first_part_length(bytes),
         b"EAIB" | b"FAHD" => Some(bytes.len() as u64),
         _ => None,
     }
@@ -128,8 +82,6 @@ pub(super) fn children(block: &[u8], entry_size: u64) -> Vec<Child> {
             let contents = entries * u64::from(block[6]);
             Vec::from_iter(child(16, 14 + pages.div_ceil(8) + contents + checksums(pages), true))
         }
-        _ => (messages(block).filter(|message| message.0 == CONTINUATION))
-            .filter_map(|(_, body)| child(body, number_at(block.get(body..body + 16)?, 8), false))
-            .collect(),
+        _ => header::continuations(block).filter_map(|(slot, length)| child(slot, length, false)).collect(),
     }
 }

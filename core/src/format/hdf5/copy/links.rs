@@ -70,7 +70,7 @@ impl Links {
         let mut first = HashMap::new();
         let mut walk = file.walk(Order::AsCreated);
         while let Some(visit) =
-            walk.next_except(|path| omissions.excludes(&String::from_utf8_lossy(&path[1..])))
+            walk.next_except(|path, _| omissions.excludes(&String::from_utf8_lossy(&path[1..])))
         {
             let name = visit.name();
             let damaged =

@@ -12,9 +12,6 @@ impl Hdf5File {
     pub fn fields(&self, datasets: &[(String, Role)]) -> Result<Vec<Field>> {
         let mut fields = Vec::new();
         for (path, role) in datasets.iter().filter(|(_, role)| matches!(role, Role::Fixed | Role::Steps)) {
-            if !self.root().has_attribute_at(path, Geometry::ATTRIBUTES[0])? {
-                continue;
-            }
             let dataset = self.root().open_dataset(path)?;
             if let Some(field) = recorded(path, *role == Role::Steps, &dataset) {
                 fields.push((dataset.info()?.identity.address, field));

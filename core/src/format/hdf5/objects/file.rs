@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use h5::{Creating, Encoding, Kind, Target};
+use h5::{Creating, Encoding};
 
 use super::creation::{NewDataset, object_properties};
 use super::dataset::Hdf5Dataset;
@@ -21,13 +21,6 @@ pub(crate) struct Hdf5File {
     /// Whether text attributes are written as netCDF's `char`, which h5py reads as bytes, rather than as
     /// strings.
     pub is_netcdf: bool,
-}
-
-/// The kind of object that a name in a file leads to.
-pub(crate) enum Object {
-    Group,
-    Dataset(Role),
-    Other,
 }
 
 impl From<h5::Error> for Error {
@@ -71,28 +64,6 @@ impl Hdf5File {
 
     pub fn root(&self) -> &h5::File {
         &self.file
-    }
-
-    /// Returns every path in the file but the root's, with the kind of object that it leads to.
-    pub fn objects(&self) -> Result<Vec<(String, Object)>> {
-        let mut objects = Vec::new();
-        for visit in self.file.walk(h5::Order::ByName) {
-            let name = visit.name();
-            let object = match visit.target {
-                Target::Object(info) | Target::Again(info, _) => match info.kind {
-                    Kind::Group if name.is_empty() => continue,
-                    Kind::Group => Object::Group,
-                    Kind::Dataset => Object::Dataset(Role::from_comment(&String::from_utf8_lossy(
-                        &self.file.comment_at(&visit.path)?,
-                    ))),
-                    Kind::Datatype | Kind::Unknown => Object::Other,
-                },
-                Target::Soft(_) | Target::External { .. } | Target::UserDefined => Object::Other,
-                Target::Damaged(error) | Target::Unlistable(error) => return Err(error.into()),
-            };
-            objects.push((name, object));
-        }
-        Ok(objects)
     }
 
     /// Opens the object at `path`. A missing object is created as a group, as are its missing parents.

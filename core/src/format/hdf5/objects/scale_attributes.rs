@@ -31,10 +31,6 @@ pub(super) fn declare(scale: &Object, name: Option<&str>, length: u64) -> h5::Re
     attribute::write_characters(scale, "NAME", &(name + "\0"))
 }
 
-pub(super) fn has_any(dataset: &Object, attributes: &[&str]) -> h5::Result<bool> {
-    attributes.iter().try_fold(false, |any, name| Ok(any || dataset.has_attribute(name)?))
-}
-
 /// Records the number by which netCDF identifies this dimension in the file.
 pub(super) fn set_id(scale: &Object, id: i32) -> h5::Result<()> {
     attribute::write(scale, DIMENSION_ID, &id.into())
@@ -103,6 +99,7 @@ pub(crate) fn is_bare_dimension(object: &Object) -> bool {
 }
 
 /// The description of a scale, as read from a file.
+#[derive(Debug, PartialEq)]
 pub(super) struct Declared {
     pub id: Option<i32>,
     pub name: Vec<u8>,

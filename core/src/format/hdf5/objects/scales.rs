@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::creation::NewDataset;
+use super::existing::ExistingDataset;
 use super::file::Hdf5File;
 use super::scale_attributes as scale;
 use super::scale_attributes::{Reference, User};
-use crate::error::{Error, Result};
-use crate::model::attribute::{OF_DIMENSIONS, OF_SCALES};
-use crate::model::definition::{Role, TIME};
+use crate::error::Result;
+use crate::model::definition::TIME;
 use crate::model::names::{Axes, Dimension, Length, Names};
 use crate::model::paths::base_name;
 
@@ -183,28 +183,26 @@ impl Scales {
         Ok((reference, id))
     }
 
-    /// Reads the scales of a file, and adds them and `datasets` to `names`. `names` must already hold every
-    /// other name in the file.
-    pub fn find(file: &Hdf5File, datasets: &[(&str, Role)], names: &mut Names) -> Result<Self> {
-        let found = datasets.iter().map(|&(path, role)| ExistingDataset::read(file, path, role));
-        let mut found = found.collect::<Result<Vec<_>>>()?;
+    /// Takes up the scales among a file's datasets, and adds all those datasets to `names`. `names` must
+    /// already hold every other name in the file.
+    pub fn find(mut found: Vec<ExistingDataset>, names: &mut Names) -> Self {
         // If several links lead to one scale, the link with the scale's own name is the dimension.
         found.sort_by_key(|one| {
-            one.declared.as_ref().is_none_or(|scale| scale.name != base_name(one.path).as_bytes())
+            one.declared.as_ref().is_none_or(|scale| scale.name != base_name(&one.path).as_bytes())
         });
         let mut seen = BTreeSet::new();
         for other in found.extract_if(.., |one| one.declared.is_some() && !seen.insert(one.reference)) {
-            names.add_dataset(other.path);
+            names.add_dataset(&other.path);
         }
         // The caller may have used attribute names that dimensions need. The file then has no dimensions.
         let has_lists =
             found.iter().any(|one| one.has_list) && found.iter().all(|one| one.declared.is_none());
         let is_titled_time =
-            |one: &ExistingDataset<'_>| one.has_title && one.path == TIME && one.lengths == [Length::Steps];
+            |one: &ExistingDataset| one.has_title && one.path == TIME && one.lengths == [Length::Steps];
         if has_lists || found.iter().any(is_titled_time) {
-            found.iter().for_each(|one| names.add_dataset(one.path));
+            found.iter().for_each(|one| names.add_dataset(&one.path));
             names.do_without_dimensions();
-            return Ok(Self { stays_plain: true, ..Self::default() });
+            return Self { stays_plain: true, ..Self::default() };
         }
         let mut this = Self::default();
         let mut dimensions = HashMap::new();
@@ -213,37 +211,47 @@ impl Scales {
                 names.add_dataset(path);
             }
             let (Some(declared), Some(&length)) = (declared, lengths.first()) else { continue };
-            let dimension = Dimension { path: (*path).to_owned(), length };
+            let dimension = Dimension { path: path.clone(), length };
             names.add_dimension(&dimension);
             dimensions.insert(*reference, dimension);
             let id = declared.id;
             let is_coordinate = declared.is_coordinate;
             let scale = Scale { reference: Some(*reference), id, is_coordinate, users: BTreeSet::new() };
-            this.scales.insert((*path).to_owned(), scale);
+            this.scales.insert(path.clone(), scale);
             this.is_on |= id.is_some();
             this.next_id = this.next_id.max(id.map_or(0, |id| id.saturating_add(1)));
         }
         for dataset in &found {
             if dataset.has_title {
-                names.forbid_coordinate(dataset.path);
+                names.forbid_coordinate(&dataset.path);
             }
             this.record_existing(dataset, &dimensions, names);
         }
         // A job that died may have left a list of users incomplete. Only such lists stay marked as stale.
         for ExistingDataset { path, declared, .. } in &found {
-            let users = this.scales.get(*path).map(|scale| scale.users.len());
+            let users = this.scales.get(path).map(|scale| scale.users.len());
             if users.zip(declared.as_ref()).is_none_or(|(users, declared)| users == declared.listed) {
-                this.stale.remove(*path);
+                this.stale.remove(path);
             }
         }
-        let is_scale = |path: &str| this.scales.contains_key(path);
-        this.wanted = names.take_axes().into_iter().filter(|axes| !is_scale(&axes.0)).collect();
-        Ok(this)
+        this.wanted = this.unwritten(names.take_axes());
+        this
+    }
+
+    /// Returns those of the `found` axes that the file does not record in full.
+    fn unwritten(&self, mut found: Vec<Axes>) -> Vec<Axes> {
+        let attached: HashMap<_, _> = self.attached.values().map(|(path, axes)| (path, axes)).collect();
+        let has_id = |axis: &Dimension| self.scales.get(&axis.path).is_some_and(|scale| scale.id.is_some());
+        found.retain(|(path, axes)| {
+            let is_written = attached.get(path) == Some(&axes) && axes.iter().all(has_id);
+            !is_written && !self.has_scale(path)
+        });
+        found
     }
 
     fn record_existing(
         &mut self,
-        found: &ExistingDataset<'_>,
+        found: &ExistingDataset,
         dimensions: &HashMap<Reference, Dimension>,
         names: &mut Names,
     ) {
@@ -257,16 +265,16 @@ impl Scales {
         }
         match &found.declared {
             Some(declared) if declared.is_coordinate && found.lengths.len() == 1 => {
-                names.set_axes(found.path, Vec::from_iter(dimensions.get(&found.reference).cloned()));
+                names.set_axes(&found.path, Vec::from_iter(dimensions.get(&found.reference).cloned()));
             }
             Some(_) => {}
             None if axes.len() == found.lengths.len() => {
-                names.set_axes(found.path, axes.clone());
-                self.attached.insert(found.reference, (found.path.to_owned(), axes));
+                names.set_axes(&found.path, axes.clone());
+                self.attached.insert(found.reference, (found.path.clone(), axes));
             }
             None if axes.is_empty() && found.is_ours => {
                 // A dataset that has a dimension's name fails here, and is left without axes.
-                let _ = names.add_found_axes(found.path, &found.lengths, &[]);
+                let _ = names.add_found_axes(&found.path, &found.lengths, &[]);
             }
             None => {}
         }
@@ -275,52 +283,4 @@ impl Scales {
 
 fn is_coordinate((dataset, dimensions): &Axes) -> bool {
     matches!(&dimensions[..], [only] if only.path == *dataset)
-}
-
-/// A dataset that the file already has.
-struct ExistingDataset<'p> {
-    path: &'p str,
-    reference: Reference,
-    lengths: Vec<Length>,
-    scales: Vec<Vec<Reference>>,
-    declared: Option<scale::Declared>,
-    /// Whether the dataset's header is of the kind that a commit can change safely.
-    is_ours: bool,
-    /// Whether the dataset has an attribute with one of the names that dimensions use.
-    has_list: bool,
-    /// Whether the dataset is not a scale, but has an attribute with one of the names that scales use.
-    has_title: bool,
-}
-
-impl<'p> ExistingDataset<'p> {
-    fn read(file: &Hdf5File, path: &'p str, role: Role) -> Result<Self> {
-        let dataset = file.root().open_dataset(path)?;
-        let declared = scale::declared(&dataset)?;
-        let h5::Extent { shape, limits } = dataset.stored_extent()?.unwrap_or_default();
-        let can_grow = limits.contains(&h5::UNLIMITED);
-        let mut lengths: Vec<Length> = shape.into_iter().map(Length::Fixed).collect();
-        if let Some(first) = lengths.first_mut() {
-            *first = match role {
-                Role::Steps | Role::OffsetOrCount | Role::Time => Length::Steps,
-                Role::Particles => Length::Rows,
-                _ if can_grow && declared.as_ref().is_some_and(|scale| !scale.is_coordinate) => Length::Rows,
-                _ => *first,
-            };
-        }
-        let damaged = |cause| {
-            Error::input(format!(
-                "a dimension list in the global heap is damaged; restore the file ({cause})"
-            ))
-        };
-        Ok(Self {
-            path,
-            reference: scale::reference(&dataset)?,
-            lengths,
-            scales: scale::attached(&dataset).map_err(Error::from).map_err(damaged)?,
-            has_title: declared.is_none() && scale::has_any(&dataset, &OF_SCALES)?,
-            declared,
-            is_ours: dataset.properties()?.tracks_attribute_order()?,
-            has_list: scale::has_any(&dataset, &OF_DIMENSIONS)?,
-        })
-    }
 }

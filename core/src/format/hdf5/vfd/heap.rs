@@ -9,7 +9,7 @@
 const START: &[u8] = b"GCOL\x01";
 /// The size of HDF5's first read of a collection, which is that of the smallest one. A second read gets the
 /// rest.
-const FIRST_READ_BYTES: usize = 4096;
+pub(crate) const FIRST_READ_BYTES: usize = 4096;
 /// The size of a collection's header, and of each object's header. Both have a length at `LENGTH_OFFSET`.
 const HEADER_BYTES: u64 = 16;
 const LENGTH_OFFSET: usize = 8;
@@ -63,23 +63,28 @@ impl Collection {
         if has_rest {
             read(self.address + start.len() as u64, rest)?;
         }
-        self.check_objects(&whole)?;
+        self.visit_objects(&whole, |_, _| {})?;
         Ok(whole)
     }
 
-    fn check_objects(&self, whole: &[u8]) -> Result<(), String> {
+    /// Passes the index and the bytes of each object in the `whole` collection to `visit`.
+    pub fn visit_objects(&self, whole: &[u8], mut visit: impl FnMut(u16, &[u8])) -> Result<(), String> {
         let mut offset = HEADER_BYTES;
         // Space at the end that is too small for a header is free.
         while self.bytes - offset >= HEADER_BYTES {
             let header = &whole[offset as usize..];
+            let index = u16::from_le_bytes([header[0], header[1]]);
             let length = length_in(header, self.length_bytes);
             // Object 0 is the free space, whose length includes its header.
-            let span = match header.starts_with(&[0, 0]) {
-                true => length,
-                false => length.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT).saturating_add(HEADER_BYTES),
+            let span = match index {
+                0 => length,
+                _ => length.div_ceil(ALIGNMENT).saturating_mul(ALIGNMENT).saturating_add(HEADER_BYTES),
             };
             if span < HEADER_BYTES || span > self.bytes - offset {
                 return Err(self.damaged(&format!("is damaged {offset} bytes from its start")));
+            }
+            if index != 0 {
+                visit(index, &header[HEADER_BYTES as usize..][..length as usize]);
             }
             offset += span;
         }

@@ -37,8 +37,8 @@ pub(crate) struct Hdf5Metadata {
     pub(super) slot_table: SlotTable,
     pub(super) scales: Scales,
     replacements: Replacements,
-    /// The datasets that an earlier job has left, with their roles.
-    pub(super) inherited: Vec<(String, Role)>,
+    /// The datasets that an earlier job has left with the origin of a grid, and their roles.
+    pub(super) with_origin: Vec<(String, Role)>,
     /// The set that the file belongs to, as its main file or as a part.
     pub(super) set: Option<Membership>,
     sync: bool,
@@ -71,7 +71,7 @@ impl Hdf5Metadata {
             slot_table: SlotTable::default(),
             scales: Scales::default(),
             replacements: Replacements::default(),
-            inherited: Vec::new(),
+            with_origin: Vec::new(),
             set: None,
             sync,
         }
@@ -316,7 +316,7 @@ impl Metadata for Hdf5Metadata {
     }
 
     fn linkable_fields(&self) -> Result<Vec<Field>> {
-        self.file()?.fields(&self.inherited)
+        self.file()?.fields(&self.with_origin)
     }
 
     fn flush(&mut self) -> Result<()> {

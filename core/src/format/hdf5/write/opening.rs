@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::format::hdf5::commit;
 use crate::format::hdf5::commit::LastCommit;
 use crate::format::hdf5::objects::comment::{ONE_FILE_FORMAT, SET_FORMAT};
-use crate::format::hdf5::objects::{Hdf5File, Object, Scales};
+use crate::format::hdf5::objects::{ExistingDataset, ExistingObjects, Hdf5File, Scales};
 use crate::format::hdf5::output::OutputFile;
 use crate::format::hdf5::set::recovery::settle_parts;
 use crate::format::hdf5::set::{SetRecord, folder};
@@ -160,36 +160,25 @@ fn is_renamed_series(path: &str, roles: &BTreeMap<String, Role>) -> bool {
 
 /// Opens every dataset that grows with the steps, and returns the file's steps and names.
 fn find_datasets(metadata: &mut Hdf5Metadata) -> Result<(Timeline, Names)> {
-    let mut names = Names::default();
-    let mut roles = BTreeMap::new();
-    let mut others = Vec::new();
-    for (path, object) in metadata.file()?.objects()? {
-        match object {
-            // No definition can have a name that is not UTF-8.
-            Object::Dataset(role) if !path.contains(char::REPLACEMENT_CHARACTER) => {
-                _ = roles.insert(path, role)
-            }
-            _ => others.push((path, object)),
-        }
-    }
-    let mut own = roles.clone();
-    own.retain(|path, _| !is_renamed_series(path, &roles));
+    let ExistingObjects { mut datasets, groups, others } = ExistingObjects::of(metadata.file()?)?;
+    let with_role = |dataset: &ExistingDataset| (dataset.path.clone(), dataset.role);
+    let growing = BTreeMap::from_iter(datasets.iter().filter(|dataset| dataset.role.grows()).map(with_role));
+    let mut own = growing.clone();
+    own.retain(|path, _| !is_renamed_series(path, &growing));
     let timeline = Timeline::find(metadata, &own)?;
+    let mut names = Names::default();
     if timeline.has_time() {
         names.add_time()?;
     }
-    for (path, object) in others {
-        match object {
-            Object::Group => names.add_object(&path)?,
-            _ => names.add_dataset(&path),
-        }
-    }
-    if roles.get(QUANTIZATION) == Some(&Role::Quantization) {
-        roles.remove(QUANTIZATION);
+    groups.iter().try_for_each(|path| names.add_object(path))?;
+    others.iter().for_each(|path| names.add_dataset(path));
+    let is_quantization =
+        |dataset: &ExistingDataset| dataset.role == Role::Quantization && dataset.path == QUANTIZATION;
+    if let Some(place) = datasets.iter().position(is_quantization) {
+        datasets.remove(place);
         names.add_quantization();
     }
-    let datasets = Vec::from_iter(roles.iter().map(|(path, role)| (&path[..], *role)));
-    metadata.scales = Scales::find(metadata.file()?, &datasets, &mut names)?;
-    metadata.inherited = roles.into_iter().collect();
+    metadata.with_origin = datasets.iter().filter(|dataset| dataset.has_origin).map(with_role).collect();
+    metadata.scales = Scales::find(datasets, &mut names);
     Ok((timeline, names))
 }
