@@ -63,7 +63,9 @@ def test_a_scale_keeps_its_users_whatever_the_form_of_their_headers(tmp_path):
         file["long_part"].attrs["table"] = np.arange(5000)
         file["titled"].attrs["NAME"] = "a title"
         for name, is_ordered in ("foreign", False), ("ordered", True):
-            file.create_dataset(name, data=np.arange(3), track_order=is_ordered).dims[0].attach_scale(file["x"])
+            file.create_dataset(name, data=np.arange(3), track_order=is_ordered).dims[0].attach_scale(
+                file["x"]
+            )
 
     for name in ours:
         with pytest.raises(ValueError, match="the file has this dataset with dims"):
@@ -92,3 +94,18 @@ def test_a_damaged_header_of_another_dataset_stops_an_append(tmp_path, signature
     with pytest.raises(OSError, match="checksum"):
         gpuwrite.save(path, {"new": np.arange(3)}, mode="a")
     assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize("attribute", ["coordinates", "axes"])
+@pytest.mark.parametrize("owner", ["/", "group", "ours", "foreign"])
+def test_a_file_wide_rounding_spares_what_any_earlier_object_names(tmp_path, owner, attribute):
+    path, values = tmp_path / "out.h5", np.random.default_rng(0).random((4, 5))
+    gpuwrite.save(path, {"ours": values}, sync=False)
+    with h5py.File(path, "a") as file:
+        file.create_group("group")
+        file["foreign"] = values
+        file[owner].attrs[attribute] = "named"
+    gpuwrite.save(path, {"named": values, "field": values}, mode="a", keep_bits=4, sync=False)
+    with h5py.File(path) as file:
+        assert np.array_equal(file["named"], values)
+        assert not np.array_equal(file["field"], values)

@@ -25,7 +25,7 @@ def particles(step):
 
 
 def boxes_of(rank, step):
-    """Deals the boxes out to the ranks. Rank 0 has none in step 0, so it learns of them only from the others."""
+    """Deals the boxes out to the ranks. Rank 0 has none in step 0, when the chunks are chosen."""
     writers = list(range(step == 0, rank.size))
     values = level(step)
     turns = enumerate(PLACES, step)

@@ -25,7 +25,7 @@ pub(super) struct Cf {
     labels: HashMap<String, Labels>,
     references: References,
     /// The objects whose attributes have been read from an earlier job's file. `has_loaded_all` says whether
-    /// these are all the file's objects.
+    /// these include all objects that name coordinates.
     loaded: HashSet<String>,
     has_loaded_all: bool,
     /// The rounded datasets of an earlier job about which a warning has been logged.
@@ -137,13 +137,13 @@ impl Cf {
         Ok(())
     }
 
-    /// Reads the labels of all the objects of earlier jobs, because any of them may name a dataset as its
-    /// coordinate. Only a file-wide setting needs this.
+    /// Reads the labels of all the objects of earlier jobs that may name a dataset as their coordinate.
+    /// Only a file-wide setting needs this.
     fn load_all(&mut self, catalog: &Catalog) -> Result<()> {
         if !catalog.is_continued() || self.has_loaded_all {
             return Ok(());
         }
-        for object in catalog.now(|metadata| metadata.object_paths())? {
+        for object in catalog.now(|metadata| Ok(metadata.naming_objects()))? {
             self.load(catalog, &object)?;
         }
         for dimension in catalog.names().dimension_paths() {

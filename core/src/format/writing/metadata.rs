@@ -68,8 +68,9 @@ pub trait Metadata: Arrays + Importer + Any + Send {
         Ok(())
     }
 
-    /// Returns the paths of all groups and datasets, including the root.
-    fn object_paths(&self) -> Result<Vec<String>>;
+    /// Returns the paths of the groups and datasets, including the root, in whose attributes an earlier job may
+    /// have named coordinates. The list may have other objects too.
+    fn naming_objects(&self) -> Vec<String>;
 
     /// Returns the attributes of `object` whose names `is_wanted` accepts. A missing object has none.
     fn attributes_named(&self, object: &str, is_wanted: fn(&str) -> bool)

@@ -8,8 +8,8 @@ use crate::dtype::DType;
 use crate::model::attribute::{Attribute, FILL_VALUE};
 
 /// These attributes name datasets that describe the domain: those of section 8.4 of the CF conventions,
-/// cells' bounds and geometries, and UGRID's coordinates.
-const NAMING: [&str; 9] = [
+/// cells' bounds and geometries, UGRID's coordinates, and NeXus's axes.
+pub(crate) const NAMING: [&str; 10] = [
     "coordinates",
     "bounds",
     "climatology",
@@ -19,6 +19,7 @@ const NAMING: [&str; 9] = [
     "edge_coordinates",
     "face_coordinates",
     "grid_mapping",
+    "axes",
 ];
 /// A dataset with one of these as its `standard_name` is a coordinate.
 const STANDARD_NAMES: [&str; 8] = [
@@ -34,8 +35,7 @@ const STANDARD_NAMES: [&str; 8] = [
 /// These attributes list values that are no measurements, as netCDF, CF and HDF-EOS spell them.
 pub const SPARED_VALUE_ATTRIBUTES: [&str; 4] = [FILL_VALUE, "missing_value", "MissingValue", "flag_values"];
 pub const LIMIT_ATTRIBUTES: [&str; 3] = ["valid_min", "valid_max", "valid_range"];
-const OTHERS: [&str; 7] =
-    ["axes", "axis", "calendar", "standard_name", "units", "scale_factor", "add_offset"];
+const OTHERS: [&str; 6] = ["axis", "calendar", "standard_name", "units", "scale_factor", "add_offset"];
 
 /// Returns the names and paths of the coordinates, bounds and the like that an attribute lists in its
 /// `text`.

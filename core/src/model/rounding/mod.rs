@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::hosted::{Exact, Hosted};
 pub use self::labels::Labels;
+pub(crate) use self::labels::NAMING;
 pub use self::labels::{LIMIT_ATTRIBUTES, SPARED_VALUE_ATTRIBUTES, names_in};
 pub(crate) use self::record::{ABSOLUTE, STEP, correction, is_correction, is_record};
 pub use self::references::References;

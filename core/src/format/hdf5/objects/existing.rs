@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::model::attribute::{OF_DIMENSIONS, OF_SCALES};
 use crate::model::definition::{Geometry, Role};
 use crate::model::names::Length;
+use crate::model::rounding::NAMING;
 
 /// Every path in a file but the root's, by the kind of object that it leads to.
 #[derive(Default)]
@@ -30,6 +31,8 @@ pub(crate) struct ExistingDataset {
     pub role: Role,
     /// Whether the dataset has the attribute that gives the origin of a grid.
     pub has_origin: bool,
+    /// Whether the dataset has an attribute that names coordinates.
+    pub names_coordinates: bool,
     pub(super) reference: Reference,
     pub(super) lengths: Vec<Length>,
     pub(super) scales: Vec<Vec<Reference>>,
@@ -97,6 +100,7 @@ impl ExistingDataset {
             path,
             role: outline.role,
             has_origin: outline.has_any(&Geometry::ATTRIBUTES[..1]),
+            names_coordinates: outline.has_any(&NAMING),
             reference,
             lengths,
             declared: None,
@@ -126,7 +130,7 @@ impl ExistingDataset {
             ))
         };
         let mut attribute_names = Vec::new();
-        for name in [&OF_DIMENSIONS[..], &OF_SCALES, &Geometry::ATTRIBUTES[..1]].concat() {
+        for name in [&OF_DIMENSIONS[..], &OF_SCALES, &NAMING, &Geometry::ATTRIBUTES[..1]].concat() {
             attribute_names.extend(dataset.has_attribute(name)?.then(|| name.into()));
         }
         let scales = scale::attached(&dataset).map_err(Error::from).map_err(damaged)?;

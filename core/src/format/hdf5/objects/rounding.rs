@@ -1,7 +1,5 @@
 //! Reads and changes the parts of an HDF5 file that the rounding rules depend on.
 
-use h5::{Kind, Order, Target};
-
 use super::attribute;
 use super::creation::NewDataset;
 use super::file::Hdf5File;
@@ -11,25 +9,6 @@ use crate::model::attribute::Attribute;
 use crate::model::paths::QUANTIZATION;
 
 impl Hdf5File {
-    /// Returns the paths of all groups and datasets, including the root. Paths that are not UTF-8 are left
-    /// out, since no caller can name them.
-    pub(crate) fn object_paths(&self) -> Result<Vec<String>> {
-        let mut paths = Vec::new();
-        for visit in self.root().walk(Order::ByName) {
-            match visit.target {
-                Target::Object(info) | Target::Again(info, _)
-                    if matches!(info.kind, Kind::Group | Kind::Dataset) =>
-                {
-                    paths.push(visit.name());
-                }
-                Target::Damaged(error) | Target::Unlistable(error) => return Err(error.into()),
-                _ => {}
-            }
-        }
-        paths.retain(|path| !path.contains(char::REPLACEMENT_CHARACTER));
-        Ok(paths)
-    }
-
     /// Returns the attributes of `object` whose names `is_wanted` accepts. An object that does not exist has
     /// no attributes.
     pub(crate) fn attributes_named(

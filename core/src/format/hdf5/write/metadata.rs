@@ -39,6 +39,8 @@ pub(crate) struct Hdf5Metadata {
     replacements: Replacements,
     /// The datasets that an earlier job has left with the origin of a grid, and their roles.
     pub(super) with_origin: Vec<(String, Role)>,
+    /// The groups that an earlier job has left, and those of its datasets whose attributes name coordinates.
+    pub(super) naming_objects: Vec<String>,
     /// The set that the file belongs to, as its main file or as a part.
     pub(super) set: Option<Membership>,
     sync: bool,
@@ -72,6 +74,7 @@ impl Hdf5Metadata {
             scales: Scales::default(),
             replacements: Replacements::default(),
             with_origin: Vec::new(),
+            naming_objects: Vec::new(),
             set: None,
             sync,
         }
@@ -292,8 +295,8 @@ impl Metadata for Hdf5Metadata {
         self.note([Note::Rows { name: dataset.to_owned(), step: self.step(), statistics }])
     }
 
-    fn object_paths(&self) -> Result<Vec<String>> {
-        self.file()?.object_paths()
+    fn naming_objects(&self) -> Vec<String> {
+        self.naming_objects.clone()
     }
 
     fn attributes_named(

@@ -172,6 +172,9 @@ fn find_datasets(metadata: &mut Hdf5Metadata) -> Result<(Timeline, Names)> {
     }
     groups.iter().try_for_each(|path| names.add_object(path))?;
     others.iter().for_each(|path| names.add_dataset(path));
+    let naming =
+        datasets.iter().filter(|dataset| dataset.names_coordinates).map(|dataset| dataset.path.clone());
+    metadata.naming_objects = naming.chain(groups).chain([String::new()]).collect();
     let is_quantization =
         |dataset: &ExistingDataset| dataset.role == Role::Quantization && dataset.path == QUANTIZATION;
     if let Some(place) = datasets.iter().position(is_quantization) {

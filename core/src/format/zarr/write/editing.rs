@@ -136,8 +136,8 @@ impl Metadata for Tree {
         Ok(())
     }
 
-    fn object_paths(&self) -> Result<Vec<String>> {
-        Ok(self.nodes.keys().cloned().collect())
+    fn naming_objects(&self) -> Vec<String> {
+        self.nodes.keys().cloned().collect()
     }
 
     fn attributes_named(
