@@ -219,10 +219,10 @@ def test_one_rank_writes_past_every_32_bit_limit(cpu_job, has_gpu):
 
 @pytest.mark.parametrize("files", [1, "node"])
 def test_ranks_that_share_a_local_file_write_large_ranges_side_by_side(cpu_job, files):
-    """Ranges of this size go through mappings, which share huge pages with their neighbours and the metadata."""
+    """The whole huge pages in ranges of this size go through mappings, and the ends through `pwrite`."""
     random = np.random.default_rng(3)
-    cpu_job.tables["output"]["files"] = files
-    for name, length in {"first": 1301, "small": 7, "second": 907}.items():
+    cpu_job.tables["output"].update(files=files, sync=False)
+    for name, length in {"first": 2301, "small": 7, "second": 1907}.items():
         cpu_job.add(name, bits(random, (length, 5003), "f4"))
     cpu_job.write(5)
     assert cpu_job.start(["verify", cpu_job.output], None).returncode == 0

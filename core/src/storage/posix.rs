@@ -12,9 +12,9 @@ use crate::error::{Error, Result};
 use crate::system::{calls, lock, mapped};
 
 /// A local file system lets one `pwrite` at a time into a file. A mapping lets all ranks in at once, but costs each
-/// more, so it pays only with this many ranks, and for ranges of this size.
+/// more, so it pays only with this many ranks.
 const FEWEST_MAPPING_RANKS: usize = 4;
-const SMALLEST_MAPPED: u64 = 2 << 20;
+const HUGE_PAGE: u64 = calls::HUGE_PAGE as u64;
 
 /// A file that this rank writes independently of the other ranks.
 pub(crate) struct PosixSink {
@@ -23,7 +23,8 @@ pub(crate) struct PosixSink {
     will_sync: bool,
     /// The number of ranks that write to the file.
     writers: usize,
-    /// The range that is still to be written through a mapping. Its disk blocks are allocated, and hold no data.
+    /// The huge pages that are still to be written through a mapping. Their disk blocks are allocated, and hold
+    /// nothing of another rank's or of an earlier commit.
     to_map: Mutex<Range<u64>>,
 }
 
@@ -34,16 +35,15 @@ impl PosixSink {
         Self { file, will_sync, writers, to_map: Mutex::default() }
     }
 
-    /// Writes `bytes` through a mapping, if they are the next of a range that suits one. Returns whether it has.
-    fn write_mapped(&self, address: u64, bytes: &[u8]) -> bool {
-        let range = std::mem::take(&mut *lock(&self.to_map));
-        let end = address + bytes.len() as u64;
-        let is_next = address == range.start && end <= range.end && !bytes.is_empty();
-        let is_written = is_next && mapped::write(&self.file, address, bytes).is_ok();
-        if is_written {
-            *lock(&self.to_map) = end..range.end;
+    /// Returns the part of a write's `range` that goes through a mapping, as offsets from the range's start.
+    fn take_mapped_part(&self, range: Range<u64>) -> Range<usize> {
+        let mut to_map = lock(&self.to_map);
+        let part = range.start.max(to_map.start)..range.end.min(to_map.end);
+        if part.is_empty() {
+            return 0..0;
         }
-        is_written
+        to_map.start = part.end;
+        (part.start - range.start) as usize..(part.end - range.start) as usize
     }
 
     /// Writes `slices` one after another from `address` on. No other thread may be using the file's position.
@@ -82,16 +82,26 @@ fn write_all_vectored(mut file: &File, address: u64, mut slices: &mut [IoSlice<'
 impl ByteSink for PosixSink {
     fn will_write(&self, address: u64, bytes: u64) {
         let is_allocated = hints::will_write(&self.file, address, bytes);
-        if is_allocated && self.writers >= FEWEST_MAPPING_RANKS && bytes >= SMALLEST_MAPPED {
-            *lock(&self.to_map) = address..address + bytes;
-        }
+        // If the file is synced, the disk sets the pace, and it starts sooner with `pwrite`.
+        let is_mapped = is_allocated && !self.will_sync && self.writers >= FEWEST_MAPPING_RANKS;
+        *lock(&self.to_map) = if is_mapped {
+            address.next_multiple_of(HUGE_PAGE)..(address + bytes) / HUGE_PAGE * HUGE_PAGE
+        } else {
+            0..0
+        };
     }
 
     fn write_at(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let disk = Disk { file: &self.file, sync: false };
+        let mut part = self.take_mapped_part(address..address + bytes.len() as u64);
         // If a mapping fails, `pwrite` either succeeds or says why it cannot.
-        if !self.write_mapped(address, bytes) {
-            Disk { file: &self.file, sync: false }.write(address, bytes)?;
+        if !part.is_empty()
+            && mapped::write(&self.file, address + part.start as u64, &bytes[part.clone()]).is_err()
+        {
+            part = 0..0;
         }
+        disk.write(address, &bytes[..part.start])?;
+        disk.write(address + part.end as u64, &bytes[part.end..])?;
         self.start_write_back(address, bytes.len() as u64);
         Ok(())
     }

@@ -8,24 +8,25 @@ use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use super::calls::HUGE_PAGE;
 
 /// Copies `bytes` to `address` in the page cache of `file`, which must be long enough. Unlike `pwrite`, this takes
-/// no lock on the whole file.
+/// no lock on the whole file. It is quick only in huge pages that lie wholly within the file, and are not cached yet.
 ///
 /// The kernel makes the copy. If the disk fails or the file is cut short, the result is therefore an error, where a
 /// copy in this process would end it with SIGBUS.
 pub(crate) fn write(file: &File, address: u64, bytes: &[u8]) -> io::Result<()> {
     let lead = (address % HUGE_PAGE as u64) as usize;
-    let length = lead + bytes.len();
+    // Each small page of a huge one that is mapped only in part would cost as much as the whole.
+    let length = (lead + bytes.len()).next_multiple_of(HUGE_PAGE);
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the mapping is new, and no reference to it is ever made. The copy reads `bytes`, and writes as many
     // within the mapping.
     unsafe {
         let mapping =
             mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, file, address - lead as u64)?;
-        // Where the file system has large folios, this advice makes one fault serve 512 pages.
-        let _ = madvise(mapping, length, Advice::LinuxHugepage);
-        // Since Linux 5.14, one call takes all the faults.
-        let first_page = lead - lead % rustix::param::page_size();
-        let _ = madvise(mapping.byte_add(first_page), length - first_page, Advice::LinuxPopulateWrite);
+        // Where the file system has large folios, one fault then serves a huge page, and reads no other. Since
+        // Linux 5.14, the last advice takes all the faults at once.
+        for advice in [Advice::LinuxHugepage, Advice::Random, Advice::LinuxPopulateWrite] {
+            let _ = madvise(mapping, length, advice);
+        }
         let from = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
         let to = libc::iovec { iov_base: mapping.byte_add(lead), iov_len: bytes.len() };
         let copied = match libc::process_vm_writev(libc::getpid(), &from, 1, &to, 1, 0) {
