@@ -179,14 +179,12 @@ class FromPython:
 
     def step(self, step: int) -> list[float]:
         boxes = zip(self._places, self._arrays, strict=True)
-        entries = [(self._dataset, (step, *place), array) for place, array in boxes]
+        has_index = not self._row.has_particles
+        entries = [(self._dataset, (step, *place) if has_index else None, array) for place, array in boxes]
         began = time.perf_counter()
         self._file.begin_step(step)
         called = time.perf_counter()
-        if self._row.has_particles:
-            self._dataset.append(self._arrays[0])
-        else:
-            self._file.write(entries, wait=False)
+        self._file.write(entries, wait=False)
         returned = time.perf_counter()
         if self._gpu:
             self._gpu.wait_for_all_streams()
