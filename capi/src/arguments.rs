@@ -204,48 +204,6 @@ pub unsafe fn answer<T: Growable>(pointer: *mut T, ours: &T) -> Result<()> {
     Ok(())
 }
 
-/// # Safety
-/// For as long as the result is used, `blocks` must be null, or lead to `length` structs that all have the first
-/// one's size.
-pub unsafe fn blocks<'a>(
-    blocks: *const gpuwrite_block,
-    length: i64,
-) -> Result<impl ExactSizeIterator<Item = Result<GivenBlock<'a>>>> {
-    let count = count(length, "count")?;
-    let size = match count {
-        0 => 0,
-        _ if blocks.is_null() => return Err(null("blocks")),
-        // SAFETY: passed on from the caller.
-        _ => unsafe { size_of_theirs(blocks) }?,
-    };
-    let is_ours = size == size_of::<gpuwrite_block>() && blocks.is_aligned();
-    // SAFETY: as above. A struct of our own size is borrowed only if it is aligned.
-    Ok((0..count).map(move |index| unsafe {
-        let block = blocks.byte_add(index * size);
-        match is_ours && (*block).size == size {
-            true => Ok(GivenBlock::Ours(&*block)),
-            false => read(block).map(|block| GivenBlock::Converted(Box::new(block))),
-        }
-    }))
-}
-
-/// A caller's block, which is copied only if it is of another version.
-pub enum GivenBlock<'a> {
-    Ours(&'a gpuwrite_block),
-    Converted(Box<gpuwrite_block>),
-}
-
-impl std::ops::Deref for GivenBlock<'_> {
-    type Target = gpuwrite_block;
-
-    fn deref(&self) -> &gpuwrite_block {
-        match self {
-            Self::Ours(block) => block,
-            Self::Converted(block) => block,
-        }
-    }
-}
-
 /// Collects results with one allocation, which `collect` does not do.
 pub fn all_of<T>(items: impl ExactSizeIterator<Item = Result<T>>) -> Result<Vec<T>> {
     let mut all = Vec::new();

@@ -2,12 +2,12 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use gpuwrite::{Codec, DType, Dataset, DatasetSpec, Effort, File, Number, Result, Rounding};
+use gpuwrite::{BlockRef, Codec, DType, Dataset, DatasetSpec, Effort, File, Number, Result, Rounding};
 
 use crate::arguments::{
     self, KINDS, blame, choice, dimensions, handle_slot, invalid, lengths, null, required,
 };
-use crate::block::Strides;
+use crate::block::{BlockArray, Layout, Strides};
 use crate::boundary::guarded;
 use crate::file::{CFile, accept};
 use crate::header::*;
@@ -96,7 +96,7 @@ pub unsafe extern "C" fn gpuwrite_define(
                 (arguments::text(name, "name")?, arguments::dtype(dtype)?, dimensions(ndim)?);
             let shape = lengths(arguments::list(shape, ndim, "shape")?, "shape")?;
             let mut spec = DatasetSpec::new(name, &shape, dtype).kind(choice(kind, "kind", &KINDS)?);
-            for block in arguments::blocks(blocks, block_count)? {
+            for block in BlockArray::new(blocks, block_count)?.iter() {
                 let (offset, shape) = block?.offset_and_shape()?;
                 spec = spec.block(&offset, &shape);
             }
@@ -125,7 +125,7 @@ unsafe fn write<'d>(
 ) -> Result<()> {
     // SAFETY: passed on from the caller.
     let lists = unsafe {
-        arguments::blocks(blocks, count)
+        BlockArray::new(blocks, count)
             .and_then(|blocks| Ok((arguments::list(data, blocks.len(), "data")?, blocks)))
     };
     let (data, blocks) = accept(
@@ -137,13 +137,25 @@ unsafe fn write<'d>(
     )?;
     file.write_given(only.map(|target| target.dataset), blocking, data.len(), |add| {
         let mut space = Strides::default();
-        for (index, (block, &data)) in blocks.zip(data).enumerate() {
-            let target = dataset_of(index)?;
+        let mut next = 0;
+        while next < data.len() {
+            let target = dataset_of(next)?;
             let blamed = |error| blame(&target.name, error);
-            let block = block.map_err(blamed)?;
+            let block = blocks.get(next).map_err(blamed)?;
+            let layout = block.layout(target.dtype, &mut space).map_err(blamed)?;
+            let first = layout.first(data[next]);
+            next += 1;
+            let mut followers = || {
+                let offset = blocks.borrow(next)?.offset_if_like(&block)?;
+                dataset_of(next).ok().filter(|&other| std::ptr::eq(other, target))?;
+                next += 1;
+                Some((layout.first(data[next - 1]), offset))
+            };
+            let Layout { offset, shape, strides, dtype, .. } = layout;
             // SAFETY: passed on from the caller.
-            let block = unsafe { block.for_writing(data, target.dtype, stream, &mut space) };
-            add(target.dataset, &block.map_err(blamed)?)?;
+            add(target.dataset, unsafe {
+                BlockRef::new(first, [offset, shape], strides, dtype, stream).followed_by(&mut followers)
+            })?;
         }
         Ok(())
     })

@@ -7,6 +7,7 @@ use gpuwrite::read::DatasetInfo;
 use gpuwrite::{DType, Destination, Error, Io, Reader, Result};
 
 use crate::arguments::{self, blame, choice, handle_slot, invalid, required, text};
+use crate::block::BlockArray;
 use crate::boundary::guarded;
 use crate::context::{self, CContext};
 use crate::header::*;
@@ -98,7 +99,7 @@ unsafe fn destinations(
 ) -> Result<(Vec<DatasetInfo>, Vec<Destination<'static>>)> {
     // SAFETY: passed on from the caller.
     unsafe {
-        let blocks = arguments::all_of(arguments::blocks(blocks, count)?)?;
+        let blocks = arguments::all_of(BlockArray::new(blocks, count)?.iter())?;
         let names = arguments::list(names, blocks.len(), "names")?;
         let data = arguments::list(data, blocks.len(), "data")?;
         let steps = arguments::list(steps, blocks.len(), "steps").ok();

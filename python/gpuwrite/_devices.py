@@ -59,7 +59,9 @@ def check(device: object) -> None:
         pass
 
 
-def start(device: object, memory: int | None, ranks: Ranks | None = None, spare: Context | None = None) -> Context:
+def start(
+    device: object, memory: int | None, ranks: Ranks | None = None, spare: Context | None = None
+) -> Context:
     kind, gpu = parse(device)
     with _cuda.selected(gpu):
         return Context(kind, memory, ranks, spare)

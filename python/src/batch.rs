@@ -117,7 +117,7 @@ impl Batch {
                 let strides = &self.strides[first..][..axes];
                 first += axes;
                 // SAFETY: the box is from an array of the dataset's type, which is kept until the write has read it.
-                add(datasets[dataset], &unsafe {
+                add(datasets[dataset], unsafe {
                     BlockRef::new(address as _, place, strides, None, stream as _)
                 })
             })

@@ -150,6 +150,25 @@ static void writing(const void* spoilt) {
     WRITE("with an unknown dtype", a.block.dtype = 77);
     WRITE("with a block of no size", a.block.size = 0);
     WRITE("over another rank's slab", a.block.offset[0] += rank == 0 ? 1 : -1);
+
+    /* The second block is checked by a shorter way if it is like the first. */
+    struct {
+        const void* data[2];
+        gpuwrite_block rows[2];
+    } b, halves = {{spoilt, spoilt}, {slab, slab}};
+    halves.rows[0].shape[0] = halves.rows[1].shape[0] = 1;
+    halves.rows[1].offset[0]++;
+#define SECOND(name, fault) \
+    b = halves;             \
+    if (guilty) fault;      \
+    report("second block " name, gpuwrite_write_blocks(u, 2, b.data, b.rows, NULL))
+    SECOND("without data", b.data[1] = NULL);
+    SECOND("outside the dataset", b.rows[1].offset[1] = 1);
+    SECOND("at a negative offset", b.rows[1].offset[1] = -1);
+    SECOND("over the first", b.rows[1].offset[0]--);
+    SECOND("with another dtype", b.rows[1].dtype = GPUWRITE_INT32);
+    SECOND("with too many axes", b.rows[1].ndim = GPUWRITE_MAX_DIMS + 1);
+    SECOND("of no size", b.rows[1].size = 0);
     report("write_blocks with a negative count",
            gpuwrite_write_blocks(u, guilty ? -1 : 1, &spoilt, &slab, NULL));
     report("write_blocks without data", gpuwrite_write_blocks(u, 1, guilty ? NULL : &spoilt, &slab, NULL));

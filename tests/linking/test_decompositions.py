@@ -48,8 +48,11 @@ def describe(array, region, ghosts, layout):
     return words(*place, view.ctypes.data - memory.ctypes.data, memory.nbytes) + memory.tobytes()
 
 
-def write(site, shape, regions, dtype="f4", chunks=None, ghosts=None, layout="c"):
-    """regions[rank] lists that rank's regions. Checks every value, and returns the chunks of "ordered"."""
+def write(site, shape, regions, dtype="f4", chunks=None, ghosts=None, layout="c", forms=None):
+    """regions[rank] lists that rank's regions. Checks every value, and returns the chunks of "ordered".
+
+    `forms` may give the ghost cells and the layout of each block in turn.
+    """
     array = np.random.default_rng(1).integers(0, 100, shape).astype(dtype)
     if array.dtype.kind == "c":
         array += 1j * np.flip(array)
@@ -57,7 +60,8 @@ def write(site, shape, regions, dtype="f4", chunks=None, ghosts=None, layout="c"
     for rank, mine in enumerate(regions):
         head = words(DTYPES.index(dtype) + 1, len(shape), len(mine), *shape, *(chunks or [0] * len(shape)))
         fill = np.array(FILL, dtype).tobytes().ljust(16, b"\0")
-        blocks = [describe(array, region, ghosts, layout) for region in mine]
+        cycle = itertools.cycle(forms or [(ghosts, layout)])
+        blocks = [describe(array, region, *next(cycle)) for region in mine]
         (site.folder / f"{rank}.blocks").write_bytes(b"".join([head, fill, *blocks]))
         for region in mine:
             expected[region] = array[region]
@@ -105,6 +109,18 @@ def test_several_blocks_on_each_rank_with_holes_between_them(site):
     shape = (31, 37)
     regions = tiles(shape, (5, 4))
     write(site, shape, [regions[0::4], regions[1::4], regions[2:3]], "i2", (8, 8), [(1, 1), (1, 1)])
+
+
+@pytest.mark.parametrize("chunks", [(4, 6), (8, 12), (10, 9)], ids=str)
+def test_boxes_of_one_shape_that_lie_differently_in_memory(site, chunks):
+    """Each form differs from the one before it in one respect, or in none. A chunk has one box, or several."""
+    even, uneven = [(1, 1), (1, 1)], [(1, 1), (2, 0)]
+    wider = [(1, 1), (2, 1)]
+    forms = [(even, "c"), (even, "c"), (uneven, "c"), (wider, "c"), (wider, "fortran"), (wider, "fortran")]
+    forms.append((wider, "backwards"))
+    shape = (40, 48)
+    regions = tiles(shape, (10, 8))
+    write(site, shape, [regions[:48], regions[48:]], chunks=chunks, forms=forms)
 
 
 @pytest.mark.every_mpi

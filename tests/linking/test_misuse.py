@@ -17,6 +17,7 @@ def test_each_faulty_call_is_refused_on_all_ranks_and_leaves_the_file_usable(sit
     for name in ("write without data", "write outside the dataset", "write_async with another dtype"):
         for place in (f"rank {guilty}", 'dataset "u"', "out.h5"):
             assert place in messages[name], name
+    assert "cannot be negative" in messages["second block at a negative offset"]
 
     assert [path.name for path in site.folder.iterdir()] == ["out.h5"]
     with h5py.File(site.output) as file:

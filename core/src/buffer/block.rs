@@ -11,7 +11,7 @@ use super::views::Views;
 use crate::cuda::{Gpu, Memory};
 use crate::dtype::{DType, Element};
 use crate::error::{Error, Result};
-use crate::layout::{Grid, MAX_DIMS, Order, Region, checked_shape, volume};
+use crate::layout::{Grid, MAX_DIMS, Order, Region, Regions, checked_shape, volume};
 
 /// The size of the smallest host array that kernels read in place. A smaller one is uploaded even where
 /// kernels could read it, so that the write need not wait for the kernels.
@@ -42,12 +42,17 @@ pub struct BlockRef<'n, 'a> {
     address: u64,
     length: Option<usize>,
     dtype: Option<DType>,
-    pub(crate) offset: &'n [u64],
-    pub(crate) shape: &'n [u64],
+    offset: &'n [u64],
+    shape: &'n [u64],
     strides: Option<&'n [i64]>,
     stream: *mut c_void,
+    followers: Option<Followers<'n>>,
     data: PhantomData<&'a [u8]>,
 }
+
+/// A function that returns the first element and the offset of the next block, for as long as the blocks differ
+/// in nothing else.
+type Followers<'n> = &'n mut dyn FnMut() -> Option<(*const c_void, &'n [u64])>;
 
 /// A caller's number for each axis. The list allocates only if it has more axes than a dataset can.
 type PerAxis<T> = TinyVec<[T; MAX_DIMS]>;
@@ -121,7 +126,17 @@ impl<'a> Block<'a> {
 
     pub(crate) fn borrowed(&self) -> BlockRef<'_, 'a> {
         let Self { address, length, dtype, ref offset, ref shape, ref strides, stream, data } = *self;
-        BlockRef { address, length, dtype, offset, shape, strides: strides.as_deref(), stream, data }
+        BlockRef {
+            address,
+            length,
+            dtype,
+            offset,
+            shape,
+            strides: strides.as_deref(),
+            stream,
+            followers: None,
+            data,
+        }
     }
 
     /// Checks the block against its dataset, and adds its stream to `streams`.
@@ -132,10 +147,9 @@ impl<'a> Block<'a> {
         gpu: Option<&Gpu>,
         streams: &mut Streams,
     ) -> Result<(Region, View<'a>)> {
-        let mut views = Views::default();
-        self.borrowed().resolve(&dataset.into(), gpu, streams, &mut views)?;
-        let view = views.get(0);
-        Ok((Region { start: self.offset.iter().copied().collect(), shape: view.shape() }, view))
+        let (mut regions, mut views) = Default::default();
+        self.borrowed().resolve(&dataset.into(), gpu, streams, &mut regions, &mut views)?;
+        Ok((regions.get(0), views.get(0)))
     }
 }
 
@@ -151,16 +165,38 @@ impl<'n, 'a> BlockRef<'n, 'a> {
         stream: *mut c_void,
     ) -> Self {
         let strides = Some(strides);
-        Self { address: first as u64, length: None, dtype, offset, shape, strides, stream, data: PhantomData }
+        Self {
+            address: first as u64,
+            length: None,
+            dtype,
+            offset,
+            shape,
+            strides,
+            stream,
+            followers: None,
+            data: PhantomData,
+        }
     }
 
-    /// Checks the block against its dataset, and adds its stream to `streams` and its elements to `views`.
+    /// Adds the blocks that follow this one, whose common layout is then checked only once.
+    ///
+    /// # Safety
+    /// The contract of [`new`](Self::new) applies to each of them.
+    #[must_use]
+    #[inline]
+    pub unsafe fn followed_by(self, followers: Followers<'n>) -> Self {
+        Self { followers: Some(followers), ..self }
+    }
+
+    /// Checks the block and its followers against their dataset. Adds their stream to `streams`, their places to
+    /// `regions` and their elements to `views`.
     #[inline]
     pub(crate) fn resolve(
-        &self,
+        mut self,
         dataset: &BlockRules<'_>,
         gpu: Option<&Gpu>,
         streams: &mut Streams,
+        regions: &mut Regions,
         views: &mut Views<'a>,
     ) -> Result<()> {
         if let Some(dtype) = self.dtype.filter(|&dtype| dtype != dataset.dtype) {
@@ -173,20 +209,34 @@ impl<'n, 'a> BlockRef<'n, 'a> {
         let element_bytes = dataset.dtype.size();
         let bytes = volume(self.shape) * element_bytes as u64;
         let strides = &mut [0; MAX_DIMS][..self.shape.len()];
-        let mut address = align_of::<u128>() as u64;
-        let mut memory = Memory::Host;
         if bytes > 0 {
             self.find_byte_strides(element_bytes, strides)?;
-            address = self.address;
-            memory = self.locate(bytes, gpu, streams)?;
         }
-        // SAFETY: a slice holds every element, as `find_byte_strides` checked. A pointer's caller vouches for it.
-        unsafe { views.push(address, self.shape, strides, element_bytes, memory) };
-        Ok(())
+        let mut last_memory = None;
+        loop {
+            let (address, memory) = match bytes {
+                0 => (align_of::<u128>() as u64, Memory::Host),
+                _ => (self.address, self.locate(bytes, gpu, streams)?),
+            };
+            // SAFETY: a slice holds every element, as `find_byte_strides` checked. A pointer's caller vouches for it.
+            unsafe {
+                match last_memory.replace(memory) == Some(memory) {
+                    true => views.push_like_last(address),
+                    false => views.push(address, self.shape, strides, element_bytes, memory),
+                }
+            }
+            regions.push_box(self.offset, self.shape);
+            let Some((first, offset)) = self.followers.as_mut().and_then(|next| next()) else {
+                return Ok(());
+            };
+            self.address = first as u64;
+            self.offset = offset;
+            self.check_place(dataset)?;
+        }
     }
 
     /// Returns the memory in which the block's `bytes` are read.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, bytes: u64, gpu: Option<&Gpu>, streams: &mut Streams) -> Result<Memory> {
         let mut memory = Memory::Host;
         if self.length.is_none() {
@@ -207,11 +257,15 @@ impl<'n, 'a> BlockRef<'n, 'a> {
         Ok(memory)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_place(&self, dataset: &BlockRules<'_>) -> Result<()> {
         if !dataset.has_rows {
             return Region::check_inside(&dataset.grid.shape, self.offset, self.shape);
         }
+        self.check_rows(dataset)
+    }
+
+    fn check_rows(&self, dataset: &BlockRules<'_>) -> Result<()> {
         let rows = dataset.grid.with_length(self.shape.first().copied().unwrap_or(0)).shape;
         if self.shape[..] != rows[..] || self.offset[..] != [0; MAX_DIMS][..rows.len()] {
             return Err(Error::invalid(format!(

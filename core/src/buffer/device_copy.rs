@@ -92,22 +92,36 @@ impl DeviceCopies {
 
     /// Adds the copy of a view on the device to the array with `strides` at `address`.
     pub fn add(&mut self, view: &View<'_>, address: u64, strides: &Strides) {
-        self.add_piece(&ChunkPiece::borrowing(0, view), address, strides);
+        self.add_pieces(&[ChunkPiece::borrowing(0, view)], address, strides);
     }
 
-    /// Adds the copy of a piece on the device to its place in the chunk with `strides` at `chunk`.
-    #[inline]
-    pub fn add_piece(&mut self, piece: &ChunkPiece<'_>, chunk: u64, strides: &Strides) {
-        let layout = piece.layout();
-        let address = chunk + piece.first * layout.element_bytes() as u64;
-        let sizes = (layout.element_bytes(), (piece.address() | address | 16).trailing_zeros());
-        let is_same = |key: &LayoutKey| {
-            key.sizes == sizes && layout.has_layout(&key.shape, &key.from) && key.to.iter().eq(strides)
-        };
-        match self.recent.iter().rev().find(|known| is_same(&known.0)) {
-            Some(&(_, entry)) => self.add_move(entry, piece.address(), address),
-            None => self.add_with_new_layout(&piece.view(), address, strides, sizes),
+    /// Adds the copies of pieces on the device to their places in the chunk with `strides` at `chunk`. Returns the
+    /// size of all the pieces.
+    pub fn add_pieces(&mut self, pieces: &[ChunkPiece<'_>], chunk: u64, strides: &Strides) -> u64 {
+        let mut total = 0;
+        let mut last: Option<(&View<'_>, _, LayoutEntry, u64)> = None;
+        for piece in pieces {
+            let layout = piece.layout();
+            let address = chunk + piece.first * layout.element_bytes() as u64;
+            let sizes = (layout.element_bytes(), (piece.address() | address | 16).trailing_zeros());
+            if !last.is_some_and(|last| std::ptr::eq(last.0, layout) && last.1 == sizes) {
+                let is_same = |key: &LayoutKey| {
+                    key.sizes == sizes
+                        && layout.has_layout(&key.shape, &key.from)
+                        && key.to.iter().eq(strides)
+                };
+                let known = self.recent.iter().rev().find(|known| is_same(&known.0));
+                last = known.map(|&(_, entry)| (layout, sizes, entry, layout.bytes() as u64));
+            }
+            if let Some((.., entry, bytes)) = last {
+                self.add_move(entry, piece.address(), address);
+                total += bytes;
+            } else {
+                self.add_with_new_layout(&piece.view(), address, strides, sizes);
+                total += layout.bytes() as u64;
+            }
         }
+        total
     }
 
     fn add_with_new_layout(&mut self, view: &View<'_>, address: u64, strides: &Strides, sizes: (usize, u32)) {

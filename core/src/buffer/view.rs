@@ -63,14 +63,8 @@ impl<'a> View<'a> {
     }
 
     #[inline]
-    pub(super) fn has_shape(&self, shape: &[u64]) -> bool {
-        self.shape.len() == shape.len() && self.shape.iter().zip(shape).all(|(own, other)| own == other)
-    }
-
-    /// `strides` must be as long as `shape`.
-    #[inline]
     pub(super) fn has_layout(&self, shape: &[u64], strides: &[i64]) -> bool {
-        self.has_shape(shape) && self.strides.iter().zip(strides).all(|(own, other)| own == other)
+        self.shape.iter().eq(shape) && self.strides.iter().eq(strides)
     }
 
     /// Returns a view with the same layout, whose first element is at `address`.

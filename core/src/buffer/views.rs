@@ -66,6 +66,15 @@ impl<'a> Views<'a> {
         self.places.push((address, layout));
     }
 
+    /// Adds a view that differs from the last one only in its address.
+    ///
+    /// # Safety
+    /// The conditions are those of [`View::new`].
+    #[inline]
+    pub(super) unsafe fn push_like_last(&mut self, address: u64) {
+        self.places.push((address, self.places[self.len() - 1].1));
+    }
+
     #[inline]
     pub fn get(&self, index: usize) -> View<'a> {
         let (address, layout) = self.places[index];
@@ -77,12 +86,11 @@ impl<'a> Views<'a> {
         (0..self.len()).map(|index| self.get(index))
     }
 
-    /// Returns a view as a piece of a chunk, if the view has this `shape`. See [`ChunkPiece::first`].
+    /// Returns a view as a piece of a chunk. See [`ChunkPiece::first`].
     #[inline]
-    pub fn as_piece(&self, index: usize, shape: &[u64], first: u64) -> Option<ChunkPiece<'_>> {
+    pub fn as_piece(&self, index: usize, first: u64) -> ChunkPiece<'_> {
         let (address, layout) = self.places[index];
-        let layout = &self.layouts[layout];
-        layout.has_shape(shape).then_some(ChunkPiece { first, elements: PieceView::Like(address, layout) })
+        ChunkPiece { first, elements: PieceView::Like(address, &self.layouts[layout]) }
     }
 }
 
@@ -180,11 +188,10 @@ mod tests {
         }
         assert!(views.layouts.len() < given.len());
         for (index, (address, shape, strides, memory)) in given.into_iter().enumerate() {
-            for view in [views.get(index), views.as_piece(index, &shape, 0).unwrap().view()] {
+            for view in [views.get(index), views.as_piece(index, 0).view()] {
                 let found = (view.address(), view.shape().to_vec(), view.strides().to_vec(), view.memory());
                 assert_eq!(found, (address, shape.to_vec(), strides.to_vec(), memory));
             }
-            assert!(views.as_piece(index, &[shape[0], shape[1], 9], 0).is_none());
         }
     }
 }

@@ -60,6 +60,11 @@ impl<Axes: Clone + DerefMut<Target = [u64]> + FromIterator<u64>> ChunkGrid<Axes>
         coords
     }
 
+    /// Returns the number of a chunk's elements that come before the one at this position in the array, in C order.
+    pub fn offset_in_chunk(&self, position: &[u64]) -> u64 {
+        position.iter().zip(self.chunk.iter()).fold(0, |offset, (at, length)| offset * length + at % length)
+    }
+
     /// Returns the position of the first element of the chunk with this number.
     pub fn chunk_origin(&self, number: u64) -> Axes {
         let mut origin = self.coords(number);

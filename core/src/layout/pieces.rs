@@ -20,6 +20,10 @@ pub(crate) struct BorderChunk {
     pub pieces: Vec<BlockPiece>,
     /// Whether the write gives all of the chunk's elements.
     pub is_complete: bool,
+    /// If every piece is a whole block of the chunk's owner, the owner's plan has here the index of each block, and
+    /// its [first element](super::Grid::offset_in_chunk). A write reads this list far quicker than `pieces`.
+    #[serde(skip)]
+    pub whole_blocks: Vec<(usize, u64)>,
 }
 
 /// A piece of a block that goes to the rank that owns the piece's chunk.

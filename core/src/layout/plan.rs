@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::pieces::OwedPiece;
 use super::rendezvous::{Arbiters, Claims, Verdicts};
-use super::{BorderChunk, Census, Grid, Region, Regions};
+use super::{BlockPiece, BorderChunk, Census, Grid, Region, Regions};
 
 /// A block that covers whole chunks.
 #[derive(Clone, Copy, Debug)]
@@ -97,14 +97,24 @@ impl WritePlan {
         (plan, claims)
     }
 
-    /// Completes the plan with the verdicts of all arbiters.
-    pub fn accept(&mut self, verdicts: Vec<Verdicts>) {
+    /// Completes the plan of this `rank` with the verdicts of all arbiters.
+    pub fn accept(&mut self, rank: usize, verdicts: Vec<Verdicts>) {
         for Verdicts { owned, owed, replaced } in verdicts {
             self.borders.extend(owned);
             self.owed.extend(owed);
             self.replaced.extend(replaced);
         }
         self.borders.sort_unstable_by_key(|chunk| chunk.number);
+        for chunk in &mut self.borders {
+            let is_whole = |piece: &BlockPiece| {
+                piece.rank == rank && piece.region.shape[..] == *self.blocks.shape(piece.block)
+            };
+            if chunk.pieces.iter().all(is_whole) {
+                let place =
+                    |piece: &BlockPiece| (piece.block, self.grid.offset_in_chunk(&piece.region.start));
+                chunk.whole_blocks = chunk.pieces.iter().map(place).collect();
+            }
+        }
         self.owed.sort_unstable_by_key(|piece| (piece.number, piece.block));
         let partial = self.borders.iter().filter(|chunk| !chunk.is_complete);
         self.partial_chunks = partial.clone().count();

@@ -39,7 +39,10 @@ impl Regions {
     pub fn push_box(&mut self, start: &[u64], shape: &[u64]) {
         self.count += 1;
         self.ndim = shape.len();
-        self.numbers.extend(start.iter().chain(shape));
+        // A loop is quicker than a call of `memcpy` for so few numbers.
+        for part in [start, shape] {
+            part.iter().for_each(|&number| self.numbers.push(number));
+        }
     }
 
     /// Appends a range of the regions in `other`.
@@ -56,9 +59,16 @@ impl Regions {
     }
 
     #[inline]
+    pub fn shape(&self, index: usize) -> &[u64] {
+        &self.numbers[(2 * index + 1) * self.ndim..][..self.ndim]
+    }
+
+    #[inline]
     pub fn get(&self, index: usize) -> Region {
-        let shape = &self.numbers[(2 * index + 1) * self.ndim..][..self.ndim];
-        Region { start: self.start(index).iter().copied().collect(), shape: shape.iter().copied().collect() }
+        Region {
+            start: self.start(index).iter().copied().collect(),
+            shape: self.shape(index).iter().copied().collect(),
+        }
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Region> {

@@ -142,7 +142,12 @@ pub(crate) fn arbitrate(
         for &BlockPiece { rank, block, region } in pieces.iter().filter(|piece| piece.rank != owner) {
             verdicts.entry(rank).or_default().owed.push(OwedPiece { number, block, owner, region });
         }
-        verdicts.entry(owner).or_default().owned.push(BorderChunk { number, pieces, is_complete });
+        verdicts.entry(owner).or_default().owned.push(BorderChunk {
+            number,
+            pieces,
+            is_complete,
+            whole_blocks: Vec::new(),
+        });
     }
     // Any block that reaches into one of the remaining kept chunks covers it.
     if !keepers.is_empty()

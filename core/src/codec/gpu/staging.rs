@@ -134,12 +134,7 @@ impl Assembly {
         match source {
             ChunkSource::Direct(view) => self.on_top.add(view, address, &strides),
             ChunkSource::Pieces { before, pieces } => {
-                let mut given = 0;
-                for piece in pieces {
-                    self.on_top.add_piece(piece, address, &strides);
-                    given += piece.bytes() as u64;
-                }
-                if given < format.bytes() {
+                if self.on_top.add_pieces(pieces, address, &strides) < format.bytes() {
                     let base = before.map_or_else(|| self.fill_value(gpu, format), Ok)?;
                     self.beneath.add(&base, address, &strides);
                 }

@@ -46,7 +46,7 @@ impl<'a> Assembly<'a> {
     }
 
     /// Starts on a write's border chunk, and takes over what is `kept` of it. Each of the chunk's pieces must then
-    /// be [added](Self::add).
+    /// be added, with its rounding.
     pub fn new(dataset: usize, grid: &Grid, chunk: &BorderChunk, kept: &mut KeptChunks) -> Self {
         let earlier = kept.0.remove(&chunk.number).filter(|_| !chunk.is_complete);
         let mut assembly = Self::of_kept(dataset, grid, chunk.number, earlier.unwrap_or_default());
@@ -58,19 +58,6 @@ impl<'a> Assembly<'a> {
         assembly.pieces.reserve_exact(chunk.pieces.len());
         assembly.roundings.reserve_exact(chunk.pieces.len());
         assembly
-    }
-
-    /// Returns the [first element](ChunkPiece::first) of a piece that has this `region` of a dataset with this `grid`.
-    #[inline]
-    pub fn first_of(&self, grid: &Grid, region: &Region) -> u64 {
-        let axes = region.start.iter().zip(&self.region.start).zip(&grid.chunk);
-        axes.fold(0, |first, ((at, origin), length)| first * length + (at - origin))
-    }
-
-    #[inline]
-    pub fn add(&mut self, piece: ChunkPiece<'a>, rounding: Option<Rounding>) {
-        self.pieces.push(piece);
-        self.roundings.push(rounding);
     }
 
     /// Returns all pieces, the earliest first.

@@ -30,13 +30,13 @@ pub(super) struct BlockList<'a> {
 }
 
 /// The function to which a call gives each of its blocks, after the handle of the block's dataset.
-pub type AddBlock<'f, 'a, D> = &'f mut dyn FnMut(D, &BlockRef<'_, 'a>) -> Result<()>;
+pub type AddBlock<'f, 'a, D> = &'f mut dyn FnMut(D, BlockRef<'_, 'a>) -> Result<()>;
 
 /// Returns what gives these blocks to an [`AddBlock`].
 pub(crate) fn each_of<'b, 'a: 'b, D>(
     mut blocks: impl Iterator<Item = (D, &'b Block<'a>)>,
 ) -> impl FnOnce(AddBlock<'_, 'a, D>) -> Result<()> {
-    move |add| blocks.try_for_each(|(dataset, block)| add(dataset, &block.borrowed()))
+    move |add| blocks.try_for_each(|(dataset, block)| add(dataset, block.borrowed()))
 }
 
 pub(crate) struct Blocks<'a> {
@@ -83,10 +83,8 @@ impl<'a> Blocks<'a> {
             };
             last = Some((handle, place));
             let (dataset, rules, list) = &mut lists[place];
-            let resolved = block.resolve(rules, gpu, &mut streams, &mut list.views);
-            resolved.map_err(|error| error.in_dataset(&targets[*dataset].definition.name))?;
-            list.regions.push_box(block.offset, block.shape);
-            Ok(())
+            let resolved = block.resolve(rules, gpu, &mut streams, &mut list.regions, &mut list.views);
+            resolved.map_err(|error| error.in_dataset(&targets[*dataset].definition.name))
         })?;
         let lists = lists.into_iter().map(|(dataset, _, list)| (dataset, list)).collect();
         streams.follow(gpu).map(|()| Self { call, lists, streams })

@@ -8,7 +8,7 @@ use super::rounds::Rounds;
 use super::{Array, Write};
 use crate::buffer::{ChunkPiece, View};
 use crate::error::{Error, Result};
-use crate::layout::{BorderChunk, WritePlan, spread};
+use crate::layout::{BlockPiece, BorderChunk, WritePlan, spread};
 use crate::system::profile::ProfileRange;
 
 /// One of the exchanges of a write. Each border chunk belongs to one, by a rule that all ranks know.
@@ -36,6 +36,18 @@ impl Exchange {
 
 /// Packed pieces, after the rank that they go to or come from.
 pub(super) type Messages = Vec<(usize, Vec<u8>)>;
+
+/// Takes a piece from the start of what is `unread` of its rank's message.
+fn next_received<'m>(
+    unread: &mut BTreeMap<usize, &'m [u8]>,
+    piece: &BlockPiece,
+    element_bytes: usize,
+) -> Result<View<'m>> {
+    let length = piece.region.volume() as usize * element_bytes;
+    let bytes = unread.get_mut(&piece.rank).and_then(|rest| rest.split_off(..length));
+    let bytes = bytes.ok_or_else(|| Error::internal("a rank has sent too few pieces"))?;
+    Ok(View::packed(bytes, piece.region.shape, element_bytes))
+}
 
 impl Write<'_> {
     /// Returns the number of exchanges in each of which this rank sends, and receives, about half a batch.
@@ -99,26 +111,25 @@ impl Write<'_> {
         let received = self.exchange(arrays, exchange, outgoing)?;
         let mut unread = BTreeMap::from_iter(received.iter().map(|(rank, bytes)| (*rank, &bytes[..])));
         let rank = self.engine.comm.rank();
-        let mut ready = Vec::new();
+        let mut ready = Vec::with_capacity(exchange.chunks(arrays).count());
         let mut incomplete = Vec::new();
         for (array, chunk) in exchange.chunks(arrays) {
             let target = &mut self.targets[array.dataset];
             let mut assembly = Assembly::new(array.dataset, &array.plan.grid, chunk, &mut target.kept);
-            for piece in &chunk.pieces {
-                let first = assembly.first_of(&array.plan.grid, &piece.region);
-                let elements = if piece.rank == rank {
-                    let whole = array.views.as_piece(piece.block, &piece.region.shape, first);
-                    whole.unwrap_or_else(|| ChunkPiece::new(first, array.part(piece.block, &piece.region)))
-                } else {
-                    let length = piece.region.volume() as usize * array.format.element_bytes;
-                    let bytes = unread.get_mut(&piece.rank).and_then(|rest| rest.split_off(..length));
-                    let bytes = bytes.ok_or_else(|| Error::internal("a rank has sent too few pieces"))?;
-                    ChunkPiece::new(
-                        first,
-                        View::packed(bytes, piece.region.shape, array.format.element_bytes),
-                    )
-                };
-                assembly.add(elements, target.rounding_at(&array.format, &piece.region));
+            if !chunk.whole_blocks.is_empty() && target.copied_steps.is_empty() {
+                let blocks = chunk.whole_blocks.iter();
+                assembly.pieces.extend(blocks.map(|&(block, first)| array.views.as_piece(block, first)));
+                assembly.roundings.resize(chunk.pieces.len(), array.format.rounding);
+            } else {
+                for piece in &chunk.pieces {
+                    let view = match piece.rank == rank {
+                        true => array.part(piece.block, &piece.region),
+                        false => next_received(&mut unread, piece, array.format.element_bytes)?,
+                    };
+                    let first = array.plan.grid.offset_in_chunk(&piece.region.start);
+                    assembly.pieces.push(ChunkPiece::new(first, view));
+                    assembly.roundings.push(target.rounding_at(&array.format, &piece.region));
+                }
             }
             if assembly.is_complete || !keeps { ready.push(assembly) } else { incomplete.push(assembly) }
         }

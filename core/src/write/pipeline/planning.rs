@@ -168,7 +168,7 @@ impl Write<'_> {
         let may_be_kept = |dataset: &usize| self.pipeline.unfinished.contains(dataset);
         if plans.iter().any(|plan| plan.census.has_borders) || firsts.iter().any(may_be_kept) {
             for (plan, verdicts) in plans.iter_mut().zip(deliver(comm, verdicts)?) {
-                plan.accept(verdicts.into_iter().map(|(_, verdicts)| verdicts).collect());
+                plan.accept(comm.rank(), verdicts.into_iter().map(|(_, verdicts)| verdicts).collect());
             }
         }
         for (plan, &dataset) in plans.iter_mut().zip(&firsts) {
