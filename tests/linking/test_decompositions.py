@@ -113,7 +113,7 @@ def test_several_blocks_on_each_rank_with_holes_between_them(site):
 
 @pytest.mark.parametrize("chunks", [(4, 6), (8, 12), (10, 9)], ids=str)
 def test_boxes_of_one_shape_that_lie_differently_in_memory(site, chunks):
-    """Each form differs from the one before it in one respect, or in none. A chunk has one box, or several."""
+    """Each form differs from the last in one respect, or in none. A chunk has one box, or several."""
     even, uneven = [(1, 1), (1, 1)], [(1, 1), (2, 0)]
     wider = [(1, 1), (2, 1)]
     forms = [(even, "c"), (even, "c"), (uneven, "c"), (wider, "c"), (wider, "fortran"), (wider, "fortran")]
