@@ -8,8 +8,8 @@
 //   gw_place       each chunk's offset in the output                                   (scan.cuh)
 //   gw_pack_W      gather > numbers > shuffle > tokens > bits, and framing             (pack.cuh)
 //
-// Unless other kernels come between them, gw_conclude does the work of gw_size and gw_report, and for a few
-// chunks that of gw_place too.
+// Where the passes take the caller's own chunks, gw_conclude does the work of gw_size and gw_report, and for a
+// few chunks that of gw_place too.
 //
 // High effort adds one kernel after each pass.
 //
@@ -21,7 +21,7 @@
 //   gw_plain_W       gather > numbers > perhaps shuffle, to scratch                    (plain.cuh)
 //   gw_sum_staged    the shares of each chunk's Fletcher-32                            (staged.cuh)
 //   gw_seal_staged   appends that checksum                                             (staged.cuh)
-//   gw_mark_fill     tells gw_conclude which chunks hold only the fill value           (staged.cuh)
+//   gw_mark_fill     tells gw_size which chunks hold only the fill value               (staged.cuh)
 //
 // The predictor's kernels come before the deflate encoder's, which then take the chunks' streams as bytes.
 //

@@ -131,7 +131,7 @@ impl<'b> Passes<'b> {
     }
 
     /// Queues the kernels that size, report and place the measured chunks, and then the second pass. Returns the
-    /// event of the report's end.
+    /// event of the report's end. The batch must have space for the reports.
     pub(super) fn report_and_pack(&self) -> Result<Event> {
         /// One thread block takes this many chunks in less time than another launch would need.
         const FEW_CHUNKS: u32 = 2 * WARPS as u32;
@@ -143,8 +143,13 @@ impl<'b> Passes<'b> {
         }
         self.launch_on_chunks("gw_conclude")?;
         let reported = self.gpu.stream.mark()?;
+        self.place_and_pack().map(|()| reported)
+    }
+
+    /// Queues the kernel that gives the chunks their offsets, and then the second pass.
+    pub(super) fn place_and_pack(&self) -> Result<()> {
         self.launch("gw_place", 0..1)?;
-        self.pack().map(|()| reported)
+        self.pack()
     }
 
     /// Queues the second pass, which writes each chunk that has a size to its offset.

@@ -100,7 +100,10 @@ pub(super) fn queue(launch: &Launch<'_>, formats: &[Staged]) -> Result<Launched>
     unsafe { append_checksums(gpu, &checked) }?;
     passes.measure_segments()?;
     passes.launch_on_chunks("gw_mark_fill")?;
-    let reported = passes.report_and_pack()?;
+    passes.launch_on_chunks("gw_size")?;
+    // The statistics are those of the launch's own batch, and not of the staged one.
+    let reported = launch.report()?;
+    passes.place_and_pack()?;
     Ok(Launched { started, reported, places: None })
 }
 
