@@ -296,6 +296,7 @@ CASES = {
         partial(late_boxes, declares=False), 100, ("declared boxes", partial(late_boxes, declares=True))
     ),
     "arrays appended by save": Case(saves, 50),
+    "Zarr arrays appended by save": Case(saves, 50, suffix=".zarr"),
     "Zarr groups with a flush each": Case(flushed_groups, 100, suffix=".zarr"),
     "Zarr steps with a shard each": Case(shards, 100, suffix=".zarr"),
     "stored chunks of one of many steps": Case(chunks_of_a_step, 300),

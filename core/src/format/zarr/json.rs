@@ -4,8 +4,8 @@
 //! gpuwrite produces no bare words itself, but must keep them in other programs' attributes. In memory, each
 //! word is a string that starts with NUL.
 
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde::de::{Deserialize, DeserializeOwned};
+use serde_json::{Map, Value, json};
 
 /// The result of parsing metadata. The error says what is wrong with the metadata.
 pub(super) type Parsed<T> = Result<T, String>;
@@ -16,7 +16,12 @@ fn stand_in(word: &str) -> String {
     format!("\"\\u0000{word}\"")
 }
 
-pub(crate) fn parse<T: DeserializeOwned>(mut text: &[u8]) -> serde_json::Result<T> {
+pub(crate) fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(text).or_else(|_| serde_json::from_slice(&with_stand_ins(text)))
+}
+
+/// Replaces the bare words in `text`, which makes it strict JSON.
+fn with_stand_ins(mut text: &[u8]) -> Vec<u8> {
     let mut strict = Vec::with_capacity(text.len());
     let mut in_string = false;
     while let Some(&byte) = text.first() {
@@ -30,11 +35,46 @@ pub(crate) fn parse<T: DeserializeOwned>(mut text: &[u8]) -> serde_json::Result<
         strict.extend(taken);
         text = rest;
     }
-    serde_json::from_slice(&strict)
+    strict
+}
+
+/// The text of an object in strict JSON, as serde writes it on one line.
+pub(super) struct Compact(String);
+
+impl Compact {
+    /// Rewrites `text` without building its values. Returns `None` unless [`parse`] would find an object there.
+    pub fn of_object(text: &[u8]) -> Option<Self> {
+        let rewrite = |text: &[u8]| {
+            let mut from = serde_json::Deserializer::from_str(str::from_utf8(text).ok()?);
+            let mut compact = Vec::with_capacity(text.len());
+            serde_transcode::transcode(&mut from, &mut serde_json::Serializer::new(&mut compact)).ok()?;
+            from.end().ok()?;
+            String::from_utf8(compact).ok()
+        };
+        rewrite(text)
+            .or_else(|| rewrite(&with_stand_ins(text)))
+            .filter(|text| text.starts_with('{'))
+            .map(Self)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn parse<'t, T: Deserialize<'t>>(&'t self) -> serde_json::Result<T> {
+        serde_json::from_str(&self.0)
+    }
+
+    pub fn to_map(&self) -> Map<String, Value> {
+        self.parse().expect("serde has written this object")
+    }
 }
 
 /// Turns the stand-ins in `text`, which serde has written, back into bare words.
 pub(super) fn with_bare_words(text: String) -> String {
+    if !text.contains('\\') {
+        return text;
+    }
     WORDS.iter().fold(text, |text, word| text.replace(&stand_in(word), word))
 }
 

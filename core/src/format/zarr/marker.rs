@@ -36,6 +36,10 @@ impl ArrayMarker {
 
     /// Returns the marker of the array at `path`, or `None` if gpuwrite has not made that array.
     pub fn read(store: &dyn KeyValueStore, path: &str) -> Option<Self> {
-        serde_json::from_slice(&store.read(&inside(path, Self::FILE_NAME)).ok()??).ok()
+        Self::decode(&store.read(&inside(path, Self::FILE_NAME)).ok()??)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok()
     }
 }

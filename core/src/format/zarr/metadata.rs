@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 use zarrs_metadata::v3::GroupMetadataV3;
 
@@ -96,7 +98,12 @@ impl Consolidated {
         if is_group(&node) {
             node.insert(CONSOLIDATED.into(), inline(json!({})));
         }
-        let line = format!("\n      {}: {}", Value::from(&path[..]), Value::from(node));
+        self.insert_text(path, &Value::from(node).to_string());
+    }
+
+    /// Adds a node other than the root, given the text of its copy.
+    pub fn insert_text(&mut self, path: String, copy: &str) {
+        let line = ["\n      ", &Value::from(&path[..]).to_string(), ": ", copy].concat();
         self.lines.insert(path, json::with_bare_words(line));
     }
 
@@ -116,6 +123,25 @@ impl Consolidated {
         text.extend(end);
         Ok(text)
     }
+
+    /// Returns whether `stored`, which is the text of a root's `zarr.json`, says the same as these nodes.
+    pub fn agrees_with(&self, stored: &[u8]) -> Result<bool> {
+        let text = self.text()?;
+        let parse = |text| json::parse::<Value>(text).ok();
+        Ok(text == stored || parse(stored).is_some_and(|stored| Some(stored) == parse(&text)))
+    }
+}
+
+/// Parses a group's `zarr.json`, but skips its consolidated copies.
+pub(super) fn without_consolidated(text: &[u8]) -> serde_json::Result<NodeMetadata> {
+    #[derive(Deserialize)]
+    struct Group {
+        #[serde(default, rename = "consolidated_metadata")]
+        _copies: IgnoredAny,
+        #[serde(flatten)]
+        rest: NodeMetadata,
+    }
+    json::parse(text).map(|group: Group| group.rest)
 }
 
 /// Removes the consolidated copies from a group's metadata, and returns them by path.

@@ -19,6 +19,7 @@ use crate::model::attribute::{Attribute, FILL_VALUE};
 use crate::model::definition::{Definition, Kind, Role, TIME};
 use crate::model::names::Axes;
 use crate::model::paths::QUANTIZATION;
+use crate::model::rounding::NAMING;
 use crate::model::steps::{Arrays, Steps};
 
 impl Arrays for Tree {
@@ -137,7 +138,11 @@ impl Metadata for Tree {
     }
 
     fn naming_objects(&self) -> Vec<String> {
-        self.nodes.keys().cloned().collect()
+        self.nodes
+            .iter()
+            .filter(|(_, node)| node.may_have_any(&NAMING))
+            .map(|(path, _)| path.clone())
+            .collect()
     }
 
     fn attributes_named(
@@ -145,7 +150,10 @@ impl Metadata for Tree {
         object: &str,
         is_wanted: fn(&str) -> bool,
     ) -> Result<Vec<(String, Attribute)>> {
-        Ok(self.nodes.get(object).map_or(Vec::new(), |node| rounding::attributes_named(node, is_wanted)))
+        Ok(self
+            .nodes
+            .get(object)
+            .map_or(Vec::new(), |node| rounding::attributes_named(node.metadata(), is_wanted)))
     }
 
     fn has_values(&self, dataset: &str) -> Result<bool> {

@@ -95,7 +95,7 @@ impl Tree {
     fn format_of(&self, name: &str) -> Result<(ChunkFormat, Dims)> {
         let changed = || Error::input("another program has changed how this is stored; write a new store");
         let (dtype, found, shard) =
-            array::describe(&self.nodes[name], Kind::Particles).ok_or_else(changed)?;
+            array::describe(self.nodes[name].metadata(), Kind::Particles).ok_or_else(changed)?;
         let shape = found.chunk.ok_or_else(changed)?.into_iter().collect();
         let format = ChunkFormat {
             fill: repeated(found.fill.as_deref()),

@@ -5,8 +5,8 @@
 //!
 //! On every rank, `writer` and `shard_messages` send chunks to their `owners`, and `appending` and
 //! `open_shards` write the shards. `arrays` says which shards their owners move, and `outbox` moves those. On
-//! rank 0, `sharding` chooses the shards' shape. `opening` and `editing` build the metadata in the `tree`, and
-//! `sealing`, `commit` and `rollback` publish it.
+//! rank 0, `sharding` chooses the shards' shape. `opening`, `survey` and `editing` build the metadata in the
+//! `tree`, a `node` for each group and array, and `sealing`, `commit` and `rollback` publish it.
 
 pub(crate) mod appending;
 mod arrays;
@@ -15,6 +15,7 @@ mod directories;
 mod editing;
 pub(crate) mod garbage_collection;
 pub(crate) mod listing;
+mod node;
 pub(crate) mod open_shards;
 pub(crate) mod opening;
 mod outbox;
@@ -26,6 +27,7 @@ pub(crate) mod sealing;
 pub(crate) mod series;
 pub(crate) mod shard_messages;
 pub(crate) mod sharding;
+mod survey;
 mod together;
 pub(crate) mod tree;
 pub(crate) mod writer;

@@ -5,8 +5,10 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::node::{Node, Outline};
 use super::output::OutputStore;
 use super::series::Series;
+use super::survey::{Outlines, not_json};
 use super::tree::{Changes, OwnArray};
 use super::{Tree, commit};
 use crate::codec::Budget;
@@ -14,12 +16,8 @@ use crate::error::{Error, Result};
 use crate::format::writing::{DatasetRecord, Epoch, Opened, Recovery};
 use crate::format::zarr::array::SERIES_CHUNK;
 use crate::format::zarr::keys::coords_of;
-use crate::format::zarr::marker::ArrayMarker;
-use crate::format::zarr::metadata::{Consolidated, NodeMetadata};
-use crate::format::zarr::store::Directory;
-use crate::format::zarr::{
-    FORMAT_VERSION, METADATA, array, if_there, inside, inventory, json, key, metadata, shard,
-};
+use crate::format::zarr::metadata::Consolidated;
+use crate::format::zarr::{METADATA, array, if_there, inside, inventory, key, metadata, shard};
 use crate::layout::volume;
 use crate::model::definition::{Definition, Kind, OFFSET_AND_COUNT, Role};
 use crate::model::names::{Length, Names};
@@ -96,30 +94,38 @@ impl Tree {
         }
     }
 
-    /// Finishes any interrupted commit and loads the existing store. Reads each node's own metadata, since
-    /// other programs change that without updating the root's consolidated copy.
+    /// Finishes any interrupted commit and loads the existing store.
     fn take_up(mut self) -> Result<(Opened, Recovery)> {
         let finished_commit = commit::finish_last(&self.output, self.sync)?;
         let left = self.output.clear()?;
-        let Some(root) = self.read_node("")?.filter(metadata::is_group) else {
+        let stored = fresh::read(&self.output.root().join(METADATA));
+        let stored = if_there(stored).map_err(unreadable(METADATA))?;
+        let root = stored.as_deref().map(metadata::without_consolidated).transpose();
+        let Some((root, stored)) = root.map_err(not_json(METADATA))?.filter(metadata::is_group).zip(stored)
+        else {
             return Err(Error::input(
                 "only a group of Zarr v3 can be added to, and this is none; choose another path",
             ));
         };
         let mut names = Names::default();
-        self.visit("", root.clone(), &mut names)?;
+        let mut arrays = Outlines::new();
+        self.nodes.insert(String::new(), Node::Parsed(root));
+        self.survey("", &mut names, &mut arrays)?;
         for (path, node) in &self.nodes {
-            self.committed.insert(path.clone(), node.clone());
+            match node {
+                Node::Parsed(node) => self.committed.insert(path.clone(), node.clone()),
+                Node::Text(text, _) => self.committed.insert_text(path.clone(), text.as_str()),
+            }
         }
         let mut timeline = self.find_steps(&mut names)?;
         let steps = timeline.steps().count;
         self.sealed_steps = steps;
-        self.find_axes(&mut names);
+        self.add_arrays(arrays, &mut names);
 
         // If a journal was lost, arrays may be ahead of the time coordinate, and the root's consolidated
         // metadata may be behind it.
         timeline.drop_unfinished(&mut self)?;
-        if !self.members.is_empty() && json::parse(&self.committed.text()?).ok() != Some(root) {
+        if !self.members.is_empty() && !self.committed.agrees_with(&stored)? {
             self.node("");
         }
         self.seal_epoch(Epoch { number: 0, steps });
@@ -130,60 +136,9 @@ impl Tree {
         Ok((self.opened(timeline, names), Recovery { finished_commit, bytes_removed, steps }))
     }
 
-    fn read_node(&self, path: &str) -> Result<Option<NodeMetadata>> {
-        let path = inside(path, METADATA);
-        let bytes = if_there(fresh::read(&self.output.root().join(&path))).map_err(unreadable(&path))?;
-        let parse = |bytes: Vec<u8>| {
-            json::parse(&bytes).map_err(|error| {
-                Error::input(format!(
-                    "its \"{path}\" is not JSON ({error}); mend that, or choose another path"
-                ))
-            })
-        };
-        bytes.map(parse).transpose()
-    }
-
-    fn visit(&mut self, path: &str, mut node: NodeMetadata, names: &mut Names) -> Result<()> {
-        let directory = self.output.root().join(path);
-        let is_group = metadata::is_group(&node);
-        metadata::take_consolidated(&mut node);
-        self.nodes.insert(path.to_owned(), node);
-        if !is_group {
-            // An array behind a link may have the steps of another store, so it is not treated as ours.
-            if !directory.is_symlink()
-                && let Some(ArrayMarker { format, writer, role }) =
-                    ArrayMarker::read(&Directory(directory), "")
-            {
-                if format > FORMAT_VERSION {
-                    let message = format!(
-                        "this store is from {writer}, format {format}; continue it with that version"
-                    );
-                    return Err(Error::input(message));
-                }
-                self.members.insert(path.to_owned(), OwnArray { role, series: None });
-            }
-            return Ok(());
-        }
-        names.add_object(path)?;
-        for entry in fs::read_dir(&directory).map_err(unreadable(path))? {
-            let entry = entry.map_err(unreadable(path))?;
-            self.output.caching.revalidate_name(&entry.path());
-            let child = inside(path, &entry.file_name().to_string_lossy());
-            let node = if entry.path().is_dir() { self.read_node(&child)? } else { None };
-            match node {
-                // A link to a group is not followed, because it could form a cycle.
-                Some(node) if !metadata::is_group(&node) || !entry.path().is_symlink() => {
-                    self.visit(&child, node, names)?;
-                }
-                _ if child != inside(path, METADATA) => names.add_stranger(&child),
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
     fn find_steps(&mut self, names: &mut Names) -> Result<Timeline> {
-        let roles = self.members.iter().map(|(name, member)| (name.clone(), member.role)).collect();
+        let growing = self.members.iter().filter(|(_, member)| member.role.grows());
+        let roles = growing.map(|(name, member)| (name.clone(), member.role)).collect();
         let timeline = Timeline::find(self, &roles)?;
         if timeline.has_time() {
             names.add_time()?;
@@ -195,9 +150,6 @@ impl Tree {
         }
         if self.members.get(QUANTIZATION).is_some_and(|member| member.role == Role::Quantization) {
             names.add_quantization();
-        }
-        for (path, _) in self.nodes.iter().filter(|(_, node)| !metadata::is_group(node)) {
-            names.add_dataset(path);
         }
         Ok(timeline)
     }
@@ -220,14 +172,14 @@ impl Tree {
     /// Reads all values of the array `name` into memory, if it has one number for each step.
     pub(super) fn load_series(&mut self, name: &str) -> Result<()> {
         let role = self.members[name].role;
-        let is_flat = metadata::shape(&self.nodes[name]).is_ok_and(|shape| shape.len() == 1);
+        let is_flat = metadata::shape(self.nodes[name].metadata()).is_ok_and(|shape| shape.len() == 1);
         if role == Role::Particles || role == Role::Steps && !is_flat {
             return Ok(());
         }
         let changed = || {
             Error::input(format!("its array \"{name}\" is damaged, or is no longer stored as gpuwrite does"))
         };
-        let described = array::describe(&self.nodes[name], Kind::Steps).filter(|_| is_flat);
+        let described = array::describe(self.nodes[name].metadata(), Kind::Steps).filter(|_| is_flat);
         let (dtype, found, _) = described.ok_or_else(changed)?;
         let fill = found.fill.unwrap_or(vec![0; dtype.size()]);
         let mut values = Vec::new();
@@ -250,22 +202,21 @@ impl Tree {
         Ok(())
     }
 
-    fn find_axes(&self, names: &mut Names) {
-        let mut arrays: Vec<_> = self.nodes.iter().filter(|(_, node)| !metadata::is_group(node)).collect();
+    /// Adds the store's arrays to `names`, with their dimensions.
+    fn add_arrays(&self, mut arrays: Outlines, names: &mut Names) {
+        arrays.iter().for_each(|(path, _)| names.add_dataset(path));
+        arrays.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         arrays.sort_by_key(|(path, _)| path.matches('/').count());
-        for (path, node) in arrays {
-            let shape = metadata::shape(node).unwrap_or_default();
+        for (path, Outline { shape, dims }) in &arrays {
             let lengths = match self.members.get(path).map(|member| member.role) {
                 Some(Role::Steps | Role::OffsetOrCount | Role::Time) => {
                     Length::of_axes(Kind::Steps, shape.get(1..).unwrap_or_default())
                 }
-                Some(Role::Particles) => Length::of_axes(Kind::Particles, &shape),
-                _ => Length::of_axes(Kind::Fixed, &shape),
+                Some(Role::Particles) => Length::of_axes(Kind::Particles, shape),
+                _ => Length::of_axes(Kind::Fixed, shape),
             };
-            let name = |axis| metadata::dimension_name(node, axis).map(str::to_owned);
-            let dims: Option<Vec<String>> = (0..shape.len()).map(name).collect();
             // Another program may have broken netCDF's rules. Such an array shares no dimension with ours.
-            let _ = names.add_found_axes(path, &lengths, &dims.unwrap_or_default());
+            let _ = names.add_found_axes(path, &lengths, dims);
         }
         names.take_axes();
     }
@@ -279,7 +230,7 @@ impl Tree {
         };
         let member = self.members.get(name).ok_or_else(|| unfit("which another program has made"))?;
         let kind = member.role.kind().ok_or_else(|| unfit("which gpuwrite writes by itself"))?;
-        let found = array::describe(&self.nodes[name], kind);
+        let found = array::describe(self.nodes[name].metadata(), kind);
         let (dtype, found, shard) = found.ok_or_else(|| unfit("stored as gpuwrite does not"))?;
         if dtype != wanted.dtype {
             return Err(unfit(&format!("whose elements are not {}", wanted.dtype)));

@@ -25,8 +25,9 @@ impl Tree {
         }
         let mut changes = std::mem::take(&mut self.changes);
         let changed = std::mem::take(&mut self.changed).into_iter();
-        changes.nodes =
-            changed.filter_map(|path| Some((path.clone(), self.nodes.get(&path)?.clone()))).collect();
+        changes.nodes = changed
+            .filter_map(|path| Some((path.clone(), self.nodes.get(&path)?.metadata().clone())))
+            .collect();
         self.sealed.push_back((epoch, changes));
     }
 

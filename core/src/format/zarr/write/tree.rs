@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use super::commit::Content;
+use super::node::Node;
 use super::output::OutputStore;
 use super::series::Series;
 use crate::format::writing::Epoch;
@@ -16,7 +17,7 @@ pub(crate) struct Tree {
     pub(super) output: OutputStore,
     pub(super) sync: bool,
     /// The metadata of every group and array, by path, with all of this job's changes.
-    pub(super) nodes: BTreeMap<String, NodeMetadata>,
+    pub(super) nodes: BTreeMap<String, Node>,
     /// The metadata as of the last commit, which is what readers see.
     pub(super) committed: Consolidated,
     /// The number of the last epoch that has been committed.
@@ -55,7 +56,7 @@ impl Tree {
             self.node(path.rsplit_once('/').map_or("", |(parent, _)| parent));
         }
         self.changed.insert(path.to_owned());
-        self.nodes.entry(path.to_owned()).or_insert_with(metadata::group)
+        self.nodes.entry(path.to_owned()).or_insert_with(|| Node::Parsed(metadata::group())).metadata_mut()
     }
 
     /// Adds a small file to the current epoch. `path` is relative to the store's root.
@@ -89,7 +90,7 @@ impl Tree {
 
     /// Returns the length of an array's first axis.
     pub(super) fn first_length(&self, name: &str) -> u64 {
-        self.nodes.get(name).and_then(|node| node.get("shape")?.get(0)?.as_u64()).unwrap_or(0)
+        self.nodes.get(name).and_then(|node| node.metadata().get("shape")?.get(0)?.as_u64()).unwrap_or(0)
     }
 
     pub(super) fn set_length(&mut self, name: &str, length: u64) {
