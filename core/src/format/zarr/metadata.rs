@@ -1,6 +1,7 @@
 //! The `zarr.json` of any node, that is a group or an array, and the root's consolidated copy of all nodes.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -78,6 +79,11 @@ pub(super) fn text(node: &NodeMetadata) -> Result<Vec<u8>> {
 pub(super) struct Consolidated {
     root: Option<NodeMetadata>,
     lines: BTreeMap<String, String>,
+    /// The text that was joined last, and the length of its part before the first line.
+    joined: Vec<u8>,
+    head: usize,
+    /// The first path whose line has changed since then. The lines before it need not be joined again.
+    first_changed: Option<String>,
 }
 
 /// Returns the field in which a group holds these `copies`.
@@ -104,31 +110,44 @@ impl Consolidated {
     /// Adds a node other than the root, given the text of its copy.
     pub fn insert_text(&mut self, path: String, copy: &str) {
         let line = ["\n      ", &Value::from(&path[..]).to_string(), ": ", copy].concat();
+        if self.first_changed.as_ref().is_none_or(|first| path < *first) {
+            self.first_changed = Some(path.clone());
+        }
         self.lines.insert(path, json::with_bare_words(line));
     }
 
     /// Returns the text of the root's `zarr.json`.
-    pub fn text(&self) -> Result<Vec<u8>> {
+    pub fn text(&mut self) -> Result<&[u8]> {
         let mut root = self.root.clone().unwrap_or_else(group);
         root.insert(CONSOLIDATED.into(), inline(json!({})));
         // The copies are the last value in the text, so the last opening brace is theirs.
-        let mut text = text(&root)?;
-        let end = text.split_off(text.iter().rposition(|&byte| byte == b'{').map_or(0, |at| at + 1));
-        text.reserve(self.lines.values().map(|line| line.len() + 1).sum::<usize>() + end.len());
-        for line in self.lines.values() {
-            text.extend_from_slice(line.as_bytes());
-            text.push(b',');
+        let frame = text(&root)?;
+        let (head, end) = frame.split_at(frame.iter().rposition(|&byte| byte == b'{').map_or(0, |at| at + 1));
+        let mut first_changed = self.first_changed.take();
+        if self.joined[..self.head] != *head {
+            self.joined = head.to_vec();
+            self.head = head.len();
+            first_changed = Some(String::new());
         }
-        text.pop_if(|byte| *byte == b',');
-        text.extend(end);
-        Ok(text)
+        let before = first_changed.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+        let kept = self.lines.range::<str, _>((Bound::Unbounded, before)).map(|(_, line)| line.len() + 1);
+        let kept = kept.sum::<usize>().saturating_sub(1);
+        self.joined.truncate(self.head + kept);
+        for (_, line) in first_changed.into_iter().flat_map(|first| self.lines.range(first..)) {
+            if self.joined.len() > self.head {
+                self.joined.push(b',');
+            }
+            self.joined.extend_from_slice(line.as_bytes());
+        }
+        self.joined.extend_from_slice(end);
+        Ok(&self.joined)
     }
 
     /// Returns whether `stored`, which is the text of a root's `zarr.json`, says the same as these nodes.
-    pub fn agrees_with(&self, stored: &[u8]) -> Result<bool> {
+    pub fn agrees_with(&mut self, stored: &[u8]) -> Result<bool> {
         let text = self.text()?;
         let parse = |text| json::parse::<Value>(text).ok();
-        Ok(text == stored || parse(stored).is_some_and(|stored| Some(stored) == parse(&text)))
+        Ok(text == stored || parse(stored).is_some_and(|stored| Some(stored) == parse(text)))
     }
 }
 
@@ -149,5 +168,30 @@ pub(super) fn take_consolidated(group: &mut NodeMetadata) -> Option<Map<String, 
     match group.shift_remove(CONSOLIDATED)?.get_mut("metadata")?.take() {
         Value::Object(copies) => Some(copies),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_that_is_joined_in_steps_is_the_same_as_one_that_is_joined_at_once() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut in_steps = Consolidated::default();
+        let mut nodes = BTreeMap::new();
+        for _ in 0..300 {
+            for _ in 0..random.usize(..3) {
+                let path = "ab".repeat(random.usize(..6)) + ["", "/c", "z"][random.usize(..3)];
+                let mut node = group();
+                attributes(&mut node).insert("note".into(), "{".repeat(random.usize(..4)).into());
+                nodes.insert(path.clone(), node.clone());
+                in_steps.insert(path, node);
+            }
+            let mut at_once = Consolidated::default();
+            nodes.iter().for_each(|(path, node)| at_once.insert(path.clone(), node.clone()));
+            assert_eq!(in_steps.text().unwrap(), at_once.text().unwrap());
+            assert!(json::parse::<Value>(in_steps.text().unwrap()).is_ok());
+        }
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::output::OutputStore;
 use super::rollback::Rollback;
+use super::root_checksum::RootChecksum;
 use super::together::{sync_file, together};
 use crate::error::{Error, Result};
 use crate::format::zarr::checksum::{checked, with_checksum};
@@ -19,8 +20,8 @@ use crate::storage::fresh;
 use crate::storage::fresh::Caching;
 use crate::storage::posix::{close, sync_directory};
 
-/// The stages in which a commit moves files. The order is reversed when steps are dropped. The root's
-/// metadata holds a copy of every other node's, and most readers rely on that copy.
+/// The stages in which a commit moves files. The root's metadata follows as a stage of its own, since it holds
+/// a copy of every other node's, and most readers rely on that copy. The order is reversed when steps are dropped.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum MoveOrder {
     /// The directories of new arrays, with the shards that their owners have put there.
@@ -31,7 +32,6 @@ pub(super) enum MoveOrder {
     Removals,
     OffsetsAndCounts,
     Time,
-    Root,
 }
 
 pub(super) enum Content {
@@ -73,11 +73,6 @@ struct MoveJournal {
     stages: Vec<Vec<Move>>,
 }
 
-fn root_checksum(output: &OutputStore) -> Result<u32> {
-    let root = if_there(fresh::read(&output.root().join(METADATA)));
-    Ok(crc32c::crc32c(&root.map_err(|error| Error::io("read the store", error))?.unwrap_or_default()))
-}
-
 /// Returns the size of a staged file. A directory counts as 1, since it stands for no removal.
 pub(super) fn staged_size(caching: Caching, path: &Path) -> io::Result<u64> {
     caching.size(path).map(|size| if size == 0 && path.is_dir() { 1 } else { size })
@@ -87,37 +82,50 @@ fn sync_directories(directories: BTreeSet<PathBuf>) -> Result<()> {
     together(&directories, |directory| sync_directory(directory))
 }
 
-/// Commits `files` as epoch `number`. Returns the number of bytes by which the store has grown, apart from
-/// its shards. A commit that fails is rolled back.
+/// Commits `files` as epoch `number`, with the root's new text if that has changed. Returns the number of bytes by
+/// which the store has grown, apart from its shards. A commit that fails is rolled back.
 pub(super) fn commit(
     output: &OutputStore,
     number: u64,
     files: Files,
+    root: Option<&[u8]>,
+    checksum: &mut RootChecksum,
     backwards: bool,
     sync: bool,
 ) -> Result<i64> {
-    let mut journal = MoveJournal { roots: [root_checksum(output)?; 2], stages: Vec::new() };
+    let mut journal = MoveJournal { roots: [checksum.of_stored(output)?; 2], stages: Vec::new() };
     let mut written = Vec::new();
-    for (stage, files) in files {
+    let mut stage = |to: String, bytes: &[u8]| -> Result<(Move, File)> {
+        let staged = format!("{number}-{}", written.len());
+        let file = output.stage(&staged, bytes)?;
+        written.push(output.staging.join(&staged));
+        Ok((Move { staged, to, size: Some(bytes.len() as u64), is_counted: true }, file))
+    };
+    for files in files.into_values() {
         let mut moves = Vec::with_capacity(files.len());
         for (to, content) in files {
-            let is_counted = matches!(content, Content::Bytes(_));
-            let (staged, size) = match content {
-                Content::Staged { name, size } => (name, size),
-                Content::InNewArray(_) | Content::InPlace => continue,
-                Content::Bytes(bytes) => {
-                    let staged = format!("{number}-{}", written.len());
-                    close(output.stage(&staged, &bytes)?)?;
-                    if stage == MoveOrder::Root {
-                        journal.roots[1] = crc32c::crc32c(&bytes);
-                    }
-                    written.push(output.staging.join(&staged));
-                    (staged, Some(bytes.len() as u64))
+            match content {
+                Content::Staged { name, size } => {
+                    moves.push(Move { staged: name, to, size, is_counted: false })
                 }
-            };
-            moves.push(Move { staged, to, size, is_counted });
+                Content::InNewArray(_) | Content::InPlace => {}
+                Content::Bytes(bytes) => {
+                    let (one, file) = stage(to, &bytes)?;
+                    close(file)?;
+                    moves.push(one);
+                }
+            }
         }
-        journal.stages.insert(if backwards { 0 } else { journal.stages.len() }, moves);
+        journal.stages.push(moves);
+    }
+    if let Some(text) = root {
+        let (one, file) = stage(METADATA.into(), text)?;
+        journal.roots[1] = checksum.of_staged(&file, text);
+        close(file)?;
+        journal.stages.push(vec![one]);
+    }
+    if backwards {
+        journal.stages.reverse();
     }
     if sync {
         together(&written, |path| sync_file(path))?;
@@ -234,7 +242,7 @@ pub(super) fn finish_last(output: &OutputStore, sync: bool) -> Result<bool> {
     let journal =
         bytes.as_deref().and_then(checked).and_then(|bytes| postcard::from_bytes::<MoveJournal>(bytes).ok());
     match journal {
-        Some(journal) if journal.roots.contains(&root_checksum(output)?) => {
+        Some(journal) if journal.roots.contains(&RootChecksum::default().of_stored(output)?) => {
             apply(output, &journal, &Rollback::disabled(), sync).map(|_| true)
         }
         _ => Ok(false),

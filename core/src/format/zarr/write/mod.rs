@@ -6,7 +6,8 @@
 //! On every rank, `writer` and `shard_messages` send chunks to their `owners`, and `appending` and
 //! `open_shards` write the shards. `arrays` says which shards their owners move, and `outbox` moves those. On
 //! rank 0, `sharding` chooses the shards' shape. `opening`, `survey` and `editing` build the metadata in the
-//! `tree`, a `node` for each group and array, and `sealing`, `commit` and `rollback` publish it.
+//! `tree`, a `node` for each group and array, and `sealing`, `commit` and `rollback` publish it. `root_checksum`
+//! ties a commit's journal to the store.
 
 pub(crate) mod appending;
 mod arrays;
@@ -22,6 +23,7 @@ mod outbox;
 pub(crate) mod output;
 pub(crate) mod owners;
 pub(crate) mod rollback;
+mod root_checksum;
 pub(crate) mod rounding;
 pub(crate) mod sealing;
 pub(crate) mod series;

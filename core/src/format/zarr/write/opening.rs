@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::node::{Node, Outline};
 use super::output::OutputStore;
+use super::root_checksum::RootChecksum;
 use super::series::Series;
 use super::survey::{Outlines, not_json};
 use super::tree::{Changes, OwnArray};
@@ -67,6 +68,7 @@ impl Tree {
             sync,
             nodes: BTreeMap::new(),
             committed: Consolidated::default(),
+            root_checksum: RootChecksum::default(),
             last_commit: 0,
             published: Arc::default(),
             being_committed: Vec::new(),

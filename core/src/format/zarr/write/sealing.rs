@@ -74,11 +74,11 @@ impl Tree {
             }
             self.committed.insert(path, node);
         }
-        if changes_root {
-            files.insert(MoveOrder::Root, vec![(METADATA.into(), Content::Bytes(self.committed.text()?))]);
-        }
-        if files.values().any(|files| !files.is_empty()) {
-            self.growth += commit::commit(&self.output, last.number, files, all.drops_steps, self.sync)?;
+        let root = changes_root.then(|| self.committed.text()).transpose()?;
+        if changes_root || files.values().any(|files| !files.is_empty()) {
+            let checksum = &mut self.root_checksum;
+            self.growth +=
+                commit::commit(&self.output, last.number, files, root, checksum, all.drops_steps, self.sync)?;
         }
         self.being_committed.clear();
         self.last_commit = last.number;

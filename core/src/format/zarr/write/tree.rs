@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::commit::Content;
 use super::node::Node;
 use super::output::OutputStore;
+use super::root_checksum::RootChecksum;
 use super::series::Series;
 use crate::format::writing::Epoch;
 use crate::format::zarr::marker::ArrayMarker;
@@ -20,6 +21,7 @@ pub(crate) struct Tree {
     pub(super) nodes: BTreeMap<String, Node>,
     /// The metadata as of the last commit, which is what readers see.
     pub(super) committed: Consolidated,
+    pub(super) root_checksum: RootChecksum,
     /// The number of the last epoch that has been committed.
     pub(super) last_commit: u64,
     /// The number of the last epoch that readers see, or None while the store lacks its name.
