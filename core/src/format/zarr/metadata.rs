@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use zarrs_metadata::v3::GroupMetadataV3;
 
@@ -151,24 +153,38 @@ impl Consolidated {
     }
 }
 
-/// Parses a group's `zarr.json`, but skips its consolidated copies.
-pub(super) fn without_consolidated(text: &[u8]) -> serde_json::Result<NodeMetadata> {
-    #[derive(Deserialize)]
-    struct Group {
-        #[serde(default, rename = "consolidated_metadata")]
-        _copies: IgnoredAny,
-        #[serde(flatten)]
-        rest: NodeMetadata,
-    }
-    json::parse(text).map(|group: Group| group.rest)
+/// The text of each consolidated copy, by its node's path and in the stored order.
+pub(super) type Copies = IndexMap<String, Box<RawValue>>;
+
+/// The root's `zarr.json`, with its consolidated metadata in the form `C`.
+#[derive(Deserialize)]
+#[serde(expecting = "a map")]
+struct StoredRoot<C> {
+    consolidated_metadata: Option<C>,
+    #[serde(flatten)]
+    own: NodeMetadata,
 }
 
-/// Removes the consolidated copies from a group's metadata, and returns them by path.
-pub(super) fn take_consolidated(group: &mut NodeMetadata) -> Option<Map<String, Value>> {
-    match group.shift_remove(CONSOLIDATED)?.get_mut("metadata")?.take() {
-        Value::Object(copies) => Some(copies),
-        _ => None,
+/// Parses the root's `zarr.json`, but skips its consolidated copies.
+pub(super) fn parse_root(text: &[u8]) -> serde_json::Result<NodeMetadata> {
+    json::parse(text).map(|root: StoredRoot<IgnoredAny>| root.own)
+}
+
+/// Parses the root's `zarr.json`, and leaves its consolidated copies as text, since few of them are ever needed.
+/// Consolidated metadata in an unknown form counts as none.
+pub(super) fn parse_root_with_copies(text: &[u8]) -> serde_json::Result<(NodeMetadata, Option<Copies>)> {
+    #[derive(Deserialize)]
+    struct Inline {
+        metadata: Copies,
     }
+    match json::parse::<StoredRoot<Inline>>(text) {
+        Ok(root) => Ok((root.own, root.consolidated_metadata.map(|inline| inline.metadata))),
+        Err(_) => Ok((parse_root(text)?, None)),
+    }
+}
+
+pub(super) fn remove_consolidated(group: &mut NodeMetadata) {
+    group.shift_remove(CONSOLIDATED);
 }
 
 #[cfg(test)]

@@ -14,14 +14,14 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use self::files::WantedFiles;
 use self::inventory::Inventory;
 use self::shards::Shards;
 use super::array::ParsedArray;
 use super::marker::ArrayMarker;
-use super::metadata::NodeMetadata;
+use super::metadata::{Copies, NodeMetadata};
 use super::store::{Directory, KeyValueStore, map_requests};
 use super::{METADATA, attribute, inside, json, metadata};
 use crate::codec::Statistics;
@@ -40,7 +40,7 @@ pub(crate) struct ZarrSource {
     /// In a store that gpuwrite wrote, the consolidated metadata of everything below the root as of the
     /// last commit. Another program may leave this copy out of date, so it is used only to say which of
     /// gpuwrite's arrays exist, and how long they are.
-    committed: Option<Map<String, Value>>,
+    committed: Option<Copies>,
     nodes: Mutex<HashMap<String, Arc<OpenNode>>>,
 }
 
@@ -55,10 +55,14 @@ struct OpenNode {
     inventory: Inventory,
 }
 
-fn read_json(store: &dyn KeyValueStore, key: &str) -> Result<Option<NodeMetadata>> {
+fn read_json<T>(
+    store: &dyn KeyValueStore,
+    key: &str,
+    parse: fn(&[u8]) -> serde_json::Result<T>,
+) -> Result<Option<T>> {
     let failed = |cause: String| Error::input(format!("cannot read {}: {cause}", store.location(key)));
     let Some(text) = store.read(key).map_err(|error| failed(error.to_string()))? else { return Ok(None) };
-    json::parse(&text).map(Some).map_err(|error| failed(format!("it is not a JSON object: {error}")))
+    parse(&text).map(Some).map_err(|error| failed(format!("it is not a JSON object: {error}")))
 }
 
 /// Reads the metadata of the node at `path`, if there is a node.
@@ -67,7 +71,7 @@ fn read_metadata(
     path: &str,
     container: Container,
 ) -> Result<Option<NodeMetadata>> {
-    let read = |name| read_json(store, &inside(path, name));
+    let read = |name| read_json::<NodeMetadata>(store, &inside(path, name), json::parse);
     if container == Container::Zarr3 {
         return read(METADATA);
     }
@@ -81,6 +85,17 @@ fn read_metadata(
     Ok(None)
 }
 
+/// Reads the root's own metadata and its consolidated copies of other nodes, if there is a root.
+fn read_root(
+    store: &dyn KeyValueStore,
+    container: Container,
+) -> Result<Option<(NodeMetadata, Option<Copies>)>> {
+    match container {
+        Container::Zarr3 => read_json(store, METADATA, metadata::parse_root_with_copies),
+        _ => Ok(read_metadata(store, "", container)?.map(|root| (root, None))),
+    }
+}
+
 impl ZarrSource {
     pub fn open(path: &Path) -> Result<Self> {
         let store: Box<dyn KeyValueStore> =
@@ -89,12 +104,13 @@ impl ZarrSource {
         let not_zarr = || {
             unreadable("it is not a regular file, nor a Zarr store, which has zarr.json, .zgroup or .zarray")
         };
-        let mut root = read_metadata(&*store, "", container)?.ok_or_else(not_zarr)?;
+        let (root, copies) = read_root(&*store, container)?.ok_or_else(not_zarr)?;
         let identity = store.identity("").map_err(unreadable)?.ok_or_else(not_zarr)?;
-        let copies = metadata::take_consolidated(&mut root);
 
         // The store counts as gpuwrite's if gpuwrite has made its `time` or its first array.
-        let first_array = copies.iter().flatten().find(|(_, copy)| copy["node_type"] == "array");
+        let is_array =
+            |copy: &str| serde_json::from_str::<Value>(copy).is_ok_and(|copy| copy["node_type"] == "array");
+        let first_array = copies.iter().flatten().find(|(_, copy)| is_array(copy.get()));
         let marker = [TIME, first_array.map_or("", |(path, _)| path)].into_iter().find_map(|path| {
             store.refresh(path);
             ArrayMarker::read(&*store, path)
@@ -136,6 +152,12 @@ impl ZarrSource {
         {
             // One of gpuwrite's arrays is shown only as far as it has been committed.
             let Some(copy) = copy else { return Ok(None) };
+            let copy: Value = serde_json::from_str(copy.get()).map_err(|error| {
+                Error::input(format!(
+                    "cannot read the copy of \"{path}\" in {}: {error}",
+                    self.store.location(METADATA)
+                ))
+            })?;
             let node = node.get_or_insert_with(|| copy.as_object().cloned().unwrap_or_default());
             if marker.role != Role::Fixed {
                 node.insert("shape".into(), copy["shape"].clone());
@@ -192,7 +214,7 @@ impl Source for ZarrSource {
             self.store.list(group).and_then(Iterator::collect).map_err(unreadable)?;
         // Committed names are added, because a member whose directory has gone must be an error, and not
         // skipped.
-        let committed = self.committed.iter().flat_map(Map::keys);
+        let committed = self.committed.iter().flat_map(Copies::keys);
         let places = committed.map(|path| path.rsplit_once('/').unwrap_or(("", path)));
         names.extend(places.filter(|place| place.0 == group).map(|place| place.1.to_owned()));
         Ok(names.into_iter().collect())

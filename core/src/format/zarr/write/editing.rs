@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use super::opening::unreadable;
 use super::rounding;
+use super::survey::unreadable;
 use super::tree::Tree;
 use crate::codec::{Budget, Rounding};
 use crate::dtype::DType;

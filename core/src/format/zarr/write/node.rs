@@ -56,7 +56,7 @@ impl Node {
             return Ok((Self::Text(text, OnceLock::new()), Some(outline)));
         }
         let mut node = json::parse(bytes)?;
-        metadata::take_consolidated(&mut node);
+        metadata::remove_consolidated(&mut node);
         let outline = (!metadata::is_group(&node)).then(|| Outline::of(&node));
         Ok((Self::Parsed(node), outline))
     }

@@ -9,7 +9,7 @@ use super::node::{Node, Outline};
 use super::output::OutputStore;
 use super::root_checksum::RootChecksum;
 use super::series::Series;
-use super::survey::{Outlines, not_json};
+use super::survey::{Outlines, not_json, unreadable};
 use super::tree::{Changes, OwnArray};
 use super::{Tree, commit};
 use crate::codec::Budget;
@@ -25,10 +25,6 @@ use crate::model::names::{Length, Names};
 use crate::model::paths::QUANTIZATION;
 use crate::model::steps::Timeline;
 use crate::storage::{FileOptions, Mode, fresh};
-
-pub(super) fn unreadable(path: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error::io(&format!("read \"{path}\" in the store"), error)
-}
 
 pub(super) fn open(path: &Path, options: &FileOptions) -> Result<Opened> {
     if options.stripe_count.is_some() || options.stripe_size.is_some() {
@@ -102,7 +98,7 @@ impl Tree {
         let left = self.output.clear()?;
         let stored = fresh::read(&self.output.root().join(METADATA));
         let stored = if_there(stored).map_err(unreadable(METADATA))?;
-        let root = stored.as_deref().map(metadata::without_consolidated).transpose();
+        let root = stored.as_deref().map(metadata::parse_root).transpose();
         let Some((root, stored)) = root.map_err(not_json(METADATA))?.filter(metadata::is_group).zip(stored)
         else {
             return Err(Error::input(

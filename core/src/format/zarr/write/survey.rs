@@ -11,7 +11,6 @@ use rustix::fs::{Mode, OFlags};
 
 use super::Tree;
 use super::node::{Node, Outline};
-use super::opening::unreadable;
 use super::tree::OwnArray;
 use crate::error::{Error, Result};
 use crate::format::zarr::marker::ArrayMarker;
@@ -21,6 +20,10 @@ use crate::storage::fresh::Caching;
 
 /// The paths and outlines of a store's arrays.
 pub(super) type Outlines = Vec<(String, Outline)>;
+
+pub(super) fn unreadable(path: &str) -> impl Fn(io::Error) -> Error {
+    move |error| Error::io(&format!("read \"{path}\" in the store"), error)
+}
 
 pub(super) fn not_json(file: &str) -> impl Fn(serde_json::Error) -> Error {
     move |error| {
