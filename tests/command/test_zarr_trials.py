@@ -208,6 +208,24 @@ def test_without_locks_a_commit_that_cannot_be_undone_is_still_finished(cpu_job)
     assert os.listdir(cpu_job.folder) == ["out.zarr"]
 
 
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_journal_names_the_root_that_the_store_had_when_the_commit_began(cpu_job, is_edited):
+    script, path = Script(1), cpu_job.folder / "out.zarr"
+    file = start(script, path)
+    file.flush()
+    script.pause()
+    script.fault(call="rename", nth=4, error=errno.EIO, lasts=True)
+    file.append()
+    with Run(cpu_job, file.close().script, **with_folders()) as run:
+        with run.paused():
+            if is_edited:
+                (path / "zarr.json").write_text((path / "zarr.json").read_text() + "\n")
+        run.finish(may_fail=True)
+    assert len(read(path)["time"]) < len(file.now.values["time"])
+    recovered(cpu_job, [path])
+    exactly(read(path), [file.now])
+
+
 def contents_of(store):
     return {str(path.relative_to(store)): path.is_file() and path.read_bytes() for path in store.rglob("*")}
 
