@@ -126,8 +126,8 @@ impl Context {
         }
         let symbol = CString::new(name).map_err(Error::internal)?;
         let mut kernel = std::ptr::null_mut();
-        // SAFETY: the module stays loaded until `drop`, and the name ends in NUL.
         self.run(|| {
+            // SAFETY: the module stays loaded until `drop`, and the name ends in NUL.
             unsafe { driver::cuModuleGetFunction(&mut kernel, self.module, symbol.as_ptr()) }.check()
         })?;
         lock(&self.kernels).insert(name.to_owned(), kernel);
