@@ -29,21 +29,27 @@ pub fn numpy(py: Python<'_>) -> PyResult<&'static Numpy> {
     })
 }
 
-/// Returns CuPy's type of arrays, if the program has imported CuPy.
-pub fn cupy_ndarray(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+/// Returns CuPy's module, if the program has imported it.
+fn cupy(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
     static MODULES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    let cupy = MODULES.import(py, "sys", "modules").ok()?.get_item(intern!(py, "cupy")).ok()??;
-    cupy.getattr(intern!(py, "ndarray")).ok()
+    MODULES.import(py, "sys", "modules").ok()?.get_item(intern!(py, "cupy")).ok()?
 }
 
-/// Returns the GPU of a CuPy array, and the stream that CuPy uses now, if CuPy names that stream.
+/// Returns CuPy's type of arrays, if the program has imported CuPy.
+pub fn cupy_ndarray(py: Python<'_>) -> Option<Bound<'_, PyAny>> {
+    cupy(py)?.getattr(intern!(py, "ndarray")).ok()
+}
+
+/// Returns the GPU of a CuPy array, and the stream that CuPy uses now.
 pub fn cupy_stream(array: &Bound<'_, PyAny>) -> Option<(i32, usize)> {
     let py = array.py();
-    let interface = array.getattr(intern!(py, "__cuda_array_interface__")).ok()?;
-    let stream = interface.get_item(intern!(py, "stream")).ok()?.extract().ok()?;
+    let cuda = cupy(py)?.getattr(intern!(py, "cuda")).ok()?;
+    let stream = cuda.call_method0(intern!(py, "get_current_stream")).ok()?;
+    let stream: usize = stream.getattr(intern!(py, "ptr")).ok()?.extract().ok()?;
     let gpu =
         array.getattr(intern!(py, "data")).ok()?.getattr(intern!(py, "device_id")).ok()?.extract().ok()?;
-    Some((gpu, stream))
+    // The legacy default stream is ordered with whichever default stream 0 stands for.
+    Some((gpu, stream.max(DEFAULT_STREAM)))
 }
 
 /// A NumPy `dtype`, with the facts about it that every array needs.

@@ -108,19 +108,37 @@ impl Batch {
         }
     }
 
+    /// Returns each box, with its offset, its shape and its strides.
+    fn described(&self) -> impl Iterator<Item = (&Placed, &[u64], &[u64], &[i64])> {
+        self.boxes.iter().scan(0, |first, placed| {
+            let (offset, shape) = self.corners[2 * *first..][..2 * placed.axes].split_at(placed.axes);
+            let strides = &self.strides[*first..][..placed.axes];
+            *first += placed.axes;
+            Some((placed, offset, shape, strides))
+        })
+    }
+
     /// Writes the boxes. `datasets` has the handle of each path.
     pub fn write(&self, file: &mut File, datasets: &[Dataset], wait: bool) -> gpuwrite::Result<()> {
         file.write_given(None, wait, self.boxes.len(), |add| {
-            let mut first = 0;
-            self.boxes.iter().try_for_each(|&Placed { dataset, axes, address, stream }| {
-                let place = self.corners[2 * first..][..2 * axes].split_at(axes).into();
-                let strides = &self.strides[first..][..axes];
-                first += axes;
-                // SAFETY: the box is from an array of the dataset's type, which is kept until the write has read it.
+            let mut boxes = self.described().peekable();
+            while let Some((&Placed { dataset, address, stream, .. }, offset, shape, strides)) = boxes.next()
+            {
+                let mut followers = || {
+                    let (next, offset, ..) = boxes.next_if(|(next, _, its_shape, its_strides)| {
+                        (next.dataset, next.stream) == (dataset, stream)
+                            && its_shape.iter().eq(shape)
+                            && its_strides.iter().eq(strides)
+                    })?;
+                    Some((next.address as _, offset))
+                };
+                // SAFETY: each box is from an array of the dataset's type, which is kept until the write has read it.
                 add(datasets[dataset], unsafe {
-                    BlockRef::new(address as _, place, strides, None, stream as _)
-                })
-            })
+                    BlockRef::new(address as _, [offset, shape], strides, None, stream as _)
+                        .followed_by(&mut followers)
+                })?;
+            }
+            Ok(())
         })
     }
 }

@@ -108,6 +108,16 @@ def test_one_write_takes_plain_and_other_arrays_of_every_kind_of_dataset(path, p
     assert theirs["flags"][...].tolist() == (rows[0] > 50).tolist() and theirs["scalar"][...] == rows[0, 0]
 
 
+def test_boxes_of_one_shape_keep_their_own_strides_and_datasets(path):
+    values = np.arange(2 * 12 * 6 * 6, dtype="f4").reshape(2, 12, 6, 6)
+    with gpuwrite.File(path, "w") as file:
+        datasets = [file.create_dataset(name, (12, 6, 6), "f4", chunks=(4, 6, 6)) for name in "ab"]
+        layout = {0: np.ascontiguousarray, 1: np.asfortranarray}
+        order = [(which, at) for first in (0, 6) for which in (0, 1) for at in range(first, first + 6)]
+        file.write([(datasets[which], at, layout[at // 2 % 2](values[which, at])) for which, at in order])
+    same(np.stack([opened(path)[name][...] for name in "ab"]), values)
+
+
 def test_rows_and_elements_read_each_chunk_once(tmp_path):
     array, path = values((200, 300)), tmp_path / "a.h5"
     gpuwrite.save(path, {"a": array}, options={"a": {"chunks": (100, 100)}}, sync=False)

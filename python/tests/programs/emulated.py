@@ -98,7 +98,7 @@ with gpuwrite.File("queued.h5", "w", device="cuda:0") as file:
 
 
 class LikeCuPy:
-    """A view with the attributes of CuPy's arrays. As in CuPy, the interface names the current stream."""
+    """A view with the attributes of CuPy's arrays."""
 
     stream, streams_named = 16, 0
 
@@ -107,14 +107,14 @@ class LikeCuPy:
         self.shape, self.strides, self.dtype = self.interface["shape"], self.interface["strides"], array.dtype
         self.data = SimpleNamespace(ptr=self.interface["data"][0], device_id=0)
 
-    @property
-    def __cuda_array_interface__(self):
+    @staticmethod
+    def get_current_stream():
         LikeCuPy.streams_named += 1
-        return {**self.interface, "stream": LikeCuPy.stream}
+        return SimpleNamespace(ptr=LikeCuPy.stream)
 
 
-# A list of CuPy's boxes is asked for its stream once, and a generator's boxes each time.
-sys.modules["cupy"] = SimpleNamespace(ndarray=LikeCuPy)
+# CuPy is asked for its stream once for a list of boxes, and each time for a generator's boxes.
+sys.modules["cupy"] = SimpleNamespace(ndarray=LikeCuPy, cuda=LikeCuPy)
 recorded, record = [], gpuwrite._cuda.Event.record
 gpuwrite._cuda.Event.record = lambda event, stream: (recorded.append(stream), record(event, stream))
 with gpuwrite.File("boxes.h5", "w", device="cuda:0") as file:
