@@ -125,6 +125,7 @@ impl Context {
             drop((spare, processor));
             return Self::with_budget(comm, options, node, open_device(options, node), catcher, budget);
         }
+        // The ranks without a spare make this collective in `with_budget`.
         comm.all_succeed("starting", Ok(()))?;
         spare.engine().start_over(comm, catcher);
         Ok(spare)
@@ -277,15 +278,22 @@ fn agree_on_budget(
 ) -> Result<Budget> {
     // Free memory is measured after this, when every rank that shares the GPU has its context.
     let gpu = comm.all_succeed("starting", gpu)?;
-    let spare =
-        gpu.map(|gpu| Ok((gpu.context.uuid()?, gpu.context.free_bytes()? + gpu.allocated()))).transpose();
-    let mine = spare.and_then(|spare| Ok((options.budget()?.0, spare)));
+    let memory = gpu.map(|gpu| Ok((gpu.context.uuid()?, gpu.context.free_bytes()?, gpu.allocated())));
+    let mine = memory.transpose().and_then(|memory| Ok((options.budget()?.0, memory)));
     let bytes = comm.reduce_on_root("starting", mine, |ranks| {
-        let mut sharers = HashMap::<[u8; 16], u64>::new();
+        // For each GPU, this has the number of its ranks and the size of the buffers that they have taken over.
+        let mut sharers = HashMap::<[u8; 16], (u64, u64)>::new();
         let gpus = || ranks.iter().filter_map(|rank| rank.1);
-        gpus().for_each(|(uuid, _)| *sharers.entry(uuid).or_default() += 1);
-        // A quarter is left for the driver, which loads kernels late and rounds allocations up.
-        let shares = gpus().map(|(uuid, free)| (free / 4 * 3 / sharers[&uuid]).max(Budget::MINIMUM));
+        for (uuid, _, taken_over) in gpus() {
+            let (count, total) = sharers.entry(uuid).or_default();
+            *count += 1;
+            *total += taken_over;
+        }
+        let shares = gpus().map(|(uuid, free, _)| {
+            let (count, taken_over) = sharers[&uuid];
+            // A quarter is left for the driver, which loads kernels late and rounds allocations up.
+            ((free + taken_over) / 4 * 3 / count).max(Budget::MINIMUM)
+        });
         Ok(ranks.iter().map(|rank| rank.0).chain(shares).min().unwrap_or(options.memory))
     })?;
     if bytes < options.memory && comm.rank() == 0 {

@@ -60,11 +60,11 @@ def check(device: object) -> None:
 
 
 def start(
-    device: object, memory: int | None, ranks: Ranks | None = None, spare: Context | None = None
+    device: object, memory: int | None, ranks: Ranks | None = None, spares: list[Context] | None = None
 ) -> Context:
     kind, gpu = parse(device)
     with _cuda.selected(gpu):
-        return Context(kind, memory, ranks, spare)
+        return Context(kind, memory, ranks, spares or [])
 
 
 def start_on(ranks: Ranks, device: object, memory: int | None) -> tuple[Context, Callable[[], None]]:
@@ -75,14 +75,17 @@ def start_on(ranks: Ranks, device: object, memory: int | None) -> tuple[Context,
     kind, gpu = parse(device)
     choice = kind, _cuda.current_gpu() if gpu is None and kind != "cpu" else gpu, memory
     with _lock:
-        spare = _spares.pop(choice, None)
+        spares = [_spares[choice]] if choice in _spares else []
         _spares.clear()
-    context = start(device, memory, ranks, spare)
+    context = start(device, memory, ranks, spares)
+    is_on_gpu = context.device().startswith("cuda")
 
     def leave() -> None:
         with _lock:
             _spares.clear()
-            _spares[choice] = context
+            # The buffers of a shared context may take all of `memory` already.
+            if all((key[0] == "cuda") != is_on_gpu for key in _contexts):
+                _spares[choice] = context
 
     return context, leave
 
@@ -97,6 +100,7 @@ def shared(device: object, memory: int | None) -> Context:
     with _lock:
         context = _contexts.get(on_gpu) or _contexts.get(as_asked)
         if context is None:
+            _spares.clear()
             context = start(device, memory)
             _contexts[on_gpu if context.device().startswith("cuda") else as_asked] = context
         return context

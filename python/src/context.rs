@@ -4,6 +4,7 @@ use gpuwrite::{ContextOptions, Device, Error, ErrorKind, Group, Result, SinglePr
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyList;
 
 use crate::boundary::{Unforked, call, exception, refusal};
 
@@ -12,15 +13,17 @@ pub struct Context(pub Unforked<gpuwrite::Context>);
 
 #[pymethods]
 impl Context {
+    /// Takes any context out of `spares`, so that its buffers can be freed at once if they do not suit.
     #[new]
     fn new(
         py: Python<'_>,
         device: &str,
         memory: Option<u64>,
         ranks: Option<Py<PyAny>>,
-        spare: Option<&Self>,
+        spares: &Bound<'_, PyList>,
     ) -> PyResult<Self> {
-        let spare = spare.and_then(|spare| spare.0.get().ok().cloned());
+        let spare = spares.iter().find_map(|spare| spare.cast::<Self>().ok()?.get().0.get().ok().cloned());
+        spares.del_slice(0, spares.len())?;
         let mut options = ContextOptions::default();
         if let Some(bytes) = memory {
             options.set_memory(bytes);

@@ -24,7 +24,7 @@ def test_ranks_write_together_and_fail_together(run, tmp_path, ranks):
 @pytest.mark.parametrize("device", ["default", "emulated"])
 def test_files_follow_each_other_on_any_communicators(run, tmp_path, device):
     printed = run("successive.py", ranks=3, **(emulated_driver() if device == "emulated" else {}))
-    assert device == "default" or printed.count("cuda") == 3
+    assert device == "default" or printed.count("emulator") == 3
     files = sorted(tmp_path.glob("*.h5"))
     assert len(files) == 12
     for path in files:

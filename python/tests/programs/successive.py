@@ -1,6 +1,7 @@
 """Ranks write one file after another, each of which may take over the buffers of the one before it."""
 
 import contextlib
+import ctypes
 
 import numpy as np
 from mpi4py import MPI
@@ -12,7 +13,8 @@ HALF = WORLD.Split(WORLD.rank % 2)
 
 
 def fill(file, comm):
-    file.create_dataset("rows", (comm.size, 3000), "i4")[comm.rank] = np.arange(3000) + comm.rank
+    rows = file.create_dataset("rows", (comm.size, 3000), "i4", chunks=(1, 3000))
+    rows[comm.rank] = np.arange(3000) + comm.rank
 
 
 def write(name, comm=WORLD, **settings):
@@ -21,7 +23,23 @@ def write(name, comm=WORLD, **settings):
         return file.device
 
 
-print(write("first").split()[0])
+def gpu_bytes_in_use():
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    with gpuwrite._cuda.selected(0):
+        gpuwrite._cuda._call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+    return total.value - free.value
+
+
+print(device := write("first"))
+if "emulator" in device:
+    # Files with and without a communicator leave one set of buffers, in any order.
+    one_set = gpu_bytes_in_use()
+    for comm in WORLD, None, WORLD:
+        with gpuwrite.File("all.tmp" if comm else f"{WORLD.rank}.tmp", "w", comm=comm, sync=False) as file:
+            fill(file, comm or MPI.COMM_SELF)
+        assert 0 < gpu_bytes_in_use() < 1.5 * one_set
+    gpuwrite.free_memory()
+    assert gpu_bytes_in_use() == 0
 write("second")
 write(f"half{WORLD.rank % 2}", HALF)
 write("after-halves")

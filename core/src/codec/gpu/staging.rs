@@ -47,7 +47,8 @@ fn host_views_of<'s, 'a>(source: &'s mut ChunkSource<'a>) -> impl Iterator<Item 
         ChunkSource::Direct(view) => (Some(view), &mut [][..]),
         ChunkSource::Pieces { before, pieces } => (before.as_mut(), &mut pieces[..]),
     };
-    base.into_iter().chain(pieces.iter_mut().map(ChunkPiece::view_mut)).filter(|view| !view.is_on_device())
+    let pieces = pieces.iter_mut().filter(|piece| !piece.is_on_device()).map(ChunkPiece::view_mut);
+    base.filter(|view| !view.is_on_device()).into_iter().chain(pieces)
 }
 
 /// Queues the uploads and the copies that a batch needs, and describes its chunks to the kernels.

@@ -64,12 +64,28 @@ impl Engine {
 
     /// Makes this the engine of a new context on `comm`. Only the device, the buffers and the threads stay.
     pub(crate) fn start_over(&mut self, comm: Box<Communicator<'static>>, catcher: Option<Catcher>) {
-        self.id = Self::next_id();
-        self.closing = Closing::default();
-        self.partings = Partings::default();
-        self.files_opened = 0;
-        self.catcher = catcher;
-        self.stop = Stop::No;
-        self.comm = comm;
+        let Self {
+            id,
+            closing,
+            partings,
+            files_opened,
+            catcher: own_catcher,
+            stop,
+            comm: own_comm,
+            background: _,
+            encoder: _,
+            keeper: _,
+            processor: _,
+            budget: _,
+            node: _,
+            device: _,
+        } = self;
+        *id = Self::next_id();
+        *closing = Closing::default();
+        *partings = Partings::default();
+        *files_opened = 0;
+        *own_catcher = catcher;
+        *stop = Stop::No;
+        *own_comm = comm;
     }
 }
