@@ -5,7 +5,6 @@
 use std::ops::Range;
 
 use super::{is_intact, number_at};
-use crate::storage::Disk;
 
 // These are the types of messages.
 pub(crate) const DATASPACE: u8 = 1;
@@ -88,13 +87,17 @@ pub(super) fn continuations(block: &[u8]) -> impl Iterator<Item = (usize, u64)> 
     pointers.filter_map(|message| Some((message.offset, number_at(message.body.get(..16)?, 8))))
 }
 
-/// Reads all parts of the header at `address`, in a file whose address space has this `end`. Returns `None` if
-/// the header is of another kind, very large, damaged or unreadable.
-pub(crate) fn read(disk: Disk<'_>, address: u64, end: u64) -> Option<Vec<Vec<u8>>> {
+/// Reads all parts of the header at `address`, in a file whose address space has this `end`. `fetch` returns the bytes
+/// at an address. Returns `None` if that fails, or if the header is of another kind, very large or damaged.
+pub(crate) fn read(
+    mut fetch: impl FnMut(u64, usize) -> Option<Vec<u8>>,
+    address: u64,
+    end: u64,
+) -> Option<Vec<Vec<u8>>> {
     let mut allowance = MOST_BYTES;
     let mut read_part = |address: u64, length: u64| {
         allowance = allowance.checked_sub(length).filter(|_| address.saturating_add(length) <= end)?;
-        disk.read(address, length as usize).ok()
+        fetch(address, length as usize)
     };
     let mut first = read_part(address, FIRST_READ_BYTES.min(end.checked_sub(address)?))?;
     match first_part_length(&first)? {

@@ -69,6 +69,7 @@ impl ExistingObjects {
                 Target::Damaged(error) | Target::Unlistable(error) => return Err(error.into()),
             }
         }
+        outlines.finish()?;
         all.datasets.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(all)
     }

@@ -6,9 +6,10 @@
 //!
 //! <https://support.hdfgroup.org/documentation/hdf5/latest/_f_m_t3.html#subsec_fmt3_dataobject_hdr_msg>
 
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 
 use super::scale_attributes::Reference;
+use crate::error::Result;
 use crate::format::hdf5::commit::header::{self, ATTRIBUTE, ATTRIBUTE_INFO, COMMENT, DATASPACE, LAYOUT};
 use crate::format::hdf5::vfd::BackingStore;
 use crate::format::hdf5::vfd::heap::{Collection, FIRST_READ_BYTES};
@@ -32,6 +33,8 @@ pub(super) struct OutlineReader<'f> {
     file: &'f BackingStore,
     /// The objects in the collections of the global heap that have been read, by address and then by index.
     heap: HashMap<u64, HashMap<u32, Vec<u8>>>,
+    /// The first failure to read the file.
+    outcome: Result<()>,
 }
 
 /// The parts of an attribute's message.
@@ -85,12 +88,23 @@ fn keeps_attributes_in_header(info: &[u8]) -> bool {
 
 impl<'f> OutlineReader<'f> {
     pub fn new(file: &'f BackingStore) -> Self {
-        Self { file, heap: HashMap::new() }
+        Self { file, heap: HashMap::new(), outcome: Ok(()) }
+    }
+
+    /// Fails if any read of the file has failed. A disk that fails once must not be trusted with an append.
+    pub fn finish(self) -> Result<()> {
+        self.outcome
+    }
+
+    fn fetch(&mut self, address: u64, bytes: usize) -> Option<Vec<u8>> {
+        let read = self.file.disk(false).read(address, bytes);
+        read.map_err(|error| self.outcome = self.outcome.clone().and(Err(error))).ok()
     }
 
     /// Returns the outline of the object at `address`, if that object is a dataset in a form that is understood.
     pub fn read(&mut self, address: u64) -> Option<Outline> {
-        let parts = header::read(self.file.disk(false), address, self.file.space.end())?;
+        let end = self.file.space.end();
+        let parts = header::read(|at, bytes| self.fetch(at, bytes), address, end)?;
         let mut role = Role::Fixed;
         let mut shape = None;
         let mut has_layout = false;
@@ -132,19 +146,25 @@ impl<'f> OutlineReader<'f> {
     }
 
     fn collection(&mut self, address: u64) -> Option<&HashMap<u32, Vec<u8>>> {
-        let unknown = match self.heap.entry(address) {
-            Entry::Occupied(known) => return Some(known.into_mut()),
-            Entry::Vacant(unknown) => unknown,
-        };
-        let disk = self.file.disk(false);
-        let start = disk.read(address, FIRST_READ_BYTES).ok()?;
+        if !self.heap.contains_key(&address) {
+            let objects = self.load_collection(address)?;
+            self.heap.insert(address, objects);
+        }
+        self.heap.get(&address)
+    }
+
+    fn load_collection(&mut self, address: u64) -> Option<HashMap<u32, Vec<u8>>> {
+        let start = self.fetch(address, FIRST_READ_BYTES)?;
         let collection = Collection::starting_with(address, &start, size_of::<u64>())?;
-        let read_rest = |at, rest: &mut [u8]| disk.read_into(at, rest).map_err(|error| error.to_string());
-        let whole = collection.load(&start, self.file.space.end(), read_rest).ok()?;
+        let end = self.file.space.end();
+        let read_rest = |at, rest: &mut [u8]| {
+            self.fetch(at, rest.len()).map(|bytes| rest.copy_from_slice(&bytes)).ok_or_else(String::new)
+        };
+        let whole = collection.load(&start, end, read_rest).ok()?;
         let mut objects = HashMap::new();
         collection
             .visit_objects(&whole, |index, bytes| _ = objects.insert(index.into(), bytes.to_vec()))
             .ok()?;
-        Some(unknown.insert(objects))
+        Some(objects)
     }
 }
