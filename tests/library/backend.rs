@@ -122,6 +122,11 @@ impl Array {
         element_bytes: usize,
     ) -> View<'_> {
         let memory = if matches!(self, Self::Host(_)) { Memory::Host } else { Memory::Device };
+        if memory == Memory::Device {
+            // A view names no stream, so nothing else makes its readers wait for the array's upload.
+            // SAFETY: the default stream is always live.
+            unsafe { result::stream::synchronize(std::ptr::null_mut()) }.unwrap();
+        }
         let shape = shape.iter().copied().collect();
         let strides = strides.iter().copied().collect();
         // SAFETY: passed on from the caller.
