@@ -38,14 +38,14 @@ enum Handle {
 
 /// What tells a file from a later file of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Signs {
+pub(crate) struct Signs {
     inode: u64,
     length: u64,
     modified: (i64, i64),
 }
 
 impl Signs {
-    fn of(file: &Metadata) -> Self {
+    pub fn of(file: &Metadata) -> Self {
         Self { inode: file.ino(), length: file.len(), modified: (file.mtime(), file.mtime_nsec()) }
     }
 }

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::collective::CollectiveSink;
 pub(crate) use self::disk::Disk;
 pub use self::local_file::REPLACED;
-pub(crate) use self::local_file::StoredFile;
+pub(crate) use self::local_file::{Signs, StoredFile};
 pub use self::options::{FileOptions, Files, Io, Mode};
 pub(crate) use self::posix::PosixSink;
 pub use self::ranges::Stored;
