@@ -45,6 +45,19 @@ def assert_consolidated(store):
     assert copies == nodes
 
 
+@pytest.mark.parametrize("value", [1, "1"])
+def test_an_attribute_may_have_a_key_that_serde_can_give_a_meaning(store, value):
+    notes = {"odd": {"$serde_json::private::RawValue": value}}
+    edit(store, attributes=notes)
+    edit(store / "a", attributes=notes)
+    append(store)
+    assert_consolidated(store)
+    root = zarr.open_consolidated(store)
+    assert dict(root.attrs) == dict(root["a"].attrs) == notes
+    with gpuwrite.File(store) as file:
+        assert np.array_equal(file["a"][...], VALUES)
+
+
 def test_the_root_catches_up_with_arrays_that_were_edited_copied_or_removed(store):
     notes = {"bare": [float("nan"), -float("inf")], "text": 'a "NaN", é\\ \n', "numbers": [0.1, 2**63, -0.0]}
     edit(store / "a", attributes=notes)

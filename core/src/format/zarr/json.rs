@@ -4,7 +4,7 @@
 //! gpuwrite produces no bare words itself, but must keep them in other programs' attributes. In memory, each
 //! word is a string that starts with NUL.
 
-use serde::de::{Deserialize, DeserializeOwned};
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error};
 use serde_json::{Map, Value, json};
 
 /// The result of parsing metadata. The error says what is wrong with the metadata.
@@ -38,23 +38,24 @@ fn with_stand_ins(mut text: &[u8]) -> Vec<u8> {
     strict
 }
 
-/// The text of an object in strict JSON, as serde writes it on one line.
+/// The text of a value in strict JSON, as serde writes it on one line.
 pub(super) struct Compact(String);
 
+/// The value is rewritten without being built. serde_json's `RawValue` would do, but its feature gives one key a
+/// special meaning in all JSON, and a user's attribute may have any key.
+impl<'de> Deserialize<'de> for Compact {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let mut text = Vec::new();
+        serde_transcode::transcode(from, &mut serde_json::Serializer::new(&mut text))
+            .map_err(Error::custom)?;
+        String::from_utf8(text).map(Self).map_err(Error::custom)
+    }
+}
+
 impl Compact {
-    /// Rewrites `text` without building its values. Returns `None` unless [`parse`] would find an object there.
+    /// Returns `None` unless [`parse`] finds an object in `text`.
     pub fn of_object(text: &[u8]) -> Option<Self> {
-        let rewrite = |text: &[u8]| {
-            let mut from = serde_json::Deserializer::from_str(str::from_utf8(text).ok()?);
-            let mut compact = Vec::with_capacity(text.len());
-            serde_transcode::transcode(&mut from, &mut serde_json::Serializer::new(&mut compact)).ok()?;
-            from.end().ok()?;
-            String::from_utf8(compact).ok()
-        };
-        rewrite(text)
-            .or_else(|| rewrite(&with_stand_ins(text)))
-            .filter(|text| text.starts_with('{'))
-            .map(Self)
+        parse::<Self>(text).ok().filter(|text| text.0.starts_with('{'))
     }
 
     pub fn as_str(&self) -> &str {

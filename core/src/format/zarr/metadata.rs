@@ -6,7 +6,6 @@ use std::ops::Bound;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use zarrs_metadata::v3::GroupMetadataV3;
 
@@ -154,7 +153,7 @@ impl Consolidated {
 }
 
 /// The text of each consolidated copy, by its node's path and in the stored order.
-pub(super) type Copies = IndexMap<String, Box<RawValue>>;
+pub(super) type Copies = IndexMap<String, json::Compact>;
 
 /// The root's `zarr.json`, with its consolidated metadata in the form `C`.
 #[derive(Deserialize)]

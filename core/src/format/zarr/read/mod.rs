@@ -109,8 +109,8 @@ impl ZarrSource {
 
         // The store counts as gpuwrite's if gpuwrite has made its `time` or its first array.
         let is_array =
-            |copy: &str| serde_json::from_str::<Value>(copy).is_ok_and(|copy| copy["node_type"] == "array");
-        let first_array = copies.iter().flatten().find(|(_, copy)| is_array(copy.get()));
+            |copy: &json::Compact| copy.parse::<Value>().is_ok_and(|copy| copy["node_type"] == "array");
+        let first_array = copies.iter().flatten().find(|(_, copy)| is_array(copy));
         let marker = [TIME, first_array.map_or("", |(path, _)| path)].into_iter().find_map(|path| {
             store.refresh(path);
             ArrayMarker::read(&*store, path)
@@ -152,7 +152,7 @@ impl ZarrSource {
         {
             // One of gpuwrite's arrays is shown only as far as it has been committed.
             let Some(copy) = copy else { return Ok(None) };
-            let copy: Value = serde_json::from_str(copy.get()).map_err(|error| {
+            let copy: Value = copy.parse().map_err(|error| {
                 Error::input(format!(
                     "cannot read the copy of \"{path}\" in {}: {error}",
                     self.store.location(METADATA)
